@@ -1,0 +1,89 @@
+import * as z from "zod";
+import type { ClusterEvent } from "./events.ts";
+import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
+import { HOUR, LIMITS } from "./limits.ts";
+import { type Done, takes } from "./operation.ts";
+import {
+  type DeploymentStatus,
+  type QueueDescription,
+  type QueueSummary,
+  rateLimit,
+  type WorkerDescription,
+} from "./queues.ts";
+import {
+  cursor,
+  type Page,
+  type SubmitAnswer,
+  type TaskDescription,
+  type TaskResult,
+  type TaskState,
+  taskFilter,
+} from "./tasks.ts";
+import {
+  progressReport,
+  type Registered,
+  type ReportAnswer,
+  registration,
+  report,
+  token,
+  workerId,
+} from "./workers.ts";
+
+/** Proves that the caller may invoke the function, and that the function can read the table. */
+const ping = takes(fields({})).gives<Done>();
+
+/** Made by the caller and kept across its retries, so that a repeated request changes nothing. */
+const requestId = token;
+
+/** Served by the `submit` function. */
+export const producerApi = {
+  ping,
+  /** Each entry is a `submission`, checked and answered apart. */
+  submit: takes(fields({ tasks: list(z.unknown(), 1, LIMITS.batchItems) })).gives<SubmitAnswer[]>(),
+  /** Starts a `call` or `query`. Its task fails by its deadline at the latest; `results` gives the answer. */
+  request: takes(
+    fields({
+      requestId,
+      kind: oneOf(["call", "query"]),
+      queue: name,
+      activity: name,
+      input: payload,
+      node: name.optional(),
+      timeout: duration(1, HOUR),
+    }),
+  ).gives<{ id: string }>(),
+  /** Answers in order, and for fewer ids than were asked where the results would not fit. */
+  results: takes(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives<TaskResult[]>(),
+  describe: takes(fields({ id: taskId })).gives<TaskDescription>(),
+  /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
+  cancel: takes(fields({ id: taskId })).gives<{ state: TaskState }>(),
+  resume: takes(fields({ id: taskId, requestId, value: payload, key: name.optional() })).gives<Done>(),
+  retry: takes(fields({ id: taskId, requestId })).gives<Done>(),
+};
+
+/** Served by the `census` function. */
+export const workerApi = {
+  ping,
+  register: takes(registration).gives<Registered>(),
+  report: takes(report).gives<ReportAnswer>(),
+  /** `stored` is false under a stale token. */
+  progress: takes(progressReport).gives<{ stored: boolean }>(),
+  /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */
+  deregister: takes(fields({ worker: workerId })).gives<Done>(),
+};
+
+/** Served by the `admin` function. */
+export const operatorApi = {
+  ping,
+  status: takes(fields({})).gives<DeploymentStatus>(),
+  drain: takes(fields({ draining: flag })).gives<Done>(),
+  "tasks.list": takes(fields({ filter: taskFilter, cursor })).gives<Page<TaskDescription>>(),
+  "queues.list": takes(fields({ cursor })).gives<Page<QueueSummary>>(),
+  "queues.describe": takes(fields({ name })).gives<QueueDescription>(),
+  "queues.pause": takes(fields({ name, paused: flag })).gives<Done>(),
+  /** Null removes the override. */
+  "queues.limit": takes(fields({ name, rateLimit: rateLimit.nullable() })).gives<Done>(),
+  "workers.list": takes(fields({ cursor })).gives<Page<WorkerDescription>>(),
+  "workers.cordon": takes(fields({ id: workerId, cordoned: flag })).gives<Done>(),
+  "events.list": takes(fields({ since: time.optional(), cursor })).gives<Page<ClusterEvent>>(),
+};

@@ -1,0 +1,33 @@
+export interface Clock {
+  /** Milliseconds since the epoch. */
+  now(): number;
+  /** Resolves after `ms`, which may be days, or as soon as `signal` aborts. It never rejects. */
+  sleep(ms: number, signal?: AbortSignal): Promise<void>;
+}
+
+/** A source of numbers in [0, 1). */
+export type Random = () => number;
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  sleep: (ms, signal) =>
+    new Promise((resolve) => {
+      if (signal?.aborted) return resolve();
+      let timer: NodeJS.Timeout;
+      const finish = () => {
+        clearTimeout(timer);
+        signal?.removeEventListener("abort", finish);
+        resolve();
+      };
+      const wait = (left: number) => {
+        const next = left > LONGEST_TIMER_MS ? () => wait(left - LONGEST_TIMER_MS) : finish;
+        timer = setTimeout(next, Math.max(0, Math.min(left, LONGEST_TIMER_MS)));
+      };
+      signal?.addEventListener("abort", finish);
+      wait(ms);
+    }),
+};
+
+export const isoTime = (ms: number): string => new Date(ms).toISOString();

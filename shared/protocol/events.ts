@@ -1,0 +1,42 @@
+import type { Census, Policy, Reason } from "./queues.ts";
+
+/** The source of every event on the bus; an event's type is its detail-type. */
+export const EVENT_SOURCE = "taskberth";
+
+/** An open set: later releases may add types. */
+export type EventType =
+  | "DispatchParked"
+  | "DispatchOverdue"
+  | "DispatchRestored"
+  | "DispatchRefused"
+  | "WorkerExpired"
+  | "ScheduleSkipped"
+  | "SequenceBlocked"
+  | "TaskCompleted"
+  | "TaskFailed"
+  | (string & {});
+
+export interface ClusterEvent {
+  /** The same in every delivery of one event; on the bus it is `detail.eventId`. */
+  id: string;
+  type: EventType;
+  time: string;
+  detail: Record<string, unknown>;
+}
+
+/** The detail of the four Dispatch events. */
+export type AddressEventDetail = {
+  namespace: string;
+  queue: string;
+  activity: string;
+  node: string | null;
+  reason: Reason;
+  policy: Policy;
+  census: Census;
+  oldestTaskId: string | null;
+  oldestWaitMs: number;
+  /** Nobody has served the address for its queue's `unservedAlarmAfter`. Such events go to the alarm topic. */
+  page: boolean;
+  /** The event as a sentence, with what to do about it. */
+  summary: string;
+};

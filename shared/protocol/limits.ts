@@ -1,0 +1,30 @@
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+/** The version of everything that is stored or sent. */
+export const FORMAT_VERSION = 1;
+
+export const LIMITS = {
+  /** An input, result, progress report or resume value, as JSON in UTF-8. */
+  payloadBytes: 256 * 1024,
+  payloadDepth: 256,
+  nameBytes: 200,
+  idBytes: 256,
+  /** Any delay, sleep or timeout. */
+  longestWaitMs: 366 * DAY,
+  /** Tasks, ids or outcomes in one request. */
+  batchItems: 500,
+  /** Payloads in one request or response, under the 6 MB of a Lambda invoke. */
+  batchBytes: 4 * 1024 * 1024,
+  concurrency: 1000,
+  queuesPerWorker: 32,
+  activitiesPerWorker: 500,
+  partitions: 64,
+  pendingResumes: 32,
+  resumeKeys: 1000,
+} as const;
+
+/** Task ids that the system makes start with one of these. */
+export const RESERVED_ID_PREFIXES = ["sched:", "seq:", "cont:", "call:", "intake:"] as const;

@@ -1,0 +1,29 @@
+/** Every metric has the dimension `Deployment`; a queue's own also have `Namespace` and `Queue`. */
+export const METRIC_NAMESPACE = "Taskberth";
+
+/** Each metric's unit. */
+export const METRICS = {
+  // From every sweep, zero included.
+  Sweeps: "Count",
+  UnservedDispatches: "Count",
+  BacklogAge: "Seconds",
+  BlockedSequences: "Count",
+  // From a sweep that finds tasks parked or workers registered; a queue's own come from every sweep.
+  BacklogSize: "Count",
+  SlotsUsed: "Count",
+  SlotsFree: "Count",
+  // From every sweep, per queue only.
+  Demand: "Count",
+  // As they happen.
+  TasksFailed: "Count",
+  IntakeSetAside: "Count",
+  SyncMatches: "Count",
+  BacklogMatches: "Count",
+  SyncDispatchLatency: "Milliseconds",
+  BacklogDispatchLatency: "Milliseconds",
+  CrossPartitionMatches: "Count",
+  Throttles: "Count",
+  EmptyPolls: "Count",
+} as const;
+
+export type MetricName = keyof typeof METRICS;

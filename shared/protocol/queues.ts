@@ -1,0 +1,100 @@
+import { fields, integer, number } from "./fields.ts";
+
+export const REASONS = [
+  "NO_QUEUE_DECLARATION",
+  "NO_LIVE_POLLERS",
+  "POLLERS_INCOMPATIBLE",
+  "POLLERS_UNREACHABLE",
+  "POLLERS_AT_CAPACITY",
+  "RATE_LIMITED",
+  "QUEUE_PAUSED",
+] as const;
+
+/** Why a task waits. An open set: later releases may add reasons. */
+export type Reason = (typeof REASONS)[number] | (string & {});
+
+/** Whether a reason means "served by nobody", as opposed to served slowly or held back on purpose. */
+export function nobodyServes(reason: Reason | undefined): boolean {
+  return reason === "NO_LIVE_POLLERS" || reason === "POLLERS_INCOMPATIBLE" || reason === "POLLERS_UNREACHABLE";
+}
+
+/** A pool as seen from one address. Workers that are cordoned, stopping or past their lease are not counted. */
+export interface Census {
+  workersInPool: number;
+  workersServingActivity: number;
+  compatibleWorkers: number;
+  /** Null where no compatible worker was seen in the last 30 days. */
+  lastCompatiblePollerAgeMs: number | null;
+}
+
+export type Policy = "strict" | "durable_pending";
+
+export const rateLimit = fields({ perSecond: number(0, 100_000), burst: integer(1, 100_000).default(1) });
+export interface RateLimit {
+  perSecond: number;
+  burst: number;
+}
+
+export interface WorkerDescription {
+  id: string;
+  node: string | null;
+  queues: string[];
+  activities: string[];
+  concurrency: number;
+  slotsInUse: number;
+  /** `silent` has missed its lease and will be expired; `unreachable` heartbeats but does not pick up. */
+  status: "active" | "starting" | "cordoned" | "stopping" | "unreachable" | "silent";
+  registeredAt: string;
+  lastSeenAt: string;
+}
+
+/** One address with parked tasks. */
+export interface UnservedAddress {
+  activity: string;
+  node: string | null;
+  reason: Reason;
+  waiting: number;
+  /** When the reason began to hold. */
+  since: string;
+  census: Census;
+  oldestTaskId: string;
+  oldestWaitMs: number;
+}
+
+export interface BacklogFigures {
+  size: number;
+  /** The wait of the longest-waiting task at the front; 0 when there is none. */
+  oldestAgeMs: number;
+}
+
+export interface QueueDescription {
+  name: string;
+  namespace: string;
+  declared: boolean;
+  policy: Policy;
+  paused: boolean;
+  partitions: number;
+  /** The limit in force, and where it comes from. */
+  rateLimit: (RateLimit & { source: "config" | "override" }) | null;
+  /** Sizes are exact up to 1,000 tasks; beyond that `estimated` is true. Priority 0 is `call` and `query`. */
+  backlog: BacklogFigures & { estimated: boolean; byPriority: (BacklogFigures & { priority: number })[] };
+  /** Tasks a second over about the last minute; always estimates. */
+  rates: { added: number; dispatched: number };
+  running: number;
+  workers: WorkerDescription[];
+  unserved: UnservedAddress[];
+}
+
+export interface QueueSummary {
+  name: string;
+  declared: boolean;
+  paused: boolean;
+}
+
+export interface DeploymentStatus {
+  deployment: string;
+  accepting: boolean;
+  /** When the sweep last finished; null if it never has. */
+  lastSweepAt: string | null;
+  now: string;
+}

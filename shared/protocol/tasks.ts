@@ -1,0 +1,158 @@
+import * as z from "zod";
+import type { Duration } from "./duration.ts";
+import type { ErrorData } from "./errors.ts";
+import { duration, fields, integer, name, number, oneOf, payload, taskId, time, writtenDuration } from "./fields.ts";
+import { RESERVED_ID_PREFIXES } from "./limits.ts";
+import type { Census, Reason } from "./queues.ts";
+
+/** How a task is placed, ordered, bounded and retried. */
+export interface TaskOptions<D extends Duration = Duration> {
+  /** Run only on workers of this node. */
+  node?: string;
+  /** 1 (first) to 5; default 3. Strict: a lower priority waits for as long as a higher one has work. */
+  priority?: number;
+  /** Tasks of one priority share the workers between their keys. */
+  fairnessKey?: string;
+  /** The key's share, from 0.001 to 1000; default 1. */
+  fairnessWeight?: number;
+  /** The longest that one attempt may take; default 1 hour. */
+  timeout?: D;
+  /** The longest silence between `ctx.progress` calls. */
+  progressTimeout?: D;
+  /** The longest stay in the backlog, not counting a pause. */
+  scheduleToStartTimeout?: D;
+  /** Defaults: 3 attempts, 1 s, 5 min, 2. */
+  retry?: { maxAttempts?: number; initialDelay?: D; maxDelay?: D; factor?: number };
+  /** How many workers may die under the task; default 10. */
+  maxWorkerLosses?: number;
+}
+
+/** Task options with every duration in milliseconds. */
+export type Options = TaskOptions<number>;
+
+/** The fields of `TaskOptions`, reading durations with `span`. */
+export function optionFields<Span extends z.ZodType<number>>(span: (min?: number) => Span) {
+  return {
+    node: name.optional(),
+    priority: integer(1, 5).optional(),
+    fairnessKey: name.optional(),
+    fairnessWeight: number(0.001, 1000).optional(),
+    timeout: span(1).optional(),
+    progressTimeout: span(1).optional(),
+    scheduleToStartTimeout: span(1).optional(),
+    retry: fields({
+      maxAttempts: integer(1, 1_000_000).optional(),
+      initialDelay: span().optional(),
+      maxDelay: span().optional(),
+      factor: number(1, 100).optional(),
+    }).optional(),
+    maxWorkerLosses: integer(1, 1000).optional(),
+  };
+}
+
+export const options = fields(optionFields(duration));
+
+const callerId = taskId.refine(
+  (id) => !RESERVED_ID_PREFIXES.some((prefix) => id.startsWith(prefix)),
+  `must not start with a prefix that the system uses (${RESERVED_ID_PREFIXES.join(" ")})`,
+);
+
+function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => Span) {
+  return fields({
+    queue: name,
+    activity: name,
+    input: payload,
+    id: callerId.optional(),
+    namespace: name.optional(),
+    delay: span().optional(),
+    runAt: time.optional(),
+    ...optionFields(span),
+  }).refine((request) => !("delay" in request) || request.delay === undefined || request.runAt === undefined, {
+    path: ["runAt"],
+    message: "cannot be given together with delay",
+  });
+}
+
+/** One task, as the SDK submits it. */
+export const submission = submissionWith(duration);
+/** One task, as a message on the intake queue. */
+export const writtenSubmission = submissionWith(writtenDuration);
+export type Submission = z.output<typeof submission>;
+
+export type SubmitAnswer = { ok: true; id: string; created: boolean } | { ok: false; error: ErrorData };
+
+export const taskState = oneOf(["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]);
+export type TaskState = z.output<typeof taskState>;
+
+export const taskFilter = fields({
+  queue: name.optional(),
+  state: taskState.optional(),
+  activity: name.optional(),
+  fairnessKey: name.optional(),
+  errorCode: name.optional(),
+  /** Bounds on the time of submission; both are inclusive. */
+  since: time.optional(),
+  until: time.optional(),
+});
+export type TaskFilter = z.input<typeof taskFilter>;
+
+/** One run that ended in something other than the task's result. */
+export interface AttemptDescription {
+  attempt: number;
+  run: number;
+  worker: string;
+  startedAt: string;
+  endedAt: string;
+  error: { code: string; message: string };
+}
+
+export interface TaskDescription {
+  id: string;
+  namespace: string;
+  queue: string;
+  activity: string;
+  state: TaskState;
+  /** Why a parked task waits, with the census of its address. */
+  reason?: Reason;
+  census?: Census;
+  attempt: number;
+  /** How many times the task has been handed to a worker. */
+  run: number;
+  workerLosses: number;
+  /** Durations are in milliseconds. */
+  options: Options;
+  createdAt: string;
+  parkedAt?: string;
+  startedAt?: string;
+  finishedAt?: string;
+  nextRunAt?: string;
+  worker?: string;
+  suspendedOn?: string;
+  continuedAs?: string;
+  /** Listings leave out payloads that are stored apart from their task. */
+  input?: unknown;
+  result?: unknown;
+  progress?: unknown;
+  /** Why the task ended without a result or, while it goes on, how its last attempt failed. */
+  error?: ErrorData;
+  /** The last ten runs that failed or lost their worker. */
+  attempts: AttemptDescription[];
+  schedule?: string;
+  scheduledTime?: string;
+  sequence?: string;
+  index?: number;
+}
+
+/** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
+export type TaskResult =
+  | { status: "pending"; id: string; state: TaskState }
+  | { status: "completed"; result?: unknown }
+  | { status: "failed"; error: ErrorData };
+
+export const cursor = z.string("must be the cursor of an earlier page").max(16_384).optional();
+
+/** A page may be empty and still have a next one. */
+export interface Page<Item> {
+  items: Item[];
+  cursor?: string;
+}

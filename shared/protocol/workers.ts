@@ -1,0 +1,164 @@
+import * as z from "zod";
+import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
+import { FORMAT_VERSION, LIMITS } from "./limits.ts";
+import { optionFields } from "./tasks.ts";
+
+const ID_RULE = "must be 12 to 32 letters and digits";
+const randomName = z.string(ID_RULE).regex(/^[0-9a-zA-Z]{12,32}$/, ID_RULE);
+
+/** Made by the worker, afresh for every registration, and never used again. */
+export const workerId = randomName;
+/** Names one assignment. */
+export const token = randomName;
+
+const distinct = (max: number) =>
+  list(name, 1, max).refine((names) => new Set(names).size === names.length, "must not name anything twice");
+
+export const workerProfile = {
+  /** In priority order. */
+  queues: distinct(LIMITS.queuesPerWorker),
+  activities: distinct(LIMITS.activitiesPerWorker),
+  node: name.optional(),
+  concurrency: integer(1, LIMITS.concurrency),
+};
+
+/** `cordoned` carries an operator's cordon over from an expired registration. */
+export const registration = fields({ worker: workerId, ...workerProfile, cordoned: flag.optional() });
+
+export interface Registered {
+  inboxUrl: string;
+  leaseMs: number;
+  /** The control plane's clock. Every time in this protocol is on it, in milliseconds since the epoch. */
+  now: number;
+}
+
+export const continuation = fields({
+  activity: name,
+  input: payload,
+  queue: name.optional(),
+  delay: duration().optional(),
+  ...optionFields(duration),
+});
+
+/** How a run ended. */
+export const runOutcome = z.discriminatedUnion(
+  "type",
+  [
+    fields({ type: z.literal("completed"), result: payload }),
+    fields({
+      type: z.literal("threw"),
+      message: z.string(),
+      name: z.string().optional(),
+      stack: z.string().optional(),
+    }),
+    fields({ type: z.literal("timedOut"), clock: z.enum(["timeout", "progressTimeout"]) }),
+    fields({ type: z.literal("rejected"), message: z.string() }),
+    fields({ type: z.literal("slept"), duration: duration(), input: payload }),
+    fields({ type: z.literal("suspended"), key: name.optional(), input: payload, timeout: duration(1).optional() }),
+    fields({ type: z.literal("continued"), request: continuation }),
+    // The handler's answer cannot be used, and another attempt would give the same: the task fails at once.
+    fields({
+      type: z.literal("unusable"),
+      code: z.enum(["PAYLOAD_TOO_LARGE", "INVALID_REQUEST", "ACTIVITY_FAILED"]),
+      message: z.string(),
+    }),
+    fields({ type: z.literal("handedBack") }),
+  ],
+  "must be a known outcome",
+);
+export type RunOutcome = z.output<typeof runOutcome>;
+
+const tokens = list(token, 0, 4 * LIMITS.concurrency);
+
+export const heartbeat = fields({
+  /** Every token that the worker holds: waiting to start, running, hung, or finished and not yet acknowledged. */
+  holding: tokens,
+  /** When the list was taken. From then on the worker drops any delivery whose `pickupBy` is earlier. */
+  asOf: z.number(),
+  /** The nonce of the last probe that came through the inbox. */
+  probe: randomName.optional(),
+  /** The worker wants nothing new. It cannot be undone. */
+  stopping: flag.optional(),
+  /** SQS says that the inbox does not exist. */
+  inboxMissing: flag.optional(),
+  /** Polls that came back empty since the last heartbeat. */
+  emptyPolls: integer(0, 1_000_000).optional(),
+});
+export type Heartbeat = z.output<typeof heartbeat>;
+
+export const report = fields({
+  worker: workerId,
+  outcomes: list(
+    fields({
+      token,
+      taskId,
+      /** A `runOutcome`. Each is checked apart, so that a bad one fails its own task alone. */
+      outcome: z.unknown(),
+      /** The handler ignores its signal: record the outcome, but keep the slot until it is `released`. */
+      stillRunning: flag.optional(),
+    }),
+    0,
+    LIMITS.batchItems,
+  ).default([]),
+  /** Slots kept by `stillRunning` that are free again. */
+  released: tokens.default([]),
+  heartbeat: heartbeat.optional(),
+});
+export type Report = z.output<typeof report>;
+
+const abort = z.object({ token, reason: z.enum(["CANCELLED", "TIMED_OUT", "WORKER_LOST"]) });
+/** The assignment is over. The worker aborts its handler and reports any outcome, which frees the slot. */
+export type Abort = z.output<typeof abort>;
+
+export interface ReportAnswer {
+  /** `expired`: abort every handler of this registration, and register afresh. */
+  status: "registered" | "expired";
+  now: number;
+  leaseMs: number;
+  cordoned: boolean;
+  /** Tokens whose outcomes were stale. Do not send them again. */
+  refused: string[];
+  /** Tokens whose outcomes could not be stored this time. Send them again. */
+  again: string[];
+  abort: Abort[];
+}
+
+export const progressReport = fields({ worker: workerId, token, taskId, details: payload });
+
+const assignment = z.object({
+  token,
+  taskId: z.string(),
+  namespace: z.string(),
+  queue: z.string(),
+  activity: z.string(),
+  input: payload,
+  attempt: z.number(),
+  run: z.number(),
+  /** When the task became ready to run. */
+  readyAt: z.number(),
+  /** A delivery that arrives later is dropped: the control plane takes it back. */
+  pickupBy: z.number(),
+  /** The start time that a rate limit reserved. */
+  notBefore: z.number().optional(),
+  /** A caller's deadline: the handler never starts after it, and times out at it. */
+  deadline: z.number().optional(),
+  timeoutMs: z.number(),
+  progressTimeoutMs: z.number().optional(),
+  lastProgress: payload,
+  resumeValue: payload,
+  sequence: z.string().optional(),
+  index: z.number().optional(),
+  scheduledTime: z.string().optional(),
+});
+export type Assignment = z.output<typeof assignment>;
+
+const v = z.literal(FORMAT_VERSION);
+
+/** What arrives in an inbox. Workers ignore fields and types that they do not know. */
+export const inboxMessage = z.discriminatedUnion("type", [
+  z.object({ v, type: z.literal("assign"), assignments: z.array(assignment) }),
+  z.object({ v, type: z.literal("abort"), ...abort.shape }),
+  // Answer at once with a heartbeat that carries the nonce.
+  z.object({ v, type: z.literal("probe"), nonce: randomName }),
+]);
+export type InboxMessage = z.output<typeof inboxMessage>;
