@@ -1,0 +1,177 @@
+import { setMaxListeners } from "node:events";
+import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
+import { SQSClient } from "@aws-sdk/client-sqs";
+import { operatorApi, producerApi, workerApi } from "../shared/protocol/api.ts";
+import { type Clock, type Random, systemClock } from "../shared/protocol/clock.ts";
+import { reviveError, TaskberthError } from "../shared/protocol/errors.ts";
+import { systemRandom } from "../shared/protocol/ids.ts";
+import { FORMAT_VERSION, SECOND } from "../shared/protocol/limits.ts";
+import { functionName } from "../shared/protocol/names.ts";
+import {
+  type Answer,
+  type ArgsOf,
+  DEFAULT_NAMESPACE,
+  type Operation,
+  type ValueOf,
+} from "../shared/protocol/operation.ts";
+import type { Page } from "../shared/protocol/tasks.ts";
+import { quote, trim } from "../shared/protocol/text.ts";
+import { validate } from "../shared/protocol/validate.ts";
+import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
+import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
+import { awsSettings, type ConnectionOptions, resolveTarget, type Target } from "./target.ts";
+import { backoff, within } from "./timing.ts";
+
+const ROLES = {
+  producer: { id: "submit", grant: "grantSubmit" },
+  worker: { id: "census", grant: "grantWork" },
+  operator: { id: "admin", grant: "grantOperate" },
+} as const;
+
+/** What a caller acts as. Each role has a function and a grant of its own. */
+export type Role = keyof typeof ROLES;
+
+export const ATTEMPTS = 6;
+/** A little over the functions' own timeout. */
+const REQUEST_TIMEOUT_MS = 35 * SECOND;
+
+export interface CallOptions {
+  /** Default: the connection's. */
+  namespace?: string;
+  /** Ends the call, which then throws the signal's reason if that is a TaskberthError. */
+  signal?: AbortSignal;
+  attempts?: number;
+  /** Of each attempt. */
+  timeoutMs?: number;
+}
+
+type Producer = typeof producerApi;
+type Worker = typeof workerApi;
+type Operator = typeof operatorApi;
+type Listing = { [Op in keyof Operator]: ValueOf<Operator[Op]> extends Page<unknown> ? Op : never }[keyof Operator];
+type ItemOf<Op extends Listing> = ValueOf<Operator[Op]> extends Page<infer Item> ? Item : never;
+
+/** Whether to send a request again at once. A drain lasts too long for that. */
+export const isTransient = (error: { code: string; retryable: boolean }): boolean =>
+  error.retryable && error.code !== "NOT_ACCEPTING";
+
+/**
+ * Calls a deployment's functions. Arguments are checked and serialized before a call first yields; payloads within
+ * them are the caller's to check, with `encodePayload`. Every failure is a TaskberthError.
+ */
+export class Connection {
+  readonly target: Target;
+  readonly namespace: string;
+  readonly clock: Clock;
+  readonly random: Random;
+  readonly lambda: LambdaClient;
+  readonly settings: ReturnType<typeof awsSettings>;
+  readonly #internals?: Internals;
+  readonly #closing = new AbortController();
+  #sqs?: SQSClient;
+
+  constructor(options: ConnectionOptions & WithInternals = {}) {
+    this.#internals = options[INTERNALS];
+    this.target = resolveTarget(options, this.#internals && {});
+    this.namespace = options.namespace ?? DEFAULT_NAMESPACE;
+    this.clock = this.#internals?.clock ?? systemClock;
+    this.random = this.#internals?.random ?? systemRandom;
+    this.settings = awsSettings(this.target, options);
+    this.lambda = this.#internals?.lambda ?? new LambdaClient(this.settings);
+    setMaxListeners(0, this.#closing.signal);
+  }
+
+  /** Has its own sockets, so long polls never hold up an invoke. */
+  get sqs(): SQSClient {
+    this.#sqs ??= this.#internals?.sqs ?? new SQSClient({ ...this.settings, useQueueUrlAsEndpoint: false });
+    return this.#sqs;
+  }
+
+  /** Aborts at `close`. */
+  get closed(): AbortSignal {
+    return this.#closing.signal;
+  }
+
+  producer<Op extends keyof Producer>(op: Op, args: ArgsOf<Producer[Op]>, options?: CallOptions) {
+    return this.#call<ValueOf<Producer[Op]>>("producer", op, producerApi[op], args, options);
+  }
+
+  worker<Op extends keyof Worker>(op: Op, args: ArgsOf<Worker[Op]>, options?: CallOptions) {
+    return this.#call<ValueOf<Worker[Op]>>("worker", op, workerApi[op], args, options);
+  }
+
+  operator<Op extends keyof Operator>(op: Op, args: ArgsOf<Operator[Op]>, options?: CallOptions) {
+    return this.#call<ValueOf<Operator[Op]>>("operator", op, operatorApi[op], args, options);
+  }
+
+  /** Every item of an operator's listing, fetched a page at a time as it is read. */
+  async *pages<Op extends Listing>(op: Op, args: ArgsOf<Operator[Op]>, options?: CallOptions) {
+    let cursor: string | undefined;
+    do {
+      const page = await this.#call<Page<ItemOf<Op>>>("operator", op, operatorApi[op], { ...args, cursor }, options);
+      yield* page.items;
+      cursor = page.cursor;
+    } while (cursor !== undefined);
+  }
+
+  /** Makes one AWS call, bounded in time, and explains its failure. */
+  async aws<T>(attempted: Attempted, options: CallOptions, send: (abortSignal: AbortSignal) => Promise<T>): Promise<T> {
+    try {
+      return await within(this.clock, options.timeoutMs ?? REQUEST_TIMEOUT_MS, [this.closed, options.signal], send);
+    } catch (error) {
+      throw explainAwsFailure(error, this.target, attempted);
+    }
+  }
+
+  /** Fails every call in flight and to come, and closes the sockets. */
+  close(): void {
+    this.#closing.abort(new TaskberthError("INVALID_STATE", "The client is closed."));
+    if (this.#internals) return;
+    this.lambda.destroy();
+    this.#sqs?.destroy();
+  }
+
+  async #call<Value>(role: Role, op: string, operation: Operation, args: unknown, options: CallOptions = {}) {
+    validate(operation.args, args, "request");
+    const { namespace = this.namespace, attempts = ATTEMPTS, signal } = options;
+    const payload = JSON.stringify({ v: FORMAT_VERSION, op, namespace, args });
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await this.#invoke<Value>(role, payload, options);
+      } catch (error) {
+        const transient = error instanceof TaskberthError && isTransient(error);
+        if (!transient || attempt >= attempts || signal?.aborted) throw error;
+        await this.clock.sleep(backoff(attempt, this.random, 2 * SECOND), signal ?? this.closed);
+      }
+    }
+  }
+
+  async #invoke<Value>(role: Role, payload: string, options: CallOptions): Promise<Value> {
+    const { id, grant } = ROLES[role];
+    const name = functionName(this.target.deployment, id);
+    const attempted = { permission: "lambda:InvokeFunction", resource: `the function ${name}`, grant };
+    const response = await this.aws(attempted, options, (abortSignal) =>
+      this.lambda.send(new InvokeCommand({ FunctionName: name, Payload: payload }), { abortSignal }),
+    );
+    const text = response.Payload?.transformToString() ?? "";
+    if (response.FunctionError) {
+      throw new TaskberthError("UNAVAILABLE", `The function ${name} failed: ${trim(text, 500)}`, { retryable: true });
+    }
+    const answer = readAnswer<Value>(text);
+    if (!answer) {
+      const message = `${name} did not answer in version ${FORMAT_VERSION} of the Taskberth protocol: ${quote(text)}.`;
+      throw new TaskberthError("UNSUPPORTED_FORMAT", message);
+    }
+    if (!answer.ok) throw reviveError(answer.error);
+    return answer.value;
+  }
+}
+
+function readAnswer<Value>(text: string): Answer<Value> | undefined {
+  try {
+    const answer: Answer<Value> = JSON.parse(text);
+    return answer.v === FORMAT_VERSION && (answer.ok || answer.error.code) ? answer : undefined;
+  } catch {
+    return undefined;
+  }
+}
