@@ -1,6 +1,7 @@
 import * as z from "zod";
 import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
+import { intakeOperatorApi } from "./intake.ts";
 import { HOUR, LIMITS } from "./limits.ts";
 import { type Done, takes } from "./operation.ts";
 import {
@@ -10,6 +11,8 @@ import {
   rateLimit,
   type WorkerDescription,
 } from "./queues.ts";
+import { scheduleOperatorApi } from "./schedules.ts";
+import { sequenceOperatorApi, sequenceProducerApi } from "./sequences.ts";
 import {
   cursor,
   type Page,
@@ -59,6 +62,7 @@ export const producerApi = {
   cancel: takes(fields({ id: taskId })).gives<{ state: TaskState }>(),
   resume: takes(fields({ id: taskId, requestId, value: payload, key: name.optional() })).gives<Done>(),
   retry: takes(fields({ id: taskId, requestId })).gives<Done>(),
+  ...sequenceProducerApi,
 };
 
 /** Served by the `census` function. */
@@ -86,4 +90,7 @@ export const operatorApi = {
   "workers.list": takes(fields({ cursor })).gives<Page<WorkerDescription>>(),
   "workers.cordon": takes(fields({ id: workerId, cordoned: flag })).gives<Done>(),
   "events.list": takes(fields({ since: time.optional(), cursor })).gives<Page<ClusterEvent>>(),
+  ...scheduleOperatorApi,
+  ...sequenceOperatorApi,
+  ...intakeOperatorApi,
 };

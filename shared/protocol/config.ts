@@ -3,7 +3,9 @@ import { fields, flag, integer, list, name, oneOf, writtenDuration } from "./fie
 import { HOUR, LIMITS, MINUTE, SECOND } from "./limits.ts";
 import { DEFAULT_NAMESPACE } from "./operation.ts";
 import { rateLimit } from "./queues.ts";
+import { declaredSchedule } from "./schedules.ts";
 import { optionFields } from "./tasks.ts";
+import { nearest, quote } from "./text.ts";
 import { validate } from "./validate.ts";
 
 const queue = fields({
@@ -46,6 +48,18 @@ export const configSchema = fields({
   retention: writtenDuration(SECOND).prefault("7d"),
   failedRetention: writtenDuration(SECOND).prefault("30d"),
   queues: list(queue, 0, 10_000).superRefine(refuseDuplicates).default([]),
+  schedules: list(declaredSchedule, 0, 10_000).superRefine(refuseDuplicates).default([]),
+}).superRefine(({ queues, schedules }, context) => {
+  for (const [index, schedule] of schedules.entries()) {
+    const names = queues.filter((each) => each.namespace === schedule.namespace).map((each) => each.name);
+    if (queues.length === 0 || names.includes(schedule.queue)) continue;
+    const hint = names.length > 0 ? `; the nearest is ${quote(nearest(schedule.queue, names))}` : " of its namespace";
+    context.addIssue({
+      code: "custom",
+      path: ["schedules", index, "queue"],
+      message: `is not a declared queue${hint}`,
+    });
+  }
 });
 
 /** The configuration as it is written. */

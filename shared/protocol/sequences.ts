@@ -1,0 +1,93 @@
+import * as z from "zod";
+import { duration, fields, flag, integer, list, name } from "./fields.ts";
+import { type Done, takes } from "./operation.ts";
+import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
+import { token } from "./workers.ts";
+
+export const SEQUENCE_LIMITS = {
+  concurrency: 1000,
+  /** Inputs in one `append`, which also holds `LIMITS.batchBytes` at most. */
+  appendItems: 10_000,
+  highestIndex: Number.MAX_SAFE_INTEGER - 1,
+} as const;
+
+const position = integer(-1, SEQUENCE_LIMITS.highestIndex);
+const index = integer(0, SEQUENCE_LIMITS.highestIndex);
+
+export const sequenceDefinition = fields({
+  name,
+  queue: name,
+  activity: name,
+  /** How many items may be unfinished at once, blocked ones included. */
+  concurrency: integer(1, SEQUENCE_LIMITS.concurrency).default(1),
+  /** Nothing starts beyond the checkpoint plus this. */
+  maxAhead: integer(1, 1_000_000_000).default(1000),
+  /** The first index is one more than this. It counts only when the sequence is new. */
+  startAfter: position.default(0),
+  ...optionFields(duration),
+});
+export type SequenceDefinition = z.output<typeof sequenceDefinition>;
+
+/** An item that failed for good or was cancelled, and waits for `retry` or `skip`. */
+export interface BlockedItem {
+  index: number;
+  /** The item's first task; its chain ends in the failure. */
+  taskId: string;
+}
+
+export interface SequenceDescription {
+  name: string;
+  namespace: string;
+  queue: string;
+  activity: string;
+  concurrency: number;
+  maxAhead: number;
+  startAfter: number;
+  /** Durations are in milliseconds. */
+  options: Options;
+  stopped: boolean;
+  /** The highest index there is. */
+  head: number;
+  /** The highest index with everything up to it done. */
+  checkpoint: number;
+  /** How many items have started, and are neither done nor blocked. */
+  running: number;
+  /** The lowest blocked index. */
+  blockedAt?: number;
+  /** In index order. */
+  blocked: BlockedItem[];
+  /** An item's task id is this, then its index. */
+  taskIdPrefix: string;
+  createdAt: string;
+}
+
+/** The indexes that an `append` was given; both are inclusive. */
+export interface Appended {
+  first: number;
+  last: number;
+}
+
+export const sequenceProducerApi = {
+  "sequences.append": takes(
+    fields({
+      name,
+      requestId: token,
+      inputs: list(z.unknown(), 0, SEQUENCE_LIMITS.appendItems),
+      expectedHead: position.optional(),
+    }),
+  ).gives<Appended>(),
+  /** Gives the head as it now stands. */
+  "sequences.advance": takes(fields({ name, head: position })).gives<{ head: number }>(),
+  "sequences.describe": takes(fields({ name })).gives<SequenceDescription>(),
+};
+
+export const sequenceOperatorApi = {
+  /** Where the sequence exists, takes the new settings and keeps its head, its checkpoint and a stop. */
+  "sequences.create": takes(sequenceDefinition).gives<SequenceDescription>(),
+  "sequences.list": takes(fields({ cursor })).gives<Page<SequenceDescription>>(),
+  "sequences.stop": takes(fields({ name, stopped: flag })).gives<SequenceDescription>(),
+  "sequences.retry": takes(fields({ name, index, requestId: token })).gives<Done>(),
+  "sequences.skip": takes(fields({ name, index, requestId: token })).gives<Done>(),
+  /** Succeeds where there is no such sequence. */
+  "sequences.delete": takes(fields({ name })).gives<Done>(),
+};
