@@ -1,0 +1,146 @@
+import { ArnFormat, Stack, Validations } from "aws-cdk-lib";
+import type { ITable } from "aws-cdk-lib/aws-dynamodb";
+import type { IEventBus } from "aws-cdk-lib/aws-events";
+import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
+import type { IKey } from "aws-cdk-lib/aws-kms";
+import type { Construct } from "constructs";
+import type { QueueId } from "../../shared/platform.ts";
+import { type FunctionId, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
+import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import { type FunctionWiring, WIRING } from "../wiring.ts";
+import { queueName } from "./queues.ts";
+
+type Target = "table" | "indexes" | "bus" | "inboxes" | "queueList" | `${QueueId}Queue` | `${FunctionId}Function`;
+
+/** Actions on one part of a deployment. */
+export type Permission = readonly [Target, ...actions: string[]];
+
+const invoke = (id: FunctionId): Permission => [`${id}Function`, "lambda:InvokeFunction"];
+
+/** Whoever changes a task may go on to match, deliver, set a timer or announce. */
+const DISPATCHING: Permission[] = [
+  [
+    "table",
+    "dynamodb:GetItem",
+    "dynamodb:BatchGetItem",
+    "dynamodb:Query",
+    "dynamodb:PutItem",
+    "dynamodb:UpdateItem",
+    "dynamodb:DeleteItem",
+    "dynamodb:BatchWriteItem",
+  ],
+  ["indexes", "dynamodb:Query"],
+  ["redriveQueue", "sqs:SendMessage"],
+  ["timersQueue", "sqs:SendMessage"],
+  ["inboxes", "sqs:SendMessage"],
+  ["bus", "events:PutEvents"],
+];
+
+export const TEARDOWN_PERMISSIONS: Permission[] = [
+  ["queueList", "sqs:ListQueues"],
+  ["inboxes", "sqs:DeleteQueue"],
+];
+
+const BEYOND_DISPATCHING: Partial<Record<FunctionId, Permission[]>> = {
+  census: [["inboxes", "sqs:CreateQueue", "sqs:DeleteQueue"]],
+  intake: [["intakeQueue", "sqs:SendMessage"]],
+  expiry: [...TEARDOWN_PERMISSIONS, invoke("census")],
+};
+
+export function functionPermissions(id: FunctionId): Permission[] {
+  const { consumes } = WIRING[id];
+  const polling: Permission[] = consumes
+    ? [[`${consumes}Queue`, "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]]
+    : [];
+  return [...DISPATCHING, ...polling, ...(BEYOND_DISPATCHING[id] ?? [])];
+}
+
+export const CALLER_PERMISSIONS: Record<NonNullable<FunctionWiring["caller"]>, Permission[]> = {
+  producer: [invoke("submit"), ["intakeQueue", "sqs:GetQueueUrl", "sqs:SendMessage"]],
+  worker: [invoke("census"), ["inboxes", "sqs:ReceiveMessage", "sqs:DeleteMessage"]],
+  // Describing, cancelling and retrying a task are served by `submit`.
+  operator: [invoke("admin"), invoke("submit")],
+};
+
+/** What an action needs of a customer's key, and the service through which it needs it. */
+function keyUse(action: string): { via: string; actions: string[] }[] {
+  const via = action.slice(0, action.indexOf(":"));
+  if (via === "dynamodb" || action === "sqs:ReceiveMessage") return [{ via, actions: ["kms:Decrypt"] }];
+  const writes = action === "sqs:SendMessage" || action === "events:PutEvents";
+  return writes ? [{ via, actions: ["kms:Decrypt", "kms:GenerateDataKey"] }] : [];
+}
+
+export interface Parts {
+  deployment: string;
+  table: ITable;
+  bus: IEventBus;
+  key?: IKey;
+}
+
+/** Turns permissions into IAM statements. CDK's own grants are wider, and some have wildcard actions. */
+export class Access {
+  readonly #scope: Construct;
+  readonly #parts: Parts;
+
+  constructor(scope: Construct, parts: Parts) {
+    this.#scope = scope;
+    this.#parts = parts;
+    const resourceOf = (target: Target) => this.#arns(target).join();
+    acknowledgeWildcard(scope, resourceOf("inboxes"), "Inboxes are created at run time, under this prefix alone.");
+    acknowledgeWildcard(scope, resourceOf("queueList"), "sqs:ListQueues cannot be narrowed to some queues.");
+  }
+
+  grant(grantee: IGrantable, permissions: Permission[]): Grant {
+    const grants = permissions.map(([target, ...actions]) =>
+      Grant.addToPrincipal({ grantee, actions, resourceArns: this.#arns(target) }),
+    );
+    return [...grants, ...this.#grantKey(grantee, permissions)].reduce((all, grant) => all.combine(grant));
+  }
+
+  #grantKey(grantee: IGrantable, permissions: Permission[]): Grant[] {
+    const { key } = this.#parts;
+    const uses = permissions.flatMap(([, ...actions]) => actions.flatMap(keyUse));
+    if (!key || uses.length === 0) return [];
+    const { region } = Stack.of(this.#scope);
+    const services = new Set(uses.map(({ via }) => `${via}.${region}.amazonaws.com`));
+    return [
+      Grant.addToPrincipal({
+        grantee,
+        actions: [...new Set(uses.flatMap(({ actions }) => actions))],
+        resourceArns: [key.keyArn],
+        conditions: { StringEquals: { "kms:ViaService": [...services] } },
+      }),
+    ];
+  }
+
+  /** Parts with fixed names are not referred to, so that a grant in another stack needs no export. */
+  #arns(target: Target): string[] {
+    const { deployment, table, bus } = this.#parts;
+    const stack = Stack.of(this.#scope);
+    const queue = (resource: string) => [stack.formatArn({ service: "sqs", resource })];
+    switch (target) {
+      case "table":
+        return [table.tableArn];
+      case "indexes":
+        return Object.keys(TABLE_LAYOUT.indexes).map((index) => `${table.tableArn}/index/${index}`);
+      case "bus":
+        return [bus.eventBusArn];
+      case "inboxes":
+        return queue(`${inboxPrefix(deployment)}*`);
+      case "queueList":
+        return queue("*");
+    }
+    if (target.endsWith("Queue")) return queue(queueName(deployment, target.replace(/Queue$/, "") as QueueId));
+    const resourceName = functionName(deployment, target.replace(/Function$/, "") as FunctionId);
+    const arnFormat = ArnFormat.COLON_RESOURCE_NAME;
+    return [stack.formatArn({ service: "lambda", resource: "function", resourceName, arnFormat })];
+  }
+}
+
+/** Answers cdk-nag for one resource, in the spelling that it reports, so that any other wildcard is still found. */
+export function acknowledgeWildcard(scope: Construct, arn: string, reason: string): void {
+  const resolved = Stack.of(scope).resolve(arn);
+  const parts: (string | { Ref: string })[] = resolved["Fn::Join"]?.[1] ?? [resolved];
+  const spelled = parts.map((part) => (typeof part === "string" ? part : `<${part.Ref}>`)).join("");
+  Validations.of(scope).acknowledge({ id: `AwsSolutions-IAM5[Resource::${spelled}]`, reason });
+}

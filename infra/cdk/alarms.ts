@@ -1,0 +1,131 @@
+import { Duration } from "aws-cdk-lib";
+import {
+  Alarm,
+  type AlarmProps,
+  type CfnAlarm,
+  ComparisonOperator,
+  MathExpression,
+  type Metric,
+  TreatMissingData,
+} from "aws-cdk-lib/aws-cloudwatch";
+import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
+import type { Function as Lambda } from "aws-cdk-lib/aws-lambda";
+import type { ILogGroup } from "aws-cdk-lib/aws-logs";
+import type { ITopic } from "aws-cdk-lib/aws-sns";
+import type { Construct } from "constructs";
+import { QUEUES } from "../../shared/platform.ts";
+import type { MetricName } from "../../shared/protocol/metrics.ts";
+import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
+import { deploymentMetric, MINUTELY } from "./metrics.ts";
+import { deadLetterQueueName, type Queues } from "./queues.ts";
+
+export interface Watched {
+  deployment: string;
+  functions: Record<FunctionId, Lambda>;
+  queues: Queues;
+  logGroup: ILogGroup;
+  backlogAlarmAfter?: Duration;
+}
+
+type Definition = Pick<AlarmProps, "metric" | "alarmDescription"> & Partial<AlarmProps>;
+
+const SWEEP_SILENCE_MINUTES = 5;
+
+function total<Id extends string>(label: string, ids: readonly Id[], metricOf: (id: Id) => Metric): MathExpression {
+  // Ids are scoped to a whole graph, in which two totals may meet.
+  const usingMetrics = Object.fromEntries(ids.map((id) => [`${id}_${label.replaceAll(" ", "")}`, metricOf(id)]));
+  return new MathExpression({ label, expression: `SUM([${Object.keys(usingMetrics)}])`, usingMetrics, ...MINUTELY });
+}
+
+function definitions(watched: Watched): Record<string, Definition> {
+  const { deployment, functions, queues, backlogAlarmAfter = Duration.minutes(15) } = watched;
+  const flag = deployment === DEFAULT_DEPLOYMENT ? "" : ` --deployment ${deployment}`;
+  const run = (command: string) => `\`taskberth ${command}${flag}\``;
+  const logs = `the log group ${watched.logGroup.logGroupName}`;
+  const deadLetters = QUEUES.map((id) => deadLetterQueueName(deployment, id)).join(", ");
+
+  /** From the sweep. A minute without one says nothing of the queues, so the alarm keeps its state. */
+  const level = (name: MetricName) => ({
+    metric: deploymentMetric(deployment, name, { statistic: "Maximum" }),
+    treatMissingData: TreatMissingData.IGNORE,
+  });
+  /** Emitted as it happens. The alarm clears after a quiet quarter of an hour, so that a trickle does not flap it. */
+  const occurrences = (name: MetricName) => ({
+    metric: deploymentMetric(deployment, name, { statistic: "Sum" }),
+    evaluationPeriods: 15,
+    datapointsToAlarm: 1,
+  });
+  /** Every caller retries, so one bad minute is not worth a page. */
+  const lasting = { evaluationPeriods: 5, datapointsToAlarm: 3 };
+
+  return {
+    unserved: {
+      ...level("UnservedDispatches"),
+      alarmDescription: `Tasks are waiting that no worker can take. Run ${run("status")} to see which queues, then ${run("why QUEUE")} for the reason and the remedy.`,
+    },
+    "backlog-age": {
+      ...level("BacklogAge"),
+      threshold: backlogAlarmAfter.toSeconds(),
+      alarmDescription: `A task has waited in a backlog for ${backlogAlarmAfter.toHumanString()} or more. Run ${run("status")} to see which queue, then ${run("why QUEUE")}; it usually needs more workers.`,
+    },
+    "failed-tasks": {
+      ...occurrences("TasksFailed"),
+      alarmDescription: `Tasks have failed for good. Run ${run("tasks list --state failed")} for their errors, and retry them once the cause is mended.`,
+    },
+    "blocked-sequences": {
+      ...level("BlockedSequences"),
+      alarmDescription: `A sequence has stopped at a failed item. Run ${run("sequence list")} to find it, then retry or skip the item.`,
+    },
+    "intake-set-aside": {
+      ...occurrences("IntakeSetAside"),
+      alarmDescription: `Messages on the intake queue were refused and kept as failed tasks. Run ${run("tasks list --state failed")} for each one's cause, and mend its producer.`,
+    },
+    "dead-letters": {
+      metric: total("Dead letters", QUEUES, (id) =>
+        queues[id].deadLetters.metricApproximateNumberOfMessagesVisible(MINUTELY),
+      ),
+      evaluationPeriods: 5,
+      datapointsToAlarm: 1,
+      alarmDescription: `Messages could not be handled, and wait in a dead-letter queue (${deadLetters}). Those from intake are tasks, and expire 14 days after they were sent. Run ${run("doctor")}, look for errors in ${logs}, then redrive the queue in the SQS console.`,
+    },
+    "function-errors": {
+      metric: total("Errors", FUNCTIONS, (id) => functions[id].metricErrors(MINUTELY)),
+      ...lasting,
+      alarmDescription: `Taskberth's functions keep failing. Accepted tasks are kept. Run ${run("doctor")}, and look for errors in ${logs}.`,
+    },
+    "function-throttles": {
+      metric: total("Throttles", FUNCTIONS, (id) => functions[id].metricThrottles(MINUTELY)),
+      ...lasting,
+      alarmDescription: `Lambda keeps throttling Taskberth's functions. Raise the account's quota of concurrent executions, and run ${run("status")} to see what has fallen behind.`,
+    },
+    "sweep-stopped": {
+      metric: deploymentMetric(deployment, "Sweeps", { statistic: "Sum" }),
+      comparisonOperator: ComparisonOperator.LESS_THAN_THRESHOLD,
+      evaluationPeriods: SWEEP_SILENCE_MINUTES,
+      treatMissingData: TreatMissingData.BREACHING,
+      alarmDescription: `No sweep has finished for ${SWEEP_SILENCE_MINUTES} minutes, so lost timers are not repaired and the alarms on queues and sequences are blind. Run ${run("status")} for the last sweep, check that the expiry function's schedule is enabled, and look for errors in ${logs}.`,
+    },
+  };
+}
+
+/** Each metric in an alarm is billed by the month, so the alarms watch totals and their number is fixed. */
+export function createAlarms(scope: Construct, watched: Watched, topic: ITopic): Record<string, Alarm> {
+  const create = (name: string, definition: Definition) => {
+    const alarm = new Alarm(scope, `${name}Alarm`, {
+      alarmName: `${watched.deployment}-${name}`,
+      threshold: 1,
+      comparisonOperator: ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
+      evaluationPeriods: 1,
+      treatMissingData: TreatMissingData.NOT_BREACHING,
+      ...definition,
+    });
+    alarm.addAlarmAction(new SnsAction(topic));
+    alarm.addOkAction(new SnsAction(topic));
+    if (definition.treatMissingData === TreatMissingData.BREACHING) {
+      // A new deployment has no data yet, and would page at once.
+      (alarm.node.defaultChild as CfnAlarm).warmUpConfiguration = { warmUpPeriodDurationInMinutes: 15 };
+    }
+    return alarm;
+  };
+  return Object.fromEntries(Object.entries(definitions(watched)).map(([name, each]) => [name, create(name, each)]));
+}

@@ -1,0 +1,32 @@
+import type { RemovalPolicy } from "aws-cdk-lib";
+import { AttributeType, BillingMode, ProjectionType, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
+import type { IKey } from "aws-cdk-lib/aws-kms";
+import type { Construct } from "constructs";
+import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+
+type Key = { name: string; type: "S" | "N" };
+
+const TYPES = { S: AttributeType.STRING, N: AttributeType.NUMBER };
+
+function keys({ partitionKey, sortKey }: { partitionKey: Key; sortKey: Key }) {
+  return {
+    partitionKey: { name: partitionKey.name, type: TYPES[partitionKey.type] },
+    sortKey: { name: sortKey.name, type: TYPES[sortKey.type] },
+  };
+}
+
+/** CloudFormation names the table, so that a retained one is never in the way of the next deployment. */
+export function createTable(scope: Construct, removalPolicy: RemovalPolicy, encryptionKey?: IKey): Table {
+  const table = new Table(scope, "Table", {
+    ...keys(TABLE_LAYOUT),
+    timeToLiveAttribute: TABLE_LAYOUT.timeToLive,
+    billingMode: BillingMode.PAY_PER_REQUEST,
+    pointInTimeRecoverySpecification: { pointInTimeRecoveryEnabled: true },
+    removalPolicy,
+    ...(encryptionKey && { encryption: TableEncryption.CUSTOMER_MANAGED, encryptionKey }),
+  });
+  for (const [indexName, index] of Object.entries(TABLE_LAYOUT.indexes)) {
+    table.addGlobalSecondaryIndex({ indexName, ...keys(index), projectionType: ProjectionType.KEYS_ONLY });
+  }
+  return table;
+}

@@ -1,0 +1,133 @@
+import { Lazy, RemovalPolicy, Stack } from "aws-cdk-lib";
+import type { Metric, MetricOptions } from "aws-cdk-lib/aws-cloudwatch";
+import type { ITable } from "aws-cdk-lib/aws-dynamodb";
+import { EventBus, type IEventBus } from "aws-cdk-lib/aws-events";
+import type { Grant, IGrantable } from "aws-cdk-lib/aws-iam";
+import type { ILogGroup } from "aws-cdk-lib/aws-logs";
+import type { ITopic } from "aws-cdk-lib/aws-sns";
+import type { IQueue } from "aws-cdk-lib/aws-sqs";
+import { Construct } from "constructs";
+import type { Environment } from "../../functions/environment.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
+import { Access, CALLER_PERMISSIONS } from "./access.ts";
+import { createAlarms } from "./alarms.ts";
+import { createDashboard } from "./dashboard.ts";
+import { DemandQueues } from "./demand.ts";
+import { createFunctions } from "./functions.ts";
+import { createLogGroup } from "./logs.ts";
+import { deploymentMetric } from "./metrics.ts";
+import { createAlarmTopic, createPagingRule } from "./paging.ts";
+import { checkProps, type TaskberthProps } from "./props.ts";
+import { createQueues } from "./queues.ts";
+import { createTable } from "./table.ts";
+
+/**
+ * One Taskberth deployment: the control plane, its alarms and its dashboard.
+ *
+ * @example
+ * const taskberth = new Taskberth(stack, "Tasks", {
+ *   deployment: "media",
+ *   config: { queues: [{ name: "render" }] },
+ *   alarmEmail: "oncall@example.com",
+ * });
+ * taskberth.grantSubmit(api);
+ * taskberth.grantWork(renderers.taskDefinition.taskRole);
+ */
+export class Taskberth extends Construct {
+  /** What callers pass as `deployment`, or set as `TASKBERTH_DEPLOYMENT`. */
+  readonly deployment: string;
+  /** Carries the cluster events, with the source `taskberth`. */
+  readonly bus: IEventBus;
+  /** Turns each message into a task. It is named `<deployment>-intake`. */
+  readonly intakeQueue: IQueue;
+  /** Hears every alarm, and a sentence for each address that nobody serves. */
+  readonly alarmTopic: ITopic;
+  /** Holds all state. It is here for backup plans; only the functions should write to it. */
+  readonly table: ITable;
+  /** The logs of every function. */
+  readonly logGroup: ILogGroup;
+
+  readonly #access: Access;
+  readonly #demandQueues: DemandQueues;
+
+  constructor(scope: Construct, id: string, props: TaskberthProps = {}) {
+    super(scope, id);
+    const { deployment, config } = checkProps(props);
+    refuseNamesake(this, deployment);
+    const { encryptionKey: key, removalPolicy = RemovalPolicy.RETAIN, backlogAlarmAfter } = props;
+
+    const table = createTable(this, removalPolicy, key);
+    const logGroup = createLogGroup(this, removalPolicy, props);
+    const queues = createQueues(this, deployment, key);
+    const bus = new EventBus(this, "Bus", { eventBusName: `${deployment}-events`, kmsKey: key });
+    const access = new Access(this, { deployment, table, bus, key });
+    const demandQueues = new DemandQueues(config);
+
+    const environment: Environment = {
+      TASKBERTH_DEPLOYMENT: deployment,
+      TASKBERTH_TABLE: table.tableName,
+      TASKBERTH_BUS: bus.eventBusName,
+      TASKBERTH_INTAKE_URL: queues.intake.queue.queueUrl,
+      TASKBERTH_REDRIVE_URL: queues.redrive.queue.queueUrl,
+      TASKBERTH_TIMERS_URL: queues.timers.queue.queueUrl,
+      TASKBERTH_LOG_LEVEL: props.logLevel ?? "INFO",
+      TASKBERTH_DEMAND_QUEUES: Lazy.uncachedString({ produce: () => demandQueues.toString() }),
+      ...(key && { TASKBERTH_INBOX_KEY: key.keyArn }),
+    };
+    const functions = createFunctions(this, { deployment, config, environment, queues, logGroup, access });
+
+    const alarmTopic = createAlarmTopic(this, deployment, props);
+    createPagingRule(this, deployment, bus, alarmTopic);
+    const watched = { deployment, functions, queues, logGroup, backlogAlarmAfter };
+    const alarms = createAlarms(this, watched, alarmTopic);
+    if (props.dashboard !== false) createDashboard(this, watched, alarms);
+
+    this.deployment = deployment;
+    this.bus = bus;
+    this.intakeQueue = queues.intake.queue;
+    this.alarmTopic = alarmTopic;
+    this.table = table;
+    this.logGroup = logGroup;
+    this.#access = access;
+    this.#demandQueues = demandQueues;
+  }
+
+  /** Lets a producer submit tasks, directly or through the intake queue, and read, cancel, resume and retry them. */
+  grantSubmit(grantee: IGrantable): Grant {
+    return this.#access.grant(grantee, CALLER_PERMISSIONS.producer);
+  }
+
+  /** Lets a worker register, report and poll its inbox. A worker whose handlers submit tasks needs `grantSubmit` too. */
+  grantWork(grantee: IGrantable): Grant {
+    return this.#access.grant(grantee, CALLER_PERMISSIONS.worker);
+  }
+
+  /** Lets an operator use the command line and the console: list, pause, cordon, drain, and act on any task. */
+  grantOperate(grantee: IGrantable): Grant {
+    return this.#access.grant(grantee, CALLER_PERMISSIONS.operator);
+  }
+
+  /**
+   * A queue's running tasks plus the parked ones that could run, once a minute and zero included. A fleet that scales
+   * on it starts from nothing, and does not shrink under busy workers. Calling this turns the metric on.
+   */
+  metricDemand(queue: string, options: MetricOptions & { namespace?: string } = {}): Metric {
+    const { namespace = DEFAULT_NAMESPACE, ...metricOptions } = options;
+    this.#demandQueues.add(namespace, queue);
+    return deploymentMetric(this.deployment, "Demand", {
+      statistic: "Maximum",
+      ...metricOptions,
+      dimensionsMap: { Namespace: namespace, Queue: queue },
+    });
+  }
+}
+
+/** Two deployments of one name would only collide halfway through `cdk deploy`. */
+function refuseNamesake(taskberth: Taskberth, deployment: string): void {
+  const others = Stack.of(taskberth).node.findAll();
+  const namesake = others.find((other) => other instanceof Taskberth && other.deployment === deployment);
+  if (!namesake) return;
+  const message = `${namesake.node.path} is already the deployment "${deployment}". Give ${taskberth.node.path} another "deployment".`;
+  throw new TaskberthError("INVALID_REQUEST", message);
+}

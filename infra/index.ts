@@ -1,0 +1,3 @@
+export type { TaskberthConfig } from "../shared/protocol/config.ts";
+export type { TaskberthProps } from "./cdk/props.ts";
+export { Taskberth } from "./cdk/taskberth.ts";

@@ -1,0 +1,28 @@
+import { CfnOutput, Stack } from "aws-cdk-lib";
+import { ManagedPolicy } from "aws-cdk-lib/aws-iam";
+import type { Construct } from "constructs";
+import { Taskberth, type TaskberthProps } from "./index.ts";
+
+/** A deployment in a stack of its own, with a managed policy for each kind of caller to attach. */
+export class TaskberthStack extends Stack {
+  constructor(scope: Construct, id: string, props: TaskberthProps) {
+    super(scope, id, { description: "Taskberth, a serverless task dispatcher" });
+    const taskberth = new Taskberth(this, "Taskberth", props);
+    const output = (name: string, value: string) => new CfnOutput(this, name, { value });
+    const policyFor = (caller: string) => {
+      const policy = new ManagedPolicy(this, caller, { description: `${caller} of Taskberth ${taskberth.deployment}` });
+      output(`${caller}PolicyArn`, policy.managedPolicyArn);
+      return policy;
+    };
+    taskberth.grantSubmit(policyFor("Producer"));
+    taskberth.grantWork(policyFor("Worker"));
+    taskberth.grantOperate(policyFor("Operator"));
+
+    output("Deployment", taskberth.deployment);
+    output("IntakeQueueUrl", taskberth.intakeQueue.queueUrl);
+    output("BusName", taskberth.bus.eventBusName);
+    output("AlarmTopicArn", taskberth.alarmTopic.topicArn);
+    output("TableName", taskberth.table.tableName);
+    output("LogGroupName", taskberth.logGroup.logGroupName);
+  }
+}

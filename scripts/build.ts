@@ -1,0 +1,13 @@
+import { execFileSync } from "node:child_process";
+import { chmodSync, cpSync, rmSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { bundleFunctions } from "./bundle.ts";
+
+process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+
+rmSync("dist", { recursive: true, force: true });
+// One file out for each file in: the heartbeat thread and the console's assets are found beside their modules.
+execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.build.json"], { stdio: "inherit" });
+cpSync("cli/console/assets", "dist/cli/console/assets", { recursive: true });
+chmodSync("dist/cli/main.js", 0o755);
+await bundleFunctions();
