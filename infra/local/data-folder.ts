@@ -1,0 +1,71 @@
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, renameSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { FORMAT_VERSION } from "../../shared/protocol/limits.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import { type Json, parseJson } from "./calls.ts";
+import { type Emulator, openDynamoDb } from "./dynamodb.ts";
+
+export interface DataFolder {
+  table: Emulator;
+  messagesPath: string;
+  /** Closes the table, and removes the folder if it is a temporary one. */
+  close(): Promise<void>;
+}
+
+const MARKER = "taskberth-data.json";
+
+/** LevelDB locks out other processes, but a second attempt from this one would release that lock. */
+const openHere = new Set<string>();
+
+/** Opens the folder for this runtime alone, making it if need be. Without a path it is a temporary one. */
+export async function openDataFolder(tableName: string, dataDir?: string): Promise<DataFolder> {
+  const wanted = dataDir === undefined ? mkdtempSync(join(tmpdir(), "taskberth-")) : resolve(dataDir);
+  let path: string | undefined;
+  const release = async () => {
+    if (dataDir === undefined) await rm(wanted, { recursive: true, force: true });
+    if (path) openHere.delete(path);
+  };
+  try {
+    mkdirSync(wanted, { recursive: true, mode: 0o700 });
+    if (openHere.has(realpathSync(wanted))) throw inUse(wanted);
+    path = realpathSync(wanted);
+    openHere.add(path);
+    checkFormat(path);
+    const table = await openDynamoDb(tableName, join(path, "table"));
+    return { table, messagesPath: join(path, "messages"), close: () => table.close().finally(release) };
+  } catch (error) {
+    await release();
+    throw explain(error as Error, wanted);
+  }
+}
+
+function checkFormat(path: string): void {
+  const marker = join(path, MARKER);
+  if (!existsSync(marker)) {
+    const foreign = ["table", "messages"].find((name) => existsSync(join(path, name)));
+    if (foreign) throw new Error(`it holds "${foreign}" but no ${MARKER}, so it is not Taskberth's`);
+    writeFileSync(`${marker}.${process.pid}`, `${JSON.stringify({ format: FORMAT_VERSION })}\n`);
+    renameSync(`${marker}.${process.pid}`, marker);
+  }
+  const format = (parseJson(readFileSync(marker, "utf8")) as Json | undefined)?.format;
+  if (format === FORMAT_VERSION) return;
+  const found = format === undefined ? `has an unreadable ${MARKER}` : `is in format ${quote(format)}`;
+  const message = `The data folder ${path} ${found}, and this release reads format ${FORMAT_VERSION}. Use the release that wrote it, or another folder.`;
+  throw new TaskberthError("UNSUPPORTED_FORMAT", message, { details: { dataDir: path, format } });
+}
+
+function inUse(dataDir: string): TaskberthError {
+  const message = `The data folder ${dataDir} is in use by another local runtime. Stop that one, or choose another folder.`;
+  return new TaskberthError("INVALID_STATE", message, { details: { dataDir } });
+}
+
+function explain(error: Error, dataDir: string): TaskberthError {
+  if (error instanceof TaskberthError) return error;
+  const cause: NodeJS.ErrnoException = error.cause instanceof Error ? error.cause : error;
+  if (cause.code === "LEVEL_LOCKED") return inUse(dataDir);
+  const message = `Cannot use ${dataDir} as the data folder: ${cause.message}. Choose another folder.`;
+  return new TaskberthError("INVALID_REQUEST", message, { details: { dataDir }, cause });
+}
