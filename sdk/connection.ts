@@ -31,7 +31,7 @@ const ROLES = {
 /** What a caller acts as. Each role has a function and a grant of its own. */
 export type Role = keyof typeof ROLES;
 
-export const ATTEMPTS = 6;
+const ATTEMPTS = 6;
 /** A little over the functions' own timeout. */
 const REQUEST_TIMEOUT_MS = 35 * SECOND;
 
@@ -104,6 +104,10 @@ export class Connection {
     return this.#call<ValueOf<Operator[Op]>>("operator", op, operatorApi[op], args, options);
   }
 
+  async ping(role: Role): Promise<void> {
+    await this.#call(role, "ping", producerApi.ping, {});
+  }
+
   /** Every item of an operator's listing, fetched a page at a time as it is read. */
   async *pages<Op extends Listing>(op: Op, args: ArgsOf<Operator[Op]>, options?: CallOptions) {
     let cursor: string | undefined;
@@ -112,6 +116,19 @@ export class Connection {
       yield* page.items;
       cursor = page.cursor;
     } while (cursor !== undefined);
+  }
+
+  /** Repeats `work`, with backoff, while it fails in a way that may pass. */
+  async retrying<T>(work: () => Promise<T>, { attempts = ATTEMPTS, signal }: CallOptions = {}): Promise<T> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await work();
+      } catch (error) {
+        const transient = error instanceof TaskberthError && isTransient(error);
+        if (!transient || attempt >= attempts || signal?.aborted) throw error;
+        await this.clock.sleep(backoff(attempt, this.random, 2 * SECOND), signal ?? this.closed);
+      }
+    }
   }
 
   /** Makes one AWS call, bounded in time, and explains its failure. */
@@ -133,17 +150,8 @@ export class Connection {
 
   async #call<Value>(role: Role, op: string, operation: Operation, args: unknown, options: CallOptions = {}) {
     validate(operation.args, args, "request");
-    const { namespace = this.namespace, attempts = ATTEMPTS, signal } = options;
-    const payload = JSON.stringify({ v: FORMAT_VERSION, op, namespace, args });
-    for (let attempt = 1; ; attempt++) {
-      try {
-        return await this.#invoke<Value>(role, payload, options);
-      } catch (error) {
-        const transient = error instanceof TaskberthError && isTransient(error);
-        if (!transient || attempt >= attempts || signal?.aborted) throw error;
-        await this.clock.sleep(backoff(attempt, this.random, 2 * SECOND), signal ?? this.closed);
-      }
-    }
+    const payload = JSON.stringify({ v: FORMAT_VERSION, op, namespace: options.namespace ?? this.namespace, args });
+    return this.retrying(() => this.#invoke<Value>(role, payload, options), options);
   }
 
   async #invoke<Value>(role: Role, payload: string, options: CallOptions): Promise<Value> {

@@ -1,6 +1,6 @@
 import type { LambdaClientConfig } from "@aws-sdk/client-lambda";
 import * as z from "zod";
-import { name } from "../shared/protocol/fields.ts";
+import { fields, name } from "../shared/protocol/fields.ts";
 import { DEFAULT_DEPLOYMENT, deploymentName } from "../shared/protocol/names.ts";
 import { validate } from "../shared/protocol/validate.ts";
 
@@ -15,6 +15,11 @@ export interface ConnectionOptions {
   /** Credentials, or a provider of them; default: the usual AWS chain. */
   credentials?: LambdaClientConfig["credentials"];
   /** Default `default`. */
+  namespace?: string;
+}
+
+/** Overrides the client's namespace for one request. */
+export interface Scope {
   namespace?: string;
 }
 
@@ -36,6 +41,12 @@ export const connectionFields = {
     .optional(),
   namespace: name.optional(),
 };
+
+export const scopeFields = { namespace: connectionFields.namespace };
+const scope = fields(scopeFields);
+export const readScope = (options: Scope = {}): Scope => validate(scope, options, "options");
+
+export const callback = z.custom((value) => typeof value === "function", "must be a function").optional();
 
 export interface Target {
   deployment: string;

@@ -66,3 +66,18 @@ export class Alarm {
     this.#ring = undefined;
   }
 }
+
+/** Whether `event` comes before `ms` have passed and before `signal` aborts. */
+export function waitFor(clock: Clock, event: Promise<unknown>, ms: number, signal?: AbortSignal): Promise<boolean> {
+  return within(clock, ms, [signal], () => event).then(
+    () => true,
+    () => false,
+  );
+}
+
+export function whenAborted(signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal.aborted) resolve();
+    else signal.addEventListener("abort", () => resolve());
+  });
+}

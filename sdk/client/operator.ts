@@ -1,0 +1,127 @@
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import type { ClusterEvent } from "../../shared/protocol/events.ts";
+import { fields, oneOf, time } from "../../shared/protocol/fields.ts";
+import { randomId } from "../../shared/protocol/ids.ts";
+import type { QueueDescription, QueueSummary, WorkerDescription } from "../../shared/protocol/queues.ts";
+import { type TaskDescription, type TaskFilter, taskFilter } from "../../shared/protocol/tasks.ts";
+import { validate } from "../../shared/protocol/validate.ts";
+import type { Connection } from "../connection.ts";
+import { callback, readScope, type Scope, scopeFields } from "../target.ts";
+
+export interface RetryCounts {
+  retried: number;
+  /** Tasks that were no longer failed, or no longer there, when their turn came. */
+  skipped: number;
+}
+
+export interface Tasks {
+  /** Tasks that match every field given. The listing may lag by a moment. */
+  list(filter?: TaskFilter & Scope): AsyncIterable<TaskDescription>;
+  /** Retries, once each, the failed tasks that match. It needs the producer's grant as well as the operator's. */
+  retry(filter?: TaskFilter & Scope, options?: { onProgress?: (counts: RetryCounts) => void }): Promise<RetryCounts>;
+}
+
+export interface Queues {
+  /** Queues that are declared or in use. */
+  list(options?: Scope): AsyncIterable<QueueSummary>;
+  /** The queue's backlog, rates and workers, and why whatever is parked waits. */
+  describe(name: string, options?: Scope): Promise<QueueDescription>;
+  /** Starts nothing more; submits are accepted and park. */
+  pause(name: string, options?: Scope): Promise<void>;
+  resume(name: string, options?: Scope): Promise<void>;
+  /** Overrides the configured rate limit, across deploys, until it is given `null`. */
+  setRateLimit(name: string, limit: { perSecond: number; burst?: number } | null, options?: Scope): Promise<void>;
+}
+
+export interface Workers {
+  list(options?: Scope): AsyncIterable<WorkerDescription>;
+  /** Gives the worker nothing new; what it is running goes on. */
+  cordon(id: string, options?: Scope): Promise<void>;
+  uncordon(id: string, options?: Scope): Promise<void>;
+}
+
+export interface Events {
+  /** Recent cluster events, oldest first. */
+  list(options?: { since?: Date | string } & Scope): AsyncIterable<ClusterEvent>;
+}
+
+const listFilter = fields({ ...taskFilter.shape, ...scopeFields });
+const retryFilter = fields({ ...listFilter.shape, state: oneOf(["failed"]).optional() });
+const retryOptions = fields({ onProgress: callback });
+const eventOptions = fields({ since: time.optional(), ...scopeFields });
+const RETRIES_AT_ONCE = 8;
+
+export function tasksOf(connection: Connection): Tasks {
+  const list: Tasks["list"] = async function* (written = {}) {
+    validate(listFilter, written, "filter");
+    const { namespace, ...filter } = written;
+    yield* connection.pages("tasks.list", { filter }, { namespace });
+  };
+
+  const retry: Tasks["retry"] = async (filter = {}, options = {}) => {
+    const { namespace } = validate(retryFilter, filter, "filter");
+    validate(retryOptions, options, "options");
+    // All are listed first, or one that fails again at once could be met, and retried, twice.
+    const ids = new Set<string>();
+    for await (const task of list({ ...filter, state: "failed" })) ids.add(task.id);
+
+    const counts = { retried: 0, skipped: 0 };
+    const retryOne = async (id: string) => {
+      try {
+        await connection.producer("retry", { id, requestId: randomId(connection.random) }, { namespace });
+        counts.retried++;
+      } catch (error) {
+        if (!(error instanceof TaskberthError && ["INVALID_STATE", "NOT_FOUND"].includes(error.code))) throw error;
+        counts.skipped++;
+      }
+      options.onProgress?.({ ...counts });
+    };
+    // The lanes share one generator, which the first failure closes for them all.
+    const remaining = (function* () {
+      yield* ids;
+    })();
+    const lanes = Array.from({ length: RETRIES_AT_ONCE }, async () => {
+      for (const id of remaining) await retryOne(id);
+    });
+    await Promise.allSettled(lanes);
+    await Promise.all(lanes);
+    return counts;
+  };
+
+  return { list, retry };
+}
+
+export function queuesOf(connection: Connection): Queues {
+  const setPaused = (paused: boolean) => async (name: string, options?: Scope) => {
+    await connection.operator("queues.pause", { name, paused }, readScope(options));
+  };
+  return {
+    list: (options) => connection.pages("queues.list", {}, readScope(options)),
+    describe: async (name, options) => connection.operator("queues.describe", { name }, readScope(options)),
+    pause: setPaused(true),
+    resume: setPaused(false),
+    async setRateLimit(name, rateLimit, options) {
+      await connection.operator("queues.limit", { name, rateLimit }, readScope(options));
+    },
+  };
+}
+
+export function workersOf(connection: Connection): Workers {
+  const setCordoned = (cordoned: boolean) => async (id: string, options?: Scope) => {
+    await connection.operator("workers.cordon", { id, cordoned }, readScope(options));
+  };
+  return {
+    list: (options) => connection.pages("workers.list", {}, readScope(options)),
+    cordon: setCordoned(true),
+    uncordon: setCordoned(false),
+  };
+}
+
+export function eventsOf(connection: Connection): Events {
+  return {
+    async *list(options = {}) {
+      const { namespace } = validate(eventOptions, options, "options");
+      yield* connection.pages("events.list", { since: options.since }, { namespace });
+    },
+  };
+}

@@ -1,0 +1,62 @@
+import { type Duration, formatDuration } from "../../shared/protocol/duration.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
+import { randomId } from "../../shared/protocol/ids.ts";
+import { HOUR, SECOND } from "../../shared/protocol/limits.ts";
+import { validate } from "../../shared/protocol/validate.ts";
+import type { Connection } from "../connection.ts";
+import { snapshot } from "../payload.ts";
+import { type Scope, scopeFields } from "../target.ts";
+import type { Results } from "./results.ts";
+
+export interface CallSettings extends Scope {
+  queue: string;
+  /** Ask only workers of this node. */
+  node?: string;
+  /** How long to wait for the answer; default 30 s, at most 1 hour. */
+  timeout?: Duration;
+}
+
+const callRequest = fields({
+  queue: name,
+  activity: name,
+  input: payload,
+  node: name.optional(),
+  timeout: duration(1, HOUR).default(30 * SECOND),
+  ...scopeFields,
+});
+
+/** This long before its deadline, a read fails a query that nobody could serve. */
+const QUERY_LEAD_MS = 250;
+/** How long past the deadline the control plane has to say why there was no answer. */
+const VERDICT_MS = 3 * SECOND;
+
+/** Makes a `call` or a `query`. Reading an overdue request is what fails it, so it is read at its deadline. */
+export async function request(connection: Connection, results: Results, kind: "call" | "query", written: unknown) {
+  const { clock, random } = connection;
+  const { namespace = connection.namespace, timeout, input, ...address } = validate(callRequest, written, kind);
+  const args = { ...address, kind, requestId: randomId(random), input: snapshot(input, "input").value };
+  const deadline = clock.now() + timeout;
+  const unanswered = (cause?: unknown) => {
+    const message = `The ${kind} had no answer in ${formatDuration(timeout)}, and the control plane did not say why.`;
+    return new TaskberthError("TIMED_OUT", message, { cause, details: { timeoutMs: timeout } });
+  };
+
+  // Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
+  let leftMs = timeout;
+  let failure: unknown;
+  const { id } = await connection.retrying(async () => {
+    if (failure) leftMs = deadline - clock.now();
+    if (leftMs <= 0) throw unanswered(failure);
+    const options = { namespace, attempts: 1, timeoutMs: Math.min(leftMs + VERDICT_MS, 35 * SECOND) };
+    return connection.producer("request", { ...args, timeout: leftMs }, options).catch((error: unknown) => {
+      failure = error;
+      throw error;
+    });
+  });
+
+  const readAfterMs = kind === "query" ? [Math.max(0, leftMs - QUERY_LEAD_MS), leftMs] : [leftMs];
+  return results.wait({ id, namespace, readAfterMs, timeoutMs: leftMs + VERDICT_MS }).catch((error: unknown) => {
+    throw error instanceof TaskberthError && error.code === "WAIT_TIMEOUT" ? unanswered(error.cause) : error;
+  });
+}

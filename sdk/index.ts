@@ -1,0 +1,20 @@
+export type { Duration } from "../shared/protocol/duration.ts";
+export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
+export type { ClusterEvent } from "../shared/protocol/events.ts";
+export type {
+  Census,
+  DeploymentStatus,
+  QueueDescription,
+  QueueSummary,
+  Reason,
+  WorkerDescription,
+} from "../shared/protocol/queues.ts";
+export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
+export type { Activities } from "./activities.ts";
+export type { Task } from "./client/task.ts";
+export { type CallRequest, Client, type ClientOptions, type SubmitRequest, type SubmitResult } from "./client.ts";
+export type { Context, Outcome } from "./worker/context.ts";
+export type { WorkerEvents } from "./worker/events.ts";
+export type { Logger } from "./worker/logger.ts";
+export type { WorkerOptions } from "./worker/options.ts";
+export { Worker } from "./worker.ts";

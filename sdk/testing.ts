@@ -1,0 +1,42 @@
+import { TaskberthError } from "../shared/protocol/errors.ts";
+import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
+import { snapshot } from "./payload.ts";
+import type { Context } from "./worker/context.ts";
+import { runHandler, type Surroundings } from "./worker/handler.ts";
+import { silentLogger } from "./worker/logger.ts";
+
+/**
+ * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
+ * Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
+ *
+ * @param overrides Any of the context's values, and `progress` to see what the handler reports.
+ * @example
+ * await runActivity(poll, { job: 7 }, { attempt: 2 }); // { type: "slept", duration: 30000 }
+ */
+export async function runActivity<Input, Returned>(
+  handler: (input: Input, ctx: Context) => Returned,
+  input?: NoInfer<Input>,
+  overrides: Partial<Omit<Surroundings, "progress">> & { progress?: (details: unknown) => unknown } = {},
+): Promise<Awaited<Returned>> {
+  const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, {
+    taskId: "test",
+    namespace: DEFAULT_NAMESPACE,
+    queue: "test",
+    activity: handler.name || "test",
+    attempt: 1,
+    run: overrides.attempt ?? 1,
+    log: silentLogger,
+    signal: new AbortController().signal,
+    stopping: new AbortController().signal,
+    lastProgress: undefined,
+    resumeValue: undefined,
+    ...overrides,
+    async progress(details) {
+      const { value } = snapshot(details, "progress");
+      await overrides.progress?.(value);
+    },
+  });
+  if (outcome.type === "threw") throw thrown;
+  if (outcome.type === "unusable") throw new TaskberthError(outcome.code, outcome.message);
+  return (outcome.type === "completed" ? outcome.result : outcome) as Awaited<Returned>;
+}

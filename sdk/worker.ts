@@ -1,0 +1,186 @@
+import { EventEmitter, setMaxListeners } from "node:events";
+import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
+import { randomId } from "../shared/protocol/ids.ts";
+import { SECOND } from "../shared/protocol/limits.ts";
+import type { Activities, HandlersOf } from "./activities.ts";
+import { Connection } from "./connection.ts";
+import { INTERNALS } from "./internals.ts";
+import { after, backoff, waitFor, whenAborted } from "./timing.ts";
+import type { WorkerEvents } from "./worker/events.ts";
+import { describeThrown } from "./worker/handler.ts";
+import type { Host } from "./worker/host.ts";
+import { readGrace, readWorkerOptions, type StopOptions, type WorkerOptions } from "./worker/options.ts";
+import { Registration } from "./worker/registration.ts";
+import { Slots } from "./worker/slots.ts";
+import { Standby } from "./worker/standby.ts";
+
+/** A registration that is unanswered for long may have been made and expired, and its id is then spent. */
+const TRIES_PER_ID = 3;
+/** How long stopping waits for any one answer from the control plane. */
+const PARTING_CALL_MS = 5 * SECOND;
+const SIGNALS = ["SIGINT", "SIGTERM"] as const;
+
+/**
+ * Runs the tasks of its queues. Once started it rides out outages, reporting them as `error` events, until stopped.
+ *
+ * @example
+ * await new Worker({ queues: ["render"], activities: { resize } }).run();
+ */
+export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<WorkerEvents> {
+  readonly #host: Host;
+  readonly #profile: ReturnType<typeof readWorkerOptions>["profile"];
+  readonly #threaded: boolean;
+  readonly #stopping = new AbortController();
+  readonly #graceOver = new AbortController();
+  #registration?: Registration;
+  /** The registering that is under way, or was last. */
+  #registering?: Promise<unknown>;
+  #started?: Promise<void>;
+  #stopped?: Promise<void>;
+
+  constructor(options: WorkerOptions<A>) {
+    super();
+    const { profile, ...settings } = readWorkerOptions(options);
+    this.#profile = profile;
+    this.#threaded = !(INTERNALS in options);
+    setMaxListeners(0, this.#stopping.signal);
+    this.#host = {
+      ...settings,
+      connection: new Connection(options),
+      slots: new Slots(profile.concurrency),
+      stopping: this.#stopping.signal,
+      emit: (name, ...event) => this.#emit(name, event[0]),
+      trouble: (error) => {
+        settings.logger.error(error.message, { code: error.code, worker: this.id });
+        this.#emit("error", error);
+      },
+    };
+  }
+
+  /** The id that operators see. It is undefined before `start`, and changes if the worker is expired. */
+  get id(): string | undefined {
+    return this.#registration?.id;
+  }
+
+  /**
+   * Resolves once the worker is registered and polling. It waits out an outage, but throws where waiting would not
+   * help: no credentials, no permission, or no such deployment.
+   */
+  async start(): Promise<void> {
+    if (this.#stopped) throw new TaskberthError("INVALID_STATE", "This worker has been stopped. Make a new one.");
+    this.#started ??= this.#start();
+    return this.#started;
+  }
+
+  /**
+   * Takes no new work, fires `ctx.stopping`, and lets handlers finish within `grace`. The rest are aborted and handed
+   * back with no attempt used. A second call can shorten the grace.
+   */
+  async stop(options: StopOptions = {}): Promise<void> {
+    const cancel = after(this.#host.connection.clock, readGrace(options), () => this.#graceOver.abort());
+    // Handlers hear of it a microtask later, so that one which calls `stop` in turn finds it under way.
+    this.#stopped ??= Promise.resolve().then(() => this.#stop());
+    await this.#stopped.finally(cancel);
+  }
+
+  /** Starts, and resolves once SIGINT, SIGTERM or `stop` has stopped the worker. A second signal ends the grace. */
+  async run(options: StopOptions = {}): Promise<void> {
+    const grace = readGrace(options);
+    const onSignal = () => void this.stop({ grace: this.#stopped ? 0 : grace });
+    for (const signal of SIGNALS) process.on(signal, onSignal);
+    try {
+      await this.start().catch((error: unknown) => {
+        if (error !== this.#stopping.signal.reason) throw error;
+      });
+      await whenAborted(this.#stopping.signal);
+      await this.#stopped;
+    } finally {
+      for (const signal of SIGNALS) process.off(signal, onSignal);
+    }
+  }
+
+  async #start(): Promise<void> {
+    const host = this.#host;
+    if (this.#threaded) {
+      host.standby ??= new Standby(host.connection, {
+        answered: (id, answer) => (id === this.id ? this.#registration?.obey(answer) : undefined),
+        trouble: host.trouble,
+      });
+    }
+    try {
+      await this.#join();
+    } catch (error) {
+      this.#started = undefined;
+      throw error;
+    }
+    void this.#rejoinWhenExpired();
+  }
+
+  async #rejoinWhenExpired(): Promise<void> {
+    const { stopping, trouble } = this.#host;
+    for (await this.#registration?.closed; !stopping.aborted; await this.#registration?.closed) {
+      const message = "The control plane expired this worker, and its tasks went to others. It is registering afresh.";
+      trouble(new TaskberthError("WORKER_LOST", message, { retryable: true }));
+      // Only stopping ends a second attempt to join.
+      await this.#join().catch(() => {});
+    }
+  }
+
+  async #join(): Promise<void> {
+    const registering = this.#register();
+    this.#registering = registering;
+    const registration = await registering;
+    await this.#host.standby?.shareCredentials();
+    this.#host.stopping.throwIfAborted();
+    const opened = registration.open();
+    this.#emit("registered", { id: registration.id });
+    await opened;
+  }
+
+  async #register(): Promise<Registration> {
+    const { connection, stopping, trouble } = this.#host;
+    const previous = this.#registration;
+    let worker = "";
+    for (let failures = 0; !stopping.aborted; ) {
+      if (failures % TRIES_PER_ID === 0) worker = randomId(connection.random);
+      try {
+        const sentAt = connection.clock.now();
+        const args = { worker, ...this.#profile, cordoned: previous?.cordoned || undefined };
+        const registered = await connection.worker("register", args, { attempts: 1 });
+        this.#registration = new Registration(this.#host, worker, registered, sentAt);
+        return this.#registration;
+      } catch (cause) {
+        if (stopping.aborted) break;
+        const error = asTaskberthError(cause);
+        if (!previous && !error.retryable) throw error;
+        trouble(error);
+        await connection.clock.sleep(backoff(++failures, connection.random, 5 * SECOND), stopping);
+      }
+    }
+    throw stopping.reason;
+  }
+
+  async #stop(): Promise<void> {
+    const { connection, standby, trouble } = this.#host;
+    this.#stopping.abort(new TaskberthError("WORKER_STOPPING", "The worker is stopping."));
+    if (this.#registering) await waitFor(connection.clock, this.#registering, PARTING_CALL_MS);
+    if (this.#registration) {
+      await this.#registration.leave(whenAborted(this.#graceOver.signal));
+      await connection
+        .worker("deregister", { worker: this.#registration.id }, { attempts: 3, timeoutMs: PARTING_CALL_MS })
+        .catch((error: unknown) => trouble(asTaskberthError(error)));
+    }
+    connection.close();
+    await standby?.close();
+  }
+
+  /** A listener that throws must not stop the worker, nor may an `error` that nobody listens for. */
+  #emit(name: keyof WorkerEvents, event: unknown): void {
+    if (this.listenerCount(name) === 0) return;
+    try {
+      (this as EventEmitter).emit(name, event);
+    } catch (error) {
+      this.#host.logger.error(`A listener for "${name}" threw.`, { error: describeThrown(error) });
+    }
+  }
+}

@@ -1,0 +1,21 @@
+import type { TaskberthError } from "../../shared/protocol/errors.ts";
+import type { Handler } from "../activities.ts";
+import type { Connection } from "../connection.ts";
+import type { WorkerEvents } from "./events.ts";
+import type { Logger } from "./logger.ts";
+import type { Slots } from "./slots.ts";
+import type { Standby } from "./standby.ts";
+
+/** What a worker lends to its registrations and runs, and keeps from one registration to the next. */
+export interface Host {
+  connection: Connection;
+  handlers: ReadonlyMap<string, Handler>;
+  slots: Slots;
+  standby?: Standby;
+  logger: Logger;
+  stopping: AbortSignal;
+  replaceHungAfterMs?: number;
+  emit<Name extends keyof WorkerEvents>(name: Name, ...event: WorkerEvents[Name]): void;
+  /** Logs the error and emits it. */
+  trouble(error: TaskberthError): void;
+}

@@ -1,0 +1,69 @@
+import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
+import { SECOND } from "../../shared/protocol/limits.ts";
+import { backoff } from "../timing.ts";
+import type { Host } from "./host.ts";
+
+/** How long to wait for the abort that says why a token is stale. */
+const EXPLANATION_MS = SECOND;
+
+/** Stores one run's progress: in order, through outages, and skipping a report that a newer one has overtaken. */
+export class Progress {
+  readonly #host: Host;
+  readonly #address: { worker: string; token: string; taskId: string };
+  readonly #onStale: () => void;
+  readonly #closing = new AbortController();
+  #details: unknown;
+  #last: Promise<unknown> = Promise.resolve();
+  #next?: Promise<void>;
+
+  constructor(host: Host, address: { worker: string; token: string; taskId: string }, onStale: () => void) {
+    this.#host = host;
+    this.#address = address;
+    this.#onStale = onStale;
+  }
+
+  /** Resolves once these details, or newer ones, are stored. */
+  store(details: unknown): Promise<void> {
+    this.#details = details;
+    if (!this.#next) {
+      this.#next = this.#last.then(() => {
+        this.#next = undefined;
+        return this.#send();
+      });
+      // This also keeps a report that the handler does not await from ending the process.
+      this.#last = this.#next.catch(() => {});
+    }
+    return this.#next;
+  }
+
+  /** Waits for what is being stored, and refuses anything further. */
+  async finish(): Promise<void> {
+    await this.#last;
+    this.#closing.abort(null);
+  }
+
+  abandon(reason: TaskberthError): void {
+    this.#closing.abort(reason);
+  }
+
+  async #send(): Promise<void> {
+    const { connection } = this.#host;
+    const { signal } = this.#closing;
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        const args = { ...this.#address, details: this.#details };
+        const { stored } = await connection.worker("progress", args, { signal, attempts: 1, timeoutMs: 10 * SECOND });
+        if (stored) return;
+        await connection.clock.sleep(EXPLANATION_MS, signal);
+        this.#onStale();
+      } catch (cause) {
+        if (signal.aborted) break;
+        const error = asTaskberthError(cause);
+        if (error.code === "INVALID_REQUEST" || error.code === "PAYLOAD_TOO_LARGE") throw error;
+        this.#host.trouble(error);
+        await connection.clock.sleep(backoff(failures, connection.random, 5 * SECOND), signal);
+      }
+    }
+    throw signal.reason ?? new TaskberthError("INVALID_STATE", "ctx.progress was called after its handler had ended.");
+  }
+}

@@ -1,0 +1,91 @@
+import { Worker as Thread } from "node:worker_threads";
+import type { LambdaClientConfig } from "@aws-sdk/client-lambda";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { FORMAT_VERSION } from "../../shared/protocol/limits.ts";
+import { functionName } from "../../shared/protocol/names.ts";
+import type { ReportAnswer } from "../../shared/protocol/workers.ts";
+import type { Connection } from "../connection.ts";
+
+/** All that the thread needs to heartbeat by itself. It is sent in parts, as they change. */
+export interface Briefing {
+  /** Undefined between registrations. */
+  worker?: string;
+  leaseMs: number;
+  holding: string[];
+  stopping?: boolean;
+  /** The control plane's clock less the local one. */
+  offset: number;
+  /** When the main thread sent the last heartbeat that was answered. */
+  beatAt: number;
+  settings?: LambdaClientConfig;
+}
+
+export interface ThreadData {
+  functionName: string;
+  envelope: { v: number; op: string; namespace: string };
+}
+
+export type ThreadMessage = { worker: string; answer: ReportAnswer } | { failure: string };
+
+export interface StandbyListener {
+  answered(worker: string, answer: ReportAnswer): void;
+  trouble(error: TaskberthError): void;
+}
+
+/** A thread that heartbeats whenever the main thread has not, as when a handler blocks the event loop. */
+export class Standby {
+  readonly #connection: Connection;
+  #thread?: Thread;
+
+  constructor(connection: Connection, listener: StandbyListener) {
+    this.#connection = connection;
+    const lost = (cause: unknown) => {
+      this.#thread = undefined;
+      const message =
+        `The heartbeat thread is not running (${String(cause)}). The worker goes on, but is expired if a handler ` +
+        'blocks the event loop for two leases. If you bundle your worker, leave the "taskberth" package external.';
+      listener.trouble(new TaskberthError("NO_HEARTBEAT_THREAD", message, { cause }));
+    };
+    const workerData: ThreadData = {
+      functionName: functionName(connection.target.deployment, "census"),
+      envelope: { v: FORMAT_VERSION, op: "report", namespace: connection.namespace },
+    };
+    try {
+      // The thread is plain JavaScript, and has no use for the application's loaders and preloads.
+      this.#thread = new Thread(new URL("./heartbeat-thread.js", import.meta.url), { workerData, execArgv: [] });
+    } catch (error) {
+      lost(error);
+    }
+    this.#thread?.on("error", lost).on("message", (message: ThreadMessage) => {
+      if ("answer" in message) return listener.answered(message.worker, message.answer);
+      const failure = `A heartbeat from the standby thread failed (${message.failure}).`;
+      listener.trouble(new TaskberthError("UNAVAILABLE", failure, { retryable: true }));
+    });
+    this.#thread?.unref();
+  }
+
+  update(briefing: Partial<Briefing>): void {
+    this.#thread?.postMessage(briefing);
+  }
+
+  /** A provider cannot cross threads, so the thread is given what it last provided. The default chain it runs itself. */
+  async shareCredentials(): Promise<void> {
+    const { settings, lambda } = this.#connection;
+    try {
+      const region = await lambda.config.region();
+      const provided = settings.credentials && (await lambda.config.credentials());
+      const credentials = provided && {
+        accessKeyId: provided.accessKeyId,
+        secretAccessKey: provided.secretAccessKey,
+        sessionToken: provided.sessionToken,
+      };
+      this.update({ settings: { ...settings, region, credentials } });
+    } catch {
+      // The main thread's next call meets the same failure, and reports it.
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.#thread?.terminate();
+  }
+}
