@@ -21,6 +21,9 @@ import { Results } from "./client/results.ts";
 import { Submitter } from "./client/submitter.ts";
 import { Task } from "./client/task.ts";
 import { Connection, type Role } from "./connection.ts";
+import { type Intake, intakeOf } from "./intake.ts";
+import { type Schedules, schedulesOf } from "./schedules.ts";
+import { type Sequences, sequencesOf } from "./sequences.ts";
 import { type ConnectionOptions, callback, connectionFields, readScope, type Scope } from "./target.ts";
 
 export type ClientOptions = ConnectionOptions;
@@ -56,6 +59,9 @@ export class Client<A extends HandlersOf<A> = Activities> {
   readonly queues: Queues;
   readonly workers: Workers;
   readonly events: Events;
+  readonly schedules: Schedules<A>;
+  readonly sequences: Sequences<A>;
+  readonly intake: Intake;
   readonly #connection: Connection;
   readonly #submitter: Submitter;
   readonly #results: Results;
@@ -69,6 +75,9 @@ export class Client<A extends HandlersOf<A> = Activities> {
     this.queues = queuesOf(this.#connection);
     this.workers = workersOf(this.#connection);
     this.events = eventsOf(this.#connection);
+    this.schedules = schedulesOf(this.#connection, this.#results);
+    this.sequences = sequencesOf(this.#connection);
+    this.intake = intakeOf(this.#connection, this.#results);
   }
 
   /** Resolves once the task is stored. Submits made at the same moment share a request. */

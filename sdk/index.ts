@@ -1,6 +1,7 @@
 export type { Duration } from "../shared/protocol/duration.ts";
 export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
 export type { ClusterEvent } from "../shared/protocol/events.ts";
+export type { SetAsideMessage } from "../shared/protocol/intake.ts";
 export type {
   Census,
   DeploymentStatus,
@@ -9,10 +10,14 @@ export type {
   Reason,
   WorkerDescription,
 } from "../shared/protocol/queues.ts";
+export type { ScheduleDescription } from "../shared/protocol/schedules.ts";
+export type { SequenceDescription } from "../shared/protocol/sequences.ts";
 export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
 export type { Activities } from "./activities.ts";
 export type { Task } from "./client/task.ts";
 export { type CallRequest, Client, type ClientOptions, type SubmitRequest, type SubmitResult } from "./client.ts";
+export type { ScheduleRequest } from "./schedules.ts";
+export type { SequenceRequest } from "./sequences.ts";
 export type { Context, Outcome } from "./worker/context.ts";
 export type { WorkerEvents } from "./worker/events.ts";
 export type { Logger } from "./worker/logger.ts";

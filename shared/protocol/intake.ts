@@ -21,7 +21,7 @@ export const intakeOperatorApi = {
   "intake.list": takes(fields({ cursor })).gives<Page<SetAsideMessage>>(),
   "intake.describe": takes(fields({ id: name })).gives<SetAsideMessage>(),
   /** Submits the message again and gives its task. If it is refused again, it stays, and the refusal is the answer. */
-  "intake.replay": takes(fields({ id: name })).gives<{ id: string; namespace: string }>(),
+  "intake.replay": takes(fields({ id: name })).gives<{ id: string; namespace: string; created: boolean }>(),
   /** Succeeds where there is no such message. */
   "intake.delete": takes(fields({ id: name })).gives<Done>(),
 };

@@ -6,12 +6,14 @@ import { quote } from "./text.ts";
  * The JSON text of a payload, or undefined for none. Refuses what JSON would drop or distort, and what is too large.
  * As in `JSON.stringify`, `toJSON` is honoured and an undefined property is left out.
  */
-export function encodePayload(value: unknown, field: string): string | undefined {
+export function encodePayload(value: unknown, place: string | (string | number)[]): string | undefined {
   if (value === undefined) return undefined;
-  assertCarriable(value, [field], new Set());
+  const path = [place].flat();
+  assertCarriable(value, path, new Set());
   const text = JSON.stringify(value);
   const bytes = Buffer.byteLength(text);
   if (bytes <= LIMITS.payloadBytes) return text;
+  const field = fieldName(path);
   throw new TaskberthError(
     "PAYLOAD_TOO_LARGE",
     `${field} is ${bytes} bytes of JSON; the limit is ${LIMITS.payloadBytes} (256 KiB). ` +

@@ -1,5 +1,8 @@
 import * as z from "zod";
+import { TaskberthError } from "./errors.ts";
 import { duration, fields, flag, integer, list, name } from "./fields.ts";
+import { encodePayload } from "./json.ts";
+import { LIMITS } from "./limits.ts";
 import { type Done, takes } from "./operation.ts";
 import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
@@ -31,7 +34,7 @@ export type SequenceDefinition = z.output<typeof sequenceDefinition>;
 /** An item that failed for good or was cancelled, and waits for `retry` or `skip`. */
 export interface BlockedItem {
   index: number;
-  /** The item's first task; its chain ends in the failure. */
+  /** The task that failed, which is the last of the item's chain. */
   taskId: string;
 }
 
@@ -67,15 +70,25 @@ export interface Appended {
   last: number;
 }
 
+export const appendFields = {
+  inputs: list(z.unknown(), 0, SEQUENCE_LIMITS.appendItems),
+  expectedHead: position.optional(),
+};
+
+/** The JSON text of each input of an append. Refuses what JSON cannot carry, and what is too large. */
+export function encodeInputs(inputs: readonly unknown[]): string[] {
+  const texts = inputs.map((input, at) => encodePayload(input, ["inputs", at]) ?? "null");
+  const bytes = texts.reduce((sum, text) => sum + Buffer.byteLength(text), 0);
+  if (bytes <= LIMITS.batchBytes) return texts;
+  throw new TaskberthError(
+    "PAYLOAD_TOO_LARGE",
+    `The inputs are ${bytes} bytes of JSON; the limit of one append is ${LIMITS.batchBytes} (4 MiB). Split it.`,
+    { details: { field: "inputs", bytes, limit: LIMITS.batchBytes } },
+  );
+}
+
 export const sequenceProducerApi = {
-  "sequences.append": takes(
-    fields({
-      name,
-      requestId: token,
-      inputs: list(z.unknown(), 0, SEQUENCE_LIMITS.appendItems),
-      expectedHead: position.optional(),
-    }),
-  ).gives<Appended>(),
+  "sequences.append": takes(fields({ name, requestId: token, ...appendFields })).gives<Appended>(),
   /** Gives the head as it now stands. */
   "sequences.advance": takes(fields({ name, head: position })).gives<{ head: number }>(),
   "sequences.describe": takes(fields({ name })).gives<SequenceDescription>(),
