@@ -6,7 +6,7 @@ import { demand, type Service } from "./calls.ts";
 import { queueArn } from "./sqs.ts";
 
 export const localQueue = (id: QueueId): string => `${DEFAULT_DEPLOYMENT}-${id}`;
-export const localDeadLetters = (id: QueueId): string => `${localQueue(id)}-dlq`;
+export const localDeadLetters = (id: QueueId): string => `${localQueue(id)}-dead`;
 
 /** Each function that is fed by a queue, with that queue. */
 export const CONSUMERS = FUNCTIONS.flatMap((id) => {

@@ -216,7 +216,7 @@ describe("the triggers", () => {
 
     await sqs.setQueueAttributes({ QueueUrl, Attributes: { VisibilityTimeout: "0" } });
     await sqs.sendMessage({ QueueUrl, MessageBody: "bad" });
-    const dead = await sqs.receiveMessage({ QueueUrl: `${QueueUrl}-dlq`, WaitTimeSeconds: 20 });
+    const dead = await sqs.receiveMessage({ QueueUrl: `${QueueUrl}-dead`, WaitTimeSeconds: 20 });
     expect(dead.Messages).toMatchObject([{ Body: "bad" }]);
     await eventually(() => expect(seen).toHaveLength(2 + 20));
   });
