@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import type { Platform } from "../shared/platform.ts";
 import { systemClock } from "../shared/protocol/clock.ts";
+import { systemRandom } from "../shared/protocol/ids.ts";
 import { clientOptions, sqsClient } from "./clients.ts";
 import { CONFIG_FILE, type LogLevel, variable } from "./environment.ts";
 
@@ -40,7 +41,7 @@ export function platformFromEnvironment(): Platform {
       return new LambdaClient(clientOptions());
     }),
     clock: systemClock,
-    random: Math.random,
+    random: systemRandom,
     logLevel: variable("TASKBERTH_LOG_LEVEL") as LogLevel,
     // Lambda's `console` adds a prefix, behind which CloudWatch would not find embedded metrics.
     write: (line) => void process.stdout.write(`${line}\n`),

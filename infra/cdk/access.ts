@@ -3,7 +3,7 @@ import type { ITable } from "aws-cdk-lib/aws-dynamodb";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
 import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
 import type { IKey } from "aws-cdk-lib/aws-kms";
-import type { Construct } from "constructs";
+import { Construct } from "constructs";
 import type { QueueId } from "../../shared/platform.ts";
 import { type FunctionId, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
 import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
@@ -62,6 +62,11 @@ export const CALLER_PERMISSIONS: Record<NonNullable<FunctionWiring["caller"]>, P
   operator: [invoke("admin"), invoke("submit")],
 };
 
+const WILDCARDS: Partial<Record<Target, string>> = {
+  inboxes: "Inboxes are created at run time, under this prefix alone.",
+  queueList: "sqs:ListQueues cannot be narrowed to some queues.",
+};
+
 /** What an action needs of a customer's key, and the service through which it needs it. */
 function keyUse(action: string): { via: string; actions: string[] }[] {
   const via = action.slice(0, action.indexOf(":"));
@@ -85,15 +90,15 @@ export class Access {
   constructor(scope: Construct, parts: Parts) {
     this.#scope = scope;
     this.#parts = parts;
-    const resourceOf = (target: Target) => this.#arns(target).join();
-    acknowledgeWildcard(scope, resourceOf("inboxes"), "Inboxes are created at run time, under this prefix alone.");
-    acknowledgeWildcard(scope, resourceOf("queueList"), "sqs:ListQueues cannot be narrowed to some queues.");
   }
 
   grant(grantee: IGrantable, permissions: Permission[]): Grant {
-    const grants = permissions.map(([target, ...actions]) =>
-      Grant.addToPrincipal({ grantee, actions, resourceArns: this.#arns(target) }),
-    );
+    const grants = permissions.map(([target, ...actions]) => {
+      const resourceArns = this.#arns(target);
+      const reason = WILDCARDS[target];
+      if (reason) acknowledgeWildcard(grantee, resourceArns.join(), reason);
+      return Grant.addToPrincipal({ grantee, actions, resourceArns });
+    });
     return [...grants, ...this.#grantKey(grantee, permissions)].reduce((all, grant) => all.combine(grant));
   }
 
@@ -138,7 +143,9 @@ export class Access {
 }
 
 /** Answers cdk-nag for one resource, in the spelling that it reports, so that any other wildcard is still found. */
-export function acknowledgeWildcard(scope: Construct, arn: string, reason: string): void {
+function acknowledgeWildcard(grantee: IGrantable, arn: string, reason: string): void {
+  const scope = [grantee.grantPrincipal, grantee as unknown].find(Construct.isConstruct);
+  if (!scope) return;
   const resolved = Stack.of(scope).resolve(arn);
   const parts: (string | { Ref: string })[] = resolved["Fn::Join"]?.[1] ?? [resolved];
   const spelled = parts.map((part) => (typeof part === "string" ? part : `<${part.Ref}>`)).join("");

@@ -2,7 +2,6 @@ import { Duration } from "aws-cdk-lib";
 import {
   Alarm,
   type AlarmProps,
-  type CfnAlarm,
   ComparisonOperator,
   MathExpression,
   type Metric,
@@ -78,7 +77,7 @@ function definitions(watched: Watched): Record<string, Definition> {
     },
     "intake-set-aside": {
       ...occurrences("IntakeSetAside"),
-      alarmDescription: `Messages on the intake queue were refused and kept as failed tasks. Run ${run("tasks list --state failed")} for each one's cause, and mend its producer.`,
+      alarmDescription: `Messages on the intake queue were refused, and are kept aside. Run ${run("intake list")} for the cause of each, then replay or delete it.`,
     },
     "dead-letters": {
       metric: total("Dead letters", QUEUES, (id) =>
@@ -121,10 +120,6 @@ export function createAlarms(scope: Construct, watched: Watched, topic: ITopic):
     });
     alarm.addAlarmAction(new SnsAction(topic));
     alarm.addOkAction(new SnsAction(topic));
-    if (definition.treatMissingData === TreatMissingData.BREACHING) {
-      // A new deployment has no data yet, and would page at once.
-      (alarm.node.defaultChild as CfnAlarm).warmUpConfiguration = { warmUpPeriodDurationInMinutes: 15 };
-    }
     return alarm;
   };
   return Object.fromEntries(Object.entries(definitions(watched)).map(([name, each]) => [name, create(name, each)]));
