@@ -1,0 +1,63 @@
+import { parseDuration } from "../../shared/protocol/duration.ts";
+import { asTaskberthError, type ErrorData } from "../../shared/protocol/errors.ts";
+import { CHECKS, type Examination, examine } from "../doctor-checks.ts";
+import { Failure } from "../failure.ts";
+import type { Invocation } from "../invocation.ts";
+import { dim, type Text } from "../output/text.ts";
+import { atLevel } from "../output/views.ts";
+import { count } from "../output/words.ts";
+
+type Outcome = { check: string; title: string } & (
+  | { status: "ok"; detail: string }
+  | { status: "skipped"; detail: string }
+  | { status: "failed"; error: ErrorData }
+);
+
+export async function doctor(cli: Invocation, flags: { timeout: string; role?: string[] }): Promise<void> {
+  const { terminal } = cli;
+  const chosen = CHECKS.filter(({ roles }) => roles.every((role) => flags.role?.includes(role) ?? true));
+  const examination = examine(cli.target, parseDuration(flags.timeout) ?? 0);
+  const outcomes: Outcome[] = [];
+  try {
+    for (const check of chosen) {
+      terminal.progress(`Checking: ${check.title}…`);
+      outcomes.push(await carryOut(check, examination, outcomes));
+    }
+  } finally {
+    await examination.close();
+  }
+
+  const lines = outcomes.flatMap(view);
+  const errors = outcomes.flatMap((outcome) => (outcome.status === "failed" ? outcome.error : []));
+  const [first] = errors;
+  if (!first) return terminal.answer({ checks: outcomes }, [...lines, "", "Every check passed."]);
+
+  const denied = errors.filter(({ code }) => code === "ACCESS_DENIED");
+  const missing = [...new Set(denied.map(({ details }) => `${details.permission} on ${details.resource}`))];
+  const advice =
+    missing.length > 0 ? ` Missing: ${missing.join("; ")}. To check one role's needs alone, pass --role.` : "";
+  if (!terminal.json) terminal.answer(null, [...lines, ""]);
+  const message = `${errors.length} of ${count(outcomes.length, "check")} failed.${advice}`;
+  throw new Failure({ code: first.code, message, details: { checks: outcomes, missing } });
+}
+
+async function carryOut(
+  { id: check, title, after, run }: (typeof CHECKS)[number],
+  examination: Examination,
+  earlier: Outcome[],
+): Promise<Outcome> {
+  const unmet = earlier.find((outcome) => after.includes(outcome.check) && outcome.status !== "ok");
+  if (unmet) return { check, title, status: "skipped", detail: `needs: ${unmet.title}` };
+  try {
+    return { check, title, status: "ok", detail: await run(examination) };
+  } catch (error) {
+    return { check, title, status: "failed", error: asTaskberthError(error).toJSON() };
+  }
+}
+
+function view(outcome: Outcome): Text[] {
+  if (outcome.status === "failed")
+    return [[atLevel("failed", "FAILED   "), outcome.title], `         ${outcome.error.message}`];
+  const label = outcome.status === "ok" ? atLevel("fine", "ok       ") : dim("skipped  ");
+  return [[label, outcome.title, dim(` (${outcome.detail})`)]];
+}

@@ -1,0 +1,99 @@
+import type { Client } from "../../sdk/index.ts";
+import { formatDuration } from "../../shared/protocol/duration.ts";
+import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
+import { trim } from "../../shared/protocol/text.ts";
+import { levelOf } from "../explain/address.ts";
+import type { Level } from "../explain/finding.ts";
+import type { Invocation } from "../invocation.ts";
+import { answerListing } from "../listing.ts";
+import { record, table } from "../output/table.ts";
+import { dim, safeJson, type Text } from "../output/text.ts";
+import { atLevel, section, timeView } from "../output/views.ts";
+import { relative, span } from "../output/words.ts";
+import { awaitResult, resultView } from "../waiting.ts";
+
+export type FilterFlags = TaskFilter & { node?: string };
+
+const STATE_LEVELS: Partial<Record<TaskState, Level>> = { failed: "failed", completed: "fine", running: "fine" };
+
+export async function* matching(client: Client, { node, ...filter }: FilterFlags): AsyncIterable<TaskDescription> {
+  for await (const task of client.tasks.list(filter)) if (node === undefined || task.options.node === node) yield task;
+}
+
+export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & { limit?: number }): Promise<void> {
+  const now = Date.now();
+  await answerListing(cli.terminal, { noun: "task", limit }, matching(await cli.client(), filter), (tasks) =>
+    table(tasks, {
+      ID: ({ id }) => id,
+      QUEUE: ({ queue }) => queue,
+      ACTIVITY: ({ activity }) => activity,
+      STATE: stateView,
+      ATTEMPT: ({ attempt }) => attempt,
+      SUBMITTED: ({ createdAt }) => relative(createdAt, now),
+      NOTE: ({ reason, error, nextRunAt }) =>
+        reason ??
+        (error ? `${error.code}: ${trim(error.message, 60)}` : nextRunAt && `due ${relative(nextRunAt, now)}`),
+    }),
+  );
+}
+
+export async function describe(cli: Invocation, id: string): Promise<void> {
+  const task = await (await cli.client()).task(id).describe();
+  const { error, attempts } = task;
+  const stack = typeof error?.details.stack === "string" ? error.details.stack.split("\n") : [];
+  const history = table(attempts, {
+    ATTEMPT: ({ attempt }) => attempt,
+    STARTED: ({ startedAt }) => startedAt,
+    TOOK: ({ startedAt, endedAt }) => span(Date.parse(endedAt) - Date.parse(startedAt)),
+    WORKER: ({ worker }) => worker,
+    ERROR: ({ error }) => `${error.code}: ${trim(error.message, 100)}`,
+  });
+  cli.terminal.answer(task, [
+    ...record({
+      Task: task.id,
+      State: [stateView(task), task.reason ? ` (${task.reason})` : ""],
+      Queue: task.queue,
+      Activity: task.activity,
+      Attempt: task.attempt,
+      Worker: task.worker,
+      "Workers lost": task.workerLosses || null,
+      Options: optionsView(task.options),
+      Schedule: task.schedule,
+      Sequence: task.sequence && `${task.sequence}, item ${task.index}`,
+      "Suspended on": task.suspendedOn,
+      "Continued as": task.continuedAs,
+      Submitted: timeView(task.createdAt),
+      Started: timeView(task.startedAt),
+      "Next run": timeView(task.nextRunAt),
+      Finished: timeView(task.finishedAt),
+      Input: payloadView(task.input),
+      Progress: payloadView(task.progress),
+      Result: payloadView(task.result),
+      Error: error && `${error.code}: ${error.message}`,
+    }),
+    ...section("Stack", stack, stack.map(dim)),
+    ...section("Runs that failed", attempts, history),
+  ]);
+}
+
+export async function result(cli: Invocation, id: string, { timeout }: { timeout?: string }): Promise<void> {
+  const value = await awaitResult(cli, id, timeout);
+  cli.terminal.answer({ id, state: "completed", result: value ?? null }, resultView(value));
+}
+
+function stateView({ state, reason }: TaskDescription): Text {
+  return atLevel(reason ? levelOf(reason) : (STATE_LEVELS[state] ?? "held"), state);
+}
+
+export function payloadView(value: unknown): Text | undefined {
+  if (value === undefined) return undefined;
+  const text = safeJson(value, 0);
+  return text.length > 1000 ? [trim(text, 1000), dim(" (--json gives all of it)")] : text;
+}
+
+export function optionsView({ retry, ...options }: Options): string | undefined {
+  const written = Object.entries({ ...options, ...retry }).map(
+    ([key, value]) => `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`,
+  );
+  return written.join(", ") || undefined;
+}

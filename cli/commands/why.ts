@@ -1,0 +1,135 @@
+import type { Client } from "../../sdk/index.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { name as queueName } from "../../shared/protocol/fields.ts";
+import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
+import type { QueueDescription } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { nearest, quote } from "../../shared/protocol/text.ts";
+import { type Finding, type Surroundings, worstFirst } from "../explain/finding.ts";
+import { explainBlockage, explainDeployment, lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
+import { explainFailures, explainTask } from "../explain/task.ts";
+import { badUsage } from "../failure.ts";
+import type { Invocation } from "../invocation.ts";
+import { collect } from "../listing.ts";
+import { findingsView } from "../output/views.ts";
+import { count } from "../output/words.ts";
+
+const FAILURES_READ = 200;
+/** A handler may continue for ever, so the chain is followed only this far. */
+const LINKS_FOLLOWED = 100;
+
+interface Explanation {
+  about: { kind: "namespace" } | { kind: "queue"; queue: string } | { kind: "task"; id: string; state: string };
+  /** What to say first, where the findings do not say it. */
+  preface?: string;
+  findings: Finding[];
+}
+
+export async function why(cli: Invocation, subject: string | undefined, flags: { task?: boolean }): Promise<void> {
+  if (flags.task && subject === undefined) throw badUsage("--task needs a task's id.");
+  const client = await cli.client();
+  const around = await lookAround(client, cli.target);
+  const namespace = cli.target.namespace ?? DEFAULT_NAMESPACE;
+  const explanation =
+    subject === undefined
+      ? await aboutNamespace(client, namespace, around)
+      : flags.task
+        ? await aboutTask(client, await client.task(subject).describe(), around)
+        : await aboutName(client, subject, namespace, around);
+
+  const { about, preface } = explanation;
+  const findings = [...explanation.findings, ...explainDeployment(around.status, around)];
+  const [worst] = explanation.findings;
+  const summary = [preface, worst?.headline, ...(worst?.facts ?? [])].filter(Boolean).join(" ");
+  const view = findingsView(findings, cli.terminal.width);
+  cli.terminal.answer(
+    { ...about, namespace, reason: worst?.reason ?? null, summary, findings },
+    preface ? [preface, ...view] : view.slice(1),
+  );
+}
+
+async function aboutNamespace(client: Client, namespace: string, around: Surroundings): Promise<Explanation> {
+  const [reports, troubles] = await Promise.all([surveyQueues(client, around), pastTroubles(client, around)]);
+  const waiting = reports.some(({ queue }) => queue.unserved.length > 0);
+  return {
+    about: { kind: "namespace" },
+    preface: waiting
+      ? undefined
+      : `Nothing is waiting for a worker in the namespace ${quote(namespace)}, which has ${count(reports.length, "queue")}.`,
+    findings: [...reports.flatMap(({ findings }) => findings), ...troubles].sort(worstFirst),
+  };
+}
+
+async function aboutName(client: Client, name: string, namespace: string, around: Surroundings): Promise<Explanation> {
+  const queue = queueName.safeParse(name).success ? await client.queues.describe(name).catch(ifNotFound) : undefined;
+  if (queue && isInUse(queue)) return aboutQueue(client, queue, around);
+  const task = await client.task(name).describe().catch(ifNotFound);
+  if (task) return aboutTask(client, task, around);
+
+  const queues = (await collect(client.queues.list())).map((each) => each.name);
+  if (queue && (queues.includes(name) || (await collect(client.tasks.list({ queue: name }), 1)).length > 0)) {
+    return aboutQueue(client, queue, around);
+  }
+  const hint = queues.length > 0 ? ` The nearest queue is ${quote(nearest(name, queues))}.` : "";
+  throw new TaskberthError(
+    "NOT_FOUND",
+    `The namespace ${quote(namespace)} has no queue or task ${quote(name)}.${hint}`,
+  );
+}
+
+async function aboutQueue(client: Client, queue: QueueDescription, around: Surroundings): Promise<Explanation> {
+  const { name, workers, running, unserved } = queue;
+  const staffing =
+    workers.length > 0
+      ? `It has ${count(workers.length, "worker")}, and ${count(running, "task")} running.`
+      : "It has no workers, so a new task would wait.";
+  // The cause of a wait comes before older failures, however mild it is: it is what was asked.
+  const findings = [...reportQueue(queue, around).findings, ...(await pastTroubles(client, around, name))];
+  return {
+    about: { kind: "queue", queue: name },
+    preface: unserved.length > 0 ? undefined : `Nothing is waiting on ${quote(name)}. ${staffing}`,
+    findings,
+  };
+}
+
+async function aboutTask(client: Client, first: TaskDescription, around: Surroundings): Promise<Explanation> {
+  let task = first;
+  let links = 0;
+  for (; task.continuedAs !== undefined && links < LINKS_FOLLOWED; links++) {
+    task = await client.task(task.continuedAs).describe();
+  }
+  const further = task.continuedAs === undefined ? "" : ` The chain goes on with ${quote(task.continuedAs)}.`;
+  return {
+    about: { kind: "task", id: task.id, state: task.state },
+    preface:
+      links > 0
+        ? `${quote(first.id)} was continued, ${count(links, "step")} on, as the task below.${further}`
+        : undefined,
+    findings: [explainTask(task, await client.queues.describe(task.queue), around)],
+  };
+}
+
+/** Blocked sequences and failed tasks. A sequence's failed item is told once, as its blockage. */
+async function pastTroubles(client: Client, around: Surroundings, queue?: string): Promise<Finding[]> {
+  const [sequences, failed] = await Promise.all([
+    collect(client.sequences.list()),
+    collect(client.tasks.list({ queue, state: "failed" }), FAILURES_READ),
+  ]);
+  return [
+    ...sequences.filter((each) => !queue || each.queue === queue).flatMap((each) => explainBlockage(each, around)),
+    ...explainFailures(
+      failed.filter((task) => task.sequence === undefined),
+      failed.length === FAILURES_READ,
+      around,
+    ),
+  ];
+}
+
+function isInUse({ declared, paused, workers, unserved, rateLimit }: QueueDescription): boolean {
+  return declared || paused || workers.length > 0 || unserved.length > 0 || rateLimit !== null;
+}
+
+function ifNotFound(error: unknown): undefined {
+  if (error instanceof TaskberthError && error.code === "NOT_FOUND") return undefined;
+  throw error;
+}

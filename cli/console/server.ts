@@ -1,0 +1,147 @@
+import { once } from "node:events";
+import { readdirSync, readFileSync } from "node:fs";
+import { createServer, type IncomingMessage, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { extname, join, sep } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import type { Client } from "../../sdk/index.ts";
+import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
+import type { TargetFlags } from "../invocation.ts";
+import { type ConsoleApi, consoleApi } from "./api.ts";
+
+const HOST = "127.0.0.1";
+const BODY_BYTES = 2 * LIMITS.payloadBytes;
+
+const HEADERS = {
+  "content-security-policy":
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+  "cross-origin-resource-policy": "same-origin",
+  "x-content-type-options": "nosniff",
+  "referrer-policy": "same-origin",
+  "cache-control": "no-store",
+};
+
+const TYPES: Record<string, string> = {
+  ".html": "text/html; charset=utf-8",
+  ".css": "text/css; charset=utf-8",
+  ".js": "text/javascript; charset=utf-8",
+  ".svg": "image/svg+xml",
+};
+
+const STATUSES: Record<string, number> = {
+  INVALID_REQUEST: 400,
+  FORBIDDEN: 403,
+  NOT_FOUND: 404,
+  INVALID_STATE: 409,
+  PAYLOAD_TOO_LARGE: 413,
+};
+
+interface Reply {
+  status: number;
+  type: string;
+  body: string | Buffer;
+}
+
+export interface ConsoleOptions {
+  target: TargetFlags;
+  port: number;
+  /** Take a free port where that one is in use. */
+  orAnyPort?: boolean;
+}
+
+/** Serves the console on loopback. Whatever the page does is done through `client`, with its credentials. */
+export async function startConsole(client: Client, { target, port, orAnyPort }: ConsoleOptions) {
+  const assets = loadAssets();
+  const api = consoleApi(client, target);
+  const server = createServer(async (request, response) => {
+    const { status, type, body } = await answer(request, assets, api).catch((cause) => {
+      const error = asTaskberthError(cause);
+      return json({ error }, STATUSES[error.code] ?? 502);
+    });
+    response.writeHead(status, { ...HEADERS, "content-type": type }).end(body);
+  });
+  await listen(server, port).catch((error) => (orAnyPort ? listen(server, 0) : Promise.reject(error)));
+  return {
+    url: `http://${HOST}:${(server.address() as AddressInfo).port}`,
+    async stop(): Promise<void> {
+      const closed = once(server.close(), "close");
+      server.closeAllConnections();
+      await closed;
+    },
+  };
+}
+
+async function listen(server: Server, port: number): Promise<void> {
+  try {
+    await once(server.listen(port, HOST), "listening");
+  } catch (cause) {
+    const { code, message } = cause as NodeJS.ErrnoException;
+    const why = code === "EADDRINUSE" ? "it is in use" : message;
+    throw new TaskberthError("INVALID_STATE", `The console cannot listen on port ${port}: ${why}. Choose another.`);
+  }
+}
+
+/** Read once, so that no request names a path on the disk. */
+function loadAssets(): Map<string, Reply> {
+  const folder = fileURLToPath(new URL("./assets/", import.meta.url));
+  const assets = new Map<string, Reply>();
+  for (const file of readdirSync(folder, { recursive: true, encoding: "utf8" })) {
+    const type = TYPES[extname(file)];
+    const path = file === "index.html" ? "/" : `/${file.replaceAll(sep, "/")}`;
+    if (type) assets.set(path, { status: 200, type, body: readFileSync(join(folder, file)) });
+  }
+  return assets;
+}
+
+async function answer(request: IncomingMessage, assets: Map<string, Reply>, api: ConsoleApi): Promise<Reply> {
+  const { pathname, searchParams } = new URL(request.url ?? "/", `http://${HOST}`);
+  refuseStrangers(request, pathname);
+  const name = pathname.replace(/^\/api\//, "");
+  const read = request.method === "GET" && api.reads.get(name);
+  if (read) return json(await read(Object.fromEntries(searchParams)));
+  const change = request.method === "POST" && api.changes.get(name);
+  if (change) return json(await change(await readBody(request)));
+  const asset = request.method === "GET" && assets.get(pathname);
+  if (asset) return asset;
+  throw new TaskberthError("NOT_FOUND", "The console has no such page.");
+}
+
+/**
+ * Any page that the operator has open can send requests to loopback, by its address or by a name of its own that
+ * resolves there. The port is left open, so that the console works through a forwarded one.
+ */
+function refuseStrangers({ method, headers }: IncomingMessage, pathname: string): void {
+  const { host = "", origin, "sec-fetch-site": site = "none" } = headers;
+  const followsLink = method === "GET" && pathname === "/" && headers["sec-fetch-dest"] === "document";
+  if (!/^(127\.0\.0\.1|localhost)(:\d+)?$/i.test(host)) {
+    throw new TaskberthError("FORBIDDEN", "The console answers only as 127.0.0.1 or localhost.");
+  }
+  if (
+    (origin !== undefined && origin !== `http://${host}`) ||
+    !(followsLink || ["same-origin", "none"].includes(site))
+  ) {
+    throw new TaskberthError("FORBIDDEN", "The console takes no requests from other pages.");
+  }
+}
+
+async function readBody(request: IncomingMessage): Promise<unknown> {
+  const { "content-type": type = "", "content-length": length } = request.headers;
+  // A form on another page cannot send this type.
+  if (!type.startsWith("application/json")) throw new TaskberthError("FORBIDDEN", "A change must be sent as JSON.");
+  if (!(Number(length) <= BODY_BYTES)) {
+    throw new TaskberthError("PAYLOAD_TOO_LARGE", `A change must state its length, of ${BODY_BYTES} bytes at most.`);
+  }
+  const body = await buffer(request);
+  try {
+    return JSON.parse(body.toString());
+  } catch {
+    throw new TaskberthError("INVALID_REQUEST", "The request is not valid JSON.");
+  }
+}
+
+function json(value: unknown, status = 200): Reply {
+  return { status, type: "application/json", body: JSON.stringify(value) };
+}

@@ -1,0 +1,259 @@
+import { distance } from "fastest-levenshtein";
+import {
+  nobodyServes,
+  type QueueDescription,
+  type UnservedAddress,
+  type WorkerDescription,
+} from "../../shared/protocol/queues.ts";
+import { nearest, quote } from "../../shared/protocol/text.ts";
+import { count, names, perSecond, span } from "../output/words.ts";
+import type { Finding, Level, Remedy, Surroundings } from "./finding.ts";
+
+interface Case extends Surroundings {
+  queue: QueueDescription;
+  address: UnservedAddress;
+  /** The queue's workers that the census counts. */
+  pool: WorkerDescription[];
+  /** The queue's workers that could run the tasks, whatever their status. */
+  fit: WorkerDescription[];
+  /** The one task that was asked about, if any. */
+  taskId?: string;
+}
+
+type Account = Pick<Finding, "facts" | "remedies">;
+
+const ACCOUNTS: Record<string, (known: Case) => Account> = {
+  NO_LIVE_POLLERS: noLivePollers,
+  POLLERS_INCOMPATIBLE: incompatible,
+  POLLERS_UNREACHABLE: unreachable,
+  POLLERS_AT_CAPACITY: atCapacity,
+  RATE_LIMITED: rateLimited,
+  QUEUE_PAUSED: paused,
+};
+
+export function levelOf(reason: string): Level {
+  if (nobodyServes(reason)) return "stuck";
+  return reason === "RATE_LIMITED" || reason === "QUEUE_PAUSED" ? "held" : "slow";
+}
+
+/** Says why an address's tasks are parked, from the workers that there are and the ones that there were. */
+export function explainAddress(
+  queue: QueueDescription,
+  address: UnservedAddress,
+  around: Surroundings,
+  taskId?: string,
+): Finding {
+  const { activity, node, reason, waiting, oldestWaitMs } = address;
+  const pool = queue.workers.filter(({ status }) => !["cordoned", "stopping", "silent"].includes(status));
+  const fit = queue.workers.filter((worker) => worker.activities.includes(activity) && (!node || worker.node === node));
+  const tasks = count(waiting, `${quote(activity)} task`);
+  const about = queue.backlog.estimated && waiting > 1000 ? "About " : "";
+  const pinned = node ? ` for the node ${quote(node)}` : "";
+  const wait = waiting === 1 ? `has waited on ${quote(queue.name)}` : `wait on ${quote(queue.name)}, the oldest`;
+  return {
+    level: levelOf(reason),
+    reason,
+    queue: queue.name,
+    headline: `${about}${tasks}${pinned} ${wait} for ${span(oldestWaitMs)}.`,
+    ...(ACCOUNTS[reason] ?? unknownReason)({ ...around, queue, address, pool, fit, taskId }),
+  };
+}
+
+function noLivePollers(known: Case): Account {
+  const { queue, address } = known;
+  const facts = [`No ${queue.workers.length > 0 ? "available " : ""}worker polls ${quote(queue.name)}.`];
+  const elsewhere = known.workers.filter(
+    (worker) => worker.activities.includes(address.activity) && !worker.queues.includes(queue.name),
+  );
+  if (elsewhere.length > 0) {
+    const polled = elsewhere.flatMap((worker) => worker.queues);
+    facts.push(`${workers(elsewhere, "offers", "offer")} ${quote(address.activity)}, but on ${names(polled)}.`);
+    facts.push(...misspelling(queue.name, polled));
+  }
+  return unserved(known, facts);
+}
+
+function incompatible(known: Case): Account {
+  const { queue, address, pool } = known;
+  const activity = quote(address.activity);
+  const offering = pool.filter((worker) => worker.activities.includes(address.activity));
+  if (pool.length === 0) return noLivePollers(known);
+  if (offering.length === 0 || !address.node) {
+    const offered = likeliestFirst(
+      address.activity,
+      pool.flatMap((worker) => worker.activities),
+    );
+    const one = pool.length === 1;
+    return unserved(known, [
+      `${workers(pool, "polls", "poll")} ${quote(queue.name)}, but ${one ? "it does not offer" : "none offers"} ${activity}.`,
+      `${one ? "It offers" : "They offer"} ${names(offered)}.`,
+      ...misspelling(address.activity, offered),
+    ]);
+  }
+  const nodes = likeliestFirst(
+    address.node,
+    offering.flatMap((worker) => worker.node ?? []),
+  );
+  const one = offering.length === 1;
+  return unserved(known, [
+    `${workers(offering, "offers", "offer")} ${activity}, but ${one ? "it is not" : "none is"} on ${quote(address.node)}.`,
+    nodes.length > 0 ? `${one ? "It is" : "They are"} on ${names(nodes)}.` : "No node is named by any of them.",
+    // Nodes are often numbered, so that only a difference of case suggests a slip.
+    ...misspelling(address.node, nodes, 0),
+  ]);
+}
+
+/** What the reasons that mean "no fit worker" have in common. */
+function unserved(known: Case, facts: string[]): Account {
+  const { queue, address, fit, command, taskId } = known;
+  const { activity, node, census } = address;
+  const withStatus = (status: string) => fit.filter((worker) => worker.status === status);
+  const [cordoned, silent, stopping] = [withStatus("cordoned"), withStatus("silent"), withStatus("stopping")];
+  const them = taskId || address.waiting === 1 ? "it" : "them";
+  const could = (some: WorkerDescription[], state: string) =>
+    some.length > 0
+      ? [`${count(some.length, "worker")} could run ${them}, but ${some.length === 1 ? "is" : "are"} ${state}.`]
+      : [];
+  const age = census.lastCompatiblePollerAgeMs;
+  const history =
+    age === null
+      ? `No worker that could run ${them} has been seen in the last 30 days.`
+      : `The last worker that could run ${them} was seen ${span(age)} ago.`;
+  const uncordon = {
+    advice: "Lift the cordon",
+    command: command(
+      "workers uncordon",
+      cordoned.map(({ id }) => id),
+    ),
+  };
+  return {
+    facts: [
+      ...facts,
+      ...could(cordoned, "cordoned"),
+      ...could(silent, "sending no heartbeats"),
+      ...could(stopping, "shutting down"),
+      ...(fit.length === 0 ? [history] : []),
+    ],
+    remedies: [
+      ...(cordoned.length > 0 ? [uncordon] : []),
+      startWorker(known, `Start a worker that offers ${quote(activity)}; waiting tasks start at once`),
+      {
+        advice: `Or, if nothing should run ${them}, cancel ${them}`,
+        command: taskId
+          ? command("tasks cancel", [taskId])
+          : command("tasks cancel", [], { queue: queue.name, activity, node, state: "parked" }),
+      },
+    ],
+  };
+}
+
+function unreachable(known: Case): Account {
+  const deaf = known.fit.filter((worker) => worker.status === "unreachable");
+  const which = deaf.length > 0 ? `: ${names(deaf.map(({ id }) => id))}` : "";
+  return {
+    facts: [
+      `Every worker that offers ${quote(known.address.activity)} sends heartbeats but does not pick up deliveries${which}.`,
+      "Heartbeats go to Lambda and deliveries come from SQS, so the likely causes are no route to SQS, " +
+        "no sqs:ReceiveMessage permission, or a handler that blocks the event loop.",
+    ],
+    remedies: [
+      {
+        advice: "On one of those machines, with the worker's credentials, find what is missing",
+        command: known.command("doctor --role worker"),
+      },
+      startWorker(known, "Or start a worker elsewhere"),
+    ],
+  };
+}
+
+function atCapacity(known: Case): Account {
+  const serving = known.fit.filter((worker) => known.pool.includes(worker));
+  const slots = serving.reduce((sum, worker) => sum + worker.concurrency, 0);
+  return {
+    facts: [
+      `${workers(serving, "offers", "offer")} ${quote(known.address.activity)}, with ${count(slots, "slot")} in all and none free.`,
+      ...outlook(known.queue),
+    ],
+    remedies: [
+      startWorker(known, "Add a worker, or raise the concurrency"),
+      {
+        advice: "See what holds the slots",
+        command: known.command("tasks", [], { queue: known.queue.name, state: "running" }),
+      },
+    ],
+  };
+}
+
+function rateLimited({ queue, command }: Case): Account {
+  const limit = queue.rateLimit;
+  if (!limit) return { facts: ["The rate limit has just been lifted."], remedies: [] };
+  const source = limit.source === "override" ? "An operator's override" : "The configuration";
+  const effect = limit.perSecond === 0 ? ", so nothing starts" : `, with a burst of ${limit.burst}`;
+  const clear = {
+    advice: "Go back to the configuration's limit",
+    command: command("queue limit --clear", [queue.name]),
+  };
+  return {
+    facts: [
+      `${source} limits ${quote(queue.name)} to ${perSecond(limit.perSecond)}${effect}.`,
+      ...(limit.perSecond > 0
+        ? [`At that rate the present backlog takes ${span((queue.backlog.size / limit.perSecond) * 1000)}.`]
+        : []),
+    ],
+    remedies: [
+      ...(limit.source === "override" ? [clear] : []),
+      {
+        advice: "Raise the limit, if what the tasks call can take it",
+        command: command("queue limit", [queue.name, "PER_SECOND"]),
+      },
+    ],
+  };
+}
+
+export function paused({ queue, command }: Pick<Case, "queue" | "command">): Account {
+  return {
+    facts: [`An operator paused ${quote(queue.name)}. It accepts tasks and starts none; a deploy does not undo that.`],
+    remedies: [{ advice: "Resume it", command: command("queue resume", [queue.name]) }],
+  };
+}
+
+function unknownReason({ address: { reason, census } }: Case): Account {
+  const { workersInPool, compatibleWorkers } = census;
+  return {
+    facts: [`The pool has ${count(workersInPool, "worker")}, of which ${compatibleWorkers} could run this.`],
+    remedies: [{ advice: `This version of the command line does not know ${reason}; a newer one may say more` }],
+  };
+}
+
+function outlook({ rates: { added, dispatched }, backlog }: QueueDescription): string[] {
+  if (dispatched === 0) return [];
+  const flow = `Over the last minute tasks arrived at about ${perSecond(added)} and started at ${perSecond(dispatched)}`;
+  if (added >= dispatched) return [`${flow}, so the backlog is not shrinking.`];
+  return [`${flow}, so the backlog should clear in ${span((backlog.size / (dispatched - added)) * 1000)}.`];
+}
+
+function startWorker({ queue, address, command }: Case, advice: string): Remedy {
+  return { advice, command: command("work", ["MODULE"], { queue: queue.name, node: address.node }) };
+}
+
+function misspelling(
+  wanted: string,
+  candidates: string[],
+  edits = Math.min(2, Math.floor(wanted.length / 3)),
+): string[] {
+  const closest = nearest(wanted, candidates);
+  if (closest === undefined || closest === wanted) return [];
+  const apart = distance(wanted.toLowerCase(), closest.toLowerCase());
+  if (apart > edits) return [];
+  const how = apart === 0 ? "differ only in case" : "are nearly the same";
+  return [`${quote(wanted)} and ${quote(closest)} ${how}, and names must match exactly: one may be a typo.`];
+}
+
+function likeliestFirst(wanted: string, candidates: string[]): string[] {
+  const closest = nearest(wanted, candidates);
+  return closest === undefined ? [] : [closest, ...candidates];
+}
+
+function workers(some: WorkerDescription[], singular: string, plural: string): string {
+  return `${count(some.length, "worker")} ${some.length === 1 ? singular : plural}`;
+}

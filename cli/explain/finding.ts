@@ -1,0 +1,54 @@
+import type { WorkerDescription } from "../../shared/protocol/queues.ts";
+import type { TargetFlags } from "../invocation.ts";
+
+/** Worst first: nobody serves it, it failed, it is served slowly, it is held back on purpose, all is well. */
+export const LEVELS = ["stuck", "failed", "slow", "held", "fine"] as const;
+export type Level = (typeof LEVELS)[number];
+
+export interface Remedy {
+  advice: string;
+  /** Ready for a POSIX shell, apart from a placeholder in capitals such as MODULE. */
+  command?: string;
+}
+
+/** One thing that is so, why it is so, and what can be done about it. */
+export interface Finding {
+  level: Level;
+  /** A reason for waiting, an error code or a task's state. */
+  reason: string;
+  queue?: string;
+  headline: string;
+  facts: string[];
+  remedies: Remedy[];
+}
+
+/** What an explanation may draw on besides its subject. */
+export interface Surroundings {
+  /** The deployment's clock. */
+  now: number;
+  /** Every worker of the namespace. */
+  workers: WorkerDescription[];
+  command: CommandWriter;
+}
+
+export const worstFirst = (a: { level: Level }, b: { level: Level }): number =>
+  LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level);
+
+type Flags = Record<string, string | null | undefined>;
+export type CommandWriter = (verb: string, operands?: string[], flags?: Flags) => string;
+
+/** Writes commands that reach the same deployment and namespace as `target`, whatever characters the names hold. */
+export function commandWriter(target: TargetFlags): CommandWriter {
+  return (verb, operands = [], flags = {}) => {
+    const options = Object.entries({ ...flags, ...target }).flatMap(([flag, value]) =>
+      value == null ? [] : `--${flag}${value.startsWith("-") ? "=" : " "}${shellWord(value)}`,
+    );
+    const words = operands.map(shellWord);
+    const looksLikeFlag = operands.some((operand) => operand.startsWith("-"));
+    return ["taskberth", verb, ...(looksLikeFlag ? [...options, "--", ...words] : [...words, ...options])].join(" ");
+  };
+}
+
+function shellWord(word: string): string {
+  return /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}

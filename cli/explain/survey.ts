@@ -1,0 +1,101 @@
+import type { Client } from "../../sdk/index.ts";
+import { MINUTE } from "../../shared/protocol/limits.ts";
+import type { DeploymentStatus, QueueDescription } from "../../shared/protocol/queues.ts";
+import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import type { TargetFlags } from "../invocation.ts";
+import { collect, inWaves } from "../listing.ts";
+import { count, relative } from "../output/words.ts";
+import { explainAddress, paused } from "./address.ts";
+import { commandWriter, type Finding, type Level, type Surroundings, worstFirst } from "./finding.ts";
+
+/** The sweep runs once a minute, anywhere within it. */
+const SWEEP_OVERDUE_MS = 5 * MINUTE;
+
+export interface QueueReport {
+  queue: QueueDescription;
+  level: Level;
+  findings: Finding[];
+}
+
+export async function lookAround(
+  client: Client,
+  target: TargetFlags,
+): Promise<Surroundings & { status: DeploymentStatus }> {
+  const [status, workers] = await Promise.all([client.status(), collect(client.workers.list())]);
+  return { status, workers, now: Date.parse(status.now), command: commandWriter(target) };
+}
+
+/** Every queue of the namespace, worst first. */
+export async function surveyQueues(client: Client, around: Surroundings): Promise<QueueReport[]> {
+  const queues = await inWaves(await collect(client.queues.list()), ({ name }) => client.queues.describe(name));
+  return queues.map((queue) => reportQueue(queue, around)).sort(worstFirst);
+}
+
+export function reportQueue(queue: QueueDescription, around: Surroundings): QueueReport {
+  const findings = queue.unserved.map((address) => explainAddress(queue, address, around)).sort(worstFirst);
+  if (queue.paused && !findings.some(({ reason }) => reason === "QUEUE_PAUSED")) {
+    const headline = `${quote(queue.name)} is paused.`;
+    findings.push({
+      level: "held",
+      reason: "QUEUE_PAUSED",
+      queue: queue.name,
+      headline,
+      ...paused({ ...around, queue }),
+    });
+  }
+  return { queue, level: findings[0]?.level ?? "fine", findings };
+}
+
+export function explainDeployment(
+  status: DeploymentStatus,
+  { now, command }: Omit<Surroundings, "workers">,
+): Finding[] {
+  const findings: Finding[] = [];
+  if (!status.accepting) {
+    findings.push({
+      level: "held",
+      reason: "NOT_ACCEPTING",
+      headline: `The deployment ${quote(status.deployment)} is drained.`,
+      facts: ["It refuses new tasks in every namespace. Accepted work goes on, and intake messages wait."],
+      remedies: [{ advice: "Accept tasks again", command: command("undrain") }],
+    });
+  }
+  if (status.lastSweepAt !== null && now - Date.parse(status.lastSweepAt) > SWEEP_OVERDUE_MS) {
+    findings.push({
+      level: "stuck",
+      reason: "SWEEP_STOPPED",
+      headline: `The sweep, which should run every minute, last finished ${relative(status.lastSweepAt, now)}.`,
+      facts: ["Until it runs, lost timers are not repaired, and the metrics behind most alarms are not sent."],
+      remedies: [
+        {
+          advice: `Check that the EventBridge schedule of ${status.deployment}-expiry is enabled, and read that function's log`,
+        },
+      ],
+    });
+  }
+  return findings;
+}
+
+export function explainBlockage(sequence: SequenceDescription, { command }: Pick<Surroundings, "command">): Finding[] {
+  const [first, ...others] = sequence.blocked;
+  if (!first) return [];
+  const item = [sequence.name, String(first.index)];
+  return [
+    {
+      level: "stuck",
+      reason: "SEQUENCE_BLOCKED",
+      queue: sequence.queue,
+      headline: `The sequence ${quote(sequence.name)} is blocked at item ${first.index}.`,
+      facts: [
+        `That item failed for good or was cancelled, and is never passed over. The checkpoint is ${sequence.checkpoint}, and the head ${sequence.head}.`,
+        ...(others.length > 0 ? [`Also blocked: ${count(others.length, "later item")}.`] : []),
+      ],
+      remedies: [
+        { advice: "See how it ended", command: command("why --task", [first.taskId]) },
+        { advice: "Remove the cause, then run it again", command: command("sequence retry", item) },
+        { advice: "Or go on without it", command: command("sequence skip", item) },
+      ],
+    },
+  ];
+}

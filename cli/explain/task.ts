@@ -1,0 +1,129 @@
+import type { QueueDescription } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { quote, trim } from "../../shared/protocol/text.ts";
+import { count, relative, span } from "../output/words.ts";
+import { explainAddress, levelOf } from "./address.ts";
+import type { Finding, Remedy, Surroundings } from "./finding.ts";
+
+const BEFORE_RETRYING: Record<string, string> = {
+  ACTIVITY_FAILED: "Fix what made the handler throw",
+  TIMED_OUT: "Find what made it slow (a retry keeps the same timeout)",
+  WORKER_LOST: "Find what kills its workers, such as running out of memory",
+  WORKER_UNAVAILABLE: "Start a worker for it",
+  REJECTED: "The handler refused this input on purpose. If that was a mistake, fix the handler",
+  PAYLOAD_TOO_LARGE: "Have the handler store its result elsewhere and return a key",
+};
+
+/** Says where a task stands and why. `queue` is the task's own. */
+export function explainTask(task: TaskDescription, queue: QueueDescription, around: Surroundings): Finding {
+  const { now, command } = around;
+  const subject = `The task ${quote(task.id)} (${quote(task.activity)} on ${quote(task.queue)})`;
+  const when = (time: string | undefined) => (time ? ` ${relative(time, now)}` : "");
+  const lastError = task.error ? [`Its last attempt ended in ${task.error.code}: ${gist(task.error.message)}`] : [];
+  const cancel = { advice: "To give it up", command: command("tasks cancel", [task.id]) };
+  const finding = (level: Finding["level"], state: string, facts: string[], remedies: Remedy[]): Finding => ({
+    level,
+    reason: task.reason ?? (task.state === "failed" ? task.error?.code : undefined) ?? task.state.toUpperCase(),
+    queue: task.queue,
+    headline: `${subject} ${state}.`,
+    facts,
+    remedies,
+  });
+
+  switch (task.state) {
+    case "parked": {
+      const waited = `has waited for ${span(now - Date.parse(task.parkedAt ?? task.createdAt))}`;
+      const node = task.options.node ?? null;
+      const address = queue.unserved.find((each) => each.activity === task.activity && each.node === node);
+      if (!address) return finding(levelOf(task.reason ?? ""), waited, ["It is being matched to a worker."], []);
+      const { level, reason, facts, remedies } = explainAddress(queue, address, around, task.id);
+      const company =
+        address.waiting > 1 ? [`It is one of ${count(address.waiting, "task")} that wait for this reason.`] : [];
+      return { ...finding(level, waited, [...facts, ...company, ...lastError], remedies), reason };
+    }
+    case "delayed": {
+      const verb = task.error ? "be tried again" : task.run > 0 ? "run again" : "start";
+      return finding(task.error ? "slow" : "held", `is due to ${verb}${when(task.nextRunAt)}`, lastError, [cancel]);
+    }
+    case "running": {
+      const facts = [
+        `Attempt ${task.attempt} began${when(task.startedAt)}.`,
+        ...workerFacts(task, around),
+        ...lastError,
+      ];
+      return finding("fine", `is running on the worker ${quote(task.worker)}`, facts, []);
+    }
+    case "suspended": {
+      const key = task.suspendedOn === undefined ? "" : ` with the key ${quote(task.suspendedOn)}`;
+      const resume = {
+        advice: "Resume it, with a JSON value after the id if it takes one",
+        command: command("tasks resume", [task.id], { key: task.suspendedOn }),
+      };
+      return finding("held", "is suspended", [`Its handler waits for a resume${key}.`], [resume, cancel]);
+    }
+    case "completed":
+      return finding(
+        "fine",
+        `completed${when(task.finishedAt)}`,
+        [],
+        [{ advice: "See its result", command: command("tasks result", [task.id]) }],
+      );
+    case "cancelled":
+      return finding("held", `was cancelled${when(task.finishedAt)}`, [], []);
+    case "failed": {
+      const { sequence, index } = task;
+      const retry =
+        sequence === undefined
+          ? command("tasks retry", [task.id])
+          : command("sequence retry", [sequence, String(index)]);
+      return finding(
+        "failed",
+        `failed${when(task.finishedAt)}`,
+        [gist(task.error?.message ?? "")],
+        [
+          { advice: "See its input, attempts and stack", command: command("tasks describe", [task.id]) },
+          { advice: retryAdvice(task.error?.code), command: retry },
+        ],
+      );
+    }
+  }
+}
+
+/** One finding for each kind of failure. `partial` says that `failed` is not all there is. */
+export function explainFailures(
+  failed: TaskDescription[],
+  partial: boolean,
+  { now, command }: Surroundings,
+): Finding[] {
+  const kinds = new Map<string, { latest: TaskDescription; size: number }>();
+  for (const task of failed) {
+    const key = JSON.stringify([task.queue, task.activity, task.error?.code]);
+    const { latest, size } = kinds.get(key) ?? { latest: task, size: 0 };
+    kinds.set(key, { latest: (task.finishedAt ?? "") > (latest.finishedAt ?? "") ? task : latest, size: size + 1 });
+  }
+  return [...kinds.values()].map(({ latest: { id, queue, activity, error, finishedAt, createdAt }, size }) => ({
+    level: "failed",
+    reason: error?.code ?? "FAILED",
+    queue,
+    headline: `${partial ? "At least " : ""}${count(size, `${quote(activity)} task`)} failed on ${quote(queue)}.`,
+    facts: [`${quote(id)} failed ${relative(finishedAt ?? createdAt, now)}: ${gist(error?.message ?? "")}`],
+    remedies: [
+      { advice: "See its input, attempts and stack", command: command("tasks describe", [id]) },
+      {
+        advice: retryAdvice(error?.code),
+        command: command("tasks retry", [], { queue, activity, "error-code": error?.code }),
+      },
+    ],
+  }));
+}
+
+function workerFacts(task: TaskDescription, { workers, now }: Surroundings): string[] {
+  const worker = workers.find(({ id }) => id === task.worker);
+  if (worker?.status !== "silent") return [];
+  return [
+    `That worker was last heard from ${relative(worker.lastSeenAt, now)}. Once it is expired, the task goes to another.`,
+  ];
+}
+
+const retryAdvice = (code = "") => `${BEFORE_RETRYING[code] ?? "Remove the cause"}, then retry`;
+const gist = (message: string) => trim(message.split("\n")[0] ?? "", 300);

@@ -1,0 +1,42 @@
+import { type ErrorData, TaskberthError } from "../shared/protocol/errors.ts";
+import type { Terminal } from "./output/terminal.ts";
+import { dim, styled, type Text } from "./output/text.ts";
+
+export const EXIT = { done: 0, failed: 1, usage: 2, gaveUp: 3 } as const;
+
+/** The command was sound, but what it asked for failed: a task, a check, or part of a batch. */
+export class Failure extends TaskberthError {
+  /** Shown to a person ahead of the message. */
+  readonly report: Text[];
+
+  constructor(
+    { code, message, details, retryable }: Pick<ErrorData, "code" | "message"> & Partial<ErrorData>,
+    report: Text[] = [],
+  ) {
+    super(code, message, { details, retryable });
+    this.report = report;
+  }
+}
+
+export const badUsage = (message: string): TaskberthError => new TaskberthError("INVALID_REQUEST", message);
+
+/** Tells the user what went wrong, and gives the exit status. Only a fault of our own shows a stack. */
+export function reportFailure(thrown: unknown, terminal: Terminal): number {
+  const deliberate = thrown instanceof TaskberthError;
+  const error = deliberate ? thrown : new TaskberthError("UNEXPECTED", String(thrown));
+  const status = exitStatus(error);
+  if (terminal.json) {
+    terminal.answer({ error: error.toJSON() }, []);
+    return status;
+  }
+  const label = styled("red", status === EXIT.usage ? "error: " : `error ${error.code}: `);
+  const frames = !deliberate && thrown instanceof Error ? (thrown.stack?.split("\n").slice(1) ?? []) : [];
+  terminal.note(...(error instanceof Failure ? error.report : []), [label, error.message], ...frames.map(dim));
+  return status;
+}
+
+function exitStatus(error: TaskberthError): number {
+  if (error.code === "WAIT_TIMEOUT") return EXIT.gaveUp;
+  if (error instanceof Failure) return EXIT.failed;
+  return error.code === "INVALID_REQUEST" || error.code === "PAYLOAD_TOO_LARGE" ? EXIT.usage : EXIT.failed;
+}

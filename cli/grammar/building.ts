@@ -1,0 +1,73 @@
+import { type Command, InvalidArgumentError } from "commander";
+import { parseDuration } from "../../shared/protocol/duration.ts";
+import { nearest } from "../../shared/protocol/text.ts";
+
+/** Makes actions of a module's functions. The module loads only when one of them runs, which keeps help quick. */
+export type Bind = <Module>(
+  load: () => Promise<Module>,
+) => (name: keyof Module) => (...args: unknown[]) => Promise<void>;
+
+export function examples(command: Command, lines: string[]): Command {
+  return command.addHelpText("after", `\nExamples:\n${lines.map((line) => `  taskberth ${line}`).join("\n")}`);
+}
+
+/** A command that only holds others, and answers to any of `spellings`, such as "queue|queues". */
+export function family(program: Command, spellings: string, summary: string, usage: string[]): Command {
+  const [name = "", ...aliases] = spellings.split("|");
+  const parent = examples(program.command(name).aliases(aliases).description(summary).helpCommand(false), usage);
+  // Without this, a misspelt verb would be taken for an argument of the default command.
+  return parent.hook("preSubcommand", (_, chosen) => {
+    const [verb] = parent.args;
+    if (verb === undefined || verb.startsWith("-") || [chosen.name(), ...chosen.aliases()].includes(verb)) return;
+    const closest = nearest(
+      verb,
+      parent.commands.map((command) => command.name()),
+    );
+    parent.error(`unknown command '${verb}'. Did you mean ${closest}?`);
+  });
+}
+
+export function numeric(text: string): number {
+  if (!/^-?(\d+(\.\d+)?|\.\d+)$/.test(text)) throw new InvalidArgumentError("It must be a number, such as 10 or 0.5.");
+  return Number(text);
+}
+
+export function whole(min: number, max = Number.MAX_SAFE_INTEGER): (text: string) => number {
+  const range = max === Number.MAX_SAFE_INTEGER ? `of ${min} or more` : `from ${min} to ${max}`;
+  return (text) => {
+    const value = Number(text);
+    if (/^-?\d+$/.test(text) && value >= min && value <= max) return value;
+    throw new InvalidArgumentError(`It must be a whole number ${range}.`);
+  };
+}
+
+export function duration(text: string): string {
+  if (parseDuration(text) !== undefined) return text;
+  throw new InvalidArgumentError("It must be a duration with a unit, such as 30s, 15m or 2h.");
+}
+
+/** An ISO 8601 time, which the SDK checks, or a duration before now. */
+export function moment(text: string): string {
+  const ago = parseDuration(text);
+  if (ago !== undefined && ago < Date.now()) return new Date(Date.now() - ago).toISOString();
+  if (/^\d{4}-/.test(text)) return text;
+  throw new InvalidArgumentError("It must be a time such as 2027-01-31T09:00:00Z, or a duration ago such as 2h.");
+}
+
+export function withTaskOptions(command: Command): Command {
+  return command
+    .optionsGroup("Task options:")
+    .option("--node <name>", "run only on workers of this node")
+    .option("--priority <n>", "1 (first) to 5 (default: 3)", whole(1, 5))
+    .option("--fairness-key <key>", "share the workers between keys")
+    .option("--fairness-weight <n>", "the key's share (default: 1)", numeric)
+    .option("--timeout <duration>", "the longest that one attempt may take (default: 1h)", duration)
+    .option("--progress-timeout <duration>", "the longest silence between progress reports", duration)
+    .option("--schedule-to-start-timeout <duration>", "the longest stay in the backlog", duration)
+    .option("--max-attempts <n>", "attempts before the task fails (default: 3)", whole(1))
+    .option("--max-worker-losses <n>", "workers that may die under the task (default: 10)", whole(1))
+    .optionsGroup("Options:");
+}
+
+export const YES = ["-y, --yes", "do not ask first"] as const;
+export const LIMIT = ["--limit <n>", "stop after this many (default: 100, or all with --json)", whole(1)] as const;

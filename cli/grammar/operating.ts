@@ -1,0 +1,117 @@
+import { type Command, Option } from "commander";
+import { type Bind, duration, examples, family, LIMIT, moment, numeric, whole, YES } from "./building.ts";
+import { CONSOLE_PORT, port } from "./developing.ts";
+
+export function declareOperating(program: Command, bind: Bind): void {
+  declareLooking(program.commandsGroup("Find out what is wrong:"), bind);
+  declareActing(program.commandsGroup("Operate:"), bind);
+}
+
+function declareLooking(program: Command, bind: Bind): void {
+  const why = program
+    .command("why")
+    .description("say why work is waiting, and what to do about it")
+    .argument("[queue|task]", "a queue's name or a task's id (default: every queue)")
+    .option("--task", "take the argument as a task's id, even where a queue has that name")
+    .action(bind(() => import("../commands/why.ts"))("why"));
+  examples(why, ["why", "why render", "why invoice-1042"]);
+
+  const deployment = bind(() => import("../commands/deployment.ts"));
+  const status = program.command("status").description("show the deployment and its queues, stuck ones first");
+  examples(status.action(deployment("status")), ["status", "status --deployment staging --json"]);
+
+  const events = program
+    .command("events")
+    .description("list recent cluster events, oldest first")
+    .option("--since <time>", "since this ISO time, or this long ago", moment)
+    .option("--type <type>", "of this type, such as DispatchParked")
+    .option("-q, --queue <name>", "about this queue")
+    .option("--limit <n>", "only the latest this many (default: 100, or all with --json)", whole(1))
+    .action(deployment("events"));
+  examples(events, ["events --since 1h", "events --type DispatchParked --queue render"]);
+
+  const page = program
+    .command("console")
+    .description("serve the web console on loopback")
+    .option("--port <n>", `the port (default: ${CONSOLE_PORT}, or a free one)`, port)
+    .action(bind(() => import("../commands/console.ts"))("serve"));
+  examples(page, ["console --deployment production"]);
+
+  const doctor = program
+    .command("doctor")
+    .description("check permissions, and run a task end to end")
+    .addOption(
+      new Option("--role <roles...>", "check only what these roles need").choices(["producer", "worker", "operator"]),
+    )
+    .option("--timeout <duration>", "how long each check may take", duration, "30s")
+    .action(bind(() => import("../commands/doctor.ts"))("doctor"));
+  examples(doctor, ["doctor --deployment production --region eu-west-1", "doctor --role worker"]);
+}
+
+function declareActing(program: Command, bind: Bind): void {
+  const queues = bind(() => import("../commands/queue.ts"));
+  const queue = family(program, "queue|queues", "list, inspect, pause and rate-limit queues", [
+    "queue describe render",
+    "queue pause render",
+    "queue limit render 0.5 --burst 5",
+    "queue limit render --clear",
+  ]);
+  queue.command("list", { isDefault: true }).description("list queues (the default)").action(queues("list"));
+  queue
+    .command("describe <name>")
+    .alias("show")
+    .description("show backlog, rates and workers")
+    .action(queues("describe"));
+  queue.command("pause <name>").description("start nothing new; submits are still accepted").action(queues("pause"));
+  queue.command("resume <name>").description("undo a pause").action(queues("resume"));
+  queue
+    .command("limit")
+    .alias("rate-limit")
+    .description("override the rate limit, until --clear; a deploy leaves it alone")
+    .argument("<name>", "the queue")
+    .argument("[per-second]", "tasks started a second; fractions and 0 are allowed", numeric)
+    .option("--burst <n>", "tasks that may start at once (default: 1)", whole(1))
+    .option("--clear", "go back to the configuration's limit")
+    .action(queues("limit"));
+
+  const fleet = bind(() => import("../commands/workers.ts"));
+  const workers = family(program, "workers|worker", "list and cordon workers", [
+    "workers --queue render",
+    "workers cordon 7hQx2LmP0aZk4RtY9bNc",
+  ]);
+  workers
+    .command("list", { isDefault: true })
+    .description("list workers and their slots (the default)")
+    .option("-q, --queue <name>", "that serve this queue")
+    .action(fleet("list"));
+  workers.command("cordon <ids...>").description("give workers nothing new").action(fleet("cordon"));
+  workers.command("uncordon <ids...>").description("undo a cordon").action(fleet("uncordon"));
+
+  const messages = bind(() => import("../commands/intake.ts"));
+  const intake = family(program, "intake", "list and replay intake messages that were set aside", [
+    "intake",
+    "intake replay --all",
+  ]);
+  intake
+    .command("list", { isDefault: true })
+    .description("list the messages, each with its cause (the default)")
+    .option(...LIMIT)
+    .action(messages("list"));
+  intake.command("describe <id>").alias("show").description("show a message in full").action(messages("describe"));
+  for (const [verb, summary, action] of [
+    ["replay", "submit messages again", "replay"],
+    ["delete", "throw messages away", "remove"],
+  ] as const) {
+    intake
+      .command(`${verb} [ids...]`)
+      .description(summary)
+      .option("--all", "every message")
+      .option(...YES)
+      .action(messages(action));
+  }
+
+  const deployment = bind(() => import("../commands/deployment.ts"));
+  const drain = program.command("drain").description("stop accepting new tasks, in every namespace");
+  examples(drain.option(...YES).action(deployment("drain")), ["drain --deployment staging --yes"]);
+  examples(program.command("undrain").description("accept new tasks again").action(deployment("undrain")), ["undrain"]);
+}

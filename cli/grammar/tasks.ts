@@ -1,0 +1,75 @@
+import { type Command, Option } from "commander";
+import { type Bind, duration, examples, family, LIMIT, moment, withTaskOptions, YES } from "./building.ts";
+
+function withFilter(command: Command): Command {
+  return command
+    .optionsGroup("Filters:")
+    .option("-q, --queue <name>", "on this queue")
+    .option("--state <state>", "delayed, parked, running, suspended, completed, failed or cancelled")
+    .option("--activity <name>", "of this activity")
+    .option("--node <name>", "pinned to this node")
+    .option("--fairness-key <key>", "with this fairness key")
+    .option("--error-code <code>", "with this error, such as TIMED_OUT")
+    .option("--since <time>", "submitted since this ISO time, or this long ago", moment)
+    .option("--until <time>", "submitted up to this ISO time, or this long ago", moment)
+    .optionsGroup("Options:");
+}
+
+export function declareTasks(program: Command, bind: Bind): void {
+  program.commandsGroup("Run tasks:");
+
+  const submit = program
+    .command("submit")
+    .description("submit a task, or one for each input in a file")
+    .argument("<queue>", "the queue to put it on")
+    .argument("<activity>", "the name of the handler that runs it")
+    .argument("[json]", "the input")
+    .option("-f, --file <file>", "JSON Lines or a JSON array of inputs; - reads standard input")
+    .addOption(new Option("--id <id>", "the task's id; a repeat submits nothing new").conflicts("file"))
+    .option("--id-prefix <text>", "number a file's ids from 1 after this, so that it is safe to submit again")
+    .option("--delay <duration>", "start after this long", duration)
+    .addOption(new Option("--run-at <time>", "start at this ISO time").conflicts("delay"))
+    .option("-w, --wait", "wait, and print the result")
+    .addOption(
+      new Option("--wait-timeout <duration>", "give up waiting after this long, leaving the task alone")
+        .argParser(duration)
+        .implies({ wait: true }),
+    )
+    .action(bind(() => import("../commands/submit.ts"))("submit"));
+  examples(withTaskOptions(submit), [
+    `submit render resize '{"width":640}' --wait`,
+    "submit render resize --file images.jsonl --id-prefix batch7- --priority 5",
+  ]);
+
+  const reading = bind(() => import("../commands/tasks.ts"));
+  const changing = bind(() => import("../commands/task-changes.ts"));
+  const tasks = family(program, "tasks|task", "list, inspect, retry, cancel and resume tasks", [
+    "tasks --queue render --state failed --since 2h",
+    "tasks describe invoice-1042",
+    "tasks retry --queue render --error-code TIMED_OUT",
+    `tasks resume invoice-1042 '{"approved":true}' --key finance`,
+  ]);
+  withFilter(tasks.command("list", { isDefault: true }).description("list tasks (the default)"))
+    .option(...LIMIT)
+    .action(reading("list"));
+  tasks.command("describe <id>").alias("show").description("show a task with its attempts").action(reading("describe"));
+  tasks
+    .command("result <id>")
+    .description("wait for a task, and print its result")
+    .option("--timeout <duration>", "give up waiting after this long, leaving the task alone", duration)
+    .action(reading("result"));
+  for (const [verb, summary] of [
+    ["retry", "run failed tasks again, by id or by filter"],
+    ["cancel", "cancel tasks, by id or by filter"],
+  ] as const) {
+    withFilter(tasks.command(`${verb} [ids...]`).description(summary))
+      .option("--all", "every task of the namespace, where no filter is given")
+      .option(...YES)
+      .action(changing(verb));
+  }
+  tasks
+    .command("resume <id> [json]")
+    .description("resume a suspended task, with a value")
+    .option("--key <key>", "the key that the task suspended on")
+    .action(changing("resume"));
+}

@@ -1,0 +1,43 @@
+import { batches } from "../shared/protocol/batches.ts";
+import type { Terminal } from "./output/terminal.ts";
+import type { Text } from "./output/text.ts";
+import { count } from "./output/words.ts";
+
+/** How many rows a table shows unless it is told otherwise. A script gets them all. */
+export const TABLE_ROWS = 100;
+const REQUESTS_AT_ONCE = 10;
+
+export async function collect<Item>(items: AsyncIterable<Item>, limit = Number.POSITIVE_INFINITY): Promise<Item[]> {
+  const all: Item[] = [];
+  for await (const item of items) if (all.push(item) >= limit) break;
+  return all;
+}
+
+/** Maps in order, with a few requests in flight at a time. */
+export async function inWaves<Item, Result>(items: Item[], each: (item: Item) => Promise<Result>): Promise<Result[]> {
+  const results: Result[] = [];
+  for (const wave of batches(items, REQUESTS_AT_ONCE)) results.push(...(await Promise.all(wave.map(each))));
+  return results;
+}
+
+export function answerList<Item>(
+  terminal: Terminal,
+  noun: string,
+  items: Item[],
+  draw: (items: Item[]) => Text[],
+): void {
+  terminal.answer(items, items.length > 0 ? draw(items) : [`No ${noun}s.`]);
+}
+
+/** Answers with the start of a listing that may be long, and says so where there is more. */
+export async function answerListing<Item>(
+  terminal: Terminal,
+  { noun, limit = terminal.json ? Number.POSITIVE_INFINITY : TABLE_ROWS }: { noun: string; limit?: number },
+  listing: AsyncIterable<Item>,
+  draw: (items: Item[]) => Text[],
+): Promise<void> {
+  terminal.progress(`Listing ${noun}s…`);
+  const items = await collect(listing, limit + 1);
+  answerList(terminal, noun, items.slice(0, limit), draw);
+  if (items.length > limit && !terminal.json) terminal.note(`Showing ${count(limit, noun)}; raise --limit for more.`);
+}

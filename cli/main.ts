@@ -1,0 +1,36 @@
+#!/usr/bin/env node
+import { run } from "./program.ts";
+
+const SIGNALS = ["SIGINT", "SIGTERM"] as const;
+
+function interrupted(): Promise<void> {
+  return new Promise((resolve) => {
+    const stop = () => {
+      for (const signal of SIGNALS) process.off(signal, stop);
+      resolve();
+    };
+    for (const signal of SIGNALS) process.on(signal, stop);
+  });
+}
+
+const { stdout, stderr, env } = process;
+for (const output of [stdout, stderr]) {
+  output.on("error", (error: NodeJS.ErrnoException) => {
+    // A reader such as `head` has seen enough.
+    if (error.code !== "EPIPE") throw error;
+  });
+}
+
+process.exitCode = await run(process.argv.slice(2), {
+  get stdin() {
+    return process.stdin;
+  },
+  stdout,
+  stderr,
+  env,
+  interrupted,
+});
+
+// A module loaded by `work` may hold sockets or timers of its own, which must not outlast the command.
+await Promise.all([stdout, stderr].map((output) => new Promise((flushed) => output.write("", flushed))));
+process.exit();

@@ -1,0 +1,83 @@
+import { createInterface } from "node:readline";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { render, safeJson, type Text } from "./text.ts";
+
+interface Output {
+  write(text: string): unknown;
+  isTTY?: boolean;
+  columns?: number;
+}
+
+/** What the command line takes from its process. */
+export interface Io {
+  stdin: NodeJS.ReadableStream & { isTTY?: boolean };
+  stdout: Output;
+  stderr: Output;
+  env: Record<string, string | undefined>;
+  /** Resolves at the next SIGINT or SIGTERM. A second signal ends the process. */
+  interrupted(): Promise<void>;
+}
+
+const CLEAR_LINE = "\r\x1b[K";
+
+/** The only way out for text. Answers go to standard output; notes, progress and questions to standard error. */
+export class Terminal {
+  readonly json: boolean;
+  readonly #io: Io;
+  #showingProgress = false;
+
+  constructor(io: Io, json: boolean) {
+    this.#io = io;
+    this.json = json;
+  }
+
+  /** The width for paragraphs. In a pipe they stay whole, so that they can be searched. */
+  get width(): number {
+    const { isTTY, columns } = this.#io.stdout;
+    return isTTY ? Math.min(columns || 80, 110) : Number.POSITIVE_INFINITY;
+  }
+
+  /** Gives a command's one answer: `value` to a script, `lines` to a person. */
+  answer(value: unknown, lines: Text[]): void {
+    this.#write(this.#io.stdout, this.json ? safeJson(value).split("\n") : lines);
+  }
+
+  note(...lines: Text[]): void {
+    this.#write(this.#io.stderr, lines);
+  }
+
+  /** Replaces the line of progress, which only a terminal shows. */
+  progress(line: string): void {
+    const { stderr } = this.#io;
+    if (!stderr.isTTY) return;
+    stderr.write(CLEAR_LINE + render(line).slice(0, (stderr.columns || 80) - 1));
+    this.#showingProgress = true;
+  }
+
+  /** Returns if the user agrees. With nobody to ask, the answer is no. */
+  async confirm(question: string, yes: boolean | undefined): Promise<void> {
+    if (yes) return;
+    const { stdin, stderr } = this.#io;
+    if (!stdin.isTTY) {
+      throw new TaskberthError("INVALID_REQUEST", `${question} There is no terminal to ask at: pass --yes to confirm.`);
+    }
+    this.#clearProgress();
+    stderr.write(`${render(question)} [y/N] `);
+    const lines = createInterface({ input: stdin, terminal: false });
+    const { value: reply = "" } = await lines[Symbol.asyncIterator]().next();
+    lines.close();
+    if (!/^y(es)?$/i.test(reply.trim())) throw new TaskberthError("CANCELLED", "Nothing was changed.");
+  }
+
+  #write(output: Output, lines: Text[]): void {
+    this.#clearProgress();
+    const { NO_COLOR, TERM } = this.#io.env;
+    const colour = Boolean(output.isTTY) && !NO_COLOR && TERM !== "dumb";
+    output.write(lines.map((line) => `${render(line, colour)}\n`).join(""));
+  }
+
+  #clearProgress(): void {
+    if (this.#showingProgress) this.#io.stderr.write(CLEAR_LINE);
+    this.#showingProgress = false;
+  }
+}

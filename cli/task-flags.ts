@@ -1,0 +1,31 @@
+import { buffer } from "node:stream/consumers";
+import type { TaskOptions } from "../shared/protocol/tasks.ts";
+import { badUsage } from "./failure.ts";
+import type { Io } from "./output/terminal.ts";
+import { decodeSource, readSource, type Source } from "./text-file.ts";
+import { parseJson } from "./written-json.ts";
+
+export type TaskOptionFlags = Omit<TaskOptions<string>, "retry"> & { maxAttempts?: number };
+
+/** Turns the flags that spell task options into those options. Other flags pass through. */
+export function withRetry<Flags extends TaskOptionFlags>({ maxAttempts, ...rest }: Flags) {
+  return { ...rest, retry: maxAttempts === undefined ? undefined : { maxAttempts } };
+}
+
+/** Reads JSON that was typed as an argument. */
+export function jsonArgument(text: string | undefined): unknown {
+  if (text === undefined) return undefined;
+  try {
+    return parseJson({ name: "The JSON argument", text }).value;
+  } catch (error) {
+    if (text.includes('"') || !(error instanceof Error)) throw error;
+    throw badUsage(
+      `${error.message} The shell may have taken the quotes: write '{"a":"b"}', or '"text"' for a string.`,
+    );
+  }
+}
+
+/** Reads the file of `--file`, where "-" is standard input. */
+export async function fileArgument(path: string, io: Io): Promise<Source> {
+  return path === "-" ? decodeSource("standard input", await buffer(io.stdin)) : readSource(path);
+}
