@@ -32,6 +32,10 @@ const MAX_PAYLOAD_BYTES = 6 * 1024 * 1024;
 /** Lambda: one invocation to a container, warm containers reused, and frozen while they are idle. */
 export class Functions {
   readonly invocations: Invocation[] = [];
+  /** Told of every invocation that ends. */
+  readonly watchers = new Set<(invocation: Invocation) => void>();
+  /** How many invocations are under way. */
+  running = 0;
   #idle = new Map<FunctionId, Container[]>();
 
   constructor(
@@ -56,6 +60,7 @@ export class Functions {
     const { actor, handler } = container;
     const invocation: Invocation = { function: id, actor, event, startedAt: timeline.now };
     this.invocations.push(invocation);
+    this.running++;
 
     const end = (outcome: Invocation["outcome"], result?: unknown) => {
       if (invocation.outcome) return;
@@ -64,6 +69,8 @@ export class Functions {
       if (outcome === "timedOut") actor.kill();
       actor.freeze();
       idle.push(container);
+      this.running--;
+      for (const watch of this.watchers) watch(invocation);
       ended(invocation);
     };
     const deadline = timeline.now + WIRING[id].timeoutSeconds * SECOND;

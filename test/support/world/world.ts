@@ -16,7 +16,10 @@ export interface WorldOptions extends Partial<DeploymentOptions> {
 type WorkerOptions = ConstructorParameters<typeof Worker>[0];
 
 /** A real Worker, whose process can be killed, frozen and thawed. */
-export type WorldWorker = Worker & { actor: Actor; options: WorkerOptions } & Pick<Actor, "kill" | "freeze" | "thaw">;
+export type WorldWorker = Worker & { actor: Actor; options: WorkerOptions; stopped: boolean } & Pick<
+    Actor,
+    "kill" | "freeze" | "thaw"
+  >;
 
 /** One call of an activity's handler. */
 export interface Run {
@@ -45,6 +48,8 @@ export class World extends Deployment {
   readonly workers: WorldWorker[] = [];
   /** In the order of their starts. */
   readonly runs: Run[] = [];
+  /** Told of every run as it starts. */
+  readonly runWatchers = new Set<(run: Run) => void>();
   /** What workers and their handlers logged. */
   readonly workerLogs: LogEntry[] = [];
   readonly #patienceMs: number;
@@ -111,6 +116,7 @@ export class World extends Deployment {
           startedAt: this.now,
         };
         this.runs.push(run);
+        for (const watch of this.runWatchers) watch(run);
         try {
           return await handler.call(options.activities, input, ctx);
         } finally {
@@ -128,6 +134,12 @@ export class World extends Deployment {
     const worker: WorldWorker = Object.assign(real, {
       actor,
       options,
+      stopped: false,
+      stop(stopOptions) {
+        const stopping = Worker.prototype.stop.call(real, stopOptions);
+        worker.stopped = true;
+        return stopping;
+      },
       kill: () => actor.kill(),
       freeze: () => actor.freeze(),
       thaw: () => actor.thaw(),
