@@ -6,6 +6,8 @@ const REQUEST_TIMEOUT_MS = 5000;
 /** By default the AWS SDK waits for ever, and a `requestTimeout` alone only logs a warning. */
 export function clientOptions() {
   return {
+    // No middleware is added later, so each kind of command can keep its resolved stack.
+    cacheMiddleware: true,
     requestHandler: {
       requestTimeout: REQUEST_TIMEOUT_MS,
       throwOnRequestTimeout: true,

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, cpSync, rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { bundleFunctions } from "./bundle.ts";
+import { writeCommonJs } from "./commonjs.ts";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
 
@@ -10,4 +11,5 @@ rmSync("dist", { recursive: true, force: true });
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.build.json"], { stdio: "inherit" });
 cpSync("cli/console/assets", "dist/cli/console/assets", { recursive: true });
 chmodSync("dist/cli/main.js", 0o755);
+await writeCommonJs();
 await bundleFunctions();

@@ -8,6 +8,12 @@ import { FUNCTIONS } from "../shared/protocol/names.ts";
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const BUNDLES = join(ROOT, "dist", "bundles");
 
+/** The AWS SDK imports these only in a browser, or where the environment has no credentials. Lambda's always has. */
+const NEVER_LOADED = [
+  "bowser",
+  ...["sso", "ini", "process", "web-identity", "http"].map((source) => `@aws-sdk/credential-provider-${source}`),
+];
+
 function entry(id: BundleId): string {
   if (id === "teardown") {
     return `
@@ -66,6 +72,7 @@ async function bundle(id: BundleId): Promise<void> {
     conditions: ["module"],
     // A client that is imported on first use stays out of the cold start.
     splitting: true,
+    external: NEVER_LOADED,
     minify: true,
     // Stack traces in the logs keep their function names.
     keepNames: true,
