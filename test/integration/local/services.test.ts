@@ -124,6 +124,25 @@ describe("the local table", () => {
     expect([await sums(300), await sums(301)]).toEqual(["accepted", "ValidationException"]);
   });
 
+  it("reads a repeated expression with each request's own names and values", async () => {
+    const { dynamodb } = await bareRuntime();
+    const set = (first, second, N) =>
+      dynamodb.updateItem({
+        TableName,
+        Key,
+        UpdateExpression: "SET #a = :n, #b = :n",
+        ConditionExpression: ":one BETWEEN :one AND :n",
+        ExpressionAttributeNames: { "#a": first, "#b": second },
+        ExpressionAttributeValues: { ":n": { N }, ":one": { N: "1" } },
+        ReturnValues: "ALL_NEW",
+      });
+    await set("a", "b", "1");
+    expect((await set("b", "c", "2")).Attributes).toEqual({ ...Key, a: { N: "1" }, b: { N: "2" }, c: { N: "2" } });
+    await expect(set("a", "a", "3")).rejects.toThrow("overlap");
+    await expect(set("a", "b", "0")).rejects.toThrow("upper bound");
+    await expect(set("a", "pk", "3")).rejects.toThrow("part of the key");
+  });
+
   it("changes an item and its index entries together or not at all", async () => {
     const { dynamodb } = await bareRuntime();
     await dynamodb.putItem({ TableName, Item: { ...Key, dk: { S: "d" }, dt: { N: "1" } } });
