@@ -104,8 +104,8 @@ export class Connection {
     return this.#call<ValueOf<Operator[Op]>>("operator", op, operatorApi[op], args, options);
   }
 
-  async ping(role: Role): Promise<void> {
-    await this.#call(role, "ping", producerApi.ping, {});
+  async ping(role: Role, options?: CallOptions): Promise<void> {
+    await this.#call(role, "ping", producerApi.ping, {}, options);
   }
 
   /** Every item of an operator's listing, fetched a page at a time as it is read. */
