@@ -23,7 +23,7 @@ export interface Scope {
   namespace?: string;
 }
 
-const ENDPOINT_RULE = 'must be a URL such as "http://127.0.0.1:4600"';
+const ENDPOINT_RULE = 'must be a URL such as "http://127.0.0.1:4570"';
 const endpoint = z
   .string(ENDPOINT_RULE)
   .refine((text) => /^https?:\/\//.test(text) && URL.canParse(text), ENDPOINT_RULE);

@@ -36,6 +36,8 @@ export class Watchlist<Watch extends Watched> {
   readonly #rota = new Set<Watch>();
   /** Those of the rota that are not known to have started or to have been overtaken, oldest first. */
   readonly #line = new Set<Watch>();
+  /** Those of the rota that left the line when there was no room to watch them closely. They finish soonest. */
+  readonly #passed = new Set<Watch>();
   #scanAt = 0;
   #scanGapMs = LONGEST_GAP_MS;
 
@@ -50,7 +52,7 @@ export class Watchlist<Watch extends Watched> {
   }
 
   delete(watch: Watch): void {
-    for (const group of [this.#arrivals, this.#close, this.#rota, this.#line]) group.delete(watch);
+    for (const group of [this.#arrivals, this.#close, this.#rota, this.#line, this.#passed]) group.delete(watch);
   }
 
   /** When there is next something to read. */
@@ -77,8 +79,9 @@ export class Watchlist<Watch extends Watched> {
   /** The pages of a scan, if one is due. The caller reads each, and deletes what has finished, before the next. */
   *scan(now: number): Generator<Watch[]> {
     if (this.#rota.size === 0 || now < this.#scanAt) return;
+    yield* takeTurns(this.#passed);
     const passed = yield* this.#scanLine(now);
-    const found = yield* this.#scanRota();
+    const found = yield* takeTurns(this.#rota);
     // Others finish while the front stands still, so the front is no guide.
     if (passed === 0 && found > 0) for (const watch of first(this.#line, PAGE)) this.#line.delete(watch);
 
@@ -96,25 +99,14 @@ export class Watchlist<Watch extends Watched> {
       yield page;
       const reached = page.findLastIndex((watch) => watch.state !== "parked") + 1;
       for (const watch of page.slice(0, reached)) {
-        if (this.#line.delete(watch) && this.#close.size < CLOSE) this.#watchClosely(watch, now);
+        if (!this.#line.delete(watch)) continue;
+        if (this.#close.size < CLOSE) this.#watchClosely(watch, now);
+        else this.#passed.add(watch);
       }
       passed += reached;
       if (page.length - reached >= Math.min(page.length, PAGE / 2)) break;
     }
     return passed;
-  }
-
-  *#scanRota(): Generator<Watch[], number> {
-    let found = 0;
-    while (this.#rota.size > 0) {
-      const page = first(this.#rota, pageSize(found));
-      yield page;
-      const unfinished = page.filter((watch) => this.#rota.delete(watch));
-      for (const watch of unfinished) this.#rota.add(watch);
-      found += page.length - unfinished.length;
-      if (unfinished.length > page.length * 0.75) break;
-    }
-    return found;
   }
 
   #admit(now: number): void {
@@ -141,6 +133,20 @@ export class Watchlist<Watch extends Watched> {
     this.delete(watch);
     this.#close.set(watch, { dueAt: now + this.#scanGapMs, gapMs: this.#scanGapMs, pinned: false });
   }
+}
+
+/** Pages from the front of a rota, for as long as they pay. What is unfinished goes to the back. */
+function* takeTurns<Watch>(rota: Set<Watch>): Generator<Watch[], number> {
+  let found = 0;
+  while (rota.size > 0) {
+    const page = first(rota, pageSize(found));
+    yield page;
+    const unfinished = page.filter((watch) => rota.delete(watch));
+    for (const watch of unfinished) rota.add(watch);
+    found += page.length - unfinished.length;
+    if (unfinished.length > page.length * 0.75) break;
+  }
+  return found;
 }
 
 /** Pages grow with what a scan has found, so that it overshoots by a quarter at most. */

@@ -20,7 +20,7 @@ export interface Verdict {
 }
 
 const MESSAGE_LENGTH = 2000;
-const STACK_LENGTH = 8000;
+const STACK_LENGTH = 4000;
 const CAUSES_KEPT = 3;
 
 const sleepArguments = fields({ duration: duration() });

@@ -1,0 +1,114 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
+import { Connection } from "../../../sdk/connection.ts";
+import { Client, Worker } from "../../../sdk/index.ts";
+import { resolveTarget } from "../../../sdk/target.ts";
+import { failure, never } from "./stage.ts";
+
+const OK = { body: { v: 1, ok: true, value: {} } };
+const refusal = (status: number, type: string) => ({ status, headers: { "x-amzn-errortype": type }, body: {} });
+
+/** Answers invokes with the given replies in turn, and then with the last for ever. */
+async function lambda(...replies) {
+  const requests = [];
+  const server = createServer((request, response) => {
+    const { status = 200, headers, body } = replies[Math.min(requests.push(request), replies.length) - 1];
+    request.resume().on("end", () => response.writeHead(status, headers).end(JSON.stringify(body)));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const close = () => server.close().closeAllConnections();
+  onTestFinished(close);
+  return { endpoint: `http://127.0.0.1:${server.address().port}`, requests, close };
+}
+
+function connect(options) {
+  const connection = new Connection(options);
+  onTestFinished(() => connection.close());
+  return connection;
+}
+
+afterEach(() => vi.unstubAllEnvs());
+
+describe("finding a deployment", () => {
+  const both = { TASKBERTH_ENDPOINT: "http://127.0.0.1:1", TASKBERTH_DEPLOYMENT: "staging" };
+
+  it.each([
+    [{}, {}, { deployment: "taskberth" }],
+    [{}, { TASKBERTH_DEPLOYMENT: "staging", TASKBERTH_ENDPOINT: "" }, { deployment: "staging" }],
+    [{}, both, { deployment: "taskberth", endpoint: "http://127.0.0.1:1" }],
+    [{ deployment: "prod" }, both, { deployment: "prod" }],
+    [{ endpoint: "http://127.0.0.1:2" }, both, { deployment: "taskberth", endpoint: "http://127.0.0.1:2" }],
+  ])("takes %j over %j", (options, environment, target) => {
+    expect(resolveTarget(options, environment)).toEqual(target);
+  });
+
+  it("names the option or variable that is wrong", () => {
+    expect(() => new Client({ endpoint: "localhost:4600" })).toThrow(/endpoint must be a URL.*got "localhost:4600"/);
+    expect(() => new Client({ endpont: "x" })).toThrow(/the nearest is "endpoint"/);
+    expect(() => resolveTarget({}, { TASKBERTH_DEPLOYMENT: "a_b" })).toThrow(/Invalid TASKBERTH_DEPLOYMENT/);
+  });
+
+  it("ignores the AWS environment at an endpoint", async () => {
+    const environment = {
+      AWS_ENDPOINT_URL: "http://127.0.0.1:9",
+      AWS_ACCESS_KEY_ID: "private",
+      AWS_SECRET_ACCESS_KEY: "private",
+      AWS_REGION: "eu-north-1",
+      AWS_USE_FIPS_ENDPOINT: "true",
+      AWS_USE_DUALSTACK_ENDPOINT: "true",
+    };
+    for (const [name, value] of Object.entries(environment)) vi.stubEnv(name, value);
+    const { endpoint, requests } = await lambda(OK);
+    await connect({ endpoint }).ping("producer");
+    expect(requests[0].headers.authorization).toMatch(/Credential=local\/\d+\/us-east-1\//);
+  });
+});
+
+describe("a failure", () => {
+  it.each([
+    [
+      refusal(403, "AccessDeniedException"),
+      "ACCESS_DENIED",
+      /lambda:InvokeFunction on .*taskberth-admin.*grantOperate/,
+    ],
+    [refusal(404, "ResourceNotFoundException"), "DEPLOYMENT_NOT_FOUND", /no deployment "taskberth"/],
+    [refusal(403, "ExpiredTokenException"), "NO_CREDENTIALS", /no usable AWS credentials/],
+    [{ body: { hello: 1 } }, "UNSUPPORTED_FORMAT", /did not answer in version 1/],
+  ])("that would only recur is explained, and not retried (%#)", async (reply, code, message) => {
+    const { endpoint, requests } = await lambda(reply);
+    const error = await failure(connect({ endpoint }).ping("operator"));
+    expect(error).toMatchObject({ code, retryable: false, message: expect.stringMatching(message) });
+    expect(requests).toHaveLength(1);
+  });
+
+  it("that may pass is retried", async () => {
+    const crash = { headers: { "x-amz-function-error": "Unhandled" }, body: { errorMessage: "Task timed out" } };
+    const { endpoint, requests } = await lambda(refusal(429, "TooManyRequestsException"), crash, OK);
+    await connect({ endpoint }).ping("producer");
+    expect(requests).toHaveLength(3);
+  });
+
+  it("to connect says what to start", async () => {
+    const { endpoint, close } = await lambda(OK);
+    close();
+    const error = await failure(connect({ endpoint }).producer("ping", {}, { attempts: 1 }));
+    expect(error.message).toContain(`Nothing is listening at ${endpoint}. Start a local runtime with "taskberth dev"`);
+  });
+
+  it("of a credentials provider, to give any or to answer at all, is explained", async () => {
+    vi.stubEnv("AWS_ENDPOINT_URL", (await lambda(OK)).endpoint);
+    const call = (credentials, timeoutMs?) =>
+      connect({ deployment: "a", region: "us-east-1", credentials }).producer("ping", {}, { attempts: 1, timeoutMs });
+    const none = Object.assign(new Error("Could not load credentials"), { name: "CredentialsProviderError" });
+    expect((await failure(call(() => Promise.reject(none)))).code).toBe("NO_CREDENTIALS");
+    expect((await failure(call(never, 20))).message).toMatch(/no answer in 20ms/);
+  });
+
+  it("of permission makes a worker's start throw", async () => {
+    const { endpoint } = await lambda(refusal(403, "AccessDeniedException"));
+    const worker = new Worker({ endpoint, queues: ["q"], activities: { never } });
+    expect((await failure(worker.run())).message).toMatch(/taskberth-census is denied.*grantWork/);
+    await worker.stop();
+  });
+});

@@ -1,0 +1,47 @@
+import { describe, expect, it } from "vitest";
+import { runActivity } from "../../sdk/testing.ts";
+
+describe("runActivity", () => {
+  it("passes the input and the result through JSON", async () => {
+    const result = await runActivity((input) => ({ kind: typeof input.at, at: new Date(0) }), { at: new Date(0) });
+    expect(result).toEqual({ kind: "string", at: "1970-01-01T00:00:00.000Z" });
+  });
+
+  it.each([
+    [(ctx) => ctx.sleep("30s", 2), { type: "slept", duration: 30_000, input: 2 }],
+    [(ctx) => ctx.suspend({ key: "k", timeout: "1m" }), { type: "suspended", key: "k", timeout: 60_000 }],
+    [
+      (ctx) => ctx.continueWith({ activity: "b", input: 1 }),
+      { type: "continued", request: { activity: "b", input: 1 } },
+    ],
+    [(ctx) => ctx.reject("no"), { type: "rejected", message: "no" }],
+  ])("gives the outcome of %s", async (handler, outcome) => {
+    expect(await runActivity((_, ctx) => handler(ctx))).toEqual(outcome);
+  });
+
+  it("throws what the handler throws", async () => {
+    const error = new Error("boom");
+    await expect(runActivity(() => Promise.reject(error))).rejects.toBe(error);
+  });
+
+  it.each([
+    [(ctx) => void ctx.suspend(), /called ctx.suspend\(\) but did not return/],
+    [(ctx) => Promise.reject(ctx.reject("no")), /called ctx.reject\(\) but did not return/],
+    [(ctx) => ({ next: ctx.sleep(1) }), /called ctx.sleep\(\) but did not return/],
+    [(ctx) => ctx.continueWith({ activty: "b" }), /the nearest is "activity"/],
+    [() => "x".repeat(300_000), /result is 300002 bytes/],
+  ])("refuses %s as a worker would", async (handler, message) => {
+    await expect(runActivity((_, ctx) => handler(ctx))).rejects.toThrow(message);
+  });
+
+  it("takes any part of the context, and shows progress", async () => {
+    const reports = [];
+    const handler = async (_, ctx) => {
+      await ctx.progress(ctx.lastProgress + 1);
+      return [ctx.attempt, ctx.signal.aborted, ctx.stopping.aborted];
+    };
+    const overrides = { attempt: 3, lastProgress: 1, signal: AbortSignal.abort(), progress: (n) => reports.push(n) };
+    expect(await runActivity(handler, null, overrides)).toEqual([3, true, false]);
+    expect(reports).toEqual([2]);
+  });
+});
