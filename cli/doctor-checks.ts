@@ -1,4 +1,4 @@
-import { ReceiveMessageCommand } from "@aws-sdk/client-sqs";
+import { DeleteMessageBatchCommand, ReceiveMessageCommand } from "@aws-sdk/client-sqs";
 import { Connection, type Role } from "../sdk/connection.ts";
 import { Client, Worker } from "../sdk/index.ts";
 import { formatDuration } from "../shared/protocol/duration.ts";
@@ -77,9 +77,19 @@ async function pollInbox({ connection, once }: Examination): Promise<string> {
   const profile = { worker, queues: [OWN_NAME], activities: ["nothing"], concurrency: 1 };
   const { inboxUrl } = await connection.worker("register", profile, once);
   try {
-    const attempted = { permission: "sqs:ReceiveMessage", resource: "a worker's inbox", grant: "grantWork" };
+    const needing = (permission: string) => ({ permission, resource: "a worker's inbox", grant: "grantWork" });
     const poll = new ReceiveMessageCommand({ QueueUrl: inboxUrl, WaitTimeSeconds: 1 });
-    await connection.aws(attempted, once, (abortSignal) => connection.sqs.send(poll, { abortSignal }));
+    await connection.aws(needing("sqs:ReceiveMessage"), once, (abortSignal) =>
+      connection.sqs.send(poll, { abortSignal }),
+    );
+    // There is nothing to delete, but SQS checks the permission before the receipt.
+    const discard = new DeleteMessageBatchCommand({
+      QueueUrl: inboxUrl,
+      Entries: [{ Id: "0", ReceiptHandle: "none" }],
+    });
+    await connection
+      .aws(needing("sqs:DeleteMessage"), once, (abortSignal) => connection.sqs.send(discard, { abortSignal }))
+      .catch((error: TaskberthError) => (error.code === "ACCESS_DENIED" ? Promise.reject(error) : undefined));
     return new URL(inboxUrl).host;
   } finally {
     await connection.worker("deregister", { worker }, once);

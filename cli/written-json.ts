@@ -28,9 +28,10 @@ const CAUSES: Partial<Record<ReturnType<typeof printParseErrorCode>, string>> = 
 
 const STRAY_SYMBOLS: [start: RegExp, advice: string][] = [
   [/^['‘’“”„]/, 'JSON takes straight double quotes (")'],
+  [/^```/, "remove the Markdown fence"],
   [/^#/, "a comment starts with //"],
   [/^(true|false|null|none)$/i, "JSON spells these true, false and null"],
-  [/^([+.]\d|-?(NaN|Infinity)$)/, "this is not a number that JSON allows"],
+  [/^([+.]\d|-?(NaN|Infinity)$)/, "a number is written as 12, -3 or 0.5"],
 ];
 
 /**

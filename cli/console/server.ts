@@ -67,6 +67,7 @@ export async function startConsole(client: Client, { target, port, orAnyPort }: 
   return {
     url: `http://${HOST}:${(server.address() as AddressInfo).port}`,
     async stop(): Promise<void> {
+      if (!server.listening) return;
       const closed = once(server.close(), "close");
       server.closeAllConnections();
       await closed;

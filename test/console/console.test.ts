@@ -1,0 +1,233 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { startConsole } from "../../cli/console/server.ts";
+import { startDeployment, until } from "../support/local.ts";
+import { launchChromium } from "./browser.ts";
+
+const MARKUP = '<img src=x onerror="alert(1)">&amp;#?';
+let local;
+let browser;
+let namespaces = 0;
+
+beforeAll(async () => {
+  [local, browser] = await Promise.all([startDeployment(), launchChromium()]);
+});
+afterAll(() => Promise.all([browser?.close(), local?.stop()]));
+
+/** A page on a namespace of its own. The test fails if the page throws, breaks its policy, or asks for anything remote. */
+async function openConsole(options = {}) {
+  const namespace = `test-${++namespaces}`;
+  const client = local.client({ namespace });
+  const server = await startConsole(client, { target: { namespace }, port: 0 });
+  const page = await browser.newPage(options);
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on(
+    "console",
+    (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
+  );
+  page.on("request", (request) => request.url().startsWith("http://127.0.0.1:") || faults.push(request.url()));
+  onTestFinished(async () => {
+    await page.close();
+    await server.stop();
+    expect(faults).toEqual([]);
+  });
+  await page.goto(server.url);
+
+  const row = (text) => page.getByRole("row").filter({ hasText: text });
+  const press = (scope, name) => scope.getByRole("button", { name, exact: true }).click();
+  return {
+    page,
+    client,
+    server,
+    row,
+    press,
+    worker: (settings) => local.worker({ namespace, ...settings }),
+    go: (name) => page.getByRole("navigation").getByRole("link", { name }).click(),
+    sees: (text, scope = page.getByRole("main")) => scope.getByText(text).first().waitFor(),
+  };
+}
+
+it("puts an unserved queue first with its reason, and clears it live when a worker arrives", async () => {
+  const { page, client, worker, sees, go } = await openConsole();
+  await sees("Nothing is waiting for a worker.");
+  await worker({ queues: ["archive", "render"], activities: { Resize: () => {} } });
+  await client.submit({ queue: "render", activity: "resize" });
+
+  await sees('it does not offer "resize". It offers "Resize".');
+  expect(await page.locator("tbody tr").allInnerTexts()).toEqual([
+    expect.stringMatching(/^render\s+POLLERS_INCOMPATIBLE\s+1/),
+    expect.stringMatching(/^archive\s+ok/),
+  ]);
+  expect(await page.title()).toMatch(/^\(1\)/);
+  const backlog = page.getByRole("figure").filter({ hasText: "Backlog" });
+  expect(await backlog.innerText()).toContain("1 waiting");
+  // The line began on the floor of the chart, and has risen.
+  expect(await backlog.locator("path.series-0").getAttribute("d")).toMatch(/,100\.00 .*,50\.00 h0$/);
+
+  await worker({ queues: ["render"], activities: { resize: () => {} } });
+  await sees("Nothing is waiting for a worker.");
+  await go("Events");
+  await sees("DispatchRestored");
+});
+
+it("pauses a queue only once that is confirmed, and resumes it", async () => {
+  const { page, client, worker, row, press } = await openConsole();
+  await worker({ queues: ["render"], activities: { resize: () => {} } });
+  const isPaused = async () => (await client.queues.describe("render")).paused;
+
+  await press(row("render"), "Pause");
+  await press(page, "Go back");
+  await press(row("render"), "Pause");
+  expect(await isPaused()).toBe(false);
+  await press(page, "Yes, pause");
+  await until(isPaused);
+  await press(row("render"), "Resume");
+  await until(async () => !(await isPaused()));
+});
+
+it("shows a failed task's attempts, and retries it", async () => {
+  const { page, client, worker, sees, go, press } = await openConsole();
+  let failures = 0;
+  await worker({
+    queues: ["render"],
+    activities: { resize: () => (++failures <= 2 ? Promise.reject(new Error(`Fault ${failures}`)) : "small") },
+  });
+  const task = await client.submit({
+    id: "photo",
+    queue: "render",
+    activity: "resize",
+    retry: { maxAttempts: 2, initialDelay: 1 },
+  });
+
+  await go("Tasks");
+  await page.getByLabel("State").selectOption("failed");
+  await page.getByRole("link", { name: "photo" }).click();
+  const attempts = page.getByRole("region", { name: "Attempts" });
+  await sees("Fault 1", attempts);
+  await sees("Fault 2", attempts);
+  await press(page, "Retry");
+  await sees('"small"');
+  expect(await task.result()).toBe("small");
+});
+
+it("cancels one task, and resumes another with a value", async () => {
+  const { page, client, worker, sees, go, row, press } = await openConsole();
+  await worker({
+    queues: ["books"],
+    activities: { approve: (_, ctx) => ctx.resumeValue ?? ctx.suspend({ key: "finance" }) },
+  });
+  const invoice = await client.submit({ id: "invoice", queue: "books", activity: "approve" });
+  const orphan = await client.submit({ id: "orphan", queue: "books", activity: "unknown" });
+
+  await go("Tasks");
+  await press(row("orphan"), "Cancel");
+  await press(page, "Yes, cancel");
+  await expect(orphan.result()).rejects.toMatchObject({ code: "CANCELLED" });
+
+  for (const value of ["{approved}", '{"approved": true}']) {
+    await press(row("invoice"), "Resume");
+    await page.getByLabel("Value, as JSON").fill(value);
+    await press(page, "Yes, resume");
+    await sees(value.includes('"') ? "The task is resumed." : "is not JSON", page.getByRole("status"));
+  }
+  expect(await invoice.result()).toEqual({ approved: true });
+});
+
+it("shows workers' slots, schedules and sequences, and acts on them", async () => {
+  const { page, client, worker, sees, go, row, press } = await openConsole();
+  const activities = {
+    hold: (_, ctx) => once(ctx.signal, "abort").then(() => {}),
+    refuse: (_, ctx) => ctx.reject("No."),
+  };
+  const { id } = await worker({ queues: ["books"], concurrency: 3, activities });
+  await client.schedules.put({ name: "yearly", cron: "@yearly", queue: "books", activity: "hold" });
+  await client.sequences.create({ name: "ledger", queue: "books", activity: "refuse" });
+  await client.sequences.advance("ledger", 1);
+
+  await sees('"ledger" is blocked at item 1');
+  await go("Sequences");
+  await press(row("ledger"), "Skip");
+  await press(page, "Yes, skip");
+  await sees("caught up");
+
+  await go("Schedules");
+  await press(row("yearly"), "Run now");
+  await press(page, "Yes, run now");
+  await press(row("yearly"), "Pause");
+  await until(async () => (await client.schedules.describe("yearly")).paused);
+
+  await go("Workers");
+  await sees("1 of 3", row(id));
+  await press(row(id), "Cordon");
+  await press(page, "Yes, cordon");
+  await sees("cordoned", row(id));
+});
+
+it("shows users' text as text on every page", async () => {
+  const { page, client, worker, sees, go } = await openConsole();
+  const place = { queue: MARKUP, activity: MARKUP };
+  await client.submit({ ...place, id: MARKUP, input: MARKUP, retry: { maxAttempts: 1 } });
+  await client.schedules.put({ ...place, name: MARKUP, cron: "@yearly" });
+  await client.sequences.create({ ...place, name: MARKUP });
+  await sees("NO_LIVE_POLLERS");
+  await worker({ queues: [MARKUP], node: MARKUP, activities: { [MARKUP]: () => Promise.reject(new Error(MARKUP)) } });
+
+  for (const name of ["Overview", "Workers", "Schedules", "Sequences", "Events", "Tasks"]) {
+    await go(name);
+    await page.getByRole("heading", { name, level: 1 }).waitFor();
+    await sees(MARKUP);
+    expect(await page.locator("main img").count()).toBe(0);
+  }
+  await page.getByRole("link", { name: MARKUP }).first().click();
+  await sees(MARKUP, page.getByRole("region", { name: "Attempts" }));
+  expect(await page.locator("main img").count()).toBe(0);
+});
+
+it("keeps what is being typed while the page updates", async () => {
+  const { page, client, sees, go } = await openConsole();
+  await go("Tasks");
+  await page.getByLabel("Queue").fill("ren");
+  await client.submit({ id: "first", queue: "render", activity: "resize" });
+  await client.submit({ id: "second", queue: "email", activity: "send" });
+  await sees("second");
+
+  await page.keyboard.type("der\n");
+  await page.getByText("second").waitFor({ state: "detached" });
+  await sees("first");
+});
+
+it("says so when a task is unknown, and when its server has gone", async () => {
+  const { page, server, sees } = await openConsole();
+  await page.goto(`${server.url}/#/task?id=absent`);
+  await sees('"absent"');
+  await server.stop();
+  await sees("does not answer", page.getByRole("alert"));
+});
+
+it("takes no orders from a page of another origin", async () => {
+  const { page, client, server } = await openConsole();
+  const other = createServer((_, response) => response.end("Another page")).listen(0, "127.0.0.1");
+  onTestFinished(() => void other.close());
+  await once(other, "listening");
+  await page.goto(`http://127.0.0.1:${other.address().port}`);
+
+  const request = { method: "POST", mode: "no-cors", body: '{"name":"render"}' };
+  await page.evaluate(
+    ([url, request]) => fetch(`${url}/api/queues.pause`, request).catch(() => {}),
+    [server.url, request],
+  );
+  expect((await client.queues.describe("render")).paused).toBe(false);
+});
+
+it.each([
+  ["light", "rgb(245, 246, 248)"],
+  ["dark", "rgb(14, 18, 23)"],
+])("follows the %s theme, and fits a phone", async (colorScheme, ground) => {
+  const { page, client, sees } = await openConsole({ colorScheme, viewport: { width: 390, height: 800 } });
+  await client.submit({ queue: "q".repeat(200), activity: "resize" });
+  await sees("NO_LIVE_POLLERS");
+  expect(await page.evaluate(() => getComputedStyle(document.body).backgroundColor)).toBe(ground);
+  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(390);
+});

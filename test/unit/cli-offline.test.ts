@@ -1,0 +1,189 @@
+import { readFileSync } from "node:fs";
+import { build } from "esbuild";
+import { describe, expect, it } from "vitest";
+import { configJsonSchema } from "../../cli/config-schema.ts";
+import { createProgram } from "../../cli/program.ts";
+import { REASONS } from "../../shared/protocol/queues.ts";
+import { commandLine, scratchFile } from "../support/cli.ts";
+
+const taskberth = commandLine();
+const read = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
+const everyCommand = (parent) => parent.commands.flatMap((command) => [command, ...everyCommand(command)]);
+const pathOf = (command) => (command.parent?.parent ? `${command.parent.name()} ${command.name()}` : command.name());
+
+describe("help", () => {
+  it.each(createProgram({}).commands.map(pathOf))("for %s has examples", async (name) => {
+    const { status, stdout } = await taskberth([name, "--help"]);
+    expect(status).toBe(0);
+    expect(stdout).toContain(`Examples:\n  taskberth ${name}`);
+  });
+
+  it("loads neither the AWS SDK, nor zod, nor the local runtime", async () => {
+    const { metafile } = await build({
+      entryPoints: ["cli/main.ts"],
+      bundle: true,
+      packages: "external",
+      platform: "node",
+      format: "esm",
+      write: false,
+      metafile: true,
+      logLevel: "silent",
+    });
+    const loaded = new Set(["cli/main.ts"]);
+    for (const file of loaded) {
+      for (const { path, kind } of metafile.inputs[file]?.imports ?? [])
+        if (kind === "import-statement") loaded.add(path);
+    }
+    expect([...loaded].filter((path) => !/^(cli|shared|node:)/.test(path)).sort()).toEqual([
+      "commander",
+      "fastest-levenshtein",
+    ]);
+  });
+
+  it("gives the package's version", async () => {
+    expect((await taskberth("--version")).stdout).toBe(`${JSON.parse(read("package.json")).version}\n`);
+  });
+});
+
+describe("bad usage", () => {
+  it.each([
+    ["stauts", /unknown command 'stauts'\. Did you mean status\?/],
+    ["tasks retyr", /Did you mean retry\? See "taskberth tasks --help"/],
+    ["tasks list --limt 3", /Did you mean --limit\? See "taskberth tasks list --help"/],
+    ["submit render", /missing required argument 'activity'/],
+    ["submit render resize {width:1}", /"width" is not JSON.*The shell may have taken the quotes/],
+    ["submit render resize --priority 9", /whole number from 1 to 5/],
+    ["submit render resize --delay 30", /duration with a unit/],
+    ["submit render resize 1 --file x", /either a JSON input or --file/],
+    ["submit render resize --id a --file x", /cannot be used with/],
+    ["tasks retry", /either task ids, or a filter/],
+    ["tasks cancel t1 --queue render", /either task ids, or a filter/],
+    ["tasks retry --state running", /--state must be failed/],
+    ["tasks --since yesterday", /or a duration ago/],
+    ["queue limit render", /either a rate/],
+    ["queue limit render 1,5", /must be a number/],
+    ["intake replay", /ids of messages, or --all/],
+    ["work absent.js --queue render", /absent\.js is not a file/],
+    ["status", /endpoint must be a URL/],
+  ])("%s exits with 2 and one line, or one JSON error", async (line, message) => {
+    const { status, stdout, stderr } = await taskberth(line);
+    expect({ status, stdout }).toEqual({ status: 2, stdout: "" });
+    expect(stderr).toMatch(/^error: .*\n$/);
+    expect(stderr).toMatch(message);
+    expect(await taskberth(`${line} --json`)).toMatchObject({
+      status: 2,
+      stderr: "",
+      json: { error: { code: "INVALID_REQUEST", message: expect.stringMatching(message) } },
+    });
+  });
+
+  it("does not echo control characters", async () => {
+    expect((await taskberth(["\x1b[2J"])).stderr).toContain("'\\u001b[2J'");
+  });
+
+  it("is coloured on a terminal only, and not under NO_COLOR", async () => {
+    expect((await taskberth("nope", { tty: true })).stderr).toContain("\x1b[31m");
+    expect((await taskberth("nope", { tty: true, env: { NO_COLOR: "1" } })).stderr).not.toContain("\x1b");
+    expect((await taskberth("nope")).stderr).not.toContain("\x1b");
+  });
+});
+
+describe("config check", () => {
+  const check = (config, ...flags) =>
+    taskberth(["config", "check", scratchFile("c.json", JSON.stringify(config)), ...flags]);
+  const config = {
+    workerLease: "90 s",
+    queues: [{ name: "render", partitions: 2, defaults: { retry: { maxDelay: "120 minutes" } } }],
+    schedules: [{ name: "nightly", cron: "@daily", queue: "render", activity: "report", input: { timeout: 1000 } }],
+  };
+
+  it("gives the configuration as it is understood, which is a valid file itself", async () => {
+    const { json } = await check(config, "--json");
+    expect(json).toMatchObject({
+      workerLease: "90s",
+      retention: "7d",
+      queues: [{ policy: "strict", partitions: 2, unservedAlarmAfter: "2m", defaults: { retry: { maxDelay: "2h" } } }],
+      schedules: [{ timeZone: "UTC", input: { timeout: 1000 } }],
+    });
+    expect((await check(json, "--json")).json).toEqual(json);
+  });
+
+  it("shows a person the queues and when each schedule fires", async () => {
+    expect((await check(config)).stdout).toMatch(/1 queue and 1 schedule.*render +strict.*nightly .*T00:00:00/s);
+  });
+
+  it("exits with 2 and names the line of a fault", async () => {
+    expect(await check({ queue: [] }, "--json")).toMatchObject({
+      status: 2,
+      json: { error: { details: { line: 1 } } },
+    });
+  });
+});
+
+describe("the shipped JSON Schema", () => {
+  const shipped = JSON.parse(read("schema/taskberth.config.schema.json"));
+  const keysOf = ({ properties = {}, items }) => [
+    ...Object.entries(properties).flatMap(([key, member]) => [[key, member], ...keysOf(member)]),
+    ...(items ? keysOf(items) : []),
+  ];
+
+  it("is current", () => {
+    const remedy =
+      "npm run -s taskberth -- config schema > schema/taskberth.config.schema.json && npx biome format --write schema";
+    expect(shipped, remedy).toEqual(configJsonSchema());
+  });
+
+  it("describes every key", () => {
+    expect(keysOf(shipped).flatMap(([key, { description }]) => (description ? [] : key))).toEqual([]);
+  });
+
+  it("wants a unit on a duration", () => {
+    const pattern = new RegExp(shipped.properties.retention.pattern);
+    expect(["7d", "30 s", "1.5 hours", "1h30m", "30", "soon"].filter((text) => !pattern.test(text))).toEqual([
+      "30",
+      "soon",
+    ]);
+  });
+});
+
+describe("schedule preview", () => {
+  const preview = [
+    "schedule",
+    "preview",
+    "30 3 * * *",
+    "--tz",
+    "Europe/Riga",
+    "--after",
+    "2027-03-27T00:00:00Z",
+    "--count",
+    "2",
+  ];
+
+  it("gives an array of times", async () => {
+    expect((await taskberth([...preview, "--json"])).json).toEqual([
+      "2027-03-27T01:30:00.000Z",
+      "2027-03-28T01:00:00.000Z",
+    ]);
+  });
+
+  it("shows a person the zone's own clock", async () => {
+    expect((await taskberth(preview)).stdout).toMatch(/27 Mar 2027.*03:30.*\n.*28 Mar 2027.*04:00/);
+  });
+
+  it("refuses an expression that never fires", async () => {
+    expect((await taskberth(["schedule", "preview", "0 0 30 2 *"])).status).toBe(2);
+  });
+});
+
+describe("the manual", () => {
+  it("has every command", () => {
+    const page = read("docs/cli.md");
+    const leaves = everyCommand(createProgram({})).filter(({ commands }) => commands.length === 0);
+    expect(leaves.map(pathOf).filter((path) => !page.includes(`\`${path}`))).toEqual([]);
+  });
+
+  it("has a runbook entry for every reason", () => {
+    const page = read("docs/runbook.md");
+    expect(REASONS.filter((reason) => !page.includes(`### ${reason}`))).toEqual([]);
+  });
+});
