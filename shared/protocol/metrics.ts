@@ -15,6 +15,7 @@ export const METRICS = {
   // From every sweep, per queue only.
   Demand: "Count",
   // As they happen.
+  Faults: "Count",
   TasksFailed: "Count",
   IntakeSetAside: "Count",
   SyncMatches: "Count",

@@ -1,0 +1,46 @@
+import type * as z from "zod";
+import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
+import { FORMAT_VERSION } from "../shared/protocol/limits.ts";
+import {
+  type Answer,
+  type Api,
+  type Done,
+  envelope,
+  type Operation,
+  type ValueOf,
+} from "../shared/protocol/operation.ts";
+import { nearest, quote } from "../shared/protocol/text.ts";
+import { validate } from "../shared/protocol/validate.ts";
+import type { Context } from "../shared/services/context.ts";
+
+type Implementation<Op extends Operation> = (
+  ctx: Context,
+  args: z.output<Op["args"]>,
+  namespace: string,
+) => Promise<ValueOf<Op> extends Done ? unknown : ValueOf<Op>>;
+
+export type Implementations<Ops extends Api> = { [Name in keyof Ops]: Implementation<Ops[Name]> };
+
+/** Answers invokes with the operations of one role. A refusal or a fault is an answer too, never a function error. */
+export function serve<Ops extends Api>(api: Ops, implementations: Implementations<Ops>) {
+  return async (ctx: Context, event: unknown): Promise<Answer> => {
+    try {
+      const { op, namespace, args } = validate(envelope, event, "request");
+      const operation = Object.hasOwn(api, op) ? api[op] : undefined;
+      if (!operation) {
+        const closest = quote(nearest(op, Object.keys(api)));
+        throw new TaskberthError(
+          "INVALID_REQUEST",
+          `This function has no operation ${quote(op)}; the nearest is ${closest}.`,
+        );
+      }
+      const implementation = implementations[op] as Implementation<Operation>;
+      const value = await implementation(ctx, validate(operation.args, args, "request"), namespace);
+      return { v: FORMAT_VERSION, ok: true, value: value ?? {} };
+    } catch (cause) {
+      const error = asTaskberthError(cause);
+      if (error.code === "UNAVAILABLE" || error.code === "UNSUPPORTED_FORMAT") ctx.fault("A request failed", cause);
+      return { v: FORMAT_VERSION, ok: false, error: error.toJSON() };
+    }
+  };
+}

@@ -1,0 +1,22 @@
+import { producerApi } from "../shared/protocol/api.ts";
+import { ping } from "../shared/services/deployment.ts";
+import { describeTask } from "../shared/services/describe-tasks.ts";
+import { readResults } from "../shared/services/results.ts";
+import { startRequest, submit } from "../shared/services/submit.ts";
+import { cancelTask, resumeTask, retryTask } from "../shared/services/task-control.ts";
+import { defineFunction } from "./handler.ts";
+import { serve } from "./operations.ts";
+
+export const createHandler = defineFunction(
+  "submit",
+  serve(producerApi, {
+    ping,
+    submit: (ctx, { tasks }, namespace) => submit(ctx, namespace, tasks),
+    request: (ctx, request, namespace) => startRequest(ctx, namespace, request),
+    results: (ctx, { ids }, namespace) => readResults(ctx, namespace, ids),
+    describe: (ctx, { id }, namespace) => describeTask(ctx, { namespace, id }),
+    cancel: (ctx, { id }, namespace) => cancelTask(ctx, { namespace, id }),
+    resume: (ctx, { id, ...resume }, namespace) => resumeTask(ctx, { namespace, id }, resume),
+    retry: (ctx, { id, requestId }, namespace) => retryTask(ctx, { namespace, id }, requestId),
+  }),
+);

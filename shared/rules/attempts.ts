@@ -1,0 +1,83 @@
+import { formatDuration } from "../protocol/duration.ts";
+import type { ErrorData } from "../protocol/errors.ts";
+import type { Options } from "../protocol/tasks.ts";
+import { quote, trim } from "../protocol/text.ts";
+import { errorData, fail, type Terms } from "./endings.ts";
+import { DEFAULT_OPTIONS, type Draft, type TaskIn } from "./task.ts";
+
+type Running = TaskIn<"running">;
+export type AttemptClock = "timeout" | "progressTimeout";
+
+const HISTORY_LENGTH = 10;
+
+/** The wait after a failed attempt: exponential and capped, less up to a fifth of jitter. */
+export function retryDelay(retry: Options["retry"], attempt: number, jitter: number): number {
+  const { initialDelay, maxDelay, factor } = { ...DEFAULT_OPTIONS.retry, ...retry };
+  if (initialDelay === 0) return 0;
+  // A long initial delay is meant, and is not cut down by the default cap.
+  const cap = retry?.maxDelay ?? Math.max(maxDelay, initialDelay);
+  return Math.ceil(Math.min(cap, initialDelay * factor ** (attempt - 1)) * (1 - jitter / 5));
+}
+
+export function readyAt(time: number, now: number): Draft["status"] {
+  return time > now ? { state: "delayed", until: time } : { state: "ready" };
+}
+
+/** Adds the run that has just gone wrong to the task's history. */
+export function remember(task: Running, { code, message }: ErrorData, now: number): Running {
+  const { attempt, run, status } = task;
+  const error = { code, message: trim(message, 200) };
+  const entry = { attempt, run, worker: status.worker, startedAt: status.since, endedAt: now, error };
+  return { ...task, history: [...(task.history ?? []), entry].slice(-HISTORY_LENGTH) };
+}
+
+/** Uses up an attempt: the task is retried after a backoff, or has failed. */
+export function failAttempt(task: Running, error: ErrorData, terms: Terms): Draft {
+  const { now, random } = terms;
+  const { retry } = task.options;
+  const remembered = remember(task, error, now);
+  if (task.request || task.attempt >= (retry?.maxAttempts ?? DEFAULT_OPTIONS.retry.maxAttempts)) {
+    return fail(remembered, { ...error, details: { ...error.details, attempts: task.attempt } }, terms);
+  }
+  const status = readyAt(now + retryDelay(retry, task.attempt, random()), now);
+  return { ...remembered, attempt: task.attempt + 1, lastError: error, status };
+}
+
+export function attemptTimeout(task: Draft): number {
+  return task.options.timeout ?? DEFAULT_OPTIONS.timeout;
+}
+
+export function timeOut(task: Running, clock: AttemptClock, terms: Terms): Draft {
+  const limitMs = (clock === "progressTimeout" && task.options.progressTimeout) || attemptTimeout(task);
+  const what = clock === "timeout" ? "did not finish within its timeout" : "was silent for its progressTimeout";
+  const message = `Activity ${quote(task.activity)} ${what} of ${formatDuration(limitMs)}.`;
+  return failAttempt(task, errorData("TIMED_OUT", message, { clock, limitMs }), terms);
+}
+
+/** The first limit that the control plane enforces on a running attempt. */
+export function attemptLimit(task: Running): { clock: AttemptClock; at: number } {
+  const { pickupBy, since, progressAt = since } = task.status;
+  const finishBy = task.request?.deadline ?? pickupBy + attemptTimeout(task);
+  // A progress report gets the same slack as the delivery did.
+  const speakBy = progressAt + (pickupBy - since) + (task.options.progressTimeout ?? Number.POSITIVE_INFINITY);
+  return speakBy < finishBy ? { clock: "progressTimeout", at: speakBy } : { clock: "timeout", at: finishBy };
+}
+
+/** Back to the front of the backlog, at no cost to the task. */
+export function handBack(task: Running): Draft {
+  return { ...task, status: { state: "ready", returning: true } };
+}
+
+/** The task's worker has died. That uses no attempt, but is counted. */
+export function loseWorker(task: Running, terms: Terms): Draft {
+  const losses = task.losses + 1;
+  const limit = task.request ? 1 : (task.options.maxWorkerLosses ?? DEFAULT_OPTIONS.maxWorkerLosses);
+  const { worker } = task.status;
+  const lost = errorData("WORKER_LOST", `Worker ${worker} stopped heartbeating while it ran the task.`);
+  const remembered = { ...remember(task, lost, terms.now), losses };
+  if (losses < limit) return handBack(remembered);
+  const advice = task.request
+    ? "A call or query is not retried."
+    : `That makes ${losses}, its maxWorkerLosses; check whether the handler crashes its process.`;
+  return fail(remembered, errorData("WORKER_LOST", `${lost.message} ${advice}`, { worker, losses }), terms);
+}

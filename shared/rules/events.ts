@@ -1,0 +1,70 @@
+import * as z from "zod";
+import type { QueueConfig } from "../protocol/config.ts";
+import { describeDuration } from "../protocol/duration.ts";
+import type { AddressEventDetail } from "../protocol/events.ts";
+import type { Census, Reason } from "../protocol/queues.ts";
+import { type AddressRef, addressId, describeAddress, describeReason } from "./census.ts";
+import { digest } from "./digest.ts";
+
+export const eventSchema = z.object({
+  /** Raising an id that is already stored does nothing. */
+  id: z.string(),
+  namespace: z.string(),
+  type: z.string(),
+  time: z.number(),
+  detail: z.record(z.string(), z.unknown()),
+});
+export type Event = z.output<typeof eventSchema>;
+
+/** A parked task, as its pointer shows it. */
+export interface Waiting {
+  id: string;
+  since: number;
+}
+
+interface Circumstances {
+  reason: Reason;
+  census: Census;
+  config: QueueConfig;
+  now: number;
+  oldest?: Waiting;
+  page?: boolean;
+  /** Events of one type, address and reason with the same episode are one event. By default, the moment. */
+  episode?: string | number;
+}
+
+function summarise(type: string, address: AddressRef, reason: Reason, census: Census, waitMs: number): string {
+  const what = describeAddress(address);
+  if (type === "DispatchRestored") return `Taskberth is serving ${what} again, after ${reason}.`;
+  const how = type === "DispatchRefused" ? "refused tasks of" : "has parked tasks of";
+  const word = (name: string) => (/^[\w.:/-]+$/.test(name) ? name : `"${name}"`);
+  const namespace = address.namespace === "default" ? "" : ` --namespace ${word(address.namespace)}`;
+  return (
+    `Taskberth ${how} ${what}: ${describeReason(reason, census)} ` +
+    `Longest wait: ${describeDuration(waitMs)}. Run: taskberth why ${word(address.queue)}${namespace}`
+  );
+}
+
+export function addressEvent(type: string, address: AddressRef, circumstances: Circumstances): Event {
+  const { reason, census, config, now, oldest, page = false, episode = now } = circumstances;
+  const { namespace, queue, activity, node = null } = address;
+  const oldestWaitMs = Math.max(0, now - (oldest?.since ?? now));
+  // An EventBridge input transformer pastes the summary into JSON without escaping it.
+  const summary = summarise(type, address, reason, census, oldestWaitMs).replaceAll('"', "'").replaceAll("\\", "/");
+  const detail: AddressEventDetail = {
+    namespace,
+    queue,
+    activity,
+    node,
+    reason,
+    policy: config.policy,
+    census,
+    oldestTaskId: oldest?.id ?? null,
+    oldestWaitMs,
+    page,
+    summary,
+  };
+  // The prefix lists a recovery before whatever follows it in the same millisecond.
+  const id = `${type === "DispatchRestored" ? 0 : 1}${digest([type, addressId(address), reason, episode])}`;
+  return { id, namespace, type, time: now, detail };
+}

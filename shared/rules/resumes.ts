@@ -1,0 +1,45 @@
+import { TaskberthError } from "../protocol/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { quote } from "../protocol/text.ts";
+import { digest } from "./digest.ts";
+import { type Draft, hasEnded, type Payload, type Task } from "./task.ts";
+
+export interface Resume {
+  requestId: string;
+  key?: string;
+  value?: Payload;
+}
+
+/** Two keys must be the same; no key on either side matches anything. */
+const answers = (resumeKey?: string, suspendKey?: string) =>
+  resumeKey === undefined || suspendKey === undefined || resumeKey === suspendKey;
+
+/** Wakes the task, or keeps the resume for a later suspend. Undefined where its key or request was heard before. */
+export function resume(task: Task, { requestId, key, value }: Resume): Draft | undefined {
+  const { pending = [], heard = [] } = task.resumes ?? {};
+  const mark = digest(key === undefined ? { requestId } : { key });
+  if (heard.includes(mark)) return undefined;
+
+  const refuse = (why: string) =>
+    new TaskberthError("INVALID_STATE", `Task ${quote(task.id)} cannot be resumed: ${why}.`, {
+      details: { state: task.status.state },
+    });
+  if (hasEnded(task)) throw refuse(`it has already ended as ${task.status.state}`);
+
+  const nowHeard = [...heard, mark].slice(-LIMITS.resumeKeys);
+  if (task.status.state === "suspended" && answers(key, task.status.key)) {
+    return { ...task, resumeValue: value, resumes: { pending, heard: nowHeard }, status: { state: "ready" } };
+  }
+  if (pending.length >= LIMITS.pendingResumes) throw refuse(`${pending.length} resumes already wait, the limit`);
+  return { ...task, resumes: { pending: [...pending, { key, value }], heard: nowHeard } };
+}
+
+/** Takes the task out of scheduling, unless the resume that it asks for has already come. */
+export function suspend(task: Task, key: string | undefined, until: number | undefined): Draft {
+  const { pending = [], heard = [] } = task.resumes ?? {};
+  const exact = key === undefined ? undefined : pending.find((early) => early.key === key);
+  const taken = exact ?? pending.find((early) => answers(early.key, key));
+  if (!taken) return { ...task, resumeValue: undefined, status: { state: "suspended", key, until } };
+  const resumes = { pending: pending.filter((early) => early !== taken), heard };
+  return { ...task, resumeValue: taken.value, resumes, status: { state: "ready" } };
+}

@@ -1,0 +1,93 @@
+import * as z from "zod";
+import { SECOND } from "../protocol/limits.ts";
+import type { WorkerDescription } from "../protocol/queues.ts";
+
+/** What a worker registered with. It never changes. */
+export const profileSchema = z.object({
+  id: z.string(),
+  namespace: z.string(),
+  queues: z.array(z.string()),
+  activities: z.array(z.string()),
+  node: z.string().optional(),
+  concurrency: z.number(),
+  registeredAt: z.number(),
+});
+export type Profile = z.output<typeof profileSchema>;
+
+/** The lease checks' own notes on a worker. */
+export const watchSchema = z.object({
+  dueAt: z.number(),
+  /** The lapsed lease that was last noticed, and how many times. */
+  lapse: z.object({ leaseUntil: z.number(), notices: z.number() }).optional(),
+  /** Up to two earlier readings of `dispatched`, for the dispatch rate. */
+  marks: z.array(z.object({ at: z.number(), dispatched: z.array(z.number()) })),
+});
+export type Watch = z.output<typeof watchSchema>;
+
+export interface Slot {
+  token: string;
+  taskId: string;
+  /** An index into the worker's queues. */
+  queue: number;
+  suspect: boolean;
+  pickupBy: number;
+  /** When a heartbeat should next read the task. */
+  checkAt: number;
+}
+
+export const workerState = z.enum(["starting", "open", "stopping", "closed"]);
+
+export interface Worker extends Profile {
+  state: z.output<typeof workerState>;
+  cordoned: boolean;
+  /** It was closed at its own request, not for a lapsed lease. */
+  departing: boolean;
+  /** Set while the worker is passed over for not picking up: the nonce that it must echo. */
+  probe: string | undefined;
+  seenAt: number;
+  leaseUntil: number;
+  /** Until then, its free slots are meant for parked work. */
+  heldUntil: number;
+  slots: Slot[];
+  /** How many tasks it has been given, by queue. */
+  dispatched: number[];
+  watch: Watch;
+}
+
+/** How long freed slots are kept from newcomers while parked work is fetched for them. */
+export const HOLD_MS = SECOND;
+
+/** How long a worker has to pick up a delivery. */
+export const pickupWindow = (leaseMs: number): number => Math.min(15 * SECOND, Math.max(4 * SECOND, leaseMs / 3));
+
+export function serves(worker: Pick<Profile, "activities" | "node">, need: { activity: string; node?: string }) {
+  return worker.activities.includes(need.activity) && (need.node === undefined || need.node === worker.node);
+}
+
+/** Whether the worker counts in its pools. */
+export function isLive(worker: Worker, now: number): boolean {
+  return worker.state === "open" && !worker.cordoned && worker.leaseUntil > now;
+}
+
+/** How many more tasks the worker can be given. */
+export function roomOf(worker: Worker, now: number): number {
+  return isLive(worker, now) && worker.probe === undefined ? worker.concurrency - worker.slots.length : 0;
+}
+
+export function statusOf(worker: Worker, now: number): WorkerDescription["status"] {
+  if (worker.leaseUntil <= now) return "silent";
+  if (worker.state !== "open") return worker.state === "starting" ? "starting" : "stopping";
+  if (worker.cordoned) return "cordoned";
+  return worker.probe === undefined ? "active" : "unreachable";
+}
+
+export const slotsOn = (worker: Worker, queue: string): Slot[] =>
+  worker.slots.filter((slot) => worker.queues[slot.queue] === queue);
+
+/** Tasks a second that the worker was given from one queue, since its oldest mark. */
+export function dispatchRate(worker: Worker, queue: string, now: number): number {
+  const index = worker.queues.indexOf(queue);
+  const [mark = { at: worker.registeredAt, dispatched: [] }] = worker.watch.marks;
+  const count = (worker.dispatched[index] ?? 0) - (mark.dispatched[index] ?? 0);
+  return (count * SECOND) / Math.max(SECOND, now - mark.at);
+}

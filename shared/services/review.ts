@@ -1,0 +1,111 @@
+import { inParallel } from "../parallel.ts";
+import { type Address, type Finding, isOpen, nextCheck, open, review } from "../rules/address.ts";
+import { type AddressRef, addressId, classify, lastPollerAge, type Observation } from "../rules/census.ts";
+import { type QueueRef, queueId } from "../rules/queue.ts";
+import type { Profile } from "../rules/worker.ts";
+import { ADDRESS, addressIn, type QueueView, readQueue } from "../store/queues.ts";
+import { contended, type Stored } from "../store/table.ts";
+import { closeAddress, flushOutbox, openAddress } from "./addresses.ts";
+import { censusOf, observe } from "./census.ts";
+import type { Context } from "./context.ts";
+import { hasWaiting } from "./fronts.ts";
+import { matchQueue, seekWorkers } from "./match.ts";
+import { survey } from "./survey.ts";
+import { refuseUnserved } from "./waits.ts";
+
+/** Enough for the metrics, and the same few reads for any backlog. */
+const REVIEW_DEPTH = { exact: 128, sample: 64 };
+const ATTEMPTS = 6;
+
+function logFinding(ctx: Context, before: Address, { reason, census, size, oldest }: Finding): void {
+  if (reason === undefined) return;
+  const { namespace, queue, activity, node = null } = before;
+  const fields = { namespace, queue, activity, node, reason, census, waiting: size, oldestTaskId: oldest.id };
+  ctx.log[reason === before.logged ? "debug" : "warn"](`Dispatch parked: ${reason}`, {
+    ...fields,
+    lastCompatiblePoller: lastPollerAge(census),
+  });
+}
+
+/**
+ * Classifies one address and records the result; with `rearm`, it also sets the next check. False where the record has
+ * changed since `stored` was read, which must have been before the observation, so that no stale census can win.
+ */
+async function reviewOnce(ctx: Context, view: QueueView, stored: Stored<Address>, seen: Observation, rearm: boolean) {
+  const before = stored.doc;
+  // A miss that the census contradicts is not recorded, unless there is an old reason to take back.
+  const nothingToTakeBack = before.reason === undefined || before.reason === "POLLERS_AT_CAPACITY";
+  if (!rearm && nothingToTakeBack && classify(before, view, seen) === undefined) return true;
+
+  const backlog = (await hasWaiting(ctx, before)) ? await survey(ctx, before, REVIEW_DEPTH) : undefined;
+  if (!backlog && isOpen(before)) {
+    if (await closeAddress(ctx, view, stored)) seekWorkers(ctx, view);
+    return !rearm;
+  }
+  if (!backlog) return rearm ? retire(ctx, view, stored) : true;
+  if (!isOpen(before)) seekWorkers(ctx, view);
+
+  const now = ctx.now();
+  const reason = classify(before, view, seen, backlog.suspectsOnly) ?? (nothingToTakeBack ? before.reason : undefined);
+  const finding = { ...backlog, reason, census: await censusOf(ctx, before, seen) };
+  const next = review(open(before, before, { lanes: [], partitions: 1, now }), view, finding, now);
+  const checkAt = Math.min(nextCheck(next, view.config, now), rearm ? Number.POSITIVE_INFINITY : next.checkAt);
+  const saved = await ctx.table.put(ADDRESS, stored.key, { ...next, checkAt }, stored);
+  if (!saved) return false;
+  logFinding(ctx, before, finding);
+  await flushOutbox(ctx, saved);
+  return true;
+}
+
+/** Deletes an idle record, unless it still owes events or has pointers whose tasks are on their way. */
+async function retire(ctx: Context, view: QueueView, stored: Stored<Address>): Promise<boolean> {
+  const address = stored.doc;
+  if (address.outbox.length === 0 && !(await survey(ctx, address, { exact: 1, sample: 1 }))) {
+    return ctx.table.remove(stored);
+  }
+  const checkAt = nextCheck(address, view.config, ctx.now());
+  return (await ctx.table.put(ADDRESS, stored.key, { ...address, checkAt }, stored)) !== undefined;
+}
+
+/** Reviews one address of a queue, or all that are open. */
+async function reviewQueue(ctx: Context, queue: QueueRef, only?: AddressRef, rearm = false): Promise<void> {
+  const done = new Set<string>();
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    await ctx.table.backOff(attempt);
+    const view = await readQueue(ctx.table, ctx.config, queue);
+    const due = view.addresses.filter(
+      ({ doc, key }) => !done.has(key.sk) && (rearm || isOpen(doc)) && (!only || addressId(doc) === addressId(only)),
+    );
+    if (due.length === 0) return;
+    const seen = await observe(ctx, view);
+    await inParallel(due, async (stored) => {
+      if (await reviewOnce(ctx, view, stored, seen, rearm)) done.add(stored.key.sk);
+    });
+    if (due.every(({ key }) => done.has(key.sk))) return;
+  }
+  throw contended(`An address of queue ${queueId(queue)}`);
+}
+
+/** Reclassifies at the end of the invocation, after any matching that is already queued. */
+export function reviewLater(ctx: Context, queue: QueueRef, only?: AddressRef): void {
+  ctx.later(`review ${only ? addressId(only) : queueId(queue)}`, () => reviewQueue(ctx, queue, only));
+}
+
+/** A worker has come, gone or changed: the reasons in all its queues may have too. */
+export function reviewQueuesOf(ctx: Context, { namespace, queues }: Profile): void {
+  for (const queue of queues) reviewLater(ctx, { namespace, queue });
+}
+
+/** An address's periodic check: whatever wake-up, event or deadline was missed, this makes it good. */
+export async function checkAddress(ctx: Context, stored: Stored<Address>): Promise<void> {
+  const address = stored.doc;
+  await flushOutbox(ctx, stored);
+  if (!isOpen(address) && (await hasWaiting(ctx, address))) await openAddress(ctx, address, address.lanes, 1);
+  await ctx.attempt("match parked tasks", () => matchQueue(ctx, address, { workers: [], everyone: true }));
+  if (address.unservedSince !== undefined) {
+    const view = await readQueue(ctx.table, ctx.config, address);
+    const current = addressIn(view, address);
+    if (current) await refuseUnserved(ctx, view, current.doc);
+  }
+  await reviewQueue(ctx, address, address, true);
+}

@@ -1,0 +1,121 @@
+import * as z from "zod";
+import { DAY, FORMAT_VERSION, SECOND } from "../protocol/limits.ts";
+import { type Lane, laneSchema, type Place } from "../rules/backlog.ts";
+import type { AddressRef } from "../rules/census.ts";
+import { digest } from "../rules/digest.ts";
+import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
+import { numeric } from "./requests.ts";
+import { after, contended, type Kind, LAST, type Span, type Table, withPrefix } from "./table.ts";
+
+const pointerSchema = z.object({
+  id: z.string(),
+  since: z.number(),
+  /** The revision of the task that its parker meant to replace; none for a new task. */
+  from: z.string().optional(),
+  /** Its rank in the address's sample, for the few that are in it. */
+  rank: z.number().optional(),
+});
+type Pointer = z.output<typeof pointerSchema>;
+
+/** A pointer, and where it stands. */
+export interface Row extends Pointer {
+  address: AddressRef;
+  partition: number;
+  place: Place;
+}
+
+const addressParts = ({ namespace, queue, activity, node }: AddressRef) => [namespace, queue, activity, node ?? ""];
+const backlogPk = (address: AddressRef, partition: number) => joinKey("B", ...addressParts(address), partition);
+const sampleList = (parts: string[]) => joinKey("S", ...parts);
+
+const RANK_DIGITS = 9;
+const RANKS = 36 ** RANK_DIGITS;
+
+const POINTER: Kind<Pointer> = {
+  schema: pointerSchema,
+  listing: ({ rank }, { pk }) =>
+    rank === undefined
+      ? undefined
+      : { list: sampleList(splitKey(pk).slice(1, -1)), order: sortable(rank * RANKS, RANK_DIGITS) },
+};
+
+/** A place as a sort key. A parked task stores it, to find its pointer again. */
+export function placeKey({ lane, priority, tag, arrival }: Place): string {
+  const tagPart = lane === "keyed" ? sortable(tag, 11) : "";
+  return joinKey(lane, priority, tagPart, sortable(arrival.time), arrival.batch, sortable(arrival.index, 3));
+}
+
+function parsePlace(sk: string): Place {
+  const [lane, priority, tag, time, batch = "", index] = splitKey(sk);
+  const whole = (digits?: string) => Number.parseInt(digits || "0", 36);
+  const arrival = { time: whole(time), batch, index: whole(index) };
+  return { lane: laneSchema.parse(lane), priority: whole(priority), tag: whole(tag), arrival };
+}
+
+export function pointerKey(address: AddressRef, { partition, place }: { partition: number; place: string }): Key {
+  return { pk: backlogPk(address, partition), sk: place };
+}
+
+export const rowKey = (row: Row): Key => pointerKey(row.address, { ...row, place: placeKey(row.place) });
+
+export function putRows(table: Table, rows: readonly Row[]): Promise<void> {
+  const entry = (row: Row) => ({
+    key: rowKey(row),
+    doc: { id: row.id, since: row.since, from: row.from, rank: row.rank },
+  });
+  return table.putAll(POINTER, rows.map(entry));
+}
+
+export const inLane = (lane: Lane, priority?: number): Span =>
+  withPrefix(priority === undefined ? joinKey(lane, "") : joinKey(lane, priority, ""));
+export const afterRow = (row: Row): Span => ({ from: after(placeKey(row.place)) });
+/** Past every row of the same lane and priority. */
+export const afterBand = ({ place }: Row): Span => ({ from: joinKey(place.lane, place.priority, "") + LAST });
+
+export async function readRows(table: Table, address: AddressRef, partition: number, span: Span): Promise<Row[]> {
+  const rows = await table.query(POINTER, backlogPk(address, partition), span);
+  return rows.map(({ key, doc }) => ({ ...doc, address, partition, place: parsePlace(key.sk) }));
+}
+
+/** The lowest ranks of an address's sample, in order. */
+export async function readSample(table: Table, address: AddressRef, limit: number) {
+  const entries = await table.list(sampleList(addressParts(address)), { limit });
+  return entries.map(({ key, order }) => ({ rank: Number.parseInt(order, 36) / RANKS, place: parsePlace(key.sk) }));
+}
+
+/** One fairness key's share of one priority of one backlog partition. */
+export interface Share {
+  address: AddressRef;
+  partition: number;
+  priority: number;
+  fairnessKey: string;
+}
+
+/**
+ * Moves a key's last tag on by `distance`, from `floor` at the least, and gives the tag that it moved from.
+ * A resend moves it twice, which costs the key one turn and nothing else.
+ */
+export async function advanceTag(table: Table, share: Share, floor: number, distance: number): Promise<number> {
+  const { address, partition, priority, fairnessKey } = share;
+  const key = { pk: joinKey("F", digest([backlogPk(address, partition), priority, fairnessKey])), sk: "F" };
+  const move = (from: string, ConditionExpression: string) =>
+    table.requests.update(key, {
+      UpdateExpression: `SET tag = ${from} + :distance, v = :v, #ttl = :ttl`,
+      ConditionExpression,
+      ExpressionAttributeNames: { "#ttl": "ttl" },
+      ExpressionAttributeValues: {
+        ":floor": numeric(floor),
+        ":distance": numeric(distance),
+        ":v": numeric(FORMAT_VERSION),
+        ":ttl": numeric(Math.ceil((table.now() + 7 * DAY) / SECOND)),
+      },
+      ReturnValues: "ALL_NEW",
+    });
+  for (let attempt = 0; attempt < 3; attempt++) {
+    const moved =
+      (await move("if_not_exists(tag, :floor)", "attribute_not_exists(tag) OR tag >= :floor")) ??
+      (await move(":floor", "tag < :floor"));
+    if (moved) return Number(moved.tag?.N) - distance;
+  }
+  throw contended("A fairness key");
+}

@@ -1,0 +1,58 @@
+import * as z from "zod";
+import { DAY } from "../protocol/limits.ts";
+import type { AddressRef } from "../rules/census.ts";
+import { digest } from "../rules/digest.ts";
+import type { QueueRef } from "../rules/queue.ts";
+import { type Profile, profileSchema, type Worker } from "../rules/worker.ts";
+import { joinKey, type Key } from "./keys.ts";
+import { type Kind, type Table, withPrefix } from "./table.ts";
+
+const poolPk = ({ namespace, queue }: QueueRef) => joinKey("M", namespace, queue);
+
+/** A copy of a worker's profile in each of its pools. The worker's own item says whether it is live. */
+const MEMBER: Kind<Profile> = { schema: profileSchema };
+
+const memberKeys = ({ id, namespace, queues }: Profile): Key[] =>
+  queues.map((queue) => ({ pk: poolPk({ namespace, queue }), sk: joinKey("W", id) }));
+
+export function joinPools(table: Table, profile: Profile): Promise<void> {
+  return table.putAll(
+    MEMBER,
+    memberKeys(profile).map((key) => ({ key, doc: profile })),
+  );
+}
+
+export function leavePools(table: Table, profile: Profile): Promise<void> {
+  return table.removeAll(memberKeys(profile));
+}
+
+export async function readMembers(table: Table, queue: QueueRef): Promise<Profile[]> {
+  return (await table.query(MEMBER, poolPk(queue), withPrefix("W#"))).map(({ doc }) => doc);
+}
+
+const DEPARTURE: Kind<{ activities: string[]; seenAt: number }> = {
+  schema: z.object({ activities: z.array(z.string()), seenAt: z.number() }),
+  expiresAt: ({ seenAt }) => seenAt + 30 * DAY,
+};
+
+/** Remembers when a worker was last seen. Workers with the same activities share a row, so churn adds none. */
+export function recordDeparture(table: Table, { namespace, queues, activities, node, seenAt }: Worker): Promise<void> {
+  const shape = digest(activities.toSorted());
+  const keys = queues.flatMap((queue) =>
+    [...new Set(["", node ?? ""])].map((where) => ({
+      pk: poolPk({ namespace, queue }),
+      sk: joinKey("D", where, shape),
+    })),
+  );
+  return table.putAll(
+    DEPARTURE,
+    keys.map((key) => ({ key, doc: { activities, seenAt } })),
+  );
+}
+
+/** When a worker that served the address, and has gone, was last seen. */
+export async function lastDeparture(table: Table, address: AddressRef): Promise<number | undefined> {
+  const rows = await table.query(DEPARTURE, poolPk(address), withPrefix(joinKey("D", address.node ?? "", "")));
+  const times = rows.filter(({ doc }) => doc.activities.includes(address.activity)).map(({ doc }) => doc.seenAt);
+  return times.length > 0 ? Math.max(...times) : undefined;
+}

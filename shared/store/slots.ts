@@ -1,0 +1,91 @@
+import { inParallel } from "../parallel.ts";
+import { batches } from "../protocol/batches.ts";
+import type { Profile, Slot } from "../rules/worker.ts";
+import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
+import { type Item, numeric, text } from "./requests.ts";
+import type { Table } from "./table.ts";
+
+/** Keeps an expression well within DynamoDB's 4 KB and 300 operators. */
+export const SLOTS_PER_WRITE = 64;
+
+export const workerKey = (id: string): Key => ({ pk: joinKey("W", id), sk: "W" });
+
+/** One short string, since every write to a worker is billed on all its slots. */
+function slotEntry({ checkAt, pickupBy, queue, suspect, taskId }: Slot): string {
+  return joinKey(sortable(checkAt, 0), sortable(pickupBy, 0), queue, suspect ? "s" : "", taskId);
+}
+
+export function parseSlot(token: string, entry: string): Slot {
+  const [checkAt = "", pickupBy = "", queue, suspect, taskId = ""] = splitKey(entry);
+  const times = { checkAt: Number.parseInt(checkAt, 36), pickupBy: Number.parseInt(pickupBy, 36) };
+  return { token, taskId, queue: Number(queue), suspect: suspect === "s", ...times };
+}
+
+export function slotNames(tokens: readonly string[]) {
+  return {
+    names: Object.fromEntries(tokens.map((token, index) => [`#s${index}`, token])),
+    paths: tokens.map((_, index) => `slots.#s${index}`),
+  };
+}
+
+function settingSlots(slots: readonly Slot[]) {
+  const { names, paths } = slotNames(slots.map(({ token }) => token));
+  const values: Item = Object.fromEntries(slots.map((slot, index) => [`:s${index}`, text(slotEntry(slot))]));
+  return { names, paths, values, assignments: paths.map((path, index) => `${path} = :s${index}`).join(", ") };
+}
+
+/** A newcomer yields to a hold, and leaves `leaveFree` slots. Parked work is what a hold is for, and ends it. */
+export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number };
+
+/**
+ * Reserves up to `SLOTS_PER_WRITE` slots of one queue, all or none. False can also mean that the write was applied and
+ * resent: read the worker to tell.
+ */
+export async function reserveSlots(table: Table, worker: Profile, slots: readonly Slot[], claimant: Claimant) {
+  const { names, values, assignments } = settingSlots(slots);
+  const newcomer = claimant.from === "sync";
+  const conditions = [
+    "phase = :open AND cordoned = :no AND attribute_not_exists(probe) AND leaseUntil > :now",
+    "size(slots) <= :mostInUse AND attribute_not_exists(slots.#s0)",
+    ...(newcomer ? ["heldUntil <= :now"] : []),
+  ];
+  const reserved = await table.requests.update(workerKey(worker.id), {
+    UpdateExpression: `SET ${assignments}${newcomer ? "" : ", heldUntil = :never"} ADD d${slots[0]?.queue} :count`,
+    ConditionExpression: conditions.join(" AND "),
+    ExpressionAttributeNames: names,
+    ExpressionAttributeValues: {
+      ...values,
+      ...(newcomer ? {} : { ":never": numeric(0) }),
+      ":open": text("open"),
+      ":no": { BOOL: false },
+      ":now": numeric(table.now()),
+      ":count": numeric(slots.length),
+      ":mostInUse": numeric(worker.concurrency - slots.length - (newcomer ? claimant.leaveFree : 0)),
+    },
+  });
+  return reserved !== undefined;
+}
+
+export async function releaseSlots(table: Table, workerId: string, tokens: readonly string[]): Promise<void> {
+  await inParallel(batches(tokens, SLOTS_PER_WRITE), (batch) => {
+    const { names, paths } = slotNames(batch);
+    return table.requests.update(workerKey(workerId), {
+      UpdateExpression: `REMOVE ${paths.join(", ")}`,
+      ConditionExpression: "attribute_exists(pk)",
+      ExpressionAttributeNames: names,
+    });
+  });
+}
+
+/** Stores new check times. Where a slot has been freed meanwhile, its batch is left for the next heartbeat. */
+export async function postponeChecks(table: Table, workerId: string, slots: readonly Slot[]): Promise<void> {
+  await inParallel(batches(slots, SLOTS_PER_WRITE), (batch) => {
+    const { names, paths, values, assignments } = settingSlots(batch);
+    return table.requests.update(workerKey(workerId), {
+      UpdateExpression: `SET ${assignments}`,
+      ConditionExpression: paths.map((path) => `attribute_exists(${path})`).join(" AND "),
+      ExpressionAttributeNames: names,
+      ExpressionAttributeValues: values,
+    });
+  });
+}
