@@ -94,6 +94,8 @@ export interface QueueSummary {
 export interface DeploymentStatus {
   deployment: string;
   accepting: boolean;
+  /** Those that declare a queue or have parked tasks. */
+  namespaces: string[];
   /** When the sweep last finished; null if it never has. */
   lastSweepAt: string | null;
   now: string;
