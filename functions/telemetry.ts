@@ -3,7 +3,7 @@ import { Metrics } from "@aws-lambda-powertools/metrics";
 import type { Platform } from "../shared/platform.ts";
 import { isoTime } from "../shared/protocol/clock.ts";
 import { declaredQueue } from "../shared/protocol/config.ts";
-import { METRIC_NAMESPACE, METRICS, type MetricName } from "../shared/protocol/metrics.ts";
+import { dimensionValue, METRIC_NAMESPACE, METRICS, type MetricName } from "../shared/protocol/metrics.ts";
 import { type QueueRef, queueId } from "../shared/rules/queue.ts";
 import type { Meter } from "../shared/services/context.ts";
 
@@ -25,9 +25,6 @@ export class PlatformLogger extends Logger {
 
 /** Embedded metrics take at most 100 values, and Powertools prints by itself at the hundredth. */
 const MOST_VALUES = 99;
-
-/** CloudWatch takes printable ASCII only, and drops the whole line otherwise. */
-export const dimensionValue = (name: string): string => name.replace(/[^\x20-\x7e]/gu, encodeURIComponent);
 
 /** Gathers one invocation's metrics, to write one line for the totals and one for each queue. */
 export class InvocationMeter implements Meter {

@@ -50,7 +50,15 @@ const BEYOND_DISPATCHING: Partial<Record<FunctionId, Permission[]>> = {
 export function functionPermissions(id: FunctionId): Permission[] {
   const { consumes } = WIRING[id];
   const polling: Permission[] = consumes
-    ? [[`${consumes}Queue`, "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]]
+    ? [
+        [
+          `${consumes}Queue`,
+          "sqs:ReceiveMessage",
+          "sqs:DeleteMessage",
+          "sqs:GetQueueAttributes",
+          "sqs:ChangeMessageVisibility",
+        ],
+      ]
     : [];
   return [...DISPATCHING, ...polling, ...(BEYOND_DISPATCHING[id] ?? [])];
 }

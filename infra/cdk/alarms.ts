@@ -88,7 +88,12 @@ function definitions(watched: Watched): Record<string, Definition> {
       alarmDescription: `Messages could not be handled, and wait in a dead-letter queue (${deadLetters}). Those from intake are tasks, and expire 14 days after they were sent. Run ${run("doctor")}, look for errors in ${logs}, then redrive the queue in the SQS console.`,
     },
     "function-errors": {
-      metric: total("Errors", FUNCTIONS, (id) => functions[id].metricErrors(MINUTELY)),
+      // A fault that a handler answers for is no error to Lambda, which counts crashes and timeouts.
+      metric: total("Errors", [...FUNCTIONS, "answered"], (id) =>
+        id === "answered"
+          ? deploymentMetric(deployment, "Faults", { statistic: "Sum" })
+          : functions[id].metricErrors(MINUTELY),
+      ),
       ...lasting,
       alarmDescription: `Taskberth's functions keep failing. Accepted tasks are kept. Run ${run("doctor")}, and look for errors in ${logs}.`,
     },

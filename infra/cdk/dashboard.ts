@@ -38,6 +38,7 @@ export function createDashboard(scope: Construct, watched: Watched, alarms: Reco
         graph(
           "Function errors",
           perFunction((lambda, options) => lambda.metricErrors(options)),
+          own("Sum", "Faults"),
         ),
         graph(
           "Function duration (p99)",

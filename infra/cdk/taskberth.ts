@@ -9,6 +9,7 @@ import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import type { Environment } from "../../functions/environment.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { dimensionValue } from "../../shared/protocol/metrics.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { Access, CALLER_PERMISSIONS } from "./access.ts";
 import { createAlarms } from "./alarms.ts";
@@ -118,7 +119,7 @@ export class Taskberth extends Construct {
     return deploymentMetric(this.deployment, "Demand", {
       statistic: "Maximum",
       ...metricOptions,
-      dimensionsMap: { Namespace: namespace, Queue: queue },
+      dimensionsMap: { Namespace: dimensionValue(namespace), Queue: dimensionValue(queue) },
     });
   }
 }

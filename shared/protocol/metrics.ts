@@ -28,3 +28,6 @@ export const METRICS = {
 } as const;
 
 export type MetricName = keyof typeof METRICS;
+
+/** CloudWatch takes printable ASCII only, and drops the whole line otherwise. */
+export const dimensionValue = (name: string): string => name.replace(/[^\x20-\x7e]/gu, encodeURIComponent);
