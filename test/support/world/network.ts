@@ -47,8 +47,7 @@ export class Network {
     for (const intercept of this.interceptors) call.fault ??= intercept(call);
     const answer = (reply: Reply) => {
       call.reply = reply;
-      if (call.fault === "die") call.actor.kill();
-      else timeline.after(conditions.latency(call.service), () => receive(reply));
+      timeline.after(conditions.latency(call.service), () => receive(reply));
     };
     const leave = () => timeline.after(conditions.latency(call.service), () => this.#serve(call, answer));
     if (typeof call.fault === "object") timeline.after(call.fault.stallMs, () => call.actor.step(leave));
@@ -67,5 +66,6 @@ export class Network {
         answer(error.reply);
       }
     }
+    if (call.fault === "die") call.actor.kill();
   }
 }

@@ -1,0 +1,19 @@
+const PROMISES = {
+  1: "nothing accepted is lost",
+  2: "no overbooking",
+  3: "one outcome",
+  4: "no silent wait",
+  5: "no lost wake-up",
+  6: "no leak",
+};
+
+export type PromiseNumber = keyof typeof PROMISES;
+
+export class BrokenPromise extends Error {
+  constructor(
+    readonly promise: PromiseNumber,
+    what: string,
+  ) {
+    super(`Promise ${promise} (${PROMISES[promise]}) is broken: ${what}.`);
+  }
+}

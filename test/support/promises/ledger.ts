@@ -1,0 +1,90 @@
+import { queueConfig } from "../../../shared/protocol/config.ts";
+import type { Task } from "../../../shared/rules/task.ts";
+import { pointerKey } from "../../../shared/store/backlog.ts";
+import { joinKey, keyId, kindOf } from "../../../shared/store/keys.ts";
+import { controlKey } from "../../../shared/store/queues.ts";
+import { keyOf } from "../../../shared/store/requests.ts";
+import { taskKey } from "../../../shared/store/tasks.ts";
+import type { Call, World } from "../world/index.ts";
+
+/** An item of the table, and when it was written. */
+export interface Entry<Doc = Record<string, unknown>> {
+  item: Record<string, { S?: string; N?: string; BOOL?: boolean; M?: object }>;
+  doc: Doc;
+  at: number;
+}
+
+export type Change = { kind: string; before?: Entry; after?: Entry; call?: Call };
+
+export const hasEnded = ({ status }: Task) => ["completed", "failed", "cancelled"].includes(status.state);
+export const tokensOf = (worker?: Entry) => Object.keys(worker?.item.slots?.M ?? {});
+
+export const serves = ({ namespace = "default", queues }, task: Task) =>
+  namespace === task.namespace && queues.includes(task.queue);
+export const offers = ({ activities, node }, task: Task) =>
+  activities.includes(task.activity) && (task.options.node === undefined || task.options.node === node);
+
+/** A copy of the table that is always current. It shares the product's keys, and none of its decisions. */
+export class Ledger {
+  readonly listeners: ((change: Change) => void)[] = [];
+  /** Tasks that have not ended, or still owe something, by key. */
+  readonly unfinished = new Map<string, Entry<Task>>();
+  readonly #kinds = new Map<string, Map<string, Entry>>();
+
+  constructor(private readonly world: World) {
+    for (const item of world.table.dump()) this.#record(undefined, item, undefined);
+    world.table.watchers.add((before, after, call) => this.#record(before, after, call));
+  }
+
+  get draining(): boolean {
+    return this.all("X").some(({ doc }) => doc.draining);
+  }
+
+  get schedules() {
+    return this.all("SC").map(({ doc }) => doc);
+  }
+
+  /** By the first part of their partition key. */
+  all(kind: string): Entry[] {
+    return [...(this.#kinds.get(kind)?.values() ?? [])];
+  }
+
+  get(key: { pk: string; sk: string }): Entry | undefined {
+    return this.#kinds.get(kindOf(key))?.get(keyId(key));
+  }
+
+  task(namespace: string, id: string): Task | undefined {
+    const doc = this.get(taskKey({ namespace, id }))?.doc;
+    return doc?.id === undefined ? undefined : doc;
+  }
+
+  worker(id: string) {
+    return this.get({ pk: joinKey("W", id), sk: "W" });
+  }
+
+  pointerOf(task: Task) {
+    return this.get(pointerKey({ ...task, node: task.options.node }, task.status.pointer));
+  }
+
+  /** What holds a task's queue back on purpose, and since when its controls are as they are. */
+  restraint({ namespace, queue }: Task) {
+    const control = this.get(controlKey({ namespace, queue }));
+    const rateLimit = control?.doc.rateLimit ?? queueConfig(this.world.config, namespace, queue).rateLimit;
+    return { paused: control?.doc.pausedSince !== undefined, rateLimit, since: control?.at ?? 0 };
+  }
+
+  #record(old, item, call: Call | undefined): void {
+    const key = keyOf(item ?? old);
+    const [kind, id] = [kindOf(key), keyId(key)];
+    const entries = this.#kinds.get(kind) ?? new Map<string, Entry>();
+    this.#kinds.set(kind, entries);
+    const before = entries.get(id);
+    const doc = item?.doc?.S === before?.item.doc?.S ? (before?.doc ?? {}) : JSON.parse(item?.doc?.S ?? "{}");
+    const after = item && { item, doc, at: this.world.now };
+    if (after) entries.set(id, after);
+    else entries.delete(id);
+    if (kind === "T" && after?.doc.status && (!hasEnded(doc) || doc.owed)) this.unfinished.set(id, after);
+    else if (kind === "T") this.unfinished.delete(id);
+    for (const listen of this.listeners) listen({ kind, before, after, call });
+  }
+}

@@ -1,0 +1,99 @@
+import { queueConfig } from "../../../shared/protocol/config.ts";
+import { MINUTE } from "../../../shared/protocol/limits.ts";
+import type { Task } from "../../../shared/rules/task.ts";
+import { addressKey } from "../../../shared/store/queues.ts";
+import type { World } from "../world/index.ts";
+import type { PromiseNumber } from "./broken.ts";
+import { type Ledger, offers, serves, tokensOf } from "./ledger.ts";
+
+export type Complaint = [promise: PromiseNumber, what: string];
+
+/** What is due later than this is waiting on purpose. */
+const SOON_MS = 2 * MINUTE;
+
+const liveWorkers = (world: World) =>
+  world.workers.filter(({ actor, id, stopped }) => actor.state === "running" && id !== undefined && !stopped);
+
+/** Why a task has to wait, going by the processes that really run; undefined if it does not have to. */
+export function trueReason(world: World, ledger: Ledger, task: Task): string | undefined {
+  const { paused, rateLimit } = ledger.restraint(task);
+  if (paused) return "QUEUE_PAUSED";
+  if (rateLimit?.perSecond === 0) return "RATE_LIMITED";
+  const pool = liveWorkers(world).filter(
+    ({ id, options }) => serves(options, task) && !ledger.worker(id)?.item.cordoned.BOOL,
+  );
+  if (pool.length === 0) return "NO_LIVE_POLLERS";
+  const compatible = pool.some(({ options }) =>
+    offers({ ...options, activities: Object.keys(options.activities) }, task),
+  );
+  return compatible ? undefined : "POLLERS_INCOMPATIBLE";
+}
+
+/** Whatever keeps the world from being at rest. */
+export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
+  for (const { doc: task, item } of ledger.unfinished.values()) {
+    const { id, status, owed } = task;
+    const dueAt = status.until ?? status.checkAt;
+    if (owed) yield [1, `task ${id} still owes ${Object.keys(owed)}`];
+    else if (status.state === "running") yield [1, `task ${id} is still running`];
+    else if (dueAt <= world.now + SOON_MS) yield [1, `task ${id} is still ${status.state}`];
+    else if (dueAt !== undefined && !item.dk) yield [1, `task ${id} is ${status.state}, and not in the due index`];
+    else if (status.state === "parked") yield* silence(world, ledger, task);
+  }
+  for (const { body } of world.queues.intake.messages) {
+    if (!ledger.draining) yield [1, `the intake queue still holds ${body.slice(0, 100)}`];
+  }
+  for (const { doc } of ledger.all("E")) if (doc.retryAt) yield [4, `the event ${doc.type} is not published`];
+  for (const { doc } of ledger.all("Q"))
+    if (doc.outbox?.length) yield [4, `the event ${doc.outbox[0].type} is not stored`];
+
+  const live = liveWorkers(world);
+  for (const worker of ledger.all("W")) {
+    const { id } = worker.doc;
+    if (!live.some((process) => process.id === id)) yield [6, `worker ${id} has gone, and is still registered`];
+    else if (tokensOf(worker).length > 0) yield [6, `worker ${id} still holds the slots ${tokensOf(worker)}`];
+    else if (worker.item.probe) yield [5, `worker ${id} is still passed over`];
+  }
+  for (const { id, actor } of live) if (!ledger.worker(id)) yield [5, `${actor.name} runs, and is not registered`];
+}
+
+function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint> {
+  const { id, namespace, queue, activity, options } = task;
+  const reason = trueReason(world, ledger, task);
+  if (!reason) return yield [5, `task ${id} is still parked, though a worker could take it`];
+  const recorded = ledger.get(addressKey({ ...task, node: options.node }))?.doc.reason;
+  if (recorded !== reason) return yield [4, `task ${id} waits for ${reason}, and its address says ${recorded}`];
+  if (!reason.includes("POLLERS")) return;
+
+  const { availabilityTimeout, unservedAlarmAfter } = queueConfig(world.config, namespace, queue);
+  if (availabilityTimeout <= SOON_MS) return yield [4, `task ${id} has outlasted its queue's availabilityTimeout`];
+  const address = JSON.stringify([namespace, queue, activity, options.node]);
+  const about = ({ detail: d }) => JSON.stringify([d.namespace, d.queue, d.activity, d.node]) === address;
+  const events = world.events.filter((event) => about(event) && event.type !== "DispatchRestored");
+  if (availabilityTimeout === undefined && !events.some(({ detail }) => detail.reason === reason)) {
+    yield [4, `task ${id} waits for ${reason}, and no event says so`];
+  }
+  if (unservedAlarmAfter > SOON_MS) return;
+  if (!events.some(({ detail }) => detail.page)) yield [4, `nobody serves task ${id}, and nobody was paged`];
+  if (!world.metrics.findLast(({ name }) => name === "UnservedDispatches")?.value) {
+    yield [4, `nobody serves task ${id}, and the alarm's metric is 0`];
+  }
+}
+
+/** Items that stand for work or for workers. */
+const TRANSIENT = { B: "pointer", W: "worker", Q: "address", M: "pool member" };
+
+/** Whatever is left when every task has ended and every worker has gone. */
+export function* leftovers(world: World, ledger: Ledger): Generator<Complaint> {
+  yield* unrest(world, ledger);
+  for (const [kind, name] of Object.entries(TRANSIENT)) {
+    for (const { item } of ledger.all(kind)) {
+      const lasting = item.ttl !== undefined || item.sk.S === "C";
+      if (!lasting) yield [6, `the ${name} ${item.pk.S} ${item.sk.S} remains`];
+    }
+  }
+  for (const id of world.inboxes.keys()) yield [6, `the inbox of worker ${id} remains`];
+  for (const { name, messages } of [...Object.values(world.queues), ...Object.values(world.deadLetters)]) {
+    for (const { body } of messages) yield [6, `the queue ${name} still holds ${body.slice(0, 200)}`];
+  }
+}
