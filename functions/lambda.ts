@@ -1,11 +1,30 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { SQSClient } from "@aws-sdk/client-sqs";
 import type { Platform } from "../shared/platform.ts";
 import { systemClock } from "../shared/protocol/clock.ts";
 import { systemRandom } from "../shared/protocol/ids.ts";
-import { clientOptions, sqsClient } from "./clients.ts";
 import { CONFIG_FILE, type LogLevel, variable } from "./environment.ts";
+
+/** Four attempts of this length still end inside the shortest function timeout. */
+const REQUEST_TIMEOUT_MS = 5000;
+
+/** By default the AWS SDK waits for ever, and a `requestTimeout` alone only logs a warning. */
+function clientOptions() {
+  return {
+    // No middleware is added later, so each kind of command can keep its resolved stack.
+    cacheMiddleware: true,
+    requestHandler: {
+      requestTimeout: REQUEST_TIMEOUT_MS,
+      throwOnRequestTimeout: true,
+      // The request timeout ends with the headers; this one covers a body that stalls.
+      socketTimeout: REQUEST_TIMEOUT_MS,
+      // Time spent waiting for a socket counts against the timeout. Lambda allows 1,024 descriptors in all.
+      httpsAgent: { maxSockets: 200 },
+    },
+  };
+}
 
 function once<Value>(make: () => Promise<Value>): () => Promise<Value> {
   let made: Promise<Value> | undefined;
@@ -31,7 +50,8 @@ export function platformFromEnvironment(): Platform {
     },
     config: JSON.parse(readFileSync(join(variable("LAMBDA_TASK_ROOT"), CONFIG_FILE), "utf8")),
     dynamodb: new DynamoDBClient(clientOptions()),
-    sqs: sqsClient(),
+    // Every queue is in the function's own region, so the client's endpoint holds whatever host a queue's URL names.
+    sqs: new SQSClient({ ...clientOptions(), useQueueUrlAsEndpoint: false }),
     eventBridge: once(async () => {
       const { EventBridgeClient } = await import("@aws-sdk/client-eventbridge");
       return new EventBridgeClient(clientOptions());

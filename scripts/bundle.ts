@@ -15,13 +15,6 @@ const NEVER_LOADED = [
 ];
 
 function entry(id: BundleId): string {
-  if (id === "teardown") {
-    return `
-      import { sqsClient } from "./functions/clients.ts";
-      import { createTeardown } from "./functions/teardown.ts";
-      import { systemClock } from "./shared/protocol/clock.ts";
-      export const handler = createTeardown(sqsClient(), systemClock);`;
-  }
   return `
     import { createHandler } from "./functions/${id}.ts";
     import { platformFromEnvironment } from "./functions/lambda.ts";

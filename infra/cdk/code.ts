@@ -19,13 +19,13 @@ function bundleFolder(id: BundleId): string {
   }
 }
 
-/** A function's prebuilt bundle, with the configuration beside it where it takes one. */
-export function functionCode(scope: Construct, id: BundleId, config?: Config): Code {
+/** A function's prebuilt bundle, with the configuration beside it. */
+export function functionCode(scope: Construct, id: BundleId, config: Config): Code {
   const outdir = Stage.of(scope)?.assetOutdir;
   if (!outdir) throw new Error("The Taskberth construct must be inside a CDK App.");
   const folder = join(outdir, `taskberth.${scope.node.addr}`, id);
   rmSync(folder, { recursive: true, force: true });
   cpSync(bundleFolder(id), folder, { recursive: true });
-  if (config) writeFileSync(join(folder, CONFIG_FILE), JSON.stringify(config));
+  writeFileSync(join(folder, CONFIG_FILE), JSON.stringify(config));
   return Code.fromAsset(folder);
 }

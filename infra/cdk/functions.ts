@@ -24,9 +24,9 @@ interface Surroundings {
 function createLambda(
   scope: Construct,
   id: BundleId,
-  { logGroup, access }: Surroundings,
+  { config, environment, logGroup, access }: Surroundings,
   permissions: Permission[],
-  props: Omit<FunctionProps, "runtime" | "handler">,
+  props: Omit<FunctionProps, "runtime" | "handler" | "code">,
 ): Lambda {
   // Lambda's default role may write to every log group in the account.
   const role = new Role(scope, `${id}Role`, { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
@@ -38,6 +38,8 @@ function createLambda(
     runtime: Runtime.NODEJS_24_X,
     architecture: Architecture.ARM_64,
     handler: "index.handler",
+    code: functionCode(scope, id, config),
+    environment,
     role,
     logGroup,
     ...props,
@@ -52,7 +54,6 @@ function createLambda(
 function createTeardown(scope: Construct, surroundings: Surroundings): CustomResource {
   const lambda = createLambda(scope, "teardown", surroundings, TEARDOWN_PERMISSIONS, {
     description: "Taskberth: Deletes the workers' inboxes with the stack",
-    code: functionCode(scope, "teardown"),
     timeout: Duration.minutes(10),
     memorySize: 256,
   });
@@ -91,16 +92,14 @@ function tickEveryMinute(scope: Construct, id: FunctionId, lambda: Lambda): void
 
 /** The functions of `WIRING`, with whatever triggers them. None reserves concurrency, of which a new account has 10. */
 export function createFunctions(scope: Construct, surroundings: Surroundings): Record<FunctionId, Lambda> {
-  const { deployment, config, environment, queues } = surroundings;
+  const { deployment, queues } = surroundings;
   const create = (id: FunctionId) => {
     const { description, timeoutSeconds, memoryMb, consumes, ticks } = WIRING[id];
     const lambda = createLambda(scope, id, surroundings, functionPermissions(id), {
       functionName: functionName(deployment, id),
       description: `Taskberth: ${description}`,
-      code: functionCode(scope, id, config),
       timeout: Duration.seconds(timeoutSeconds),
       memorySize: memoryMb,
-      environment,
       // Timers and redrives send themselves on for as long as work waits. Lambda would cut such a chain at 16.
       recursiveLoop: RecursiveLoop.ALLOW,
     });

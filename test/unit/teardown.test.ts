@@ -3,7 +3,7 @@ import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 import { CreateQueueCommand, ListQueuesCommand } from "@aws-sdk/client-sqs";
 import { expect, onTestFinished, test } from "vitest";
-import { createTeardown } from "../../functions/teardown.ts";
+import { createHandler } from "../../functions/teardown.ts";
 import { refusal } from "../../infra/local/calls.ts";
 import { connectClients } from "../../infra/local/clients.ts";
 import { openSqs } from "../../infra/local/sqs.ts";
@@ -28,10 +28,11 @@ async function arrange(queues: string[], { refusals = 0, intercept = (call, serv
     await emulator.close();
   });
 
-  const teardown = createTeardown(
-    connect((call) => intercept(call, emulator.serve)),
-    noWaiting,
-  );
+  const teardown = createHandler({
+    sqs: connect((call) => intercept(call, emulator.serve)),
+    clock: noWaiting,
+    resources: { deployment: "renamed", queueUrls: { timers: "http://127.0.0.1/000000000000/renamed-timers" } },
+  });
   const ResponseURL = `http://127.0.0.1:${server.address().port}/`;
   return {
     answers,
