@@ -1,0 +1,165 @@
+// The sections whose figures are counts, and so the same on every machine.
+import { App, Stack } from "aws-cdk-lib";
+import { Template } from "aws-cdk-lib/assertions";
+import { Taskberth } from "../../infra/index.ts";
+import { WIRING } from "../../infra/wiring.ts";
+import { bundleFunctions } from "../../scripts/bundle.ts";
+import { QUEUES } from "../../shared/platform.ts";
+import type { Ledger, Usage } from "./meter.ts";
+import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, SCHEDULER_TICK_PRICE } from "./prices.ts";
+import { atMost, breakdown, type Findings, figure, money, results, table } from "./report.ts";
+import { atRest, bySyncMatch, throughBacklog } from "./scenarios.ts";
+import { median } from "./workload.ts";
+
+const TASKS = 2000;
+const PARTITION_LIMITS = { writeUnits: 1000, readUnits: 3000 };
+/** An event source keeps five long polls of 20 s open. */
+const IDLE_POLLS_AN_HOUR = 5 * 180;
+
+type Metered = { ledger: Ledger; tasks: number };
+const perMillion = ({ ledger, tasks }: Metered) => (dollars(ledger.total) / tasks) * 1e6;
+const perTask = (title: string, { ledger, tasks }: Metered) => breakdown(title, ledger, tasks, 1e6 / tasks);
+const ratio = (value: number) => `${value.toFixed(2)} times`;
+const percent = (value: number) => `${(100 * value).toFixed(1)}%`;
+
+export async function cost(): Promise<Findings> {
+  const backlog = await throughBacklog({ tasks: TASKS });
+  const sync = await bySyncMatch(300);
+  const variants = {
+    "with the workers already running": await throughBacklog({ tasks: TASKS, workersFirst: true }),
+    "with every result fetched": await throughBacklog({ tasks: TASKS, fetchResults: true }),
+    "with handlers that take 0 to 2 s": await throughBacklog({ tasks: TASKS, handlerMs: 2000 }),
+  };
+  const rows = [
+    atMost("a million tasks, `submitMany` through a backlog", perMillion(backlog), 5, money),
+    ...Object.entries(variants).map(([how, run]) => ({ measure: `the same, ${how}`, result: money(perMillion(run)) })),
+    atMost("a million tasks, one at a time by sync match", perMillion(sync), 8, money),
+    atMost("DynamoDB and SQS requests a task, through a backlog", backlog.ledger.total.requests / TASKS, 4.5),
+    atMost(
+      "AWS calls in series from `submit` to the handler",
+      Math.max(...sync.samples.map(({ series }) => series)),
+      5,
+    ),
+    { measure: "their time, median", result: `${median(sync.samples.map(({ latencyMs }) => latencyMs))} ms` },
+  ];
+  const all = { backlog, "sync match": sync, ...variants };
+  return {
+    tables: [results(rows)],
+    details: Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)),
+  };
+}
+
+/** How many tasks a second would fill a DynamoDB partition that bears `usage` for `tasks` of them. */
+const ceiling = (usage: Partial<Usage>, tasks: number) =>
+  Math.min(...Object.entries(PARTITION_LIMITS).map(([what, limit]) => (limit * tasks) / (usage[what] ?? 0)));
+
+/** The hottest key that is one worker's, and the hottest of the others. */
+function hottest({ keys, tasks, tasksByWorker }: Awaited<ReturnType<typeof throughBacklog>>) {
+  const loads = [...keys].map(([key, usage]) => {
+    const own = [...tasksByWorker].find(([id]) => key.includes(id))?.[1];
+    return { key, own, perSecond: ceiling(usage, own || tasks) };
+  });
+  loads.sort((a, b) => a.perSecond - b.perSecond);
+  return { worker: loads.find(({ own }) => own), shared: loads.filter(({ own }) => own === undefined) };
+}
+
+export async function scale(): Promise<Findings> {
+  const base = await throughBacklog({ tasks: TASKS });
+  const deep = await throughBacklog({ tasks: 10 * TASKS });
+  const wide = await throughBacklog({ tasks: 3 * TASKS, workers: 20 });
+  const live = await throughBacklog({ tasks: 3 * TASKS, workers: 20, workersFirst: true });
+  const split = await throughBacklog({ tasks: 3 * TASKS, workers: 20, partitions: 4 });
+  const lost = ({ ledger }: Metered) => ledger.total.lostWrites / ledger.total.conditionalWrites;
+  const onePartition = hottest(wide).shared[0].perSecond;
+  const rows = [
+    atMost("cost a task at 10 times the backlog (20,000)", perMillion(deep) / perMillion(base), 1.2, ratio),
+    atMost("cost a task at 10 times the workers (20)", perMillion(wide) / perMillion(base), 1.2, ratio),
+    atMost("conditional writes lost, 20 workers", lost(wide), 0.1, percent),
+    atMost("the same, while tasks are being submitted", lost(live), 0.1, percent),
+    {
+      measure: "tasks a second that one partition's hottest key allows",
+      result: figure(onePartition),
+      target: "at least 400",
+      met: onePartition >= 400,
+    },
+  ];
+  const runs = { "2 workers, 1 partition": base, "20 workers, 1 partition": wide, "20 workers, 4 partitions": split };
+  const limits = table(
+    ["tasks a second", "drained at AWS's latencies", "limit of the queue's hottest key", "limit of one worker's key"],
+    Object.entries(runs).map(([name, run]) => {
+      const { shared, worker } = hottest(run);
+      return [name, figure(run.perSecond), figure(shared[0].perSecond), worker ? figure(worker.perSecond) : "shared"];
+    }),
+  );
+  const keys = Object.entries(runs).map(([name, run]) =>
+    table(
+      [`hottest keys: ${name}`, "tasks a second"],
+      hottest(run)
+        .shared.slice(0, 6)
+        .map(({ key, perSecond }) => [JSON.stringify(key), figure(perSecond)]),
+    ),
+  );
+  const all = { "20 workers": wide, "20 workers, live": live, "4 partitions": split };
+  return {
+    tables: [results(rows), limits],
+    details: [...Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)), ...keys],
+  };
+}
+
+/** An alarm is billed for each metric that it reads. */
+async function alarmMetrics(): Promise<number> {
+  await bundleFunctions();
+  const stack = new Stack(new App());
+  new Taskberth(stack, "Taskberth", {});
+  const alarms = Object.values(Template.fromStack(stack).findResources("AWS::CloudWatch::Alarm"));
+  return alarms.reduce(
+    (sum, { Properties }) => sum + (Properties.Metrics?.filter((one) => one.MetricStat).length ?? 1),
+    0,
+  );
+}
+
+export async function idle(): Promise<Findings> {
+  const [empty, one, three] = [await atRest({}), await atRest({ workers: 1 }), await atRest({ workers: 3 })];
+  const monthly = ({ ledger }: { ledger: Ledger }) => dollars(ledger.total) * HOURS_A_MONTH;
+  const alarmed = await alarmMetrics();
+  const ticking = Object.values(WIRING).filter(({ ticks }) => ticks).length;
+  const parts = {
+    "sweeps and ticks": monthly(empty) + ticking * 60 * HOURS_A_MONTH * SCHEDULER_TICK_PRICE,
+    "the event sources' empty polls": QUEUES.length * IDLE_POLLS_AN_HOUR * HOURS_A_MONTH * PRICES.sqsRequests,
+    [`${empty.metrics} metrics`]: empty.metrics * MONTHLY_PRICES.metric,
+    [`${alarmed} metrics read by alarms`]: alarmed * MONTHLY_PRICES.alarmMetric,
+  };
+  const first = monthly(one) - monthly(empty) + (one.metrics - empty.metrics) * MONTHLY_PRICES.metric;
+  const rows = [
+    atMost(
+      "an idle deployment, a month",
+      Object.values(parts).reduce((sum, part) => sum + part),
+      5,
+      money,
+    ),
+    ...Object.entries(parts).map(([part, value]) => ({ measure: `of which ${part}`, result: money(value) })),
+    atMost("each further idle worker, a month", (monthly(three) - monthly(one)) / 2, 1.25, money),
+    atMost("the first, with any metrics that it brings", first, 1.25, money),
+  ];
+  const details = Object.entries({ "no worker": empty, "one worker": one }).map(([name, { ledger }]) =>
+    breakdown(`an hour (dollars a month): ${name}`, ledger, 1, HOURS_A_MONTH),
+  );
+  return { tables: [results(rows)], details };
+}
+
+export async function holding(): Promise<Findings> {
+  const [few, many] = [await atRest({ parked: 100 }), await atRest({ parked: 100_000 })];
+  const rows = Object.entries({ requests: "requests", writeUnits: "write units", readUnits: "read units" }).map(
+    ([what, name]) =>
+      atMost(
+        `${name} in an hour with 100,000 parked, beside 100`,
+        many.ledger.total[what] / few.ledger.total[what],
+        1.2,
+        ratio,
+      ),
+  );
+  const details = Object.entries({ "100": few, "100,000": many }).map(([name, { ledger }]) =>
+    breakdown(`an hour (dollars a month): ${name} parked`, ledger, 1, HOURS_A_MONTH),
+  );
+  return { tables: [results(rows)], details };
+}

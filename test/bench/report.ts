@@ -1,0 +1,69 @@
+import type { Ledger } from "./meter.ts";
+import { dollars } from "./prices.ts";
+
+export interface Row {
+  measure: string;
+  result: string;
+  target?: string;
+  met?: boolean;
+}
+
+/** Three significant digits, or a whole number. */
+export const figure = (value: number): string =>
+  (Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3))).toLocaleString("en-US", {
+    maximumFractionDigits: 4,
+  });
+
+export const money = (value: number): string => `$${value.toFixed(2)}`;
+
+export const atMost = (measure: string, value: number, limit: number, show = figure): Row => ({
+  measure,
+  result: show(value),
+  target: `at most ${show(limit)}`,
+  met: value <= limit,
+});
+
+/** A Markdown table, aligned so that it also reads in a terminal. */
+export function table(head: string[], rows: string[][]): string {
+  const widths = head.map((_, column) => Math.max(3, ...[head, ...rows].map((row) => row[column].length)));
+  const line = (cells: string[]) => `| ${cells.map((cell, column) => cell.padEnd(widths[column])).join(" | ")} |`;
+  return [head, widths.map((width) => "-".repeat(width)), ...rows].map(line).join("\n");
+}
+
+export const results = (rows: Row[]): string =>
+  table(
+    ["measure", "result", "target"],
+    rows.map(({ measure, result, target = "", met }) => [
+      measure,
+      result,
+      met === false ? `${target}: **missed**` : target,
+    ]),
+  );
+
+/** A ledger by kind of call, dearest first. Counts are divided by `per`, and dollars multiplied by `scale`. */
+export function breakdown(title: string, ledger: Ledger, per: number, scale: number): string {
+  const columns = {
+    requests: "requests",
+    writeUnits: "write units",
+    readUnits: "read units",
+    invocations: "invokes",
+    lostWrites: "lost writes",
+  };
+  const lines = [...ledger].sort(([, a], [, b]) => dollars(b) - dollars(a));
+  const shown = lines.filter(([, usage]) => dollars(usage) >= dollars(ledger.total) / 500);
+  return table(
+    [title, ...Object.values(columns), "dollars"],
+    [...shown, ["total", ledger.total] as const].map(([label, usage]) => [
+      label,
+      ...Object.keys(columns).map((what) => (usage[what] ? figure(usage[what] / per) : "")),
+      (dollars(usage) * scale).toFixed(3),
+    ]),
+  );
+}
+
+export interface Findings {
+  /** What the performance page shows. */
+  tables: string[];
+  /** Breakdowns, for the terminal only. */
+  details?: string[];
+}
