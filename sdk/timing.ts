@@ -16,6 +16,24 @@ export function after(clock: Clock, ms: number, action: () => void): () => void 
   return () => cancelled.abort(null);
 }
 
+const EDGE_MS = 100;
+
+/**
+ * Like `after`, for a time limit on I/O. It runs in three steps, so that a blocked event loop cannot use it all up
+ * before a request has left, nor while an answer lies unread.
+ */
+function afterFairChance(clock: Clock, ms: number, action: () => void): () => void {
+  const steps = ms > 2 * EDGE_MS ? [EDGE_MS, ms - 2 * EDGE_MS, EDGE_MS] : [ms];
+  let cancel: () => void;
+  const next = () => {
+    const step = steps.shift();
+    if (step === undefined) action();
+    else cancel = after(clock, step, next);
+  };
+  next();
+  return () => cancel();
+}
+
 /** Runs `work` until `ms` pass or one of `signals` aborts. It rejects then, whether or not `work` heeds its signal. */
 export function within<T>(
   clock: Clock,
@@ -32,7 +50,7 @@ export function within<T>(
       inner.abort(reason);
     };
     const onAbort = () => giveUp(signals.find((signal) => signal?.aborted)?.reason);
-    const cancelTimer = after(clock, ms, () => giveUp(new Error(`no answer in ${formatDuration(ms)}`)));
+    const cancelTimer = afterFairChance(clock, ms, () => giveUp(new Error(`no answer in ${formatDuration(ms)}`)));
     const release = () => {
       cancelTimer();
       for (const signal of signals) signal?.removeEventListener("abort", onAbort);

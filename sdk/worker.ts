@@ -14,8 +14,8 @@ import { Registration } from "./worker/registration.ts";
 import { Slots } from "./worker/slots.ts";
 import { Standby } from "./worker/standby.ts";
 
-/** A registration that is unanswered for long may have been made and expired, and its id is then spent. */
-const TRIES_PER_ID = 3;
+/** How long an id is offered for: no longer than the quickest expiry, which is two of the shortest lease. */
+const ID_LIFE_MS = 4 * SECOND;
 /** How long stopping waits for any one answer from the control plane. */
 const PARTING_CALL_MS = 5 * SECOND;
 const SIGNALS = ["SIGINT", "SIGTERM"] as const;
@@ -140,9 +140,9 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
   async #register(): Promise<Registration> {
     const { connection, stopping, trouble } = this.#host;
     const previous = this.#registration;
-    let worker = "";
+    let worker = randomId(connection.random);
+    let idMadeAt = connection.clock.now();
     for (let failures = 0; !stopping.aborted; ) {
-      if (failures % TRIES_PER_ID === 0) worker = randomId(connection.random);
       try {
         const sentAt = connection.clock.now();
         const args = { worker, ...this.#profile, cordoned: previous?.cordoned || undefined };
@@ -152,7 +152,10 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
       } catch (cause) {
         if (stopping.aborted) break;
         const error = asTaskberthError(cause);
-        if (!previous && !error.retryable) throw error;
+        // An unanswered registration may have been made and expired, and its id is then spent.
+        const spent = error.code === "INVALID_STATE" || connection.clock.now() - idMadeAt > ID_LIFE_MS;
+        if (spent) [worker, idMadeAt] = [randomId(connection.random), connection.clock.now()];
+        if (!previous && !error.retryable && error.code !== "INVALID_STATE") throw error;
         trouble(error);
         await connection.clock.sleep(backoff(++failures, connection.random, 5 * SECOND), stopping);
       }

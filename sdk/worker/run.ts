@@ -19,11 +19,18 @@ export interface Ending {
   vacated?: Promise<void>;
 }
 
+type Limit = "deadline" | "timeout" | "progressTimeout";
+
 const ABORT_MESSAGES = {
   CANCELLED: "The task was cancelled.",
   TIMED_OUT: "The attempt timed out.",
   WORKER_LOST: "The task is no longer this worker's.",
   WORKER_STOPPING: "The worker is stopping, and has handed the task back.",
+};
+const FAILURE_MESSAGES = {
+  threw: "A handler threw.",
+  unusable: "A handler's answer could not be used.",
+  timedOut: "A handler timed out.",
 };
 const HANDED_BACK: RunOutcome = { type: "handedBack" };
 /** How long a handler may take to heed its signal before it is reported as hung. */
@@ -37,7 +44,7 @@ export class Run {
   readonly #time: ControlTime;
   readonly #progress: Progress;
   readonly #abort = new AbortController();
-  readonly #timers = new Map<"deadline" | "timeout" | "progressTimeout", () => void>();
+  readonly #limits = new Map<Limit, { dueAt: number; cancel(): void }>();
   #phase: "waiting" | "running" | "over" = "waiting";
   /** Set by an abort. Whatever the handler does after that is ignored. */
   #imposed?: Verdict;
@@ -76,7 +83,7 @@ export class Run {
       await connection.clock.sleep(notBefore - this.#time.earliest, signal);
     }
     const admitted = await slots.take(signal);
-    if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("timeout");
+    if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");
     if (!this.#imposed) return this.#execute();
     if (admitted) slots.give();
     return { outcome: this.#imposed.outcome };
@@ -99,6 +106,7 @@ export class Run {
     const handled = runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings()).then(
       (verdict) => {
         settled = true;
+        this.#enforceLimits();
         this.#end();
         return this.#heededStopping(verdict) ? { ...verdict, outcome: HANDED_BACK } : verdict;
       },
@@ -125,6 +133,7 @@ export class Run {
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
       progress: (details) => {
+        this.#enforceLimits();
         const stored = this.#progress.store(snapshot(details, "progress").value);
         if (this.#phase === "running") this.#limit("progressTimeout", progressTimeoutMs);
         return stored;
@@ -165,28 +174,28 @@ export class Run {
     slots.give();
   }
 
-  #limit(timer: "deadline" | "timeout" | "progressTimeout", ms: number | undefined): void {
+  #limit(limit: Limit, ms: number | undefined): void {
     if (ms === undefined) return;
-    const timeOut = () => this.#timeOut(timer === "deadline" ? "timeout" : timer);
-    this.#timers.get(timer)?.();
-    this.#timers.set(timer, after(this.#host.connection.clock, ms, timeOut));
+    const { clock } = this.#host.connection;
+    this.#limits.get(limit)?.cancel();
+    this.#limits.set(limit, { dueAt: clock.now() + ms, cancel: after(clock, ms, () => this.#timeOut(limit)) });
   }
 
-  #timeOut(clock: "timeout" | "progressTimeout"): void {
-    this.abort("TIMED_OUT", { type: "timedOut", clock });
+  /** A handler that blocked the event loop may have passed a limit whose timer has had no chance to fire. */
+  #enforceLimits(): void {
+    const now = this.#host.connection.clock.now();
+    for (const [limit, { dueAt }] of this.#limits) if (this.#phase === "running" && dueAt < now) this.#timeOut(limit);
+  }
+
+  #timeOut(limit: Limit): void {
+    this.abort("TIMED_OUT", { type: "timedOut", clock: limit === "deadline" ? "timeout" : limit });
   }
 
   #end(): void {
     this.#phase = "over";
-    for (const cancel of this.#timers.values()) cancel();
+    for (const { cancel } of this.#limits.values()) cancel();
   }
 }
-
-const FAILURE_MESSAGES = {
-  threw: "A handler threw.",
-  unusable: "A handler's answer could not be used.",
-  timedOut: "A handler timed out.",
-};
 
 const unknownActivity: Handler = (_input, ctx) => {
   throw new Error(`This worker has no activity ${quote(ctx.activity)}.`);

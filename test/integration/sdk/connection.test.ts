@@ -1,9 +1,11 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
 import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
 import { Connection } from "../../../sdk/connection.ts";
 import { Client, Worker } from "../../../sdk/index.ts";
 import { resolveTarget } from "../../../sdk/target.ts";
+import { Standby } from "../../../sdk/worker/standby.ts";
 import { failure, never } from "./stage.ts";
 
 const OK = { body: { v: 1, ok: true, value: {} } };
@@ -12,9 +14,10 @@ const refusal = (status: number, type: string) => ({ status, headers: { "x-amzn-
 /** Answers invokes with the given replies in turn, and then with the last for ever. */
 async function lambda(...replies) {
   const requests = [];
-  const server = createServer((request, response) => {
+  const server = createServer(async (request, response) => {
     const { status = 200, headers, body } = replies[Math.min(requests.push(request), replies.length) - 1];
-    request.resume().on("end", () => response.writeHead(status, headers).end(JSON.stringify(body)));
+    request.sent = await json(request);
+    response.writeHead(status, headers).end(JSON.stringify(body));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const close = () => server.close().closeAllConnections();
@@ -111,4 +114,38 @@ describe("a failure", () => {
     expect((await failure(worker.run())).message).toMatch(/taskberth-census is denied.*grantWork/);
     await worker.stop();
   });
+});
+
+it("time for which the event loop was blocked does not count against a request", async () => {
+  const { endpoint } = await lambda(OK);
+  const connection = connect({ endpoint });
+  await connection.ping("producer");
+  const pinged = connection.producer("ping", {}, { attempts: 1, timeoutMs: 1500 });
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1600);
+  expect(await pinged).toEqual({});
+});
+
+it("the standby thread steps in with the last list, and passes on failures, aborts and expiry", async () => {
+  const answer = (value) => ({ body: { v: 1, ok: true, value: { status: "registered", abort: [], ...value } } });
+  const abort = [{ token: "token", reason: "CANCELLED" }];
+  const throttled = refusal(429, "TooManyRequestsException");
+  const { endpoint, requests } = await lambda(throttled, answer({}), answer({ abort }), answer({ status: "expired" }));
+  const heard = [];
+  const standby = new Standby(connect({ endpoint, namespace: "blue" }), {
+    answered: (worker, { status, abort }) => heard.push({ worker, status, abort }),
+    trouble: ({ code }) => heard.push(code),
+  });
+  onTestFinished(() => standby.close());
+  await standby.shareCredentials();
+  const began = Date.now();
+  standby.update({ worker: "worker", leaseMs: 400, holding: ["token"], offset: 3_600_000, beatAt: began });
+
+  const told = [
+    { status: "registered", abort },
+    { status: "expired", abort: [] },
+  ];
+  const expected = ["UNAVAILABLE", ...told.map((answer) => ({ worker: "worker", ...answer }))];
+  await vi.waitFor(() => expect(heard).toEqual(expect.arrayContaining(expected)), 60_000);
+  const heartbeat = { holding: ["token"], asOf: expect.toSatisfy((time) => time > began + 3_590_000) };
+  expect(requests[0].sent).toEqual({ v: 1, op: "report", namespace: "blue", args: { worker: "worker", heartbeat } });
 });
