@@ -1,8 +1,25 @@
 import { operatorApi } from "../shared/protocol/api.ts";
 import { drain, ping, recentEvents, status } from "../shared/services/deployment.ts";
 import { describeQueue, listQueues } from "../shared/services/describe-queues.ts";
+import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/intake.ts";
 import { listTasks } from "../shared/services/list-tasks.ts";
 import { overrideRateLimit, pauseQueue } from "../shared/services/queues.ts";
+import {
+  deleteSchedule,
+  describeSchedule,
+  describeSchedules,
+  pauseSchedule,
+  putSchedule,
+  triggerSchedule,
+} from "../shared/services/schedules.ts";
+import {
+  createSequence,
+  deleteSequence,
+  describeSequences,
+  retryItem,
+  skipItem,
+  stopSequence,
+} from "../shared/services/sequences.ts";
 import { cordonWorker, listWorkers } from "../shared/services/workers.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
@@ -22,5 +39,21 @@ export const createHandler = defineFunction(
     "workers.list": (ctx, { cursor }, namespace) => listWorkers(ctx, namespace, cursor),
     "workers.cordon": (ctx, { id, cordoned }, namespace) => cordonWorker(ctx, namespace, id, cordoned),
     "events.list": (ctx, { since, cursor }, namespace) => recentEvents(ctx, namespace, since, cursor),
+    "schedules.put": (ctx, definition, namespace) => putSchedule(ctx, namespace, definition),
+    "schedules.list": (ctx, { cursor }, namespace) => describeSchedules(ctx, namespace, cursor),
+    "schedules.describe": (ctx, { name }, namespace) => describeSchedule(ctx, { namespace, name }),
+    "schedules.pause": (ctx, { name, paused }, namespace) => pauseSchedule(ctx, { namespace, name }, paused),
+    "schedules.trigger": (ctx, { name, requestId }, namespace) => triggerSchedule(ctx, { namespace, name }, requestId),
+    "schedules.delete": (ctx, { name }, namespace) => deleteSchedule(ctx, { namespace, name }),
+    "sequences.create": (ctx, definition, namespace) => createSequence(ctx, namespace, definition),
+    "sequences.list": (ctx, { cursor }, namespace) => describeSequences(ctx, namespace, cursor),
+    "sequences.stop": (ctx, { name, stopped }, namespace) => stopSequence(ctx, { namespace, name }, stopped),
+    "sequences.retry": (ctx, { name, ...request }, namespace) => retryItem(ctx, { namespace, name }, request),
+    "sequences.skip": (ctx, { name, ...request }, namespace) => skipItem(ctx, { namespace, name }, request),
+    "sequences.delete": (ctx, { name }, namespace) => deleteSequence(ctx, { namespace, name }),
+    "intake.list": (ctx, { cursor }) => listMessages(ctx, cursor),
+    "intake.describe": (ctx, { id }) => describeMessage(ctx, id),
+    "intake.replay": (ctx, { id }) => replayMessage(ctx, id),
+    "intake.delete": (ctx, { id }) => deleteMessage(ctx, id),
   }),
 );

@@ -2,6 +2,8 @@ import { producerApi } from "../shared/protocol/api.ts";
 import { ping } from "../shared/services/deployment.ts";
 import { describeTask } from "../shared/services/describe-tasks.ts";
 import { readResults } from "../shared/services/results.ts";
+import { advance, append } from "../shared/services/sequence-feed.ts";
+import { describeSequence } from "../shared/services/sequences.ts";
 import { startRequest, submit } from "../shared/services/submit.ts";
 import { cancelTask, resumeTask, retryTask } from "../shared/services/task-control.ts";
 import { defineFunction } from "./handler.ts";
@@ -18,5 +20,8 @@ export const createHandler = defineFunction(
     cancel: (ctx, { id }, namespace) => cancelTask(ctx, { namespace, id }),
     resume: (ctx, { id, ...resume }, namespace) => resumeTask(ctx, { namespace, id }, resume),
     retry: (ctx, { id, requestId }, namespace) => retryTask(ctx, { namespace, id }, requestId),
+    "sequences.append": (ctx, { name, ...request }, namespace) => append(ctx, { namespace, name }, request),
+    "sequences.advance": (ctx, { name, head }, namespace) => advance(ctx, { namespace, name }, head),
+    "sequences.describe": (ctx, { name }, namespace) => describeSequence(ctx, { namespace, name }),
   }),
 );

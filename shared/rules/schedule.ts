@@ -1,12 +1,14 @@
+import * as z from "zod";
 import { latestOccurrences, nextOccurrence, type Timetable } from "../protocol/cron/occurrences.ts";
 import { SCHEDULE_LIMITS } from "../protocol/schedules.ts";
 
 /** A stretch of occurrences that make no task; both ends are inclusive. */
-export interface Skip {
-  reason: "MISSED" | "OVERLAP" | "OVERFLOW";
-  from: number;
-  to: number;
-}
+export const skipSchema = z.object({
+  reason: z.enum(["MISSED", "OVERLAP", "OVERFLOW"]),
+  from: z.number(),
+  to: z.number(),
+});
+export type Skip = z.output<typeof skipSchema>;
 
 /** How far a schedule has come. */
 export interface Progress {

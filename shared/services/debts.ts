@@ -8,6 +8,7 @@ import { createTasks, type NewTask } from "./admit.ts";
 import type { Context } from "./context.ts";
 import { originFields } from "./deliver.ts";
 import { raise } from "./events.ts";
+import { reportItems } from "./sequence-window.ts";
 
 function childOf(task: Task): NewTask[] {
   if (!task.owed?.child || !hasEnded(task)) return [];
@@ -39,6 +40,10 @@ export async function payDebts(ctx: Context, founds: readonly Found[]): Promise<
   const tasks = debtors.map(({ task }) => task);
 
   await createTasks(ctx, tasks.flatMap(childOf));
+  await reportItems(
+    ctx,
+    tasks.filter(({ owed }) => owed?.sequence),
+  );
   // The debt already keeps the event safe, so it is stored apart only if the bus fails.
   await inParallel(tasks.flatMap(eventOf), (event) => publish(ctx.platform, event).catch(() => raise(ctx, event)));
   await inParallel(debtors, ({ found, task }) => saveTask(ctx.table, found, { ...task, owed: undefined }));

@@ -1,5 +1,5 @@
 import { declaredQueue } from "../protocol/config.ts";
-import type { ErrorData } from "../protocol/errors.ts";
+import { type ErrorData, reviveError } from "../protocol/errors.ts";
 import { nearest, quote } from "../protocol/text.ts";
 import { type AddressRef, describeAddress } from "../rules/census.ts";
 import { errorData } from "../rules/endings.ts";
@@ -33,4 +33,10 @@ export async function undeclared(ctx: Context, address: AddressRef) {
   const details = { reason, clock: null, waitedMs: 0, census, nearestQueue };
   const error: ErrorData = errorData("WORKER_UNAVAILABLE", message, details);
   return { error, announce: () => announceRefusal(ctx, view, address, { reason, census }) };
+}
+
+/** Throws that refusal for a schedule or a sequence, whose tasks are accepted work from then on. */
+export async function requireDeclared(ctx: Context, { namespace, queue, activity, node }: AddressRef): Promise<void> {
+  const refusal = await undeclared(ctx, { namespace, queue, activity, node });
+  if (refusal) throw reviveError(refusal.error);
 }

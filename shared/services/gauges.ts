@@ -6,6 +6,7 @@ import { sumOf } from "../rules/collections.ts";
 import { type QueueRef, queueId } from "../rules/queue.ts";
 import { roomOf, slotsOn, type Worker } from "../rules/worker.ts";
 import { listAddresses } from "../store/queues.ts";
+import { countBlockedSequences } from "../store/sequences.ts";
 import { listWorkerIds, readWorkers } from "../store/workers.ts";
 import type { Context } from "./context.ts";
 
@@ -33,10 +34,12 @@ function emitFigures(ctx: Context, addresses: Address[], workers: Worker[], queu
 
 /** Emits the metrics that describe a state, from what the address checks and heartbeats last stored. */
 export async function emitGauges(ctx: Context): Promise<void> {
-  const [addresses, workers] = await together(
+  const [addresses, workers, blockedSequences] = await together(
     listAddresses(ctx.table).then((all) => all.filter(isOpen)),
     listWorkerIds(ctx.table).then((ids) => readWorkers(ctx.table, ids)),
+    countBlockedSequences(ctx.table),
   );
+  ctx.meter.set("BlockedSequences", blockedSequences);
   emitFigures(ctx, addresses, workers);
 
   const optedIn = ctx.config.queues

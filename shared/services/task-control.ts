@@ -10,6 +10,7 @@ import { changeEndOfChain } from "./chains.ts";
 import type { Context } from "./context.ts";
 import { payDebts } from "./debts.ts";
 import { sendAbort } from "./deliver.ts";
+import { reportItems } from "./sequence-window.ts";
 import { changeTask } from "./transitions.ts";
 
 /** A running task is cancelled at once; its slot is freed when its worker reports that the handler has stopped. */
@@ -36,7 +37,7 @@ export async function resumeTask(
 
 export async function retryTask(ctx: Context, ref: TaskRef, requestId: string): Promise<void> {
   let asked = false;
-  await changeEndOfChain(ctx, ref, async (task, found) => {
+  const retried = await changeEndOfChain(ctx, ref, async (task, found) => {
     const { state } = task.status;
     const retriable = (state === "failed" || state === "cancelled") && !task.request;
     if (task.receipt === requestId || (asked && !retriable)) return undefined;
@@ -49,6 +50,7 @@ export async function retryTask(ctx: Context, ref: TaskRef, requestId: string): 
     await payDebts(ctx, [found]);
     return revive({ ...task, owed: undefined }, requestId);
   });
+  await reportItems(ctx, [retried.task]);
 }
 
 /** Starts the retention of a task that was kept because it blocked a sequence. */

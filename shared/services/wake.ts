@@ -1,7 +1,11 @@
+import { TaskberthError } from "../protocol/errors.ts";
+import { quote } from "../protocol/text.ts";
 import { TIMER_REACH_MS } from "../store/due.ts";
 import { EVENT } from "../store/events.ts";
 import { type Key, kindOf } from "../store/keys.ts";
 import { ADDRESS } from "../store/queues.ts";
+import { SCHEDULE } from "../store/schedules.ts";
+import { DELETION, SEQUENCE } from "../store/sequences.ts";
 import type { Kind, Stored } from "../store/table.ts";
 import { TASK } from "../store/tasks.ts";
 import { readWorker, readWorkers, workerIdOf } from "../store/workers.ts";
@@ -9,8 +13,11 @@ import { EARLY_MS, type Wakeup } from "../transport/wakeups.ts";
 import type { Context } from "./context.ts";
 import { resendEvent } from "./events.ts";
 import { matchQueue } from "./match.ts";
+import { wakeSchedule } from "./occurrences.ts";
 import { checkLease } from "./registration.ts";
 import { checkAddress } from "./review.ts";
+import { settle } from "./sequence-window.ts";
+import { carryOutDeletion } from "./sequences.ts";
 import { wakeTask } from "./task-timers.ts";
 import { acknowledgeWake } from "./throttle.ts";
 
@@ -30,6 +37,9 @@ const WAKERS = new Map<string, Waker>([
   ["T", waker(TASK, wakeTask)],
   ["Q", waker(ADDRESS, checkAddress)],
   ["E", waker(EVENT, resendEvent)],
+  ["C", waker(SCHEDULE, wakeSchedule)],
+  ["SQ", waker(SEQUENCE, settle)],
+  ["SD", waker(DELETION, carryOutDeletion)],
   [
     "W",
     async (ctx, key) => {
@@ -41,7 +51,7 @@ const WAKERS = new Map<string, Waker>([
 
 async function wakeItem(ctx: Context, key: Key, at: number): Promise<void> {
   const read = WAKERS.get(kindOf(key));
-  if (!read) throw new Error(`nothing of kind ${JSON.stringify(kindOf(key).slice(0, 20))} is ever due`);
+  if (!read) throw new TaskberthError("INVALID_REQUEST", `Invalid message: ${quote(key.pk)} is never due.`);
   const early = at - ctx.now();
   if (early > 0 && early <= EARLY_MS) await ctx.platform.clock.sleep(early + 1);
 

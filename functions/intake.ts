@@ -1,0 +1,7 @@
+import { takeIn } from "../shared/services/intake.ts";
+import { defineFunction } from "./handler.ts";
+import { consume } from "./records.ts";
+
+export const createHandler = defineFunction("intake", (ctx, event) =>
+  consume(ctx, "intake", event, ({ messageId, body }) => takeIn(ctx, { id: messageId, body })),
+);

@@ -1,0 +1,107 @@
+import * as z from "zod";
+import { together } from "../parallel.ts";
+import { batches } from "../protocol/batches.ts";
+import type { Appended } from "../protocol/sequences.ts";
+import { sumOf } from "../rules/collections.ts";
+import { type Batch, batchSchema, type IncarnationRef } from "../rules/sequence-state.ts";
+import { joinKey, type Key, sortable } from "./keys.ts";
+import { type Kind, LAST, type Table } from "./table.ts";
+
+/** Starting an item reads its whole chunk, which at this size costs two read units. */
+const CHUNK_BYTES = 7000;
+const BATCHES_PER_COLLECTION = 200;
+const ITEMS_PER_PURGE = 250;
+
+const CHUNK: Kind<unknown[]> = { schema: z.array(z.unknown()) };
+const BATCH: Kind<Batch> = { schema: batchSchema };
+
+/** The answer to an append, for when it is sent again. It outlasts the inputs. */
+const RECEIPT: Kind<Appended & { expiresAt: number }> = {
+  schema: z.object({ first: z.number(), last: z.number(), expiresAt: z.number() }),
+  expiresAt: ({ expiresAt }) => expiresAt,
+};
+
+const partition = ({ namespace, name, incarnation }: IncarnationRef) => joinKey("SI", namespace, name, incarnation);
+const batchSk = (last: number) => joinKey("B", sortable(last, 11));
+const receiptKey = (sequence: IncarnationRef, id: string): Key => ({ pk: partition(sequence), sk: joinKey("R", id) });
+
+function chunkKeys(sequence: IncarnationRef, { id, ends }: Pick<Batch, "id" | "ends">): Key[] {
+  return ends.map((end) => ({ pk: partition(sequence), sk: joinKey("C", id, end) }));
+}
+
+/** Stores an append's inputs, given as JSON text, under its id: they have no indexes yet. Gives the batch's `ends`. */
+export async function stageInputs(
+  table: Table,
+  sequence: IncarnationRef,
+  id: string,
+  texts: string[],
+): Promise<number[]> {
+  const chunks = batches(texts, texts.length, { bytes: CHUNK_BYTES, of: (text) => Buffer.byteLength(text) + 1 });
+  const ends = chunks.map((_, at) => sumOf(chunks.slice(0, at + 1), (chunk) => chunk.length));
+  const entries = chunkKeys(sequence, { id, ends }).map((key, at) => ({ key, doc: JSON.parse(`[${chunks[at]}]`) }));
+  await table.putAll(CHUNK, entries);
+  return ends;
+}
+
+export function discardInputs(
+  table: Table,
+  sequence: IncarnationRef,
+  batch: Pick<Batch, "id" | "ends">,
+): Promise<void> {
+  return table.removeAll(chunkKeys(sequence, batch));
+}
+
+/** Makes committed appends findable, by index and by id. */
+export async function fileBatches(table: Table, sequence: IncarnationRef, committed: Batch[], expiresAt: number) {
+  const pk = partition(sequence);
+  const byIndex = committed.map((doc) => ({ key: { pk, sk: batchSk(doc.last) }, doc }));
+  const byId = committed.map(({ id, first, last }) => ({
+    key: receiptKey(sequence, id),
+    doc: { first, last, expiresAt },
+  }));
+  await together(table.putAll(BATCH, byIndex), table.putAll(RECEIPT, byId));
+}
+
+export async function readReceipt(table: Table, sequence: IncarnationRef, id: string): Promise<Appended | undefined> {
+  return (await table.get(RECEIPT, receiptKey(sequence, id)))?.doc;
+}
+
+/**
+ * The inputs of ascending indexes. One that `advance` made has none.
+ * Throws where a chunk is gone, which means that the sequence has moved on since it was read.
+ */
+export async function loadInputs(table: Table, sequence: IncarnationRef, indexes: number[]): Promise<unknown[]> {
+  const [from = 0, to = from] = [indexes[0], indexes.at(-1)];
+  const span = { from: batchSk(from), to: joinKey("B", LAST), limit: to - from + 1 };
+  const filed = (await table.query(BATCH, partition(sequence), span)).map(({ doc }) => doc);
+  const places = indexes.map((index) => {
+    const batch = filed.find(({ first, last }) => first <= index && index <= last);
+    if (!batch) return undefined;
+    const chunk = batch.ends.findIndex((end) => index - batch.first < end);
+    const [key] = chunkKeys(sequence, { id: batch.id, ends: batch.ends.slice(chunk, chunk + 1) });
+    return key && { key, offset: index - batch.first - (batch.ends[chunk - 1] ?? 0) };
+  });
+  const keys = places.flatMap((place) => (place ? [place.key] : []));
+  const chunks = new Map((await table.getMany(CHUNK, keys)).map((chunk) => [chunk?.key.sk, chunk?.doc]));
+  return places.map((place) => {
+    if (place && !chunks.has(place.key.sk))
+      throw new Error("a sequence's inputs were removed while they were being read");
+    return place && chunks.get(place.key.sk)?.[place.offset];
+  });
+}
+
+/** Removes appends that lie wholly at or below `checkpoint`, and gives the index up to which none is left. */
+export async function collectInputs(table: Table, sequence: IncarnationRef, checkpoint: number): Promise<number> {
+  const span = { from: batchSk(0), to: batchSk(checkpoint), limit: BATCHES_PER_COLLECTION };
+  const done = await table.query(BATCH, partition(sequence), span);
+  await table.removeAll(done.flatMap(({ doc }) => chunkKeys(sequence, doc)));
+  await table.removeAll(done.map(({ key }) => key));
+  return done[BATCHES_PER_COLLECTION - 1]?.doc.last ?? checkpoint;
+}
+
+/** Removes some of what a deleted sequence stored. True once nothing is left. */
+export async function purgeInputs(table: Table, sequence: IncarnationRef): Promise<boolean> {
+  const rows = await table.query({ schema: z.unknown() }, partition(sequence), { limit: ITEMS_PER_PURGE });
+  await table.removeAll(rows.map(({ key }) => key));
+  return rows.length < ITEMS_PER_PURGE;
+}
