@@ -24,7 +24,8 @@ export async function loadActivities(file: string): Promise<Activities> {
 
 async function load(file: string, path: string): Promise<object> {
   const typed = /\.([cm]?ts|tsx)$/.test(path);
-  if (typed) registerTsx(path);
+  const tsx = typed && findTsx(path);
+  if (tsx) await import(tsx);
   try {
     return await import(pathToFileURL(path).href);
   } catch (cause) {
@@ -42,14 +43,12 @@ async function load(file: string, path: string): Promise<object> {
   }
 }
 
-function registerTsx(beside: string): void {
-  const require = createRequire(beside);
-  for (const api of ["tsx/esm/api", "tsx/cjs/api"]) {
-    try {
-      require(api).register();
-    } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== "MODULE_NOT_FOUND") throw error;
-    }
+/** Importing this does what `node --import tsx` does. */
+function findTsx(beside: string): string | undefined {
+  try {
+    return pathToFileURL(createRequire(beside).resolve("tsx")).href;
+  } catch {
+    return undefined;
   }
 }
 

@@ -1,7 +1,8 @@
 import { isTransient } from "../sdk/connection.ts";
+import { inParallel } from "../shared/parallel.ts";
 import { asTaskberthError, type ErrorData } from "../shared/protocol/errors.ts";
 import { Failure } from "./failure.ts";
-import { inWaves } from "./listing.ts";
+import { REQUESTS_AT_ONCE } from "./listing.ts";
 import type { Terminal } from "./output/terminal.ts";
 import { count } from "./output/words.ts";
 
@@ -26,7 +27,7 @@ export async function changeEach(
   const skipped: string[] = [];
   const failed: { id: string; error: ErrorData }[] = [];
   let halted = false;
-  await inWaves(ids, async (id) => {
+  const attempt = async (id: string) => {
     if (halted) return;
     try {
       ((await apply(id)) ? changed : skipped).push(id);
@@ -37,7 +38,8 @@ export async function changeEach(
       halted ||= isTransient(error) || error.code === "ACCESS_DENIED" || error.code === "NO_CREDENTIALS";
     }
     terminal.progress(`${changed.length} of ${count(ids.length, noun)} ${participle}…`);
-  });
+  };
+  await inParallel(ids, attempt, REQUESTS_AT_ONCE);
 
   const outcome = { [participle]: changed.length, skipped: skipped.length };
   const rest =

@@ -14,7 +14,7 @@ export class Invocation {
   readonly io: Io;
   readonly terminal: Terminal;
   readonly target: TargetFlags;
-  #client?: Promise<Client>;
+  readonly #clients = new Map<string | undefined, Client>();
 
   constructor(io: Io, { json = false, ...target }: TargetFlags & { json?: boolean }) {
     this.io = io;
@@ -23,13 +23,14 @@ export class Invocation {
   }
 
   /** Made on first use, since offline commands have no need of the AWS SDK. */
-  client(): Promise<Client> {
-    this.#client ??= import("../sdk/index.ts").then(({ Client }) => new Client(this.target));
-    return this.#client;
+  async client(namespace = this.target.namespace): Promise<Client> {
+    const { Client } = await import("../sdk/index.ts");
+    const client = this.#clients.get(namespace) ?? new Client({ ...this.target, namespace });
+    this.#clients.set(namespace, client);
+    return client;
   }
 
   async close(): Promise<void> {
-    const client = await this.#client?.catch(() => undefined);
-    await client?.close();
+    await Promise.all([...this.#clients.values()].map((client) => client.close()));
   }
 }

@@ -1,23 +1,16 @@
-import { batches } from "../shared/protocol/batches.ts";
 import type { Terminal } from "./output/terminal.ts";
 import type { Text } from "./output/text.ts";
 import { count } from "./output/words.ts";
 
 /** How many rows a table shows unless it is told otherwise. A script gets them all. */
 export const TABLE_ROWS = 100;
-const REQUESTS_AT_ONCE = 10;
+/** Few enough to leave a small account some of its Lambda concurrency. */
+export const REQUESTS_AT_ONCE = 8;
 
 export async function collect<Item>(items: AsyncIterable<Item>, limit = Number.POSITIVE_INFINITY): Promise<Item[]> {
   const all: Item[] = [];
   for await (const item of items) if (all.push(item) >= limit) break;
   return all;
-}
-
-/** Maps in order, with a few requests in flight at a time. */
-export async function inWaves<Item, Result>(items: Item[], each: (item: Item) => Promise<Result>): Promise<Result[]> {
-  const results: Result[] = [];
-  for (const wave of batches(items, REQUESTS_AT_ONCE)) results.push(...(await Promise.all(wave.map(each))));
-  return results;
 }
 
 export function answerList<Item>(

@@ -14,6 +14,8 @@ function interrupted(): Promise<void> {
 }
 
 const { stdout, stderr, env } = process;
+// Under Node 20 the AWS SDK would open every command with a notice about its own future releases.
+env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
 for (const output of [stdout, stderr]) {
   output.on("error", (error: NodeJS.ErrnoException) => {
     // A reader such as `head` has seen enough.

@@ -8,7 +8,7 @@ import { answerList, collect, TABLE_ROWS } from "../listing.ts";
 import { record, table } from "../output/table.ts";
 import { safeJson, styled } from "../output/text.ts";
 import { atLevel, findingsView, queuesTable } from "../output/views.ts";
-import { count, relative } from "../output/words.ts";
+import { count, names, relative } from "../output/words.ts";
 
 export async function status(cli: Invocation): Promise<void> {
   const client = await cli.client();
@@ -16,6 +16,7 @@ export async function status(cli: Invocation): Promise<void> {
   const { status, workers, now, command } = around;
   const reports = await surveyQueues(client, around);
   const namespace = cli.target.namespace ?? DEFAULT_NAMESPACE;
+  const others = status.namespaces.filter((other) => other !== namespace);
   const used = workers.reduce((sum, worker) => sum + worker.slotsInUse, 0);
   const slots = workers.reduce((sum, worker) => sum + worker.concurrency, 0);
   const stuck = reports.filter(({ level }) => level === "stuck").map(({ queue }) => queue.name);
@@ -28,7 +29,7 @@ export async function status(cli: Invocation): Promise<void> {
         ", ",
         status.accepting ? atLevel("fine", "accepting tasks") : atLevel("held", "drained"),
       ],
-      Namespace: namespace,
+      Namespace: [namespace, others.length > 0 ? [`; "taskberth why" also covers ${names(others)}`] : ""],
       Workers: workers.length > 0 ? `${workers.length}, using ${used} of ${count(slots, "slot")}` : "none",
       "Last sweep": status.lastSweepAt ? relative(status.lastSweepAt, now) : "none yet",
     }),

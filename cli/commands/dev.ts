@@ -6,7 +6,7 @@ import { readConfigFile } from "../config-file.ts";
 import { startConsole } from "../console/server.ts";
 import { CONSOLE_PORT, DEFAULT_CONFIG_FILE, DEV_PORT } from "../grammar/developing.ts";
 import type { Invocation } from "../invocation.ts";
-import { logLine } from "../output/log.ts";
+import { logLines } from "../output/log.ts";
 import { record } from "../output/table.ts";
 import { bold, styled } from "../output/text.ts";
 
@@ -32,7 +32,7 @@ export async function dev(cli: Invocation, flags: Flags): Promise<void> {
     logLevel: "WARN",
     onLog(line) {
       const { level, message, ...fields } = JSON.parse(line);
-      terminal.note(logLine(level, message, fields));
+      terminal.note(...logLines(level, message, fields));
     },
   });
   const { endpoint } = local;

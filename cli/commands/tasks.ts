@@ -1,5 +1,5 @@
 import type { Client } from "../../sdk/index.ts";
-import { formatDuration } from "../../shared/protocol/duration.ts";
+import { describeDuration, formatDuration } from "../../shared/protocol/duration.ts";
 import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
 import { trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
@@ -9,7 +9,7 @@ import { answerListing } from "../listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
 import { atLevel, section, timeView } from "../output/views.ts";
-import { relative, span } from "../output/words.ts";
+import { relative } from "../output/words.ts";
 import { awaitResult, resultView } from "../waiting.ts";
 
 export type FilterFlags = TaskFilter & { node?: string };
@@ -44,7 +44,7 @@ export async function describe(cli: Invocation, id: string): Promise<void> {
   const history = table(attempts, {
     ATTEMPT: ({ attempt }) => attempt,
     STARTED: ({ startedAt }) => startedAt,
-    TOOK: ({ startedAt, endedAt }) => span(Date.parse(endedAt) - Date.parse(startedAt)),
+    TOOK: ({ startedAt, endedAt }) => describeDuration(Date.parse(endedAt) - Date.parse(startedAt)),
     WORKER: ({ worker }) => worker,
     ERROR: ({ error }) => `${error.code}: ${trim(error.message, 100)}`,
   });

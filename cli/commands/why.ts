@@ -12,14 +12,17 @@ import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
 import { collect } from "../listing.ts";
 import { findingsView } from "../output/views.ts";
-import { count } from "../output/words.ts";
+import { count, names } from "../output/words.ts";
 
 const FAILURES_READ = 200;
 /** A handler may continue for ever, so the chain is followed only this far. */
 const LINKS_FOLLOWED = 100;
 
 interface Explanation {
-  about: { kind: "namespace" } | { kind: "queue"; queue: string } | { kind: "task"; id: string; state: string };
+  about:
+    | { kind: "deployment"; namespaces: string[] }
+    | { kind: "queue"; queue: string }
+    | { kind: "task"; id: string; state: string };
   /** What to say first, where the findings do not say it. */
   preface?: string;
   findings: Finding[];
@@ -32,7 +35,7 @@ export async function why(cli: Invocation, subject: string | undefined, flags: {
   const namespace = cli.target.namespace ?? DEFAULT_NAMESPACE;
   const explanation =
     subject === undefined
-      ? await aboutNamespace(client, namespace, around)
+      ? await aboutEverything(cli, namespace, around)
       : flags.task
         ? await aboutTask(client, await client.task(subject).describe(), around)
         : await aboutName(client, subject, namespace, around);
@@ -43,20 +46,34 @@ export async function why(cli: Invocation, subject: string | undefined, flags: {
   const summary = [preface, worst?.headline, ...(worst?.facts ?? [])].filter(Boolean).join(" ");
   const view = findingsView(findings, cli.terminal.width);
   cli.terminal.answer(
-    { ...about, namespace, reason: worst?.reason ?? null, summary, findings },
+    { ...about, reason: worst?.reason ?? null, summary, findings },
     preface ? [preface, ...view] : view.slice(1),
   );
 }
 
-async function aboutNamespace(client: Client, namespace: string, around: Surroundings): Promise<Explanation> {
-  const [reports, troubles] = await Promise.all([surveyQueues(client, around), pastTroubles(client, around)]);
-  const waiting = reports.some(({ queue }) => queue.unserved.length > 0);
+/** An alarm covers the whole deployment, so this does too, unless a namespace was named. */
+async function aboutEverything(
+  cli: Invocation,
+  home: string,
+  here: Awaited<ReturnType<typeof lookAround>>,
+): Promise<Explanation> {
+  const namespaces = [...new Set([home, ...(cli.target.namespace === undefined ? here.status.namespaces : [])])];
+  const findings: Finding[] = [];
+  const queues: QueueDescription[] = [];
+  for (const namespace of namespaces) {
+    cli.terminal.progress(`Looking at ${quote(namespace)}…`);
+    const client = await cli.client(namespace);
+    const around = namespace === home ? here : await lookAround(client, { ...cli.target, namespace });
+    const [reports, troubles] = await Promise.all([surveyQueues(client, around), pastTroubles(client, around)]);
+    queues.push(...reports.map(({ queue }) => queue));
+    const found = [...reports.flatMap((report) => report.findings), ...troubles];
+    findings.push(...(namespace === home ? found : found.map((finding) => ({ ...finding, namespace }))));
+  }
+  const calm = `Nothing is waiting for a worker, on ${count(queues.length, "queue")} in ${names(namespaces)}.`;
   return {
-    about: { kind: "namespace" },
-    preface: waiting
-      ? undefined
-      : `Nothing is waiting for a worker in the namespace ${quote(namespace)}, which has ${count(reports.length, "queue")}.`,
-    findings: [...reports.flatMap(({ findings }) => findings), ...troubles].sort(worstFirst),
+    about: { kind: "deployment", namespaces },
+    preface: queues.some(({ unserved }) => unserved.length > 0) ? undefined : calm,
+    findings: findings.sort(worstFirst),
   };
 }
 

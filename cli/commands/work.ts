@@ -2,7 +2,7 @@ import { type Logger, Worker, type WorkerEvents } from "../../sdk/index.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { loadActivities } from "../activity-module.ts";
 import type { Invocation } from "../invocation.ts";
-import { logLine } from "../output/log.ts";
+import { logLines } from "../output/log.ts";
 import { names } from "../output/words.ts";
 
 interface Flags {
@@ -14,7 +14,7 @@ interface Flags {
   quiet?: boolean;
 }
 
-const FAULTS = ["threw", "timedOut", "rejected", "unusable"];
+const FAULTS = ["timedOut", "rejected", "unusable"];
 
 export async function work(
   cli: Invocation,
@@ -24,7 +24,7 @@ export async function work(
   const { terminal } = cli;
   const activities = await loadActivities(file);
   const log = (level: string) => (message: string, fields?: Record<string, unknown>) =>
-    terminal.note(logLine(level, String(message), fields));
+    terminal.note(...logLines(level, String(message), fields));
   const logger: Logger = { debug() {}, info: log("INFO"), warn: log("WARN"), error: log("ERROR") };
   const worker = new Worker({ ...cli.target, ...settings, queues, activities, logger });
 
@@ -36,7 +36,8 @@ export async function work(
   });
   worker.on("outcome", ({ type, activity, taskId, attempt, runMs, error }: WorkerEvents["outcome"][0]) => {
     const failed = FAULTS.includes(type);
-    if (quiet && !failed) return;
+    // The worker logs a throw itself, with its stack.
+    if (type === "threw" || (quiet && !failed)) return;
     const fields = { attempt, ms: Math.round(runMs), error: error instanceof Error ? error.message : error };
     logger[failed ? "warn" : "info"](`${activity} ${quote(taskId)} ${type}`, fields);
   });

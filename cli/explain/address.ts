@@ -31,6 +31,9 @@ const ACCOUNTS: Record<string, (known: Case) => Account> = {
   QUEUE_PAUSED: paused,
 };
 
+/** Below this, the rate rests on too few starts: filling the slots once would pass for a pace. */
+const FORECAST_FROM_PER_SECOND = 1;
+
 export function levelOf(reason: string): Level {
   if (nobodyServes(reason)) return "stuck";
   return reason === "RATE_LIMITED" || reason === "QUEUE_PAUSED" ? "held" : "slow";
@@ -226,10 +229,11 @@ function unknownReason({ address: { reason, census } }: Case): Account {
 }
 
 function outlook({ rates: { added, dispatched }, backlog }: QueueDescription): string[] {
-  if (dispatched === 0) return [];
-  const flow = `Over the last minute tasks arrived at about ${perSecond(added)} and started at ${perSecond(dispatched)}`;
+  if (dispatched === 0) return ["No task has started on the queue in about a minute."];
+  const flow = `Lately the queue's tasks arrive at about ${perSecond(added)} and start at ${perSecond(dispatched)}`;
+  if (dispatched < FORECAST_FROM_PER_SECOND) return [`${flow}.`];
   if (added >= dispatched) return [`${flow}, so the backlog is not shrinking.`];
-  return [`${flow}, so the backlog should clear in ${span((backlog.size / (dispatched - added)) * 1000)}.`];
+  return [`${flow}; at that pace the backlog clears in ${span((backlog.size / (dispatched - added)) * 1000)}.`];
 }
 
 function startWorker({ queue, address, command }: Case, advice: string): Remedy {

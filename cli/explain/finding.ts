@@ -17,6 +17,8 @@ export interface Finding {
   /** A reason for waiting, an error code or a task's state. */
   reason: string;
   queue?: string;
+  /** Set where it is not the namespace that was asked about. */
+  namespace?: string;
   headline: string;
   facts: string[];
   remedies: Remedy[];

@@ -1,10 +1,11 @@
 import type { Client } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
 import { MINUTE } from "../../shared/protocol/limits.ts";
 import type { DeploymentStatus, QueueDescription } from "../../shared/protocol/queues.ts";
 import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { TargetFlags } from "../invocation.ts";
-import { collect, inWaves } from "../listing.ts";
+import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
 import { count, relative } from "../output/words.ts";
 import { explainAddress, paused } from "./address.ts";
 import { commandWriter, type Finding, type Level, type Surroundings, worstFirst } from "./finding.ts";
@@ -28,7 +29,8 @@ export async function lookAround(
 
 /** Every queue of the namespace, worst first. */
 export async function surveyQueues(client: Client, around: Surroundings): Promise<QueueReport[]> {
-  const queues = await inWaves(await collect(client.queues.list()), ({ name }) => client.queues.describe(name));
+  const listed = await collect(client.queues.list());
+  const queues = await inParallel(listed, ({ name }) => client.queues.describe(name), REQUESTS_AT_ONCE);
   return queues.map((queue) => reportQueue(queue, around)).sort(worstFirst);
 }
 

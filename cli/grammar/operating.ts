@@ -11,7 +11,7 @@ function declareLooking(program: Command, bind: Bind): void {
   const why = program
     .command("why")
     .description("say why work is waiting, and what to do about it")
-    .argument("[queue|task]", "a queue's name or a task's id (default: every queue)")
+    .argument("[queue|task]", "a queue's name or a task's id (default: every queue of every namespace)")
     .option("--task", "take the argument as a task's id, even where a queue has that name")
     .action(bind(() => import("../commands/why.ts"))("why"));
   examples(why, ["why", "why render", "why invoice-1042"]);

@@ -1,5 +1,5 @@
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
-import { trim } from "../../shared/protocol/text.ts";
+import { quote, trim } from "../../shared/protocol/text.ts";
 import type { Finding, Level } from "../explain/finding.ts";
 import type { QueueReport } from "../explain/survey.ts";
 import { table } from "./table.ts";
@@ -13,9 +13,14 @@ export const atLevel = (level: Level, text: Text): Text => styled(LEVEL_STYLES[l
 /** Each finding as a paragraph, with a blank line before it. Commands are never wrapped, so that they can be copied. */
 export function findingsView(findings: Finding[], width: number): Text[] {
   const indented = (paragraph: string) => wrap(paragraph, width - 2).map((line) => `  ${line}`);
-  return findings.flatMap(({ level, reason, headline, facts, remedies }) => [
+  return findings.flatMap(({ level, reason, namespace, headline, facts, remedies }) => [
     "",
-    [atLevel(level, bold(level.toUpperCase())), "  ", atLevel(level, reason)],
+    [
+      atLevel(level, bold(level.toUpperCase())),
+      "  ",
+      atLevel(level, reason),
+      namespace ? `  in the namespace ${quote(namespace)}` : "",
+    ],
     ...indented(headline).map(bold),
     ...facts.flatMap(indented),
     ...(remedies.length > 0 ? [""] : []),
@@ -33,7 +38,7 @@ export function queuesTable(reports: QueueReport[]): Text[] {
     OLDEST: ({ queue: { backlog } }) => (backlog.size > 0 ? span(backlog.oldestAgeMs) : null),
     RUNNING: ({ queue }) => queue.running,
     WORKERS: ({ queue }) => queue.workers.length,
-    STARTING: ({ queue }) => perSecond(queue.rates.dispatched),
+    STARTED: ({ queue }) => perSecond(queue.rates.dispatched),
     LIMIT: ({ queue }) => queue.rateLimit && perSecond(queue.rateLimit.perSecond),
   });
 }

@@ -1,13 +1,14 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
+import type { Browser } from "playwright-core";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { startConsole } from "../../cli/console/server.ts";
-import { startDeployment, until } from "../support/local.ts";
+import { type Deployment, startDeployment, until } from "../support/local.ts";
 import { launchChromium } from "./browser.ts";
 
 const MARKUP = '<img src=x onerror="alert(1)">&amp;#?';
-let local;
-let browser;
+let local: Deployment;
+let browser: Browser;
 let namespaces = 0;
 
 beforeAll(async () => {

@@ -82,7 +82,9 @@ describe("the explanation of a backlog", () => {
   });
 
   it.each([
-    [{ added: 1, dispatched: 3 }, "should clear in 5 minutes"],
+    [{ added: 1, dispatched: 3 }, "clears in 5 minutes"],
+    [{ added: 0, dispatched: 0.2 }, "start at 0.2/s."],
+    [{ added: 3, dispatched: 0 }, "No task has started"],
     [{ added: 3, dispatched: 3 }, "is not shrinking"],
   ])("says whether full workers are catching up", (rates, outlook) => {
     const { level, text } = explain({ reason: "POLLERS_AT_CAPACITY", workers: [worker(), worker()], rates });

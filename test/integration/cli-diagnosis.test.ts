@@ -1,0 +1,138 @@
+import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { type Call, refusal } from "../../infra/local/calls.ts";
+import { commandLine } from "../support/cli.ts";
+import { type Deployment, startDeployment, until } from "../support/local.ts";
+
+let local: Deployment;
+let taskberth: ReturnType<typeof commandLine>;
+let isDenied: (call: Call) => boolean = () => false;
+
+beforeAll(async () => {
+  local = await startDeployment({
+    intercept: async (call, next) =>
+      isDenied(call) ? refusal("AccessDeniedException", "Not authorized.", 403) : next(call),
+  });
+  taskberth = commandLine(local.endpoint);
+});
+afterAll(() => local.stop());
+
+describe("why", () => {
+  const activities = { resize: () => "resized" };
+  const because = (line, reason) =>
+    until(async () => {
+      const { json } = await taskberth(`why ${line} --json`);
+      return json.reason === reason && json;
+    });
+
+  it("tells the story of an activity that was renamed", async () => {
+    const old = await local.worker({ queues: ["render"], activities });
+    await old.stop();
+    for (let each = 0; each < 3; each++) await local.worker({ queues: ["render"], activities: { Resize: () => {} } });
+    await taskberth("submit render resize --id photo");
+    await because("render", "POLLERS_INCOMPATIBLE");
+
+    for (const line of ["why render", "why photo", "why"]) {
+      const { status, stdout } = await taskberth(line);
+      expect(status).toBe(0);
+      expect(stdout).toContain('3 workers poll "render", but none offers "resize".\n  They offer "Resize".');
+      expect(stdout).toMatch(/The last worker that could run it was seen .* ago/);
+    }
+    expect((await taskberth("status")).stdout).toMatch(/render +POLLERS_INCOMPATIBLE +1 .*taskberth why render/s);
+    await until(async () =>
+      /DispatchParked.*render/.test((await taskberth("events --queue render --type dispatchparked")).stdout),
+    );
+  });
+
+  it.each([
+    ["a pause", "QUEUE_PAUSED", (client) => client.queues.pause("jobs")],
+    ["a limit of zero", "RATE_LIMITED", (client) => client.queues.setRateLimit("jobs", { perSecond: 0 })],
+    ["a cordon", "NO_LIVE_POLLERS", (_, id, namespace) => taskberth(`workers cordon ${id} --namespace ${namespace}`)],
+  ])("gives the one command that ends %s", async (_, reason, obstruct) => {
+    const namespace = reason.toLowerCase();
+    const client = local.client({ namespace });
+    const worker = await local.worker({ namespace, queues: ["jobs"], activities });
+    await obstruct(client, worker.id, namespace);
+    const task = await client.submit({ queue: "jobs", activity: "resize" });
+
+    const { findings } = await because(`jobs --namespace ${namespace}`, reason);
+    expect((await taskberth(findings[0].remedies[0].command.split(" ").slice(1))).status).toBe(0);
+    expect(await task.result()).toBe("resized");
+  });
+
+  it("finds a stuck queue in another namespace, and gives commands that reach it", async () => {
+    await taskberth("submit invoices send --namespace shop");
+    expect((await taskberth("why")).stdout).toMatch(
+      /in the namespace "shop"\n.*"invoices"[\s\S]*--queue invoices .*--namespace shop/,
+    );
+    expect((await taskberth("why --namespace default")).stdout).not.toContain("invoices");
+    expect((await taskberth("status")).stdout).toMatch(/also covers .*"shop"/);
+  });
+
+  it("follows a task to where it was continued", async () => {
+    await local.worker({
+      queues: ["chain"],
+      activities: { first: (_, ctx) => ctx.continueWith({ activity: "second" }) },
+    });
+    await taskberth("submit chain first --id head");
+    expect((await because("head", "POLLERS_INCOMPATIBLE")).summary).toMatch(
+      /"head" was continued.*does not offer "second"/,
+    );
+  });
+
+  it("says so when all is well, and lists the workers", async () => {
+    const { id } = await local.worker({ queues: ["calm"], activities, concurrency: 4, node: "rack-1" });
+    expect((await taskberth("why calm")).stdout).toBe(
+      'Nothing is waiting on "calm". It has 1 worker, and 0 tasks running.\n',
+    );
+    expect((await taskberth("workers --queue calm")).stdout).toMatch(
+      new RegExp(`^WORKER.*\n${id} +\\w+ +rack-1 +0/4 .*\n$`),
+    );
+  });
+
+  it("suggests the nearest queue for a name that is nothing", async () => {
+    await local.worker({ queues: ["thumbnails"], activities });
+    expect(await taskberth("why thumbnials")).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining('The nearest queue is "thumbnails"'),
+    });
+  });
+});
+
+describe("doctor", () => {
+  async function doctor(denies: (call: Call) => boolean, flags = "") {
+    isDenied = (call) => call.caller === "outside" && denies(call);
+    const { status, json } = await taskberth(`doctor --json ${flags}`.trim()).finally(() => {
+      isDenied = () => false;
+    });
+    const { checks, missing } = json.error?.details ?? json;
+    return { status, missing, checks: Object.fromEntries(checks.map(({ check, status }) => [check, status])) };
+  }
+
+  it("runs real tasks on a healthy deployment, and leaves no worker behind", async () => {
+    const { status, stdout } = await taskberth("doctor");
+    expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 7 });
+    expect((await taskberth("tasks --namespace taskberth-doctor --state completed --json")).json).toHaveLength(2);
+    expect((await taskberth("workers --namespace taskberth-doctor --json")).json).toEqual([]);
+  });
+
+  it("names a function that may not be invoked, and skips what depends on it", async () => {
+    expect(await doctor(({ input }) => input.FunctionName === "taskberth-census")).toMatchObject({
+      status: 1,
+      missing: ["lambda:InvokeFunction on the function taskberth-census"],
+      checks: { producer: "ok", worker: "failed", sweep: "ok", inbox: "skipped", "round-trip": "skipped" },
+    });
+  });
+
+  it("names a missing permission on the inbox, and checks one role alone", async () => {
+    expect(await doctor(({ action }) => action === "ReceiveMessage", "--role worker")).toEqual({
+      status: 1,
+      missing: ["sqs:ReceiveMessage on a worker's inbox"],
+      checks: { worker: "ok", inbox: "failed" },
+    });
+  });
+
+  it("notices that a worker could receive messages but not delete them", async () => {
+    const { status, missing } = await doctor(({ action }) => action.startsWith("DeleteMessage"), "--role worker");
+    expect({ status, missing }).toEqual({ status: 1, missing: ["sqs:DeleteMessage on a worker's inbox"] });
+  });
+});

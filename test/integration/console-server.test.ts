@@ -1,0 +1,89 @@
+import { once } from "node:events";
+import { request } from "node:http";
+import { text } from "node:stream/consumers";
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { commandLine } from "../support/cli.ts";
+import { type Deployment, startDeployment, until } from "../support/local.ts";
+
+let local: Deployment;
+let command: ReturnType<ReturnType<typeof commandLine>["start"]>;
+let url: URL;
+
+beforeAll(async () => {
+  local = await startDeployment({ config: { queues: [{ name: "render" }] } });
+  command = commandLine(local.endpoint).start("console --port 0 --json");
+  url = await until(() => new URL(JSON.parse(command.printed.stdout).console));
+});
+
+afterAll(async () => {
+  command.interrupt();
+  expect((await command.ended).status).toBe(0);
+  await local.stop();
+});
+
+async function send(path, headers = {}, body?) {
+  const method = body === undefined ? "GET" : "POST";
+  const [response] = await once(request(url, { path, method, headers }).end(body), "response");
+  return { status: response.statusCode, headers: response.headers, body: await text(response) };
+}
+
+const asJson = { "content-type": "application/json" };
+const pause = (headers) => send("/api/queues.pause", { ...asJson, ...headers }, '{"name":"render"}');
+const isPaused = async () => JSON.parse((await send("/api/overview")).body).queues[0].paused;
+
+it("serves the page on loopback, under a policy that allows nothing from elsewhere", async () => {
+  const { status, headers } = await send("/");
+  expect({ status, host: url.hostname }).toEqual({ status: 200, host: "127.0.0.1" });
+  expect(headers["content-security-policy"]).toMatch(/default-src 'none'.*frame-ancestors 'none'/);
+  expect(headers["content-security-policy"]).not.toMatch(/unsafe|http|\*/);
+});
+
+it.each([
+  { host: "console.example" },
+  { host: "localhost.example:4571" },
+  { origin: "https://other.example" },
+  { origin: "http://127.0.0.1:1" },
+  { origin: "null" },
+  { "sec-fetch-site": "cross-site" },
+  { "sec-fetch-site": "same-site" },
+])("neither answers nor acts for %o", async (headers) => {
+  expect((await send("/api/overview", headers)).status).toBe(403);
+  expect((await pause(headers)).status).toBe(403);
+  expect((await local.client().queues.describe("render")).paused).toBe(false);
+});
+
+it("takes a change only as a POST of JSON", async () => {
+  expect((await pause({ "content-type": "text/plain" })).status).toBe(403);
+  expect((await send("/api/queues.pause?name=render")).status).toBe(404);
+});
+
+it("lets a link from another page open it", async () => {
+  expect((await send("/", { "sec-fetch-site": "cross-site", "sec-fetch-dest": "document" })).status).toBe(200);
+});
+
+it("shows its own page's change in the very next reading", async () => {
+  expect(await isPaused()).toBe(false);
+  expect((await pause({ origin: url.origin, "sec-fetch-site": "same-origin" })).status).toBe(200);
+  expect(await isPaused()).toBe(true);
+  await local.client().queues.resume("render");
+});
+
+it.each([
+  ["/../server.ts", undefined, 404],
+  ["/api/constructor", undefined, 404],
+  ["/api/task?id=absent", undefined, 404],
+  ["/api/tasks?state=sleepy", undefined, 400],
+  ["/api/tasks.retry", "{", 400],
+  ["/api/tasks.retry", "{}", 400],
+])("refuses %s with a cause", async (path, body, status) => {
+  const reply = await send(path, asJson, body);
+  expect(reply.status).toBe(status);
+  expect(JSON.parse(reply.body).error.message).toMatch(/\w.*\.$/);
+});
+
+it("says when its port is taken", async () => {
+  expect(await commandLine(local.endpoint)(`console --port ${url.port}`)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining(`port ${url.port}: it is in use`),
+  });
+});
