@@ -17,7 +17,7 @@ export interface RetryCounts {
 export interface Tasks {
   /** Tasks that match every field given. The listing may lag by a moment. */
   list(filter?: TaskFilter & Scope): AsyncIterable<TaskDescription>;
-  /** Retries, once each, the failed tasks that match. It needs the producer's grant as well as the operator's. */
+  /** Retries, once each, the failed tasks that match. */
   retry(filter?: TaskFilter & Scope, options?: { onProgress?: (counts: RetryCounts) => void }): Promise<RetryCounts>;
 }
 
