@@ -15,7 +15,7 @@ const resultOptions = fields({
 });
 const resumeOptions = fields({ key: name.optional() });
 
-/** A handle on one task. `result`, `cancel` and `resume` follow it through every `continueWith`. */
+/** A handle on one task. All but `describe` follow it through every `continueWith`. */
 export class Task<Result = unknown> {
   readonly id: string;
   readonly namespace: string;
@@ -59,7 +59,7 @@ export class Task<Result = unknown> {
     await this.#connection.producer("resume", args, { namespace: this.namespace });
   }
 
-  /** Runs a failed task again, with a fresh set of attempts. */
+  /** Runs a failed or cancelled task again, with a fresh set of attempts. */
   async retry(): Promise<void> {
     const args = { id: this.id, requestId: randomId(this.#connection.random) };
     await this.#connection.producer("retry", args, { namespace: this.namespace });
