@@ -10,17 +10,14 @@ import type { Context } from "./context.ts";
 import { raise } from "./events.ts";
 import { hasWaiting } from "./fronts.ts";
 
-export async function openAddress(ctx: Context, address: AddressRef, lanes: Lane[], partitions: number) {
-  const decide = (current?: Address) => open(current, address, { lanes, partitions, now: ctx.now() });
-  let before: Address | undefined;
-  let wasShut = false;
-  const stored = await ctx.table.change(ADDRESS, addressKey(address), (current) => {
-    // After a lost reply the next read shows this writer's own work, which must not pass for somebody else's.
-    if (!wasShut) before = current;
-    wasShut ||= !current || !isOpen(current);
-    return decide(current);
+/** `opened` is true for the one writer that found the address absent or idle, and must now see to a pass. */
+export async function openAddress(ctx: Context, ref: AddressRef, lanes: Lane[], partitions: number) {
+  let opened = false;
+  const stored = await ctx.table.change(ADDRESS, addressKey(ref), (current) => {
+    opened = !current || !isOpen(current);
+    return open(current, ref, { lanes, partitions, now: ctx.now() });
   });
-  return { before, after: stored?.doc ?? decide() };
+  return { opened, lanes: stored?.doc.lanes ?? lanes };
 }
 
 /** Stores and publishes the events that an address's transitions owe, and then forgets them. */

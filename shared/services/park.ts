@@ -1,6 +1,5 @@
 import { inParallel } from "../parallel.ts";
 import { randomId } from "../protocol/ids.ts";
-import { isOpen } from "../rules/address.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../rules/backlog.ts";
 import { addressId, addressOf } from "../rules/census.ts";
 import { groupBy } from "../rules/collections.ts";
@@ -66,11 +65,10 @@ async function openAddresses(ctx: Context, view: QueueView, parkings: Parking[])
     async (group) => {
       const { address } = group[0].row;
       const lanes = [...new Set(group.map(({ row }) => row.place.lane))];
-      const { before, after } = await openAddress(ctx, address, lanes, view.config.partitions);
-      const wasOpen = before !== undefined && isOpen(before);
+      const { opened, lanes: all } = await openAddress(ctx, address, lanes, view.config.partitions);
       // Suspects can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing for them.
-      if (!wasOpen || lanes.includes("query") || after.lanes.includes("suspect")) seekWorkers(ctx, view);
-      if (!wasOpen) reviewLater(ctx, view, address);
+      if (opened || lanes.includes("query") || all.includes("suspect")) seekWorkers(ctx, view);
+      if (opened) reviewLater(ctx, view, address);
     },
   );
 }

@@ -35,7 +35,8 @@ async function reviewOnce(ctx: Context, view: QueueView, stored: Stored<Address>
   const before = stored.doc;
   // A miss that the census contradicts is not recorded, unless there is an old reason to take back.
   const nothingToTakeBack = before.reason === undefined || before.reason === "POLLERS_AT_CAPACITY";
-  if (!rearm && nothingToTakeBack && classify(before, view, seen) === undefined) return true;
+  const glance = classify(before, view, seen);
+  if (!rearm && (glance === undefined ? nothingToTakeBack : glance === before.reason)) return true;
 
   const backlog = (await hasWaiting(ctx, before)) ? await survey(ctx, before, REVIEW_DEPTH) : undefined;
   if (!backlog && isOpen(before)) {
