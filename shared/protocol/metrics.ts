@@ -8,7 +8,7 @@ export const METRICS = {
   UnservedDispatches: "Count",
   BacklogAge: "Seconds",
   BlockedSequences: "Count",
-  // From a sweep that finds tasks parked or workers registered; a queue's own come from every sweep.
+  // From a sweep that finds tasks parked or running; a queue's own come from every sweep.
   BacklogSize: "Count",
   SlotsUsed: "Count",
   SlotsFree: "Count",

@@ -23,9 +23,9 @@ function emitFigures(ctx: Context, addresses: Address[], workers: Worker[], queu
   ctx.meter.set("UnservedDispatches", sizeOf(overdue), queue);
   ctx.meter.set("BacklogAge", Math.round(ages.reduce((a, b) => Math.max(a, b), 0) / SECOND), queue);
 
-  // A metric is billed for the hours in which it is emitted, so an idle deployment leaves these out.
-  if (!queue && addresses.length === 0 && workers.length === 0) return;
   const used = sumOf(workers, (worker) => (queue ? slotsOn(worker, queue.queue) : worker.slots).length);
+  // A metric is billed for the hours in which it is emitted, so an idle deployment leaves these out.
+  if (!queue && addresses.length === 0 && used === 0) return;
   const free = sumOf(workers, (worker) => roomOf(worker, now));
   ctx.meter.set("BacklogSize", sizeOf(addresses), queue);
   ctx.meter.set("SlotsUsed", used, queue);

@@ -76,7 +76,7 @@ async function checkRuns(ctx: Context, worker: Worker, slots: readonly Slot[]): 
     aborts.push({ token: slot.token, reason: abortReason(task) });
     return { ...slot, checkAt: slotCheckTime(ctx, undefined) };
   });
-  await postponeChecks(ctx.table, worker.id, postponed);
+  await postponeChecks(ctx.table, worker, postponed);
   return aborts;
 }
 
@@ -106,7 +106,8 @@ async function watchPickup(ctx: Context, worker: Worker, beat: Heartbeat, missed
 
 /** Compares a worker's slots with what it says it holds. Gives the runs that it must abort. */
 export async function reconcile(ctx: Context, worker: Worker, beat: Heartbeat, unrecorded: readonly string[]) {
-  if (beat.emptyPolls) ctx.meter.add("EmptyPolls", beat.emptyPolls);
+  // An idle worker's polls are all empty, and saying so would keep a billed metric alive.
+  if (beat.emptyPolls && worker.slots.length > 0) ctx.meter.add("EmptyPolls", beat.emptyPolls);
   if (beat.inboxMissing) await createInbox(ctx.platform, worker.id);
   if (beat.stopping && worker.state === "open") {
     await markStopping(ctx.table, worker.id);

@@ -1,7 +1,8 @@
 import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
+import { SECOND } from "../protocol/limits.ts";
 import type { Profile, Slot } from "../rules/worker.ts";
-import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
+import { joinKey, type Key, splitKey } from "./keys.ts";
 import { type Item, numeric, text } from "./requests.ts";
 import type { Table } from "./table.ts";
 
@@ -10,15 +11,20 @@ export const SLOTS_PER_WRITE = 64;
 
 export const workerKey = (id: string): Key => ({ pk: joinKey("W", id), sk: "W" });
 
-/** One short string, since every write to a worker is billed on all its slots. */
-function slotEntry({ checkAt, pickupBy, queue, suspect, taskId }: Slot): string {
-  return joinKey(sortable(checkAt, 0), sortable(pickupBy, 0), queue, suspect ? "s" : "", taskId);
+/**
+ * One short string, since every write to a worker is billed on all its slots. Its times are whole seconds since the
+ * worker registered, rounded up.
+ */
+function slotEntry({ registeredAt }: Profile, { checkAt, pickupBy, queue, suspect, taskId }: Slot): string {
+  const seconds = (time: number) => Math.ceil((time - registeredAt) / SECOND).toString(36);
+  return joinKey(seconds(checkAt), seconds(pickupBy), `${queue}${suspect ? "s" : ""}`, taskId);
 }
 
-export function parseSlot(token: string, entry: string): Slot {
-  const [checkAt = "", pickupBy = "", queue, suspect, taskId = ""] = splitKey(entry);
-  const times = { checkAt: Number.parseInt(checkAt, 36), pickupBy: Number.parseInt(pickupBy, 36) };
-  return { token, taskId, queue: Number(queue), suspect: suspect === "s", ...times };
+export function parseSlot({ registeredAt }: Profile, token: string, entry: string): Slot {
+  const [checkAt = "", pickupBy = "", queue = "", taskId = ""] = splitKey(entry);
+  const time = (seconds: string) => registeredAt + Number.parseInt(seconds, 36) * SECOND;
+  const times = { checkAt: time(checkAt), pickupBy: time(pickupBy) };
+  return { token, taskId, queue: Number.parseInt(queue, 10), suspect: queue.endsWith("s"), ...times };
 }
 
 export function slotNames(tokens: readonly string[]) {
@@ -28,9 +34,9 @@ export function slotNames(tokens: readonly string[]) {
   };
 }
 
-function settingSlots(slots: readonly Slot[]) {
+function settingSlots(worker: Profile, slots: readonly Slot[]) {
   const { names, paths } = slotNames(slots.map(({ token }) => token));
-  const values: Item = Object.fromEntries(slots.map((slot, index) => [`:s${index}`, text(slotEntry(slot))]));
+  const values: Item = Object.fromEntries(slots.map((slot, index) => [`:s${index}`, text(slotEntry(worker, slot))]));
   return { names, paths, values, assignments: paths.map((path, index) => `${path} = :s${index}`).join(", ") };
 }
 
@@ -42,7 +48,7 @@ export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number }
  * resent: read the worker to tell.
  */
 export async function reserveSlots(table: Table, worker: Profile, slots: readonly Slot[], claimant: Claimant) {
-  const { names, values, assignments } = settingSlots(slots);
+  const { names, values, assignments } = settingSlots(worker, slots);
   const newcomer = claimant.from === "sync";
   const conditions = [
     "phase = :open AND cordoned = :no AND attribute_not_exists(probe) AND leaseUntil > :now",
@@ -78,10 +84,10 @@ export async function releaseSlots(table: Table, workerId: string, tokens: reado
 }
 
 /** Stores new check times. Where a slot has been freed meanwhile, its batch is left for the next heartbeat. */
-export async function postponeChecks(table: Table, workerId: string, slots: readonly Slot[]): Promise<void> {
+export async function postponeChecks(table: Table, worker: Profile, slots: readonly Slot[]): Promise<void> {
   await inParallel(batches(slots, SLOTS_PER_WRITE), (batch) => {
-    const { names, paths, values, assignments } = settingSlots(batch);
-    return table.requests.update(workerKey(workerId), {
+    const { names, paths, values, assignments } = settingSlots(worker, batch);
+    return table.requests.update(workerKey(worker.id), {
       UpdateExpression: `SET ${assignments}`,
       ConditionExpression: paths.map((path) => `attribute_exists(${path})`).join(" AND "),
       ExpressionAttributeNames: names,

@@ -22,7 +22,7 @@ function decodeWorker(item: Item): Worker {
     seenAt: Number(item.seenAt?.N),
     leaseUntil: Number(item.leaseUntil?.N),
     heldUntil: Number(item.heldUntil?.N),
-    slots: Object.entries(item.slots?.M ?? {}).map(([token, entry]) => parseSlot(token, entry.S ?? "")),
+    slots: Object.entries(item.slots?.M ?? {}).map(([token, entry]) => parseSlot(profile, token, entry.S ?? "")),
     dispatched: profile.queues.map((_, index) => Number(item[`d${index}`]?.N ?? 0)),
     watch: parseAttribute(item, "watch", watchSchema),
   };
