@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import type { Platform } from "../shared/platform.ts";
 import { systemClock } from "../shared/protocol/clock.ts";
@@ -52,10 +53,8 @@ export function platformFromEnvironment(): Platform {
     dynamodb: new DynamoDBClient(clientOptions()),
     // Every queue is in the function's own region, so the client's endpoint holds whatever host a queue's URL names.
     sqs: new SQSClient({ ...clientOptions(), useQueueUrlAsEndpoint: false }),
-    eventBridge: once(async () => {
-      const { EventBridgeClient } = await import("@aws-sdk/client-eventbridge");
-      return new EventBridgeClient(clientOptions());
-    }),
+    // Every function has PutEvents in its bundle already, and an `import()` would add the package's other commands.
+    eventBridge: once(async () => new EventBridgeClient(clientOptions())),
     lambda: once(async () => {
       const { LambdaClient } = await import("@aws-sdk/client-lambda");
       return new LambdaClient(clientOptions());

@@ -1,12 +1,15 @@
 import { execFileSync } from "node:child_process";
-import { chmodSync, cpSync, rmSync } from "node:fs";
+import { chmodSync, cpSync, existsSync, readdirSync, rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { bundleFunctions } from "./bundle.ts";
 import { writeCommonJs } from "./commonjs.ts";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
 
-rmSync("dist", { recursive: true, force: true });
+// The bundles clear away their own stale files, and a synthesis may be reading them.
+for (const name of existsSync("dist") ? readdirSync("dist") : []) {
+  if (name !== "bundles") rmSync(`dist/${name}`, { recursive: true });
+}
 // One file out for each file in: the heartbeat thread and the console's assets are found beside their modules.
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.build.json"], { stdio: "inherit" });
 cpSync("cli/console/assets", "dist/cli/console/assets", { recursive: true });

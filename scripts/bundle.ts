@@ -66,9 +66,9 @@ async function bundle(id: BundleId): Promise<void> {
     // A client that is imported on first use stays out of the cold start.
     splitting: true,
     external: NEVER_LOADED,
-    minify: true,
-    // Stack traces in the logs keep their function names.
-    keepNames: true,
+    // Identifiers stay, for the stack traces in the logs. `keepNames` would cost time at every cold start.
+    minifySyntax: true,
+    minifyWhitespace: true,
     legalComments: "none",
     metafile: true,
     write: false,

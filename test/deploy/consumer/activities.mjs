@@ -1,0 +1,1 @@
+export const double = async (number) => 2 * number;

@@ -1,0 +1,202 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
+import { EventBridgeClient, PutRuleCommand, PutTargetsCommand } from "@aws-sdk/client-eventbridge";
+import { InvokeCommand, LambdaClient, ListFunctionsCommand } from "@aws-sdk/client-lambda";
+import {
+  CreateQueueCommand,
+  DeleteMessageCommand,
+  ListQueuesCommand,
+  ReceiveMessageCommand,
+  SendMessageCommand,
+  SQSClient,
+} from "@aws-sdk/client-sqs";
+import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { Client, Worker } from "../../sdk/index.ts";
+import { FUNCTIONS, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
+import { startMoto } from "./moto.ts";
+import { CREDENTIALS, REGION } from "./programs.ts";
+
+const ACCOUNT = "123456789012";
+const deployment = "media";
+const PATIENTLY = { timeout: 120_000, interval: 200 };
+const connection = { deployment, region: REGION, credentials: CREDENTIALS };
+
+const render = { name: "render", unservedAlarmAfter: "1s" };
+const manyQueues = Array.from({ length: 499 }, (_, index) => ({ name: `queue-${index}`, availabilityTimeout: "5m" }));
+
+let moto: Awaited<ReturnType<typeof startMoto>>;
+let sqs: SQSClient;
+let lambda: LambdaClient;
+let dynamodb: DynamoDBClient;
+let events: EventBridgeClient;
+let client: Client;
+let outputs: Record<string, string>;
+
+/** Without `--method=direct`, a deploy to moto can fail and still exit with 0. */
+async function deploy(config: object) {
+  const [configFile, outputsFile] = ["config.json", "outputs.json"].map((name) => join(moto.folder, name));
+  writeFileSync(configFile, JSON.stringify(config));
+  const context = ["-c", `deployment=${deployment}`, "-c", `config=${configFile}`];
+  const flags = ["--method=direct", "--require-approval=never", "--no-previous-parameters"];
+  await moto.cdk("deploy", ...context, ...flags, "--outputs-file", outputsFile);
+  outputs = JSON.parse(readFileSync(outputsFile, "utf8"))[deployment];
+}
+
+const queueNames = async (QueueNamePrefix: string) =>
+  ((await sqs.send(new ListQueuesCommand({ QueueNamePrefix }))).QueueUrls ?? []).map((url) => url.split("/").at(-1));
+const functionNames = async () =>
+  (await lambda.send(new ListFunctionsCommand())).Functions.map(({ FunctionName }) => FunctionName);
+const tableNames = async () => (await dynamodb.send(new ListTablesCommand())).TableNames;
+const alarms = async () => (await moto.aws("cloudwatch", "describe_alarms")).MetricAlarms;
+
+/** A queue of the test's own, and all that has come to it. */
+async function listener(QueueName: string) {
+  const { QueueUrl } = await sqs.send(new CreateQueueCommand({ QueueName }));
+  const heard = [];
+  return {
+    arn: `arn:aws:sqs:${REGION}:${ACCOUNT}:${QueueName}`,
+    async heard() {
+      const { Messages = [] } = await sqs.send(new ReceiveMessageCommand({ QueueUrl, MaxNumberOfMessages: 10 }));
+      for (const { Body, ReceiptHandle } of Messages) {
+        heard.push(JSON.parse(Body));
+        await sqs.send(new DeleteMessageCommand({ QueueUrl, ReceiptHandle }));
+      }
+      return heard;
+    },
+  };
+}
+
+/** Does what Scheduler would: sends each deployed schedule's input to its target. */
+async function tick() {
+  const { Schedules } = await moto.aws("scheduler", "list_schedules");
+  expect(Schedules).toHaveLength(2);
+  for (const { Name } of Schedules) {
+    const { Target } = await moto.aws("scheduler", "get_schedule", { Name });
+    const answer = await lambda.send(new InvokeCommand({ FunctionName: Target.Arn, Payload: Target.Input }));
+    expect(answer.FunctionError, answer.Payload.transformToString()).toBeUndefined();
+  }
+}
+
+async function withWorker<T>(queue: string, work: () => Promise<T>): Promise<T> {
+  const activities = { resize: async ({ width }) => ({ width: width / 2 }) };
+  const worker = new Worker({ ...connection, queues: [queue], activities, logger: false });
+  await worker.start();
+  try {
+    return await work();
+  } finally {
+    await worker.stop();
+  }
+}
+
+beforeAll(async () => {
+  moto = await startMoto();
+  for (const name of Object.keys(process.env)) if (/^(AWS|TASKBERTH)_/.test(name)) vi.stubEnv(name, moto.env[name]);
+  vi.stubEnv("AWS_ENDPOINT_URL", moto.endpoint);
+  const settings = { endpoint: moto.endpoint, region: REGION, credentials: CREDENTIALS };
+  sqs = new SQSClient({ ...settings, useQueueUrlAsEndpoint: false });
+  lambda = new LambdaClient(settings);
+  dynamodb = new DynamoDBClient(settings);
+  events = new EventBridgeClient(settings);
+  client = new Client(connection);
+  await moto.cdk("bootstrap", `aws://${ACCOUNT}/${REGION}`);
+});
+
+afterAll(async () => {
+  await client?.close();
+  await moto?.stop();
+});
+
+// Each step starts where the last one ended.
+describe("a deployment on moto, running the bundled functions", () => {
+  test("cdk deploy creates it", async () => {
+    await deploy({ queues: [render] });
+    expect(await functionNames()).toEqual(expect.arrayContaining(FUNCTIONS.map((id) => functionName(deployment, id))));
+    expect(await tableNames()).toEqual([outputs.TableName]);
+    expect(await queueNames(`${deployment}-`)).toHaveLength(6);
+    expect(await alarms()).toHaveLength(9);
+    const dashboard = await moto.aws("cloudwatch", "get_dashboard", { DashboardName: `${deployment}-${REGION}` });
+    expect(JSON.parse(dashboard.DashboardBody).widgets.length).toBeGreaterThan(5);
+  });
+
+  test("a task parks, is announced on the bus and the alarm topic, and runs when a worker comes", async () => {
+    const [bus, pager] = [await listener("bus"), await listener("pager")];
+    const rule = { EventBusName: outputs.BusName };
+    await events.send(new PutRuleCommand({ ...rule, Name: "all", EventPattern: '{"source":["taskberth"]}' }));
+    await events.send(new PutTargetsCommand({ ...rule, Rule: "all", Targets: [{ Id: "bus", Arn: bus.arn }] }));
+    await moto.aws("sns", "subscribe", { TopicArn: outputs.AlarmTopicArn, Protocol: "sqs", Endpoint: pager.arn });
+    const announced = (type: string, detail: object) =>
+      expect
+        .poll(bus.heard, PATIENTLY)
+        .toContainEqual(expect.objectContaining({ "detail-type": type, detail: expect.objectContaining(detail) }));
+
+    const task = await client.submit({ queue: "render", activity: "resize", input: { width: 640 } });
+    await announced("DispatchParked", { queue: "render", reason: "NO_LIVE_POLLERS", oldestTaskId: task.id });
+    expect(await task.describe()).toMatchObject({ state: "parked", reason: "NO_LIVE_POLLERS" });
+
+    await expect.poll(pager.heard, PATIENTLY).toHaveLength(1);
+    const [{ Message: page }] = await pager.heard();
+    for (const words of ["deployment media", "render", "NO_LIVE_POLLERS", "taskberth why"]) {
+      expect(page).toContain(words);
+    }
+
+    expect(await withWorker("render", () => task.result({ timeout: "2m" }))).toEqual({ width: 320 });
+    await announced("DispatchRestored", { queue: "render" });
+    expect(await pager.heard()).toHaveLength(1);
+    expect(await queueNames(inboxPrefix(deployment))).toEqual([]);
+  });
+
+  test("a delayed message on the intake queue becomes a task, and runs on its timer", async () => {
+    const message = { id: "from-intake", queue: "render", activity: "resize", input: { width: 10 }, delay: "2s" };
+    await sqs.send(new SendMessageCommand({ QueueUrl: outputs.IntakeQueueUrl, MessageBody: JSON.stringify(message) }));
+    const task = client.task(message.id);
+    await vi.waitFor(() => task.describe(), PATIENTLY);
+    expect(await withWorker("render", () => task.result({ timeout: "2m" }))).toEqual({ width: 5 });
+  });
+
+  test("an update to 500 queues and a schedule takes effect, and keeps waiting work", async () => {
+    const request = { queue: "queue-498", activity: "resize", input: { width: 2 } };
+    await expect(client.submit(request)).rejects.toMatchObject({ details: { reason: "NO_QUEUE_DECLARATION" } });
+    const waiting = await client.submit({ ...request, queue: "render" });
+
+    const nightly = { name: "nightly", cron: "30 2 * * *", timeZone: "Europe/Riga", ...request };
+    await deploy({ queues: [render, ...manyQueues], schedules: [nightly] });
+    await tick();
+
+    expect(await client.schedules.describe("nightly")).toMatchObject({ cron: nightly.cron });
+    expect((await client.status()).lastSweepAt).not.toBeNull();
+    expect((await client.submit(request)).created).toBe(true);
+    expect(await withWorker("render", () => waiting.result({ timeout: "2m" }))).toEqual({ width: 1 });
+  });
+
+  test("the functions have printed only JSON, metrics among it, and no error", () => {
+    const lines = moto.output().map((line) => JSON.parse(line));
+    expect(lines.filter(({ level }) => level === "ERROR")).toEqual([]);
+    expect(lines).toContainEqual(
+      expect.objectContaining({ _aws: expect.anything(), Deployment: deployment, Sweeps: 1 }),
+    );
+  });
+
+  test("cdk destroy removes it with its inboxes, and leaves the table and other deployments' inboxes", async () => {
+    const profile = { worker: "leftBehind0001", queues: ["render"], activities: ["resize"], concurrency: 1 };
+    const Payload = JSON.stringify({ v: 1, op: "register", args: profile });
+    await lambda.send(new InvokeCommand({ FunctionName: functionName(deployment, "census"), Payload }));
+    expect(await queueNames(inboxPrefix(deployment))).toHaveLength(1);
+    const neighbour = `${inboxPrefix(`${deployment}-2`)}someoneElse01`;
+    await sqs.send(new CreateQueueCommand({ QueueName: neighbour }));
+
+    await moto.cdk("destroy", "-c", `deployment=${deployment}`, "--force");
+
+    expect(await queueNames(deployment)).toEqual([neighbour]);
+    expect(await functionNames()).toEqual([]);
+    expect(await alarms()).toEqual([]);
+    expect(await tableNames()).toEqual([outputs.TableName]);
+  });
+
+  test("it deploys again beside what was retained", async () => {
+    const retained = outputs.TableName;
+    await deploy({});
+    expect((await tableNames()).sort()).toEqual([retained, outputs.TableName].sort());
+    expect(await client.status()).toMatchObject({ deployment, accepting: true });
+  });
+});

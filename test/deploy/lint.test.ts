@@ -1,0 +1,56 @@
+import { Stack } from "aws-cdk-lib";
+import { PolicyStatement, Role } from "aws-cdk-lib/aws-iam";
+import { Key } from "aws-cdk-lib/aws-kms";
+import { AwsSolutionsChecks } from "cdk-nag";
+import { describe, expect, test } from "vitest";
+import { Taskberth } from "../../infra/index.ts";
+import { TaskberthStack } from "../../infra/stack.ts";
+import { PYTHON, run } from "./programs.ts";
+import { ENV, useStacks } from "./template.ts";
+
+const { newApp } = useStacks();
+
+/** Each with its reason. */
+const CFN_LINT_IGNORES = {
+  W3005: "CDK adds a DependsOn for a function's role, which a reference already implies",
+};
+
+const STACKS = {
+  "the app's stack": (app) => new TaskberthStack(app, "taskberth", {}),
+  "a consumer's stack with a key": (app) => {
+    const stack = new Stack(app, "Consumer", { env: ENV });
+    const encryptionKey = new Key(stack, "Key", { enableKeyRotation: true });
+    new Taskberth(stack, "Tasks", { encryptionKey, alarmEmail: "oncall@example.com" }).metricDemand("render");
+    return stack;
+  },
+};
+
+function nagFindings(app): string[] {
+  const { violations } = new AwsSolutionsChecks(app).validateScope(app);
+  return violations.map(({ ruleName, violatingResources }) => `${ruleName} ${violatingResources[0].constructPath}`);
+}
+
+describe.each(Object.entries(STACKS))("%s", (_, define) => {
+  test("passes CDK's own validation and cfn-lint", async () => {
+    const app = newApp({ "@aws-cdk/core:validateAgainstDefaultRules": true });
+    const { artifactId } = define(app);
+    const { templateFullPath } = app.synth().getStackArtifact(artifactId);
+    // conda's launcher of cfn-lint does not start.
+    const cfnLint = "import sys; from cfnlint.runner import main; sys.exit(main())";
+    const args = ["--template", templateFullPath, "--ignore-checks", ...Object.keys(CFN_LINT_IGNORES)];
+    expect((await run(PYTHON, ["-c", cfnLint, ...args])).trim()).toBe("");
+  });
+
+  test("passes cdk-nag", () => {
+    const app = newApp();
+    define(app);
+    expect(nagFindings(app)).toEqual([]);
+  });
+});
+
+test("what is acknowledged hides no other wildcard from cdk-nag", () => {
+  const app = newApp();
+  const role = new TaskberthStack(app, "taskberth", {}).node.findAll().find((each) => each instanceof Role);
+  role.addToPrincipalPolicy(new PolicyStatement({ actions: ["sqs:SendMessage"], resources: ["*"] }));
+  expect(nagFindings(app)).toEqual([expect.stringContaining("AwsSolutions-IAM5[Resource::*]")]);
+});

@@ -1,0 +1,119 @@
+"""The resource types that moto's CloudFormation skips or gets wrong."""
+
+import json
+import uuid
+
+from moto.awslambda.models import lambda_backends
+from moto.cloudformation import parsing
+from moto.events.models import EventBus
+
+from clients import client
+
+ANSWER_PATH = "/custom-resource-answers/"
+answers = {}
+
+
+def take_answer(environ, start_response):
+    """The ResponseURL of a custom resource."""
+    answers[environ["PATH_INFO"]] = json.loads(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"])))
+    start_response("200 OK", [("Content-Length", "0")])
+    return []
+
+
+class Resource:
+    """What moto's CloudFormation asks of a model. A subclass says how to `put` and `delete` itself."""
+
+    endpoint = None
+
+    def __init__(self, name, account, region):
+        self.physical_resource_id, self.account, self.region = name, account, region
+
+    @classmethod
+    def create_from_cloudformation_json(cls, name, definition, account_id, region_name, **_):
+        resource = cls(name, account_id, region_name)
+        resource.put(definition["Properties"], "Create")
+        return resource
+
+    @classmethod
+    def update_from_cloudformation_json(cls, original_resource, cloudformation_json, **_):
+        original_resource.put(cloudformation_json["Properties"], "Update")
+        return original_resource
+
+    def is_created(self):
+        return True
+
+    def api(self, service):
+        return client(self.endpoint, service, self.region)
+
+
+class Alarm(Resource):
+    def put(self, properties, _):
+        self.physical_resource_id = properties["AlarmName"]
+        self.api("cloudwatch").put_metric_alarm(**properties)
+
+    def get_cfn_attribute(self, _):
+        return f"arn:aws:cloudwatch:{self.region}:{self.account}:alarm:{self.physical_resource_id}"
+
+    def delete(self, *_):
+        self.api("cloudwatch").delete_alarms(AlarmNames=[self.physical_resource_id])
+
+
+class Dashboard(Resource):
+    def put(self, properties, _):
+        self.physical_resource_id = properties["DashboardName"]
+        self.api("cloudwatch").put_dashboard(**properties)
+
+    def delete(self, *_):
+        self.api("cloudwatch").delete_dashboards(DashboardNames=[self.physical_resource_id])
+
+
+class Schedule(Resource):
+    """Recorded, and never fired."""
+
+    def put(self, properties, request_type):
+        scheduler = self.api("scheduler")
+        write = scheduler.create_schedule if request_type == "Create" else scheduler.update_schedule
+        self.name = self.physical_resource_id[-64:]
+        write(Name=self.name, **properties)
+
+    def delete(self, *_):
+        self.api("scheduler").delete_schedule(Name=self.name)
+
+
+class Custom(Resource):
+    """Invokes the deployed function, and fails unless it answers SUCCESS at its ResponseURL."""
+
+    def put(self, properties, request_type):
+        self.properties = properties
+        # Kept, since moto deletes resources in no order.
+        self.function = lambda_backends[self.account][self.region].get_function(properties["ServiceToken"])
+        self.request(request_type)
+
+    def delete(self, *_):
+        self.request("Delete")
+
+    def request(self, request_type):
+        ids = {"StackId": "stack", "RequestId": str(uuid.uuid4()), "LogicalResourceId": "resource"}
+        path = ANSWER_PATH + ids["RequestId"]
+        event = {**ids, "RequestType": request_type, "ResponseURL": self.endpoint + path}
+        if request_type != "Create":
+            event["PhysicalResourceId"] = self.physical_resource_id
+        self.function._invoke_lambda({**event, "ResourceProperties": self.properties})
+        answer = answers.get(path, {})
+        if not {**ids, "Status": "SUCCESS"}.items() <= answer.items():
+            raise RuntimeError(f"A custom resource's {request_type} was answered with {answer}")
+        self.physical_resource_id = answer["PhysicalResourceId"]
+
+
+def install(endpoint):
+    Resource.endpoint = endpoint
+    added = {
+        "AWS::CloudWatch::Alarm": Alarm,
+        "AWS::CloudWatch::Dashboard": Dashboard,
+        "AWS::Scheduler::Schedule": Schedule,
+    }
+    stock = parsing.resource_class_from_type
+    parsing.resource_class_from_type = lambda kind: added.get(kind) or stock(kind)
+    parsing.CustomModel = Custom
+    # A bus's Ref is its name.
+    EventBus.physical_resource_id = property(lambda bus: bus.name)

@@ -1,0 +1,129 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { offline, ROOT, run } from "./programs.ts";
+
+const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+const work = mkdtempSync(join(tmpdir(), "taskberth-package-"));
+const repository = join(work, "repository");
+const PATIENTLY = { timeout: 120_000 };
+const QUIETLY = ["--no-audit", "--no-fund", "--prefer-offline"];
+
+/** A repository of the working tree as it stands, with nothing built and nothing that git ignores. */
+beforeAll(async () => {
+  const files = (await run("git", ["ls-files", "-z", "--cached", "--others", "--exclude-standard"])).split("\0");
+  for (const file of files.filter((each) => each && existsSync(join(ROOT, each)))) {
+    cpSync(join(ROOT, file), join(repository, file));
+  }
+  const identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"];
+  for (const args of [["init"], ["add", "."], [...identity, "commit", "-m", "Snapshot"]]) {
+    await run("git", args, { cwd: repository });
+  }
+});
+afterAll(() => rmSync(work, { recursive: true, force: true }));
+
+async function pack(): Promise<string> {
+  symlinkSync(join(ROOT, "node_modules"), join(repository, "node_modules"));
+  await run("npm", ["pack", "--pack-destination", work], { cwd: repository });
+  return join(work, `${manifest.name}-${manifest.version}.tgz`);
+}
+
+// Between them, the two installs try both ends of the range of CDK versions.
+describe.each([
+  { source: "npm pack", locate: pack, cdk: manifest.peerDependencies["aws-cdk-lib"].replace("^", "") },
+  {
+    source: "a git URL",
+    locate: async () => `git+${pathToFileURL(repository)}`,
+    cdk: manifest.devDependencies["aws-cdk-lib"].replace("^", ""),
+  },
+])("installed in an empty folder from $source", ({ locate, cdk }) => {
+  const cwd = join(work, `consumer-${cdk}`);
+  const bin = join(cwd, "node_modules/.bin/taskberth");
+  const node = (...args: string[]) => run(process.execPath, args, { cwd });
+
+  /** Runs a command for the rest of the test, and gives all that it has printed so far. */
+  function start(...args: string[]) {
+    const child = spawn(bin, args, { cwd, env: offline(), stdio: ["ignore", "pipe", "pipe"] });
+    const exited = once(child, "exit");
+    onTestFinished(async () => {
+      child.kill("SIGKILL");
+      await exited;
+    });
+    let printed = "";
+    for (const stream of [child.stdout, child.stderr]) {
+      stream.on("data", (text) => {
+        printed += text;
+      });
+    }
+    return () => printed;
+  }
+
+  beforeAll(async () => {
+    mkdirSync(cwd);
+    await run("npm", ["init", "--yes"], { cwd });
+    await run("npm", ["install", ...QUIETLY, await locate()], { cwd });
+    cpSync(join(ROOT, "test/deploy/consumer"), cwd, { recursive: true });
+  });
+
+  test("it brings neither CDK nor a bundler, and has its licence and schema", async () => {
+    const installed = (path) => existsSync(join(cwd, "node_modules", path));
+    expect(["aws-cdk-lib", "constructs", "esbuild", "typescript"].filter(installed)).toEqual([]);
+    expect(installed("taskberth/LICENSE")).toBe(true);
+    expect(await node("-p", "require('taskberth/schema/taskberth.config.schema.json').type")).toBe("object\n");
+    expect(await run(bin, ["--version"], { cwd })).toContain(manifest.version);
+  });
+
+  test("the command line runs dev, a worker and a submit, and serves the console", async () => {
+    const dev = start("dev", "--port", "0", "--data", "data");
+    const urls = () => dev().match(/http:\/\/127\.0\.0\.1:\d+\S*/g) ?? [];
+    await expect.poll(() => new Set(urls()).size, PATIENTLY).toBe(2);
+    const [endpoint, page] = new Set(urls());
+    start("work", "activities.mjs", "--queue", "maths", "--endpoint", endpoint);
+    const answer = await run(bin, ["submit", "maths", "double", "21", "--wait", "--endpoint", endpoint], { cwd });
+    expect(answer).toMatch(/^42$/m);
+    expect(await (await fetch(page)).text()).toContain("<title>");
+  });
+
+  test.each(["imports.mjs", "requires.cjs"])("%s runs a task on the local runtime", async (program) => {
+    expect(JSON.parse(await node(program))).toEqual({ result: 42, runActivity: "function" });
+  });
+
+  test("import and require give the same classes", async () => {
+    const same =
+      "import('taskberth').then((sdk) => console.log(sdk.TaskberthError === require('taskberth').TaskberthError))";
+    expect(await node("-e", same)).toBe("true\n");
+  });
+
+  test("importing the SDK loads no emulator and no CDK", async () => {
+    const loaded = await node("--import", "./list-modules.mjs", "--input-type=module", "-e", "import 'taskberth'");
+    expect(loaded).toContain("/dist/sdk/index.js");
+    expect(loaded).not.toMatch(/dynalite|fauxqs|aws-cdk-lib|client-dynamodb|\/dist\/(infra|functions|cli)\//);
+  });
+
+  test(`with aws-cdk-lib ${cdk} added, a consumer's stack synthesizes`, async () => {
+    await run("npm", ["install", ...QUIETLY, `aws-cdk-lib@${cdk}`, "constructs", "@types/node@20"], { cwd });
+    await node("stack.cjs");
+    const { Resources } = JSON.parse(readFileSync(join(cwd, "cdk.out/Consumer.template.json"), "utf8"));
+    const submit = Object.values(Resources).find(({ Properties }) => Properties?.FunctionName === "media-submit");
+    const asset = join(cwd, "cdk.out", `asset.${submit.Properties.Code.S3Key.replace(".zip", "")}`);
+    expect(existsSync(join(asset, "index.mjs"))).toBe(true);
+    expect(readFileSync(join(asset, "config.json"), "utf8")).toContain('"render"');
+  });
+
+  test("the SDK and the construct load where an ES module cannot be required, as under Jest", async () => {
+    const flag = "--no-experimental-require-module";
+    expect(JSON.parse(await node(flag, "requires.cjs"))).toEqual({ result: 42, runActivity: "function" });
+    await node(flag, "stack.cjs");
+  });
+
+  test("its types resolve from ES modules, from CommonJS and under a bundler", async () => {
+    for (const extension of ["mts", "cts"]) cpSync(join(cwd, "typed.ts"), join(cwd, `typed.${extension}`));
+    const tsc = [join(ROOT, "node_modules/typescript/bin/tsc"), "--noEmit", "--strict", "--types", "node"];
+    expect(await node(...tsc, "--module", "nodenext", "typed.mts", "typed.cts")).toBe("");
+    expect(await node(...tsc, "--module", "preserve", "typed.ts")).toBe("");
+  });
+});
