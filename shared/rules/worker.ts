@@ -84,10 +84,10 @@ export function statusOf(worker: Worker, now: number): WorkerDescription["status
 export const slotsOn = (worker: Worker, queue: string): Slot[] =>
   worker.slots.filter((slot) => worker.queues[slot.queue] === queue);
 
-/** Tasks a second that the worker was given from one queue, since its oldest mark. */
+/** Tasks a second that the worker was given from one queue, since its last mark but one: the last may be brand new. */
 export function dispatchRate(worker: Worker, queue: string, now: number): number {
   const index = worker.queues.indexOf(queue);
-  const [mark = { at: worker.registeredAt, dispatched: [] }] = worker.watch.marks;
+  const mark = worker.watch.marks.at(-2) ?? { at: worker.registeredAt, dispatched: [] };
   const count = (worker.dispatched[index] ?? 0) - (mark.dispatched[index] ?? 0);
   return (count * SECOND) / Math.max(SECOND, now - mark.at);
 }
