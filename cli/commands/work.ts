@@ -1,4 +1,4 @@
-import { type Logger, Worker, type WorkerEvents } from "../../sdk/index.ts";
+import { type Logger, Worker } from "../../sdk/index.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { loadActivities } from "../activity-module.ts";
 import type { Invocation } from "../invocation.ts";
@@ -14,7 +14,8 @@ interface Flags {
   quiet?: boolean;
 }
 
-const FAULTS = ["timedOut", "rejected", "unusable"];
+/** The worker logs these itself, with their causes. */
+const LOGGED_BY_WORKER = ["threw", "timedOut", "unusable"];
 
 export async function work(
   cli: Invocation,
@@ -34,12 +35,10 @@ export async function work(
       `Worker ${id} serves ${names(queues)} with ${names(offered, 20)}.`,
     ]);
   });
-  worker.on("outcome", ({ type, activity, taskId, attempt, runMs, error }: WorkerEvents["outcome"][0]) => {
-    const failed = FAULTS.includes(type);
-    // The worker logs a throw itself, with its stack.
-    if (type === "threw" || (quiet && !failed)) return;
-    const fields = { attempt, ms: Math.round(runMs), error: error instanceof Error ? error.message : error };
-    logger[failed ? "warn" : "info"](`${activity} ${quote(taskId)} ${type}`, fields);
+  worker.on("outcome", ({ type, activity, taskId, attempt, runMs, error }) => {
+    if (quiet || LOGGED_BY_WORKER.includes(type)) return;
+    const cause = error instanceof Error ? error.message : error;
+    logger.info(`${activity} ${quote(taskId)} ${type}`, { attempt, ms: Math.round(runMs), cause });
   });
   // The worker hears the same signal, and takes a second one as the end of the grace.
   void cli.io

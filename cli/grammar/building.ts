@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { parseDuration } from "../../shared/protocol/duration.ts";
+import { formatDuration, parseDuration } from "../../shared/protocol/duration.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
 import { nearest } from "../../shared/protocol/text.ts";
 
 /** Makes actions of a module's functions. The module loads only when one of them runs, which keeps help quick. */
@@ -42,8 +43,10 @@ export function whole(min: number, max = Number.MAX_SAFE_INTEGER): (text: string
 }
 
 export function duration(text: string): string {
-  if (parseDuration(text) !== undefined) return text;
-  throw new InvalidArgumentError("It must be a duration with a unit, such as 30s, 15m or 2h.");
+  const ms = parseDuration(text);
+  if (ms !== undefined && ms <= LIMITS.longestWaitMs) return text;
+  const longest = formatDuration(LIMITS.longestWaitMs);
+  throw new InvalidArgumentError(`It must be a duration with a unit, such as 30s, 15m or 2h, up to ${longest}.`);
 }
 
 /** An ISO 8601 time, which the SDK checks, or a duration before now. */

@@ -44,7 +44,7 @@ await client.sequences.advance("entries", 400);
 
 const server = await startConsole(client, { target: {}, port: 0 });
 const browser = await launchChromium();
-const page = await browser.newPage({ viewport: { width: 1280, height: 860 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1280, height: 810 }, deviceScaleFactor: 1.5 });
 await page.goto(server.url);
 
 const some = (count: number, queue: string, activity: string) =>

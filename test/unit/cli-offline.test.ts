@@ -54,6 +54,7 @@ describe("bad usage", () => {
     ["submit render resize {width:1}", /"width" is not JSON.*The shell may have taken the quotes/],
     ["submit render resize --priority 9", /whole number from 1 to 5/],
     ["submit render resize --delay 30", /duration with a unit/],
+    ["submit render resize --wait-timeout 999d", /up to 366d/],
     ["submit render resize 1 --file x", /either a JSON input or --file/],
     ["submit render resize --id a --file x", /cannot be used with/],
     ["tasks retry", /either task ids, or a filter/],

@@ -19,12 +19,15 @@ const PAGES = new Map([
   ["events", { label: "Events", draw: eventsPage, reads: true }],
 ]);
 const RETRY_MS = 3000;
+/** Rows stay put for this long after the pointer has moved over them, so that a click lands on the row it meant. */
+const AIMING_MS = 1500;
 
 const byId = (id) => document.getElementById(id);
 let round = 0;
 let nextRefresh;
 let toastEnd;
 let drawn;
+let aimingUntil = 0;
 
 async function ask(path, body) {
   const post = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
@@ -61,6 +64,7 @@ async function refresh() {
 }
 
 function drawPage(content) {
+  if (drawn === location.hash && Date.now() < aimingUntil) return;
   show(byId("page"), content);
   if (drawn === location.hash) return;
   drawn = location.hash;
@@ -129,6 +133,7 @@ async function press(button) {
   if (!added) return;
   await ask(wanted.change, { ...wanted.args, ...added });
   toast(wanted.done);
+  aimingUntil = 0;
   await refresh();
 }
 
@@ -146,6 +151,9 @@ addEventListener("submit", (event) => {
   follow(event.target);
 });
 addEventListener("change", ({ target }) => target.matches("select") && follow(target.form));
+addEventListener("pointermove", ({ target }) => {
+  aimingUntil = target.closest?.("tbody") ? Date.now() + AIMING_MS : 0;
+});
 addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();

@@ -42,7 +42,7 @@ export function findingCard({ level, reason, queue, headline, facts, remedies })
         h(
           "div",
           { class: "command" },
-          h("code", {}, command),
+          h("code", {}, unbreakable(command)),
           h("button", { type: "button", "data-copy": command }, "Copy"),
         ),
     );
@@ -59,6 +59,9 @@ export function findingCard({ level, reason, queue, headline, facts, remedies })
     remedies.length > 0 && h("ul", {}, remedies.map(remedy)),
   );
 }
+
+/** A line would otherwise break between the two hyphens of a flag. */
+const unbreakable = (command) => command.split(" ").map((word) => [h("span", {}, word), " "]);
 
 export function meter(part, whole) {
   const width = whole > 0 ? Math.min(100, (100 * part) / whole) : 0;

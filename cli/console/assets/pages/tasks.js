@@ -87,9 +87,9 @@ export function taskPage({ data: { task, finding } }) {
     panel(
       "Attempts",
       table(task.attempts, "No run has failed or lost its worker.", {
-        "#Attempt": ({ attempt }) => attempt,
+        Attempt: ({ attempt }) => attempt,
         Started: ({ startedAt }) => when(startedAt),
-        "#Took": ({ startedAt, endedAt }) => span(Date.parse(endedAt) - Date.parse(startedAt)),
+        Took: ({ startedAt, endedAt }) => span(Date.parse(endedAt) - Date.parse(startedAt)),
         Worker: ({ worker }) => h("span", { class: "id" }, worker),
         Error: ({ error }) => h("span", { class: "prose" }, muted(`${error.code} `), error.message),
       }),
