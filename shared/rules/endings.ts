@@ -62,5 +62,5 @@ export function letExpire(task: Task, terms: Terms): Task | undefined {
 
 /** Runs a failed or cancelled task again, with a full set of attempts. */
 export function revive(task: Task, requestId: string): Draft {
-  return { ...task, attempt: 1, losses: 0, receipt: requestId, status: { state: "ready" } };
+  return { ...task, attempt: 1, losses: 0, retriedBy: requestId, status: { state: "ready" } };
 }

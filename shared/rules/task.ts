@@ -131,8 +131,9 @@ export const taskSchema = z.object({
   origin: origin.optional(),
   /** Set for a `call` or `query`. */
   request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
-  /** The token of the last outcome, or the id of the last retry: a repeat of either is acknowledged. */
+  /** The token of the last outcome, and the id of the last retry: a repeat of either is acknowledged. */
   receipt: z.string().optional(),
+  retriedBy: z.string().optional(),
   status,
   /** Follow-ups of its end that are still to do. */
   owed: z

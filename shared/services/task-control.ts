@@ -40,7 +40,7 @@ export async function retryTask(ctx: Context, ref: TaskRef, requestId: string): 
   const retried = await changeEndOfChain(ctx, ref, async (task, found) => {
     const { state } = task.status;
     const retriable = (state === "failed" || state === "cancelled") && !task.request;
-    if (task.receipt === requestId || (asked && !retriable)) return undefined;
+    if (task.retriedBy === requestId || (asked && !retriable)) return undefined;
     if (!retriable) {
       const message = `Task ${quote(task.id)} is ${state}; only a failed or cancelled task can be retried.`;
       throw new TaskberthError("INVALID_STATE", message, { details: { state } });

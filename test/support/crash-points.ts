@@ -23,7 +23,10 @@ const CRASHES = {
 } satisfies Record<string, { first: Fault; retries?: Fault }>;
 type Crash = keyof typeof CRASHES;
 
-const CHOSEN = Object.keys(CRASHES).slice(0, process.env.CRASHES === "all" ? undefined : 3) as Crash[];
+/** `CRASHES=all` adds the last two crashes, and tries every crash on reads too. */
+const EXHAUSTIVE = process.env.CRASHES === "all";
+const CHOSEN = Object.keys(CRASHES).slice(0, EXHAUSTIVE ? undefined : 3) as Crash[];
+const READS = ["GetItem", "BatchGetItem", "Query", "ListQueues"];
 
 /** What `act` sets off may go on for a moment after it. */
 const AFTERMATH_MS = 200;
@@ -58,7 +61,9 @@ export function crashPoints<Given, Acted>(name: string, scenario: Scenario<Given
   });
 }
 
-function applies(crash: Crash, { actor }: Call, { workersDie = false }): boolean {
+function applies(crash: Crash, { actor, operation }: Call, { workersDie = false }): boolean {
+  // A read changes nothing: unanswered, it is only slow, and dying after it is dying after the write before it.
+  if (READS.includes(operation) && !EXHAUSTIVE) return crash === "fails";
   if (actor.isFunction) return true;
   if (crash === "is its caller's last") return workersDie && actor.role === "worker";
   // Only the functions leave their retries to the AWS SDK.

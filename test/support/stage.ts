@@ -4,6 +4,9 @@ import type { World } from "./world/index.ts";
 /** A task for `serve`'s workers. */
 export const job = (more = {}) => ({ queue: "q", activity: "echo", input: { n: 1 }, ...more });
 
+/** A configuration under which the world comes to rest without waiting for an unserved task to page anyone. */
+export const UNHURRIED = { queues: [{ name: "q", unservedAlarmAfter: "1d" }] };
+
 /** Starts a worker of one slot on the queue `q`. `echo` gives back its input, and `hold` runs until it is aborted. */
 export function serve(world: World, activities = {}, more = {}) {
   const hold = (_input, ctx) => world.sleep("30m", ctx.signal);
@@ -24,3 +27,6 @@ export const started = (world: World, count = 1) => world.until(() => world.runs
 export async function expectTask(task, expected: object): Promise<void> {
   expect(await task.describe()).toMatchObject(expected);
 }
+
+/** Spares a scenario whose task stays parked the minutes of waiting for somebody to be paged. */
+export const NO_PAGING = { queues: [{ name: "q", unservedAlarmAfter: "1h" }] };

@@ -52,7 +52,10 @@ export class Promises {
     const serving = world.workers.filter(({ actor, stopped }) => actor.state === "running" && !stopped);
     await Promise.all(serving.map((worker) => worker.stop({ grace: 0 })));
 
+    // A sweep is dear, and most worlds wind down without one.
+    const resumeTicks = world.outage("scheduler");
     for (let skips = 0; ; skips++) {
+      if (skips === 2) resumeTicks();
       const live = [...ledger.unfinished.values()].filter(({ doc }) => !hasEnded(doc));
       await Promise.all(live.map(({ doc }) => world.client({ namespace: doc.namespace }).task(doc.id).cancel()));
       await world.sleep("1s");

@@ -41,7 +41,7 @@ export class Ledger {
   }
 
   get schedules() {
-    return this.all("SC").map(({ doc }) => doc);
+    return this.all("C").map(({ doc }) => doc);
   }
 
   /** By the first part of their partition key. */

@@ -75,7 +75,7 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
   }
   if (unservedAlarmAfter > SOON_MS) return;
   if (!events.some(({ detail }) => detail.page)) yield [4, `nobody serves task ${id}, and nobody was paged`];
-  if (!world.metrics.findLast(({ name }) => name === "UnservedDispatches")?.value) {
+  if (!world.metrics.findLast(({ name, dimensions }) => name === "UnservedDispatches" && !dimensions.Queue)?.value) {
     yield [4, `nobody serves task ${id}, and the alarm's metric is 0`];
   }
 }

@@ -50,7 +50,7 @@ export class Safety {
       this.#require(expired, 1, () => `task ${id} was ${status.state}, and was removed by "${call ?? "TTL"}"`);
     } else if (hasEnded(before)) {
       const outcome = ({ status: { expiresAt: _, ...rest } }: Task) => rest;
-      const retried = status.state !== "completed" && after.receipt !== before.receipt && call?.role !== "census";
+      const retried = status.state !== "completed" && after.retriedBy !== before.retriedBy;
       const unchanged = isDeepStrictEqual(outcome(before), outcome(after));
       this.#require(unchanged || retried, 3, () => `task ${id} was ${status.state}, and was changed by "${call}"`);
     } else if (after.receipt !== before.receipt || after.status.state === "completed") {
