@@ -1,4 +1,4 @@
-import { inParallel } from "../parallel.ts";
+import { inParallel, together } from "../parallel.ts";
 import { randomId } from "../protocol/ids.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../rules/backlog.ts";
 import { addressId, addressOf } from "../rules/census.ts";
@@ -6,7 +6,7 @@ import { groupBy } from "../rules/collections.ts";
 import { pausedFor } from "../rules/queue.ts";
 import { firstCheck } from "../rules/waiting.ts";
 import { placeKey, putRows, type Row, rowKey } from "../store/backlog.ts";
-import type { QueueView } from "../store/queues.ts";
+import { addressIn, type QueueView } from "../store/queues.ts";
 import { findTask, saveTask } from "../store/tasks.ts";
 import { openAddress } from "./addresses.ts";
 import type { Context } from "./context.ts";
@@ -77,7 +77,9 @@ async function openAddresses(ctx: Context, view: QueueView, parkings: Parking[])
 export async function park(ctx: Context, view: QueueView, changes: Change[]): Promise<void> {
   if (changes.length === 0) return;
   const parkings = newParkings(ctx, view, changes);
-  await assignTags(ctx, parkings);
+  // Only an address's checks find the pointer of a parker that dies, so a new address comes first of all.
+  const unknown = parkings.filter(({ row }) => !addressIn(view, row.address));
+  await together(openAddresses(ctx, view, unknown), assignTags(ctx, parkings));
   await putRows(
     ctx.table,
     parkings.map(({ row }) => row),
