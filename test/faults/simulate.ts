@@ -1,0 +1,35 @@
+import { parseArgs } from "node:util";
+import { runSeed } from "../support/simulation/run-seed.ts";
+
+// npm run simulate -- --seeds 1000 [--from 1]   or   TRACE=1 npm run simulate -- --seed 17
+const { values } = parseArgs({
+  options: { seeds: { type: "string" }, from: { type: "string" }, seed: { type: "string" } },
+});
+const first = Number(values.seed ?? values.from ?? 1);
+const count = Number(values.seed ? 1 : (values.seeds ?? 100));
+if (!Number.isInteger(first) || !Number.isInteger(count) || count < 1) {
+  console.error("--seed, --from and --seeds take whole numbers, and --seeds at least 1.");
+  process.exit(2);
+}
+
+const failed: number[] = [];
+const totals: Record<string, number> = {};
+for (let seed = first; seed < first + count; seed++) {
+  try {
+    const { calls, runs, virtualMs, strikes } = await runSeed(seed);
+    const counts = { "AWS calls": calls, "handler runs": runs, "virtual minutes": virtualMs / 60_000, ...strikes };
+    for (const [name, value] of Object.entries(counts)) totals[name] = (totals[name] ?? 0) + value;
+  } catch (error) {
+    failed.push(seed);
+    console.log(`seed ${seed}: ${count === 1 ? error.stack : error.message}`);
+  }
+  if ((seed - first + 1) % 100 === 0) console.log(`${seed - first + 1} of ${count} seeds run`);
+}
+
+for (const [name, value] of Object.entries(totals)) console.log(`${String(Math.round(value)).padStart(10)}  ${name}`);
+const cpu = process.cpuUsage();
+console.log(
+  `${count - failed.length} of ${count} seeds passed, in ${Math.round((cpu.user + cpu.system) / 1e6)} s of CPU.`,
+);
+if (failed.length > 0) console.log(`Replay one with: TRACE=1 npm run simulate -- --seed ${failed[0]}`);
+process.exitCode = failed.length > 0 ? 1 : 0;

@@ -1,0 +1,168 @@
+import { deepStrictEqual, ok } from "node:assert";
+import { SECOND } from "../../../shared/protocol/limits.ts";
+import type { World } from "../world/index.ts";
+import { QUEUES } from "./fleet.ts";
+import { KINDS, newPlot, type Plot, resultOf } from "./plots.ts";
+import { MAX_SKEW_MS, type Weather } from "./weather.ts";
+
+interface Order {
+  id: string;
+  request: { queue: string; activity: string; input: Plot; runAt?: Date; scheduleToStartTimeout?: string };
+  accepted?: boolean;
+  cancelled?: boolean;
+}
+
+/** Whether a caller has to expect this error. */
+export const excusable = (error, weather: Weather) =>
+  error.code === "NOT_ACCEPTING" || (error.code === "UNAVAILABLE" && !weather.fair);
+
+/** Producers: they submit tasks in every way, meddle with them, and in the end ask what became of each. */
+export class Customers {
+  readonly orders: Order[] = [];
+  readonly #dice;
+  readonly #client;
+  #serial = 0;
+
+  constructor(
+    private readonly world: World,
+    private readonly weather: Weather,
+  ) {
+    this.#dice = world.dice("customers");
+    this.#client = world.client({ role: "producer" });
+  }
+
+  /** Does one thing that a producer might do. */
+  async act(): Promise<void> {
+    const roll = this.#dice.random();
+    try {
+      if (roll < 0.45) await this.#submit();
+      else if (roll < 0.6) await this.#submitMany();
+      else if (roll < 0.7) this.#sendToIntake();
+      else if (roll < 0.8) await this.#ask();
+      else await this.#meddle();
+    } catch (error) {
+      if (!excusable(error, this.weather)) throw error;
+    }
+  }
+
+  /** Gives every approval that is still owed. */
+  async approveAll(): Promise<void> {
+    await Promise.all(
+      this.orders.filter(({ request }) => request.input.kind === "approval").map((order) => this.#approve(order)),
+    );
+  }
+
+  async audit(): Promise<void> {
+    for (const order of this.orders) {
+      const { id, request } = order;
+      const runs = this.world.runs.filter(({ input }) => input?.tag === id);
+      const slack = this.weather.hazards.has("skewed clocks") ? MAX_SKEW_MS : 0;
+      ok(
+        runs.every(({ startedAt }) => startedAt >= Number(request.runAt ?? 0) - slack),
+        `${id} started early`,
+      );
+      const taskIds = new Set(runs.map(({ taskId }) => taskId));
+      ok(taskIds.size <= (request.input.kind === "chain" ? 2 : 1), `${id} became the tasks ${[...taskIds]}`);
+      if (!order.accepted) continue;
+      const task = this.#client.task(id);
+      if (request.activity === "unserved" && (await task.describe()).state === "parked") continue;
+      await task.result({ timeout: "1s" }).then(
+        (result) => deepStrictEqual(result, resultOf(request.input), `${id} has the wrong result`),
+        (error) =>
+          ok(
+            this.#mayFail(order, error.code),
+            `${id} (${request.input.kind}) ended in ${error.code}: ${error.message}`,
+          ),
+      );
+    }
+  }
+
+  #mayFail({ request, cancelled }: Order, code: string): boolean {
+    const kind = KINDS[request.input.kind];
+    if (code === kind.error) return true;
+    if (code === "CANCELLED") return Boolean(cancelled);
+    if (code === "WORKER_UNAVAILABLE") return request.queue === "impatient" || "scheduleToStartTimeout" in request;
+    // A short timeout may catch every attempt, if faults hold each one up.
+    return code === "TIMED_OUT" && "options" in kind && !this.weather.fair;
+  }
+
+  #newOrder(): Order {
+    const dice = this.#dice;
+    const id = `t${++this.#serial}`;
+    const input = newPlot(dice, id);
+    const sometimes = (chance: number, options: object) => (dice.chance(chance) ? options : {});
+    const request = {
+      id,
+      queue: dice.pick(QUEUES),
+      activity: dice.chance(0.03) ? "unserved" : dice.pick(["common", "common", "rare"]),
+      input,
+      retry: { initialDelay: "500ms" },
+      maxWorkerLosses: 1000,
+      ...KINDS[input.kind].options,
+      ...sometimes(0.1, { node: "north" }),
+      ...sometimes(0.3, { priority: dice.between(1, 5) }),
+      ...sometimes(0.3, { fairnessKey: dice.pick(["a", "b"]), fairnessWeight: dice.pick([1, 3]) }),
+      ...sometimes(0.15, { runAt: new Date(this.world.now + dice.between(1, 10 * SECOND)) }),
+      ...sometimes(0.08, { scheduleToStartTimeout: "4s" }),
+    };
+    const order = { id, request };
+    this.orders.push(order);
+    return order;
+  }
+
+  async #submit(): Promise<void> {
+    const order = this.#newOrder();
+    const submit = async () => {
+      await this.#client.submit(order.request);
+      order.accepted = true;
+    };
+    await Promise.all(this.#dice.chance(0.15) ? [submit(), submit()] : [submit()]);
+  }
+
+  async #submitMany(): Promise<void> {
+    const orders = Array.from({ length: this.#dice.between(2, 4) }, () => this.#newOrder());
+    const answers = await this.#client.submitMany(orders.map(({ request }) => request));
+    for (const [index, answer] of answers.entries()) {
+      if (!answer.ok && !excusable(answer.error, this.weather)) throw answer.error;
+      orders[index].accepted = answer.ok;
+    }
+  }
+
+  #sendToIntake(): void {
+    const order = this.#newOrder();
+    this.world.queues.intake.send(order.request);
+    order.accepted = true;
+  }
+
+  async #ask(): Promise<void> {
+    const dice = this.#dice;
+    const input = newPlot(dice, `ask${++this.#serial}`, "plain");
+    const request = { queue: dice.pick(QUEUES), activity: "common", input, timeout: dice.pick(["2s", "10s"]) };
+    await this.#client[dice.pick(["call", "query"])](request).then(
+      (answer) => deepStrictEqual(answer, resultOf(input)),
+      (error) => {
+        const unanswered = ["WORKER_UNAVAILABLE", "NO_RECENT_POLLER", "TIMED_OUT", "WAIT_TIMEOUT", "WORKER_LOST"];
+        if (!unanswered.includes(error.code)) throw error;
+      },
+    );
+  }
+
+  async #meddle(): Promise<void> {
+    const order = this.#dice.pick(this.orders.slice(-8));
+    if (!order) return;
+    const task = this.#client.task(order.id);
+    if (order.request.input.kind === "approval") return this.#approve(order);
+    if (KINDS[order.request.input.kind].error) return task.retry().catch(ignoreUntimely);
+    order.cancelled = true;
+    await task.cancel().catch(ignoreUntimely);
+  }
+
+  #approve({ id }: Order): Promise<void> {
+    return this.#client.task(id).resume(id, { key: "go" }).catch(ignoreUntimely);
+  }
+}
+
+/** The task is not there yet, or not in a state for that. */
+function ignoreUntimely(error): void {
+  if (error.code !== "NOT_FOUND" && error.code !== "INVALID_STATE") throw error;
+}

@@ -1,0 +1,85 @@
+import { createHash } from "node:crypto";
+import { SECOND } from "../../../shared/protocol/limits.ts";
+import { Promises } from "../promises/index.ts";
+import { Dice } from "../world/dice.ts";
+import { simulate, type World, type WorldOptions } from "../world/index.ts";
+import { Customers } from "./customers.ts";
+import { Fleet } from "./fleet.ts";
+import { newConfig, Operators } from "./operators.ts";
+import { Series } from "./series.ts";
+import { Weather } from "./weather.ts";
+
+const BUSY_MS = 15 * SECOND;
+const ACTIONS = 12;
+
+export interface SeedReport {
+  calls: number;
+  runs: number;
+  virtualMs: number;
+  strikes: Record<string, number>;
+  /** Of every call, answer and time: the same for every run of one seed. */
+  digest(): string;
+}
+
+/** One life of a deployment: busy under faults, then recovering, then at rest. Throws if a promise is broken. */
+export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Promise<SeedReport> {
+  const start = new Date(Date.parse("2027-01-04T09:00:00Z") + new Dice(seed, "start").between(35, 59) * SECOND);
+  const config = newConfig(new Dice(seed, "config"));
+  return simulate({ seed, config, handlers, start: start.toISOString(), patience: "30m" }, async (world) => {
+    const promises = new Promises(world);
+    const weather = new Weather(world);
+    const fleet = new Fleet(world, weather);
+    const customers = new Customers(world, weather);
+    const operators = new Operators(world, weather);
+    const series = new Series(world, weather);
+    await series.begin();
+
+    if (!weather.fair) promises.disturb();
+    await weather.storm(BUSY_MS, () =>
+      Promise.all([fleet.churn(world.now + BUSY_MS), bustle(world, customers, operators, series)]),
+    );
+    // An invocation that stalled may still act, until its timeout.
+    const underWay = world.invocations.filter(({ outcome }) => !outcome);
+    await world.until(() => underWay.every(({ outcome }) => outcome));
+
+    await operators.restore();
+    await fleet.reinforce();
+    await series.end();
+    await world.until(() => world.queues.intake.messages.size === 0, { within: "20m" });
+    await customers.approveAll();
+    await promises.atRest();
+    await customers.audit();
+    await series.audit();
+    const virtualMs = world.now - start.getTime();
+    await promises.afterWork();
+    return {
+      calls: world.calls.length,
+      runs: world.runs.length,
+      virtualMs,
+      strikes: weather.strikes,
+      digest: () => digest(world),
+    };
+  });
+}
+
+/** Actions come in bursts, so that they meet. */
+function bustle(world: World, customers: Customers, operators: Operators, series: Series) {
+  const dice = world.dice("bustle");
+  const bursts = Array.from({ length: ACTIONS / 3 }, () => dice.between(0, BUSY_MS));
+  return Promise.all(
+    Array.from({ length: ACTIONS }, async () => {
+      const party = dice.chance(0.75) ? customers : dice.pick([operators, series]);
+      await world.sleep(dice.pick(bursts) + dice.between(0, dice.pick([50, 1000])));
+      await party.act();
+    }),
+  );
+}
+
+function digest(world: World): string {
+  const hash = createHash("sha256");
+  for (const { actor, sentAt, body, reply } of world.calls) {
+    // A stack trace names the frames of whoever started the run.
+    hash.update(`${actor.name} ${sentAt} ${body} ${reply?.body}`.replace(/\\+n {4}at [^"]*/g, ""));
+  }
+  return hash.digest("hex");
+}

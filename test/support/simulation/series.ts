@@ -1,0 +1,100 @@
+import { deepStrictEqual, equal, ok } from "node:assert";
+import { isoTime } from "../../../shared/protocol/clock.ts";
+import { MINUTE } from "../../../shared/protocol/limits.ts";
+import type { World } from "../world/index.ts";
+import { excusable } from "./customers.ts";
+import { newPlot } from "./plots.ts";
+import type { Weather } from "./weather.ts";
+
+const NAME = "series";
+
+/** A schedule that fires every minute, and a sequence that is appended to. */
+export class Series {
+  readonly #dice;
+  readonly #client;
+  /** The tags that an append was told are at each index. */
+  readonly #appended = new Map<number, string>();
+  #serial = 0;
+  #checkpoint = 0;
+  #firing = { from: 0, to: 0 };
+
+  constructor(
+    private readonly world: World,
+    private readonly weather: Weather,
+  ) {
+    this.#dice = world.dice("series");
+    this.#client = world.client();
+  }
+
+  async begin(): Promise<void> {
+    const dice = this.#dice;
+    const task = { name: NAME, activity: "common", maxWorkerLosses: 1000 };
+    const input = newPlot(dice, "occurrence", "plain");
+    const overlap = dice.pick(["allow", "skip"]);
+    await this.#client.schedules.put({ ...task, queue: "plain", cron: "* * * * *", input, overlap });
+    this.#firing.from = this.world.now;
+    await this.#client.sequences.create({ ...task, queue: "wide", concurrency: dice.between(1, 3), maxAhead: 4 });
+  }
+
+  async act(): Promise<void> {
+    const dice = this.#dice;
+    const plot = () => newPlot(dice, `item${++this.#serial}`, dice.pick(["plain", "plain", "flaky", "chain"]));
+    const inputs = Array.from({ length: dice.between(1, 3) }, plot);
+    try {
+      const { first } = await this.#client.sequences.append(NAME, inputs);
+      for (const [offset, { tag }] of inputs.entries()) {
+        ok(!this.#appended.has(first + offset), `Index ${first + offset} was given out twice`);
+        this.#appended.set(first + offset, tag);
+      }
+      await this.#describe();
+    } catch (error) {
+      if (!excusable(error, this.weather)) throw error;
+    }
+  }
+
+  async end(): Promise<void> {
+    await this.world.until(async () => (await this.#client.schedules.describe(NAME)).waiting.length === 0);
+    this.#firing.to = this.world.now;
+    await this.#client.schedules.pause(NAME);
+    const finished = ({ head, checkpoint }) => head === checkpoint;
+    await this.world.until(() => this.world.sleep("2s").then(() => this.#describe().then(finished)), { within: "15m" });
+  }
+
+  async audit(): Promise<void> {
+    const { runs, events } = this.world;
+    const { head, taskIdPrefix } = await this.#describe();
+    const tags = new Set();
+    for (let index = 1; index <= head; index++) {
+      const tag = runs.find(({ taskId }) => taskId === taskIdPrefix + index)?.input.tag;
+      ok(tag && !tags.has(tag), `Item ${index} of the sequence is missing or a repeat`);
+      equal(tag, this.#appended.get(index) ?? tag, `Item ${index} of the sequence has another's input`);
+      tags.add(tag);
+    }
+
+    const { recentSkips } = await this.#client.schedules.describe(NAME);
+    const skips = [
+      ...recentSkips,
+      ...events.filter(({ type }) => type === "ScheduleSkipped").map(({ detail }) => detail),
+    ];
+    const unaccounted: string[] = [];
+    // The last minutes may have been cut short by the pause.
+    for (let at = Math.ceil(this.#firing.from / MINUTE) * MINUTE; at < this.#firing.to - 2 * MINUTE; at += MINUTE) {
+      const time = isoTime(at);
+      const ran = runs.some(({ taskId }) => taskId === `sched:${NAME}:${time.replace(/[-:]|\.000/g, "")}`);
+      if (!ran && !skips.some(({ from, to }) => from <= time && time <= to)) unaccounted.push(time);
+    }
+    deepStrictEqual(unaccounted, [], `Occurrences neither ran nor were recorded as skipped: ${unaccounted}`);
+  }
+
+  async #describe() {
+    const known = this.#checkpoint;
+    const sequence = await this.#client.sequences.describe(NAME);
+    ok(sequence.checkpoint >= known, "The sequence's checkpoint went back");
+    for (let index = known + 1; index <= sequence.checkpoint; index++) {
+      const ended = this.world.runs.some(({ taskId, endedAt }) => taskId === sequence.taskIdPrefix + index && endedAt);
+      ok(ended, `The checkpoint passed item ${index}, which has not run`);
+    }
+    this.#checkpoint = Math.max(this.#checkpoint, sequence.checkpoint);
+    return sequence;
+  }
+}
