@@ -1,0 +1,248 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { GetQueueUrlCommand, SendMessageCommand } from "@aws-sdk/client-sqs";
+import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
+import { beforeAll, expect, test } from "vitest";
+import { Taskberth } from "../../infra/index.ts";
+import { WIRING } from "../../infra/wiring.ts";
+import { operatorApi, producerApi, workerApi } from "../../shared/protocol/api.ts";
+import { FUNCTIONS, inboxPrefix } from "../../shared/protocol/names.ts";
+import { allows, arn, covers, deployed, type Statement, useStacks } from "../deploy/template.ts";
+import { type Call, simulate, type World } from "../support/world/index.ts";
+
+const { newStack } = useStacks();
+const CALLERS = { producer: "grantSubmit", worker: "grantWork", operator: "grantOperate" };
+const ROLES = [...FUNCTIONS, ...Object.keys(CALLERS)];
+
+const config = {
+  queues: [{ name: "work", taskEvents: true, metrics: true, partitions: 2 }, { name: "idle" }],
+  schedules: [{ name: "declared", cron: "* * * * *", queue: "work", activity: "echo" }],
+};
+const large = "x".repeat(20_000);
+const echo = { queue: "work", activity: "echo", input: large };
+
+async function read(listing) {
+  const items = [];
+  for await (const item of listing) items.push(item);
+  return items;
+}
+
+const newWorker = (world: World) =>
+  world.worker({
+    queues: ["work"],
+    activities: {
+      async echo(input, ctx) {
+        await ctx.progress(input);
+        return input;
+      },
+      slow: (_, ctx) => (ctx.run === 1 ? world.sleep("10m", ctx.signal) : null),
+      wait: (_, ctx) => ctx.resumeValue ?? ctx.suspend(),
+      chain: (_, ctx) => ctx.continueWith({ activity: "echo", input: large }),
+      reject: (_, ctx) => ctx.reject("No."),
+    },
+  });
+
+/** Parks, runs, loses a worker, and uses every operation of a producer. */
+async function runTasks(world: World, producer) {
+  const parked = await producer.submitMany(Array(30).fill(echo));
+  await world.sleep("3m");
+  const doomed = await newWorker(world);
+  await Promise.all(parked.map(({ task }) => task.result()));
+  const orphan = await producer.submit({ queue: "work", activity: "slow" });
+  await world.sleep("1s");
+  doomed.kill();
+  const worker = await newWorker(world);
+  await orphan.result();
+
+  await producer.call({ ...echo, timeout: "10s" });
+  await (await producer.submit({ queue: "work", activity: "chain", delay: "5s" })).result();
+  const [slow, waiting, failing] = await Promise.all(
+    ["slow", "wait", "reject"].map((activity) => producer.submit({ queue: "work", activity })),
+  );
+  await world.sleep("1s");
+  await slow.cancel();
+  await waiting.resume(large);
+  await failing.retry();
+  await waiting.describe();
+  await producer.submit({ queue: "idle", activity: "echo", scheduleToStartTimeout: "5s" });
+  await producer.submit({ ...echo, queue: "undeclared" }).catch(() => {});
+  return worker;
+}
+
+async function runSequence(world: World, producer, operator) {
+  await operator.sequences.create({ name: "items", queue: "work", activity: "reject" });
+  await producer.sequences.append("items", [large, 2]);
+  const blocked = () => world.until(async () => (await producer.sequences.describe("items")).blockedAt);
+  await operator.sequences.retry("items", await blocked());
+  await operator.sequences.skip("items", await blocked());
+  await operator.sequences.create({ name: "heights", queue: "work", activity: "echo" });
+  await producer.sequences.advance("heights", 3);
+  await read(operator.sequences.list());
+  await operator.sequences.stop("items", { wait: true });
+  await operator.sequences.delete("items");
+}
+
+async function runIntake(world: World, operator) {
+  const sqs = world.awsClient("sqs", world.spawn("producer"));
+  const { QueueUrl } = await sqs.send(new GetQueueUrlCommand({ QueueName: "taskberth-intake" }));
+  const send = (body) => sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: JSON.stringify(body) }));
+  await operator.drain();
+  await send(echo);
+  await world.sleep("10s");
+  await operator.undrain();
+  for (const body of [echo, { ...echo, queue: "idle" }, { nonsense: true }]) await send(body);
+  const { id } = await world.until(async () => (await read(operator.intake.list()))[0]);
+  await operator.intake.describe(id);
+  await operator.intake.replay(id).catch(() => {});
+  await operator.intake.delete(id);
+}
+
+async function operate(operator, worker) {
+  await operator.status();
+  await operator.queues.pause("work");
+  const task = await operator.schedules
+    .put({ name: "made", cron: "0 0 * * *", ...echo })
+    .then(() => operator.schedules.trigger("made"));
+  await operator.queues.describe("work");
+  await operator.queues.setRateLimit("work", { perSecond: 5 });
+  await operator.queues.resume("work");
+  await task.result();
+  await operator.tasks.retry({ queue: "work", state: "failed" });
+  await operator.workers.cordon(worker.id);
+  await operator.schedules.pause("made");
+  await operator.schedules.describe("made");
+  for (const part of ["tasks", "queues", "workers", "events", "schedules"]) await read(operator[part].list());
+  await operator.schedules.delete("made");
+}
+
+/** Each queue's consumer fails on a message, and hands it back. */
+async function failMessages(world: World) {
+  for (const queue of ["redrive", "timers"]) world.queues[queue].send("not JSON");
+  const end = world.intercept(({ role, service }) =>
+    role === "intake" && service === "dynamodb" ? "fail" : undefined,
+  );
+  world.queues.intake.send(JSON.stringify(echo));
+  await world.sleep("10s");
+  end();
+}
+
+/** What IAM would be asked. A batch of messages is authorized as its single form. */
+function needs(call: Call, template): { action: string; resource: string }[] {
+  const { service, operation, request } = call;
+  const asked = (resources: string[], action = `${service}:${operation}`) =>
+    resources.map((resource) => ({ action, resource }));
+  switch (service) {
+    case "lambda":
+      return asked([arn("lambda", `function:${call.functionName}`)], "lambda:InvokeFunction");
+    case "events":
+      return asked([arn("events", `event-bus/${template.all("Events::EventBus")[0].Name}`)]);
+    case "dynamodb": {
+      const index = request.IndexName ? `/index/${request.IndexName}` : "";
+      return asked([arn("dynamodb", `table/${template.all("DynamoDB::Table")[0].id}${index}`)]);
+    }
+    case "sqs": {
+      const resource = arn("sqs", request.QueueName ?? request.QueueUrl?.split("/").at(-1) ?? "");
+      const tagging = request.tags ? asked([resource], "sqs:TagQueue") : [];
+      return [...asked([resource], `sqs:${operation.replace(/Batch$/, "")}`), ...tagging];
+    }
+  }
+}
+
+let calls: Call[];
+let used: { role: string; action: string; resource: string }[];
+let policies: Record<string, Statement[]>;
+
+beforeAll(async () => {
+  const stack = newStack();
+  const taskberth = new Taskberth(stack, "Tasks", { config });
+  for (const [role, grant] of Object.entries(CALLERS)) {
+    taskberth[grant](new Role(stack, role, { assumedBy: new AccountRootPrincipal() }));
+  }
+  const template = deployed(stack);
+  const roleOf = (role) => template.lambda(`taskberth-${role}`)?.Role ?? role;
+  policies = Object.fromEntries(ROLES.map((role) => [role, template.policyOf(roleOf(role))]));
+
+  calls = await simulate({ config }, async (world) => {
+    const [producer, operator] = [world.client({ role: "producer" }), world.client({ role: "operator" })];
+    await producer.ping("producer");
+    await operator.ping("operator");
+    world.sqs.create(`${inboxPrefix("taskberth")}strayInbox001`, { visibilityMs: 1000, retentionMs: 1000 });
+    const worker = await runTasks(world, producer);
+    await runSequence(world, producer, operator);
+    await runIntake(world, operator);
+    await failMessages(world);
+    await operate(operator, worker);
+    await worker.stop();
+    world.redeploy({ queues: config.queues });
+    await world.until(() => world.inboxes.size === 0, { within: "3h" });
+    return world.calls;
+  });
+  const all = calls.flatMap((call) =>
+    needs(call, template).map((need) => JSON.stringify({ role: call.role, ...need })),
+  );
+  used = [...new Set(all)].map((need) => JSON.parse(need));
+});
+
+test.each(ROLES)("every call that %s makes is granted", (role) => {
+  const own = used.filter((need) => need.role === role);
+  expect(own).not.toEqual([]);
+  expect(own.filter(({ action, resource }) => !allows(policies[role], action, resource))).toEqual([]);
+});
+
+test("the scenarios send every operation of the protocol", () => {
+  const sent = new Set(calls.filter(({ service }) => service === "lambda").map((call) => call.subject));
+  const operations = Object.entries({ submit: producerApi, census: workerApi, admin: operatorApi }).flatMap(
+    ([id, api]) => Object.keys(api).map((op) => `taskberth-${id} ${op}`),
+  );
+  expect(operations.filter((operation) => !sent.has(operation))).toEqual([]);
+});
+
+test("the scenarios make every kind of AWS call that is in the source", () => {
+  const sources = ["shared", "functions", "sdk"].flatMap((folder) =>
+    readdirSync(folder, { recursive: true })
+      .filter((file) => /\.[jt]s$/.test(file))
+      .map((file) => readFileSync(`${folder}/${file}`, "utf8")),
+  );
+  const commands = new Set(
+    sources.flatMap((text) => [...text.matchAll(/new (\w+)Command\(/g)].map(([, name]) => name)),
+  );
+  const made = new Set(calls.map(({ operation }) => operation));
+  expect(commands).toContain("UpdateItem");
+  expect([...commands].filter((command) => !made.has(command))).toEqual([]);
+});
+
+test("no grant is idle: some holder of each one uses it", () => {
+  const usedByLambdaItself = (role, action, resource) =>
+    action.startsWith("logs:") ||
+    (resource === arn("sqs", `taskberth-${WIRING[role]?.consumes}`) && /Receive|Delete|Attributes/.test(action));
+  const holders = new Map<string, string[]>();
+  for (const role of ROLES) {
+    for (const { Action, Resource } of policies[role]) {
+      for (const [action, resource] of Action.flatMap((each) => Resource.map((where) => [each, where]))) {
+        const grant = `${action} ${resource}`;
+        if (!usedByLambdaItself(role, action, resource)) holders.set(grant, [...(holders.get(grant) ?? []), role]);
+      }
+    }
+  }
+  // The functions share their code, and so the grants that all of them hold. Any other must be used by each holder.
+  const idle = [...holders].flatMap(([grant, roles]) => {
+    const unusedBy = roles.filter(
+      (role) => !used.some((need) => need.role === role && covers(grant, `${need.action} ${need.resource}`)),
+    );
+    const shared = FUNCTIONS.every((id) => roles.includes(id)) && unusedBy.length < roles.length;
+    return shared ? [] : unusedBy.map((role) => `${role}: ${grant}`);
+  });
+  expect(idle).toEqual([]);
+});
+
+test("no action is a wildcard", () => {
+  const actions = Object.values(policies).flatMap((policy) => policy.flatMap(({ Action }) => Action));
+  expect(actions.filter((action) => !/^[a-z]+:[A-Za-z]+$/.test(action))).toEqual([]);
+});
+
+test("a caller may invoke only the functions of its role", () => {
+  const invokable = (role) =>
+    FUNCTIONS.filter((id) =>
+      allows(policies[role], "lambda:InvokeFunction", arn("lambda", `function:taskberth-${id}`)),
+    );
+  expect(Object.keys(CALLERS).map(invokable)).toEqual([["submit"], ["census"], ["submit", "admin"]]);
+});
