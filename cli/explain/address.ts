@@ -1,13 +1,13 @@
-import { distance } from "fastest-levenshtein";
 import {
   nobodyServes,
   type QueueDescription,
   type UnservedAddress,
   type WorkerDescription,
 } from "../../shared/protocol/queues.ts";
-import { nearest, quote } from "../../shared/protocol/text.ts";
+import { quote } from "../../shared/protocol/text.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
 import type { Finding, Level, Remedy, Surroundings } from "./finding.ts";
+import { likeliestFirst, misspelling } from "./spelling.ts";
 
 interface Case extends Surroundings {
   queue: QueueDescription;
@@ -49,8 +49,8 @@ export function explainAddress(
   const { activity, node, reason, waiting, oldestWaitMs } = address;
   const pool = queue.workers.filter(({ status }) => !["cordoned", "stopping", "silent"].includes(status));
   const fit = queue.workers.filter((worker) => worker.activities.includes(activity) && (!node || worker.node === node));
-  const tasks = count(waiting, `${quote(activity)} task`);
   const about = queue.backlog.estimated && waiting > 1000 ? "About " : "";
+  const tasks = count(about ? Number(waiting.toPrecision(2)) : waiting, `${quote(activity)} task`);
   const pinned = node ? ` for the node ${quote(node)}` : "";
   const wait = waiting === 1 ? `has waited on ${quote(queue.name)}` : `wait on ${quote(queue.name)}, the oldest`;
   return {
@@ -238,24 +238,6 @@ function outlook({ rates: { added, dispatched }, backlog }: QueueDescription): s
 
 function startWorker({ queue, address, command }: Case, advice: string): Remedy {
   return { advice, command: command("work", ["MODULE"], { queue: queue.name, node: address.node }) };
-}
-
-function misspelling(
-  wanted: string,
-  candidates: string[],
-  edits = Math.min(2, Math.floor(wanted.length / 3)),
-): string[] {
-  const closest = nearest(wanted, candidates);
-  if (closest === undefined || closest === wanted) return [];
-  const apart = distance(wanted.toLowerCase(), closest.toLowerCase());
-  if (apart > edits) return [];
-  const how = apart === 0 ? "differ only in case" : "are nearly the same";
-  return [`${quote(wanted)} and ${quote(closest)} ${how}, and names must match exactly: one may be a typo.`];
-}
-
-function likeliestFirst(wanted: string, candidates: string[]): string[] {
-  const closest = nearest(wanted, candidates);
-  return closest === undefined ? [] : [closest, ...candidates];
 }
 
 function workers(some: WorkerDescription[], singular: string, plural: string): string {

@@ -39,7 +39,9 @@ export class Terminal {
 
   /** Gives a command's one answer: `value` to a script, `lines` to a person. */
   answer(value: unknown, lines: Text[]): void {
-    this.#write(this.#io.stdout, this.json ? safeJson(value).split("\n") : lines);
+    const { stdout } = this.#io;
+    // In a pipe the value is one line, so that a script can read it from a command that keeps running.
+    this.#write(stdout, this.json ? safeJson(value, stdout.isTTY ? 2 : 0).split("\n") : lines);
   }
 
   note(...lines: Text[]): void {

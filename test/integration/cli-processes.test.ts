@@ -66,7 +66,7 @@ it.skipIf(process.platform === "win32")(
 
     dev.child.kill("SIGINT");
     expect(await dev.status).toBe(0);
-    expect(JSON.parse(dev.printed.stdout)).toEqual(ready);
+    expect(dev.printed.stdout).toBe(`${JSON.stringify(ready)}\n`);
   },
 );
 

@@ -103,6 +103,12 @@ describe("the explanation of a backlog", () => {
     expect(commands[0]).toBe("taskberth queue limit --clear render");
   });
 
+  it("does not pass an estimate off as a count", () => {
+    const queue = queueWith({ reason: "NO_LIVE_POLLERS", backlog: { size: 13_440, estimated: true } });
+    queue.unserved[0].waiting = 13_440;
+    expect(reportQueue(queue, around).findings[0].headline).toMatch(/^About 13,000 "resize" tasks/);
+  });
+
   it("still says something of a reason from a later release", () => {
     expect(explain({ reason: "SOMETHING_NEW" }).text).toContain("The pool has 0 workers");
   });
