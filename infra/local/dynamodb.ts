@@ -25,7 +25,7 @@ const ACTIONS = [...ITEM_ACTIONS, "Query", "Scan", "CreateTable", "DescribeTable
 
 /** DynamoDB on dynalite, without its HTTP server, holding one table of Taskberth's layout. In memory without `path`. */
 export async function openDynamoDb(tableName: string, path?: string): Promise<Emulator> {
-  const store = await openStore(path);
+  const store = await openStore(tableName, path);
   cacheExpressions();
   const checks = dynalitePart<Checks>("validations");
   const operations = new Map(ACTIONS.map((action) => [action, loadOperation(action)]));
@@ -37,7 +37,7 @@ export async function openDynamoDb(tableName: string, path?: string): Promise<Em
     if (!operation) return refusal("UnknownOperationException", `The local table does not serve ${action}.`);
     const violation = expressionViolation(input);
     if (violation) return refusal("ValidationException", violation);
-    return new Promise<Reply>((resolve, reject) => {
+    const reply = await new Promise<Reply>((resolve, reject) => {
       const checked = checks.checkTypes({ ...input }, operation.rules.types);
       checks.checkValidations(checked, operation.rules.types, operation.rules.custom, store);
       operation.run(store, checked, (error, body = {}) => (error ? reject(error) : resolve({ status: 200, body })));
@@ -45,6 +45,8 @@ export async function openDynamoDb(tableName: string, path?: string): Promise<Em
       if (!error.statusCode || !error.body) throw error;
       return { status: error.statusCode, body: error.body };
     });
+    await store.saved();
+    return reply;
   };
 
   const underWay = new Set<Promise<Reply>>();
@@ -77,7 +79,7 @@ async function ensureTable(serve: Service, store: Store, TableName: string): Pro
   await store.db.batch([{ type: "del", key }]);
   const input = { TableName, ...tableDefinition() };
   await demand(serve, { service: "dynamodb", action: "CreateTable", input, caller: "runtime" });
-  while (!active()) await setTimeout(1);
+  while (!active()) await setTimeout(1).then(store.saved);
 }
 
 function tableDefinition(): Json {

@@ -33,7 +33,7 @@ const folder = mkdtempSync(join(tmpdir(), "taskberth-soak-"));
 const runsFile = join(folder, "runs.jsonl");
 process.on("exit", (status) => status && console.error(`The data and the record of runs are kept in ${folder}.`));
 
-const config = { workerLease: "2s", queues: [{ name: QUEUE }] };
+const config = { workerLease: "4s", queues: [{ name: QUEUE }] };
 const startRuntime = (port = 0) =>
   launch<string>(new URL("../support/runtime-process.ts", import.meta.url), {
     dataDir: join(folder, "data"),
@@ -56,13 +56,19 @@ const client = new Client({ endpoint });
 const results = new Map<string, RunRecord>();
 const kills = { workers: 0, runtime: 0 };
 const memory: Record<string, NodeJS.MemoryUsage>[] = [];
-const finished = new AbortController();
+let wavesDone = 0;
+
+/** Kills are paced by progress, not by time, so that a slow machine is not killed faster than it can recover. */
+async function afterMoreTasks(min: number, max: number) {
+  const mark = results.size + between(min, max);
+  while (results.size < Math.min(mark, TASKS)) await systemClock.sleep(100);
+  await systemClock.sleep(between(0, SECOND));
+}
 
 async function killWorkers() {
-  while (!finished.signal.aborted) {
+  while (results.size < TASKS) {
     const index = between(0, victims.length);
-    await victims[index].ready;
-    await systemClock.sleep(between(500, 5000), finished.signal);
+    await Promise.all([victims[index].ready, afterMoreTasks(100, 700)]);
     await victims[index].kill();
     kills.workers++;
     victims[index] = startWorker();
@@ -71,7 +77,7 @@ async function killWorkers() {
 
 async function killRuntime() {
   for (;;) {
-    await systemClock.sleep(between(2000, 10_000), finished.signal);
+    await afterMoreTasks(200, 1500);
     if (results.size >= TASKS / 2) return;
     await runtime.kill();
     kills.runtime++;
@@ -94,11 +100,13 @@ async function runWave(first: number) {
     for (const answer of answers) if (!answer.ok && !answer.error.retryable) throw answer.error;
     left = left.filter((_, index) => !answers[index].ok);
   }
-  const values = await Promise.all(requests.map(({ id }) => client.task(id).result({ timeout: PATIENCE_MS })));
-  for (const [index, { id }] of requests.entries()) results.set(id, values[index] as RunRecord);
-  const done = results.size;
-  if (done % (4 * WAVE) === 0)
-    say(`${done} done; killed ${kills.workers} workers, and the runtime ${kills.runtime} times`);
+  await Promise.all(
+    requests.map(async ({ id }) =>
+      results.set(id, (await client.task(id).result({ timeout: PATIENCE_MS })) as RunRecord),
+    ),
+  );
+  const done = ++wavesDone * WAVE;
+  if (done % 1000 === 0) say(`${done} done; killed ${kills.workers} workers, and the runtime ${kills.runtime} times`);
   if (done >= 0.6 * TASKS) memory.push({ runtime: await runtime.ask("memory"), worker: await survivor.ask("memory") });
 }
 
@@ -159,7 +167,6 @@ async function runWaves() {
       for (const first of waves) await runWave(first);
     }),
   );
-  finished.abort();
 }
 
 await Promise.all([runWaves(), killWorkers(), killRuntime()]);

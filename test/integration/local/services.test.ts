@@ -143,6 +143,24 @@ describe("the local table", () => {
     await expect(set("a", "pk", "3")).rejects.toThrow("part of the key");
   });
 
+  it("applies concurrent writes one at a time, and shows each to the next query", async () => {
+    const { dynamodb } = await bareRuntime();
+    async function add() {
+      const { Attributes } = await dynamodb.updateItem({
+        TableName,
+        Key,
+        UpdateExpression: "SET dk = :d ADD dt :one",
+        ExpressionAttributeValues: { ":d": { S: "d" }, ":one": { N: "1" } },
+        ReturnValues: "ALL_NEW",
+      });
+      const { Items } = await dynamodb.query(due);
+      expect(Items).toHaveLength(1);
+      expect(Number(Items[0].dt.N)).toBeGreaterThanOrEqual(Number(Attributes.dt.N));
+      return Attributes.dt.N;
+    }
+    expect(new Set(await Promise.all(Array.from({ length: 40 }, add))).size).toBe(40);
+  });
+
   it("changes an item and its index entries together or not at all", async () => {
     const { dynamodb } = await bareRuntime();
     await dynamodb.putItem({ TableName, Item: { ...Key, dk: { S: "d" }, dt: { N: "1" } } });
