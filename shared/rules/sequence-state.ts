@@ -8,6 +8,7 @@ import { storedOptions, type TaskIn } from "./task.ts";
 
 /** How long a writer has to pay the debts it recorded before a timer does. */
 const DEBT_GRACE_MS = 10 * SECOND;
+const PAYING_LEASE_MS = 2 * SECOND;
 /** How far the checkpoint moves between two collections of the inputs behind it. */
 const COLLECTION_STRIDE = 100;
 const REQUESTS_REMEMBERED = 20;
@@ -52,6 +53,8 @@ export const sequenceSchema = z.object({
   requests: z.array(z.string()),
   owed: debts,
   dueAt: z.number().optional(),
+  /** Somebody is paying the debts. It only saves work: two payers at once break nothing. */
+  payingUntil: z.number().optional(),
 });
 export type Sequence = z.output<typeof sequenceSchema>;
 
@@ -146,11 +149,15 @@ export function paid(sequence: Sequence, debts: Debts, collected: number): Seque
   return { ...sequence, owed, collected: Math.max(sequence.collected, collected) };
 }
 
-/** A sequence is due for as long as it owes anything. */
-export function armed(sequence: Sequence, now: number): Sequence {
+export const isBeingPaid = ({ payingUntil = 0 }: Sequence, now: number): boolean => payingUntil > now;
+
+/** Makes a sequence due for as long as it owes anything, and says how its debts are to be paid. */
+export function armed(sequence: Sequence, now: number, payment: "now" | "by another" | "by timer"): Sequence {
   const owes = isCollectable(sequence) || Object.values(sequence.owed).some((list) => list.length > 0);
-  const pending = sequence.dueAt !== undefined && sequence.dueAt > now ? sequence.dueAt : now + DEBT_GRACE_MS;
-  return { ...sequence, dueAt: owes ? pending : undefined };
+  if (!owes) return { ...sequence, dueAt: undefined, payingUntil: undefined };
+  if (payment === "by timer") return { ...sequence, dueAt: now, payingUntil: undefined };
+  const dueAt = sequence.dueAt !== undefined && sequence.dueAt > now ? sequence.dueAt : now + DEBT_GRACE_MS;
+  return { ...sequence, dueAt, payingUntil: payment === "now" ? now + PAYING_LEASE_MS : sequence.payingUntil };
 }
 
 function blockedEvent(sequence: Sequence, index: number, task: TaskIn<"failed" | "cancelled">): Event {

@@ -7,6 +7,7 @@ import {
   armed,
   block,
   finish,
+  isBeingPaid,
   isCollectable,
   paid,
   type Sequence,
@@ -26,28 +27,58 @@ import { releaseTask } from "./task-control.ts";
 
 /** Every producer and every worker of a sequence writes its one item, so a writer must be ready to lose often. */
 const ATTEMPTS = 40;
+/** A caller waits while its invocation pays for others; nobody waits for a timer's. */
+const ROUNDS_WAITED_FOR = 3;
+const ROUNDS_ON_TIMER = 10;
 
 /** Answers undefined to leave the sequence alone. It may be shown the result of its own earlier decision. */
 type Decide = (current: Sequence | undefined) => Sequence | undefined | Promise<Sequence | undefined>;
 
-/** Changes a sequence, gives every free place to an item in the same write, and then pays what the sequence owes. */
-export async function changeSequence(ctx: Context, ref: SequenceRef, decide: Decide): Promise<Sequence | undefined> {
+/** Reads, decides and writes until the write holds, and gives the sequence as it then stands. */
+async function write(ctx: Context, ref: SequenceRef, decide: Decide, known?: Stored<Sequence>) {
   const key = sequenceKey(ref);
-  for (let attempt = 0; attempt < ATTEMPTS && ctx.hasTime(); attempt++) {
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     await ctx.table.backOff(attempt);
-    const current = await ctx.table.get(SEQUENCE, key);
+    const current = (attempt === 0 && known) || (await ctx.table.get(SEQUENCE, key));
     const next = await decide(current?.doc);
-    const stored = next ? await ctx.table.put(SEQUENCE, key, armed(finish(next), ctx.now()), current) : current;
-    if (next && !stored) continue;
-    if (stored?.doc.dueAt !== undefined) await ctx.attempt("follow up a sequence", () => settle(ctx, stored));
-    return stored?.doc;
+    const stored = next ? await ctx.table.put(SEQUENCE, key, next, current) : current;
+    if (stored || !next) return stored;
   }
   throw contended(`The sequence ${quote(ref.name)}`);
 }
 
-/** Pays a sequence's debts, and then strikes them out. Each step is safe to repeat. */
-export async function settle(ctx: Context, stored: Stored<Sequence>): Promise<void> {
-  const sequence = stored.doc;
+/**
+ * Changes a sequence, and gives every free place to an item in the same write. Then it pays what the sequence owes,
+ * unless somebody is already paying, who will find the new debts.
+ */
+export async function changeSequence(ctx: Context, ref: SequenceRef, decide: Decide): Promise<Sequence | undefined> {
+  let pays = false;
+  const stored = await write(ctx, ref, async (current) => {
+    const next = await decide(current);
+    pays = !current || !isBeingPaid(current, ctx.now());
+    return next && armed(finish(next), ctx.now(), pays ? "now" : "by another");
+  });
+  if (pays && stored?.doc.dueAt !== undefined) await ctx.attempt("follow up a sequence", () => settle(ctx, stored));
+  return stored?.doc;
+}
+
+/** Pays a sequence's debts and strikes them out, and then does the same for those that came meanwhile. */
+async function settle(ctx: Context, first: Stored<Sequence>, rounds = ROUNDS_WAITED_FOR): Promise<void> {
+  const sequence = first.doc;
+  const collected = await pay(ctx, sequence);
+  const goesOn = rounds > 1 && ctx.hasTime();
+  const strikeOut = (current: Sequence | undefined) =>
+    current?.incarnation === sequence.incarnation
+      ? armed(paid(current, sequence.owed, collected), ctx.now(), goesOn ? "now" : "by timer")
+      : undefined;
+  const stored = await write(ctx, sequence, strikeOut, first);
+  if (goesOn && stored?.doc.dueAt !== undefined) await settle(ctx, stored, rounds - 1);
+}
+
+export const wakeSequence = (ctx: Context, stored: Stored<Sequence>) => settle(ctx, stored, ROUNDS_ON_TIMER);
+
+/** Each step is safe to repeat. Gives the index up to which the inputs have been removed. */
+async function pay(ctx: Context, sequence: Sequence): Promise<number> {
   const { namespace, owed } = sequence;
   await fileBatches(ctx.table, sequence, owed.file, ctx.now() + Math.max(DAY, ctx.config.retention));
   const [collected] = await together(
@@ -56,15 +87,9 @@ export async function settle(ctx: Context, stored: Stored<Sequence>): Promise<vo
     inParallel(owed.announce, (event) => raise(ctx, event)),
     inParallel(owed.release, (id) => releaseTask(ctx, { namespace, id })),
   );
-  const strikeOut = (current: Sequence | undefined) => {
-    if (current?.incarnation !== sequence.incarnation) return undefined;
-    const next = armed(paid(current, owed, collected), ctx.now());
-    return JSON.stringify(next) === JSON.stringify(current) ? undefined : next;
-  };
-  await ctx.table.change(SEQUENCE, stored.key, strikeOut, { stored });
+  return collected;
 }
 
-/** Whoever starts an item starts the owed ones before it too, which keeps them in index order. */
 async function startItems(ctx: Context, sequence: Sequence): Promise<void> {
   const { namespace, name, incarnation, queue, activity, options, owed } = sequence;
   const withInput = owed.start.filter((index) => index <= sequence.stored);

@@ -16,7 +16,7 @@ import { matchQueue } from "./match.ts";
 import { wakeSchedule } from "./occurrences.ts";
 import { checkLease } from "./registration.ts";
 import { checkAddress } from "./review.ts";
-import { settle } from "./sequence-window.ts";
+import { wakeSequence } from "./sequence-window.ts";
 import { carryOutDeletion } from "./sequences.ts";
 import { wakeTask } from "./task-timers.ts";
 import { acknowledgeWake } from "./throttle.ts";
@@ -38,7 +38,7 @@ const WAKERS = new Map<string, Waker>([
   ["Q", waker(ADDRESS, checkAddress)],
   ["E", waker(EVENT, resendEvent)],
   ["C", waker(SCHEDULE, wakeSchedule)],
-  ["SQ", waker(SEQUENCE, settle)],
+  ["SQ", waker(SEQUENCE, wakeSequence)],
   ["SD", waker(DELETION, carryOutDeletion)],
   [
     "W",
