@@ -1,0 +1,31 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { expect, it } from "vitest";
+
+/** Fails unless the example exits by itself, with status 0. */
+async function linesOf(example) {
+  const command = ["--import", "tsx", `examples/${example}.ts`];
+  const { stdout } = await promisify(execFile)(process.execPath, command, { timeout: 100_000 });
+  return stdout.trimEnd().split("\n");
+}
+
+it("the schedule example shows the next times and a run by hand", async () => {
+  expect(await linesOf("schedule")).toEqual([
+    expect.stringMatching(/^next:( [\d-]+T(23|00):30:00\.000Z){5}$/),
+    expect.stringMatching(/^triggered: \{"team":"billing","upTo":"20.+Z"\}$/),
+  ]);
+});
+
+it("the sequence example stops at the bad entry, and goes on after a skip", async () => {
+  expect(await linesOf("sequence")).toEqual([
+    "head 6, checkpoint 3, blocked at 4",
+    "head 6, checkpoint 6, blocked at nothing",
+  ]);
+});
+
+it("the intake example runs one message and finds the other set aside", async () => {
+  expect(await linesOf("intake")).toEqual([
+    "ran: welcome-42",
+    expect.stringMatching(/^set aside 1: .*activity.*missing/),
+  ]);
+});
