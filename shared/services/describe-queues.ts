@@ -18,15 +18,19 @@ const RATE_SAMPLE = 200;
 
 const rounded = (rate: number) => Math.round(rate * 100) / 100;
 
-/** Tasks a second, from the creation times of the newest ones. */
+/** Tasks a second over the last minute, or since the first task, from the creation times of the newest ones. */
 async function addRate(ctx: Context, view: QueueView): Promise<number> {
+  const lists = await inParallel(taskLists(view, view.control.partitions), async (list) =>
+    (await listNewest(ctx.table, list, { limit: RATE_SAMPLE })).map(({ createdAt }) => createdAt),
+  );
   const now = ctx.now();
-  const rates = await inParallel(taskLists(view, view.control.partitions), async (list) => {
-    const newest = await listNewest(ctx.table, list, { since: now - MINUTE, limit: RATE_SAMPLE });
-    const from = newest[RATE_SAMPLE - 1]?.createdAt ?? now - MINUTE;
-    return (newest.length * SECOND) / Math.max(SECOND / 10, now - from);
-  });
-  return rounded(sumOf(rates, (rate) => rate));
+  const began = Math.max(now - MINUTE, Math.min(now, ...lists.map((times) => times.at(-1) ?? now)));
+  const rateOf = (times: number[]) => {
+    const from = Math.max(began, times[RATE_SAMPLE - 1] ?? began);
+    const shortest = from > began ? SECOND / 10 : SECOND;
+    return (times.filter((time) => time >= from).length * SECOND) / Math.max(shortest, now - from);
+  };
+  return rounded(sumOf(lists, rateOf));
 }
 
 export async function describeQueue(ctx: Context, queue: QueueRef): Promise<QueueDescription> {

@@ -34,16 +34,17 @@ describe("a queue's description", () => {
       expect(read).toBeLessThan(1700);
     }));
 
-  it("gives the rates of a steady flow, and its workers", () =>
+  it.each([20, 70])("gives the rates of a flow that has been steady for %i s, and its workers", (seconds) =>
     simulate({}, async (world) => {
       const worker = await serve(world, {}, { concurrency: 4, node: "n" });
       const client = world.client();
-      for (let second = 0; second < 70; second++) await Promise.all([submitAll(client, 2), world.sleep("1s")]);
+      for (let second = 0; second < seconds; second++) await Promise.all([submitAll(client, 2), world.sleep("1s")]);
       const { rates, workers } = await client.queues.describe("q");
       expect(rates.added).toBeCloseTo(2, 0);
       expect(rates.dispatched).toBeCloseTo(2, 0);
       expect(workers).toMatchObject([{ id: worker.id, node: "n", concurrency: 4, slotsInUse: 0 }]);
-    }));
+    }),
+  );
 });
 
 describe("a listing", () => {
