@@ -27,6 +27,3 @@ export const started = (world: World, count = 1) => world.until(() => world.runs
 export async function expectTask(task, expected: object): Promise<void> {
   expect(await task.describe()).toMatchObject(expected);
 }
-
-/** Spares a scenario whose task stays parked the minutes of waiting for somebody to be paged. */
-export const NO_PAGING = { queues: [{ name: "q", unservedAlarmAfter: "1h" }] };
