@@ -17,7 +17,7 @@ async function create(world) {
 async function firstItemRunning(world, first) {
   const sequences = await create(world);
   const item = (_, ctx) => (world.runs.length === 1 ? world.sleep("100ms").then(() => first(ctx)) : "ok");
-  await serve(world, { item });
+  await serve(world, { item }, { concurrency: 2 });
   await sequences.append("log", ["a", "b"]);
   await started(world);
   return sequences;

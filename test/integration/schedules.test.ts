@@ -22,12 +22,17 @@ describe("a schedule", () => {
   it("starts each occurrence within two seconds, with its input, options and time", () =>
     simulate({}, async (world) => {
       const client = world.client();
-      await serve(world, { echo: (input, ctx) => [input.length, ctx.scheduledTime] });
+      const worker = () => serve(world, { echo: (input, ctx) => [input.length, ctx.scheduledTime] });
       const timing = { cron: "1,18 11 * * *", timeZone: "Europe/Riga" };
       const { next } = await client.schedules.put(minutely({ ...timing, input: "x".repeat(5000), priority: 1 }));
       expect(next.slice(0, 3)).toEqual([isoAt("09:01"), isoAt("09:18"), "2027-01-05T09:01:00.000Z"]);
 
-      await world.sleep("19m");
+      const first = await worker();
+      await world.sleep("65s");
+      await first.stop();
+      await world.skip("14m");
+      await worker();
+      await world.sleep("3m");
       expect(ran(world)).toEqual([idAt("09:01"), idAt("09:18")]);
       for (const [at, { startedAt }] of world.runs.entries()) {
         expect(startedAt - Date.parse(next[at])).toBeGreaterThanOrEqual(0);

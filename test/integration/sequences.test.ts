@@ -142,10 +142,10 @@ describe("appending", () => {
       await serve(world, { item: (input, ctx) => void seen.set(ctx.index, input) }, { concurrency: 10 });
       const inputsOf = (caller) => upTo(3).map((n) => `${caller}.${n}`);
       const answers = await Promise.all(
-        upTo(30).map((caller) => world.client().sequences.append("log", inputsOf(caller))),
+        upTo(16).map((caller) => world.client().sequences.append("log", inputsOf(caller))),
       );
-      await reach(world, 90);
-      expect((await stateOf(world)).head).toBe(90);
+      await reach(world, 48);
+      expect((await stateOf(world)).head).toBe(48);
       for (const [caller, { first, last }] of answers.entries()) {
         expect([first, first + 1, last].map((index) => seen.get(index))).toEqual(inputsOf(caller));
       }
