@@ -1,5 +1,6 @@
 import { inParallel, together } from "../parallel.ts";
 import { randomId } from "../protocol/ids.ts";
+import { isOpen } from "../rules/address.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../rules/backlog.ts";
 import { addressId, addressOf } from "../rules/census.ts";
 import { groupBy } from "../rules/collections.ts";
@@ -77,9 +78,12 @@ async function openAddresses(ctx: Context, view: QueueView, parkings: Parking[])
 export async function park(ctx: Context, view: QueueView, changes: Change[]): Promise<void> {
   if (changes.length === 0) return;
   const parkings = newParkings(ctx, view, changes);
-  // Only an address's checks find the pointer of a parker that dies, so a new address comes first of all.
-  const unknown = parkings.filter(({ row }) => !addressIn(view, row.address));
-  await together(openAddresses(ctx, view, unknown), assignTags(ctx, parkings));
+  // Only an address's checks find the pointer of a parker that dies, so one that would miss it comes first.
+  const uncovered = parkings.filter(({ row }) => {
+    const known = addressIn(view, row.address)?.doc;
+    return !known || !isOpen(known) || !known.lanes.includes(row.place.lane) || known.partitions <= row.partition;
+  });
+  await together(openAddresses(ctx, view, uncovered), assignTags(ctx, parkings));
   await putRows(
     ctx.table,
     parkings.map(({ row }) => row),

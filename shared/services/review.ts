@@ -1,11 +1,11 @@
 import { inParallel } from "../parallel.ts";
-import { type Address, type Finding, isOpen, nextCheck, open, review } from "../rules/address.ts";
+import { type Address, type Finding, isOpen, nextCheck, open, review, startableLanes } from "../rules/address.ts";
 import { type AddressRef, addressId, classify, lastPollerAge, type Observation } from "../rules/census.ts";
 import { type QueueRef, queueId } from "../rules/queue.ts";
-import type { Profile } from "../rules/worker.ts";
+import { type Profile, roomOf, serves } from "../rules/worker.ts";
 import { ADDRESS, addressIn, type QueueView, readQueue } from "../store/queues.ts";
 import { contended, type Stored } from "../store/table.ts";
-import { closeAddress, flushOutbox, openAddress } from "./addresses.ts";
+import { closeAddress, flushOutbox } from "./addresses.ts";
 import { censusOf, observe } from "./census.ts";
 import type { Context } from "./context.ts";
 import { hasWaiting } from "./fronts.ts";
@@ -50,7 +50,7 @@ async function reviewOnce(ctx: Context, view: QueueView, stored: Stored<Address>
   const reason = classify(before, view, seen, backlog.suspectsOnly) ?? (nothingToTakeBack ? before.reason : undefined);
   const finding = { ...backlog, reason, census: await censusOf(ctx, before, seen) };
   const next = review(open(before, before, { lanes: [], partitions: 1, now }), view, finding, now);
-  const checkAt = Math.min(nextCheck(next, view.config, now), rearm ? Number.POSITIVE_INFINITY : next.checkAt);
+  const checkAt = Math.min(nextCheck(next, view.config, now, view.addresses.length), rearm ? Number.POSITIVE_INFINITY : next.checkAt);
   const saved = await ctx.table.put(ADDRESS, stored.key, { ...next, checkAt }, stored);
   if (!saved) return false;
   logFinding(ctx, before, finding);
@@ -61,11 +61,12 @@ async function reviewOnce(ctx: Context, view: QueueView, stored: Stored<Address>
 /** Deletes an idle record, unless it still owes events or has pointers whose tasks are on their way. */
 async function retire(ctx: Context, view: QueueView, stored: Stored<Address>): Promise<boolean> {
   const address = stored.doc;
-  if (address.outbox.length === 0 && !(await survey(ctx, address, { exact: 1, sample: 1 }))) {
-    return ctx.table.remove(stored);
-  }
-  const checkAt = nextCheck(address, view.config, ctx.now());
-  return (await ctx.table.put(ADDRESS, stored.key, { ...address, checkAt }, stored)) !== undefined;
+  const left = await survey(ctx, address, { exact: 1, sample: 1 });
+  if (address.outbox.length === 0 && !left) return ctx.table.remove(stored);
+  // A parker may have died before it recorded its pointer's lane, and only recorded lanes are ever cleared.
+  const lanes = left ? [...new Set([...address.lanes, left.oldest.place.lane])] : address.lanes;
+  const checkAt = nextCheck(address, view.config, ctx.now(), view.addresses.length);
+  return (await ctx.table.put(ADDRESS, stored.key, { ...address, lanes, checkAt }, stored)) !== undefined;
 }
 
 /** Reviews one address of a queue, or all that are open. */
@@ -99,14 +100,18 @@ export function reviewQueuesOf(ctx: Context, { namespace, queues }: Profile): vo
 
 /** An address's periodic check: whatever wake-up, event or deadline was missed, this makes it good. */
 export async function checkAddress(ctx: Context, stored: Stored<Address>): Promise<void> {
-  const address = stored.doc;
   await flushOutbox(ctx, stored);
-  if (!isOpen(address) && (await hasWaiting(ctx, address))) await openAddress(ctx, address, address.lanes, 1);
-  await ctx.attempt("match parked tasks", () => matchQueue(ctx, address, { workers: [], everyone: true }));
-  if (address.unservedSince !== undefined) {
-    const view = await readQueue(ctx.table, ctx.config, address);
-    const current = addressIn(view, address);
-    if (current) await refuseUnserved(ctx, view, current.doc);
+  const view = await readQueue(ctx.table, ctx.config, stored.doc);
+  const current = addressIn(view, stored.doc);
+  if (!current) return;
+  const address = current.doc;
+  const seen = await observe(ctx, view);
+
+  const hasRoom = seen.workers.some((worker) => serves(worker, address) && roomOf(worker, seen.now) > 0);
+  const matching = hasRoom && startableLanes(address, view).length > 0;
+  if (matching) await ctx.attempt("match parked tasks", () => matchQueue(ctx, view, { workers: [], everyone: true }));
+  const refused = await refuseUnserved(ctx, view, address);
+  if (matching || refused || !(await reviewOnce(ctx, view, current, seen, true))) {
+    await reviewQueue(ctx, view, address, true);
   }
-  await reviewQueue(ctx, address, address, true);
 }

@@ -1,6 +1,6 @@
 import { describe, expect } from "vitest";
 import { crashPoints } from "../support/crash-points.ts";
-import { expectTask, job, serve, started } from "../support/stage.ts";
+import { expectTask, job, serve, started, UNHURRIED } from "../support/stage.ts";
 
 /** Submits tasks to a worker that is already there, and expects each to run exactly once. */
 function allRun(requests, { workerOptions = {}, check = (_world) => {}, ...scenario }) {
@@ -37,8 +37,15 @@ describe("at every crash point", () => {
 
   crashPoints(
     "one slot drains several partitions",
-    allRun([{}, {}, {}], { config: { queues: [{ name: "q", partitions: 3 }] } }),
+    allRun([{}, {}, {}], { config: { queues: [{ name: "q", partitions: 2 }] } }),
   );
+
+  crashPoints("the first keyed task of a backlog leaves no pointer behind", {
+    config: UNHURRIED,
+    arrange: (world) => world.client().submit(job()),
+    act: (world) => world.client().submit(job({ fairnessKey: "a" })),
+    check: (_world, task) => expectTask(task, { state: "parked" }),
+  });
 
   crashPoints("a pause holds a task back until the queue is resumed", {
     arrange: (world) => serve(world),
