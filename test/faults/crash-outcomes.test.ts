@@ -159,14 +159,19 @@ describe("at every crash point", () => {
     },
   });
 
+  const reportAndHang = async (_input, ctx, world) => {
+    await ctx.progress(LARGE);
+    await world.sleep("1h", ctx.signal);
+  };
   crashPoints(
     "a timeout costs exactly one attempt, and the next run sees the progress",
-    afterFirstRun((_input, ctx, world) => ctx.progress(LARGE).then(() => world.sleep("1h", ctx.signal)), {
+    afterFirstRun(reportAndHang, {
       options: { timeout: "30s", progressTimeout: "3s", retry: { initialDelay: 0 } },
       later: (_input, ctx) => ctx.lastProgress,
-      async check(_world, task) {
+      async check(world, task) {
         await expectTask(task, { state: "completed", attempt: 2, attempts: [{ error: { code: "TIMED_OUT" } }] });
-        if (process.env.CRASHES !== "all") expect(await task.result()).toEqual(LARGE);
+        // A stall outlasts the progressTimeout, so the report may rightly come too late.
+        if (!world.calls.some(({ fault }) => fault?.stallMs)) expect(await task.result()).toEqual(LARGE);
       },
     }),
   );

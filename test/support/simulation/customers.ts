@@ -10,6 +10,8 @@ interface Order {
   request: { queue: string; activity: string; input: Plot; runAt?: Date; scheduleToStartTimeout?: string };
   accepted?: boolean;
   cancelled?: boolean;
+  /** A retry by hand runs a task at once, whatever its `runAt`. */
+  revived?: boolean;
 }
 
 /** Whether a caller has to expect this error. */
@@ -58,7 +60,7 @@ export class Customers {
       const runs = this.world.runs.filter(({ input }) => input?.tag === id);
       const slack = this.weather.hazards.has("skewed clocks") ? MAX_SKEW_MS : 0;
       ok(
-        runs.every(({ startedAt }) => startedAt >= Number(request.runAt ?? 0) - slack),
+        order.revived || runs.every(({ startedAt }) => startedAt >= Number(request.runAt ?? 0) - slack),
         `${id} started early`,
       );
       const taskIds = new Set(runs.map(({ taskId }) => taskId));
@@ -96,7 +98,7 @@ export class Customers {
       queue: dice.pick(QUEUES),
       activity: dice.chance(0.03) ? "unserved" : dice.pick(["common", "common", "rare"]),
       input,
-      retry: { initialDelay: "500ms" },
+      retry: { initialDelay: dice.pick(["0s", "0s", "500ms"]) },
       maxWorkerLosses: 1000,
       ...KINDS[input.kind].options,
       ...sometimes(0.1, { node: "north" }),
@@ -155,6 +157,9 @@ export class Customers {
     if (KINDS[order.request.input.kind].error) return task.retry().catch(ignoreUntimely);
     order.cancelled = true;
     await task.cancel().catch(ignoreUntimely);
+    if (!this.#dice.chance(0.5)) return;
+    order.revived = true;
+    await task.retry().catch(ignoreUntimely);
   }
 
   #approve({ id }: Order): Promise<void> {

@@ -1,12 +1,13 @@
-import { deepStrictEqual, equal, ok } from "node:assert";
+import { equal, ok } from "node:assert";
 import { isoTime } from "../../../shared/protocol/clock.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { excusable } from "./customers.ts";
 import { newPlot } from "./plots.ts";
-import type { Weather } from "./weather.ts";
+import { MAX_SKEW_MS, type Weather } from "./weather.ts";
 
 const NAME = "series";
+const LOOK_EVERY_MS = 5000;
 
 /** A schedule that fires every minute, and a sequence that is appended to. */
 export class Series {
@@ -16,7 +17,7 @@ export class Series {
   readonly #appended = new Map<number, string>();
   #serial = 0;
   #checkpoint = 0;
-  #firing = { from: 0, to: 0 };
+  #firingSince = 0;
 
   constructor(
     private readonly world: World,
@@ -32,7 +33,7 @@ export class Series {
     const input = newPlot(dice, "occurrence", "plain");
     const overlap = dice.pick(["allow", "skip"]);
     await this.#client.schedules.put({ ...task, queue: "plain", cron: "* * * * *", input, overlap });
-    this.#firing.from = this.world.now;
+    this.#firingSince = this.world.now;
     await this.#client.sequences.create({ ...task, queue: "wide", concurrency: dice.between(1, 3), maxAhead: 4 });
   }
 
@@ -53,15 +54,19 @@ export class Series {
   }
 
   async end(): Promise<void> {
-    await this.world.until(async () => (await this.#client.schedules.describe(NAME)).waiting.length === 0);
-    this.#firing.to = this.world.now;
+    const until = this.world.now;
+    for (let waited = 0, owed = await this.#unaccounted(until); owed.length > 0; waited += LOOK_EVERY_MS) {
+      ok(waited < 12 * MINUTE, `Occurrences neither ran nor were recorded as skipped: ${owed}`);
+      await this.world.sleep(LOOK_EVERY_MS);
+      owed = await this.#unaccounted(until);
+    }
     await this.#client.schedules.pause(NAME);
     const finished = ({ head, checkpoint }) => head === checkpoint;
     await this.world.until(() => this.world.sleep("2s").then(() => this.#describe().then(finished)), { within: "15m" });
   }
 
   async audit(): Promise<void> {
-    const { runs, events } = this.world;
+    const { runs } = this.world;
     const { head, taskIdPrefix } = await this.#describe();
     const tags = new Set();
     for (let index = 1; index <= head; index++) {
@@ -70,20 +75,20 @@ export class Series {
       equal(tag, this.#appended.get(index) ?? tag, `Item ${index} of the sequence has another's input`);
       tags.add(tag);
     }
+  }
 
+  /** The occurrences up to `until` that have neither run nor been recorded as skipped. */
+  async #unaccounted(until: number): Promise<string[]> {
+    const { runs, events } = this.world;
     const { recentSkips } = await this.#client.schedules.describe(NAME);
-    const skips = [
-      ...recentSkips,
-      ...events.filter(({ type }) => type === "ScheduleSkipped").map(({ detail }) => detail),
-    ];
-    const unaccounted: string[] = [];
-    // The last minutes may have been cut short by the pause.
-    for (let at = Math.ceil(this.#firing.from / MINUTE) * MINUTE; at < this.#firing.to - 2 * MINUTE; at += MINUTE) {
-      const time = isoTime(at);
-      const ran = runs.some(({ taskId }) => taskId === `sched:${NAME}:${time.replace(/[-:]|\.000/g, "")}`);
-      if (!ran && !skips.some(({ from, to }) => from <= time && time <= to)) unaccounted.push(time);
-    }
-    deepStrictEqual(unaccounted, [], `Occurrences neither ran nor were recorded as skipped: ${unaccounted}`);
+    const published = events.filter(({ type }) => type === "ScheduleSkipped").map(({ detail }) => detail);
+    const skips = [...recentSkips, ...published];
+    const times: string[] = [];
+    const first = Math.ceil((this.#firingSince + MAX_SKEW_MS) / MINUTE) * MINUTE;
+    for (let at = first; at <= until; at += MINUTE) times.push(isoTime(at));
+    return times
+      .filter((time) => !runs.some(({ taskId }) => taskId === `sched:${NAME}:${time.replace(/[-:]|\.000/g, "")}`))
+      .filter((time) => !skips.some(({ from, to }) => from <= time && time <= to));
   }
 
   async #describe() {

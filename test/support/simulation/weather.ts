@@ -23,13 +23,14 @@ export const HAZARDS = [
 ] as const;
 export type Hazard = (typeof HAZARDS)[number];
 
-const OUTAGES = ["dynamodb", "sqs", "lambda", "events", "scheduler"] as const;
-export const OUTAGE_MS = 10 * MINUTE;
+export const OUTAGES = ["dynamodb", "sqs", "lambda", "events", "scheduler"] as const;
+const OUTAGE_MS = 10 * MINUTE;
 export const MAX_SKEW_MS = 2 * SECOND;
 
 /**
  * The faults of one seed. Each seed has some of the hazards, since all at once would hide each other. One in five has
  * none: there only the order of calls varies, and the checks on promptness and outcomes are at their strictest.
+ * One in ten has an outage, of each service in turn.
  */
 export class Weather {
   readonly hazards: ReadonlySet<Hazard>;
@@ -42,7 +43,9 @@ export class Weather {
     const dice = world.dice("weather");
     const share = world.seed % 5 === 0 ? 0 : dice.pick([0.25, 0.5, 0.9]);
     this.#dice = dice;
-    this.hazards = new Set(HAZARDS.filter((hazard) => dice.chance(hazard === "outage" ? share / 4 : share)));
+    this.hazards = new Set(
+      HAZARDS.filter((hazard) => (hazard === "outage" ? world.seed % 10 === 3 : dice.chance(share))),
+    );
     const rate = dice.pick([0.01, 0.03, 0.08]);
     const slowShare = dice.pick([0.02, 0.1, 0.3]);
     const lag = (hazard: Hazard, chance: number, max: number) =>
@@ -73,7 +76,7 @@ export class Weather {
       const { isFunction } = call.actor;
       return (
         strike("failed calls", "fail") ??
-        strike("lost replies", "loseReply") ??
+        strike("lost replies", "loseReply", call.service === "lambda" ? 0.2 : rate) ??
         strike("throttling", "throttle") ??
         (isFunction ? strike("dying functions", "die", rate / 2) : undefined) ??
         (isFunction
@@ -105,7 +108,7 @@ export class Weather {
   }
 
   async #outage(latestStartMs: number): Promise<void> {
-    const part = this.#dice.pick(OUTAGES);
+    const part = OUTAGES[Math.floor(this.world.seed / 10) % OUTAGES.length];
     await this.world.sleep(this.#dice.between(0, latestStartMs));
     this.#count(`outage of ${part}`);
     const end = this.world.outage(part);
