@@ -29,7 +29,8 @@ export function laneOf(task: Draft): Lane {
 export const priorityOf = (task: Draft): number =>
   task.request ? 0 : (task.options.priority ?? DEFAULT_OPTIONS.priority);
 
-const UNIT_STRIDE = 1000;
+/** Even at the greatest weight a stride is 100, so rounding it moves a share by at most 0.5%. */
+const UNIT_STRIDE = 100_000;
 const LONGEST_STRIDE = UNIT_STRIDE / 0.001;
 
 /** How far a task moves its key's tag. */
@@ -39,6 +40,9 @@ export const strideOf = (task: Draft): number =>
 /** A partition's virtual time, by priority: the last tag served, and the tag reached by tasks without a key. */
 export const virtualTimeSchema = z.record(z.string(), z.object({ keyed: z.number(), unkeyed: z.number() }));
 export type VirtualTime = z.output<typeof virtualTimeSchema>;
+
+/** In decimal, which reads back exactly even once tags have outgrown the safe integers. */
+export const tagOrder = (tag: number): string => String(tag).padStart(20, "0");
 
 function ageOrder({ arrival }: Place): string {
   return `${String(arrival.time).padStart(16, "0")}${arrival.batch}${String(arrival.index).padStart(6, "0")}`;
@@ -57,7 +61,7 @@ export function bestOf<Head extends { place: Place }>(heads: readonly Head[], ti
   );
   const keyed = leastBy(
     rivals.filter(({ place }) => place.lane === "keyed"),
-    ({ place }) => `${String(place.tag).padStart(16, "0")}${ageOrder(place)}`,
+    ({ place }) => `${tagOrder(place.tag)}${ageOrder(place)}`,
   );
   if (!keyed) return unkeyed && { head: unkeyed, time };
 

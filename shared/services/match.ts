@@ -73,19 +73,34 @@ async function holdGate(ctx: Context, gate: GateRef, { workers, everyone }: Seek
   return results;
 }
 
+/** What one search of a queue has learnt so far. */
+interface Search {
+  /** Partitions whose rows gave the seekers nothing. */
+  barren: Set<number>;
+  /** By address, the partitions where tasks were left waiting. */
+  left: Map<string, Set<number>>;
+}
+
 /** Closes the addresses that the passes emptied, and says who should go on looking in this queue. */
-async function afterPasses(ctx: Context, results: PassResult[], passed: ReadonlySet<number>): Promise<Seekers> {
+async function afterPasses(ctx: Context, results: PassResult[], partition: number, search: Search): Promise<Seekers> {
+  const spare = [...new Map(results.flatMap((result) => result.spare).map((worker) => [worker.id, worker])).values()];
+  const wantElsewhere = spare.length > 0 && !results.some((result) => result.throttled);
+  const passed = new Set([...search.barren, partition]);
   let more = results.some((result) => result.more);
   let everyone = false;
   const read = results.flatMap((result) => result.read.map((entry) => ({ ...entry, view: result.view })));
   for (const readings of groupBy(read, ({ address }) => address.key.sk)) {
     const { address, emptied, view } = readings.at(-1) ?? readings[0];
-    if (!emptied) continue;
+    const left = search.left.get(address.key.sk) ?? new Set();
+    search.left.set(address.key.sk, left);
+    if (emptied) left.delete(partition);
+    else left.add(partition);
+
+    if (!emptied && !wantElsewhere) continue;
     if ((await peek(ctx, view, [address.doc], passed)).length > 0) more = true;
-    else if (await closeAddress(ctx, view, address)) everyone = true;
+    else if (left.size === 0 && (await closeAddress(ctx, view, address))) everyone = true;
   }
 
-  const spare = [...new Map(results.flatMap((result) => result.spare).map((worker) => [worker.id, worker])).values()];
   if (more || everyone) return { workers: spare, everyone };
   seekWork(ctx, spare, { after: results[0]?.view.queue });
   return { workers: [], everyone: false };
@@ -93,8 +108,8 @@ async function afterPasses(ctx: Context, results: PassResult[], passed: Readonly
 
 async function matchRounds(ctx: Context, queue: QueueRef, first: Seekers, known?: QueueView): Promise<void> {
   let seekers = first;
-  /** Partitions whose rows gave these seekers nothing. */
-  const barren = new Set<number>();
+  const search: Search = { barren: new Set(), left: new Map() };
+  const { barren } = search;
   for (let round = 0; seekers.everyone || seekers.workers.length > 0; round++) {
     if (round >= ctx.invocation.passes + barren.size || !ctx.hasTime()) {
       return ctx.wakeups.match(queue, { workers: seekers.workers.map(({ id }) => id) });
@@ -109,13 +124,14 @@ async function matchRounds(ctx: Context, queue: QueueRef, first: Seekers, known?
     const heads = partitions > 1 ? await peek(ctx, view, addresses, barren) : [];
     const slots = sumOf(seekers.workers, ({ concurrency }) => concurrency) || 1;
     // With no head anywhere, a pass on any partition finds the addresses empty, and they are closed.
-    const partition = choosePartition(ctx, heads, slots) ?? upTo(partitions).find((at) => !barren.has(at)) ?? 0;
+    const partition =
+      choosePartition(ctx, addresses, heads, slots) ?? upTo(partitions).find((at) => !barren.has(at)) ?? 0;
 
     const results = await holdGate(ctx, { namespace: queue.namespace, queue: queue.queue, partition }, seekers);
     const started = sumOf(results, (result) => result.started);
     if (started === 0) barren.add(partition);
     else if (round > 0 && partitions > 1) ctx.meter.add("CrossPartitionMatches", started, queue);
-    seekers = await afterPasses(ctx, results, new Set([...barren, partition]));
+    seekers = await afterPasses(ctx, results, partition, search);
     if (seekers.everyone) barren.clear();
   }
 }

@@ -34,10 +34,15 @@ export async function peek(ctx: Context, queue: QueueSettings, addresses: Addres
 }
 
 /**
- * One slot takes the best head. A worker with many takes any of the best few of that priority, so that matchers spread
- * over the gates.
+ * Of the partitions whose heads have the best priority, one slot takes the oldest, and a worker with many takes any of
+ * the oldest few, so that matchers spread over the gates. Fairness puts young tasks at the head, so where there are keys
+ * the partitions take turns instead.
  */
-export function choosePartition(ctx: Context, heads: Row[], slots: number): number | undefined {
-  const rivals = heads.filter(({ place }) => place.priority === heads[0]?.place.priority).slice(0, slots);
-  return rivals[Math.floor(ctx.random() * rivals.length)]?.partition;
+export function choosePartition(ctx: Context, addresses: Address[], heads: Row[], slots: number): number | undefined {
+  const rivals = heads.filter(({ place }) => place.priority === heads[0]?.place.priority);
+  const partitions = rivals.map(({ partition }) => partition);
+  const keyed = addresses.some(({ lanes }) => lanes.includes("keyed"));
+  const choices = keyed ? partitions.sort((a, b) => a - b) : partitions.slice(0, slots);
+  ctx.memory.partitionTurn ??= Math.floor(ctx.random() * 2 ** 30);
+  return choices[ctx.memory.partitionTurn++ % Math.max(1, choices.length)];
 }

@@ -27,6 +27,7 @@ export interface PassResult {
   spare: Worker[];
   /** This partition may have more for them. */
   more: boolean;
+  throttled: boolean;
   /** The addresses that were read, and whether each has nothing left in this partition. */
   read: { address: Stored<Address>; emptied: boolean }[];
 }
@@ -51,7 +52,7 @@ async function readTakers(ctx: Context, { gate, wanting }: Turn): Promise<Worker
 }
 
 /** Gives the picks their start times, and drops those for which the limit has none. */
-async function throttled(throttle: Throttle, picks: Pick[], othersWait: boolean): Promise<Pick[]> {
+async function withStartTimes(throttle: Throttle, picks: Pick[], othersWait: boolean): Promise<Pick[]> {
   const limited = picks.filter(({ row }) => row.place.lane !== "query");
   const starts = await throttle.take(limited.length, othersWait);
   for (const [index, pick] of limited.entries()) pick.notBefore = starts[index];
@@ -64,7 +65,7 @@ export async function runPass(ctx: Context, turn: Turn): Promise<PassResult> {
   const now = ctx.now();
   const roomFor = (address: Address) => sumOf(takers, (worker) => (serves(worker, address) ? roomOf(worker, now) : 0));
   const addresses = view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0 && roomFor(doc) > 0);
-  if (addresses.length === 0) return { view, started: 0, spare: takers, more: false, read: [] };
+  if (addresses.length === 0) return { view, started: 0, spare: takers, more: false, throttled: false, read: [] };
 
   const throttle = view.rateLimit && (await Throttle.read(ctx, view, view.rateLimit));
   const starts = throttle?.available(MOST_ROWS) ?? Number.POSITIVE_INFINITY;
@@ -87,7 +88,7 @@ export async function runPass(ctx: Context, turn: Turn): Promise<PassResult> {
     return found ? [{ found, next: found.task, row, worker }] : [];
   });
   const unverified = picks.length < planned.picks.length;
-  if (throttle) picks = await throttled(throttle, picks, planned.throttled);
+  if (throttle) picks = await withStartTimes(throttle, picks, planned.throttled);
   if (planned.throttled) ctx.meter.add("Throttles", 1, view);
 
   const hands = groupBy(picks, ({ worker }) => worker.id);
@@ -104,6 +105,7 @@ export async function runPass(ctx: Context, turn: Turn): Promise<PassResult> {
     started: started.size,
     spare: takers.filter((worker) => given(worker) < roomOf(worker, now)),
     more: unverified || started.size < picks.length || fronts.some((front) => front.more && usedUp(front)),
+    throttled: planned.throttled,
     read: addresses.map((address) => ({
       address,
       emptied:

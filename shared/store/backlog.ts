@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { DAY, FORMAT_VERSION, SECOND } from "../protocol/limits.ts";
-import { type Lane, laneSchema, type Place } from "../rules/backlog.ts";
+import { type Lane, laneSchema, type Place, tagOrder } from "../rules/backlog.ts";
 import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
 import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
@@ -41,7 +41,7 @@ const POINTER: Kind<Pointer> = {
 
 /** A place as a sort key. A parked task stores it, to find its pointer again. */
 export function placeKey({ lane, priority, tag, arrival }: Place): string {
-  const tagPart = lane === "keyed" ? sortable(tag, 11) : "";
+  const tagPart = lane === "keyed" ? tagOrder(tag) : "";
   return joinKey(lane, priority, tagPart, sortable(arrival.time), arrival.batch, sortable(arrival.index, 3));
 }
 
@@ -49,7 +49,7 @@ function parsePlace(sk: string): Place {
   const [lane, priority, tag, time, batch = "", index] = splitKey(sk);
   const whole = (digits?: string) => Number.parseInt(digits || "0", 36);
   const arrival = { time: whole(time), batch, index: whole(index) };
-  return { lane: laneSchema.parse(lane), priority: whole(priority), tag: whole(tag), arrival };
+  return { lane: laneSchema.parse(lane), priority: whole(priority), tag: Number(tag), arrival };
 }
 
 export function pointerKey(address: AddressRef, { partition, place }: { partition: number; place: string }): Key {

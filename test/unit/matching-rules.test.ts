@@ -108,6 +108,17 @@ describe("a plan", () => {
   });
 });
 
+describe("a stride", () => {
+  it("keeps any two weights in proportion", () => {
+    const weight = fc.double({ min: 0.001, max: 1000, noNaN: true });
+    const stride = (fairnessWeight) => strideOf({ options: { fairnessWeight } });
+    fc.assert(
+      fc.property(weight, weight, (a, b) => Math.abs((stride(a) * a) / (stride(b) * b) - 1) <= 0.011),
+      { ...SEEDED, examples: [[700, 600]] },
+    );
+  });
+});
+
 describe("the token bucket", () => {
   const limits = fc.record({
     perSecond: fc.constantFrom(0.05, 0.5, 1, 7.5, 50),

@@ -90,6 +90,18 @@ describe("fairness", () => {
     }),
   );
 
+  it("reaches a small tenant in every partition within two turns of them", () =>
+    simulate({ config: { queues: [{ name: "q", partitions: 4 }] } }, async (world) => {
+      const client = world.client();
+      await submitAll(client, 200, (index) => ({ input: 300 + ((index * 370) % 900), fairnessKey: "big" }));
+      await serve(world, { echo: (ms) => world.sleep(ms) }, { concurrency: 2 });
+      await started(world, 10);
+      const tasks = await submitAll(client, 3, () => ({ input: 0, fairnessKey: "small" }));
+      const before = world.runs.length;
+      await results(tasks);
+      expect(inputsRun(world).lastIndexOf(0) - before).toBeLessThan(12);
+    }));
+
   it("gives weights 3 and 1 their 3:1", () =>
     simulate({}, async (world) => {
       const client = world.client();
@@ -170,6 +182,27 @@ describe("partitions", () => {
         expect(total(world, "CrossPartitionMatches")).toBe(9);
       },
     ));
+
+  it("are not held up by one whose head cannot start", () =>
+    simulate({ config: { workerLease: "2s", ...partitioned(4) } }, async (world) => {
+      const client = world.client();
+      await submitAll(client, 2, () => ({ activity: "hold", priority: 1 }));
+      for (let losses = 1; losses <= 2; losses++) {
+        const doomed = await serve(world, {}, { concurrency: 2 });
+        await started(world, 2 * losses);
+        doomed.kill();
+        await world.sleep("8s");
+      }
+      await serve(world, {}, { concurrency: 10 });
+      await world.sleep("10s");
+      const wakeups = () => world.invocations.filter((invocation) => invocation.function === "dispatch").length;
+      const before = wakeups();
+      await submitAll(client, 8);
+      await world.sleep("2s");
+      expect(world.runs.slice(4).map(({ activity }) => activity)).toEqual(["hold", ...Array(8).fill("echo")]);
+      await world.sleep("10s");
+      expect(wakeups() - before).toBeLessThan(5);
+    }));
 
   it.each([
     [20, 1],
