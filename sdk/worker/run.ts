@@ -32,7 +32,7 @@ const FAILURE_MESSAGES = {
   unusable: "A handler's answer could not be used.",
   timedOut: "A handler timed out.",
 };
-const HANDED_BACK: RunOutcome = { type: "handedBack" };
+const handedBack = (started: boolean): RunOutcome => ({ type: "handedBack", started });
 /** How long a handler may take to heed its signal before it is reported as hung. */
 const HUNG_AFTER_MS = 5 * SECOND;
 
@@ -64,7 +64,7 @@ export class Run {
   }
 
   /** A handler that has already finished keeps its outcome. */
-  abort(code: Abort["reason"] | "WORKER_STOPPING", outcome = HANDED_BACK): void {
+  abort(code: Abort["reason"] | "WORKER_STOPPING", outcome = handedBack(!this.waiting)): void {
     const reason = new TaskberthError(code, ABORT_MESSAGES[code], { details: { taskId: this.#assignment.taskId } });
     this.#progress.abandon(reason);
     if (this.#phase === "over") return;
@@ -108,7 +108,7 @@ export class Run {
         settled = true;
         this.#enforceLimits();
         this.#end();
-        return this.#heededStopping(verdict) ? { ...verdict, outcome: HANDED_BACK } : verdict;
+        return this.#heededStopping(verdict) ? { ...verdict, outcome: handedBack(true) } : verdict;
       },
     );
     const verdict = await Promise.race([imposed, handled]);

@@ -62,7 +62,8 @@ export const runOutcome = z.discriminatedUnion(
       code: z.enum(["PAYLOAD_TOO_LARGE", "INVALID_REQUEST", "ACTIVITY_FAILED"]),
       message: z.string(),
     }),
-    fields({ type: z.literal("handedBack") }),
+    // `started` says that the handler had begun, in which case a call or query is not run again.
+    fields({ type: z.literal("handedBack"), started: flag.optional() }),
   ],
   "must be a known outcome",
 );

@@ -68,6 +68,14 @@ export function handBack(task: Running): Draft {
   return { ...task, status: { state: "ready", returning: true } };
 }
 
+/** The task's worker has stopped, and its handler may have begun. */
+export function interrupt(task: Running, terms: Terms): Draft {
+  if (!task.request) return handBack(task);
+  const { worker } = task.status;
+  const message = `Worker ${worker} stopped before it answered. A ${task.request.kind} is not retried.`;
+  return fail(task, errorData("WORKER_LOST", message, { worker }), terms);
+}
+
 /** The task's worker has died. That uses no attempt, but is counted. */
 export function loseWorker(task: Running, terms: Terms): Draft {
   const losses = task.losses + 1;

@@ -35,14 +35,16 @@ export function end(task: Draft, ending: Ending, terms: Terms, child?: Child): T
   const { now, config } = terms;
   const inSequence = task.origin?.type === "sequence";
   const blocks = inSequence && ending.state !== "completed";
+  // Callers hold the id of a chain's first task, so that one lasts as long as the chain.
+  const kept = blocks || (child && !task.chain);
   const { taskEvents } = queueConfig(config, task.namespace, task.queue);
   const event = (taskEvents && !task.request && ending.state !== "cancelled") || undefined;
   const sequence = (inSequence && !child) || undefined;
   return {
     ...task,
     lastError: undefined,
-    status: { ...ending, at: now, expiresAt: blocks ? undefined : expiryOf(task, ending.state, terms) },
-    owed: child || event || sequence ? { dueAt: now + DEBT_GRACE_MS, child, event, sequence } : undefined,
+    status: { ...ending, at: now, expiresAt: kept ? undefined : expiryOf(task, ending.state, terms) },
+    owed: child || event || sequence || task.chain ? { dueAt: now + DEBT_GRACE_MS, child, event, sequence } : undefined,
   };
 }
 
@@ -57,7 +59,20 @@ export function cancel(task: Task, terms: Terms): Task | undefined {
 /** Starts the retention of a task that was kept because it blocked a sequence. */
 export function letExpire(task: Task, terms: Terms): Task | undefined {
   if (!hasEnded(task) || task.status.expiresAt !== undefined) return undefined;
-  return { ...task, status: { ...task.status, expiresAt: expiryOf(task, task.status.state, terms) } };
+  const status = { ...task.status, expiresAt: expiryOf(task, task.status.state, terms) };
+  return { ...task, status, owed: task.owed ?? (task.chain && { dueAt: terms.now + DEBT_GRACE_MS }) };
+}
+
+/** Points the first task of a chain at where `link` has brought it, and has it expire when the chain's end does. */
+export function trackChain(root: Task, link: Task): Task | undefined {
+  if (root.status.state !== "completed" || !link.chain) return undefined;
+  const next = link.status.state === "completed" ? link.status.continuedAs : undefined;
+  const latest = next ? { id: next, link: link.chain.link + 1 } : { id: link.id, link: link.chain.link };
+  const expiresAt = !next && hasEnded(link) ? link.status.expiresAt : undefined;
+  const known = root.status.latest?.link ?? 0;
+  // News of a continuation that comes after the chain has ended must not take its expiry away.
+  const stale = known > latest.link || (known === latest.link && (next || expiresAt === root.status.expiresAt));
+  return stale ? undefined : { ...root, status: { ...root.status, latest, expiresAt } };
 }
 
 /** Runs a failed or cancelled task again, with a full set of attempts. */

@@ -2,7 +2,7 @@ import type { ErrorData } from "../protocol/errors.ts";
 import { randomId } from "../protocol/ids.ts";
 import { trim } from "../protocol/text.ts";
 import type { RunOutcome } from "../protocol/workers.ts";
-import { failAttempt, handBack, readyAt, remember, timeOut } from "./attempts.ts";
+import { failAttempt, handBack, interrupt, readyAt, remember, timeOut } from "./attempts.ts";
 import { end, errorData, fail, type Terms } from "./endings.ts";
 import { suspend } from "./resumes.ts";
 import { type Draft, mergeOptions, type Payload, type TaskIn } from "./task.ts";
@@ -48,7 +48,7 @@ export function applyOutcome(
     case "unusable":
       return failForGood(errorData(outcome.code, message));
     case "handedBack":
-      return handBack(task);
+      return outcome.started ? interrupt(task, terms) : handBack(task);
     case "slept":
       return { ...task, input: carried ?? task.input, status: readyAt(now + outcome.duration, now) };
     case "suspended":

@@ -78,7 +78,14 @@ const status = z.discriminatedUnion("state", [
     progressAt: optionalNumber,
   }),
   z.object({ state: z.literal("suspended"), key: z.string().optional(), until: optionalNumber }),
-  z.object({ state: z.literal("completed"), ...ended, result: payload, continuedAs: z.string().optional() }),
+  z.object({
+    state: z.literal("completed"),
+    ...ended,
+    result: payload,
+    continuedAs: z.string().optional(),
+    /** On the first task of a chain: the furthest that the chain is known to have got. */
+    latest: z.object({ id: z.string(), link: z.number() }).optional(),
+  }),
   z.object({ state: z.literal("failed"), ...ended, error: storedError }),
   z.object({ state: z.literal("cancelled"), ...ended }),
 ]);
@@ -129,6 +136,8 @@ export const taskSchema = z.object({
     )
     .optional(),
   origin: origin.optional(),
+  /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
+  chain: z.object({ root: z.string(), link: z.number() }).optional(),
   /** Set for a `call` or `query`. */
   request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
   /** The token of the last outcome, and the id of the last retry: a repeat of either is acknowledged. */

@@ -10,6 +10,7 @@ import { type Draft, mergeOptions, type Task } from "../rules/task.ts";
 import { type QueueView, readQueue } from "../store/queues.ts";
 import type { Found } from "../store/tasks.ts";
 import type { Context } from "./context.ts";
+import { savePayload } from "./payloads.ts";
 import { registerQueue } from "./queues.ts";
 import { changeTasks, type Views } from "./transitions.ts";
 
@@ -17,7 +18,7 @@ import { changeTasks, type Views } from "./transitions.ts";
 export interface NewTask
   extends Pick<
     Task,
-    "namespace" | "id" | "queue" | "activity" | "input" | "digest" | "origin" | "request" | "resumes"
+    "namespace" | "id" | "queue" | "activity" | "input" | "digest" | "origin" | "chain" | "request" | "resumes"
   > {
   /** Its own; its queue's defaults are added. */
   options: Options;
@@ -99,13 +100,7 @@ export async function createTasks(ctx: Context, tasks: readonly NewTask[], known
 export async function admit(ctx: Context, requests: readonly TaskRequest[], views?: Views): Promise<Admission[]> {
   const tasks = await inParallel(requests, async (request): Promise<NewTask> => {
     const json = encodePayload(request.input, "input");
-    return { ...request, input: await ctx.payloads.save(json), digest: digestOf(request, json) };
+    return { ...request, input: await savePayload(ctx, request, json), digest: digestOf(request, json) };
   });
-  const admissions = await createTasks(ctx, tasks, views);
-  const unused = tasks.flatMap(({ input }, index) => {
-    const held = admissions[index]?.task.input;
-    return input && "ref" in input && !(held && "ref" in held && held.ref === input.ref) ? [input.ref] : [];
-  });
-  await ctx.attempt("remove unused inputs", () => ctx.payloads.remove(unused));
-  return admissions;
+  return createTasks(ctx, tasks, views);
 }

@@ -3,6 +3,7 @@ import { asTaskberthError } from "../protocol/errors.ts";
 import type { MetricName } from "../protocol/metrics.ts";
 import type { Terms } from "../rules/endings.ts";
 import type { QueueRef } from "../rules/queue.ts";
+import type { TaskRef } from "../rules/task.ts";
 import type { Profile } from "../rules/worker.ts";
 import { Payloads } from "../store/payloads.ts";
 import { Table } from "../store/table.ts";
@@ -23,6 +24,7 @@ export class Memory {
   readonly profiles = new Map<string, Profile>();
   /** Keeps two batches parked in one millisecond in order. */
   lastArrival = 0;
+  partitionTurn: number | undefined;
 }
 
 export interface Invocation {
@@ -51,6 +53,8 @@ export class Context {
   readonly meter;
   readonly platform: Platform;
   readonly invocation: Invocation;
+  /** Payload items that this invocation stored, and that no task is yet known to hold. */
+  readonly unheld = new Map<string, { task: TaskRef; inherited: boolean }>();
   readonly #afterwork = new Map<string, () => Promise<unknown>>();
 
   constructor(platform: Platform, invocation: Invocation) {

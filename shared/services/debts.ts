@@ -5,6 +5,7 @@ import { hasEnded, type Task } from "../rules/task.ts";
 import { type Found, saveTask } from "../store/tasks.ts";
 import { publish } from "../transport/bus.ts";
 import { createTasks, type NewTask } from "./admit.ts";
+import { updateRoot } from "./chains.ts";
 import type { Context } from "./context.ts";
 import { originFields } from "./deliver.ts";
 import { raise } from "./events.ts";
@@ -13,7 +14,8 @@ import { reportItems } from "./sequence-window.ts";
 function childOf(task: Task): NewTask[] {
   if (!task.owed?.child || !hasEnded(task)) return [];
   const { namespace, origin, status } = task;
-  return [{ ...task.owed.child, namespace, origin, digest: digest(task.id), createdAt: status.at }];
+  const chain = { root: task.chain?.root ?? task.id, link: (task.chain?.link ?? 0) + 1 };
+  return [{ ...task.owed.child, namespace, origin, chain, digest: digest(task.id), createdAt: status.at }];
 }
 
 function eventOf(task: Task): Event[] {
@@ -40,6 +42,7 @@ export async function payDebts(ctx: Context, founds: readonly Found[]): Promise<
   const tasks = debtors.map(({ task }) => task);
 
   await createTasks(ctx, tasks.flatMap(childOf));
+  await inParallel(tasks, (task) => updateRoot(ctx, task));
   await reportItems(
     ctx,
     tasks.filter(({ owed }) => owed?.sequence),

@@ -3,7 +3,7 @@ import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { TaskberthError } from "../protocol/errors.ts";
 import type { Registered, registration } from "../protocol/workers.ts";
-import { handBack, loseWorker } from "../rules/attempts.ts";
+import { interrupt, loseWorker } from "../rules/attempts.ts";
 import { judgeLapse, keepWatch } from "../rules/lease.ts";
 import { HOLD_MS, type Profile, type Worker } from "../rules/worker.ts";
 import { joinPools, leavePools, recordDeparture } from "../store/pools.ts";
@@ -63,7 +63,7 @@ async function remove(ctx: Context, worker: Worker): Promise<void> {
   const { id, namespace, queues, node = null, departing, slots } = worker;
   reviewQueuesOf(ctx, worker);
   await recordDeparture(ctx.table, worker);
-  await vacate(ctx, worker, slots, (task) => (departing ? handBack(task) : loseWorker(task, ctx.terms())));
+  await vacate(ctx, worker, slots, (task) => (departing ? interrupt : loseWorker)(task, ctx.terms()));
   await together(leavePools(ctx.table, worker), deleteInbox(ctx.platform, id));
   const detail = { namespace, worker: id, node, queues, tasks: slots.length, lastSeenAt: isoTime(worker.seenAt) };
   if (departing) ctx.log.info("Worker deregistered", detail);

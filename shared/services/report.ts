@@ -17,6 +17,7 @@ import { findTask, findTasks } from "../store/tasks.ts";
 import { readWorker, renewLease } from "../store/workers.ts";
 import type { Context } from "./context.ts";
 import { seekWork } from "./match.ts";
+import { savePayload } from "./payloads.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
 import { holdFor, readQueuesOf } from "./registration.ts";
 import { reviewQueuesOf } from "./review.ts";
@@ -58,7 +59,9 @@ async function record(ctx: Context, namespace: string, entries: readonly Entry[]
     const entry = entries[index] as Entry;
     if (!runsUnder(task, entry.token)) return undefined;
     const { outcome, json } = readOutcome(entry.outcome);
-    if (!carried.has(index)) carried.set(index, await ctx.payloads.save(json));
+    if (!carried.has(index)) {
+      carried.set(index, await savePayload(ctx, task, json, { inherited: outcome.type === "continued" }));
+    }
     return applyOutcome(task, outcome, carried.get(index), ctx.terms());
   });
   return results.map(({ found, changed }, index) =>
@@ -132,7 +135,7 @@ export async function storeProgress(ctx: Context, namespace: string, args: z.out
   const { changed } = await changeTask(ctx, found, async ({ task }) => {
     if (!runsUnder(task, args.token)) return undefined;
     // Stored afresh for each try: a newer report may have replaced, and removed, what an earlier try stored.
-    const progress = await ctx.payloads.save(json);
+    const progress = await savePayload(ctx, task, json);
     return { ...task, progress: progress ?? task.progress, status: { ...task.status, progressAt: ctx.now() } };
   });
   return { stored: changed };

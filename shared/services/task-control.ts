@@ -6,10 +6,11 @@ import { cancel, letExpire, revive } from "../rules/endings.ts";
 import { resume } from "../rules/resumes.ts";
 import { isIn, type Payload, type TaskRef } from "../rules/task.ts";
 import { findTask } from "../store/tasks.ts";
-import { changeEndOfChain } from "./chains.ts";
+import { changeEndOfChain, continuedAs, endOfChain, updateRoot } from "./chains.ts";
 import type { Context } from "./context.ts";
 import { payDebts } from "./debts.ts";
 import { sendAbort } from "./deliver.ts";
+import { savePayload } from "./payloads.ts";
 import { reportItems } from "./sequence-window.ts";
 import { changeTask } from "./transitions.ts";
 
@@ -30,7 +31,7 @@ export async function resumeTask(
   await changeEndOfChain(ctx, ref, async (task) => {
     // A repeat is recognised before its value is stored.
     if (!resume(task, { requestId, key })) return undefined;
-    stored ??= await ctx.payloads.save(json);
+    stored ??= await savePayload(ctx, task, json, { inherited: true });
     return resume(task, { requestId, key, value: stored });
   });
 }
@@ -50,10 +51,12 @@ export async function retryTask(ctx: Context, ref: TaskRef, requestId: string): 
     await payDebts(ctx, [found]);
     return revive({ ...task, owed: undefined }, requestId);
   });
+  await updateRoot(ctx, retried.task);
   await reportItems(ctx, [retried.task]);
 }
 
 /** Starts the retention of a task that was kept because it blocked a sequence. */
 export async function releaseTask(ctx: Context, ref: TaskRef): Promise<void> {
-  await changeTask(ctx, await findTask(ctx.table, ref), ({ task }) => task && letExpire(task, ctx.terms()));
+  const last = await endOfChain(ctx, await findTask(ctx.table, ref));
+  await changeTask(ctx, last, ({ task }) => (task && !continuedAs(task) ? letExpire(task, ctx.terms()) : undefined));
 }

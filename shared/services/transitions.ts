@@ -70,6 +70,7 @@ export async function commit(ctx: Context, changes: Change[], views?: Views): Pr
   } finally {
     const held = changes.filter(({ written }) => written);
     for (const { found, next } of held) {
+      for (const ref of payloadRefs(next, { owed: true })) ctx.unheld.delete(ref);
       const failed = next.status.state === "failed" && !isIn(found.task, "failed");
       if (failed && !next.request) ctx.meter.add("TasksFailed", 1, next);
     }

@@ -28,12 +28,13 @@ export class Payloads {
     this.#random = random;
   }
 
-  /** Takes the text that `encodePayload` gives. */
-  async save(json: string | undefined): Promise<Payload | undefined> {
+  /** Takes the text that `encodePayload` gives. `onItem` hears of an item before it is written. */
+  async save(json: string | undefined, onItem?: (ref: string) => void): Promise<Payload | undefined> {
     if (json === undefined) return undefined;
     const bytes = Buffer.byteLength(json);
     if (bytes <= INLINE_BYTES) return { json };
     const ref = randomId(this.#random);
+    onItem?.(ref);
     await this.#requests.put({ ...keyItem(payloadKey(ref)), v: numeric(FORMAT_VERSION), json: text(json) });
     this.#written.set(ref, json);
     return { ref, bytes };

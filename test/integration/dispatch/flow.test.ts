@@ -150,6 +150,21 @@ describe("requests", () => {
       expect([code, details.census.compatibleWorkers]).toEqual(["NO_RECENT_POLLER", 0]);
     }));
 
+  it.each(["reports the hand-back", "only deregisters"])("are not run again after a worker that %s", (how) =>
+    simulate({}, async (world) => {
+      const leaving = await serve(world);
+      const failed = failure(world.client().call(job({ activity: "hold", timeout: "1m" })));
+      await started(world);
+      await serve(world);
+      if (how === "only deregisters")
+        world.intercept((call) => (call.body.includes("handedBack") ? "fail" : undefined));
+      else world.intercept((call) => (call.body.includes("deregister") ? { stallMs: 1000 } : undefined));
+      await leaving.stop({ grace: 0 });
+      expect((await failed).code).toBe("WORKER_LOST");
+      expect(world.runs).toHaveLength(1);
+    }),
+  );
+
   it("are released by a drain", () =>
     simulate({}, async (world) => {
       const client = world.client();
