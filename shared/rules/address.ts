@@ -118,12 +118,16 @@ export function review(address: Address, queue: QueueSettings, finding: Finding,
   return { ...address, ...reviewed, outbox };
 }
 
-/** When to check an address next: less often as its reason ages, but in time for whatever would change. */
-export function nextCheck(address: Address, config: QueueConfig, now: number): number {
+/**
+ * When to check an address next: less often as its reason ages, but in time for whatever would change.
+ * A check reads all of its queue's addresses and workers, so the more `siblings` it has, the rarer checks become.
+ */
+export function nextCheck(address: Address, config: QueueConfig, now: number, siblings: number): number {
   const { reason, reasonSince = now, unservedSince, oldestAt = now } = address;
   if (!isOpen(address)) return now + FIRST_CHECK_MS;
   if (reason === undefined) return now + SECOND;
-  const times = [now + Math.min(LONGEST_CHECK_MS, Math.max(FIRST_CHECK_MS, (now - reasonSince) / 2))];
+  const longest = LONGEST_CHECK_MS * Math.min(20, Math.max(1, siblings / 10));
+  const times = [now + Math.min(longest, Math.max(FIRST_CHECK_MS, (now - reasonSince) / 2))];
   if (unservedSince === undefined) {
     if (address.announced !== reason) times.push(Math.max(reasonSince, oldestAt) + SLOW_AFTER_MS);
   } else {
@@ -132,5 +136,7 @@ export function nextCheck(address: Address, config: QueueConfig, now: number): n
       times.push(Math.max(unservedSince, oldestAt) + config.availabilityTimeout);
     }
   }
-  return Math.ceil(Math.max(now + SECOND / 2, Math.min(...times)));
+  // Refusing overdue tasks may read the whole backlog, which is kept to about a row a millisecond.
+  const soonest = now + Math.min(LONGEST_CHECK_MS, Math.max(SECOND / 2, address.size));
+  return Math.ceil(Math.max(soonest, Math.min(...times)));
 }

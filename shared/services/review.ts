@@ -50,7 +50,10 @@ async function reviewOnce(ctx: Context, view: QueueView, stored: Stored<Address>
   const reason = classify(before, view, seen, backlog.suspectsOnly) ?? (nothingToTakeBack ? before.reason : undefined);
   const finding = { ...backlog, reason, census: await censusOf(ctx, before, seen) };
   const next = review(open(before, before, { lanes: [], partitions: 1, now }), view, finding, now);
-  const checkAt = Math.min(nextCheck(next, view.config, now, view.addresses.length), rearm ? Number.POSITIVE_INFINITY : next.checkAt);
+  const checkAt = Math.min(
+    nextCheck(next, view.config, now, view.addresses.length),
+    rearm ? Number.POSITIVE_INFINITY : next.checkAt,
+  );
   const saved = await ctx.table.put(ADDRESS, stored.key, { ...next, checkAt }, stored);
   if (!saved) return false;
   logFinding(ctx, before, finding);

@@ -89,20 +89,20 @@ async function* parkedBy(ctx: Context, address: Address, cutoff: number): AsyncG
   }
 }
 
-/** Fails the tasks that nobody could have served for their queue's `availabilityTimeout`. */
-export async function refuseUnserved(ctx: Context, queue: QueueSettings, address: Address): Promise<void> {
+/** Fails the tasks that nobody could have served for their queue's `availabilityTimeout`. False where none can be due. */
+export async function refuseUnserved(ctx: Context, queue: QueueSettings, address: Address): Promise<boolean> {
   const { availabilityTimeout } = queue.config;
   const { unservedSince } = address;
-  if (availabilityTimeout === undefined || unservedSince === undefined) return;
+  if (availabilityTimeout === undefined || unservedSince === undefined) return false;
   const cutoff = ctx.now() - availabilityTimeout;
-  if (unservedSince > cutoff) return;
+  if (unservedSince > cutoff) return false;
 
   for await (const page of parkedBy(ctx, address, cutoff)) {
     const parked = [...(await inspect(ctx, page)).parked];
     const oldest = parked[0]?.[0];
     if (!oldest) continue;
     const miss = await missOf(ctx, queue, address);
-    if (!nobodyServes(miss.reason)) return;
+    if (!nobodyServes(miss.reason)) break;
     await announceRefusal(ctx, queue, address, { ...miss, oldest, episode: `since ${unservedSince}` });
     await changeTasks(
       ctx,
@@ -114,4 +114,5 @@ export async function refuseUnserved(ctx: Context, queue: QueueSettings, address
       },
     );
   }
+  return true;
 }

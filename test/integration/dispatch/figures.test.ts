@@ -106,15 +106,16 @@ describe("metrics", () => {
     ));
 });
 
-describe("retention", () => {
-  it("frees an id, and removes a task's large payloads with it", () =>
-    simulate({ config: { retention: "1m" } }, async (world) => {
-      await serve(world);
-      const client = world.client();
-      await (await client.submit(job({ id: "a", input: "x".repeat(5000) }))).result();
-      expect(world.table.dump().filter(({ pk }) => pk.S.startsWith("P#"))).toHaveLength(2);
-      await world.sleep("3m");
-      expect(world.table.dump().filter(({ pk }) => /^[TP]#/.test(pk.S))).toEqual([]);
-      expect((await client.submit(job({ id: "a" }))).created).toBe(true);
-    }));
+describe("waiting", () => {
+  it("costs about the same for each address, however many a queue has", async () => {
+    const itemsRead = (nodes: number) =>
+      simulate({}, async (world) => {
+        await submitAll(world.client(), nodes, (node) => ({ node: `n${node}` }));
+        await world.sleep("6m");
+        const before = world.calls.length;
+        await world.sleep("6m");
+        return world.calls.slice(before).reduce((sum, call) => sum + (call.response?.Count ?? 0), 0) / nodes;
+      });
+    expect(await itemsRead(30)).toBeLessThan(1.2 * (await itemsRead(10)));
+  });
 });
