@@ -157,5 +157,10 @@ function acknowledgeWildcard(grantee: IGrantable, arn: string, reason: string): 
   const resolved = Stack.of(scope).resolve(arn);
   const parts: (string | { Ref: string })[] = resolved["Fn::Join"]?.[1] ?? [resolved];
   const spelled = parts.map((part) => (typeof part === "string" ? part : `<${part.Ref}>`)).join("");
-  Validations.of(scope).acknowledge({ id: `AwsSolutions-IAM5[Resource::${spelled}]`, reason });
+  try {
+    Validations.of(scope).acknowledge({ id: `AwsSolutions-IAM5[Resource::${spelled}]`, reason });
+  } catch (error) {
+    // Older releases of CDK refuse an id with an ARN in it, and cdk-nag then reports the finding.
+    if ((error as Error).name !== "InvalidValidationId") throw error;
+  }
 }

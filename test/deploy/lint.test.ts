@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { Stack } from "aws-cdk-lib";
 import { PolicyStatement, Role } from "aws-cdk-lib/aws-iam";
 import { Key } from "aws-cdk-lib/aws-kms";
@@ -5,7 +6,7 @@ import { AwsSolutionsChecks } from "cdk-nag";
 import { describe, expect, test } from "vitest";
 import { Taskberth } from "../../infra/index.ts";
 import { TaskberthStack } from "../../infra/stack.ts";
-import { PYTHON, run } from "./programs.ts";
+import { PYTHON, ROOT, run } from "./programs.ts";
 import { ENV, useStacks } from "./template.ts";
 
 const { newApp } = useStacks();
@@ -15,9 +16,14 @@ const CFN_LINT_IGNORES = {
   W3005: "CDK adds a DependsOn for a function's role, which a reference already implies",
 };
 
+const RECOMMENDED_FLAGS = JSON.parse(
+  readFileSync(`${ROOT}node_modules/aws-cdk-lib/recommended-feature-flags.json`, "utf8"),
+);
+
 const STACKS = {
   "the app's stack": (app) => new TaskberthStack(app, "taskberth", {}),
-  "a consumer's stack with a key": (app) => {
+  "a consumer's stack, with a key and the feature flags of `cdk init`": (app) => {
+    for (const [flag, value] of Object.entries(RECOMMENDED_FLAGS)) app.node.setContext(flag, value);
     const stack = new Stack(app, "Consumer", { env: ENV });
     const encryptionKey = new Key(stack, "Key", { enableKeyRotation: true });
     new Taskberth(stack, "Tasks", { encryptionKey, alarmEmail: "oncall@example.com" }).metricDemand("render");

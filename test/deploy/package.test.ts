@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -11,6 +11,7 @@ const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
 const work = mkdtempSync(join(tmpdir(), "taskberth-package-"));
 const repository = join(work, "repository");
 const PATIENTLY = { timeout: 120_000 };
+const JOB_DONE = { results: [42, 42], complaints: [] };
 const QUIETLY = ["--no-audit", "--no-fund", "--prefer-offline"];
 
 /** A repository of the working tree as it stands, with nothing built and nothing that git ignores. */
@@ -27,8 +28,7 @@ beforeAll(async () => {
 afterAll(() => rmSync(work, { recursive: true, force: true }));
 
 async function pack(): Promise<string> {
-  symlinkSync(join(ROOT, "node_modules"), join(repository, "node_modules"));
-  await run("npm", ["pack", "--pack-destination", work], { cwd: repository });
+  await run("npm", ["pack", "--pack-destination", work]);
   return join(work, `${manifest.name}-${manifest.version}.tgz`);
 }
 
@@ -62,6 +62,14 @@ describe.each([
     return () => printed;
   }
 
+  async function startDev() {
+    const printed = start("dev", "--port", "0", "--data", mkdtempSync(join(cwd, "data-")));
+    const urls = () => new Set(printed().match(/http:\/\/127\.0\.0\.1:\d+\S*/g));
+    await expect.poll(() => urls().size, PATIENTLY).toBe(2);
+    const [endpoint, page] = urls();
+    return { endpoint, page };
+  }
+
   beforeAll(async () => {
     mkdirSync(cwd);
     await run("npm", ["init", "--yes"], { cwd });
@@ -78,10 +86,7 @@ describe.each([
   });
 
   test("the command line runs dev, a worker and a submit, and serves the console", async () => {
-    const dev = start("dev", "--port", "0", "--data", "data");
-    const urls = () => dev().match(/http:\/\/127\.0\.0\.1:\d+\S*/g) ?? [];
-    await expect.poll(() => new Set(urls()).size, PATIENTLY).toBe(2);
-    const [endpoint, page] = new Set(urls());
+    const { endpoint, page } = await startDev();
     start("work", "activities.mjs", "--queue", "maths", "--endpoint", endpoint);
     const answer = await run(bin, ["submit", "maths", "double", "21", "--wait", "--endpoint", endpoint], { cwd });
     expect(answer).toMatch(/^42$/m);
@@ -89,7 +94,7 @@ describe.each([
   });
 
   test.each(["imports.mjs", "requires.cjs"])("%s runs a task on the local runtime", async (program) => {
-    expect(JSON.parse(await node(program))).toEqual({ result: 42, runActivity: "function" });
+    expect(JSON.parse(await node(program))).toEqual(JOB_DONE);
   });
 
   test("import and require give the same classes", async () => {
@@ -116,7 +121,8 @@ describe.each([
 
   test("the SDK and the construct load where an ES module cannot be required, as under Jest", async () => {
     const flag = "--no-experimental-require-module";
-    expect(JSON.parse(await node(flag, "requires.cjs"))).toEqual({ result: 42, runActivity: "function" });
+    const { endpoint } = await startDev();
+    expect(JSON.parse(await node(flag, "requires.cjs", endpoint))).toEqual(JOB_DONE);
     await node(flag, "stack.cjs");
   });
 

@@ -3,4 +3,6 @@ import { startLocal } from "taskberth/local";
 import { runActivity } from "taskberth/testing";
 import job from "./job.cjs";
 
-await job({ Client, Worker, startLocal, runActivity });
+const local = await startLocal({ logLevel: "SILENT" });
+await job({ Client, Worker, runActivity }, local.endpoint);
+await local.stop();

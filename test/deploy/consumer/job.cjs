@@ -1,13 +1,15 @@
-/** Runs one task with whichever copies of the entry points it is given, and prints the result. */
-module.exports = async function job({ Client, Worker, startLocal, runActivity }) {
-  const local = await startLocal({ logLevel: "SILENT" });
-  const { endpoint } = local;
-  const worker = new Worker({ endpoint, queues: ["maths"], activities: await import("./activities.mjs") });
+/** Runs one task with whichever copy of the SDK it is given, and prints the result and any complaint. */
+module.exports = async function job({ Client, Worker, runActivity }, endpoint) {
+  const { double } = await import("./activities.mjs");
+  const complaints = [];
+  const complain = (message) => complaints.push(message);
+  const logger = { debug() {}, info() {}, warn: complain, error: complain };
+  const worker = new Worker({ endpoint, queues: ["maths"], activities: { double }, logger });
   await worker.start();
   const client = new Client({ endpoint });
   const task = await client.submit({ queue: "maths", activity: "double", input: 21 });
-  console.log(JSON.stringify({ result: await task.result(), runActivity: typeof runActivity }));
+  const results = [await task.result(), await runActivity(double, 21)];
   await worker.stop();
   await client.close();
-  await local.stop();
+  console.log(JSON.stringify({ results, complaints }));
 };

@@ -1,7 +1,11 @@
 const { Client, Worker } = require("taskberth");
 const { runActivity } = require("taskberth/testing");
+const job = require("./job.cjs");
 
-// The local runtime is an ES module only.
-const local = process.features.require_module ? require("taskberth/local") : import("taskberth/local");
+async function main(endpoint) {
+  const local = endpoint ? undefined : await require("taskberth/local").startLocal({ logLevel: "SILENT" });
+  await job({ Client, Worker, runActivity }, endpoint ?? local.endpoint);
+  await local?.stop();
+}
 
-Promise.resolve(local).then(({ startLocal }) => require("./job.cjs")({ Client, Worker, startLocal, runActivity }));
+main(process.argv[2]);
