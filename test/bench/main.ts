@@ -1,5 +1,5 @@
 import { readFileSync, writeFileSync } from "node:fs";
-import { availableParallelism, cpus, totalmem } from "node:os";
+import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import type { Findings } from "./report.ts";
 
@@ -36,7 +36,7 @@ if (
 
 process.env.AWS_EC2_METADATA_DISABLED = "true";
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
-const machine = `Measured on ${availableParallelism()} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, ${process.platform}, Node ${process.versions.node}.`;
+const machine = `Measured on ${availableParallelism()} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, ${process.platform}, Node ${process.versions.node}, with a load average of ${loadavg()[0].toFixed(1)} beforehand.`;
 
 for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS).filter((each) => each !== "local")) {
   console.log(`\n## ${name}\n`);

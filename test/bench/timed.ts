@@ -25,6 +25,7 @@ interface Timings {
 }
 
 async function time(name: string, awsLatencies = false): Promise<Timings> {
+  console.error(`Timing ${name}`);
   const system = await load(name);
   const folder = mkdtempSync(join(tmpdir(), "taskberth-bench-"));
   const server = await system.serve(folder, awsLatencies);
@@ -49,7 +50,11 @@ async function time(name: string, awsLatencies = false): Promise<Timings> {
     const began = monotonicMs();
     await send(times(count, () => input(began)));
     const signal = AbortSignal.timeout(PATIENCE_MS);
-    while (waits.length < count) await once(news, "ran", { signal });
+    while (waits.length < count) {
+      await once(news, "ran", { signal }).catch(() => {
+        throw new Error(`${name} started only ${waits.length} of ${count} tasks in ${PATIENCE_MS / 1000} s.`);
+      });
+    }
     return count / (Math.max(...waits) / 1000);
   }
 
