@@ -3,7 +3,7 @@ import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
 import { watchPromptness } from "./promptness.ts";
-import { type Complaint, leftovers, trueReason, unrest } from "./rest.ts";
+import { type Complaint, leftovers, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
 
 export { BrokenPromise };
@@ -21,8 +21,11 @@ export class Promises {
   constructor(private readonly world: World) {
     this.#ledger = new Ledger(world);
     new Safety(world, this.#ledger);
-    const troubled = () => world.calls.some(({ fault, reply }) => fault || reply?.status >= 429);
-    watchPromptness(world, this.#ledger, () => this.#disturbed || troubled());
+    watchPromptness(world, this.#ledger, () => this.#troubled());
+  }
+
+  #troubled(): boolean {
+    return this.#disturbed || this.world.calls.some(({ fault, reply }) => fault || reply?.status >= 429);
   }
 
   /** Says that messages or clocks may be off, so that a wake-up may take until the next check. */
@@ -61,10 +64,11 @@ export class Promises {
       await world.sleep("1s");
       await world.until(() => world.functions.running === 0);
       const complaint = first(leftovers(world, ledger));
-      if (!complaint) return;
+      if (!complaint) break;
       if (skips === WIND_DOWN_SKIPS) raise(complaint);
       await world.skip("15m");
     }
+    if (!this.#troubled()) raise(first(strayPayloads(world, ledger)));
   }
 }
 

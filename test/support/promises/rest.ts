@@ -83,6 +83,14 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
 /** Items that stand for work or for workers. */
 const TRANSIENT = { B: "pointer", W: "worker", Q: "address", M: "pool member" };
 
+/** Payload items that nothing refers to. A function that dies just after storing one leaves it behind. */
+export function* strayPayloads(world: World, ledger: Ledger): Generator<Complaint> {
+  const refs = ledger.all("P").map(({ item }) => item.pk.S.slice("P#".length));
+  const documents = refs.length > 0 ? world.table.dump().map((item) => item.doc?.S) : [];
+  for (const ref of refs)
+    if (!documents.some((doc) => doc?.includes(ref))) yield [6, `nothing holds the payload ${ref}`];
+}
+
 /** Whatever is left when every task has ended and every worker has gone. */
 export function* leftovers(world: World, ledger: Ledger): Generator<Complaint> {
   yield* unrest(world, ledger);

@@ -49,7 +49,8 @@ export class Safety {
       const expired = hasEnded(before) && !before.owed && status.expiresAt <= this.world.now + SKEW_MS;
       this.#require(expired, 1, () => `task ${id} was ${status.state}, and was removed by "${call ?? "TTL"}"`);
     } else if (hasEnded(before)) {
-      const outcome = ({ status: { expiresAt: _, ...rest } }: Task) => rest;
+      // Its retention, and how far its chain has got, are no part of its outcome.
+      const outcome = ({ status: { expiresAt: _, latest: __, ...rest } }: Task) => rest;
       const retried = status.state !== "completed" && after.retriedBy !== before.retriedBy;
       const unchanged = isDeepStrictEqual(outcome(before), outcome(after));
       this.#require(unchanged || retried, 3, () => `task ${id} was ${status.state}, and was changed by "${call}"`);
