@@ -13,6 +13,8 @@ interface SdkRequest {
   body?: string | Uint8Array;
 }
 
+/** Never connected to. */
+const NOWHERE = new URL("http://127.0.0.1");
 const NODE_WARNING_SWITCH = "AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED";
 
 /**
@@ -35,7 +37,8 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
   };
   const settings = {
     requestHandler,
-    endpoint: "http://127.0.0.1",
+    endpoint: NOWHERE.href,
+    endpointProvider: () => ({ url: NOWHERE }),
     region: REGION,
     credentials: { accessKeyId: "local", secretAccessKey: "local" },
     // Nothing checks a signature, and making one is a large part of a call's cost.

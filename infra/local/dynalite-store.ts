@@ -93,6 +93,7 @@ async function* values(db: Level, range: object): AsyncGenerator<unknown> {
   try {
     for (let page = await iterator.nextv(256); page.length > 0; page = await iterator.nextv(256)) yield* page;
   } finally {
-    await iterator.close();
+    // The answer need not wait for another trip to LevelDB's thread.
+    iterator.close().catch(() => {});
   }
 }

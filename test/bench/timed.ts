@@ -55,7 +55,9 @@ async function time(name: string, awsLatencies = false): Promise<Timings> {
         throw new Error(`${name} started only ${waits.length} of ${count} tasks in ${PATIENCE_MS / 1000} s.`);
       });
     }
-    return count / (Math.max(...waits) / 1000);
+    const perSecond = count / (Math.max(...waits) / 1000);
+    if (count > 1) console.error(`  ${count} tasks: ${figure(perSecond)} a second`);
+    return perSecond;
   }
 
   async function repeated(count: number, measure: () => Promise<number>) {
