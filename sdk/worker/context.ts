@@ -49,7 +49,7 @@ export interface Context {
   /** For an occurrence of a schedule: when it was due, in ISO 8601. */
   readonly scheduledTime?: string;
 
-  /** Resolves once `details` are stored, and restarts the `progressTimeout`. Throws if the run is over first. */
+  /** Resolves once `details` are stored, and restarts the `progressTimeout`. Rejects if the run is over first. */
   progress(details?: unknown): Promise<void>;
   /** Return this to run the task again later, with `newInput` if it is given. */
   sleep(duration: Duration, newInput?: unknown): Outcome<"slept">;

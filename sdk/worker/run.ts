@@ -83,6 +83,8 @@ export class Run {
       await connection.clock.sleep(notBefore - this.#time.earliest, signal);
     }
     const admitted = await slots.take(signal);
+    // Each handler starts in a turn of its own, so that one which has finished is not timed through its neighbours' work.
+    if (admitted) await connection.clock.sleep(0);
     if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");
     if (!this.#imposed) return this.#execute();
     if (admitted) slots.give();
@@ -124,7 +126,7 @@ export class Run {
   }
 
   #surroundings(): Surroundings {
-    const { taskId, namespace, queue, activity, attempt, run, progressTimeoutMs } = this.#assignment;
+    const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
     const { lastProgress, resumeValue, sequence, index, scheduledTime } = this.#assignment;
     return {
       ...{ taskId, namespace, queue, activity, attempt, run },
@@ -133,12 +135,26 @@ export class Run {
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
       progress: (details) => {
-        this.#enforceLimits();
-        const stored = this.#progress.store(snapshot(details, "progress").value);
-        if (this.#phase === "running") this.#limit("progressTimeout", progressTimeoutMs);
+        const stored = this.#storeProgress(details);
+        // A report that the handler does not await must not end the process.
+        stored.catch(() => {});
         return stored;
       },
     };
+  }
+
+  async #storeProgress(details: unknown): Promise<void> {
+    const { taskId, progressTimeoutMs } = this.#assignment;
+    this.#enforceLimits();
+    let value: unknown;
+    try {
+      ({ value } = snapshot(details, "progress"));
+    } catch (error) {
+      this.#host.logger.warn("A progress report was refused.", { taskId, error: String(error) });
+      throw error;
+    }
+    if (this.#phase === "running") this.#limit("progressTimeout", progressTimeoutMs);
+    return this.#progress.store(value);
   }
 
   /** Whether the handler threw only because it passed `ctx.stopping` on, which is no fault of the task's. */

@@ -73,6 +73,19 @@ describe("a throw", () => {
 });
 
 describe("a timeout", () => {
+  it("does not charge a handler that blocks for the time of its neighbours", () =>
+    simulate({}, async (world) => {
+      const answers = await world
+        .client()
+        .submitMany([1, 2, 3, 4, 5].map((input) => job({ input, timeout: "1s", ...once })));
+      const echo = (input) => {
+        world.timeline.now += 400;
+        return input;
+      };
+      await serve(world, { echo }, { concurrency: 5 });
+      expect(await Promise.all(answers.map(({ task }) => task.result()))).toEqual([1, 2, 3, 4, 5]);
+    }));
+
   it("aborts the signal at the limit, days away too, and the attempt is retried", () =>
     simulate({ config: { workerLease: "1h" } }, async (world) => {
       const reasons = [];
@@ -151,6 +164,17 @@ describe("a handler that ignores its signal", () => {
 });
 
 describe("progress", () => {
+  it("that JSON cannot carry is a rejection, which is logged and need not be awaited", () =>
+    simulate({}, async (world) => {
+      const echo = (_input, ctx) => {
+        void ctx.progress(1n);
+        return ctx.progress(2n).catch(({ code }) => code);
+      };
+      await serve(world, { echo });
+      expect(await (await world.client().submit(job(once))).result()).toBe("INVALID_REQUEST");
+      expect(world.workerLogs.filter(({ message }) => message.includes("progress"))).toHaveLength(2);
+    }));
+
   it("shows once it has resolved, and reaches the next run after a lost worker", () =>
     simulate({}, async (world) => {
       let shown: unknown;
