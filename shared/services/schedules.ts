@@ -15,9 +15,15 @@ import { listSchedules, SCHEDULE, scheduleKey } from "../store/schedules.ts";
 import { findTask } from "../store/tasks.ts";
 import type { Context } from "./context.ts";
 import { requireDeclared } from "./declarations.ts";
-import { runOf, startRuns } from "./occurrences.ts";
+import { runOf, startRuns, wakeSchedule } from "./occurrences.ts";
 
 const NEXT_TIMES = 5;
+
+/** An occurrence whose wake-up is late is dealt with before a change could pass over it. */
+async function startOverdue(ctx: Context, ref: ScheduleRef): Promise<void> {
+  const stored = await ctx.table.get(SCHEDULE, scheduleKey(ref));
+  if (stored?.doc.wakeAt !== undefined && stored.doc.wakeAt <= ctx.now()) await wakeSchedule(ctx, stored);
+}
 
 function found(schedule: Schedule | undefined, { namespace, name }: ScheduleRef): Schedule {
   if (schedule) return schedule;
@@ -43,6 +49,7 @@ export async function saveDefinition(
   declared: boolean,
 ) {
   const ref = { namespace, name: definition.name };
+  await startOverdue(ctx, ref);
   const input = await ctx.payloads.save(encodePayload(definition.input, "input"));
   const replaced: string[] = [];
   const stored = await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => {
@@ -73,6 +80,7 @@ export async function deleteSchedule(ctx: Context, ref: ScheduleRef): Promise<vo
 }
 
 export async function pauseSchedule(ctx: Context, ref: ScheduleRef, paused: boolean): Promise<void> {
+  await startOverdue(ctx, ref);
   await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => setPaused(found(current, ref), paused, ctx.now()));
 }
 

@@ -19,6 +19,22 @@ function rewrite(world, name, change) {
 }
 
 describe("a schedule", () => {
+  it.each([
+    ["redefined", (schedules) => schedules.put(minutely({ cron: "0 0 * * *" }))],
+    ["paused", (schedules) => schedules.pause("tick")],
+  ])("that is %s while a wake-up is late still starts that occurrence", (_name, change) =>
+    simulate(
+      { conditions: { ticks: () => [], deliveries: (queue) => (queue.endsWith("timers") ? [] : [0]) } },
+      async (world) => {
+        const client = world.client();
+        await client.schedules.put(minutely());
+        await world.sleep("70s");
+        await change(client.schedules);
+        expect((await client.task(idAt("09:01")).describe()).state).toBe("parked");
+      },
+    ),
+  );
+
   it("starts each occurrence within two seconds, with its input, options and time", () =>
     simulate({}, async (world) => {
       const client = world.client();
