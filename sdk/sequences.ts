@@ -49,7 +49,10 @@ export interface Sequences<A = Activities> {
   advance(name: string, head: number, options?: Scope): Promise<{ head: number }>;
   describe(name: string, options?: Scope): Promise<SequenceDescription>;
   list(options?: Scope): AsyncIterable<SequenceDescription>;
-  /** Starts nothing new. With `wait`, or a `timeout` (WAIT_TIMEOUT), it resolves once no item is running. */
+  /**
+   * Gives no more items a task. Those that have one, parked ones included, still run and move the checkpoint.
+   * With `wait`, or a `timeout` (WAIT_TIMEOUT), it resolves once they have ended.
+   */
   stop(name: string, options?: { wait?: boolean; timeout?: Duration } & Scope): Promise<SequenceDescription>;
   start(name: string, options?: Scope): Promise<SequenceDescription>;
   /** Runs a blocked item again, with a fresh set of attempts. */
@@ -77,7 +80,7 @@ export function sequencesOf<A>(connection: Connection): Sequences<A> {
       if (!sequence.stopped)
         throw new TaskberthError("INVALID_STATE", `The sequence ${quote(name)} was started again.`);
       if (clock.now() >= deadline) {
-        const message = `The sequence ${quote(name)} is stopped, but ${sequence.running} of its items are still running.`;
+        const message = `The sequence ${quote(name)} is stopped, but ${sequence.running} of its items are still running or parked.`;
         throw new TaskberthError("WAIT_TIMEOUT", message, { retryable: true, details: { running: sequence.running } });
       }
       await clock.sleep(Math.min(backoff(polls, random, 2 * SECOND), deadline - clock.now()), connection.closed);

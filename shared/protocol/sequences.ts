@@ -8,7 +8,8 @@ import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
 export const SEQUENCE_LIMITS = {
-  concurrency: 1000,
+  /** Every unfinished item could be blocked, and they must all fit in the sequence's one item. */
+  concurrency: 250,
   /** Inputs in one `append`, which also holds `LIMITS.batchBytes` at most. */
   appendItems: 10_000,
   highestIndex: Number.MAX_SAFE_INTEGER - 1,
