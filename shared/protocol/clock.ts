@@ -15,6 +15,8 @@ export const systemClock: Clock = {
   sleep: (ms, signal) =>
     new Promise((resolve) => {
       if (signal?.aborted) return resolve();
+      // A timer takes a millisecond at the least, and the next turn of the event loop is all that was asked for.
+      if (ms <= 0) return void setImmediate(resolve);
       let timer: NodeJS.Timeout;
       const finish = () => {
         clearTimeout(timer);
@@ -23,7 +25,7 @@ export const systemClock: Clock = {
       };
       const wait = (left: number) => {
         const next = left > LONGEST_TIMER_MS ? () => wait(left - LONGEST_TIMER_MS) : finish;
-        timer = setTimeout(next, Math.max(0, Math.min(left, LONGEST_TIMER_MS)));
+        timer = setTimeout(next, Math.min(left, LONGEST_TIMER_MS));
       };
       signal?.addEventListener("abort", finish);
       wait(ms);
