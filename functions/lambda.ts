@@ -56,7 +56,7 @@ export function platformFromEnvironment(): Platform {
     // Every function has PutEvents in its bundle already, and an `import()` would add the package's other commands.
     eventBridge: once(async () => new EventBridgeClient(clientOptions())),
     lambda: once(async () => {
-      const { LambdaClient } = await import("@aws-sdk/client-lambda");
+      const { LambdaClient } = await import("./lambda-client.ts");
       return new LambdaClient(clientOptions());
     }),
     clock: systemClock,

@@ -64,9 +64,10 @@ export function resolveTarget(options: ConnectionOptions, environment = process.
 
 /** Settings for an AWS client. It makes one attempt, since retries are timed by the caller's clock. */
 export function awsSettings(target: Target, { region, credentials }: ConnectionOptions) {
-  if (target.endpoint === undefined) return { maxAttempts: 1, region, credentials };
+  const common = { maxAttempts: 1, cacheMiddleware: true };
+  if (target.endpoint === undefined) return { ...common, region, credentials };
   return {
-    maxAttempts: 1,
+    ...common,
     endpoint: target.endpoint,
     region: "us-east-1",
     credentials: { accessKeyId: "local", secretAccessKey: "local" },
