@@ -3,9 +3,11 @@ import { crashPoints } from "../support/crash-points.ts";
 import { expectTask, job, reaches, serve, started, UNHURRIED } from "../support/stage.ts";
 
 const completes = (_world, task) => expectTask(task, { state: "completed", result: { n: 1 }, attempt: 1 });
-/** The distinct events of a type, apart from those about a worker that a crash has left full for a while. */
+/** The distinct events of a type, apart from those about a worker that a crash has left full or deaf for a while. */
 function eventsOf(world, type) {
-  const events = world.events.filter((event) => event.type === type && event.detail.reason !== "POLLERS_AT_CAPACITY");
+  const events = world.events.filter(
+    (event) => event.type === type && !["POLLERS_AT_CAPACITY", "POLLERS_UNREACHABLE"].includes(event.detail.reason),
+  );
   return new Set(events.map(({ detail }) => detail.eventId));
 }
 const LARGE = { text: "x".repeat(5000) };

@@ -81,7 +81,9 @@ describe("at every crash point", () => {
         .query(job({ timeout: "2s" }))
         .catch((error) => error),
     async check(world, error) {
-      expect(["NO_RECENT_POLLER", "WAIT_TIMEOUT", "WORKER_UNAVAILABLE"]).toContain(error.code);
+      // A fault may keep the reason from reaching the caller by its deadline.
+      const tooLate = world.calls.some(({ fault }) => fault) ? ["TIMED_OUT", "WORKER_UNAVAILABLE"] : [];
+      expect(["NO_RECENT_POLLER", ...tooLate]).toContain(error.code);
       await serve(world);
       await world.sleep("2s");
       expect(world.runs).toEqual([]);
