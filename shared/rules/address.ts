@@ -17,6 +17,7 @@ export const addressSchema = z.object({
   lanes: z.array(laneSchema),
   /** Since when the backlog has not been empty. Unset while the address is idle. */
   openedAt: z.number().optional(),
+  idleAt: z.number().optional(),
   reason: z.string().optional(),
   reasonSince: z.number().optional(),
   /** Since when nobody has served it, for whichever of the reasons. */
@@ -47,6 +48,12 @@ const SLOW_AFTER_MS = 5 * SECOND;
 const FIRST_CHECK_MS = 5 * SECOND;
 const LONGEST_CHECK_MS = 30 * SECOND;
 
+/** Longer than any function runs, so that no parker that saw the address open can still write a pointer. */
+const LINGER_MS = 60 * SECOND;
+
+/** When an idle record may be deleted. */
+export const retiresAt = ({ idleAt = 0 }: Address): number => idleAt + LINGER_MS;
+
 /** The record with these lanes and partitions open; the same record where they already are. */
 export function open(
   current: Address | undefined,
@@ -62,6 +69,7 @@ export function open(
     partitions: Math.max(address.partitions, partitions),
     lanes: [...new Set([...address.lanes, ...lanes])],
     openedAt: address.openedAt ?? now,
+    idleAt: undefined,
     checkAt: Math.min(address.checkAt, checkAt),
   };
 }
@@ -76,7 +84,19 @@ export function idle(address: Address, config: QueueConfig, now: number, served?
   }
   // A busy queue fills and empties all the time, and that is one condition. A new outage is news.
   const stillLogged = nobodyServes(logged) || announced ? undefined : logged;
-  return { namespace, queue, activity, node, partitions, lanes, logged: stillLogged, size: 0, checkAt, outbox };
+  return {
+    namespace,
+    queue,
+    activity,
+    node,
+    partitions,
+    lanes,
+    idleAt: now,
+    logged: stillLogged,
+    size: 0,
+    checkAt,
+    outbox,
+  };
 }
 
 export interface Finding {
@@ -124,7 +144,7 @@ export function review(address: Address, queue: QueueSettings, finding: Finding,
  */
 export function nextCheck(address: Address, config: QueueConfig, now: number, siblings: number): number {
   const { reason, reasonSince = now, unservedSince, oldestAt = now } = address;
-  if (!isOpen(address)) return now + FIRST_CHECK_MS;
+  if (!isOpen(address)) return Math.max(now + FIRST_CHECK_MS, retiresAt(address));
   if (reason === undefined) return now + SECOND;
   const longest = LONGEST_CHECK_MS * Math.min(20, Math.max(1, siblings / 10));
   const times = [now + Math.min(longest, Math.max(FIRST_CHECK_MS, (now - reasonSince) / 2))];

@@ -1,5 +1,14 @@
 import { inParallel } from "../parallel.ts";
-import { type Address, type Finding, isOpen, nextCheck, open, review, startableLanes } from "../rules/address.ts";
+import {
+  type Address,
+  type Finding,
+  isOpen,
+  nextCheck,
+  open,
+  retiresAt,
+  review,
+  startableLanes,
+} from "../rules/address.ts";
 import { type AddressRef, addressId, classify, lastPollerAge, type Observation } from "../rules/census.ts";
 import { type QueueRef, queueId } from "../rules/queue.ts";
 import { type Profile, roomOf, serves } from "../rules/worker.ts";
@@ -61,11 +70,11 @@ async function reviewOnce(ctx: Context, view: QueueView, stored: Stored<Address>
   return true;
 }
 
-/** Deletes an idle record, unless it still owes events or has pointers whose tasks are on their way. */
+/** Deletes a record that has been idle for long enough, unless it still owes events or has pointers whose tasks are on their way. */
 async function retire(ctx: Context, view: QueueView, stored: Stored<Address>): Promise<boolean> {
   const address = stored.doc;
   const left = await survey(ctx, address, { exact: 1, sample: 1 });
-  if (address.outbox.length === 0 && !left) return ctx.table.remove(stored);
+  if (address.outbox.length === 0 && !left && ctx.now() >= retiresAt(address)) return ctx.table.remove(stored);
   // A parker may have died before it recorded its pointer's lane, and only recorded lanes are ever cleared.
   const lanes = left ? [...new Set([...address.lanes, left.oldest.place.lane])] : address.lanes;
   const checkAt = nextCheck(address, view.config, ctx.now(), view.addresses.length);
