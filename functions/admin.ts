@@ -1,9 +1,7 @@
 import { operatorApi } from "../shared/protocol/api.ts";
 import { drain, ping, recentEvents, status } from "../shared/services/deployment.ts";
-import { describeQueue, listQueues } from "../shared/services/describe-queues.ts";
-import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/intake.ts";
-import { listTasks } from "../shared/services/list-tasks.ts";
-import { overrideRateLimit, pauseQueue } from "../shared/services/queues.ts";
+import { overrideRateLimit, pauseQueue } from "../shared/services/queues/control.ts";
+import { describeQueue, listQueues } from "../shared/services/queues/describe.ts";
 import {
   deleteSchedule,
   describeSchedule,
@@ -11,7 +9,7 @@ import {
   pauseSchedule,
   putSchedule,
   triggerSchedule,
-} from "../shared/services/schedules.ts";
+} from "../shared/services/schedules/operations.ts";
 import {
   createSequence,
   deleteSequence,
@@ -19,8 +17,10 @@ import {
   retryItem,
   skipItem,
   stopSequence,
-} from "../shared/services/sequences.ts";
-import { cordonWorker, listWorkers } from "../shared/services/workers.ts";
+} from "../shared/services/sequences/operations.ts";
+import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/tasks/intake.ts";
+import { listTasks } from "../shared/services/tasks/list.ts";
+import { cordonWorker, listWorkers } from "../shared/services/workers/operations.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

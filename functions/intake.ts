@@ -1,4 +1,4 @@
-import { takeIn } from "../shared/services/intake.ts";
+import { takeIn } from "../shared/services/tasks/intake.ts";
 import { defineFunction } from "./handler.ts";
 import { consume } from "./records.ts";
 

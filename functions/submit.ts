@@ -1,11 +1,11 @@
 import { producerApi } from "../shared/protocol/api.ts";
 import { ping } from "../shared/services/deployment.ts";
-import { describeTask } from "../shared/services/describe-tasks.ts";
-import { readResults } from "../shared/services/results.ts";
-import { advance, append } from "../shared/services/sequence-feed.ts";
-import { describeSequence } from "../shared/services/sequences.ts";
-import { startRequest, submit } from "../shared/services/submit.ts";
-import { cancelTask, resumeTask, retryTask } from "../shared/services/task-control.ts";
+import { advance, append } from "../shared/services/sequences/feed.ts";
+import { describeSequence } from "../shared/services/sequences/operations.ts";
+import { cancelTask, resumeTask, retryTask } from "../shared/services/tasks/control.ts";
+import { describeTask } from "../shared/services/tasks/describe.ts";
+import { readResults } from "../shared/services/tasks/results.ts";
+import { startRequest, submit } from "../shared/services/tasks/submit.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

@@ -12,14 +12,14 @@ import { readWorker, readWorkers, workerIdOf } from "../store/workers.ts";
 import { EARLY_MS, type Wakeup } from "../transport/wakeups.ts";
 import type { Context } from "./context.ts";
 import { resendEvent } from "./events.ts";
-import { matchQueue } from "./match.ts";
-import { wakeSchedule } from "./occurrences.ts";
-import { checkLease } from "./registration.ts";
-import { checkAddress } from "./review.ts";
-import { wakeSequence } from "./sequence-window.ts";
-import { carryOutDeletion } from "./sequences.ts";
-import { wakeTask } from "./task-timers.ts";
-import { acknowledgeWake } from "./throttle.ts";
+import { matchQueue } from "./matching/match.ts";
+import { acknowledgeWake } from "./matching/throttle.ts";
+import { checkAddress } from "./queues/review.ts";
+import { wakeSchedule } from "./schedules/occurrences.ts";
+import { carryOutDeletion } from "./sequences/operations.ts";
+import { wakeSequence } from "./sequences/window.ts";
+import { wakeTask } from "./tasks/timers.ts";
+import { checkLease } from "./workers/expiry.ts";
 
 /** Reads an item, and gives when it is due and what to do then. */
 type Waker = (ctx: Context, key: Key) => Promise<{ dueAt: number | undefined; act(): Promise<void> } | undefined>;
