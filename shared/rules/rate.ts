@@ -19,6 +19,8 @@ export const FULL_BUCKET: Bucket = { fullAt: 0, perSecond: 0, spare: [] };
 
 /** Start times leave this long for the delivery, so that a late arrival does not crowd the next start. */
 export const LEAD_MS = 40;
+/** A worker is given work as it registers, before it has begun to poll. */
+export const NEW_WORKER_LEAD_MS = 500;
 /** SQS delays are whole seconds, so start times are reserved a little more than one ahead. */
 export const HORIZON_MS = 1200;
 
@@ -35,12 +37,12 @@ function reckon(bucket: Bucket, { perSecond, burst }: RateLimit, now: number) {
 }
 
 /** Takes up to `wanted` start times within the horizon. No T seconds ever hold more than rate × T + burst of them. */
-export function takeStarts(bucket: Bucket, limit: RateLimit, wanted: number, now: number) {
+export function takeStarts(bucket: Bucket, limit: RateLimit, wanted: number, now: number, leadMs = LEAD_MS) {
   if (limit.perSecond === 0) return { bucket, starts: [] };
   let { interval, tolerance, fullAt, spare } = reckon(bucket, limit, now);
   const starts = spare.splice(0, wanted);
   while (starts.length < wanted) {
-    const start = Math.max(now + LEAD_MS, fullAt - tolerance);
+    const start = Math.max(now + leadMs, fullAt - tolerance);
     if (start > now + HORIZON_MS) break;
     starts.push(start);
     fullAt = Math.max(fullAt, start) + interval;

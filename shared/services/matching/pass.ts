@@ -2,6 +2,7 @@ import { inParallel, together } from "../../parallel.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
 import { groupBy, rotated, sumOf } from "../../rules/collections.ts";
 import { Dealer, plan } from "../../rules/plan.ts";
+import { LEAD_MS, NEW_WORKER_LEAD_MS } from "../../rules/rate.ts";
 import { overdueClock } from "../../rules/waiting.ts";
 import { roomOf, serves, type Worker } from "../../rules/worker.ts";
 import { type Row, rowKey } from "../../store/backlog.ts";
@@ -52,9 +53,9 @@ async function readTakers(ctx: Context, { gate, wanting }: Turn): Promise<Worker
 }
 
 /** Gives the picks their start times, and drops those for which the limit has none. */
-async function withStartTimes(throttle: Throttle, picks: Pick[], othersWait: boolean): Promise<Pick[]> {
+async function withStartTimes(throttle: Throttle, picks: Pick[], othersWait: boolean, leadMs: number): Promise<Pick[]> {
   const limited = picks.filter(({ row }) => row.place.lane !== "query");
-  const starts = await throttle.take(limited.length, othersWait);
+  const starts = await throttle.take(limited.length, othersWait, leadMs);
   for (const [index, pick] of limited.entries()) pick.notBefore = starts[index];
   return picks.filter((pick) => pick.notBefore !== undefined || !limited.includes(pick));
 }
@@ -68,7 +69,8 @@ export async function runPass(ctx: Context, turn: Turn): Promise<PassResult> {
   if (addresses.length === 0) return { view, started: 0, spare: takers, more: false, throttled: false, read: [] };
 
   const throttle = view.rateLimit && (await Throttle.read(ctx, view, view.rateLimit));
-  const starts = throttle?.available(MOST_ROWS) ?? Number.POSITIVE_INFINITY;
+  const leadMs = takers.some(({ seenAt, registeredAt }) => seenAt === registeredAt) ? NEW_WORKER_LEAD_MS : LEAD_MS;
+  const starts = throttle?.available(MOST_ROWS, leadMs) ?? Number.POSITIVE_INFINITY;
   const lanes = addresses.flatMap(({ doc }) => startableLanes(doc, view).map((lane) => ({ doc, lane })));
   const fronts = await inParallel(lanes, ({ doc, lane }) => {
     // One row more than can start shows whether the lane ends there.
@@ -88,7 +90,7 @@ export async function runPass(ctx: Context, turn: Turn): Promise<PassResult> {
     return found ? [{ found, next: found.task, row, worker }] : [];
   });
   const unverified = picks.length < planned.picks.length;
-  if (throttle) picks = await withStartTimes(throttle, picks, planned.throttled);
+  if (throttle) picks = await withStartTimes(throttle, picks, planned.throttled, leadMs);
   if (planned.throttled) ctx.meter.add("Throttles", 1, view);
 
   const hands = groupBy(picks, ({ worker }) => worker.id);

@@ -28,16 +28,16 @@ export class Throttle {
   }
 
   /** How many of `wanted` start times there are, as last read. */
-  available(wanted: number): number {
-    return takeStarts(this.#stored?.doc ?? FULL_BUCKET, this.#limit, wanted, this.#ctx.now()).starts.length;
+  available(wanted: number, leadMs: number): number {
+    return takeStarts(this.#stored?.doc ?? FULL_BUCKET, this.#limit, wanted, this.#ctx.now(), leadMs).starts.length;
   }
 
   /** Takes up to `wanted` start times. Where tasks are left without one, a message will come when there are more. */
-  async take(wanted: number, othersWait: boolean): Promise<number[]> {
+  async take(wanted: number, othersWait: boolean, leadMs: number): Promise<number[]> {
     let starts: number[] = [];
     await this.#change((current) => {
       const now = this.#ctx.now();
-      const taken = takeStarts(current, this.#limit, wanted, now);
+      const taken = takeStarts(current, this.#limit, wanted, now, leadMs);
       starts = taken.starts;
       const wakeAt = Math.round(now) + secondsUntilWake(taken.bucket, this.#limit, now) * SECOND;
       const expected = current.wakeAt !== undefined && current.wakeAt > now - WAKE_GRACE_MS && current.wakeAt <= wakeAt;

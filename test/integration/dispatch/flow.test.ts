@@ -32,6 +32,19 @@ describe("a rate limit", () => {
     }),
   );
 
+  it("does not crowd the first starts of a worker that is slow to begin polling", () =>
+    simulate(limited({ perSecond: 50 }), async (world) => {
+      await submitAll(world.client(), 10);
+      const prompt = world.intercept((call) => {
+        if (call.operation !== "ReceiveMessage") return undefined;
+        prompt();
+        return { stallMs: 60 };
+      });
+      await serve(world, {}, { concurrency: 10 });
+      await started(world, 10);
+      expect(greatestBurst(startTimes(world), 50)).toBeLessThan(1.5);
+    }));
+
   it("gives the next start to the best task, and wastes none on cancelled ones", () =>
     simulate(limited({ perSecond: 0.2 }), async (world) => {
       await serve(world, {}, { concurrency: 5 });
