@@ -53,7 +53,6 @@ export const declaredSchedule = fields({
       context.addIssue({ code: "custom", path: ["input"], message: `cannot be stored (${error.message})` });
     }
   });
-export type DeclaredSchedule = z.output<typeof declaredSchedule>;
 
 export interface ScheduleRun {
   taskId: string;

@@ -81,7 +81,7 @@ export type Submission = z.output<typeof submission>;
 
 export type SubmitAnswer = { ok: true; id: string; created: boolean } | { ok: false; error: ErrorData };
 
-export const taskState = oneOf(["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]);
+const taskState = oneOf(["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]);
 export type TaskState = z.output<typeof taskState>;
 
 export const taskFilter = fields({

@@ -45,7 +45,6 @@ const origin = z.discriminatedUnion("type", [
   z.object({ type: z.literal("schedule"), name: z.string(), time: z.number() }),
   z.object({ type: z.literal("sequence"), name: z.string(), incarnation: z.string(), index: z.number() }),
 ]);
-export type Origin = z.output<typeof origin>;
 
 const resumes = z.object({
   /** Resumes that no suspend has taken yet, oldest first. */
