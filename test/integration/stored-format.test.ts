@@ -17,6 +17,7 @@ describe("format version 1", () => {
       "cancelled completed delayed failed parked running suspended tombstone",
     );
     expect(docs("T").some(({ owed }) => owed?.child)).toBe(true);
+    expect(docs("T").some(({ status }) => status?.latest)).toBe(true);
     expect(docs("E").some(({ retryAt }) => retryAt)).toBe(true);
     const { timers, redrive, inbox } = fixture.messages;
     expect(kinds([...timers, ...redrive].map((body) => JSON.parse(body).type))).toBe("due match");
@@ -47,6 +48,7 @@ describe("format version 1", () => {
       await serve(world, activities, { queues: ["q", "waiting", "limited", "paused"], node: "gpu", concurrency: 4 });
       await client.queues.resume("paused");
       await client.task("suspended").resume("yes", { key: "approval" });
+      await client.task("chained").resume("at last");
       await client.sequences.retry("ledger", 2);
       await world.sleep("3m");
       await world.skip("30m");
@@ -59,6 +61,7 @@ describe("format version 1", () => {
       expect([await result("suspended"), await result("call:call00000000"), await result("call:query0000000")]).toEqual(
         ["yes", "call", "query"],
       );
+      expect(await result("chained")).toBe("at last");
       expect((await failure(result("failed"))).code).toBe("REJECTED");
       for (const id of ["cancelled", "aborted"]) expect((await failure(result(id))).code).toBe("CANCELLED");
       await world.until(() => world.runs.some(({ taskId }) => taskId === "sched:hourly:20270104T093000Z"));
