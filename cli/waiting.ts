@@ -1,8 +1,10 @@
 import type { Client } from "../sdk/index.ts";
 import { systemClock } from "../shared/protocol/clock.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
+import { taskId } from "../shared/protocol/fields.ts";
 import { SECOND } from "../shared/protocol/limits.ts";
 import { quote } from "../shared/protocol/text.ts";
+import { validate } from "../shared/protocol/validate.ts";
 import { commandWriter } from "./explain/finding.ts";
 import { Failure } from "./failure.ts";
 import type { Invocation } from "./invocation.ts";
@@ -10,6 +12,7 @@ import { safeJson, styled, type Text } from "./output/text.ts";
 
 /** Waits for a task's result. A task's own failure is never taken for bad usage, whatever its code. */
 export async function awaitResult(cli: Invocation, id: string, timeout: string | undefined): Promise<unknown> {
+  validate(taskId, id, "task id");
   const client = await cli.client();
   try {
     return await whileWatching(cli, client, id, client.task(id).result({ timeout }));

@@ -60,20 +60,20 @@ function definitions(watched: Watched): Record<string, Definition> {
   return {
     unserved: {
       ...level("UnservedDispatches"),
-      alarmDescription: `Tasks are waiting that no worker can take. Run ${run("status")} to see which queues, then ${run("why QUEUE")} for the reason and the remedy.`,
+      alarmDescription: `Tasks are waiting that no worker can take. Run ${run("why")} for the queue, the reason and the remedy.`,
     },
     "backlog-age": {
       ...level("BacklogAge"),
       threshold: backlogAlarmAfter.toSeconds(),
-      alarmDescription: `A task has waited in a backlog for ${backlogAlarmAfter.toHumanString()} or more. Run ${run("status")} to see which queue, then ${run("why QUEUE")}; it usually needs more workers.`,
+      alarmDescription: `A task has waited in a backlog for ${backlogAlarmAfter.toHumanString()} or more. Run ${run("why")} to see which queue; it usually needs more workers.`,
     },
     "failed-tasks": {
       ...occurrences("TasksFailed"),
-      alarmDescription: `Tasks have failed for good. Run ${run("tasks list --state failed")} for their errors, and retry them once the cause is mended.`,
+      alarmDescription: `Tasks have failed for good. Run ${run("why")} for their errors, and retry them once the cause is mended.`,
     },
     "blocked-sequences": {
       ...level("BlockedSequences"),
-      alarmDescription: `A sequence has stopped at a failed item. Run ${run("sequence list")} to find it, then retry or skip the item.`,
+      alarmDescription: `A sequence has stopped at a failed item. Run ${run("why")} to find it, then retry or skip the item.`,
     },
     "intake-set-aside": {
       ...occurrences("IntakeSetAside"),
@@ -85,7 +85,7 @@ function definitions(watched: Watched): Record<string, Definition> {
       ),
       evaluationPeriods: 5,
       datapointsToAlarm: 1,
-      alarmDescription: `Messages could not be handled, and wait in a dead-letter queue (${deadLetters}). Those from intake are tasks, and expire 14 days after they were sent. Run ${run("doctor")}, look for errors in ${logs}, then redrive the queue in the SQS console.`,
+      alarmDescription: `Messages could not be handled, and wait in a dead-letter queue (${deadLetters}). Those from intake are tasks, and expire 14 days after they were sent. Run ${run("doctor --role operator producer")}, look for errors in ${logs}, then redrive the intake one in the SQS console and purge the others.`,
     },
     "function-errors": {
       // A fault that a handler answers for is no error to Lambda, which counts crashes and timeouts.
@@ -95,7 +95,7 @@ function definitions(watched: Watched): Record<string, Definition> {
           : functions[id].metricErrors(MINUTELY),
       ),
       ...lasting,
-      alarmDescription: `Taskberth's functions keep failing. Accepted tasks are kept. Run ${run("doctor")}, and look for errors in ${logs}.`,
+      alarmDescription: `Taskberth's functions keep failing. Accepted tasks are kept. Run ${run("doctor --role operator producer")}, and look for errors in ${logs}.`,
     },
     "function-throttles": {
       metric: total("Throttles", FUNCTIONS, (id) => functions[id].metricThrottles(MINUTELY)),

@@ -94,7 +94,7 @@ export interface QueueSummary {
 export interface DeploymentStatus {
   deployment: string;
   accepting: boolean;
-  /** Those that declare a queue or have parked tasks. */
+  /** Those that declare a queue, or have used one. */
   namespaces: string[];
   /** When the sweep last finished; null if it never has. */
   lastSweepAt: string | null;

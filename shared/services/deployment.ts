@@ -8,7 +8,7 @@ import type { Page } from "../protocol/tasks.ts";
 import { validate } from "../protocol/validate.ts";
 import { isDraining, readLastSweep, setDraining } from "../store/deployment.ts";
 import { listEvents } from "../store/events.ts";
-import { listAddresses } from "../store/queues.ts";
+import { listNamespaces } from "../store/queues.ts";
 import type { Context } from "./context.ts";
 
 const PAGE_SIZE = 200;
@@ -19,8 +19,8 @@ export async function ping(ctx: Context): Promise<void> {
 
 export async function status(ctx: Context): Promise<DeploymentStatus> {
   const { table } = ctx;
-  const [draining, sweep, addresses] = await together(isDraining(table), readLastSweep(table), listAddresses(table));
-  const namespaces = [...new Set([...ctx.config.queues, ...addresses].map(({ namespace }) => namespace))].sort();
+  const [draining, sweep, used] = await together(isDraining(table), readLastSweep(table), listNamespaces(table));
+  const namespaces = [...new Set([...ctx.config.queues.map(({ namespace }) => namespace), ...used])].sort();
   const { deployment } = ctx.platform.resources;
   const lastSweepAt = sweep ? isoTime(sweep.finishedAt) : null;
   return { deployment, accepting: !draining, namespaces, lastSweepAt, now: isoTime(ctx.now()) };

@@ -5,8 +5,8 @@ import type { AddressRef } from "../rules/census.ts";
 import { present } from "../rules/collections.ts";
 import { type Control, controlSchema, type QueueRef, type QueueSettings, queueSettings } from "../rules/queue.ts";
 import { type Bucket, bucketSchema } from "../rules/rate.ts";
-import { joinKey, type Key } from "./keys.ts";
-import type { Kind, Stored, Table } from "./table.ts";
+import { joinKey, type Key, splitKey } from "./keys.ts";
+import { type Kind, type Span, type Stored, type Table, withPrefix } from "./table.ts";
 
 const queuePk = ({ namespace, queue }: QueueRef) => joinKey("Q", namespace, queue);
 
@@ -14,7 +14,7 @@ export const controlKey = (queue: QueueRef): Key => ({ pk: queuePk(queue), sk: "
 
 export const CONTROL: Kind<Control> = {
   schema: controlSchema,
-  listing: ({ namespace, queue }) => ({ list: joinKey("Q", namespace), order: queue }),
+  listing: ({ namespace, queue }) => ({ list: "Q", order: joinKey(namespace, queue) }),
 };
 
 export const addressKey = (address: AddressRef): Key => ({
@@ -52,13 +52,19 @@ export function addressIn(view: QueueView, { activity, node }: AddressRef): Stor
   return view.addresses.find(({ doc }) => doc.activity === activity && doc.node === node);
 }
 
-async function listed<Doc>(table: Table, kind: Kind<Doc>, list: string): Promise<Doc[]> {
-  const keys = (await table.list(list)).map(({ key }) => key);
+async function listed<Doc>(table: Table, kind: Kind<Doc>, list: string, span?: Span): Promise<Doc[]> {
+  const keys = (await table.list(list, span)).map(({ key }) => key);
   return (await table.getMany(kind, keys)).filter(present).map(({ doc }) => doc);
 }
 
 /** Every queue of a namespace that has had a task, a worker or an operator's change. */
-export const listControls = (table: Table, namespace: string) => listed(table, CONTROL, joinKey("Q", namespace));
+export const listControls = (table: Table, namespace: string) =>
+  listed(table, CONTROL, "Q", withPrefix(joinKey(namespace, "")));
+
+/** Every namespace that has such a queue. */
+export async function listNamespaces(table: Table): Promise<string[]> {
+  return [...new Set((await table.list("Q")).map(({ order }) => splitKey(order)[0] ?? ""))];
+}
 
 /** Every address of the deployment. */
 export const listAddresses = (table: Table) => listed(table, ADDRESS, "A");

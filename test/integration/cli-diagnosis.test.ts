@@ -68,6 +68,19 @@ describe("why", () => {
     expect((await taskberth("status")).stdout).toMatch(/also covers .*"shop"/);
   });
 
+  it("finds a failed task in a namespace where nothing is declared or parked", async () => {
+    const namespace = "quiet";
+    await local.worker({ namespace, queues: ["q"], activities: { bad: (_input, ctx) => ctx.reject("no") } });
+    await expect(
+      (await local.client({ namespace }).submit({ queue: "q", activity: "bad" })).result(),
+    ).rejects.toThrow();
+    expect((await taskberth("why --json")).json.findings).toContainEqual(expect.objectContaining({ namespace }));
+  });
+
+  it("takes an id that cannot be one for bad input", async () => {
+    expect((await taskberth(["tasks", "result", " x"])).status).toBe(2);
+  });
+
   it("follows a task to where it was continued", async () => {
     await local.worker({
       queues: ["chain"],
