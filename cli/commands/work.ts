@@ -1,3 +1,4 @@
+import { Console } from "node:console";
 import { type Logger, Worker } from "../../sdk/index.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { loadActivities } from "../activity-module.ts";
@@ -23,6 +24,8 @@ export async function work(
   { queue: queues, grace, quiet, ...settings }: Flags,
 ): Promise<void> {
   const { terminal } = cli;
+  // Standard output is for the one JSON value, whatever the handlers print.
+  if (terminal.json) globalThis.console = new Console(process.stderr);
   const activities = await loadActivities(file);
   const log = (level: string) => (message: string, fields?: Record<string, unknown>) =>
     terminal.note(...logLines(level, String(message), fields));

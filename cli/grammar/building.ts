@@ -8,14 +8,19 @@ export type Bind = <Module>(
   load: () => Promise<Module>,
 ) => (name: keyof Module) => (...args: unknown[]) => Promise<void>;
 
-export function examples(command: Command, lines: string[]): Command {
-  return command.addHelpText("after", `\nExamples:\n${lines.map((line) => `  taskberth ${line}`).join("\n")}`);
+/** With `afterAll`, they show in the help of its subcommands too. */
+export function examples(command: Command, lines: string[], where: "after" | "afterAll" = "after"): Command {
+  return command.addHelpText(where, `\nExamples:\n${lines.map((line) => `  taskberth ${line}`).join("\n")}`);
 }
 
 /** A command that only holds others, and answers to any of `spellings`, such as "queue|queues". */
 export function family(program: Command, spellings: string, summary: string, usage: string[]): Command {
   const [name = "", ...aliases] = spellings.split("|");
-  const parent = examples(program.command(name).aliases(aliases).description(summary).helpCommand(false), usage);
+  const parent = examples(
+    program.command(name).aliases(aliases).description(summary).helpCommand(false),
+    usage,
+    "afterAll",
+  );
   // Without this, a misspelt verb would be taken for an argument of the default command.
   return parent.hook("preSubcommand", (_, chosen) => {
     const [verb] = parent.args;
