@@ -36,6 +36,11 @@ export class ControlTime {
     return this.#clock.now() + this.#least;
   }
 
+  /** The local time, as far as the bounds allow. Where the clocks agree it does not jump as the bounds narrow. */
+  get likely(): number {
+    return this.#clock.now() + Math.max(this.#least, Math.min(this.#most, 0));
+  }
+
   get latest(): number {
     return this.#clock.now() + this.#most;
   }

@@ -79,8 +79,8 @@ export class Run {
     const { connection, slots } = this.#host;
     const { signal } = this.#abort;
     if (deadline !== undefined) this.#limit("deadline", deadline - this.#time.earliest);
-    while (!signal.aborted && this.#time.earliest < notBefore) {
-      await connection.clock.sleep(notBefore - this.#time.earliest, signal);
+    while (!signal.aborted && this.#time.likely < notBefore) {
+      await connection.clock.sleep(notBefore - this.#time.likely, signal);
     }
     const admitted = await slots.take(signal);
     // Each handler starts in a turn of its own, so that one which has finished is not timed through its neighbours' work.
