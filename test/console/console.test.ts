@@ -45,7 +45,10 @@ async function openConsole(options = {}) {
     row,
     press,
     worker: (settings) => local.worker({ namespace, ...settings }),
-    go: (name) => page.getByRole("navigation").getByRole("link", { name }).click(),
+    async go(name) {
+      await page.getByRole("navigation").getByRole("link", { name }).click();
+      await page.getByRole("heading", { name, level: 1 }).waitFor();
+    },
     sees: (text, scope = page.getByRole("main")) => scope.getByText(text).first().waitFor(),
   };
 }
@@ -189,7 +192,7 @@ it("shows users' text as text on every page", async () => {
 it("keeps what is being typed while the page updates", async () => {
   const { page, client, sees, go } = await openConsole();
   await go("Tasks");
-  await page.getByLabel("Queue").fill("ren");
+  await page.getByLabel("Queue", { exact: true }).fill("ren");
   await client.submit({ id: "first", queue: "render", activity: "resize" });
   await client.submit({ id: "second", queue: "email", activity: "send" });
   await sees("second");
