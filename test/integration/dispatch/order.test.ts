@@ -1,10 +1,9 @@
 import { describe, expect, it } from "vitest";
+import { upTo } from "../../../shared/rules/collections.ts";
 import { job, serve, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { collect } from "../sdk/stage.ts";
 import { announcements, inputsRun, results, submitAll, total } from "./scene.ts";
-
-const upTo = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 describe("order", () => {
   it("is that of submission, within a submitMany and across submits, while the worker is live", () =>

@@ -12,11 +12,7 @@ export async function failure(promise: Promise<unknown>): Promise<TaskberthError
   return error;
 }
 
-export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
-  const all: T[] = [];
-  for await (const item of items) all.push(item);
-  return all;
-}
+export { collect } from "../../../cli/listing.ts";
 
 export const isOp = (call, op: string) => call.service === "lambda" && call.request.op === op;
 
