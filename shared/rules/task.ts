@@ -1,7 +1,6 @@
 import * as z from "zod";
 import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { Options } from "../protocol/tasks.ts";
-import { present } from "./collections.ts";
 
 const optionalNumber = z.number().optional();
 
@@ -197,16 +196,19 @@ export const DEFAULT_OPTIONS = {
 /** A task that may be killing its workers. Each worker is given one such task at a time. */
 export const isSuspect = (task: Draft): boolean => task.losses >= 2;
 
+/** The names of those payloads that are items of their own. */
+export const refsOf = (...payloads: (Payload | undefined)[]): string[] =>
+  payloads.flatMap((payload) => (payload && "ref" in payload ? [payload.ref] : []));
+
+/** The payload items of the fields that a child starts with. */
+export const startingRefs = ({ input, resumes }: Pick<Child, "input" | "resumes">): string[] =>
+  refsOf(input, ...(resumes?.pending ?? []).map(({ value }) => value));
+
 /** The payload items that a task holds, or with `owed`, is still to pass on to its child. */
 export function payloadRefs(task: Draft, { owed = false } = {}): string[] {
-  const held = (holder?: Draft | Child) => [
-    holder?.input,
-    ...(holder?.resumes?.pending ?? []).map(({ value }) => value),
-  ];
   const result = task.status.state === "completed" ? task.status.result : undefined;
-  return [...held(task), task.progress, task.resumeValue, result, ...(owed ? held(task.owed?.child) : [])]
-    .filter(present)
-    .flatMap((payload) => ("ref" in payload ? [payload.ref] : []));
+  const toPassOn = owed && task.owed?.child ? startingRefs(task.owed.child) : [];
+  return [...startingRefs(task), ...refsOf(task.progress, task.resumeValue, result), ...toPassOn];
 }
 
 /** When a task next needs attention. A running task has none: its slot stands for it. */

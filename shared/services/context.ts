@@ -1,6 +1,7 @@
 import type { Platform } from "../platform.ts";
 import { asTaskberthError } from "../protocol/errors.ts";
 import type { MetricName } from "../protocol/metrics.ts";
+import type { Custody } from "../rules/custody.ts";
 import type { Terms } from "../rules/endings.ts";
 import type { QueueRef } from "../rules/queue.ts";
 import type { TaskRef } from "../rules/task.ts";
@@ -54,7 +55,7 @@ export class Context {
   readonly platform: Platform;
   readonly invocation: Invocation;
   /** Payload items that this invocation stored, and that no task is yet known to hold. */
-  readonly unheld = new Map<string, { task: TaskRef; inherited: boolean }>();
+  readonly unheld = new Map<string, { task: TaskRef; custody: Custody }>();
   readonly #afterwork = new Map<string, () => Promise<unknown>>();
 
   constructor(platform: Platform, invocation: Invocation) {

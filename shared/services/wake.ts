@@ -3,6 +3,7 @@ import { quote } from "../protocol/text.ts";
 import { TIMER_REACH_MS } from "../store/due.ts";
 import { EVENT } from "../store/events.ts";
 import { type Key, kindOf } from "../store/keys.ts";
+import { payloadRefOf } from "../store/payloads.ts";
 import { ADDRESS } from "../store/queues.ts";
 import { SCHEDULE } from "../store/schedules.ts";
 import { DELETION, SEQUENCE } from "../store/sequences.ts";
@@ -14,6 +15,7 @@ import type { Context } from "./context.ts";
 import { resendEvent } from "./events.ts";
 import { matchQueue } from "./matching/match.ts";
 import { acknowledgeWake } from "./matching/throttle.ts";
+import { auditPayload } from "./payloads.ts";
 import { checkAddress } from "./queues/review.ts";
 import { wakeSchedule } from "./schedules/occurrences.ts";
 import { carryOutDeletion } from "./sequences/operations.ts";
@@ -45,6 +47,14 @@ const WAKERS = new Map<string, Waker>([
     async (ctx, key) => {
       const worker = await readWorker(ctx.table, workerIdOf(key));
       return worker && { dueAt: worker.watch.dueAt, act: () => checkLease(ctx, worker) };
+    },
+  ],
+  [
+    "P",
+    async (ctx, key) => {
+      const ref = payloadRefOf(key);
+      const custody = await ctx.payloads.readCustody(ref);
+      return custody && { dueAt: custody.auditAt, act: () => auditPayload(ctx, ref, custody) };
     },
   ],
 ]);

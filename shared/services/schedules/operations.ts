@@ -6,9 +6,10 @@ import { decodePayload, encodePayload } from "../../protocol/json.ts";
 import { SCHEDULE_LIMITS, type ScheduleDefinition, type ScheduleDescription } from "../../protocol/schedules.ts";
 import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
+import { newCustody } from "../../rules/custody.ts";
 import { manualTaskId } from "../../rules/schedule.ts";
 import { define, isActive, type Schedule, type ScheduleRef, setPaused, withRuns } from "../../rules/schedule-state.ts";
-import type { Payload } from "../../rules/task.ts";
+import { refsOf } from "../../rules/task.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
 import { isDraining } from "../../store/deployment.ts";
 import { listSchedules, SCHEDULE, scheduleKey } from "../../store/schedules.ts";
@@ -40,8 +41,6 @@ function refuseDeclared(ctx: Context, { namespace, name }: ScheduleRef): void {
   throw new TaskberthError("INVALID_STATE", message, { details: { name } });
 }
 
-const refsOf = (payload: Payload | undefined) => (payload && "ref" in payload ? [payload.ref] : []);
-
 export async function saveDefinition(
   ctx: Context,
   namespace: string,
@@ -50,7 +49,8 @@ export async function saveDefinition(
 ) {
   const ref = { namespace, name: definition.name };
   await startOverdue(ctx, ref);
-  const input = await ctx.payloads.save(encodePayload(definition.input, "input"));
+  const custody = () => newCustody({ type: "schedule", ...ref }, ctx.terms());
+  const input = await ctx.payloads.save(encodePayload(definition.input, "input"), custody);
   const replaced: string[] = [];
   const stored = await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => {
     replaced.push(...refsOf(current?.input).filter((held) => !refsOf(input).includes(held)));

@@ -10,8 +10,8 @@ import { type Draft, mergeOptions, type Task } from "../../rules/task.ts";
 import { type QueueView, readQueue } from "../../store/queues.ts";
 import type { Found } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
+import { savePayload } from "../payloads.ts";
 import { registerQueue } from "../queues/control.ts";
-import { savePayload } from "./payloads.ts";
 import { changeTasks, type Views } from "./transitions.ts";
 
 /** A task to create, with its input already stored. */

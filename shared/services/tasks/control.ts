@@ -8,10 +8,10 @@ import { isIn, type Payload, type TaskRef } from "../../rules/task.ts";
 import { findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { sendAbort } from "../matching/deliver.ts";
+import { savePayload } from "../payloads.ts";
 import { reportItems } from "../sequences/window.ts";
 import { changeEndOfChain, continuedAs, endOfChain, updateRoot } from "./chains.ts";
 import { payDebts } from "./debts.ts";
-import { savePayload } from "./payloads.ts";
 import { changeTask } from "./transitions.ts";
 
 /** A running task is cancelled at once; its slot is freed when its worker reports that the handler has stopped. */
@@ -27,12 +27,13 @@ export async function resumeTask(
   { requestId, key, value }: { requestId: string; key?: string; value?: unknown },
 ): Promise<void> {
   const json = encodePayload(value, "value");
-  let stored: Payload | undefined;
+  // A payload names its task, so it is stored again if the chain moves on meanwhile.
+  const stored = new Map<string, Payload | undefined>();
   await changeEndOfChain(ctx, ref, async (task) => {
     // A repeat is recognised before its value is stored.
     if (!resume(task, { requestId, key })) return undefined;
-    stored ??= await savePayload(ctx, task, json, { inherited: true });
-    return resume(task, { requestId, key, value: stored });
+    if (!stored.has(task.id)) stored.set(task.id, await savePayload(ctx, task, json));
+    return resume(task, { requestId, key, value: stored.get(task.id) });
   });
 }
 

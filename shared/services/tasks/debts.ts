@@ -7,11 +7,12 @@ import { publish } from "../../transport/bus.ts";
 import type { Context } from "../context.ts";
 import { raise } from "../events.ts";
 import { originFields } from "../matching/deliver.ts";
+import { passPayloadsOn } from "../payloads.ts";
 import { reportItems } from "../sequences/window.ts";
-import { createTasks, type NewTask } from "./admit.ts";
+import { createTasks } from "./admit.ts";
 import { updateRoot } from "./chains.ts";
 
-function childOf(task: Task): NewTask[] {
+function childOf(task: Task) {
   if (!task.owed?.child || !hasEnded(task)) return [];
   const { namespace, origin, status } = task;
   const chain = { root: task.chain?.root ?? task.id, link: (task.chain?.link ?? 0) + 1 };
@@ -41,7 +42,9 @@ export async function payDebts(ctx: Context, founds: readonly Found[]): Promise<
   if (debtors.length === 0) return;
   const tasks = debtors.map(({ task }) => task);
 
-  await createTasks(ctx, tasks.flatMap(childOf));
+  const children = tasks.flatMap(childOf);
+  await createTasks(ctx, children);
+  await inParallel(children, (child) => passPayloadsOn(ctx, child, child.chain.link));
   await inParallel(tasks, (task) => updateRoot(ctx, task));
   await reportItems(
     ctx,

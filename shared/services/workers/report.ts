@@ -17,8 +17,8 @@ import { findTask, findTasks } from "../../store/tasks.ts";
 import { readWorker, renewLease } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
 import { seekWork } from "../matching/match.ts";
+import { savePayload } from "../payloads.ts";
 import { reviewQueuesOf } from "../queues/review.ts";
-import { savePayload } from "../tasks/payloads.ts";
 import { changeTask, changeTasks } from "../tasks/transitions.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
 import { holdFor, readQueuesOf } from "./registration.ts";
@@ -59,9 +59,7 @@ async function record(ctx: Context, namespace: string, entries: readonly Entry[]
     const entry = entries[index] as Entry;
     if (!runsUnder(task, entry.token)) return undefined;
     const { outcome, json } = readOutcome(entry.outcome);
-    if (!carried.has(index)) {
-      carried.set(index, await savePayload(ctx, task, json, { inherited: outcome.type === "continued" }));
-    }
+    if (!carried.has(index)) carried.set(index, await savePayload(ctx, task, json));
     return applyOutcome(task, outcome, carried.get(index), ctx.terms());
   });
   return results.map(({ found, changed }, index) =>

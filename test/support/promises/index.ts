@@ -1,4 +1,4 @@
-import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { DAY, MINUTE } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
@@ -68,7 +68,14 @@ export class Promises {
       if (skips === WIND_DOWN_SKIPS) raise(complaint);
       await world.skip("15m");
     }
-    if (!this.#troubled()) raise(first(strayPayloads(world, ledger)));
+
+    const stray = () => first(strayPayloads(world, ledger));
+    if (stray() && this.#troubled()) {
+      resumeTicks();
+      await world.skip(world.config.retention + 2 * DAY);
+      await world.until(() => !stray()).catch(() => {});
+    }
+    raise(stray());
   }
 }
 

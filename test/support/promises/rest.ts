@@ -83,7 +83,7 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
 /** Items that stand for work or for workers. */
 const TRANSIENT = { B: "pointer", W: "worker", Q: "address", M: "pool member" };
 
-/** Payload items that nothing refers to. A function that dies just after storing one leaves it behind. */
+/** Payload items that nothing refers to. A function that dies leaves them for their audit. */
 export function* strayPayloads(world: World, ledger: Ledger): Generator<Complaint> {
   const refs = ledger.all("P").map(({ item }) => item.pk.S.slice("P#".length));
   const documents = refs.length > 0 ? world.table.dump().map((item) => item.doc?.S) : [];

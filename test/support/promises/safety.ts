@@ -35,7 +35,8 @@ export class Safety {
       const taken = tokensOf(after).length;
       this.#require(taken <= concurrency, 2, () => `worker ${id} has ${taken} slots taken, of ${concurrency}`);
     }
-    const released = kind === "W" ? tokensOf(before).some((token) => !after?.item.slots.M[token]) : !after;
+    const released =
+      kind === "W" ? tokensOf(before).some((token) => !after?.item.slots.M[token]) : !after || (kind === "P" && before);
     if (released && ["W", "B", "P"].includes(kind)) {
       for (const { doc } of this.ledger.unfinished.values()) this.#canBeFound(doc, call, kind === "P");
     }
@@ -44,6 +45,8 @@ export class Safety {
   #taskChanged(before: Task | undefined, after: Task | undefined, call?: Call): void {
     if (after) this.#canBeFound(after, call, true);
     if (!before) return;
+    const child = before.owed?.child && this.ledger.task(before.namespace, before.owed.child.id);
+    if (child) this.#canBeFound(child, call, true);
     const { id, status } = before;
     if (!after || after.createdAt !== before.createdAt) {
       const expired = hasEnded(before) && !before.owed && status.expiresAt <= this.world.now + SKEW_MS;
@@ -83,7 +86,13 @@ export class Safety {
       this.#require(ledger.worker(status.worker)?.item.slots.M[status.token], 1, lost("a slot"));
     } else if (status.state === "parked") this.#require(ledger.pointerOf(task)?.doc.id === id, 1, lost("a pointer"));
     if (!withPayloads || hasEnded(task)) return;
-    for (const ref of payloadsOf(task)) this.#require(ledger.get({ pk: `P#${ref}`, sk: "P" }), 1, lost("a payload"));
+    for (const ref of payloadsOf(task)) {
+      const payload = ledger.get({ pk: `P#${ref}`, sk: "P" });
+      this.#require(payload, 1, lost("a payload"));
+      // An audit goes by the task that the payload names: this one, or a parent that is still to pass it on.
+      const holder = payload && ledger.task(task.namespace, JSON.parse(payload.item.holder.S).id);
+      this.#require(holder && payloadsOf(holder).includes(ref), 1, lost("a payload that an audit would keep"));
+    }
   }
 
   #answered({ function: id, event, result }: Invocation): void {
