@@ -13,8 +13,15 @@ const PAYING_LEASE_MS = 2 * SECOND;
 const COLLECTION_STRIDE = 100;
 const REQUESTS_REMEMBERED = 20;
 
-/** One append. Its inputs are stored in chunks, and `ends` says how many of them lie up to the end of each. */
-export const batchSchema = z.object({ id: z.string(), first: z.number(), last: z.number(), ends: z.array(z.number()) });
+/**
+ * The inputs of one try at an append. Every try has the append's `id`, and a `staging` of its own that names its chunks.
+ * `ends` says how many inputs lie up to the end of each chunk.
+ */
+export const stagedSchema = z.object({ id: z.string(), staging: z.string(), ends: z.array(z.number()) });
+export type Staged = z.output<typeof stagedSchema>;
+
+/** An append that has its indexes. */
+export const batchSchema = stagedSchema.extend({ first: z.number(), last: z.number() });
 export type Batch = z.output<typeof batchSchema>;
 
 const debts = z.object({

@@ -6,6 +6,7 @@ import { type Key, kindOf } from "../store/keys.ts";
 import { payloadRefOf } from "../store/payloads.ts";
 import { ADDRESS } from "../store/queues.ts";
 import { SCHEDULE } from "../store/schedules.ts";
+import { APPEND_ATTEMPT } from "../store/sequence-inputs.ts";
 import { DELETION, SEQUENCE } from "../store/sequences.ts";
 import type { Kind, Stored } from "../store/table.ts";
 import { TASK } from "../store/tasks.ts";
@@ -18,6 +19,7 @@ import { acknowledgeWake } from "./matching/throttle.ts";
 import { auditPayload } from "./payloads.ts";
 import { checkAddress } from "./queues/review.ts";
 import { wakeSchedule } from "./schedules/occurrences.ts";
+import { closeAppendAttempt } from "./sequences/feed.ts";
 import { carryOutDeletion } from "./sequences/operations.ts";
 import { wakeSequence } from "./sequences/window.ts";
 import { wakeTask } from "./tasks/timers.ts";
@@ -41,6 +43,7 @@ const WAKERS = new Map<string, Waker>([
   ["E", waker(EVENT, resendEvent)],
   ["C", waker(SCHEDULE, wakeSchedule)],
   ["SQ", waker(SEQUENCE, wakeSequence)],
+  ["SA", waker(APPEND_ATTEMPT, closeAppendAttempt)],
   ["SD", waker(DELETION, carryOutDeletion)],
   [
     "W",

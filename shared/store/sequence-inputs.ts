@@ -1,9 +1,8 @@
 import * as z from "zod";
 import { together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
-import type { Appended } from "../protocol/sequences.ts";
 import { sumOf } from "../rules/collections.ts";
-import { type Batch, batchSchema, type IncarnationRef } from "../rules/sequence-state.ts";
+import { type Batch, batchSchema, type IncarnationRef, type Staged, stagedSchema } from "../rules/sequence-state.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
 import { type Kind, LAST, type Table } from "./table.ts";
 
@@ -15,54 +14,59 @@ const ITEMS_PER_PURGE = 250;
 const CHUNK: Kind<unknown[]> = { schema: z.array(z.unknown()) };
 const BATCH: Kind<Batch> = { schema: batchSchema };
 
+const receipt = z.object({ first: z.number(), last: z.number(), staging: z.string(), expiresAt: z.number() });
+
 /** The answer to an append, for when it is sent again. It outlasts the inputs. */
-const RECEIPT: Kind<Appended & { expiresAt: number }> = {
-  schema: z.object({ first: z.number(), last: z.number(), expiresAt: z.number() }),
-  expiresAt: ({ expiresAt }) => expiresAt,
-};
+const RECEIPT: Kind<z.output<typeof receipt>> = { schema: receipt, expiresAt: ({ expiresAt }) => expiresAt };
+
+const attempt = stagedSchema.extend({
+  namespace: z.string(),
+  name: z.string(),
+  incarnation: z.string(),
+  dueAt: z.number(),
+});
+export type AppendAttempt = z.output<typeof attempt>;
+
+/** Leads to staged inputs until they are filed, so that those of an append that was given up can be removed. */
+export const APPEND_ATTEMPT: Kind<AppendAttempt> = { schema: attempt, dueAt: ({ dueAt }) => dueAt };
 
 const partition = ({ namespace, name, incarnation }: IncarnationRef) => joinKey("SI", namespace, name, incarnation);
 const batchSk = (last: number) => joinKey("B", sortable(last, 11));
 const receiptKey = (sequence: IncarnationRef, id: string): Key => ({ pk: partition(sequence), sk: joinKey("R", id) });
+const attemptKey = ({ staging }: Staged): Key => ({ pk: joinKey("SA", staging), sk: "SA" });
 
-function chunkKeys(sequence: IncarnationRef, { id, ends }: Pick<Batch, "id" | "ends">): Key[] {
-  return ends.map((end) => ({ pk: partition(sequence), sk: joinKey("C", id, end) }));
+function chunkKeys(sequence: IncarnationRef, { staging, ends }: Omit<Staged, "id">): Key[] {
+  return ends.map((end) => ({ pk: partition(sequence), sk: joinKey("C", staging, end) }));
 }
 
-/** Stores an append's inputs, given as JSON text, under its id: they have no indexes yet. Gives the batch's `ends`. */
-export async function stageInputs(
-  table: Table,
-  sequence: IncarnationRef,
-  id: string,
-  texts: string[],
-): Promise<number[]> {
+/** Stores an append's inputs, given as JSON text. They have no indexes yet. */
+export async function stageInputs(table: Table, begun: Omit<AppendAttempt, "ends">, texts: string[]) {
   const chunks = batches(texts, texts.length, { bytes: CHUNK_BYTES, of: (text) => Buffer.byteLength(text) + 1 });
   const ends = chunks.map((_, at) => sumOf(chunks.slice(0, at + 1), (chunk) => chunk.length));
-  const entries = chunkKeys(sequence, { id, ends }).map((key, at) => ({ key, doc: JSON.parse(`[${chunks[at]}]`) }));
+  const staged: AppendAttempt = { ...begun, ends };
+  await table.put(APPEND_ATTEMPT, attemptKey(staged), staged);
+  const entries = chunkKeys(staged, staged).map((key, at) => ({ key, doc: JSON.parse(`[${chunks[at]}]`) }));
   await table.putAll(CHUNK, entries);
-  return ends;
+  return staged;
 }
 
-export function discardInputs(
-  table: Table,
-  sequence: IncarnationRef,
-  batch: Pick<Batch, "id" | "ends">,
-): Promise<void> {
-  return table.removeAll(chunkKeys(sequence, batch));
+export function discardInputs(table: Table, staged: AppendAttempt): Promise<void> {
+  return table.removeAll(chunkKeys(staged, staged));
 }
 
 /** Makes committed appends findable, by index and by id. */
 export async function fileBatches(table: Table, sequence: IncarnationRef, committed: Batch[], expiresAt: number) {
   const pk = partition(sequence);
   const byIndex = committed.map((doc) => ({ key: { pk, sk: batchSk(doc.last) }, doc }));
-  const byId = committed.map(({ id, first, last }) => ({
+  const byId = committed.map(({ id, first, last, staging }) => ({
     key: receiptKey(sequence, id),
-    doc: { first, last, expiresAt },
+    doc: { first, last, staging, expiresAt },
   }));
   await together(table.putAll(BATCH, byIndex), table.putAll(RECEIPT, byId));
+  await table.removeAll(committed.map(attemptKey));
 }
 
-export async function readReceipt(table: Table, sequence: IncarnationRef, id: string): Promise<Appended | undefined> {
+export async function readReceipt(table: Table, sequence: IncarnationRef, id: string) {
   return (await table.get(RECEIPT, receiptKey(sequence, id)))?.doc;
 }
 
@@ -78,7 +82,7 @@ export async function loadInputs(table: Table, sequence: IncarnationRef, indexes
     const batch = filed.find(({ first, last }) => first <= index && index <= last);
     if (!batch) return undefined;
     const chunk = batch.ends.findIndex((end) => index - batch.first < end);
-    const [key] = chunkKeys(sequence, { id: batch.id, ends: batch.ends.slice(chunk, chunk + 1) });
+    const [key] = chunkKeys(sequence, { staging: batch.staging, ends: batch.ends.slice(chunk, chunk + 1) });
     return key && { key, offset: index - batch.first - (batch.ends[chunk - 1] ?? 0) };
   });
   const keys = places.flatMap((place) => (place ? [place.key] : []));

@@ -5,7 +5,7 @@ import { serve, started } from "../support/stage.ts";
 const stateOf = (world) => world.client().sequences.describe("log");
 const reach = (world, checkpoint) => world.until(async () => (await stateOf(world)).checkpoint === checkpoint);
 const inputsRun = (world) => world.runs.map(({ input }) => input);
-const stored = (world) => world.table.dump().filter(({ pk, ttl }) => /^S[ID]#/.test(pk.S) && !ttl);
+const stored = (world) => world.table.dump().filter(({ pk, ttl }) => /^S[AID]#/.test(pk.S) && !ttl);
 
 async function create(world) {
   const { sequences } = world.client();
@@ -42,6 +42,8 @@ describe("at every crash point", () => {
         { first: 1, last: 2 },
         { first: 3, last: 3 },
       ]);
+      await world.skip("2h");
+      await world.until(() => world.table.dump().every(({ pk }) => !pk.S.startsWith("SA#")));
       await serve(world, { item: () => "ok" });
       await sequences.start("log");
       await reach(world, 3);

@@ -31,7 +31,7 @@ const stateOf = (world) => world.client().sequences.describe("log");
 const reach = (world, checkpoint) => world.until(async () => (await stateOf(world)).checkpoint === checkpoint);
 const blockings = (world) => world.events.filter(({ type }) => type === "SequenceBlocked").map(({ detail }) => detail);
 /** What sequences keep in the table beside their own items, and that TTL will not remove. */
-const remains = (world) => world.table.dump().filter(({ pk, ttl }) => /^S[ID]#/.test(pk.S) && !ttl);
+const remains = (world) => world.table.dump().filter(({ pk, ttl }) => /^S[AID]#/.test(pk.S) && !ttl);
 
 describe("a sequence's window", () => {
   it("gives checkpoints 0, 0, 1, 4 for finishing 3, 4, 1, 2, starting items in order", () =>
@@ -168,7 +168,24 @@ describe("appending", () => {
       expect(race.map(({ status }) => status).sort()).toEqual(["fulfilled", "rejected"]);
       await reach(world, 2);
       await world.sleep("1s");
-      expect([world.runs.length, remains(world)]).toEqual([2, []]);
+      expect(remains(world)).not.toEqual([]);
+      await world.skip("1h");
+      await world.until(() => remains(world).length === 0);
+      expect(world.runs).toHaveLength(2);
+    }));
+
+  it("keeps the inputs of an append whose first write lands again after it is filed", () =>
+    simulate({}, async (world) => {
+      const sequences = await create(world);
+      await sequences.stop("log");
+      await sequences.append("log", ["a"]);
+      world.table.load([world.calls.find(({ subject }) => subject.startsWith("SA#")).request.Item]);
+      await world.skip("1h");
+      await world.until(() => remains(world).every(({ pk }) => !pk.S.startsWith("SA#")));
+      await serve(world, { item: () => {} });
+      await sequences.start("log");
+      await reach(world, 1);
+      expect(world.runs).toMatchObject([{ input: "a" }]);
     }));
 
   it("carries large and awkward inputs, beside items that have none", () =>

@@ -12,7 +12,7 @@ const opened = { config: fixture.config, start: fixture.savedAt, seed: 99 };
 
 describe("format version 1", () => {
   it("has a fixture with every kind of item, state and message", () => {
-    expect(kinds(fixture.items.map(({ pk }) => pk.S.split("#")[0]))).toBe("B C E F G IN M P Q R SD SI SQ T W X");
+    expect(kinds(fixture.items.map(({ pk }) => pk.S.split("#")[0]))).toBe("B C E F G IN M P Q R SA SD SI SQ T W X");
     expect(kinds(docs("T").map(({ status }) => status?.state ?? "tombstone"))).toBe(
       "cancelled completed delayed failed parked running suspended tombstone",
     );
@@ -70,6 +70,8 @@ describe("format version 1", () => {
       expect(world.events.some(({ type, detail }) => type === "DispatchParked" && detail.activity === "item")).toBe(
         true,
       );
+      await world.skip("1h");
+      await world.until(() => world.table.dump().every(({ pk, ttl }) => ttl || !/^S[AID]#/.test(pk.S)));
       expect(world.logs.filter(({ level }) => level === "ERROR")).toEqual([]);
     }));
 

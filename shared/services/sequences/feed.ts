@@ -1,11 +1,15 @@
 import { reviveError, TaskberthError } from "../../protocol/errors.ts";
+import { randomId } from "../../protocol/ids.ts";
+import { HOUR } from "../../protocol/limits.ts";
 import { type Appended, encodeInputs, SEQUENCE_LIMITS } from "../../protocol/sequences.ts";
 import { quote } from "../../protocol/text.ts";
 import { digest } from "../../rules/digest.ts";
 import { commit, type Sequence, type SequenceRef } from "../../rules/sequence-state.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
 import { isDraining } from "../../store/deployment.ts";
-import { discardInputs, readReceipt, stageInputs } from "../../store/sequence-inputs.ts";
+import { type AppendAttempt, discardInputs, readReceipt, stageInputs } from "../../store/sequence-inputs.ts";
+import { SEQUENCE, sequenceKey } from "../../store/sequences.ts";
+import type { Stored } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import { existing } from "./operations.ts";
 import { changeSequence } from "./window.ts";
@@ -15,6 +19,9 @@ interface Append {
   inputs: unknown[];
   expectedHead?: number;
 }
+
+/** Longer than any function runs, and well within the life of a receipt. */
+const GIVEN_UP_AFTER_MS = HOUR;
 
 /** Refuses an append that can never be made, since a head only rises. */
 function refuseAtHead({ name, head }: Sequence, { inputs, expectedHead = head }: Append): void {
@@ -26,36 +33,47 @@ function refuseAtHead({ name, head }: Sequence, { inputs, expectedHead = head }:
   if (inputs.length > SEQUENCE_LIMITS.highestIndex - head) refuse("and there are not enough indexes left");
 }
 
+/** The receipt is written before the debt is struck out, so read after the sequence, one of them shows a commit. */
+async function committedAs(ctx: Context, sequence: Sequence, id: string) {
+  return sequence.owed.file.find((batch) => batch.id === id) ?? (await readReceipt(ctx.table, sequence, id));
+}
+
 /** The inputs are stored first, and one write of the sequence then gives them their indexes: there is never a hole. */
 export async function append(ctx: Context, ref: SequenceRef, request: Append): Promise<Appended> {
   const { requestId, inputs, expectedHead } = request;
   const texts = encodeInputs(inputs);
   const id = expectedHead === undefined ? requestId : digest([expectedHead, inputs]);
   const draining = await isDraining(ctx.table);
-  let staged: { incarnation: string; ends: number[] } | undefined;
+  let staged: AppendAttempt | undefined;
   let answer: Appended | undefined;
 
   await changeSequence(ctx, ref, async (current) => {
-    if (staged && staged.incarnation !== current?.incarnation) {
-      await discardInputs(ctx.table, { ...ref, ...staged }, { id, ...staged });
-      staged = undefined;
-    }
     const sequence = existing(current, ref);
-    // The receipt is written before the debt is struck out, so read in this order, one of them shows a repeat.
-    answer = sequence.owed.file.find((batch) => batch.id === id) ?? (await readReceipt(ctx.table, sequence, id));
+    answer = await committedAs(ctx, sequence, id);
     if (answer) return undefined;
     if (draining) throw reviveError(NOT_ACCEPTING);
-    if (staged && sequence.head !== (expectedHead ?? sequence.head))
-      await discardInputs(ctx.table, sequence, { id, ...staged });
     refuseAtHead(sequence, request);
 
     answer = { first: sequence.head + 1, last: sequence.head + inputs.length };
     if (inputs.length === 0) return undefined;
-    staged ??= { incarnation: sequence.incarnation, ends: await stageInputs(ctx.table, sequence, id, texts) };
-    return commit(sequence, { id, ...answer, ends: staged.ends });
+    const { namespace, name, incarnation } = sequence;
+    if (staged?.incarnation !== incarnation) {
+      const [staging, dueAt] = [randomId(ctx.random), ctx.now() + GIVEN_UP_AFTER_MS];
+      staged = await stageInputs(ctx.table, { namespace, name, incarnation, id, staging, dueAt }, texts);
+    }
+    return commit(sequence, { id, staging: staged.staging, ends: staged.ends, ...answer });
   });
   const { first, last } = answer as Appended;
   return { first, last };
+}
+
+/** Ends a try at an append that was never filed, and removes its inputs unless they were given indexes. */
+export async function closeAppendAttempt(ctx: Context, stored: Stored<AppendAttempt>): Promise<void> {
+  const staged = stored.doc;
+  const sequence = (await ctx.table.get(SEQUENCE, sequenceKey(staged)))?.doc;
+  const committed = sequence?.incarnation === staged.incarnation && (await committedAs(ctx, sequence, staged.id));
+  if (!committed || committed.staging !== staged.staging) await discardInputs(ctx.table, staged);
+  await ctx.table.remove(stored);
 }
 
 export async function advance(ctx: Context, ref: SequenceRef, head: number): Promise<{ head: number }> {

@@ -3,7 +3,7 @@ import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
 import { watchPromptness } from "./promptness.ts";
-import { type Complaint, leftovers, strayPayloads, trueReason, unrest } from "./rest.ts";
+import { type Complaint, leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
 
 export { BrokenPromise };
@@ -69,8 +69,10 @@ export class Promises {
       await world.skip("15m");
     }
 
-    const stray = () => first(strayPayloads(world, ledger));
-    if (stray() && this.#troubled()) {
+    // Only a fault leaves a payload behind, but any append may lose a race.
+    if (!this.#troubled()) raise(first(strayPayloads(world, ledger)));
+    const stray = () => first(strayPayloads(world, ledger)) ?? first(strayInputs(ledger));
+    if (stray()) {
       resumeTicks();
       await world.skip(world.config.retention + 2 * DAY);
       await world.until(() => !stray()).catch(() => {});

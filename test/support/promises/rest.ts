@@ -91,6 +91,16 @@ export function* strayPayloads(world: World, ledger: Ledger): Generator<Complain
     if (!documents.some((doc) => doc?.includes(ref))) yield [6, `nothing holds the payload ${ref}`];
 }
 
+/** What is left of appends that were given up. */
+export function* strayInputs(ledger: Ledger): Generator<Complaint> {
+  for (const { doc } of ledger.all("SA")) yield [6, `the attempt at the append ${doc.id} remains`];
+  const rows = (kind: string) => ledger.all("SI").filter(({ item }) => item.sk.S.startsWith(`${kind}#`));
+  const filed = [...rows("B").map(({ doc }) => doc), ...ledger.all("SQ").flatMap(({ doc }) => doc.owed.file)];
+  for (const { item } of rows("C")) {
+    if (!filed.some(({ staging }) => item.sk.S.includes(staging))) yield [6, `no append has the inputs ${item.sk.S}`];
+  }
+}
+
 /** Whatever is left when every task has ended and every worker has gone. */
 export function* leftovers(world: World, ledger: Ledger): Generator<Complaint> {
   yield* unrest(world, ledger);
