@@ -1,4 +1,5 @@
 import { batches } from "../../shared/protocol/batches.ts";
+import { groupBy } from "../../shared/protocol/collections.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import { asTaskberthError, reviveError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { LIMITS, SECOND } from "../../shared/protocol/limits.ts";
@@ -131,24 +132,23 @@ export class Results {
   }
 
   async #read(watches: Watch[]): Promise<void> {
-    for (const [namespace, ofNamespace] of groupBy(watches, (watch) => watch.namespace)) {
-      for (const batch of batches([...groupBy(ofNamespace, (watch) => watch.id)], LIMITS.batchItems)) {
-        await this.#readBatch(namespace, batch);
-      }
+    for (const ofNamespace of groupBy(watches, (watch) => watch.namespace)) {
+      const byId = groupBy(ofNamespace, (watch) => watch.id);
+      for (const batch of batches(byId, LIMITS.batchItems)) await this.#readBatch(ofNamespace[0].namespace, batch);
     }
   }
 
-  async #readBatch(namespace: string, unread: [id: string, watches: Watch[]][]): Promise<void> {
+  async #readBatch(namespace: string, unread: [Watch, ...Watch[]][]): Promise<void> {
     const options = { namespace, attempts: 1, timeoutMs: READ_TIMEOUT_MS };
     try {
       while (unread.length > 0) {
-        const results = await this.#connection.producer("results", { ids: unread.map(([id]) => id) }, options);
+        const results = await this.#connection.producer("results", { ids: unread.map(([{ id }]) => id) }, options);
         if (results.length === 0) throw new Error("no result was given");
-        for (const result of results) for (const watch of unread.shift()?.[1] ?? []) this.#apply(watch, result);
+        for (const result of results) for (const watch of unread.shift() ?? []) this.#apply(watch, result);
       }
     } catch (error) {
       if (isTransient(asTaskberthError(error))) throw error;
-      for (const watch of unread.flatMap(([, watches]) => watches)) watch.reject(error);
+      for (const watch of unread.flat()) watch.reject(error);
     }
   }
 
@@ -174,14 +174,4 @@ export class Results {
       cause: this.#failure,
     });
   }
-}
-
-function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) {
-    const group = groups.get(keyOf(item));
-    if (group) group.push(item);
-    else groups.set(keyOf(item), [item]);
-  }
-  return groups;
 }

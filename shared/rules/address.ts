@@ -38,6 +38,11 @@ export type Address = z.output<typeof addressSchema>;
 
 export const isOpen = (address: Address): boolean => address.openedAt !== undefined;
 
+/** Whether its checks and passes reach these lanes, in this many partitions. */
+export function isOpenFor(address: Address, lanes: Lane[], partitions: number): boolean {
+  return isOpen(address) && partitions <= address.partitions && lanes.every((lane) => address.lanes.includes(lane));
+}
+
 /** The lanes whose tasks may start. */
 export function startableLanes(address: Address, { paused }: QueueSettings): Lane[] {
   return isOpen(address) ? address.lanes.filter((lane) => !paused || lane === "query") : [];
@@ -62,8 +67,7 @@ export function open(
 ): Address {
   const checkAt = now + FIRST_CHECK_MS;
   const address = current ?? { namespace, queue, activity, node, partitions, lanes: [], size: 0, checkAt, outbox: [] };
-  const covered = partitions <= address.partitions && lanes.every((lane) => address.lanes.includes(lane));
-  if (isOpen(address) && covered) return address;
+  if (isOpenFor(address, lanes, partitions)) return address;
   return {
     ...address,
     partitions: Math.max(address.partitions, partitions),

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { leastBy } from "./collections.ts";
+import { leastBy } from "../protocol/collections.ts";
 import { DEFAULT_OPTIONS, type Draft, isSuspect } from "./task.ts";
 
 /**

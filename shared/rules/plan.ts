@@ -1,5 +1,5 @@
+import { rotated } from "../protocol/collections.ts";
 import { bestOf, type Place, type VirtualTime } from "./backlog.ts";
-import { rotated } from "./collections.ts";
 import { serves, type Worker } from "./worker.ts";
 
 interface Need {

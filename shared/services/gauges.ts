@@ -1,8 +1,8 @@
 import { together } from "../parallel.ts";
+import { sumOf } from "../protocol/collections.ts";
 import { queueConfig } from "../protocol/config.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { type Address, isOpen } from "../rules/address.ts";
-import { sumOf } from "../rules/collections.ts";
 import { type QueueRef, queueId } from "../rules/queue.ts";
 import { roomOf, slotsOn, type Worker } from "../rules/worker.ts";
 import { listAddresses } from "../store/queues.ts";

@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
 import { inParallel } from "../parallel.ts";
+import { upTo } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
-import { upTo } from "../rules/collections.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { type Item, keyOf, numeric, type Requests, text } from "./requests.ts";
 

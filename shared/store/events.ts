@@ -1,6 +1,6 @@
 import * as z from "zod";
+import { present } from "../protocol/collections.ts";
 import { DAY } from "../protocol/limits.ts";
-import { present } from "../rules/collections.ts";
 import { type Event, eventSchema } from "../rules/events.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
 import { after, type Kind, type Table } from "./table.ts";

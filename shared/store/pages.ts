@@ -1,5 +1,5 @@
+import { present } from "../protocol/collections.ts";
 import type { Page } from "../protocol/tasks.ts";
-import { present } from "../rules/collections.ts";
 import { after, type Kind, type Span, type Table } from "./table.ts";
 
 const PAGE_SIZE = 50;

@@ -1,8 +1,8 @@
 import * as z from "zod";
+import { present } from "../protocol/collections.ts";
 import { type Config, queueConfig } from "../protocol/config.ts";
 import { type Address, addressSchema } from "../rules/address.ts";
 import type { AddressRef } from "../rules/census.ts";
-import { present } from "../rules/collections.ts";
 import { type Control, controlSchema, type QueueRef, type QueueSettings, queueSettings } from "../rules/queue.ts";
 import { type Bucket, bucketSchema } from "../rules/rate.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
-import { sumOf } from "../rules/collections.ts";
+import { sumOf } from "../protocol/collections.ts";
 import { type Batch, batchSchema, type IncarnationRef, type Staged, stagedSchema } from "../rules/sequence-state.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
 import { type Kind, LAST, type Table } from "./table.ts";

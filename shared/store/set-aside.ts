@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { upTo } from "../rules/collections.ts";
+import { upTo } from "../protocol/collections.ts";
 import { storedError } from "../rules/task.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
 import { listPage } from "./pages.ts";

@@ -74,6 +74,14 @@ export async function saveTask(table: Table, { ref, stored }: Found, task: Task)
   return saved && { ref, stored: saved, task };
 }
 
+/** As `saveTask`, but a refusal may be that of a resend, so it counts as written where the task `bearsIt`. */
+export async function saveOrConfirm(table: Table, found: Found, task: Task, bearsIt: (current?: Task) => boolean) {
+  const saved = await saveTask(table, found, task);
+  if (saved) return saved;
+  const current = await findTask(table, task);
+  return bearsIt(current.task) ? current : undefined;
+}
+
 /** Fails every write that expects the item as it was found. False where it has changed already. */
 export async function fenceTask(table: Table, { ref, stored }: Found): Promise<boolean> {
   const doc = stored && "id" in stored.doc ? stored.doc : { tombstoneUntil: table.now() + DAY };

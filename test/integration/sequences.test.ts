@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { collect } from "../../cli/listing.ts";
-import { upTo } from "../../shared/rules/collections.ts";
+import { upTo } from "../../shared/protocol/collections.ts";
 import { serve, started } from "../support/stage.ts";
 import { simulate } from "../support/world/index.ts";
 

@@ -5,7 +5,7 @@ import { attemptLimit } from "../../rules/attempts.ts";
 import { isSuspect, runsUnder, type TaskIn } from "../../rules/task.ts";
 import { type Profile, pickupWindow, type Slot } from "../../rules/worker.ts";
 import { type Claimant, releaseSlots, reserveSlots, SLOTS_PER_WRITE } from "../../store/slots.ts";
-import { findTask, saveTask } from "../../store/tasks.ts";
+import { saveOrConfirm } from "../../store/tasks.ts";
 import { readWorker } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
 import type { Change } from "../tasks/transitions.ts";
@@ -48,11 +48,8 @@ async function reserve(ctx: Context, worker: Profile, slots: Slot[], claimant: C
 
 /** Moves the task to `running`. False where it has been taken or fenced. */
 async function start(ctx: Context, { handover, task }: Assignment): Promise<boolean> {
-  handover.written = await saveTask(ctx.table, handover.found, task);
-  if (!handover.written) {
-    const current = await findTask(ctx.table, task);
-    if (runsUnder(current.task, task.status.token)) handover.written = current;
-  }
+  const { token } = task.status;
+  handover.written = await saveOrConfirm(ctx.table, handover.found, task, (current) => runsUnder(current, token));
   return handover.written !== undefined;
 }
 

@@ -1,8 +1,8 @@
 import { inParallel } from "../../parallel.ts";
+import { upTo } from "../../protocol/collections.ts";
 import { SECOND } from "../../protocol/limits.ts";
 import type { Address } from "../../rules/address.ts";
 import type { Lane } from "../../rules/backlog.ts";
-import { upTo } from "../../rules/collections.ts";
 import type { Front } from "../../rules/plan.ts";
 import { isIn, type Task, type TaskIn } from "../../rules/task.ts";
 import { afterRow, inLane, placeKey, type Row, readRows, rowKey } from "../../store/backlog.ts";

@@ -1,6 +1,6 @@
+import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
 import { randomId } from "../../protocol/ids.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
-import { groupBy, sumOf, upTo } from "../../rules/collections.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { type Profile, serves } from "../../rules/worker.ts";
 import { EVERYONE, type GateRef, knock, leave, renew } from "../../store/gates.ts";

@@ -1,7 +1,7 @@
 import { inParallel } from "../../parallel.ts";
+import { compareText, groupBy, rotated, upTo } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
 import { plainOrder } from "../../rules/backlog.ts";
-import { compareText, groupBy, rotated, upTo } from "../../rules/collections.ts";
 import type { QueueSettings } from "../../rules/queue.ts";
 import { inLane, type Row, readRows } from "../../store/backlog.ts";
 import type { Context } from "../context.ts";

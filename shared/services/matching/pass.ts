@@ -1,6 +1,6 @@
 import { inParallel, together } from "../../parallel.ts";
+import { groupBy, rotated, sumOf } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
-import { groupBy, rotated, sumOf } from "../../rules/collections.ts";
 import { Dealer, plan } from "../../rules/plan.ts";
 import { LEAD_MS, NEW_WORKER_LEAD_MS } from "../../rules/rate.ts";
 import { overdueClock } from "../../rules/waiting.ts";

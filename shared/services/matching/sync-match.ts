@@ -1,8 +1,8 @@
 import { inParallel } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import { isOpen } from "../../rules/address.ts";
 import { priorityOf } from "../../rules/backlog.ts";
 import { addressOf } from "../../rules/census.ts";
-import { groupBy } from "../../rules/collections.ts";
 import { Dealer } from "../../rules/plan.ts";
 import { type Draft, isSuspect } from "../../rules/task.ts";
 import { roomOf, serves } from "../../rules/worker.ts";

@@ -1,9 +1,9 @@
 import { inParallel, together } from "../../parallel.ts";
 import { isoTime } from "../../protocol/clock.ts";
+import { compareText, groupBy, present, sumOf } from "../../protocol/collections.ts";
 import { declaredQueue } from "../../protocol/config.ts";
 import { MINUTE, SECOND } from "../../protocol/limits.ts";
 import type { QueueDescription, QueueSummary } from "../../protocol/queues.ts";
-import { compareText, groupBy, present, sumOf } from "../../rules/collections.ts";
 import type { QueueRef } from "../../rules/queue.ts";
 import { dispatchRate, slotsOn } from "../../rules/worker.ts";
 import { listControls, type QueueView, readQueue } from "../../store/queues.ts";

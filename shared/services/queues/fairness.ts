@@ -1,7 +1,7 @@
 import { inParallel, together } from "../../parallel.ts";
+import { groupBy, sumOf } from "../../protocol/collections.ts";
 import { strideOf } from "../../rules/backlog.ts";
 import { addressId } from "../../rules/census.ts";
-import { groupBy, sumOf } from "../../rules/collections.ts";
 import { advanceTag, inLane, readRows } from "../../store/backlog.ts";
 import { readVirtualTime } from "../../store/gates.ts";
 import type { Context } from "../context.ts";

@@ -1,14 +1,14 @@
 import { inParallel, together } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import { randomId } from "../../protocol/ids.ts";
-import { isOpen } from "../../rules/address.ts";
+import { isOpenFor } from "../../rules/address.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
-import { groupBy } from "../../rules/collections.ts";
 import { pausedFor } from "../../rules/queue.ts";
 import { firstCheck } from "../../rules/waiting.ts";
 import { placeKey, putRows, type Row, rowKey } from "../../store/backlog.ts";
 import { addressIn, type QueueView } from "../../store/queues.ts";
-import { findTask, saveTask } from "../../store/tasks.ts";
+import { saveOrConfirm } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { holdsPlace } from "../matching/fronts.ts";
 import { seekWorkers } from "../matching/match.ts";
@@ -51,11 +51,7 @@ async function record(ctx: Context, view: QueueView, { change, row }: Parking): 
   const pointer = { partition, place: placeKey(row.place) };
   const clocks = { pausedMs: pausedFor(view.control, since), checkAt: firstCheck(change.next, since) };
   const task = { ...change.next, status: { state: "parked", since, pointer, ...clocks } as const };
-  change.written = await saveTask(ctx.table, change.found, task);
-  if (!change.written) {
-    const current = await findTask(ctx.table, task);
-    if (holdsPlace(current.task, row)) change.written = current;
-  }
+  change.written = await saveOrConfirm(ctx.table, change.found, task, (current) => holdsPlace(current, row));
   return change.written !== undefined;
 }
 
@@ -81,7 +77,7 @@ export async function park(ctx: Context, view: QueueView, changes: Change[]): Pr
   // Only an address's checks find the pointer of a parker that dies, so one that would miss it comes first.
   const uncovered = parkings.filter(({ row }) => {
     const known = addressIn(view, row.address)?.doc;
-    return !known || !isOpen(known) || !known.lanes.includes(row.place.lane) || known.partitions <= row.partition;
+    return !known || !isOpenFor(known, [row.place.lane], row.partition + 1);
   });
   await together(openAddresses(ctx, view, uncovered), assignTags(ctx, parkings));
   await putRows(

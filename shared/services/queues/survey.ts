@@ -1,6 +1,6 @@
+import { groupBy, leastBy, sumOf, upTo } from "../../protocol/collections.ts";
 import type { Address } from "../../rules/address.ts";
 import { estimateSize } from "../../rules/backlog.ts";
-import { groupBy, leastBy, sumOf, upTo } from "../../rules/collections.ts";
 import { afterBand, type Row, readRows, readSample } from "../../store/backlog.ts";
 import type { Context } from "../context.ts";
 

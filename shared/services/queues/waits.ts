@@ -1,8 +1,8 @@
+import { upTo } from "../../protocol/collections.ts";
 import { MINUTE } from "../../protocol/limits.ts";
 import { nobodyServes } from "../../protocol/queues.ts";
 import type { Address } from "../../rules/address.ts";
 import { type AddressRef, addressOf, lastPollerAge } from "../../rules/census.ts";
-import { upTo } from "../../rules/collections.ts";
 import { fail } from "../../rules/endings.ts";
 import { addressEvent, type Waiting } from "../../rules/events.ts";
 import type { QueueSettings } from "../../rules/queue.ts";

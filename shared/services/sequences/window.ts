@@ -1,7 +1,7 @@
 import { inParallel, together } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import { DAY } from "../../protocol/limits.ts";
 import { quote } from "../../protocol/text.ts";
-import { groupBy } from "../../rules/collections.ts";
 import { checkpoint, itemIdPrefix } from "../../rules/sequence.ts";
 import {
   armed,

@@ -1,9 +1,9 @@
 import { inParallel } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import { queueConfig } from "../../protocol/config.ts";
 import { decodePayload, encodePayload } from "../../protocol/json.ts";
 import type { Options } from "../../protocol/tasks.ts";
 import { readyAt } from "../../rules/attempts.ts";
-import { groupBy } from "../../rules/collections.ts";
 import { digest } from "../../rules/digest.ts";
 import { queueId } from "../../rules/queue.ts";
 import { type Draft, mergeOptions, type Task } from "../../rules/task.ts";

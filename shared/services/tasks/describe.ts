@@ -1,8 +1,8 @@
 import { inParallel, together } from "../../parallel.ts";
 import { isoTime } from "../../protocol/clock.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import type { TaskDescription } from "../../protocol/tasks.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
-import { groupBy } from "../../rules/collections.ts";
 import { queueId } from "../../rules/queue.ts";
 import { isIn, type Payload, type Task, type TaskRef } from "../../rules/task.ts";
 import type { Miss } from "../../rules/waiting.ts";

@@ -1,9 +1,9 @@
 import * as z from "zod";
 import { inParallel } from "../../parallel.ts";
+import { compareText, upTo } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import type { Page, TaskDescription, taskFilter } from "../../protocol/tasks.ts";
 import { addressId } from "../../rules/census.ts";
-import { compareText, upTo } from "../../rules/collections.ts";
 import type { Control } from "../../rules/queue.ts";
 import type { Task } from "../../rules/task.ts";
 import { slotsOn } from "../../rules/worker.ts";

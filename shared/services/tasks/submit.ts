@@ -1,5 +1,6 @@
 import { inParallel, together } from "../../parallel.ts";
 import { isoTime } from "../../protocol/clock.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import { queueConfig } from "../../protocol/config.ts";
 import { formatDuration } from "../../protocol/duration.ts";
 import { type ErrorData, reviveError, TaskberthError } from "../../protocol/errors.ts";
@@ -10,7 +11,6 @@ import { type Submission, type SubmitAnswer, submission } from "../../protocol/t
 import { quote } from "../../protocol/text.ts";
 import { validate } from "../../protocol/validate.ts";
 import { type AddressRef, addressId } from "../../rules/census.ts";
-import { groupBy } from "../../rules/collections.ts";
 import { errorData } from "../../rules/endings.ts";
 import { queueId } from "../../rules/queue.ts";
 import type { Task } from "../../rules/task.ts";

@@ -1,7 +1,7 @@
 import { inParallel, together } from "../../parallel.ts";
+import { groupBy, present } from "../../protocol/collections.ts";
 import { quote } from "../../protocol/text.ts";
 import { addressOf } from "../../rules/census.ts";
-import { groupBy, present } from "../../rules/collections.ts";
 import { queueId } from "../../rules/queue.ts";
 import { type Draft, isIn, payloadRefs, type Task } from "../../rules/task.ts";
 import { pointerKey } from "../../store/backlog.ts";

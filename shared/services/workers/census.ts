@@ -1,8 +1,8 @@
 import { together } from "../../parallel.ts";
+import { rotated } from "../../protocol/collections.ts";
 import { SECOND } from "../../protocol/limits.ts";
 import type { Census } from "../../protocol/queues.ts";
 import { type AddressRef, classify, type Observation, takeCensus } from "../../rules/census.ts";
-import { rotated } from "../../rules/collections.ts";
 import { type QueueRef, type QueueSettings, queueId } from "../../rules/queue.ts";
 import { LEAD_MS, nextStart } from "../../rules/rate.ts";
 import type { Miss } from "../../rules/waiting.ts";

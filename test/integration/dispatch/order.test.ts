@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { upTo } from "../../../shared/rules/collections.ts";
+import { upTo } from "../../../shared/protocol/collections.ts";
 import { job, serve, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { collect } from "../sdk/stage.ts";
