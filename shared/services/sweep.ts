@@ -3,6 +3,7 @@ import { MINUTE, SECOND } from "../protocol/limits.ts";
 import { workerId } from "../protocol/workers.ts";
 import { readLastSweep, recordSweep } from "../store/deployment.ts";
 import { listDue, TIMER_REACH_MS } from "../store/due.ts";
+import { isPayloadKey } from "../store/payloads.ts";
 import { readWorkers } from "../store/workers.ts";
 import { deleteInbox, listInboxes } from "../transport/inboxes.ts";
 import type { Context } from "./context.ts";
@@ -21,7 +22,8 @@ async function armDue(ctx: Context, rearm: boolean): Promise<void> {
     listDue(ctx.table.requests, "near", rearm ? now + TIMER_REACH_MS : now - OVERDUE_MS, MOST_PER_SHARD),
     listDue(ctx.table.requests, "far", now + LOOK_AHEAD_MS, MOST_PER_SHARD),
   );
-  for (const { key, at } of due.flat()) ctx.wakeups.due(key, at);
+  // What is armed ahead is armed by two or three sweeps. An audit is dear, and need not be punctual.
+  for (const { key, at } of due.flat()) if (at <= now || !isPayloadKey(key)) ctx.wakeups.due(key, at);
   await ctx.wakeups.send();
 }
 

@@ -5,7 +5,7 @@ import { FORMAT_VERSION } from "../protocol/limits.ts";
 import { type Custody, type Holder, holderSchema } from "../rules/custody.ts";
 import type { Payload } from "../rules/task.ts";
 import { dueAttributes } from "./due.ts";
-import { joinKey, type Key, splitKey } from "./keys.ts";
+import { joinKey, type Key, kindOf, splitKey } from "./keys.ts";
 import { keyItem, numeric, type Requests, text } from "./requests.ts";
 import { parseAttribute } from "./table.ts";
 
@@ -13,6 +13,7 @@ import { parseAttribute } from "./table.ts";
 const INLINE_BYTES = 384;
 
 const payloadKey = (ref: string): Key => ({ pk: joinKey("P", ref), sk: "P" });
+export const isPayloadKey = (key: Key): boolean => kindOf(key) === "P";
 export const payloadRefOf = ({ pk }: Key): string => splitKey(pk)[1] ?? "";
 
 export function payloadBytes(payload: Payload | undefined): number {
@@ -39,7 +40,7 @@ export class Payloads {
     const ref = randomId(this.#random);
     const key = payloadKey(ref);
     const { holder, link, savedAt, auditAt } = custodyOf(ref);
-    await this.#requests.put({
+    const item = {
       ...keyItem(key),
       v: numeric(FORMAT_VERSION),
       json: text(json),
@@ -47,7 +48,9 @@ export class Payloads {
       link: numeric(link),
       savedAt: numeric(savedAt),
       ...dueAttributes({ key, at: auditAt }, "far"),
-    });
+    };
+    // A request that lands after its own resend must not undo `passOn`.
+    await this.#requests.put(item, { ConditionExpression: "attribute_not_exists(pk)" });
     this.#written.set(ref, json);
     return { ref, bytes };
   }

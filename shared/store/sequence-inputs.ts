@@ -2,6 +2,7 @@ import * as z from "zod";
 import { together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { sumOf } from "../protocol/collections.ts";
+import type { Appended } from "../protocol/sequences.ts";
 import { type Batch, batchSchema, type IncarnationRef, type Staged, stagedSchema } from "../rules/sequence-state.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
 import { type Kind, LAST, type Table } from "./table.ts";
@@ -14,10 +15,14 @@ const ITEMS_PER_PURGE = 250;
 const CHUNK: Kind<unknown[]> = { schema: z.array(z.unknown()) };
 const BATCH: Kind<Batch> = { schema: batchSchema };
 
-const receipt = z.object({ first: z.number(), last: z.number(), staging: z.string(), expiresAt: z.number() });
-
 /** The answer to an append, for when it is sent again. It outlasts the inputs. */
-const RECEIPT: Kind<z.output<typeof receipt>> = { schema: receipt, expiresAt: ({ expiresAt }) => expiresAt };
+const RECEIPT: Kind<Appended & { expiresAt: number }> = {
+  schema: z.object({ first: z.number(), last: z.number(), expiresAt: z.number() }),
+  expiresAt: ({ expiresAt }) => expiresAt,
+};
+
+/** Says that staged inputs were given indexes, for as long as they are kept. */
+const FILED: Kind<true> = { schema: z.literal(true) };
 
 const attempt = stagedSchema.extend({
   namespace: z.string(),
@@ -33,6 +38,10 @@ export const APPEND_ATTEMPT: Kind<AppendAttempt> = { schema: attempt, dueAt: ({ 
 const partition = ({ namespace, name, incarnation }: IncarnationRef) => joinKey("SI", namespace, name, incarnation);
 const batchSk = (last: number) => joinKey("B", sortable(last, 11));
 const receiptKey = (sequence: IncarnationRef, id: string): Key => ({ pk: partition(sequence), sk: joinKey("R", id) });
+const filedKey = (sequence: IncarnationRef, { staging }: Staged): Key => ({
+  pk: partition(sequence),
+  sk: joinKey("F", staging),
+});
 const attemptKey = ({ staging }: Staged): Key => ({ pk: joinKey("SA", staging), sk: "SA" });
 
 function chunkKeys(sequence: IncarnationRef, { staging, ends }: Omit<Staged, "id">): Key[] {
@@ -54,19 +63,24 @@ export function discardInputs(table: Table, staged: AppendAttempt): Promise<void
   return table.removeAll(chunkKeys(staged, staged));
 }
 
-/** Makes committed appends findable, by index and by id. */
+/** Makes committed appends findable, by index, by id and by staging. */
 export async function fileBatches(table: Table, sequence: IncarnationRef, committed: Batch[], expiresAt: number) {
   const pk = partition(sequence);
   const byIndex = committed.map((doc) => ({ key: { pk, sk: batchSk(doc.last) }, doc }));
-  const byId = committed.map(({ id, first, last, staging }) => ({
+  const byId = committed.map(({ id, first, last }) => ({
     key: receiptKey(sequence, id),
-    doc: { first, last, staging, expiresAt },
+    doc: { first, last, expiresAt },
   }));
-  await together(table.putAll(BATCH, byIndex), table.putAll(RECEIPT, byId));
+  const byStaging = committed.map((batch) => ({ key: filedKey(sequence, batch), doc: true as const }));
+  await together(table.putAll(BATCH, byIndex), table.putAll(RECEIPT, byId), table.putAll(FILED, byStaging));
   await table.removeAll(committed.map(attemptKey));
 }
 
-export async function readReceipt(table: Table, sequence: IncarnationRef, id: string) {
+export async function isFiled(table: Table, staged: AppendAttempt): Promise<boolean> {
+  return (await table.get(FILED, filedKey(staged, staged))) !== undefined;
+}
+
+export async function readReceipt(table: Table, sequence: IncarnationRef, id: string): Promise<Appended | undefined> {
   return (await table.get(RECEIPT, receiptKey(sequence, id)))?.doc;
 }
 
@@ -98,7 +112,7 @@ export async function loadInputs(table: Table, sequence: IncarnationRef, indexes
 export async function collectInputs(table: Table, sequence: IncarnationRef, checkpoint: number): Promise<number> {
   const span = { from: batchSk(0), to: batchSk(checkpoint), limit: BATCHES_PER_COLLECTION };
   const done = await table.query(BATCH, partition(sequence), span);
-  await table.removeAll(done.flatMap(({ doc }) => chunkKeys(sequence, doc)));
+  await table.removeAll(done.flatMap(({ doc }) => [...chunkKeys(sequence, doc), filedKey(sequence, doc)]));
   await table.removeAll(done.map(({ key }) => key));
   return done[BATCHES_PER_COLLECTION - 1]?.doc.last ?? checkpoint;
 }

@@ -156,13 +156,13 @@ export class Table {
   async change<Doc>(
     kind: Kind<Doc>,
     key: Key,
-    decide: (doc: Doc | undefined) => Doc | undefined,
+    decide: (doc: Doc | undefined) => Doc | undefined | Promise<Doc | undefined>,
     known?: { stored: Stored<Doc> | undefined },
   ): Promise<Stored<Doc> | undefined> {
     for (let attempt = 0; attempt < CHANGE_ATTEMPTS; attempt++) {
       await this.backOff(attempt);
       const current = attempt === 0 && known ? known.stored : await this.get(kind, key);
-      const next = decide(current?.doc);
+      const next = await decide(current?.doc);
       if (next === undefined || next === current?.doc) return current;
       const written = await this.put(kind, key, next, current);
       if (written) return written;

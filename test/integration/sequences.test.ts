@@ -1,7 +1,8 @@
 import { describe, expect, it } from "vitest";
 import { collect } from "../../cli/listing.ts";
 import { upTo } from "../../shared/protocol/collections.ts";
-import { serve, started } from "../support/stage.ts";
+import { HOUR } from "../../shared/protocol/limits.ts";
+import { landLate, serve, started } from "../support/stage.ts";
 import { simulate } from "../support/world/index.ts";
 
 async function create(world, more = {}) {
@@ -32,6 +33,7 @@ const reach = (world, checkpoint) => world.until(async () => (await stateOf(worl
 const blockings = (world) => world.events.filter(({ type }) => type === "SequenceBlocked").map(({ detail }) => detail);
 /** What sequences keep in the table beside their own items, and that TTL will not remove. */
 const remains = (world) => world.table.dump().filter(({ pk, ttl }) => /^S[AID]#/.test(pk.S) && !ttl);
+const attempts = (world) => remains(world).filter(({ pk }) => pk.S.startsWith("SA#"));
 
 describe("a sequence's window", () => {
   it("gives checkpoints 0, 0, 1, 4 for finishing 3, 4, 1, 2, starting items in order", () =>
@@ -174,16 +176,38 @@ describe("appending", () => {
       expect(world.runs).toHaveLength(2);
     }));
 
-  it("keeps the inputs of an append whose first write lands again after it is filed", () =>
+  it("keeps the inputs of an append whose first write lands again after it is filed, through a long outage", () =>
     simulate({}, async (world) => {
       const sequences = await create(world);
       await sequences.stop("log");
+      landLate(world, "SA#");
       await sequences.append("log", ["a"]);
-      world.table.load([world.calls.find(({ subject }) => subject.startsWith("SA#")).request.Item]);
-      await world.skip("1h");
-      await world.until(() => remains(world).every(({ pk }) => !pk.S.startsWith("SA#")));
+      await world.until(() => attempts(world).length === 1);
+      await world.skip("21d");
+      await world.until(() => attempts(world).length === 0);
       await serve(world, { item: () => {} });
       await sequences.start("log");
+      await reach(world, 1);
+      expect(world.runs).toMatchObject([{ input: "a" }]);
+    }));
+
+  it("stages again where the function slept until its inputs were given up", () =>
+    simulate({}, async (world) => {
+      const sequences = await create(world);
+      const stop = world.intercept(({ operation, subject }) => {
+        if (operation !== "PutItem" || !subject.startsWith("SQ#")) return undefined;
+        stop();
+        return { stallMs: 5000 };
+      });
+      const appending = sequences.append("log", ["a"]);
+      await world.until(() => remains(world).length === 2);
+      // A machine that was suspended: the time of day has moved on, and no timeout has run.
+      for (const { actor } of world.invocations) actor.skewMs += HOUR;
+      world.conditions.clockSkew = () => HOUR;
+      await world.tick("expiry");
+      await world.until(() => remains(world).length === 0, { within: "3s" });
+      expect(await appending).toEqual({ first: 1, last: 1 });
+      await serve(world, { item: () => {} });
       await reach(world, 1);
       expect(world.runs).toMatchObject([{ input: "a" }]);
     }));

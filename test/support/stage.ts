@@ -27,3 +27,17 @@ export const started = (world: World, count = 1) => world.until(() => world.runs
 export async function expectTask(task, expected: object): Promise<void> {
   expect(await task.describe()).toMatchObject(expected);
 }
+
+/** The next write of an item whose key starts with `prefix` goes unanswered, and lands a second after its resend. */
+export function landLate(world: World, prefix: string): void {
+  const stop = world.intercept((call) => {
+    if (call.operation !== "PutItem" || !call.subject.startsWith(prefix)) return undefined;
+    stop();
+    // Its condition may refuse it, and nobody is listening.
+    void world
+      .sleep("1s")
+      .then(() => world.table.serve(call))
+      .catch(() => {});
+    return "fail";
+  });
+}

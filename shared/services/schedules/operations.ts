@@ -50,12 +50,15 @@ export async function saveDefinition(
   const ref = { namespace, name: definition.name };
   await startOverdue(ctx, ref);
   const custody = () => newCustody({ type: "schedule", ...ref }, ctx.terms());
-  const input = await ctx.payloads.save(encodePayload(definition.input, "input"), custody);
-  const replaced: string[] = [];
-  const stored = await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => {
-    replaced.push(...refsOf(current?.input).filter((held) => !refsOf(input).includes(held)));
+  const json = encodePayload(definition.input, "input");
+  const seen: string[] = [];
+  const stored = await ctx.table.change(SCHEDULE, scheduleKey(ref), async (current) => {
+    // Stored afresh for each try: another writer may have replaced, and removed, what an earlier try stored.
+    const input = await ctx.payloads.save(json, custody);
+    seen.push(...refsOf(current?.input, input));
     return define(current, definition, { namespace, input, declared }, ctx.now());
   });
+  const replaced = seen.filter((each) => !refsOf(stored?.doc.input).includes(each));
   await ctx.attempt("remove a schedule's old input", () => ctx.payloads.remove(replaced));
   return found(stored?.doc, ref);
 }

@@ -7,8 +7,7 @@ import { digest } from "../../rules/digest.ts";
 import { commit, type Sequence, type SequenceRef } from "../../rules/sequence-state.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
 import { isDraining } from "../../store/deployment.ts";
-import { type AppendAttempt, discardInputs, readReceipt, stageInputs } from "../../store/sequence-inputs.ts";
-import { SEQUENCE, sequenceKey } from "../../store/sequences.ts";
+import { type AppendAttempt, discardInputs, isFiled, readReceipt, stageInputs } from "../../store/sequence-inputs.ts";
 import type { Stored } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import { existing } from "./operations.ts";
@@ -20,7 +19,7 @@ interface Append {
   expectedHead?: number;
 }
 
-/** Longer than any function runs, and well within the life of a receipt. */
+/** Far longer than any function runs. One that has slept through half of it stages its inputs again. */
 const GIVEN_UP_AFTER_MS = HOUR;
 
 /** Refuses an append that can never be made, since a head only rises. */
@@ -31,11 +30,6 @@ function refuseAtHead({ name, head }: Sequence, { inputs, expectedHead = head }:
   };
   if (head !== expectedHead) refuse(`not ${expectedHead}`);
   if (inputs.length > SEQUENCE_LIMITS.highestIndex - head) refuse("and there are not enough indexes left");
-}
-
-/** The receipt is written before the debt is struck out, so read after the sequence, one of them shows a commit. */
-async function committedAs(ctx: Context, sequence: Sequence, id: string) {
-  return sequence.owed.file.find((batch) => batch.id === id) ?? (await readReceipt(ctx.table, sequence, id));
 }
 
 /** The inputs are stored first, and one write of the sequence then gives them their indexes: there is never a hole. */
@@ -49,7 +43,8 @@ export async function append(ctx: Context, ref: SequenceRef, request: Append): P
 
   await changeSequence(ctx, ref, async (current) => {
     const sequence = existing(current, ref);
-    answer = await committedAs(ctx, sequence, id);
+    // The receipt is written before the debt is struck out, so read in this order, one of them shows a repeat.
+    answer = sequence.owed.file.find((batch) => batch.id === id) ?? (await readReceipt(ctx.table, sequence, id));
     if (answer) return undefined;
     if (draining) throw reviveError(NOT_ACCEPTING);
     refuseAtHead(sequence, request);
@@ -57,7 +52,7 @@ export async function append(ctx: Context, ref: SequenceRef, request: Append): P
     answer = { first: sequence.head + 1, last: sequence.head + inputs.length };
     if (inputs.length === 0) return undefined;
     const { namespace, name, incarnation } = sequence;
-    if (staged?.incarnation !== incarnation) {
+    if (staged?.incarnation !== incarnation || staged.dueAt - ctx.now() < GIVEN_UP_AFTER_MS / 2) {
       const [staging, dueAt] = [randomId(ctx.random), ctx.now() + GIVEN_UP_AFTER_MS];
       staged = await stageInputs(ctx.table, { namespace, name, incarnation, id, staging, dueAt }, texts);
     }
@@ -70,9 +65,16 @@ export async function append(ctx: Context, ref: SequenceRef, request: Append): P
 /** Ends a try at an append that was never filed, and removes its inputs unless they were given indexes. */
 export async function closeAppendAttempt(ctx: Context, stored: Stored<AppendAttempt>): Promise<void> {
   const staged = stored.doc;
-  const sequence = (await ctx.table.get(SEQUENCE, sequenceKey(staged)))?.doc;
-  const committed = sequence?.incarnation === staged.incarnation && (await committedAs(ctx, sequence, staged.id));
-  if (!committed || committed.staging !== staged.staging) await discardInputs(ctx.table, staged);
+  let committed = false;
+  await changeSequence(ctx, staged, async (sequence) => {
+    committed = false;
+    if (sequence?.incarnation !== staged.incarnation) return undefined;
+    const owed = sequence.owed.file.some(({ staging }) => staging === staged.staging);
+    committed = owed || (await isFiled(ctx.table, staged));
+    // Written back as it is, the sequence refuses a commit that has stalled until now.
+    return committed ? undefined : sequence;
+  });
+  if (!committed) await discardInputs(ctx.table, staged);
   await ctx.table.remove(stored);
 }
 
