@@ -33,11 +33,6 @@ export function landLate(world: World, prefix: string): void {
   const stop = world.intercept((call) => {
     if (call.operation !== "PutItem" || !call.subject.startsWith(prefix)) return undefined;
     stop();
-    // Its condition may refuse it, and nobody is listening.
-    void world
-      .sleep("1s")
-      .then(() => world.table.serve(call))
-      .catch(() => {});
-    return "fail";
+    return { lateMs: 1000 };
   });
 }

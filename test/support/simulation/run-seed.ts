@@ -41,6 +41,8 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     // An invocation that stalled may still act, until its timeout.
     const underWay = world.invocations.filter(({ outcome }) => !outcome);
     await world.until(() => underWay.every(({ outcome }) => outcome));
+    const late = world.calls.filter(({ fault }) => fault?.lateMs);
+    await world.until(() => late.every(({ arrivedAt }) => arrivedAt));
 
     await operators.restore();
     await fleet.reinforce();

@@ -10,6 +10,7 @@ export const HAZARDS = [
   "dropped messages",
   "failed calls",
   "lost replies",
+  "late requests",
   "throttling",
   "partial batches and short pages",
   "late TTL",
@@ -26,6 +27,7 @@ export type Hazard = (typeof HAZARDS)[number];
 export const OUTAGES = ["dynamodb", "sqs", "lambda", "events", "scheduler"] as const;
 const OUTAGE_MS = 10 * MINUTE;
 export const MAX_SKEW_MS = 2 * SECOND;
+const MAX_LATE_MS = 10 * SECOND;
 
 /**
  * The faults of one seed. Each seed has some of the hazards, since all at once would hide each other. One in five has
@@ -77,6 +79,9 @@ export class Weather {
       return (
         strike("failed calls", "fail") ??
         strike("lost replies", "loseReply", call.service === "lambda" ? 0.2 : rate) ??
+        (isFunction
+          ? strike("late requests", { lateMs: dice.between(1, dice.pick([300, MAX_LATE_MS])) })
+          : undefined) ??
         strike("throttling", "throttle") ??
         (isFunction ? strike("dying functions", "die", rate / 2) : undefined) ??
         (isFunction

@@ -14,7 +14,9 @@ export type Fault =
   /** A batch is only partly done, or a page comes short or empty. Other calls are not affected. */
   | "partial"
   /** The caller stalls for so long just before the call. */
-  | { stallMs: number };
+  | { stallMs: number }
+  /** The connection breaks at once, and the call is applied so much later, perhaps after its own resend. */
+  | { lateMs: number };
 
 export interface Reply {
   status: number;

@@ -31,17 +31,17 @@ export class Network {
       const abort = () => actor.step(() => reject(Object.assign(new Error("Request aborted"), { name: "AbortError" })));
       if (signal?.aborted) return abort();
       signal?.addEventListener("abort", abort);
-      const receive = (reply: Reply) => {
+      const receive = (reply?: Reply) => {
         signal?.removeEventListener("abort", abort);
         call.answeredAt = this.timeline.now;
-        if (call.fault !== "loseReply") resolve(reply);
+        if (reply && call.fault !== "loseReply") resolve(reply);
         else reject(Object.assign(new Error("socket hang up"), { name: "TimeoutError", code: "ECONNRESET" }));
       };
       actor.step(() => this.#send(call, (reply) => actor.step(() => receive(reply))));
     });
   }
 
-  #send(call: Call, receive: (reply: Reply) => void): void {
+  #send(call: Call, receive: (reply?: Reply) => void): void {
     const { timeline, conditions } = this;
     this.calls.push(call);
     for (const intercept of this.interceptors) call.fault ??= intercept(call);
@@ -50,8 +50,13 @@ export class Network {
       timeline.after(conditions.latency(call.service), () => receive(reply));
     };
     const leave = () => timeline.after(conditions.latency(call.service), () => this.#serve(call, answer));
-    if (typeof call.fault === "object") timeline.after(call.fault.stallMs, () => call.actor.step(leave));
-    else leave();
+    const { fault } = call;
+    if (typeof fault !== "object") leave();
+    else if ("stallMs" in fault) timeline.after(fault.stallMs, () => call.actor.step(leave));
+    else {
+      timeline.after(conditions.latency(call.service), receive);
+      timeline.after(fault.lateMs, () => this.#serve(call, (reply) => Object.assign(call, { reply })));
+    }
   }
 
   #serve(call: Call, answer: (reply: Reply) => void): void {
