@@ -96,4 +96,19 @@ describe("a worker that does not pick up", () => {
       await (await client.submit(job())).result();
       expect(world.runs.at(-1).worker).toBe(deaf);
     }));
+
+  it("neither counts nor keeps a membership whose write lands after its worker has gone", () =>
+    simulate({}, async (world) => {
+      const members = () => world.table.dump().filter(({ pk, sk }) => pk.S.startsWith("M#") && sk.S.startsWith("W#"));
+      const stop = world.intercept(({ operation }) => {
+        if (operation !== "BatchWriteItem") return undefined;
+        stop();
+        return { lateMs: 5000 };
+      });
+      await (await serve(world)).stop();
+      expect(members()).toEqual([]);
+      await world.until(() => members().length === 1);
+      await expectTask(await world.client().submit(job()), { reason: "NO_LIVE_POLLERS" });
+      expect(members()).toEqual([]);
+    }));
 });

@@ -12,6 +12,8 @@ export interface Entry<Doc = Record<string, unknown>> {
   item: Record<string, { S?: string; N?: string; BOOL?: boolean; M?: object }>;
   doc: Doc;
   at: number;
+  /** It was made by a request that landed after its caller had given up on it. */
+  late: boolean;
 }
 
 export type Change = { kind: string; before?: Entry; after?: Entry; call?: Call };
@@ -80,7 +82,7 @@ export class Ledger {
     this.#kinds.set(kind, entries);
     const before = entries.get(id);
     const doc = item?.doc?.S === before?.item.doc?.S ? (before?.doc ?? {}) : JSON.parse(item?.doc?.S ?? "{}");
-    const after = item && { item, doc, at: this.world.now };
+    const after = item && { item, doc, at: this.world.now, late: !before && call?.fault?.lateMs !== undefined };
     if (after) entries.set(id, after);
     else entries.delete(id);
     if (kind === "T" && after?.doc.status && (!hasEnded(doc) || doc.owed)) this.unfinished.set(id, after);

@@ -91,12 +91,12 @@ export function* strayPayloads(world: World, ledger: Ledger): Generator<Complain
     if (!documents.some((doc) => doc?.includes(ref))) yield [6, `nothing holds the payload ${ref}`];
 }
 
-/** What is left of appends that were given up. */
+/** What is left of appends that were given up. A chunk that a late request puts back goes with its sequence. */
 export function* strayInputs(ledger: Ledger): Generator<Complaint> {
   for (const { doc } of ledger.all("SA")) yield [6, `the attempt at the append ${doc.id} remains`];
   const rows = (kind: string) => ledger.all("SI").filter(({ item }) => item.sk.S.startsWith(`${kind}#`));
   const filed = [...rows("B").map(({ doc }) => doc), ...ledger.all("SQ").flatMap(({ doc }) => doc.owed.file)];
-  for (const { item } of rows("C")) {
+  for (const { item } of rows("C").filter(({ late }) => !late)) {
     if (!filed.some(({ staging }) => item.sk.S.includes(staging))) yield [6, `no append has the inputs ${item.sk.S}`];
   }
 }
@@ -105,8 +105,9 @@ export function* strayInputs(ledger: Ledger): Generator<Complaint> {
 export function* leftovers(world: World, ledger: Ledger): Generator<Complaint> {
   yield* unrest(world, ledger);
   for (const [kind, name] of Object.entries(TRANSIENT)) {
-    for (const { item } of ledger.all(kind)) {
-      const lasting = item.ttl !== undefined || item.sk.S === "C";
+    for (const { item, late } of ledger.all(kind)) {
+      // A membership that a late request puts back goes when its pool is next read.
+      const lasting = item.ttl !== undefined || item.sk.S === "C" || (late && kind === "M");
       if (!lasting) yield [6, `the ${name} ${item.pk.S} ${item.sk.S} remains`];
     }
   }
