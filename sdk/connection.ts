@@ -19,7 +19,7 @@ import { quote, trim } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
 import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
-import { awsSettings, type ConnectionOptions, resolveTarget, type Target } from "./target.ts";
+import { awsSettings, type ConnectionOptions, localShortcuts, resolveTarget, type Target } from "./target.ts";
 import { backoff, within } from "./timing.ts";
 
 const ROLES = {
@@ -77,13 +77,15 @@ export class Connection {
     this.clock = this.#internals?.clock ?? systemClock;
     this.random = this.#internals?.random ?? systemRandom;
     this.settings = awsSettings(this.target, options);
-    this.lambda = this.#internals?.lambda ?? new LambdaClient(this.settings);
+    this.lambda = this.#internals?.lambda ?? new LambdaClient({ ...this.settings, ...localShortcuts(this.target) });
     setMaxListeners(0, this.#closing.signal);
   }
 
   /** Has its own sockets, so long polls never hold up an invoke. */
   get sqs(): SQSClient {
-    this.#sqs ??= this.#internals?.sqs ?? new SQSClient({ ...this.settings, useQueueUrlAsEndpoint: false });
+    this.#sqs ??=
+      this.#internals?.sqs ??
+      new SQSClient({ ...this.settings, ...localShortcuts(this.target), useQueueUrlAsEndpoint: false });
     return this.#sqs;
   }
 

@@ -78,3 +78,10 @@ export function awsSettings(target: Target, { region, credentials }: ConnectionO
     retryMode: "standard",
   };
 }
+
+/** The local runtime has one address and checks no signature, and working out both is much of a call's cost there. */
+export function localShortcuts({ endpoint }: Target) {
+  if (endpoint === undefined) return {};
+  const url = new URL(endpoint);
+  return { endpointProvider: () => ({ url }), signer: { sign: async <Request>(request: Request) => request } };
+}
