@@ -1,20 +1,16 @@
-// The sections that time real processes: a server, two workers, and this one as the producer.
-import { EventEmitter, once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+// The sections that time real processes.
 import { setTimeout } from "node:timers/promises";
-import { launch } from "../support/processes.ts";
 import { type Findings, figure, results, table } from "./report.ts";
-import { load } from "./systems/system.ts";
-import { byCallers, input, median, monotonicMs, times, WORKERS } from "./workload.ts";
+import { type Rig, SETTLE_MS, startRig } from "./rig.ts";
+import { byCallers, median } from "./workload.ts";
 
 const REPEATS = 3;
 const TASKS = 1000;
-const LATENCY_SAMPLES = 60;
-/** Lets the reports of one round finish before the next is timed. */
-const SETTLE_MS = 300;
-const PATIENCE_MS = 120_000;
+const LATENCY_TURNS = 5;
+const SAMPLES_A_TURN = 40;
+/** Temporal is slower for its first tasks after a pause, and the pause is the benchmark's doing. */
+const UNCOUNTED_A_TURN = 40;
+const LATENCY_SETTLE_MS = 50;
 
 interface Timings {
   /** Tasks a second. */
@@ -24,65 +20,54 @@ interface Timings {
   requestsPerTask?: number;
 }
 
-async function time(name: string, awsLatencies = false): Promise<Timings> {
-  console.error(`Timing ${name}`);
-  const system = await load(name);
-  const folder = mkdtempSync(join(tmpdir(), "taskberth-bench-"));
-  const server = await system.serve(folder, awsLatencies);
-  const { address } = server;
-  const workers = times(WORKERS, () =>
-    launch(new URL("worker-process.ts", import.meta.url), { system: name, address }),
-  );
-  const waits: number[] = [];
-  const news = new EventEmitter();
-  for (const { child } of workers) {
-    child.on("message", (message: { waits?: number[] }) => news.emit("ran", waits.push(...(message.waits ?? []))));
+async function repeated(measure: () => Promise<number>) {
+  const values = [];
+  while (values.length < REPEATS) {
+    values.push(await measure());
+    console.error(`  ${figure(values.at(-1))} tasks a second`);
   }
+  return median(values);
+}
 
-  /** Gives the tasks a second, from the first submit to the start of the last handler. */
-  async function round(
-    count: number,
-    send: (inputs: ReturnType<typeof input>[]) => Promise<unknown>,
-    settleMs = SETTLE_MS,
-  ) {
-    await setTimeout(settleMs);
-    waits.length = 0;
-    const began = monotonicMs();
-    await send(times(count, () => input(began)));
-    const signal = AbortSignal.timeout(PATIENCE_MS);
-    while (waits.length < count) {
-      await once(news, "ran", { signal }).catch(() => {
-        throw new Error(`${name} started only ${waits.length} of ${count} tasks in ${PATIENCE_MS / 1000} s.`);
-      });
+async function throughput({ server, producer: { submit, submitMany }, round }: Rig) {
+  const rate = async (count: number, send) => count / ((await round(count, send)) / 1000);
+  const singly = (inputs) => byCallers(inputs, submit);
+  await round(TASKS / 2, singly);
+  const callers = await repeated(() => rate(TASKS, singly));
+  const before = await server.requests?.();
+  const batched = submitMany && (await repeated(() => rate(2 * TASKS, submitMany)));
+  await setTimeout(SETTLE_MS);
+  const requestsPerTask = server.requests && ((await server.requests()) - before) / (REPEATS * 2 * TASKS);
+  return { batched, callers, requestsPerTask };
+}
+
+/** The systems take turns, since a machine's speed drifts by more than they differ. */
+async function latency(rigs: Rig[]): Promise<number[]> {
+  const samples = rigs.map((): number[] => []);
+  for (let turn = 0; turn < LATENCY_TURNS; turn++) {
+    for (const [at, { producer, round }] of rigs.entries()) {
+      const one = () => round(1, ([input]) => producer.submit(input), LATENCY_SETTLE_MS);
+      for (let sample = 0; sample < UNCOUNTED_A_TURN; sample++) await one();
+      for (let sample = 0; sample < SAMPLES_A_TURN; sample++) samples[at].push(await one());
     }
-    const perSecond = count / (Math.max(...waits) / 1000);
-    if (count > 1) console.error(`  ${count} tasks: ${figure(perSecond)} a second`);
-    return perSecond;
   }
+  return samples.map(median);
+}
 
-  async function repeated(count: number, measure: () => Promise<number>) {
-    const values = [];
-    while (values.length < count) values.push(await measure());
-    return median(values);
-  }
-
+/** Times each system's throughput in the order given, and then the latencies of all. */
+async function time(names: string[], awsLatencies = false): Promise<Timings[]> {
+  const rigs: Rig[] = [];
   try {
-    await Promise.all(workers.map(({ ready }) => ready));
-    const { submit, submitMany, close } = await system.produce(address);
-    const singly = (inputs) => byCallers(inputs, submit);
-    await round(TASKS / 2, singly);
-    const callers = await repeated(REPEATS, () => round(TASKS, singly));
-    const before = await server.requests?.();
-    const batched = submitMany && (await repeated(REPEATS, () => round(2 * TASKS, submitMany)));
-    await setTimeout(SETTLE_MS);
-    const requestsPerTask = server.requests && ((await server.requests()) - before) / (REPEATS * 2 * TASKS);
-    const latencyMs = await repeated(LATENCY_SAMPLES, async () => 1000 / (await round(1, singly, 50)));
-    await close();
-    return { batched, callers, latencyMs, requestsPerTask };
+    const rates = [];
+    for (const name of names) {
+      console.error(`Timing ${name}`);
+      rigs.push(await startRig(name, awsLatencies));
+      rates.push(await throughput(rigs.at(-1)));
+    }
+    console.error("Timing single tasks");
+    return (await latency(rigs)).map((latencyMs, at) => ({ ...rates[at], latencyMs }));
   } finally {
-    await Promise.all(workers.map((worker) => worker.kill()));
-    await server.stop();
-    rmSync(folder, { recursive: true, force: true });
+    await Promise.all(rigs.map((rig) => rig.stop()));
   }
 }
 
@@ -106,16 +91,19 @@ const timings = (all: Record<string, Timings>) =>
 
 /** Taskberth alone, for work on its speed. */
 export async function local(): Promise<Findings> {
-  return { tables: [timings({ Taskberth: await time("taskberth") })] };
+  const [ours] = await time(["taskberth"]);
+  return { tables: [timings({ Taskberth: ours })] };
 }
 
 export async function latencies(): Promise<Findings> {
-  return { tables: [timings({ Taskberth: await time("taskberth", true), "plain SQS": await time("sqs", true) })] };
+  const [ours, sqs] = await time(["taskberth", "sqs"], true);
+  return { tables: [timings({ Taskberth: ours, "plain SQS": sqs })] };
 }
 
 export async function peers(): Promise<Findings> {
-  const [ours, temporal] = [await time("taskberth"), await time("temporal")];
-  const all = { Taskberth: ours, Temporal: temporal, BullMQ: await time("bullmq"), "plain SQS": await time("sqs") };
+  // Temporal comes last, since its server is not quite idle between rounds.
+  const [ours, bullmq, sqs, temporal] = await time(["taskberth", "bullmq", "sqs", "temporal"]);
+  const all = { Taskberth: ours, Temporal: temporal, BullMQ: bullmq, "plain SQS": sqs };
   const row = (measure: string, value: number, target: string, met: (value: number) => boolean) => ({
     measure: `${measure}, beside Temporal`,
     result: `${value.toFixed(2)} times`,
