@@ -54,10 +54,11 @@ async function answer(request: IncomingMessage, serve: Service, gone: AbortSigna
   }
   const chunks: Buffer[] = [];
   let bytes = 0;
-  for await (const chunk of request as AsyncIterable<Buffer>) {
+  request.on("data", (chunk: Buffer) => {
     bytes += chunk.length;
     if (bytes <= REQUEST_BYTES) chunks.push(chunk);
-  }
+  });
+  await once(request, "end");
   if (bytes > REQUEST_BYTES) {
     return refusal("RequestTooLargeException", `The request must be at most ${REQUEST_BYTES} bytes.`, 413);
   }
