@@ -64,7 +64,9 @@ describe("finding a deployment", () => {
     for (const [name, value] of Object.entries(environment)) vi.stubEnv(name, value);
     const { endpoint, requests } = await lambda(OK);
     await connect({ endpoint }).ping("producer");
-    expect(requests[0].headers.authorization).toMatch(/Credential=local\/\d+\/us-east-1\//);
+    expect(requests).toHaveLength(1);
+    expect(requests[0].headers.authorization).toBeUndefined();
+    expect(requests[0].rawHeaders.join()).not.toMatch(/private|eu-north-1/);
   });
 });
 
