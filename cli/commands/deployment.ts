@@ -1,3 +1,4 @@
+import { sumOf } from "../../shared/protocol/collections.ts";
 import type { ClusterEvent } from "../../shared/protocol/events.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -17,8 +18,8 @@ export async function status(cli: Invocation): Promise<void> {
   const reports = await surveyQueues(client, around);
   const namespace = cli.target.namespace ?? DEFAULT_NAMESPACE;
   const others = status.namespaces.filter((other) => other !== namespace);
-  const used = workers.reduce((sum, worker) => sum + worker.slotsInUse, 0);
-  const slots = workers.reduce((sum, worker) => sum + worker.concurrency, 0);
+  const used = sumOf(workers, (worker) => worker.slotsInUse);
+  const slots = sumOf(workers, (worker) => worker.concurrency);
   const stuck = reports.filter(({ level }) => level === "stuck").map(({ queue }) => queue.name);
   const ask = styled("cyan", command("why", stuck.length === 1 ? stuck : []));
 

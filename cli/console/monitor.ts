@@ -1,4 +1,5 @@
 import type { Client } from "../../sdk/index.ts";
+import { sumOf } from "../../shared/protocol/collections.ts";
 import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { worstFirst } from "../explain/finding.ts";
 import { explainBlockage, explainDeployment, lookAround, surveyQueues } from "../explain/survey.ts";
@@ -74,7 +75,7 @@ export function monitor(client: Client, target: TargetFlags) {
     history(queue?: string): (Figures & { time: number })[] {
       return samples.map(({ time, byQueue }) => {
         const chosen = queue === undefined ? [...byQueue.values()] : [byQueue.get(queue)];
-        const sum = (figure: keyof Figures) => chosen.reduce((total, figures) => total + (figures?.[figure] ?? 0), 0);
+        const sum = (figure: keyof Figures) => sumOf(chosen, (figures) => figures?.[figure] ?? 0);
         return { time, backlog: sum("backlog"), added: sum("added"), dispatched: sum("dispatched") };
       });
     },

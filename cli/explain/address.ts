@@ -1,3 +1,4 @@
+import { sumOf } from "../../shared/protocol/collections.ts";
 import {
   nobodyServes,
   type QueueDescription,
@@ -171,7 +172,7 @@ function unreachable(known: Case): Account {
 
 function atCapacity(known: Case): Account {
   const serving = known.fit.filter((worker) => known.pool.includes(worker));
-  const slots = serving.reduce((sum, worker) => sum + worker.concurrency, 0);
+  const slots = sumOf(serving, (worker) => worker.concurrency);
   return {
     facts: [
       `${workers(serving, "offers", "offer")} ${quote(known.address.activity)}, with ${count(slots, "slot")} in all and none free.`,

@@ -1,4 +1,5 @@
 import type { AttributeValue } from "@aws-sdk/client-dynamodb";
+import { sumOf } from "../../shared/protocol/collections.ts";
 import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
 import type { Json } from "./calls.ts";
 
@@ -16,7 +17,6 @@ const KEY_BYTES = [TABLE_LAYOUT, ...Object.values(TABLE_LAYOUT.indexes)].flatMap
   { name: sortKey.name, limit: 1024 },
 ]);
 
-const sum = <T>(values: T[], size: (value: T) => number) => values.reduce((total, value) => total + size(value), 0);
 const textBytes = (text: string) => Buffer.byteLength(text);
 const binaryBytes = (base64: unknown) => Buffer.byteLength(String(base64), "base64");
 const numberBytes = (text: string) => 1 + Math.ceil(text.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "").length / 2);
@@ -26,16 +26,16 @@ function valueBytes(value: AttributeValue): number {
   if (value.N !== undefined) return numberBytes(value.N);
   if (value.B !== undefined) return binaryBytes(value.B);
   if (value.M) return 3 + Object.keys(value.M).length + itemBytes(value.M);
-  if (value.L) return 3 + value.L.length + sum(value.L, valueBytes);
-  if (value.SS) return sum(value.SS, textBytes);
-  if (value.NS) return sum(value.NS, numberBytes);
-  if (value.BS) return sum(value.BS, binaryBytes);
+  if (value.L) return 3 + value.L.length + sumOf(value.L, valueBytes);
+  if (value.SS) return sumOf(value.SS, textBytes);
+  if (value.NS) return sumOf(value.NS, numberBytes);
+  if (value.BS) return sumOf(value.BS, binaryBytes);
   return 1;
 }
 
 /** The size by which DynamoDB limits and bills an item. */
 export function itemBytes(item: Item): number {
-  return sum(Object.entries(item), ([name, value]) => textBytes(name) + valueBytes(value));
+  return sumOf(Object.entries(item), ([name, value]) => textBytes(name) + valueBytes(value));
 }
 
 function deeperThan(levels: number, values: AttributeValue[]): boolean {

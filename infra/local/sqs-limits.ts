@@ -1,3 +1,4 @@
+import { sumOf } from "../../shared/protocol/collections.ts";
 import { type Json, type Reply, refusal, type Service } from "./calls.ts";
 
 export interface MessageAttribute {
@@ -80,7 +81,7 @@ function batchViolation(action: string, entries: Outgoing[]): Violation | undefi
     return ["InvalidBatchEntryId", "An entry's id must be 1 to 80 letters, digits, hyphens and underscores."];
   }
   if (new Set(ids).size < ids.length) return ["BatchEntryIdsNotDistinct", "Two entries have the same id."];
-  if (action === "SendMessageBatch" && entries.reduce((sum, entry) => sum + messageBytes(entry), 0) > MESSAGE_BYTES) {
+  if (action === "SendMessageBatch" && sumOf(entries, messageBytes) > MESSAGE_BYTES) {
     return ["BatchRequestTooLong", `A batch must be at most ${MESSAGE_BYTES} bytes.`];
   }
   return undefined;

@@ -151,15 +151,16 @@ export class Table {
   /**
    * Reads, decides and writes until the write holds, and gives the item as it then stands. `decide` answers undefined,
    * or the same document, to leave it alone; it may be shown the result of its own earlier decision.
-   * `known` saves the first read.
+   * `known` saves the first read, and `subject` names the item where every attempt loses.
    */
   async change<Doc>(
     kind: Kind<Doc>,
     key: Key,
     decide: (doc: Doc | undefined) => Doc | undefined | Promise<Doc | undefined>,
     known?: { stored: Stored<Doc> | undefined },
+    { attempts = CHANGE_ATTEMPTS, subject }: { attempts?: number; subject?: string } = {},
   ): Promise<Stored<Doc> | undefined> {
-    for (let attempt = 0; attempt < CHANGE_ATTEMPTS; attempt++) {
+    for (let attempt = 0; attempt < attempts; attempt++) {
       await this.backOff(attempt);
       const current = attempt === 0 && known ? known.stored : await this.get(kind, key);
       const next = await decide(current?.doc);
@@ -167,7 +168,7 @@ export class Table {
       const written = await this.put(kind, key, next, current);
       if (written) return written;
     }
-    throw contended(`The item ${quote(key.pk)}`);
+    throw contended(subject ?? `The item ${quote(key.pk)}`);
   }
 
   /** Spreads out writers that keep losing to each other. */

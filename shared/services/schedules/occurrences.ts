@@ -5,11 +5,18 @@ import { asTaskberthError, type ErrorData } from "../../protocol/errors.ts";
 import { quote } from "../../protocol/text.ts";
 import { errorData } from "../../rules/endings.ts";
 import { occurrenceTaskId, selectOccurrences } from "../../rules/schedule.ts";
-import { isActive, type Run, recordSelection, recordStarts, type Schedule } from "../../rules/schedule-state.ts";
+import {
+  isActive,
+  type Run,
+  recordSelection,
+  recordStarts,
+  type Schedule,
+  type ScheduleRef,
+} from "../../rules/schedule-state.ts";
 import { hasEnded, type Task } from "../../rules/task.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
 import { isDraining } from "../../store/deployment.ts";
-import { SCHEDULE } from "../../store/schedules.ts";
+import { SCHEDULE, scheduleKey } from "../../store/schedules.ts";
 import type { Stored } from "../../store/table.ts";
 import { findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
@@ -109,12 +116,8 @@ export async function wakeSchedule(ctx: Context, found: Stored<Schedule>): Promi
   const timetable = await readTimetable(ctx, found);
   if (!timetable) return;
   const stored = isActive(found.doc) ? await reach(ctx, found, timetable) : found;
-  if (!stored) {
-    // A writer that leaves the schedule due sends no message for it.
-    const current = await ctx.table.get(SCHEDULE, found.key);
-    if (current?.doc.wakeAt !== undefined && current.doc.wakeAt <= ctx.now()) await wakeSchedule(ctx, current);
-    return;
-  }
+  // A writer that leaves the schedule due sends no message for it.
+  if (!stored) return wakeIfDue(ctx, found.doc);
 
   const { waiting, unannounced } = stored.doc;
   if (waiting.length === 0 && unannounced.length === 0) return;
@@ -124,4 +127,10 @@ export async function wakeSchedule(ctx: Context, found: Stored<Schedule>): Promi
   await ctx.table.change(SCHEDULE, stored.key, (current) => current && recordStarts(current, outcome, ctx.now()), {
     stored,
   });
+}
+
+/** Deals with an occurrence whose wake-up is late or missing, as must be done before a change could pass over it. */
+export async function wakeIfDue(ctx: Context, ref: ScheduleRef): Promise<void> {
+  const stored = await ctx.table.get(SCHEDULE, scheduleKey(ref));
+  if (stored?.doc.wakeAt !== undefined && stored.doc.wakeAt <= ctx.now()) await wakeSchedule(ctx, stored);
 }

@@ -16,15 +16,9 @@ import { listSchedules, SCHEDULE, scheduleKey } from "../../store/schedules.ts";
 import { findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { requireDeclared } from "../tasks/declarations.ts";
-import { runOf, startRuns, wakeSchedule } from "./occurrences.ts";
+import { runOf, startRuns, wakeIfDue } from "./occurrences.ts";
 
 const NEXT_TIMES = 5;
-
-/** An occurrence whose wake-up is late is dealt with before a change could pass over it. */
-async function startOverdue(ctx: Context, ref: ScheduleRef): Promise<void> {
-  const stored = await ctx.table.get(SCHEDULE, scheduleKey(ref));
-  if (stored?.doc.wakeAt !== undefined && stored.doc.wakeAt <= ctx.now()) await wakeSchedule(ctx, stored);
-}
 
 function found(schedule: Schedule | undefined, { namespace, name }: ScheduleRef): Schedule {
   if (schedule) return schedule;
@@ -48,7 +42,7 @@ export async function saveDefinition(
   declared: boolean,
 ) {
   const ref = { namespace, name: definition.name };
-  await startOverdue(ctx, ref);
+  await wakeIfDue(ctx, ref);
   const custody = () => newCustody({ type: "schedule", ...ref }, ctx.terms());
   const json = encodePayload(definition.input, "input");
   const seen: string[] = [];
@@ -83,7 +77,7 @@ export async function deleteSchedule(ctx: Context, ref: ScheduleRef): Promise<vo
 }
 
 export async function pauseSchedule(ctx: Context, ref: ScheduleRef, paused: boolean): Promise<void> {
-  await startOverdue(ctx, ref);
+  await wakeIfDue(ctx, ref);
   await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => setPaused(found(current, ref), paused, ctx.now()));
 }
 

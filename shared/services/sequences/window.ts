@@ -17,7 +17,7 @@ import {
 import { isIn, type Task } from "../../rules/task.ts";
 import { collectInputs, fileBatches, loadInputs } from "../../store/sequence-inputs.ts";
 import { SEQUENCE, sequenceKey } from "../../store/sequences.ts";
-import { contended, type Stored } from "../../store/table.ts";
+import type { Stored } from "../../store/table.ts";
 import { findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { raise } from "../events.ts";
@@ -34,17 +34,9 @@ const ROUNDS_ON_TIMER = 10;
 /** Answers undefined to leave the sequence alone. It may be shown the result of its own earlier decision. */
 type Decide = (current: Sequence | undefined) => Sequence | undefined | Promise<Sequence | undefined>;
 
-/** Reads, decides and writes until the write holds, and gives the sequence as it then stands. */
-async function write(ctx: Context, ref: SequenceRef, decide: Decide, known?: Stored<Sequence>) {
-  const key = sequenceKey(ref);
-  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    await ctx.table.backOff(attempt);
-    const current = (attempt === 0 && known) || (await ctx.table.get(SEQUENCE, key));
-    const next = await decide(current?.doc);
-    const stored = next ? await ctx.table.put(SEQUENCE, key, next, current) : current;
-    if (stored || !next) return stored;
-  }
-  throw contended(`The sequence ${quote(ref.name)}`);
+function write(ctx: Context, ref: SequenceRef, decide: Decide, stored?: Stored<Sequence>) {
+  const contention = { attempts: ATTEMPTS, subject: `The sequence ${quote(ref.name)}` };
+  return ctx.table.change(SEQUENCE, sequenceKey(ref), decide, stored && { stored }, contention);
 }
 
 /**
