@@ -1,6 +1,5 @@
 import type * as z from "zod";
 import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
-import { FORMAT_VERSION } from "../shared/protocol/limits.ts";
 import {
   type Answer,
   type Api,
@@ -11,6 +10,7 @@ import {
 } from "../shared/protocol/operation.ts";
 import { nearest, quote } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
+import { WIRE_VERSION } from "../shared/protocol/versions.ts";
 import type { Context } from "../shared/services/context.ts";
 
 type Implementation<Op extends Operation> = (
@@ -36,11 +36,11 @@ export function serve<Ops extends Api>(api: Ops, implementations: Implementation
       }
       const implementation = implementations[op] as Implementation<Operation>;
       const value = await implementation(ctx, validate(operation.args, args, "request"), namespace);
-      return { v: FORMAT_VERSION, ok: true, value: value ?? {} };
+      return { v: WIRE_VERSION, ok: true, value: value ?? {} };
     } catch (cause) {
       const error = asTaskberthError(cause);
       if (error.code === "UNAVAILABLE" || error.code === "UNSUPPORTED_FORMAT") ctx.fault("A request failed", cause);
-      return { v: FORMAT_VERSION, ok: false, error: error.toJSON() };
+      return { v: WIRE_VERSION, ok: false, error: error.toJSON() };
     }
   };
 }

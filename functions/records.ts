@@ -4,8 +4,8 @@ import type { SQSBatchResponse, SQSRecord } from "aws-lambda";
 import * as z from "zod";
 import type { QueueId } from "../shared/platform.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
-import { FORMAT_VERSION } from "../shared/protocol/limits.ts";
 import { validate } from "../shared/protocol/validate.ts";
+import { WIRE_VERSION } from "../shared/protocol/versions.ts";
 import type { Context } from "../shared/services/context.ts";
 
 const sqsEvent = z.object({
@@ -13,7 +13,7 @@ const sqsEvent = z.object({
 });
 
 /** The scheduler's event. */
-export const tick = z.object({ v: z.literal(FORMAT_VERSION), type: z.literal("tick"), rearm: z.boolean().optional() });
+export const tick = z.object({ v: z.literal(WIRE_VERSION), type: z.literal("tick"), rearm: z.boolean().optional() });
 
 const LONGEST_BACKOFF_SECONDS = 600;
 

@@ -5,7 +5,7 @@ import { operatorApi, producerApi, workerApi } from "../shared/protocol/api.ts";
 import { type Clock, type Random, systemClock } from "../shared/protocol/clock.ts";
 import { reviveError, TaskberthError } from "../shared/protocol/errors.ts";
 import { systemRandom } from "../shared/protocol/ids.ts";
-import { FORMAT_VERSION, SECOND } from "../shared/protocol/limits.ts";
+import { SECOND } from "../shared/protocol/limits.ts";
 import { functionName } from "../shared/protocol/names.ts";
 import {
   type Answer,
@@ -17,6 +17,7 @@ import {
 import type { Page } from "../shared/protocol/tasks.ts";
 import { quote, trim } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
+import { WIRE_VERSION } from "../shared/protocol/versions.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
 import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
 import { awsSettings, type ConnectionOptions, localShortcuts, resolveTarget, type Target } from "./target.ts";
@@ -152,7 +153,7 @@ export class Connection {
 
   async #call<Value>(role: Role, op: string, operation: Operation, args: unknown, options: CallOptions = {}) {
     validate(operation.args, args, "request");
-    const payload = JSON.stringify({ v: FORMAT_VERSION, op, namespace: options.namespace ?? this.namespace, args });
+    const payload = JSON.stringify({ v: WIRE_VERSION, op, namespace: options.namespace ?? this.namespace, args });
     return this.retrying(() => this.#invoke<Value>(role, payload, options), options);
   }
 
@@ -169,7 +170,7 @@ export class Connection {
     }
     const answer = readAnswer<Value>(text);
     if (!answer) {
-      const message = `${name} did not answer in version ${FORMAT_VERSION} of the Taskberth protocol: ${quote(text)}.`;
+      const message = `${name} did not answer in version ${WIRE_VERSION} of the Taskberth protocol: ${quote(text)}.`;
       throw new TaskberthError("UNSUPPORTED_FORMAT", message);
     }
     if (!answer.ok) throw reviveError(answer.error);
@@ -180,7 +181,7 @@ export class Connection {
 function readAnswer<Value>(text: string): Answer<Value> | undefined {
   try {
     const answer: Answer<Value> = JSON.parse(text);
-    return answer.v === FORMAT_VERSION && (answer.ok || answer.error.code) ? answer : undefined;
+    return answer.v === WIRE_VERSION && (answer.ok || answer.error.code) ? answer : undefined;
   } catch {
     return undefined;
   }

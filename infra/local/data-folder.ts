@@ -3,8 +3,8 @@ import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { FORMAT_VERSION } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
+import { FORMAT_VERSION } from "../../shared/protocol/versions.ts";
 import { type Json, parseJson } from "./calls.ts";
 import { type Emulator, openDynamoDb } from "./dynamodb.ts";
 

@@ -1,8 +1,8 @@
 import { Worker as Thread } from "node:worker_threads";
 import type { LambdaClientConfig } from "@aws-sdk/client-lambda";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { FORMAT_VERSION } from "../../shared/protocol/limits.ts";
 import { functionName } from "../../shared/protocol/names.ts";
+import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
 import type { ReportAnswer } from "../../shared/protocol/workers.ts";
 import type { Connection } from "../connection.ts";
 
@@ -48,7 +48,7 @@ export class Standby {
     };
     const workerData: ThreadData = {
       functionName: functionName(connection.target.deployment, "census"),
-      envelope: { v: FORMAT_VERSION, op: "report", namespace: connection.namespace },
+      envelope: { v: WIRE_VERSION, op: "report", namespace: connection.namespace },
     };
     try {
       // The thread is plain JavaScript, and has no use for the application's loaders and preloads.

@@ -3,9 +3,6 @@ export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
-/** The version of everything that is stored or sent. */
-export const FORMAT_VERSION = 1;
-
 export const LIMITS = {
   /** An input, result, progress report or resume value, as JSON in UTF-8. */
   payloadBytes: 256 * 1024,

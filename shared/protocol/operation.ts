@@ -1,19 +1,19 @@
 import * as z from "zod";
 import type { ErrorData } from "./errors.ts";
 import { fields, name } from "./fields.ts";
-import { FORMAT_VERSION } from "./limits.ts";
+import { WIRE_VERSION } from "./versions.ts";
 
 export const DEFAULT_NAMESPACE = "default";
 
 /** What a caller sends as the payload of a Lambda invoke. */
 export const envelope = fields({
-  v: z.literal(FORMAT_VERSION, `must be ${FORMAT_VERSION}, the protocol version of this deployment`),
+  v: z.literal(WIRE_VERSION, `must be ${WIRE_VERSION}, the protocol version of this deployment`),
   op: z.string("must name an operation"),
   namespace: name.default(DEFAULT_NAMESPACE),
   args: z.unknown().default({}),
 });
 
-export type Answer<Value = unknown> = { v: typeof FORMAT_VERSION } & (
+export type Answer<Value = unknown> = { v: typeof WIRE_VERSION } & (
   | { ok: true; value: Value }
   | { ok: false; error: ErrorData }
 );

@@ -1,7 +1,8 @@
 import * as z from "zod";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
-import { FORMAT_VERSION, LIMITS } from "./limits.ts";
+import { LIMITS } from "./limits.ts";
 import { optionFields } from "./tasks.ts";
+import { WIRE_VERSION } from "./versions.ts";
 
 const ID_RULE = "must be 12 to 32 letters and digits";
 const randomName = z.string(ID_RULE).regex(/^[0-9a-zA-Z]{12,32}$/, ID_RULE);
@@ -153,7 +154,7 @@ const assignment = z.object({
 });
 export type Assignment = z.output<typeof assignment>;
 
-const v = z.literal(FORMAT_VERSION);
+const v = z.literal(WIRE_VERSION);
 
 /** What arrives in an inbox. Workers ignore fields and types that they do not know. */
 export const inboxMessage = z.discriminatedUnion("type", [

@@ -1,5 +1,6 @@
 import * as z from "zod";
-import { DAY, FORMAT_VERSION, SECOND } from "../protocol/limits.ts";
+import { DAY, SECOND } from "../protocol/limits.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type Lane, laneSchema, type Place, tagOrder } from "../rules/backlog.ts";
 import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";

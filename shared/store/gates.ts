@@ -1,4 +1,5 @@
-import { FORMAT_VERSION, SECOND } from "../protocol/limits.ts";
+import { SECOND } from "../protocol/limits.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type VirtualTime, virtualTimeSchema } from "../rules/backlog.ts";
 import type { QueueRef } from "../rules/queue.ts";
 import { joinKey, type Key } from "./keys.ts";

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import type { Random } from "../protocol/clock.ts";
 import { randomId } from "../protocol/ids.ts";
-import { FORMAT_VERSION } from "../protocol/limits.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type Custody, type Holder, holderSchema } from "../rules/custody.ts";
 import type { Payload } from "../rules/task.ts";
 import { dueAttributes } from "./due.ts";

@@ -1,7 +1,7 @@
 import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { present } from "../protocol/collections.ts";
-import { FORMAT_VERSION } from "../protocol/limits.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type Profile, profileSchema, type Watch, type Worker, watchSchema, workerState } from "../rules/worker.ts";
 import { dueAttributes, rangeOf } from "./due.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";

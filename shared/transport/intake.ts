@@ -3,7 +3,8 @@ import * as z from "zod";
 import type { Platform } from "../platform.ts";
 import { name } from "../protocol/fields.ts";
 import { sqsJson } from "../protocol/json.ts";
-import { FORMAT_VERSION, SECOND } from "../protocol/limits.ts";
+import { SECOND } from "../protocol/limits.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 
 /** A submission that is waiting for a drain to end, with the id of the message that first carried it. */
 export const waitingSchema = z.object({

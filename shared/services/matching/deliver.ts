@@ -2,7 +2,7 @@ import { inParallel, together } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { sqsJson } from "../../protocol/json.ts";
-import { FORMAT_VERSION } from "../../protocol/limits.ts";
+import { WIRE_VERSION } from "../../protocol/versions.ts";
 import type { Abort, Assignment } from "../../protocol/workers.ts";
 import { attemptTimeout } from "../../rules/attempts.ts";
 import { errorData, fail } from "../../rules/endings.ts";
@@ -74,7 +74,7 @@ export async function deliver(ctx: Context, workerId: string, deliveries: readon
   await inParallel(batches(sized, sized.length, { bytes: ASSIGNMENT_BYTES, of: ({ bytes }) => bytes }), (batch) => {
     if (batch[0] && batch[0].bytes > ASSIGNMENT_BYTES) return failUndeliverable(ctx, workerId, batch[0].assignment);
     const assignments = batch.map(({ assignment }) => assignment);
-    return sendToInbox(ctx.platform, workerId, { v: FORMAT_VERSION, type: "assign", assignments });
+    return sendToInbox(ctx.platform, workerId, { v: WIRE_VERSION, type: "assign", assignments });
   });
 }
 
@@ -82,7 +82,7 @@ export async function deliver(ctx: Context, workerId: string, deliveries: readon
 export async function sendAbort(ctx: Context, { status }: TaskIn<"running">, reason: Abort["reason"]): Promise<void> {
   await ctx.attempt("send an abort", async () => {
     try {
-      await sendToInbox(ctx.platform, status.worker, { v: FORMAT_VERSION, type: "abort", token: status.token, reason });
+      await sendToInbox(ctx.platform, status.worker, { v: WIRE_VERSION, type: "abort", token: status.token, reason });
     } catch (error) {
       if (!isMissingQueue(error)) throw error;
     }

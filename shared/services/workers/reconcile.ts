@@ -1,6 +1,7 @@
 import { inParallel } from "../../parallel.ts";
 import { randomId } from "../../protocol/ids.ts";
-import { FORMAT_VERSION, SECOND } from "../../protocol/limits.ts";
+import { SECOND } from "../../protocol/limits.ts";
+import { WIRE_VERSION } from "../../protocol/versions.ts";
 import type { Abort, Heartbeat } from "../../protocol/workers.ts";
 import { handBack } from "../../rules/attempts.ts";
 import { type Draft, runsUnder, type Task, type TaskIn } from "../../rules/task.ts";
@@ -81,7 +82,7 @@ async function checkRuns(ctx: Context, worker: Worker, slots: readonly Slot[]): 
 }
 
 async function sendProbe(ctx: Context, { id }: Worker, nonce: string): Promise<void> {
-  const send = () => sendToInbox(ctx.platform, id, { v: FORMAT_VERSION, type: "probe", nonce });
+  const send = () => sendToInbox(ctx.platform, id, { v: WIRE_VERSION, type: "probe", nonce });
   await send().catch(async (error) => {
     if (!isMissingQueue(error)) throw error;
     await createInbox(ctx.platform, id);
