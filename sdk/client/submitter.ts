@@ -93,14 +93,26 @@ export class Submitter {
     let failure: TaskberthError | undefined;
     for (const chunk of chunked(entries)) {
       const open = new Set(chunk);
-      failure ??= await this.#connection.retrying(() => this.#send(open)).catch(asTaskberthError);
+      failure ??= await this.#connection.retrying(() => this.#sendWhileAnswered(open)).catch(asTaskberthError);
       if (failure) for (const entry of open) entry.answer(naming(entry, failure));
       afterChunk?.();
     }
   }
 
-  /** Answers and removes the entries that get a final answer, and throws if any is left for another try. */
-  async #send(open: Set<Entry>): Promise<undefined> {
+  /**
+   * A function that runs short of time answers the tasks that it has not reached with a passing error. They are sent
+   * again at once, and only a request that settles no task counts as a failed attempt.
+   */
+  async #sendWhileAnswered(open: Set<Entry>): Promise<undefined> {
+    while (open.size > 0) {
+      const sent = open.size;
+      const passing = await this.#send(open);
+      if (passing && open.size === sent) throw passing;
+    }
+  }
+
+  /** Answers and removes the entries that get a final answer. If any is left, it gives the reason. */
+  async #send(open: Set<Entry>): Promise<TaskberthError | undefined> {
     const entries = [...open];
     const tasks = entries.map((entry) => entry.wire);
     const answers = await this.#connection.producer("submit", { tasks }, { attempts: 1 });
@@ -115,7 +127,7 @@ export class Submitter {
         open.delete(entry);
       }
     }
-    if (passing) throw passing;
+    return passing;
   }
 }
 

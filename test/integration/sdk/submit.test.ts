@@ -106,6 +106,40 @@ describe("submitMany", () => {
       expect(sent(world, "submit").map(({ tasks }) => tasks.length)).toEqual(Array(6).fill(500));
     }));
 
+  /** Stands in for a submit function that reaches only so many tasks of each request. */
+  function reachOnly(world, count: (request: number) => number) {
+    const unreached = { ok: false, error: { code: "UNAVAILABLE", message: "No time.", retryable: true, details: {} } };
+    let requests = 0;
+    world.network.servers.lambda = (call, answer) => {
+      const reached = count(requests++);
+      const value = call.request.args.tasks.map(({ id }, n) =>
+        n < reached ? { ok: true, id, created: true } : unreached,
+      );
+      answer({ status: 200, body: JSON.stringify({ v: 1, ok: true, value }) });
+    };
+  }
+
+  it("sends the tasks that were not reached again, in order and at once, however often it takes", () =>
+    simulate({}, async (world) => {
+      reachOnly(world, () => 2);
+      const ids = Array.from({ length: 20 }, (_, n) => `t${n}`);
+      const answers = await world.client().submitMany(ids.map((id) => job({ id })));
+      expect(answers.map(({ task }) => task?.id)).toEqual(ids);
+      const calls = world.calls.filter((call) => isOp(call, "submit"));
+      expect(calls.map((call) => call.request.args.tasks.map(({ id }) => id))).toEqual(
+        Array.from({ length: 10 }, (_, n) => ids.slice(2 * n)),
+      );
+      expect(calls.slice(1).map((call) => call.sentAt)).toEqual(calls.slice(0, -1).map((call) => call.answeredAt));
+    }));
+
+  it("gives up after six requests that reach no task, and keeps the answers that it had", () =>
+    simulate({}, async (world) => {
+      reachOnly(world, (request) => (request < 3 ? 1 : 0));
+      const answers = await world.client().submitMany(Array(4).fill(job()));
+      expect(answers.map(({ error }) => error?.code)).toEqual([undefined, undefined, undefined, "UNAVAILABLE"]);
+      expect(sent(world, "submit")).toHaveLength(3 + 6);
+    }));
+
   it("sends nothing for no tasks, and refuses what is no list", () =>
     simulate({}, async (world) => {
       expect(await world.client().submitMany([])).toEqual([]);
