@@ -4,7 +4,7 @@ import { startLocal } from "../../infra/local/index.ts";
 import { Client } from "../../sdk/index.ts";
 import { readConfigFile } from "../config-file.ts";
 import { startConsole } from "../console/server.ts";
-import { CONSOLE_PORT, DEFAULT_CONFIG_FILE, DEV_PORT } from "../grammar/developing.ts";
+import { DEFAULT_CONFIG_FILE } from "../grammar/developing.ts";
 import type { Invocation } from "../invocation.ts";
 import { logLines } from "../output/log.ts";
 import { record } from "../output/table.ts";
@@ -40,7 +40,8 @@ export async function dev(cli: Invocation, flags: Flags): Promise<void> {
   let client: Client | undefined;
   try {
     client = new Client(target);
-    const port = flags.consolePort ?? (flags.port === DEV_PORT ? CONSOLE_PORT : 0);
+    // The same port at every start lets a page that was left open find the console again.
+    const port = flags.consolePort ?? (flags.port === 0 ? 0 : flags.port + 1);
     const page = await startConsole(client, { target, port, orAnyPort: flags.consolePort === undefined });
     terminal.answer({ endpoint, console: page.url, dataDir, config: file ?? null }, [
       bold("Taskberth is ready."),

@@ -9,6 +9,7 @@ import { quote } from "../../shared/protocol/text.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
 import type { Finding, Level, Remedy, Surroundings } from "./finding.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
+import { outlook } from "./trend.ts";
 
 interface Case extends Surroundings {
   queue: QueueDescription;
@@ -31,9 +32,6 @@ const ACCOUNTS: Record<string, (known: Case) => Account> = {
   RATE_LIMITED: rateLimited,
   QUEUE_PAUSED: paused,
 };
-
-/** Below this, the rate rests on too few starts: filling the slots once would pass for a pace. */
-const FORECAST_FROM_PER_SECOND = 1;
 
 export function levelOf(reason: string): Level {
   if (nobodyServes(reason)) return "stuck";
@@ -176,7 +174,7 @@ function atCapacity(known: Case): Account {
   return {
     facts: [
       `${workers(serving, "offers", "offer")} ${quote(known.address.activity)}, with ${count(slots, "slot")} in all and none free.`,
-      ...outlook(known.queue),
+      outlook(known.queue, known.trend),
     ],
     remedies: [
       startWorker(known, "Add a worker, or raise the concurrency"),
@@ -227,14 +225,6 @@ function unknownReason({ address: { reason, census } }: Case): Account {
     facts: [`The pool has ${count(workersInPool, "worker")}, of which ${compatibleWorkers} could run this.`],
     remedies: [{ advice: `This version of the command line does not know ${reason}; a newer one may say more` }],
   };
-}
-
-function outlook({ rates: { added, dispatched }, backlog }: QueueDescription): string[] {
-  if (dispatched === 0) return ["No task has started on the queue in about a minute."];
-  const flow = `Lately the queue's tasks arrive at about ${perSecond(added)} and start at ${perSecond(dispatched)}`;
-  if (dispatched < FORECAST_FROM_PER_SECOND) return [`${flow}.`];
-  if (added >= dispatched) return [`${flow}, so the backlog is not shrinking.`];
-  return [`${flow}; at that pace the backlog clears in ${span((backlog.size / (dispatched - added)) * 1000)}.`];
 }
 
 function startWorker({ queue, address, command }: Case, advice: string): Remedy {

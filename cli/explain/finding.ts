@@ -1,5 +1,6 @@
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { TargetFlags } from "../invocation.ts";
+import type { Trend } from "./trend.ts";
 
 /** Worst first: nobody serves it, it failed, it is served slowly, it is held back on purpose, all is well. */
 export const LEVELS = ["stuck", "failed", "slow", "held", "fine"] as const;
@@ -31,6 +32,8 @@ export interface Surroundings {
   /** Every worker of the namespace. */
   workers: WorkerDescription[];
   command: CommandWriter;
+  /** How the backlog of the queue in question has moved, where it has been watched. */
+  trend?: Trend;
 }
 
 export const worstFirst = (a: { level: Level }, b: { level: Level }): number =>

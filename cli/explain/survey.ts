@@ -6,7 +6,7 @@ import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { TargetFlags } from "../invocation.ts";
 import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
-import { count, relative } from "../output/words.ts";
+import { count, names, relative } from "../output/words.ts";
 import { explainAddress, paused } from "./address.ts";
 import { commandWriter, type Finding, type Level, type Surroundings, worstFirst } from "./finding.ts";
 
@@ -23,19 +23,25 @@ export async function lookAround(
   client: Client,
   target: TargetFlags,
 ): Promise<Surroundings & { status: DeploymentStatus }> {
-  const [status, workers] = await Promise.all([client.status(), collect(client.workers.list())]);
+  const { namespace } = target;
+  const [status, workers] = await Promise.all([client.status(), collect(client.workers.list({ namespace }))]);
   return { status, workers, now: Date.parse(status.now), command: commandWriter(target) };
 }
 
 /** Every queue of the namespace, worst first. */
 export async function surveyQueues(client: Client, around: Surroundings): Promise<QueueReport[]> {
-  const listed = await collect(client.queues.list());
-  const queues = await inParallel(listed, ({ name }) => client.queues.describe(name), REQUESTS_AT_ONCE);
+  const queues = await describeQueues(client);
   return queues.map((queue) => reportQueue(queue, around)).sort(worstFirst);
+}
+
+export async function describeQueues(client: Client, namespace?: string): Promise<QueueDescription[]> {
+  const listed = await collect(client.queues.list({ namespace }));
+  return inParallel(listed, ({ name }) => client.queues.describe(name, { namespace }), REQUESTS_AT_ONCE);
 }
 
 export function reportQueue(queue: QueueDescription, around: Surroundings): QueueReport {
   const findings = queue.unserved.map((address) => explainAddress(queue, address, around)).sort(worstFirst);
+  if (findings.length === 0) findings.push(...explainSilence(queue, around));
   if (queue.paused && !findings.some(({ reason }) => reason === "QUEUE_PAUSED")) {
     const headline = `${quote(queue.name)} is paused.`;
     findings.push({
@@ -47,6 +53,30 @@ export function reportQueue(queue: QueueDescription, around: Surroundings): Queu
     });
   }
   return { queue, level: findings[0]?.level ?? "fine", findings };
+}
+
+/** A dead worker keeps its tasks until it is expired, so nothing need be parked for its queue to be stuck. */
+function explainSilence(queue: QueueDescription, { now, command }: Surroundings): Finding[] {
+  const silent = queue.workers.filter(({ status }) => status === "silent");
+  const lastSeenAt = silent
+    .map((worker) => worker.lastSeenAt)
+    .sort()
+    .at(-1);
+  if (lastSeenAt === undefined) return [];
+  const served = queue.workers.some(({ status }) => status === "active");
+  return [
+    {
+      level: served ? "slow" : "stuck",
+      reason: "WORKERS_SILENT",
+      queue: queue.name,
+      headline: `${count(silent.length, "worker")} of ${quote(queue.name)} stopped sending heartbeats${served ? "" : ", and no other takes its tasks"}.`,
+      facts: [
+        `The last heartbeat of ${names(silent.map(({ id }) => id))} came ${relative(lastSeenAt, now)}.`,
+        "A silent worker's tasks go back to the queue once it is expired.",
+      ],
+      remedies: [{ advice: "Start another worker", command: command("work", ["MODULE"], { queue: queue.name }) }],
+    },
+  ];
 }
 
 export function explainDeployment(

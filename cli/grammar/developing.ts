@@ -17,11 +17,7 @@ export function declareDeveloping(program: Command, bind: Bind): void {
     .option("--port <n>", "the endpoint's port; 0 takes a free one", port, DEV_PORT)
     .option("--data <dir>", "where tasks are kept between runs", ".taskberth")
     .option("--config <file>", `the configuration (default: ${DEFAULT_CONFIG_FILE}, if there is one)`)
-    .option(
-      "--console-port <n>",
-      `the console's port (default: ${CONSOLE_PORT} beside ${DEV_PORT}, or a free one)`,
-      port,
-    )
+    .option("--console-port <n>", "the console's port (default: the one after --port, or a free one)", port)
     .action(bind(() => import("../commands/dev.ts"))("dev"));
   examples(dev, ["dev", "dev --port 0 --data /tmp/scratch --json"]);
 

@@ -93,6 +93,30 @@ describe("the explanation of a backlog", () => {
     expect(text).toContain(outlook);
   });
 
+  it("does not take a burst within the last minute for a backlog that is not shrinking", () => {
+    const burst = { rates: { added: 4, dispatched: 2 }, backlog: { size: 10, oldestAgeMs: 30_000 } };
+    const { text } = explain({ reason: "POLLERS_AT_CAPACITY", workers: [worker()], ...burst });
+    expect(text).toMatch(/Averaged over the last minute.*if no more arrive, the backlog clears in 5 seconds\.$/);
+  });
+
+  it("believes a watched backlog before the averages", () => {
+    const queue = queueWith({ reason: "POLLERS_AT_CAPACITY", workers: [worker()], rates: { added: 3, dispatched: 2 } });
+    const [{ facts }] = reportQueue(queue, { ...around, trend: { from: 118, to: 10, overMs: 20_000 } }).findings;
+    expect(facts.at(-1)).toBe("The queue's backlog has fallen from 118 to 10 in 20 seconds.");
+  });
+
+  it.each([
+    [[], "stuck"],
+    [[worker({ id: "w2", status: "cordoned" })], "stuck"],
+    [[worker({ id: "w2" })], "slow"],
+  ])("reports a dead worker though nothing is parked", (others, level) => {
+    const workers = [worker({ status: "silent", lastSeenAt: ago(2 * MINUTE) }), ...others];
+    expect(explain({ unserved: [], workers })).toMatchObject({
+      level,
+      text: expect.stringContaining('heartbeat of "w1" came 2 minutes ago'),
+    });
+  });
+
   it("says where a rate limit comes from, and how long the backlog will take", () => {
     const limited = (rateLimit) => explain({ reason: "RATE_LIMITED", rateLimit });
     expect(limited({ perSecond: 0.5, burst: 1, source: "config" }).text).toMatch(
