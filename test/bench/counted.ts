@@ -6,8 +6,8 @@ import { WIRING } from "../../infra/wiring.ts";
 import { bundleFunctions } from "../../scripts/bundle.ts";
 import { QUEUES } from "../../shared/platform.ts";
 import type { Ledger, Usage } from "./meter.ts";
-import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, SCHEDULER_TICK_PRICE } from "./prices.ts";
-import { atMost, breakdown, type Findings, figure, money, results, table } from "./report.ts";
+import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, perMillion, SCHEDULER_TICK_PRICE } from "./prices.ts";
+import { atMost, breakdown, type Findings, figure, money, percent, ratio, results, table } from "./report.ts";
 import { atRest, bySyncMatch, throughBacklog } from "./scenarios.ts";
 import { median } from "./workload.ts";
 
@@ -17,10 +17,7 @@ const PARTITION_LIMITS = { writeUnits: 1000, readUnits: 3000 };
 const IDLE_POLLS_AN_HOUR = 5 * 180;
 
 type Metered = { ledger: Ledger; tasks: number };
-const perMillion = ({ ledger, tasks }: Metered) => (dollars(ledger.total) / tasks) * 1e6;
 const perTask = (title: string, { ledger, tasks }: Metered) => breakdown(title, ledger, tasks, 1e6 / tasks);
-const ratio = (value: number) => `${value.toFixed(2)} times`;
-const percent = (value: number) => `${(100 * value).toFixed(1)}%`;
 
 export async function cost(): Promise<Findings> {
   const backlog = await throughBacklog({ tasks: TASKS });

@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";
+import { MEASURE_NAMES } from "./fleet.ts";
 import type { Findings } from "./report.ts";
 
 const PAGE = new URL("../../docs/performance.md", import.meta.url);
@@ -11,6 +12,7 @@ const SECTIONS = {
   latencies: "timed",
   bundles: "cold-start",
   cost: "counted",
+  fleet: "fleet",
   scale: "counted",
   idle: "counted",
   holding: "counted",
@@ -18,21 +20,40 @@ const SECTIONS = {
 };
 
 const USAGE = `Usage: npm run bench -- [SECTION...] [--write]
+       npm run bench -- fleet [--only MEASURE]... [--size N] [--profile]
 Sections: ${Object.keys(SECTIONS).join(", ")}. Default: all but local, which is Taskberth's part of peers.
---write puts the figures into docs/performance.md. PROFILE=DIR in the environment saves the runtime's CPU profile.`;
+Measures: ${MEASURE_NAMES.join(", ")}.
+  Those that end in -alone run only when named, on 2,000 workers by default.
+--write    puts the figures into docs/performance.md.
+--size     sets the number of workers, nodes, slots or queues; a comparison is with a tenth of it.
+--profile  prints calls and cost by function, AWS action and kind of item (see docs/stored-format.md).
+PROFILE=DIR in the environment saves the local runtime's CPU profile.`;
 
-const { values, positionals } = parseArgs({
-  options: { write: { type: "boolean" } },
-  allowPositionals: true,
-  strict: false,
-});
-if (
-  positionals.some((name) => !Object.hasOwn(SECTIONS, name)) ||
-  Object.keys(values).some((name) => name !== "write")
-) {
-  console.error(USAGE);
+function refuse(problem: string): never {
+  console.error(`${problem}\n\n${USAGE}`);
   process.exit(2);
 }
+
+function readArguments() {
+  const options = {
+    write: { type: "boolean" },
+    only: { type: "string", multiple: true },
+    size: { type: "string" },
+    profile: { type: "boolean" },
+  } as const;
+  try {
+    return parseArgs({ options, allowPositionals: true });
+  } catch (error) {
+    return refuse(error.message);
+  }
+}
+
+const { values, positionals } = readArguments();
+for (const name of positionals) if (!Object.hasOwn(SECTIONS, name)) refuse(`There is no section "${name}".`);
+for (const name of values.only ?? []) if (!MEASURE_NAMES.includes(name)) refuse(`There is no measure "${name}".`);
+if (values.size !== undefined && !/^[1-9]\d*$/.test(values.size)) refuse("--size must be a whole number above 0.");
+if (values.write && (values.only || values.size)) refuse("--write takes whole sections, at their own sizes.");
+const choices = { only: values.only, size: values.size && Number(values.size), profiled: values.profile };
 
 process.env.AWS_EC2_METADATA_DISABLED = "true";
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
@@ -41,13 +62,15 @@ const machine = `Measured on ${availableParallelism()} cores of ${cpus()[0]?.mod
 for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS).filter((each) => each !== "local")) {
   console.log(`\n## ${name}\n`);
   const began = Date.now();
-  const { tables, details = [] }: Findings = await (await import(`./${SECTIONS[name]}.ts`))[name]();
-  const text = [...tables, ...(SECTIONS[name] === "counted" ? [] : [machine])].join("\n\n");
+  const { tables, details = [] }: Findings = await (await import(`./${SECTIONS[name]}.ts`))[name](choices);
+  const text = [...tables, ...(["counted", "fleet"].includes(SECTIONS[name]) ? [] : [machine])].join("\n\n");
   console.log([...details, text, `(${Math.round((Date.now() - began) / 1000)} s)`].join("\n\n"));
   if (!values.write) continue;
   const between = new RegExp(`(?<=<!-- ${name} -->\n)[^]*?(?=<!-- /${name} -->)`);
+  const page = readFileSync(PAGE, "utf8");
+  if (!between.test(page)) throw new Error(`docs/performance.md lacks <!-- ${name} --> and <!-- /${name} -->.`);
   writeFileSync(
     PAGE,
-    readFileSync(PAGE, "utf8").replace(between, () => `\n${text}\n\n`),
+    page.replace(between, () => `\n${text}\n\n`),
   );
 }

@@ -12,10 +12,37 @@ export interface Usage extends Billed {
   lostWrites: number;
 }
 
+/** The label of a call has these parts, with spaces between them, as in `census UpdateItem W`. */
+function partsOf(label: string) {
+  const [who, action, ...subject] = label.split(" ");
+  return { who, action, subject: subject.join(" ") };
+}
+
 /** Usage by label, with its total. */
 export class Ledger extends Map<string, Partial<Usage>> {
   add(label: string, usage: Partial<Usage>): void {
     this.set(label, plus(this.get(label) ?? {}, usage));
+  }
+
+  /** The same usage, summed by one part of the labels. */
+  by(part: keyof ReturnType<typeof partsOf>): Ledger {
+    const sums = new Ledger();
+    for (const [label, usage] of this) sums.add(partsOf(label)[part], usage);
+    return sums;
+  }
+
+  /** The usage of one function or caller. */
+  of(who: string): Ledger {
+    return new Ledger([...this].filter(([label]) => partsOf(label).who === who));
+  }
+
+  minus(other: Ledger): Ledger {
+    const difference = new Ledger();
+    for (const [label, usage] of this) difference.add(label, usage);
+    for (const [label, usage] of other) {
+      difference.add(label, Object.fromEntries(Object.entries(usage).map(([what, amount]) => [what, -amount])));
+    }
+    return difference;
   }
 
   get total(): Usage {
@@ -75,7 +102,7 @@ export class Meter {
     const ledger = new Ledger(this.#table);
     const { calls, invocations, output, now } = this.world;
     for (const call of calls.slice(this.#from.calls)) {
-      if (call.service === "events") ledger.add("PutEvents", { events: call.request.Entries.length });
+      if (call.service === "events") ledger.add(`${call.role} PutEvents bus`, { events: call.request.Entries.length });
       if (call.service !== "sqs") continue;
       const queue = call.subject.replace(/^taskberth[-_]|(?<=inbox)_.*/g, "");
       ledger.add(`${call.role} ${call.operation} ${queue}`, { requests: 1, sqsRequests: sqsRequests(call) });
@@ -85,11 +112,11 @@ export class Meter {
       const gbSeconds = (Math.max(1, endedAt - startedAt) / 1000) * (WIRING[id].memoryMb / 1024);
       // Lambda's own three lines about each invocation.
       const logBytes = 300;
-      ledger.add(`Lambda ${id} ${op ?? (Records ? "messages" : "tick")}`, { invocations: 1, gbSeconds, logBytes });
-      if (Records) ledger.add(`event source of ${id}`, { requests: 2, sqsRequests: 2 });
+      ledger.add(`${id} Lambda ${op ?? (Records ? "messages" : "tick")}`, { invocations: 1, gbSeconds, logBytes });
+      if (Records) ledger.add(`${id} EventSource ${WIRING[id].consumes}`, { requests: 2, sqsRequests: 2 });
     }
-    for (const { text } of output.lines.slice(this.#from.lines)) {
-      ledger.add("logs and metrics", { logBytes: Buffer.byteLength(text) + 26 });
+    for (const { actor, text } of output.lines.slice(this.#from.lines)) {
+      ledger.add(`${actor.role} Logs logs and metrics`, { logBytes: Buffer.byteLength(text) + 26 });
     }
     return ledger;
   }

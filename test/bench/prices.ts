@@ -18,3 +18,7 @@ export type Billed = Record<keyof typeof PRICES, number>;
 export function dollars(billed: Partial<Billed>): number {
   return Object.entries(PRICES).reduce((sum, [what, price]) => sum + price * (billed[what] ?? 0), 0);
 }
+
+/** Dollars for a million tasks like those of a metered run. */
+export const perMillion = ({ ledger, tasks }: { ledger: { total: Billed }; tasks: number }): number =>
+  (dollars(ledger.total) / tasks) * 1e6;

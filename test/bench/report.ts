@@ -16,6 +16,9 @@ export const figure = (value: number): string =>
 
 export const money = (value: number): string => `$${value.toFixed(2)}`;
 
+export const ratio = (value: number): string => `${value.toFixed(2)} times`;
+export const percent = (value: number): string => `${(100 * value).toFixed(1)}%`;
+
 export const atMost = (measure: string, value: number, limit: number, show = figure): Row => ({
   measure,
   result: show(value),
@@ -59,6 +62,19 @@ export function breakdown(title: string, ledger: Ledger, per: number, scale: num
       (dollars(usage) * scale).toFixed(3),
     ]),
   );
+}
+
+/** A run's usage by function, by AWS action, by kind of item, and by all three. Dollars are for a million times that. */
+export function profile(title: string, { ledger, tasks }: { ledger: Ledger; tasks?: number }): string[] {
+  const views = {
+    function: ledger.by("who"),
+    action: ledger.by("action"),
+    "kind of item": ledger.by("subject"),
+    call: ledger,
+  };
+  const per = tasks ?? 1;
+  const tables = Object.entries(views).map(([name, view]) => breakdown(`by ${name}`, view, per, 1e6 / per));
+  return [`### ${title}: ${tasks ? `for each of ${figure(tasks)} tasks` : "in all"}`, ...tables];
 }
 
 export interface Findings {

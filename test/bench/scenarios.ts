@@ -2,11 +2,11 @@
 import type { Duration } from "../../shared/protocol/duration.ts";
 import { type Call, simulate, type World } from "../support/world/index.ts";
 import { Meter } from "./meter.ts";
-import { input, QUEUE, SLOTS, times, WORKERS } from "./workload.ts";
+import { accepted, input, QUEUE, SLOTS, times, WORKERS } from "./workload.ts";
 
 const request = () => ({ queue: QUEUE, activity: "noop", input: input() });
 
-const inWorld = <T>(body: (world: World) => Promise<T>, partitions = 1) =>
+export const inWorld = <T>(body: (world: World) => Promise<T>, partitions = 1) =>
   simulate({ config: { queues: [{ name: QUEUE, partitions }] } }, body);
 
 function startWorkers(world: World, count: number, noop = async () => {}) {
@@ -14,14 +14,11 @@ function startWorkers(world: World, count: number, noop = async () => {}) {
 }
 
 async function submitMany(world: World, tasks: number) {
-  const answers = await world.client({ role: "producer" }).submitMany(times(tasks, request));
-  return answers.map((answer) => {
-    if (!answer.ok) throw answer.error;
-    return answer.task;
-  });
+  return accepted(await world.client({ role: "producer" }).submitMany(times(tasks, request)));
 }
 
-async function allRun(world: World, tasks: number) {
+/** Waits until `tasks` have started and the short ones are reported. Throws if any ran twice. */
+export async function allRun(world: World, tasks: number) {
   await world.until(() => world.runs.length >= tasks, { within: "1h" });
   await world.sleep("2s");
   const ran = new Set(world.runs.map(({ taskId }) => taskId)).size;

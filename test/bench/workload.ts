@@ -19,6 +19,14 @@ export function input(sentAt = 0): Input {
 export const times = <T>(count: number, make: (index: number) => T): T[] =>
   Array.from({ length: count }, (_, index) => make(index));
 
+/** The tasks of a `submitMany`, which answers for each apart. Throws if any was refused. */
+export function accepted<Task>(answers: ({ ok: true; task: Task } | { ok: false; error: Error })[]): Task[] {
+  const errors = answers.flatMap((answer) => (answer.ok ? [] : answer.error));
+  if (errors.length === 0) return answers.flatMap((answer) => (answer.ok ? answer.task : []));
+  const message = `submitMany refused ${errors.length} of ${answers.length} tasks: ${errors[0].message}`;
+  throw new Error(message, { cause: errors[0] });
+}
+
 export const median = (values: number[]): number => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 
 /** Gives each item to `send`, with CALLERS of them under way at a time. */

@@ -1,6 +1,6 @@
 import { Client, Worker } from "../../../sdk/index.ts";
 import { launch } from "../../support/processes.ts";
-import { QUEUE, SLOTS } from "../workload.ts";
+import { accepted, QUEUE, SLOTS } from "../workload.ts";
 import type { System } from "./system.ts";
 
 const AWS_ROUND_TRIP_MS = { dynamodb: 8, sqs: 16, lambda: 15, events: 16 };
@@ -22,7 +22,7 @@ export const produce: System["produce"] = async (endpoint) => {
   const request = (input) => ({ queue: QUEUE, activity: "noop", input });
   return {
     submit: (input) => client.submit(request(input)),
-    submitMany: (inputs) => client.submitMany(inputs.map(request)),
+    submitMany: async (inputs) => accepted(await client.submitMany(inputs.map(request))),
     close: () => client.close(),
   };
 };
