@@ -15,12 +15,6 @@ interface SdkRequest {
 
 /** Never connected to. */
 const NOWHERE = new URL("http://127.0.0.1");
-const HEADER_STEPS = [
-  "getUserAgentMiddleware",
-  "recursionDetectionMiddleware",
-  "hostHeaderMiddleware",
-  "contentLengthMiddleware",
-];
 const NODE_WARNING_SWITCH = "AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED";
 
 /**
@@ -62,24 +56,16 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
   let eventBridge: EventBridgeClient | undefined;
   let lambda: LambdaClient | undefined;
   return withoutNodeWarning(() => ({
-    dynamodb: withoutHeaders(
-      new DynamoDBClient({
-        ...settings,
-        maxAttempts: 4,
-        accountIdEndpointMode: "disabled",
-        endpointDiscoveryEnabled: false,
-      }),
-    ),
-    sqs: withoutHeaders(new SQSClient({ ...settings, maxAttempts: 3, useQueueUrlAsEndpoint: false })),
+    dynamodb: new DynamoDBClient({
+      ...settings,
+      maxAttempts: 4,
+      accountIdEndpointMode: "disabled",
+      endpointDiscoveryEnabled: false,
+    }),
+    sqs: new SQSClient({ ...settings, maxAttempts: 3, useQueueUrlAsEndpoint: false }),
     eventBridge: async () => (eventBridge ??= new EventBridgeClient({ ...settings, maxAttempts: 3 })),
     lambda: async () => (lambda ??= new LambdaClient({ ...settings, maxAttempts: 3 })),
   }));
-}
-
-/** Spares a client the making of headers that nothing here reads. */
-function withoutHeaders<Client extends { middlewareStack: { remove(name: string): boolean } }>(client: Client): Client {
-  for (const step of HEADER_STEPS) client.middlewareStack.remove(step);
-  return client;
 }
 
 /** The first client of a process warns that future SDK releases will need a newer Node. */

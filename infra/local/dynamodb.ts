@@ -3,7 +3,6 @@ import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
 import { demand, type Json, type Reply, refusal, type Service } from "./calls.ts";
 import { type Callback, dynalitePart, openStore, type Store } from "./dynalite-store.ts";
 import { expressionViolation } from "./dynamodb-limits.ts";
-import { cacheExpressions } from "./expression-cache.ts";
 
 export interface Emulator {
   serve: Service;
@@ -26,7 +25,6 @@ const ACTIONS = [...ITEM_ACTIONS, "Query", "Scan", "CreateTable", "DescribeTable
 /** DynamoDB on dynalite, without its HTTP server, holding one table of Taskberth's layout. In memory without `path`. */
 export async function openDynamoDb(tableName: string, path?: string): Promise<Emulator> {
   const store = await openStore(tableName, path);
-  cacheExpressions();
   const checks = dynalitePart<Checks>("validations");
   const operations = new Map(ACTIONS.map((action) => [action, loadOperation(action)]));
 

@@ -1,11 +1,11 @@
 import type { AttributeValue } from "@aws-sdk/client-dynamodb";
 import { dynalitePart } from "../../../infra/local/dynalite-store.ts";
 import { expressionViolation, type Item, itemViolation } from "../../../infra/local/dynamodb-limits.ts";
-import { cacheExpressions } from "../../../infra/local/expression-cache.ts";
 import { TABLE_LAYOUT } from "../../../shared/store/layout.ts";
 import { type Call, Refusal, type Reply } from "./call.ts";
 import type { Conditions } from "./conditions.ts";
 import type { Dice } from "./dice.ts";
+import { cacheExpressions } from "./expression-cache.ts";
 import { OrderedStore } from "./ordered-store.ts";
 import type { Timeline, Timer } from "./timeline.ts";
 

@@ -1,4 +1,4 @@
-import { dynalitePart } from "./dynalite-store.ts";
+import { dynalitePart } from "../../../infra/local/dynalite-store.ts";
 
 /** What dynalite's parsers read, and where they tick off the placeholders that they meet. */
 interface ParseContext {
