@@ -1,8 +1,8 @@
 import { createScanner } from "jsonc-parser";
+import { positionOf, refusal, refusalAt, type Source } from "../shared/files/text-file.ts";
+import { parseJson, withPlainSpaces } from "../shared/files/written-json.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { encodePayload } from "../shared/protocol/json.ts";
-import { positionOf, refusal, refusalAt, type Source } from "./text-file.ts";
-import { parseJson, withPlainSpaces } from "./written-json.ts";
 
 export interface Input {
   value: unknown;
@@ -10,20 +10,45 @@ export interface Input {
   offset: number;
 }
 
+/** Inputs that have all been checked. Each is parsed again when it is reached, so that only their text is held. */
+export interface Inputs extends Iterable<Input> {
+  count: number;
+}
+
+interface Span {
+  start: number;
+  end: number;
+}
+
+const MOST_INPUTS = 2_500_000;
+/** Room for the largest payload with its indentation and comments. */
+const LONGEST_INPUT = 4 * 1024 * 1024;
+const NESTING: Record<string, number> = { "{": 1, "[": 1, "}": -1, "]": -1 };
+
 /**
  * Reads and checks every input of a file: JSON Lines, values spread over several lines as `jq` prints them, or one
  * JSON array. A file whose only value is an array is always a list of inputs.
  */
-export function parseInputs(source: Source): Input[] {
-  const values = topLevelSpans(source).map(([start, end]) => ({ ...parseSpan(source, start, end), offset: start }));
-  const [first] = values;
+export function parseInputs(source: Source): Inputs {
+  const [first, second] = topLevelSpans(source);
   if (!first) throw refusal(source.name, "holds no inputs. Give one JSON value a line, or one JSON array.");
-  const inputs: Input[] =
-    values.length === 1 && Array.isArray(first.value)
-      ? first.value.map((value, index) => ({ value, offset: first.offsetOf([index]) }))
-      : values.map(({ value, offset }) => ({ value, offset }));
-  for (const input of inputs) checkSize(source, input);
-  return inputs;
+  const isOneArray = !second && source.text[first.start] === "[";
+
+  function* read(): Generator<Input> {
+    for (const span of isOneArray ? elementSpans(source) : topLevelSpans(source)) {
+      yield { value: parseSpan(source, span), offset: span.start };
+    }
+  }
+
+  let count = 0;
+  for (const input of read()) {
+    checkSize(source, input);
+    count += 1;
+    if (count > MOST_INPUTS) {
+      throw refusal(source.name, `holds more than the limit of ${MOST_INPUTS} inputs. Split it into several files.`);
+    }
+  }
+  return { count, [Symbol.iterator]: read };
 }
 
 function checkSize(source: Source, { value, offset }: Input): void {
@@ -36,37 +61,74 @@ function checkSize(source: Source, { value, offset }: Input): void {
   }
 }
 
-/** A value ends with the line on which its brackets balance. */
-function topLevelSpans(source: Source): [start: number, end: number][] {
-  const text = withPlainSpaces(source.text);
+/** The tokens of the text without its spaces and comments. `symbol` is a token's first character, or "\n". */
+function* tokens({ text }: Source): Generator<Span & { symbol: string }> {
   const scanner = createScanner(text);
-  const spans: [number, number][] = [];
-  let open: [number, number] | undefined;
-  let depth = 0;
   for (scanner.scan(); scanner.getTokenOffset() < text.length; scanner.scan()) {
     const start = scanner.getTokenOffset();
-    const token = text.slice(start, scanner.getPosition());
-    if (token === "\n" && depth <= 0) [open, depth] = [undefined, 0];
-    const isComment = /^\/[/*]/.test(token) && !scanner.getTokenError();
-    if (/^[ \t\n]/.test(token) || isComment || (token === "," && depth === 0 && open)) continue;
-    if (token === "{" || token === "[") depth += 1;
-    if (token === "}" || token === "]") depth -= 1;
-    if (!open) {
-      open = [start, start];
-      spans.push(open);
-    }
-    open[1] = start + token.length;
+    const end = scanner.getPosition();
+    const symbol = text.charAt(start);
+    const isComment = symbol === "/" && end > start + 1 && !scanner.getTokenError();
+    const isSpace = symbol > "~" ? withPlainSpaces(text.slice(start, end)).trim() === "" : " \t".includes(symbol);
+    if (!isComment && !isSpace) yield { start, end, symbol: symbol === "\r" ? "\n" : symbol };
   }
-  return spans;
 }
 
-function parseSpan(source: Source, start: number, end: number) {
+/** A value ends with the line on which its brackets balance. */
+function* topLevelSpans(source: Source): Generator<Span> {
+  let open: Span | undefined;
+  let depth = 0;
+  for (const { start, end, symbol } of tokens(source)) {
+    if (symbol === "\n") {
+      if (depth > 0) continue;
+      if (open) yield open;
+      open = undefined;
+      depth = 0;
+    } else if (symbol !== "," || depth !== 0 || !open) {
+      depth += NESTING[symbol] ?? 0;
+      open = { start: open?.start ?? start, end };
+    }
+  }
+  if (open) yield open;
+}
+
+/** The elements of the one array that the source holds. */
+function* elementSpans(source: Source): Generator<Span> {
+  let open: Span | undefined;
+  let depth = 0;
+  let closed = false;
+  for (const { start, end, symbol } of tokens(source)) {
+    if (symbol === "\n" || (closed && symbol === ",")) continue;
+    if (closed) throw refusalAt(source, start, "more follows the end of the array.");
+    if (depth === 1 && (symbol === "," || symbol === "]")) {
+      if (!open && symbol === ",") throw refusalAt(source, start, "a value is expected.");
+      if (open) yield open;
+      open = undefined;
+      closed = symbol === "]";
+    } else if (depth === 0) {
+      depth = 1;
+    } else {
+      depth = Math.max(1, depth + (NESTING[symbol] ?? 0));
+      open = { start: open?.start ?? start, end };
+    }
+  }
+  if (closed) return;
+  if (open) yield open;
+  throw refusalAt(source, source.text.trimEnd().length, 'a closing "]" is missing.');
+}
+
+function parseSpan(source: Source, { start, end }: Span): unknown {
+  if (end - start > LONGEST_INPUT) {
+    const cause = `this input runs on for more than ${LONGEST_INPUT} characters. It is too large, or is never closed.`;
+    throw refusalAt(source, start, cause);
+  }
   try {
-    return parseJson(source, start, end);
+    return parseJson(source, start, end).value;
   } catch (error) {
-    // A line that was cut short runs on into the next. Blame that line, not the sound one after it.
-    const cutShort = /^([{[])[^\n]+(?=\n+\1)/.exec(source.text.slice(start, end));
-    if (cutShort && positionOf(source, start).column === 1) parseJson(source, start, start + cutShort[0].length);
-    throw error;
+    if (!(error instanceof TaskberthError)) throw error;
+    const { line } = positionOf(source, start);
+    if (error.details.line === line) throw error;
+    const message = `${error.message} This input starts on line ${line}.`;
+    throw new TaskberthError(error.code, message, { details: error.details });
   }
 }

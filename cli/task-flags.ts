@@ -1,9 +1,9 @@
 import { buffer } from "node:stream/consumers";
+import { decodeSource, readSource, type Source } from "../shared/files/text-file.ts";
+import { parseJson } from "../shared/files/written-json.ts";
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { badUsage } from "./failure.ts";
 import type { Io } from "./output/terminal.ts";
-import { decodeSource, readSource, type Source } from "./text-file.ts";
-import { parseJson } from "./written-json.ts";
 
 export type TaskOptionFlags = Omit<TaskOptions<string>, "retry"> & { maxAttempts?: number };
 

@@ -1,13 +1,12 @@
 import { existsSync } from "node:fs";
 import { App, RemovalPolicy } from "aws-cdk-lib";
-import { readConfigFile } from "../cli/config-file.ts";
+import { readConfigFile } from "../shared/files/config-file.ts";
+import { DEFAULT_CONFIG_FILE } from "../shared/files/names.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { oneOf } from "../shared/protocol/fields.ts";
 import { DEFAULT_DEPLOYMENT, deploymentName } from "../shared/protocol/names.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { TaskberthStack } from "./stack.ts";
-
-const DEFAULT_CONFIG_FILE = "taskberth.config.json";
 
 /** The app behind cdk.json. Its settings are CDK context, as in `cdk deploy -c deployment=media`. */
 function defineStack(app: App): void {

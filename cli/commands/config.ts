@@ -1,8 +1,8 @@
+import { readConfigFile } from "../../shared/files/config-file.ts";
 import { parseConfig } from "../../shared/protocol/config.ts";
 import { previewSchedule } from "../../shared/protocol/cron/timetable.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
-import { readConfigFile } from "../config-file.ts";
 import { asWritten, configJsonSchema } from "../config-schema.ts";
 import type { Invocation } from "../invocation.ts";
 import { record, table } from "../output/table.ts";

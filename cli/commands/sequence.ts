@@ -66,7 +66,9 @@ export async function append(
 ): Promise<void> {
   if ((file === undefined) === (json === undefined)) throw badUsage("Give either a JSON input or --file.");
   const inputs =
-    file === undefined ? [jsonArgument(json)] : parseInputs(await fileArgument(file, cli.io)).map(({ value }) => value);
+    file === undefined
+      ? [jsonArgument(json)]
+      : Array.from(parseInputs(await fileArgument(file, cli.io)), ({ value }) => value);
   const { first, last } = await (await cli.client()).sequences.append(name, inputs, { expectedHead });
   cli.terminal.answer({ first, last }, [`${count(inputs.length, "item")} appended; the head is ${last}.`]);
 }

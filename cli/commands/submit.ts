@@ -1,3 +1,4 @@
+import { positionOf } from "../../shared/files/text-file.ts";
 import { asTaskberthError, type ErrorData } from "../../shared/protocol/errors.ts";
 import { submission } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -9,7 +10,6 @@ import type { Invocation } from "../invocation.ts";
 import { safeJson } from "../output/text.ts";
 import { count } from "../output/words.ts";
 import { fileArgument, jsonArgument, type TaskOptionFlags, withRetry } from "../task-flags.ts";
-import { positionOf } from "../text-file.ts";
 import { awaitResult, resultView, whileWatching } from "../waiting.ts";
 
 type Request = ReturnType<typeof withRetry<TaskOptionFlags>> & { queue: string; activity: string; id?: string };
@@ -55,7 +55,7 @@ async function submitFile(cli: Invocation, request: Request, manner: Manner & { 
   const { terminal } = cli;
   const { idPrefix, wait } = manner;
   const source = await fileArgument(manner.file, cli.io);
-  const inputs = parseInputs(source);
+  const inputs = [...parseInputs(source)];
   const idAt = (position: number) => (idPrefix === undefined ? undefined : `${idPrefix}${position}`);
   // The requests differ only in their inputs, which are checked, and their ids, of which the last is the longest.
   validate(submission, { ...request, id: idAt(inputs.length) }, "task");

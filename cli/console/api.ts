@@ -1,5 +1,6 @@
 import * as z from "zod";
 import type { Client } from "../../sdk/index.ts";
+import { parseJson } from "../../shared/files/written-json.ts";
 import { fields, name, taskId } from "../../shared/protocol/fields.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { validate } from "../../shared/protocol/validate.ts";
@@ -7,7 +8,6 @@ import { lookAround } from "../explain/survey.ts";
 import { explainTask } from "../explain/task.ts";
 import type { TargetFlags } from "../invocation.ts";
 import { collect, TABLE_ROWS } from "../listing.ts";
-import { parseJson } from "../written-json.ts";
 import { monitor } from "./monitor.ts";
 
 const EVENTS_SHOWN = 200;

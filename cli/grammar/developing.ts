@@ -1,7 +1,7 @@
 import type { Command } from "commander";
+import { DEFAULT_CONFIG_FILE } from "../../shared/files/names.ts";
 import { type Bind, duration, examples, family, whole } from "./building.ts";
 
-export const DEFAULT_CONFIG_FILE = "taskberth.config.json";
 export const DEV_PORT = 4570;
 export const CONSOLE_PORT = 4571;
 

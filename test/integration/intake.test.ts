@@ -52,6 +52,19 @@ describe("the intake queue", () => {
       expect([world.queues.intake.messages.size, world.deadLetters.intake.messages.size]).toEqual([0, 0]);
     }));
 
+  it("sets aside a message whose number would change, and refuses its replay", () =>
+    simulate({}, async (world) => {
+      await serve(world);
+      const { intake } = world.client();
+      const body = '{"queue":"q","activity":"work","input":{"order":1234567890123456789}}';
+      world.queues.intake.send(body);
+      const [message] = await setAside(world, 1);
+      expect(message.body).toBe(body);
+      expect(message.error.message).toContain('"1234567890123456789" would lose digits');
+      await expect(intake.replay(message.id)).rejects.toMatchObject({ message: message.error.message });
+      expect(world.runs).toEqual([]);
+    }));
+
   it("keeps the whole of a message that is larger than an item, until it is deleted", () =>
     simulate({}, async (world) => {
       const { intake } = world.client();

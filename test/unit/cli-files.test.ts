@@ -1,9 +1,9 @@
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { readConfigFile } from "../../cli/config-file.ts";
 import { parseInputs } from "../../cli/input-file.ts";
-import { decodeSource } from "../../cli/text-file.ts";
+import { readConfigFile } from "../../shared/files/config-file.ts";
+import { decodeSource } from "../../shared/files/text-file.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { scratchFile, scratchFolder } from "../support/cli.ts";
 
@@ -14,8 +14,6 @@ const SAVED_AS = {
   "UTF-8 with a byte order mark": (text) => `\ufeff${text}`,
   "UTF-16 LE": (text) => utf16(`\ufeff${text}`),
   "UTF-16 BE": (text) => utf16(`\ufeff${text}`).swap16(),
-  "UTF-16 LE with no mark": (text) => utf16(text),
-  "UTF-16 BE with no mark": (text) => utf16(text).swap16(),
   CRLF: (text) => text.replaceAll("\n", "\r\n"),
   "CR alone": (text) => text.replaceAll("\n", "\r"),
   "CRLF converted twice": (text) => text.replaceAll("\n", "\r\r\n"),
@@ -51,9 +49,10 @@ describe("a configuration file", () => {
     ["[]", /line 1, .*must be an object/],
     [" \n", /is empty/],
     ["[".repeat(100_000), /nested deeper/],
-    [Buffer.from('{\n"queues": [{"name": "caf\xe9"}]}', "latin1"), /line 2: .*not UTF-8/],
-    [utf16("\ufeff{}").subarray(0, 5), /UTF-16, but is broken/],
-    [gzipSync("{}"), /compressed with gzip/],
+    [Buffer.from('{\n"queues": [{"name": "caf\xe9"}]}', "latin1"), /line 2, .*not UTF-8/],
+    [utf16("\ufeff{}").subarray(0, 5), /line 1, .*not UTF-16/],
+    [utf16("{}"), /line 1, .*plain text in UTF-8/],
+    [gzipSync("{}"), /line 1, .*not UTF-8/],
   ])("names the place and the cause of fault %#", (content, message) => {
     expect(() => read(content)).toThrow(message);
   });
@@ -66,7 +65,8 @@ describe("a configuration file", () => {
 });
 
 describe("a file of inputs", () => {
-  const read = (content) => parseInputs(decodeSource("in.jsonl", Buffer.from(content))).map(({ value }) => value);
+  const read = (content) =>
+    Array.from(parseInputs(decodeSource("in.jsonl", Buffer.from(content))), ({ value }) => value);
 
   it.each(Object.entries(SAVED_AS))("reads the same as %s", (_, save) => {
     expect(read(save('{"a":"é"}\n\n  \n  "two"\n3'))).toEqual([{ a: "é" }, "two", 3]);
@@ -85,7 +85,13 @@ describe("a file of inputs", () => {
   });
 
   it.each([
-    ['{"a":1}\n{"a":2\n{"a":3}\n', /line 2, .*closing "}" is missing/],
+    ['{"a":1}\n{"a":2\n{"a":3}\n', /line 3, .*comma is missing.* starts on line 2/],
+    [`1\n{"a":2\n${`"${"x".repeat(1000)}"\n`.repeat(5000)}`, /line 2, .*is never closed/],
+    ["[1,\n2", /line 2, .*closing "\]" is missing/],
+    ["[1,\n,2]", /line 2, .*a value is expected/],
+    ["[1\n2]", /line 2, .*a comma .* may be missing/],
+    ["[1] 2", /column 5: more follows/],
+    ["[1}", /line 1, column 3/],
     ['{"a":1}\n{"a":"b}\n{"a":3}\n', /line 2, .*no closing double quote/],
     ['[\n{"a":1},\n{"a":}\n]', /line 3, .*a value is expected/],
     ["1\n1,234\n", /line 2, .*more follows/],

@@ -1,5 +1,6 @@
 import { isoTime } from "../../protocol/clock.ts";
 import { type ErrorData, reviveError, TaskberthError } from "../../protocol/errors.ts";
+import { parseExactJson } from "../../protocol/exact-json.ts";
 import type { SetAsideMessage } from "../../protocol/intake.ts";
 import { DEFAULT_NAMESPACE } from "../../protocol/operation.ts";
 import { type Page, type SubmitAnswer, writtenSubmission } from "../../protocol/tasks.ts";
@@ -28,18 +29,12 @@ interface Message {
 
 type Verdict = { ok: true; id: string; namespace: string; created: boolean } | { ok: false; error: ErrorData };
 
-function parseBody(body: string): unknown {
-  try {
-    return JSON.parse(body.replace(/^\ufeff/, ""));
-  } catch (cause) {
-    throw new TaskberthError("INVALID_REQUEST", `Invalid task: it is not JSON; got ${quote(body)}.`, { cause });
-  }
-}
+const parseBody = (body: string) => parseExactJson(body.replace(/^\ufeff/, ""), "task");
 
 /** A message that has been round the queue during a drain stands for the one that it wraps. */
 function unwrap(message: Message): Message & { since?: number } {
   try {
-    const { messageId, task, since } = waitingSchema.parse(JSON.parse(message.body));
+    const { messageId, task, since } = waitingSchema.parse(parseBody(message.body));
     return task === undefined ? message : { id: messageId, body: JSON.stringify(task), since };
   } catch {
     return message;

@@ -1,6 +1,7 @@
 import { type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
-import { LIMITS } from "../shared/protocol/limits.ts";
-import { quote } from "../shared/protocol/text.ts";
+import { inexactCause, isExact } from "../protocol/exact-json.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { quote } from "../protocol/text.ts";
 import { positionOf, refusalAt, type Source } from "./text-file.ts";
 
 export interface WrittenJson {
@@ -17,7 +18,7 @@ const CAUSES: Partial<Record<ReturnType<typeof printParseErrorCode>, string>> = 
   CommaExpected: "a comma is missing before this",
   CloseBraceExpected: 'a closing "}" is missing',
   CloseBracketExpected: 'a closing "]" is missing',
-  EndOfFileExpected: "more follows the end of the value",
+  EndOfFileExpected: "more follows the end of the value; a comma or a line break may be missing",
   UnexpectedEndOfComment: "this comment is never closed",
   UnexpectedEndOfString: "this text has no closing double quote on its line",
   UnexpectedEndOfNumber: "this number is cut short",
@@ -29,6 +30,7 @@ const CAUSES: Partial<Record<ReturnType<typeof printParseErrorCode>, string>> = 
 const STRAY_SYMBOLS: [start: RegExp, advice: string][] = [
   [/^['‘’“”„]/, 'JSON takes straight double quotes (")'],
   [/^```/, "remove the Markdown fence"],
+  [/\0/, "save the file as plain text in UTF-8"],
   [/^#/, "a comment starts with //"],
   [/^(true|false|null|none)$/i, "JSON spells these true, false and null"],
   [/^([+.]\d|-?(NaN|Infinity)$)/, "a number is written as 12, -3 or 0.5"],
@@ -47,8 +49,7 @@ export function parseJson(source: Source, start = 0, end = source.text.length): 
     if (node.type === "object") return readObject(node);
     if (node.type !== "number") return node.value;
     const digits = text.slice(node.offset, node.offset + node.length);
-    const exact = /^-?\d+$/.test(digits) ? fitsExactly(digits, node.value) : Number.isFinite(node.value);
-    if (!exact) throw refuse(node.offset, `the number ${quote(digits)} would lose digits; write it as text, in quotes`);
+    if (!isExact(digits)) throw refuse(node.offset, inexactCause(digits));
     return node.value;
   }
 
@@ -79,13 +80,13 @@ export function parseJson(source: Source, start = 0, end = source.text.length): 
   }
 }
 
-/** Text pasted from a page is often indented with spaces that only look plain. Offsets stay as they were. */
+/**
+ * Text pasted from a page is often indented with spaces that only look plain, and files that were joined end to end
+ * have a byte order mark at each seam. Offsets stay as they were.
+ */
 export function withPlainSpaces(text: string): string {
-  return text.replace(/("(?:[^"\\\n]+|\\.)*"?|\/\/.*)|[\u00a0\u2000-\u200b\u202f\u3000]/g, (_, kept) => kept ?? " ");
-}
-
-function fitsExactly(digits: string, value: number): boolean {
-  return Number.isFinite(value) && (Number.isSafeInteger(value) || String(value) === digits);
+  const stringsCommentsAndSpaces = /("(?:[^"\\\r\n]+|\\.)*"?|\/\/.*)|[\u00a0\u2000-\u200b\u202f\u3000\ufeff]/g;
+  return text.replace(stringsCommentsAndSpaces, (_, kept) => kept ?? " ");
 }
 
 function causeOf({ error, offset, length }: ParseError, text: string): string {

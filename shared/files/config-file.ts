@@ -1,5 +1,5 @@
-import { parseConfig, type TaskberthConfig } from "../shared/protocol/config.ts";
-import { TaskberthError } from "../shared/protocol/errors.ts";
+import { parseConfig, type TaskberthConfig } from "../protocol/config.ts";
+import { TaskberthError } from "../protocol/errors.ts";
 import { readSource, refusal, refusalAt } from "./text-file.ts";
 import { parseJson } from "./written-json.ts";
 
