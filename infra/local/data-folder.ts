@@ -8,7 +8,15 @@ import { FORMAT_VERSION } from "../../shared/protocol/versions.ts";
 import { type Json, parseJson } from "./calls.ts";
 import { type Emulator, openDynamoDb } from "./dynamodb.ts";
 
+/** The runtime's clock: real time, plus all that the folder has been advanced by. */
+export interface SavedClock {
+  now(): number;
+  aheadMs(): number;
+  moveOn(ms: number): void;
+}
+
 export interface DataFolder {
+  clock: SavedClock;
   table: Emulator;
   messagesPath: string;
   /** Closes the table, and removes the folder if it is a temporary one. */
@@ -33,25 +41,45 @@ export async function openDataFolder(tableName: string, dataDir?: string): Promi
     if (openHere.has(realpathSync(wanted))) throw inUse(wanted);
     path = realpathSync(wanted);
     openHere.add(path);
-    checkFormat(path);
+    const clock = savedClock(path, readMarker(path));
     const table = await openDynamoDb(tableName, join(path, "table"));
-    return { table, messagesPath: join(path, "messages"), close: () => table.close().finally(release) };
+    return { clock, table, messagesPath: join(path, "messages"), close: () => table.close().finally(release) };
   } catch (error) {
     await release();
     throw explain(error as Error, wanted);
   }
 }
 
-function checkFormat(path: string): void {
+function savedClock(path: string, marker: Json): SavedClock {
+  let aheadMs = Number(marker.aheadMs ?? 0);
+  return {
+    now: () => Date.now() + aheadMs,
+    aheadMs: () => aheadMs,
+    moveOn(ms) {
+      // Saved first, so that no stored item is ever ahead of the clock of a later run.
+      writeMarker(path, { ...marker, aheadMs: aheadMs + ms });
+      aheadMs += ms;
+    },
+  };
+}
+
+function writeMarker(path: string, content: Json): void {
+  const marker = join(path, MARKER);
+  writeFileSync(`${marker}.${process.pid}`, `${JSON.stringify(content)}\n`);
+  renameSync(`${marker}.${process.pid}`, marker);
+}
+
+/** Marks a new folder, and refuses one of another format. */
+function readMarker(path: string): Json {
   const marker = join(path, MARKER);
   if (!existsSync(marker)) {
     const foreign = ["table", "messages"].find((name) => existsSync(join(path, name)));
     if (foreign) throw new Error(`it holds "${foreign}" but no ${MARKER}, so it is not Taskberth's`);
-    writeFileSync(`${marker}.${process.pid}`, `${JSON.stringify({ format: FORMAT_VERSION })}\n`);
-    renameSync(`${marker}.${process.pid}`, marker);
+    writeMarker(path, { format: FORMAT_VERSION });
   }
-  const format = (parseJson(readFileSync(marker, "utf8")) as Json | undefined)?.format;
-  if (format === FORMAT_VERSION) return;
+  const content = parseJson(readFileSync(marker, "utf8")) as Json | undefined;
+  const format = content?.format;
+  if (content && format === FORMAT_VERSION) return content;
   const found = format === undefined ? `has an unreadable ${MARKER}` : `is in format ${quote(format)}`;
   const message = `The data folder ${path} ${found}, and this release reads format ${FORMAT_VERSION}. Use the release that wrote it, or another folder.`;
   throw new TaskberthError("UNSUPPORTED_FORMAT", message, { details: { dataDir: path, format } });

@@ -1,9 +1,9 @@
 import * as z from "zod";
-import { HANDLERS } from "../../functions/index.ts";
 import { parseConfig, type TaskberthConfig } from "../../shared/protocol/config.ts";
-import { fields, integer, oneOf } from "../../shared/protocol/fields.ts";
+import type { Duration } from "../../shared/protocol/duration.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { duration, fields, integer, oneOf } from "../../shared/protocol/fields.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { startRuntime } from "./runtime.ts";
 
 export interface LocalOptions {
   /** What `taskberth.config.json` would hold. */
@@ -21,6 +21,16 @@ export interface LocalOptions {
 export interface LocalRuntime {
   /** For the `endpoint` option of `Client` and `Worker`, or `TASKBERTH_ENDPOINT`. */
   endpoint: string;
+  /**
+   * Moves the runtime's clock on, so that delays, backoffs, sleeps and schedules fall due in order, and gives its new
+   * time. Workers stay in real time: no live one expires, and no running attempt times out.
+   *
+   * @example
+   * const task = await client.submit({ queue: "mail", activity: "remind", delay: "3d" });
+   * await local.advance("3d");
+   * await task.result();
+   */
+  advance(duration: Duration): Promise<Date>;
   /** Closes the port and the data folder. Stop workers first, so that they can hand back their tasks. */
   stop(): Promise<void>;
 }
@@ -37,6 +47,22 @@ const localOptions = fields({
 
 const isMetrics = (line: string) => line.includes('"_aws"') && "_aws" in JSON.parse(line);
 
+/** Loads the parts that need the package's optional dependencies. */
+async function loadRuntime() {
+  try {
+    const { HANDLERS } = await import("../../functions/index.ts");
+    const { startRuntime } = await import("./runtime.ts");
+    return { HANDLERS, startRuntime };
+  } catch (cause) {
+    const { code, message } = cause as NodeJS.ErrnoException;
+    if (code !== "ERR_MODULE_NOT_FOUND") throw cause;
+    const advice =
+      "The local runtime needs Taskberth's optional dependencies, and they are not installed. " +
+      `Run "npm install --include=optional". (${message})`;
+    throw new TaskberthError("INVALID_STATE", advice, { cause });
+  }
+}
+
 /**
  * Runs a whole deployment in this process, on loopback: the real functions on emulators of DynamoDB and SQS. It needs
  * no AWS account and never contacts one.
@@ -51,7 +77,8 @@ const isMetrics = (line: string) => line.includes('"_aws"') && "_aws" in JSON.pa
 export async function startLocal(options: LocalOptions = {}): Promise<LocalRuntime> {
   const { config, dataDir, port, logLevel, onLog } = validate(localOptions, options, "options of startLocal");
   const log = onLog ?? ((line: string) => process.stderr.write(`${line}\n`));
-  const { endpoint, stop } = await startRuntime({
+  const { HANDLERS, startRuntime } = await loadRuntime();
+  const { endpoint, advance, stop } = await startRuntime({
     handlers: HANDLERS,
     config: parseConfig(config),
     dataDir,
@@ -59,5 +86,5 @@ export async function startLocal(options: LocalOptions = {}): Promise<LocalRunti
     logLevel: logLevel ?? (onLog ? "INFO" : "SILENT"),
     write: (line) => isMetrics(line) || log(line),
   });
-  return { endpoint, stop };
+  return { endpoint, advance: async (by) => new Date(await advance(validate(duration(), by, "duration"))), stop };
 }

@@ -5,12 +5,15 @@ import type { Config } from "../../shared/protocol/config.ts";
 import { systemRandom } from "../../shared/protocol/ids.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
 import { WIRING } from "../wiring.ts";
+import { advance } from "./advance.ts";
 import { type Bus, createBus } from "./bus.ts";
 import { type Call, type Reply, refusal, type Service } from "./calls.ts";
 import { connectClients } from "./clients.ts";
 import { openDataFolder } from "./data-folder.ts";
+import { DelayedWakeups } from "./delayed-wakeups.ts";
 import { listen } from "./endpoint.ts";
 import { feedQueue } from "./event-source.ts";
+import { InvocationGate } from "./invocation-gate.ts";
 import { createLambda, type Handler } from "./lambda.ts";
 import { journalMessages } from "./message-journal.ts";
 import { CONSUMERS, createQueues, localDeadLetters, localQueue } from "./queues.ts";
@@ -18,6 +21,7 @@ import { tickEveryMinute } from "./scheduler.ts";
 import { openSqs, queueUrl } from "./sqs.ts";
 import { withSqsLimits } from "./sqs-limits.ts";
 import { expireItems } from "./time-to-live.ts";
+import { WorkerTime } from "./worker-time.ts";
 
 export interface RuntimeOptions extends Pick<Platform, "logLevel" | "write"> {
   handlers: Record<FunctionId, (platform: Platform) => Handler>;
@@ -34,6 +38,8 @@ export interface Runtime {
   bus: Bus;
   /** Answers a call as the endpoint would. It never rejects. */
   serve: Service;
+  /** Moves the clock on, after any earlier advance has ended, and gives the new time. */
+  advance(ms: number): Promise<number>;
   stop(): Promise<void>;
 }
 
@@ -72,6 +78,7 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
 
   const data = await openDataFolder(DEFAULT_DEPLOYMENT, options.dataDir);
   atStop(data.close);
+  const { clock } = data;
   const loops: Promise<void>[] = [];
   atStop(() => Promise.all(loops));
   const endpoint = await listen(options.port ?? 0, serve);
@@ -84,36 +91,56 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
 
   const resources = localResources(endpoint.url);
   const bus = createBus();
-  const lambda = createLambda({
-    coldStart: (id, ended) =>
-      handlers[id]({
-        ...connectClients(serve, id, ended),
-        resources,
-        config,
-        clock: clockUntil(ended),
-        random: systemRandom,
-        logLevel,
-        write: (line) => ended.aborted || write(line),
-      }),
-    onError: (id, error) => logError(`The ${id} function failed`, error),
-  });
-  services = { dynamodb: data.table.serve, sqs: withSqsLimits(journal.serve), events: bus.serve, lambda: lambda.serve };
+  const lambdaWith = (config: Config) =>
+    createLambda({
+      coldStart: (id, ended) =>
+        handlers[id]({
+          ...connectClients(serve, id, ended),
+          resources,
+          config,
+          clock: clockUntil(clock.now, ended),
+          random: systemRandom,
+          logLevel,
+          write: (line) => ended.aborted || write(line),
+        }),
+      onError: (id, error) => logError(`The ${id} function failed`, error),
+    });
+  const lambda = lambdaWith(config);
+  const gate = new InvocationGate();
+  const workers = new WorkerTime(clock.aheadMs);
+  const wakeups = new DelayedWakeups(journal.serve, clock.now);
+  atStop(() => wakeups.close());
+  services = {
+    dynamodb: data.table.serve,
+    sqs: withSqsLimits(workers.aroundSqs(wakeups.serve)),
+    events: bus.serve,
+    lambda: gate.around(workers.aroundLambda(lambda.serve)),
+  };
 
+  let advanced: Promise<unknown> = Promise.resolve();
   const running = new AbortController();
   setMaxListeners(0, running.signal);
   atStop(async () => {
     running.abort();
     await lambda.close();
+    await advanced;
     services = undefined;
   });
   const ticks = FUNCTIONS.filter((id) => WIRING[id].ticks).map((id) => tickEveryMinute(serve, id, running.signal));
   loops.push(
     ...ticks.map(({ ended }) => ended),
     ...CONSUMERS.map(({ id, queue }) => feedQueue(serve, localQueue(queue), id, running.signal)),
-    expireItems(serve, resources.tableName, running.signal),
+    expireItems(serve, resources.tableName, clock.now, running.signal),
   );
   await Promise.all(ticks.map(({ first }) => first));
-  return { endpoint: endpoint.url, resources, bus, serve };
+
+  const parts = { serve, config, clock, gate, workers, wakeups, lambdaWith, stopped: running.signal };
+  function advanceInTurn(ms: number): Promise<number> {
+    const reached = advanced.then(() => advance(parts, ms)).then(clock.now);
+    advanced = Promise.allSettled([reached]);
+    return reached;
+  }
+  return { endpoint: endpoint.url, resources, bus, serve, advance: advanceInTurn };
 }
 
 function localResources(endpoint: string): Resources {
@@ -128,10 +155,10 @@ function localResources(endpoint: string): Resources {
   };
 }
 
-/** The system's clock, except that no sleep outlasts its environment. */
-function clockUntil(ended: AbortSignal): Clock {
+/** A clock on which no sleep outlasts its environment. */
+function clockUntil(now: Clock["now"], ended: AbortSignal): Clock {
   return {
-    now: systemClock.now,
+    now,
     async sleep(ms, signal) {
       // One turn of the event loop, so that a loop of sleeps cannot spin.
       if (ended.aborted) return new Promise((resolve) => setImmediate(resolve));

@@ -21,7 +21,7 @@ export const queueUrl = (endpoint: string, name: string): string => `${endpoint}
 export const queueArn = (name: string): string => `arn:aws:sqs:${REGION}:${ACCOUNT}:${name}`;
 export const queueName = (url: unknown): string => String(url).replace(/^.*\//, "");
 
-const md5 = (text: string) => createHash("md5").update(text).digest("hex");
+export const md5 = (text: string) => createHash("md5").update(text).digest("hex");
 
 /** SQS on fauxqs, in memory and without a socket. A queue is known by the last part of its URL alone. */
 export async function openSqs(endpoint: string): Promise<Emulator> {

@@ -7,7 +7,12 @@ const PAGE_ITEMS = 1000;
 const PAGE_EVERY_MS = 15 * SECOND;
 
 /** Deletes the expired items of one page of the table, and gives the key that the next page starts after. */
-export async function deleteExpired(serve: Service, TableName: string, after?: unknown): Promise<unknown> {
+export async function deleteExpired(
+  serve: Service,
+  TableName: string,
+  after?: unknown,
+  now = Date.now(),
+): Promise<unknown> {
   const table = (action: string, input: Json) =>
     serve({
       service: "dynamodb",
@@ -16,7 +21,7 @@ export async function deleteExpired(serve: Service, TableName: string, after?: u
       input: {
         TableName,
         ExpressionAttributeNames: { "#ttl": TABLE_LAYOUT.timeToLive },
-        ExpressionAttributeValues: { ":now": { N: String(Math.floor(Date.now() / SECOND)) } },
+        ExpressionAttributeValues: { ":now": { N: String(Math.floor(now / SECOND)) } },
         ...input,
       },
     });
@@ -32,10 +37,15 @@ export async function deleteExpired(serve: Service, TableName: string, after?: u
 }
 
 /** Stands in for DynamoDB's TTL: walks the table slowly, round and round, until `signal` aborts. */
-export async function expireItems(serve: Service, tableName: string, signal: AbortSignal): Promise<void> {
+export async function expireItems(
+  serve: Service,
+  tableName: string,
+  now: () => number,
+  signal: AbortSignal,
+): Promise<void> {
   let after: unknown;
   while (!signal.aborted) {
-    after = await deleteExpired(serve, tableName, after);
+    after = await deleteExpired(serve, tableName, after, now());
     await systemClock.sleep(PAGE_EVERY_MS, signal);
   }
 }

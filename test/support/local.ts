@@ -86,6 +86,7 @@ export async function startDeployment({ config, ...options }: DeploymentOptions 
     metrics,
     client,
     until,
+    advance: runtime.advance,
 
     /** A worker that is registered and polling. */
     async worker(settings: ConstructorParameters<typeof Worker>[0]) {
