@@ -9,6 +9,10 @@ import { count } from "./output/words.ts";
 /** How many refusals a person is shown. A script finds them all in the error's details. */
 export const REFUSALS_SHOWN = 20;
 
+/** Whether every later request would meet the same fault. */
+export const stopsTheRest = (error: ErrorData): boolean =>
+  isTransient(error) || error.code === "ACCESS_DENIED" || error.code === "NO_CREDENTIALS";
+
 interface Change {
   /** As in "3 tasks were retried". */
   noun: string;
@@ -35,7 +39,7 @@ export async function changeEach(
       if (ids.length === 1) throw cause;
       const error = asTaskberthError(cause).toJSON();
       failed.push({ id, error });
-      halted ||= isTransient(error) || error.code === "ACCESS_DENIED" || error.code === "NO_CREDENTIALS";
+      halted ||= stopsTheRest(error);
     }
     terminal.progress(`${changed.length} of ${count(ids.length, noun)} ${participle}…`);
   };

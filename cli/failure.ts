@@ -18,6 +18,9 @@ export class Failure extends TaskberthError {
   }
 }
 
+/** A failure that its command has already printed, so that only the exit status is left to give. */
+export class Reported extends Failure {}
+
 export const badUsage = (message: string): TaskberthError => new TaskberthError("INVALID_REQUEST", message);
 
 /** Tells the user what went wrong, and gives the exit status. Only a fault of our own shows a stack. */
@@ -25,6 +28,7 @@ export function reportFailure(thrown: unknown, terminal: Terminal): number {
   const deliberate = thrown instanceof TaskberthError;
   const error = deliberate ? thrown : new TaskberthError("UNEXPECTED", String(thrown));
   const status = exitStatus(error);
+  if (error instanceof Reported) return status;
   if (terminal.json) {
     terminal.answer({ error: error.toJSON() }, []);
     return status;

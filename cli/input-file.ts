@@ -29,7 +29,7 @@ const NESTING: Record<string, number> = { "{": 1, "[": 1, "}": -1, "]": -1 };
  * Reads and checks every input of a file: JSON Lines, values spread over several lines as `jq` prints them, or one
  * JSON array. A file whose only value is an array is always a list of inputs.
  */
-export function parseInputs(source: Source): Inputs {
+export function parseInputs(source: Source, most: number = MOST_INPUTS): Inputs {
   const [first, second] = topLevelSpans(source);
   if (!first) throw refusal(source.name, "holds no inputs. Give one JSON value a line, or one JSON array.");
   const isOneArray = !second && source.text[first.start] === "[";
@@ -44,8 +44,8 @@ export function parseInputs(source: Source): Inputs {
   for (const input of read()) {
     checkSize(source, input);
     count += 1;
-    if (count > MOST_INPUTS) {
-      throw refusal(source.name, `holds more than the limit of ${MOST_INPUTS} inputs. Split it into several files.`);
+    if (count > most) {
+      throw refusal(source.name, `holds more than the limit of ${most} inputs. Split it into several files.`);
     }
   }
   return { count, [Symbol.iterator]: read };

@@ -1,9 +1,10 @@
-import { buffer } from "node:stream/consumers";
-import { decodeSource, readSource, type Source } from "../shared/files/text-file.ts";
+import { readSource, readStream, type Source } from "../shared/files/text-file.ts";
 import { parseJson } from "../shared/files/written-json.ts";
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { badUsage } from "./failure.ts";
 import type { Io } from "./output/terminal.ts";
+
+const FILE_LIMIT_MIB = 128;
 
 export type TaskOptionFlags = Omit<TaskOptions<string>, "retry"> & { maxAttempts?: number };
 
@@ -26,6 +27,6 @@ export function jsonArgument(text: string | undefined): unknown {
 }
 
 /** Reads the file of `--file`, where "-" is standard input. */
-export async function fileArgument(path: string, io: Io): Promise<Source> {
-  return path === "-" ? decodeSource("standard input", await buffer(io.stdin)) : readSource(path);
+export async function fileArgument(path: string, io: Io, limitMib = FILE_LIMIT_MIB): Promise<Source> {
+  return path === "-" ? readStream("standard input", io.stdin, limitMib) : readSource(path, limitMib);
 }

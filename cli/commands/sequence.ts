@@ -1,4 +1,4 @@
-import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
+import { SEQUENCE_LIMITS, type SequenceDescription } from "../../shared/protocol/sequences.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { explainBlockage } from "../explain/survey.ts";
@@ -12,6 +12,9 @@ import { atLevel, findingsView } from "../output/views.ts";
 import { count } from "../output/words.ts";
 import { fileArgument, jsonArgument, type TaskOptionFlags, withRetry } from "../task-flags.ts";
 import { optionsView } from "./tasks.ts";
+
+/** Room for the 4 MiB of one append, with indentation and comments. */
+const APPEND_LIMIT_MIB = 16;
 
 interface CreateFlags extends TaskOptionFlags {
   queue: string;
@@ -65,12 +68,14 @@ export async function append(
   { file, expectedHead }: { file?: string; expectedHead?: number },
 ): Promise<void> {
   if ((file === undefined) === (json === undefined)) throw badUsage("Give either a JSON input or --file.");
-  const inputs =
-    file === undefined
-      ? [jsonArgument(json)]
-      : Array.from(parseInputs(await fileArgument(file, cli.io)), ({ value }) => value);
+  const inputs = file === undefined ? [jsonArgument(json)] : await inputsToAppend(cli, file);
   const { first, last } = await (await cli.client()).sequences.append(name, inputs, { expectedHead });
   cli.terminal.answer({ first, last }, [`${count(inputs.length, "item")} appended; the head is ${last}.`]);
+}
+
+async function inputsToAppend(cli: Invocation, file: string): Promise<unknown[]> {
+  const inputs = parseInputs(await fileArgument(file, cli.io, APPEND_LIMIT_MIB), SEQUENCE_LIMITS.appendItems);
+  return Array.from(inputs, ({ value }) => value);
 }
 
 export async function advance(cli: Invocation, name: string, wanted: number): Promise<void> {

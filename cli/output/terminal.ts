@@ -3,7 +3,8 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { render, safeJson, type Text } from "./text.ts";
 
 interface Output {
-  write(text: string): unknown;
+  /** Gives false where the text had to be queued, and then calls `flushed` when it has gone. */
+  write(text: string, flushed?: () => void): unknown;
   isTTY?: boolean;
   columns?: number;
 }
@@ -42,6 +43,16 @@ export class Terminal {
     const { stdout } = this.#io;
     // In a pipe the value is one line, so that a script can read it from a command that keeps running.
     this.#write(stdout, this.json ? safeJson(value, stdout.isTTY ? 2 : 0).split("\n") : lines);
+  }
+
+  /** Gives an answer that is too long to hold at once, as fast as it is read. The pieces must be safe to print. */
+  async answerAtLength(pieces: Iterable<string>): Promise<void> {
+    this.#clearProgress();
+    for (const piece of pieces) {
+      await new Promise<void>((resolve) => {
+        if (this.#io.stdout.write(piece, () => resolve()) !== false) resolve();
+      });
+    }
   }
 
   note(...lines: Text[]): void {

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { closeSync, openSync, readSync } from "node:fs";
 import { TaskberthError } from "../protocol/errors.ts";
 
 /** Text as a person wrote it. */
@@ -17,16 +17,43 @@ const READ_FAILURES: Record<string, string> = {
 
 const ENCODING_BY_MARK: Record<string, string> = { fffe: "utf-16le", feff: "utf-16be" };
 
-export function readSource(path: string): Source {
-  let bytes: Buffer;
+const MIB = 1024 * 1024;
+
+/** Reads a file, which may be a pipe, and stops as soon as it is past the limit. */
+export function readSource(path: string, limitMib: number): Source {
+  // Only the part that is written to takes memory.
+  const bytes = Buffer.allocUnsafe(limitMib * MIB + 1);
+  let length = 0;
+  let file: number | undefined;
   try {
-    bytes = readFileSync(path);
+    file = openSync(path, "r");
+    let read: number;
+    do {
+      read = readSync(file, bytes, length, bytes.length - length, null);
+      length += read;
+    } while (read > 0 && length < bytes.length);
   } catch (cause) {
     const { code = "", message } = cause as NodeJS.ErrnoException;
     throw refusal(path, `cannot be read: ${READ_FAILURES[code] ?? message}.`);
+  } finally {
+    if (file !== undefined) closeSync(file);
   }
-  return decodeSource(path, bytes);
+  if (length === bytes.length) throw tooLarge(path, limitMib);
+  return decodeSource(path, bytes.subarray(0, length));
 }
+
+/** The same for a stream, such as standard input. */
+export async function readStream(name: string, stream: NodeJS.ReadableStream, limitMib: number): Promise<Source> {
+  const bytes = Buffer.allocUnsafe(limitMib * MIB + 1);
+  let length = 0;
+  for await (const chunk of stream) {
+    length += Buffer.from(chunk).copy(bytes, length);
+    if (length === bytes.length) throw tooLarge(name, limitMib);
+  }
+  return decodeSource(name, bytes.subarray(0, length));
+}
+
+const tooLarge = (name: string, limitMib: number) => refusal(name, `is larger than the limit of ${limitMib} MiB.`);
 
 /** Reads UTF-8, or UTF-16 where a byte order mark says so. */
 export function decodeSource(name: string, bytes: Buffer): Source {

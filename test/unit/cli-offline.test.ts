@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, truncateSync } from "node:fs";
 import { build } from "esbuild";
 import { describe, expect, it } from "vitest";
 import { configJsonSchema } from "../../cli/config-schema.ts";
@@ -186,5 +186,26 @@ describe("the manual", () => {
   it("has a runbook entry for every reason", () => {
     const page = read("docs/runbook.md");
     expect(REASONS.filter((reason) => !page.includes(`### ${reason}`))).toEqual([]);
+  });
+});
+
+describe("a file that is too large", () => {
+  it.each([
+    ["submit q a --file", 128],
+    ["sequence append s --file", 16],
+    ["config check", 16],
+  ])("is refused by %s, which names its limit", async (command, limit) => {
+    const file = scratchFile("large.json", "");
+    truncateSync(file, 3 * 1024 ** 3);
+    const { status, stderr } = await taskberth([...command.split(" "), file]);
+    expect([status, stderr]).toEqual([2, `error: ${file} is larger than the limit of ${limit} MiB.\n`]);
+  });
+
+  it.each([
+    [Buffer.alloc(17 * 1024 ** 2), "standard input is larger than the limit of 16 MiB"],
+    ["1\n".repeat(10_001), "standard input holds more than the limit of 10000 inputs"],
+  ])("is refused on standard input too (%#)", async (stdin, message) => {
+    const { status, stderr } = await taskberth("sequence append s --file -", { stdin });
+    expect([status, stderr]).toEqual([2, expect.stringContaining(message)]);
   });
 });
