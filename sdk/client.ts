@@ -6,6 +6,8 @@ import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { quote } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import type { Activities, ActivityInput, HandlersOf, ResultOf } from "./activities.ts";
+import { type CallLimits, limitFields, readLimits } from "./call-limits.ts";
+import type { ClientMiddleware } from "./client/middleware.ts";
 import {
   type Events,
   eventsOf,
@@ -18,15 +20,19 @@ import {
 } from "./client/operator.ts";
 import { type CallSettings, request } from "./client/request.ts";
 import { Results } from "./client/results.ts";
-import { Submitter } from "./client/submitter.ts";
+import { type Store, Submitter } from "./client/submitter.ts";
 import { Task } from "./client/task.ts";
 import { Connection, type Role } from "./connection.ts";
 import { type Intake, intakeOf } from "./intake.ts";
+import { middlewareList, throughLayers } from "./middleware.ts";
 import { type Schedules, schedulesOf } from "./schedules.ts";
 import { type Sequences, sequencesOf } from "./sequences.ts";
 import { type ConnectionOptions, callback, connectionFields, readScope, type Scope } from "./target.ts";
 
-export type ClientOptions = ConnectionOptions;
+export interface ClientOptions extends ConnectionOptions {
+  /** Wraps each new task of `submit`, `submitMany`, `call` and `query`. The first is the outermost. */
+  middleware?: readonly ClientMiddleware[];
+}
 
 interface SubmitSettings extends TaskOptions, Scope {
   queue: string;
@@ -42,8 +48,8 @@ export type SubmitRequest<A = Activities> = SubmitSettings & ActivityInput<A>;
 export type CallRequest<A = Activities> = CallSettings & ActivityInput<A>;
 export type SubmitResult<Result = unknown> = { ok: true; task: Task<Result> } | { ok: false; error: TaskberthError };
 
-const clientOptions = fields(connectionFields);
-const submitManyOptions = fields({ onProgress: callback });
+const clientOptions = fields({ ...connectionFields, middleware: middlewareList<ClientMiddleware>() });
+const submitManyOptions = fields({ onProgress: callback, ...limitFields });
 const role = oneOf(["producer", "worker", "operator"]);
 
 /**
@@ -65,9 +71,10 @@ export class Client<A extends HandlersOf<A> = Activities> {
   readonly #connection: Connection;
   readonly #submitter: Submitter;
   readonly #results: Results;
+  readonly #middleware: ClientMiddleware[];
 
   constructor(options: ClientOptions = {}) {
-    validate(clientOptions, options, "client options");
+    this.#middleware = validate(clientOptions, options, "client options").middleware;
     this.#connection = new Connection(options);
     this.#submitter = new Submitter(this.#connection);
     this.#results = new Results(this.#connection);
@@ -83,27 +90,30 @@ export class Client<A extends HandlersOf<A> = Activities> {
   /** Resolves once the task is stored. Submits made at the same moment share a request. */
   async submit<Name extends keyof A & string>(
     request: SubmitRequest<A> & { activity: Name },
+    options?: CallLimits,
   ): Promise<Task<ResultOf<A[Name]>>> {
-    const answer = await this.#submitter.one(request);
-    if (answer instanceof TaskberthError) throw answer;
-    return new Task(this.#connection, this.#results, answer);
+    return this.#connection.limited(readLimits(options), (signal) =>
+      this.#create<ResultOf<A[Name]>>("submit", request, (final) => this.#submitter.one(final, signal)),
+    );
   }
 
   /** Submits any number of tasks in order, and answers for each. One that is refused does not stop the others. */
   async submitMany<Name extends keyof A & string>(
     requests: Iterable<SubmitRequest<A> & { activity: Name }>,
-    options: { onProgress?: (progress: { done: number; total: number }) => void } = {},
+    options: { onProgress?: (progress: { done: number; total: number }) => void } & CallLimits = {},
   ): Promise<SubmitResult<ResultOf<A[Name]>>[]> {
-    validate(submitManyOptions, options, "options");
+    const limits = validate(submitManyOptions, options, "options");
     if (typeof requests !== "object" || typeof requests?.[Symbol.iterator] !== "function") {
       throw new TaskberthError("INVALID_REQUEST", `submitMany takes a list of tasks; got ${quote(requests)}.`);
     }
     const all = [...requests];
-    const answers = await this.#submitter.many(all, (done) => options.onProgress?.({ done, total: all.length }));
+    const submit = (request: unknown, store: Store) => this.#create<ResultOf<A[Name]>>("submit", request, store);
+    const onProgress = (done: number) => options.onProgress?.({ done, total: all.length });
+    const answers = await this.#connection.limited(limits, (signal) =>
+      this.#submitter.many(all, submit, { signal, onProgress }),
+    );
     return answers.map((answer) =>
-      answer instanceof TaskberthError
-        ? { ok: false, error: answer }
-        : { ok: true, task: new Task(this.#connection, this.#results, answer) },
+      answer.status === "fulfilled" ? { ok: true, task: answer.value } : { ok: false, error: refusal(answer.reason) },
     );
   }
 
@@ -118,36 +128,74 @@ export class Client<A extends HandlersOf<A> = Activities> {
   }
 
   /** Runs an activity ahead of the backlog and gives its answer. It is not retried, and never starts after its timeout. */
-  call<Name extends keyof A & string>(call: CallRequest<A> & { activity: Name }): Promise<ResultOf<A[Name]>> {
-    return request(this.#connection, this.#results, "call", call) as Promise<ResultOf<A[Name]>>;
+  call<Name extends keyof A & string>(
+    call: CallRequest<A> & { activity: Name },
+    options?: CallLimits,
+  ): Promise<ResultOf<A[Name]>> {
+    return this.#ask("call", call, options) as Promise<ResultOf<A[Name]>>;
   }
 
   /** A `call` for reading a worker's state: it also passes a rate limit and a pause. */
-  query<Name extends keyof A & string>(query: CallRequest<A> & { activity: Name }): Promise<ResultOf<A[Name]>> {
-    return request(this.#connection, this.#results, "query", query) as Promise<ResultOf<A[Name]>>;
+  query<Name extends keyof A & string>(
+    query: CallRequest<A> & { activity: Name },
+    options?: CallLimits,
+  ): Promise<ResultOf<A[Name]>> {
+    return this.#ask("query", query, options) as Promise<ResultOf<A[Name]>>;
   }
 
   /** Whether the deployment accepts tasks, and when its sweep last ran. */
-  status(): Promise<DeploymentStatus> {
-    return this.#connection.operator("status", {});
+  async status(options?: CallLimits): Promise<DeploymentStatus> {
+    return this.#connection.operator("status", {}, readLimits(options));
   }
 
   /** Makes the whole deployment refuse new tasks with NOT_ACCEPTING. Accepted work goes on. */
-  async drain(): Promise<void> {
-    await this.#connection.operator("drain", { draining: true });
+  async drain(options?: CallLimits): Promise<void> {
+    await this.#connection.operator("drain", { draining: true }, readLimits(options));
   }
 
-  async undrain(): Promise<void> {
-    await this.#connection.operator("drain", { draining: false });
+  async undrain(options?: CallLimits): Promise<void> {
+    await this.#connection.operator("drain", { draining: false }, readLimits(options));
   }
 
   /** Proves that these credentials may act in the role, and that the role's function can read the table. */
-  async ping(as: Role = "producer"): Promise<void> {
-    await this.#connection.ping(validate(role, as, "role"));
+  async ping(as: Role = "producer", options?: CallLimits): Promise<void> {
+    await this.#connection.ping(validate(role, as, "role"), readLimits(options));
   }
 
   /** Closes the sockets. Calls and waits still under way fail with INVALID_STATE; their tasks are left alone. */
   async close(): Promise<void> {
     this.#connection.close();
   }
+
+  /** Takes a new task through the middleware to `store`. */
+  async #create<Result>(kind: "submit" | "call" | "query", written: unknown, store: Store): Promise<Task<Result>> {
+    const layers = this.#middleware.map(
+      (layer) => (request: SubmitRequest, next: (request: SubmitRequest) => Promise<Task>) =>
+        layer(request, next, { kind }),
+    );
+    const core = async (request: SubmitRequest) => new Task(this.#connection, this.#results, await store(request));
+    const task = await throughLayers(layers, written as SubmitRequest, core);
+    if (task instanceof Task) return task as Task<Result>;
+    const message = `A client middleware gave ${quote(task)} in place of a task. Write "return next(request)".`;
+    throw new TaskberthError("INVALID_REQUEST", message);
+  }
+
+  async #ask(kind: "call" | "query", written: unknown, options?: CallLimits): Promise<unknown> {
+    return this.#connection.limited(readLimits(options), async (signal) => {
+      const answers = new Map<string, Promise<unknown>>();
+      const task = await this.#create(kind, written, async (final) => {
+        const { id, namespace, answer } = await request(this.#connection, this.#results, kind, final, signal);
+        answers.set(id, answer);
+        return { id, namespace, created: true };
+      });
+      // Middleware may answer with a task of its own finding.
+      return answers.get(task.id) ?? task.result({ signal });
+    });
+  }
+}
+
+/** Anything but an error of ours was thrown by middleware. */
+function refusal(cause: unknown): TaskberthError {
+  if (cause instanceof TaskberthError) return cause;
+  return new TaskberthError("INVALID_REQUEST", `A client middleware threw ${String(cause)}.`, { cause });
 }

@@ -2,7 +2,8 @@ import { setMaxListeners } from "node:events";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { operatorApi, producerApi, workerApi } from "../shared/protocol/api.ts";
-import { type Clock, type Random, systemClock } from "../shared/protocol/clock.ts";
+import { type Clock, type Random, steadyClock } from "../shared/protocol/clock.ts";
+import { formatDuration } from "../shared/protocol/duration.ts";
 import { reviveError, TaskberthError } from "../shared/protocol/errors.ts";
 import { systemRandom } from "../shared/protocol/ids.ts";
 import { SECOND } from "../shared/protocol/limits.ts";
@@ -18,10 +19,12 @@ import type { Page } from "../shared/protocol/tasks.ts";
 import { quote, trim } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../shared/protocol/versions.ts";
+import { onAbort } from "./abort.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
 import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
-import { awsSettings, type ConnectionOptions, localShortcuts, resolveTarget, type Target } from "./target.ts";
-import { backoff, within } from "./timing.ts";
+import { requestHandler } from "./request-handler.js";
+import { awsSettings, type ConnectionOptions, resolveProxy, resolveTarget, type Target } from "./target.ts";
+import { afterFairChance, backoff, within } from "./timing.ts";
 
 const ROLES = {
   producer: { id: "submit", grant: "grantSubmit" },
@@ -39,8 +42,10 @@ const REQUEST_TIMEOUT_MS = 35 * SECOND;
 export interface CallOptions {
   /** Default: the connection's. */
   namespace?: string;
-  /** Ends the call, which then throws the signal's reason if that is a TaskberthError. */
+  /** Ends the call, which then throws the signal's reason. */
   signal?: AbortSignal;
+  /** Of the whole call, in milliseconds. */
+  timeout?: number;
   attempts?: number;
   /** Of each attempt. */
   timeoutMs?: number;
@@ -58,10 +63,12 @@ export const isTransient = (error: { code: string; retryable: boolean }): boolea
 
 /**
  * Calls a deployment's functions. Arguments are checked and serialized before a call first yields; payloads within
- * them are the caller's to check, with `encodePayload`. Every failure is a TaskberthError.
+ * them are the caller's to check, with `encodePayload`. Every failure is a TaskberthError, or the reason
+ * of the caller's signal.
  */
 export class Connection {
   readonly target: Target;
+  readonly proxy: string | undefined;
   readonly namespace: string;
   readonly clock: Clock;
   readonly random: Random;
@@ -70,23 +77,24 @@ export class Connection {
   readonly #internals?: Internals;
   readonly #closing = new AbortController();
   #sqs?: SQSClient;
+  /** Why the last AWS call failed, if it did. It explains a call whose time runs out between two attempts. */
+  #lastFailure?: TaskberthError;
 
   constructor(options: ConnectionOptions & WithInternals = {}) {
     this.#internals = options[INTERNALS];
     this.target = resolveTarget(options, this.#internals && {});
+    this.proxy = resolveProxy(options, this.#internals && {});
     this.namespace = options.namespace ?? DEFAULT_NAMESPACE;
-    this.clock = this.#internals?.clock ?? systemClock;
+    this.clock = this.#internals?.clock ?? steadyClock;
     this.random = this.#internals?.random ?? systemRandom;
     this.settings = awsSettings(this.target, options);
-    this.lambda = this.#internals?.lambda ?? new LambdaClient({ ...this.settings, ...localShortcuts(this.target) });
+    this.lambda = this.#internals?.lambda ?? withoutVersionNotice(() => new LambdaClient(this.#clientSettings()));
     setMaxListeners(0, this.#closing.signal);
   }
 
   /** Has its own sockets, so long polls never hold up an invoke. */
   get sqs(): SQSClient {
-    this.#sqs ??=
-      this.#internals?.sqs ??
-      new SQSClient({ ...this.settings, ...localShortcuts(this.target), useQueueUrlAsEndpoint: false });
+    this.#sqs ??= this.#internals?.sqs ?? new SQSClient({ ...this.#clientSettings(), useQueueUrlAsEndpoint: false });
     return this.#sqs;
   }
 
@@ -121,6 +129,20 @@ export class Connection {
     } while (cursor !== undefined);
   }
 
+  /** Gives `work` one signal, which aborts with the caller's, when the timeout passes, or at `close`. */
+  async limited<T>({ signal, timeout }: CallOptions, work: (signal?: AbortSignal) => Promise<T>): Promise<T> {
+    if (signal === undefined && timeout === undefined) return work();
+    const limit = new AbortController();
+    const releases = [signal, this.closed].map((outer) => onAbort(outer, () => limit.abort(outer?.reason)));
+    if (timeout !== undefined)
+      releases.push(afterFairChance(this.clock, timeout, () => limit.abort(this.#gaveUp(timeout))));
+    try {
+      return await work(limit.signal);
+    } finally {
+      for (const release of releases) release();
+    }
+  }
+
   /** Repeats `work`, with backoff, while it fails in a way that may pass. */
   async retrying<T>(work: () => Promise<T>, { attempts = ATTEMPTS, signal }: CallOptions = {}): Promise<T> {
     for (let attempt = 1; ; attempt++) {
@@ -136,10 +158,15 @@ export class Connection {
 
   /** Makes one AWS call, bounded in time, and explains its failure. */
   async aws<T>(attempted: Attempted, options: CallOptions, send: (abortSignal: AbortSignal) => Promise<T>): Promise<T> {
+    const { signal, timeoutMs = REQUEST_TIMEOUT_MS } = options;
     try {
-      return await within(this.clock, options.timeoutMs ?? REQUEST_TIMEOUT_MS, [this.closed, options.signal], send);
+      const response = await within(this.clock, timeoutMs, [this.closed, signal], send);
+      this.#lastFailure = undefined;
+      return response;
     } catch (error) {
-      throw explainAwsFailure(error, this.target, attempted);
+      signal?.throwIfAborted();
+      this.#lastFailure = explainAwsFailure(error, { ...this.target, proxy: this.proxy }, attempted);
+      throw this.#lastFailure;
     }
   }
 
@@ -151,10 +178,23 @@ export class Connection {
     this.#sqs?.destroy();
   }
 
+  #clientSettings() {
+    return { ...this.settings, requestHandler: requestHandler(this.proxy, this.closed) };
+  }
+
+  #gaveUp(timeoutMs: number): TaskberthError {
+    const cause = this.#lastFailure;
+    const message = `Gave up waiting after ${formatDuration(timeoutMs)}. ${cause?.message ?? "No answer had come."}`;
+    return new TaskberthError("WAIT_TIMEOUT", message, { retryable: true, cause, details: { timeoutMs } });
+  }
+
   async #call<Value>(role: Role, op: string, operation: Operation, args: unknown, options: CallOptions = {}) {
     validate(operation.args, args, "request");
     const payload = JSON.stringify({ v: WIRE_VERSION, op, namespace: options.namespace ?? this.namespace, args });
-    return this.retrying(() => this.#invoke<Value>(role, payload, options), options);
+    return this.limited(options, (signal) => {
+      const limited = { ...options, signal };
+      return this.retrying(() => this.#invoke<Value>(role, payload, limited), limited);
+    });
   }
 
   async #invoke<Value>(role: Role, payload: string, options: CallOptions): Promise<Value> {
@@ -175,6 +215,21 @@ export class Connection {
     }
     if (!answer.ok) throw reviveError(answer.error);
     return answer.value;
+  }
+}
+
+/**
+ * Under Node 20, the first AWS client of a process prints a warning about the AWS SDK's future releases. The only
+ * switch for it is an environment variable, which is set for no longer than `make` takes.
+ */
+function withoutVersionNotice<Client>(make: () => Client): Client {
+  const variable = "AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED";
+  if (variable in process.env) return make();
+  process.env[variable] = "true";
+  try {
+    return make();
+  } finally {
+    delete process.env[variable];
   }
 }
 

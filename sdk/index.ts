@@ -1,3 +1,6 @@
+// This comes first, since it must run before the AWS SDK loads.
+import "./bundled-require.ts";
+
 export type { Duration } from "../shared/protocol/duration.ts";
 export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
 export type { ClusterEvent } from "../shared/protocol/events.ts";
@@ -14,6 +17,8 @@ export type { ScheduleDescription } from "../shared/protocol/schedules.ts";
 export type { SequenceDescription } from "../shared/protocol/sequences.ts";
 export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
 export type { Activities } from "./activities.ts";
+export type { CallLimits } from "./call-limits.ts";
+export type { ClientMiddleware } from "./client/middleware.ts";
 export type { Task } from "./client/task.ts";
 export { type CallRequest, Client, type ClientOptions, type SubmitRequest, type SubmitResult } from "./client.ts";
 export type { ScheduleRequest } from "./schedules.ts";

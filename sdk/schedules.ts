@@ -5,11 +5,12 @@ import { type ScheduleDescription, scheduleDefinition } from "../shared/protocol
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import type { Activities, ActivityInput } from "./activities.ts";
+import { type CallLimits, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
 import type { Results } from "./client/results.ts";
 import { Task } from "./client/task.ts";
 import type { Connection } from "./connection.ts";
 import { snapshot } from "./payload.ts";
-import { readScope, type Scope, scopeFields } from "./target.ts";
+import { type Scope, scopeFields } from "./target.ts";
 
 interface ScheduleSettings extends TaskOptions, Scope {
   name: string;
@@ -37,46 +38,46 @@ export interface Schedules<A = Activities> {
    * @example
    * await client.schedules.put({ name: "nightly", cron: "30 2 * * *", queue: "render", activity: "report" });
    */
-  put(request: ScheduleRequest<A>): Promise<ScheduleDescription>;
-  list(options?: Scope): AsyncIterable<ScheduleDescription>;
+  put(request: ScheduleRequest<A>, options?: CallLimits): Promise<ScheduleDescription>;
+  list(options?: ScopedLimits): AsyncIterable<ScheduleDescription>;
   /** The definition, the next times, and the recent runs and skips. */
-  describe(name: string, options?: Scope): Promise<ScheduleDescription>;
+  describe(name: string, options?: ScopedLimits): Promise<ScheduleDescription>;
   /** Starts nothing until `resume`, across deploys. The times in between are not made up for. */
-  pause(name: string, options?: Scope): Promise<void>;
-  resume(name: string, options?: Scope): Promise<void>;
+  pause(name: string, options?: ScopedLimits): Promise<void>;
+  resume(name: string, options?: ScopedLimits): Promise<void>;
   /** Starts a run now, whatever the pause and the overlap policy. */
-  trigger(name: string, options?: Scope): Promise<Task>;
+  trigger(name: string, options?: ScopedLimits): Promise<Task>;
   /** Leaves its tasks alone, and succeeds where there is no such schedule. */
-  delete(name: string, options?: Scope): Promise<void>;
+  delete(name: string, options?: ScopedLimits): Promise<void>;
 }
 
 const scheduleRequest = fields({ ...scheduleDefinition.shape, ...scopeFields });
 
 export function schedulesOf<A>(connection: Connection, results: Results): Schedules<A> {
-  const setPaused = (paused: boolean) => async (name: string, options?: Scope) => {
-    await connection.operator("schedules.pause", { name, paused }, readScope(options));
+  const setPaused = (paused: boolean) => async (name: string, options?: ScopedLimits) => {
+    await connection.operator("schedules.pause", { name, paused }, readScopedLimits(options));
   };
   return {
-    async put(request) {
+    async put(request, options) {
       const { namespace, input, ...definition } = validate(scheduleRequest, request, "schedule");
       return connection.operator(
         "schedules.put",
         { ...definition, input: snapshot(input, "input").value },
-        { namespace },
+        { ...readLimits(options), namespace },
       );
     },
-    list: (options) => connection.pages("schedules.list", {}, readScope(options)),
-    describe: async (name, options) => connection.operator("schedules.describe", { name }, readScope(options)),
+    list: (options) => connection.pages("schedules.list", {}, readScopedLimits(options)),
+    describe: async (name, options) => connection.operator("schedules.describe", { name }, readScopedLimits(options)),
     pause: setPaused(true),
     resume: setPaused(false),
     async trigger(name, options) {
-      const { namespace = connection.namespace } = readScope(options);
+      const { namespace = connection.namespace, ...limits } = readScopedLimits(options);
       const requestId = randomId(connection.random);
-      const { id } = await connection.operator("schedules.trigger", { name, requestId }, { namespace });
+      const { id } = await connection.operator("schedules.trigger", { name, requestId }, { ...limits, namespace });
       return new Task(connection, results, { id, namespace, created: true });
     },
     async delete(name, options) {
-      await connection.operator("schedules.delete", { name }, readScope(options));
+      await connection.operator("schedules.delete", { name }, readScopedLimits(options));
     },
   };
 }

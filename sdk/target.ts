@@ -1,5 +1,6 @@
 import type { LambdaClientConfig } from "@aws-sdk/client-lambda";
 import * as z from "zod";
+import { TaskberthError } from "../shared/protocol/errors.ts";
 import { fields, name } from "../shared/protocol/fields.ts";
 import { DEFAULT_DEPLOYMENT, deploymentName } from "../shared/protocol/names.ts";
 import { validate } from "../shared/protocol/validate.ts";
@@ -16,6 +17,8 @@ export interface ConnectionOptions {
   credentials?: LambdaClientConfig["credentials"];
   /** Default `default`. */
   namespace?: string;
+  /** The URL of an HTTP or HTTPS proxy for every request; default `TASKBERTH_PROXY`. */
+  proxy?: string;
 }
 
 /** Overrides the client's namespace for one request. */
@@ -40,6 +43,8 @@ export const connectionFields = {
     )
     .optional(),
   namespace: name.optional(),
+  // Checked by `resolveProxy`, whose error does not repeat the value.
+  proxy: z.unknown().optional(),
 };
 
 export const scopeFields = { namespace: connectionFields.namespace };
@@ -62,6 +67,15 @@ export function resolveTarget(options: ConnectionOptions, environment = process.
   return { deployment: validate(deploymentName, deployment || DEFAULT_DEPLOYMENT, "TASKBERTH_DEPLOYMENT") };
 }
 
+/** A proxy's URL may hold a password, so a bad one is not quoted. */
+export function resolveProxy(options: ConnectionOptions, environment = process.env): string | undefined {
+  const proxy = options.proxy ?? (environment.TASKBERTH_PROXY || undefined);
+  if (proxy === undefined || endpoint.safeParse(proxy).success) return proxy;
+  const field = options.proxy === undefined ? "TASKBERTH_PROXY" : "proxy";
+  const message = `Invalid ${field}: it must be an HTTP or HTTPS URL, such as "http://proxy.internal:3128".`;
+  throw new TaskberthError("INVALID_REQUEST", message, { details: { field } });
+}
+
 /** Settings for an AWS client. It makes one attempt, since retries are timed by the caller's clock. */
 export function awsSettings(target: Target, { region, credentials }: ConnectionOptions) {
   const common = { maxAttempts: 1, cacheMiddleware: true };
@@ -77,11 +91,4 @@ export function awsSettings(target: Target, { region, credentials }: ConnectionO
     defaultsMode: "standard" as const,
     retryMode: "standard",
   };
-}
-
-/** The local runtime has one address and checks no signature, and working out both is much of a call's cost there. */
-export function localShortcuts({ endpoint }: Target) {
-  if (endpoint === undefined) return {};
-  const url = new URL(endpoint);
-  return { endpointProvider: () => ({ url }), signer: { sign: async <Request>(request: Request) => request } };
 }

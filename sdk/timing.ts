@@ -1,5 +1,6 @@
 import type { Clock, Random } from "../shared/protocol/clock.ts";
 import { formatDuration } from "../shared/protocol/duration.ts";
+import { onAbort } from "./abort.ts";
 
 /** The wait after the given number of failures in a row: doubling up to `maxMs`, and up to half of it taken off. */
 export function backoff(failures: number, random: Random, maxMs: number, firstMs = 100): number {
@@ -22,7 +23,7 @@ const EDGE_MS = 100;
  * Like `after`, for a time limit on I/O. It runs in three steps, so that a blocked event loop cannot use it all up
  * before a request has left, nor while an answer lies unread.
  */
-function afterFairChance(clock: Clock, ms: number, action: () => void): () => void {
+export function afterFairChance(clock: Clock, ms: number, action: () => void): () => void {
   const steps = ms > 2 * EDGE_MS ? [EDGE_MS, ms - 2 * EDGE_MS, EDGE_MS] : [ms];
   let cancel: () => void;
   const next = () => {
@@ -49,13 +50,12 @@ export function within<T>(
       reject(reason);
       inner.abort(reason);
     };
-    const onAbort = () => giveUp(signals.find((signal) => signal?.aborted)?.reason);
+    const stopListening = signals.map((signal) => onAbort(signal, () => giveUp(signal?.reason)));
     const cancelTimer = afterFairChance(clock, ms, () => giveUp(new Error(`no answer in ${formatDuration(ms)}`)));
     const release = () => {
       cancelTimer();
-      for (const signal of signals) signal?.removeEventListener("abort", onAbort);
+      for (const stop of stopListening) stop();
     };
-    for (const signal of signals) signal?.addEventListener("abort", onAbort);
     work(inner.signal).finally(release).then(resolve, reject);
   });
 }
@@ -91,11 +91,4 @@ export function waitFor(clock: Clock, event: Promise<unknown>, ms: number, signa
     () => true,
     () => false,
   );
-}
-
-export function whenAborted(signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    if (signal.aborted) resolve();
-    else signal.addEventListener("abort", () => resolve());
-  });
 }

@@ -5,8 +5,9 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import type { QueueDescription, QueueSummary, WorkerDescription } from "../../shared/protocol/queues.ts";
 import { type TaskDescription, type TaskFilter, taskFilter } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
+import { type CallLimits, limitFields, readLimits, readScopedLimits, type ScopedLimits } from "../call-limits.ts";
 import type { Connection } from "../connection.ts";
-import { callback, readScope, type Scope, scopeFields } from "../target.ts";
+import { callback, type Scope, scopeFields } from "../target.ts";
 
 export interface RetryCounts {
   retried: number;
@@ -16,65 +17,81 @@ export interface RetryCounts {
 
 export interface Tasks {
   /** Tasks that match every field given. The listing may lag by a moment. */
-  list(filter?: TaskFilter & Scope): AsyncIterable<TaskDescription>;
+  list(filter?: TaskFilter & Scope, options?: CallLimits): AsyncIterable<TaskDescription>;
   /** Retries, once each, the failed tasks that match. */
-  retry(filter?: TaskFilter & Scope, options?: { onProgress?: (counts: RetryCounts) => void }): Promise<RetryCounts>;
+  retry(
+    filter?: TaskFilter & Scope,
+    options?: { onProgress?: (counts: RetryCounts) => void } & CallLimits,
+  ): Promise<RetryCounts>;
 }
 
 export interface Queues {
   /** Queues that are declared or in use. */
-  list(options?: Scope): AsyncIterable<QueueSummary>;
+  list(options?: ScopedLimits): AsyncIterable<QueueSummary>;
   /** The queue's backlog, rates and workers, and why whatever is parked waits. */
-  describe(name: string, options?: Scope): Promise<QueueDescription>;
+  describe(name: string, options?: ScopedLimits): Promise<QueueDescription>;
   /** Starts nothing more; submits are accepted and park. */
-  pause(name: string, options?: Scope): Promise<void>;
-  resume(name: string, options?: Scope): Promise<void>;
+  pause(name: string, options?: ScopedLimits): Promise<void>;
+  resume(name: string, options?: ScopedLimits): Promise<void>;
   /** Overrides the configured rate limit, across deploys, until it is given `null`. */
-  setRateLimit(name: string, limit: { perSecond: number; burst?: number } | null, options?: Scope): Promise<void>;
+  setRateLimit(
+    name: string,
+    limit: { perSecond: number; burst?: number } | null,
+    options?: ScopedLimits,
+  ): Promise<void>;
 }
 
 export interface Workers {
-  list(options?: Scope): AsyncIterable<WorkerDescription>;
+  list(options?: ScopedLimits): AsyncIterable<WorkerDescription>;
   /** Gives the worker nothing new; what it is running goes on. */
-  cordon(id: string, options?: Scope): Promise<void>;
-  uncordon(id: string, options?: Scope): Promise<void>;
+  cordon(id: string, options?: ScopedLimits): Promise<void>;
+  uncordon(id: string, options?: ScopedLimits): Promise<void>;
 }
 
 export interface Events {
   /** Recent cluster events, oldest first. */
-  list(options?: { since?: Date | string } & Scope): AsyncIterable<ClusterEvent>;
+  list(options?: { since?: Date | string } & ScopedLimits): AsyncIterable<ClusterEvent>;
 }
 
 const listFilter = fields({ ...taskFilter.shape, ...scopeFields });
 const retryFilter = fields({ ...listFilter.shape, state: oneOf(["failed"]).optional() });
-const retryOptions = fields({ onProgress: callback });
-const eventOptions = fields({ since: time.optional(), ...scopeFields });
+const retryOptions = fields({ onProgress: callback, ...limitFields });
+const eventOptions = fields({ since: time.optional(), ...scopeFields, ...limitFields });
 const RETRIES_AT_ONCE = 8;
 
 export function tasksOf(connection: Connection): Tasks {
-  const list: Tasks["list"] = async function* (written = {}) {
+  const list: Tasks["list"] = async function* (written = {}, options) {
     validate(listFilter, written, "filter");
     const { namespace, ...filter } = written;
-    yield* connection.pages("tasks.list", { filter }, { namespace });
+    yield* connection.pages("tasks.list", { filter }, { ...readLimits(options), namespace });
   };
 
   const retry: Tasks["retry"] = async (filter = {}, options = {}) => {
-    const { namespace } = validate(retryFilter, filter, "filter");
-    validate(retryOptions, options, "options");
+    validate(retryFilter, filter, "filter");
+    const limits = validate(retryOptions, options, "options");
+    return connection.limited(limits, (signal) => retryAll(filter, signal, options.onProgress));
+  };
+
+  const retryAll = async (
+    filter: TaskFilter & Scope,
+    signal?: AbortSignal,
+    onProgress?: (counts: RetryCounts) => void,
+  ) => {
+    const { namespace } = filter;
     // All are listed first, or one that fails again at once could be met, and retried, twice.
     const ids = new Set<string>();
-    for await (const task of list({ ...filter, state: "failed" })) ids.add(task.id);
+    for await (const task of list({ ...filter, state: "failed" }, { signal })) ids.add(task.id);
 
     const counts = { retried: 0, skipped: 0 };
     const retryOne = async (id: string) => {
       try {
-        await connection.producer("retry", { id, requestId: randomId(connection.random) }, { namespace });
+        await connection.producer("retry", { id, requestId: randomId(connection.random) }, { namespace, signal });
         counts.retried++;
       } catch (error) {
         if (!(error instanceof TaskberthError && ["INVALID_STATE", "NOT_FOUND"].includes(error.code))) throw error;
         counts.skipped++;
       }
-      options.onProgress?.({ ...counts });
+      onProgress?.({ ...counts });
     };
     // The lanes share one generator, which the first failure closes for them all.
     const remaining = (function* () {
@@ -92,26 +109,26 @@ export function tasksOf(connection: Connection): Tasks {
 }
 
 export function queuesOf(connection: Connection): Queues {
-  const setPaused = (paused: boolean) => async (name: string, options?: Scope) => {
-    await connection.operator("queues.pause", { name, paused }, readScope(options));
+  const setPaused = (paused: boolean) => async (name: string, options?: ScopedLimits) => {
+    await connection.operator("queues.pause", { name, paused }, readScopedLimits(options));
   };
   return {
-    list: (options) => connection.pages("queues.list", {}, readScope(options)),
-    describe: async (name, options) => connection.operator("queues.describe", { name }, readScope(options)),
+    list: (options) => connection.pages("queues.list", {}, readScopedLimits(options)),
+    describe: async (name, options) => connection.operator("queues.describe", { name }, readScopedLimits(options)),
     pause: setPaused(true),
     resume: setPaused(false),
     async setRateLimit(name, rateLimit, options) {
-      await connection.operator("queues.limit", { name, rateLimit }, readScope(options));
+      await connection.operator("queues.limit", { name, rateLimit }, readScopedLimits(options));
     },
   };
 }
 
 export function workersOf(connection: Connection): Workers {
-  const setCordoned = (cordoned: boolean) => async (id: string, options?: Scope) => {
-    await connection.operator("workers.cordon", { id, cordoned }, readScope(options));
+  const setCordoned = (cordoned: boolean) => async (id: string, options?: ScopedLimits) => {
+    await connection.operator("workers.cordon", { id, cordoned }, readScopedLimits(options));
   };
   return {
-    list: (options) => connection.pages("workers.list", {}, readScope(options)),
+    list: (options) => connection.pages("workers.list", {}, readScopedLimits(options)),
     cordon: setCordoned(true),
     uncordon: setCordoned(false),
   };
@@ -120,8 +137,8 @@ export function workersOf(connection: Connection): Workers {
 export function eventsOf(connection: Connection): Events {
   return {
     async *list(options = {}) {
-      const { namespace } = validate(eventOptions, options, "options");
-      yield* connection.pages("events.list", { since: options.since }, { namespace });
+      const { namespace, signal, timeout } = validate(eventOptions, options, "options");
+      yield* connection.pages("events.list", { since: options.since }, { namespace, signal, timeout });
     },
   };
 }

@@ -31,8 +31,21 @@ const QUERY_LEAD_MS = 250;
 /** How long past the deadline the control plane has to say why there was no answer. */
 const VERDICT_MS = 3 * SECOND;
 
+/** A `call` or a `query` that is stored. */
+export interface Requested {
+  id: string;
+  namespace: string;
+  answer: Promise<unknown>;
+}
+
 /** Makes a `call` or a `query`. Reading an overdue request is what fails it, so it is read at its deadline. */
-export async function request(connection: Connection, results: Results, kind: "call" | "query", written: unknown) {
+export async function request(
+  connection: Connection,
+  results: Results,
+  kind: "call" | "query",
+  written: unknown,
+  signal?: AbortSignal,
+): Promise<Requested> {
   const { clock, random } = connection;
   const { namespace = connection.namespace, timeout, input, ...address } = validate(callRequest, written, kind);
   const args = { ...address, kind, requestId: randomId(random), input: snapshot(input, "input").value };
@@ -45,18 +58,27 @@ export async function request(connection: Connection, results: Results, kind: "c
   // Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
   let leftMs = timeout;
   let failure: unknown;
-  const { id } = await connection.retrying(async () => {
-    if (failure) leftMs = deadline - clock.now();
-    if (leftMs <= 0) throw unanswered(failure);
-    const options = { namespace, attempts: 1, timeoutMs: Math.min(leftMs + VERDICT_MS, 35 * SECOND) };
-    return connection.producer("request", { ...args, timeout: leftMs }, options).catch((error: unknown) => {
-      failure = error;
-      throw error;
-    });
-  });
+  const { id } = await connection.retrying(
+    async () => {
+      if (failure) leftMs = deadline - clock.now();
+      if (leftMs <= 0) throw unanswered(failure);
+      const options = { namespace, signal, attempts: 1, timeoutMs: Math.min(leftMs + VERDICT_MS, 35 * SECOND) };
+      return connection.producer("request", { ...args, timeout: leftMs }, options).catch((error: unknown) => {
+        failure = error;
+        throw error;
+      });
+    },
+    { signal },
+  );
 
   const readAfterMs = kind === "query" ? [Math.max(0, leftMs - QUERY_LEAD_MS), leftMs] : [leftMs];
-  return results.wait({ id, namespace, readAfterMs, timeoutMs: leftMs + VERDICT_MS }).catch((error: unknown) => {
-    throw error instanceof TaskberthError && error.code === "WAIT_TIMEOUT" ? unanswered(error.cause) : error;
-  });
+  const answer = results
+    .wait({ id, namespace, signal, readAfterMs, timeoutMs: leftMs + VERDICT_MS })
+    .catch((error: unknown) => {
+      signal?.throwIfAborted();
+      throw error instanceof TaskberthError && error.code === "WAIT_TIMEOUT" ? unanswered(error.cause) : error;
+    });
+  // Middleware may fail, or take its time, before anyone awaits the answer.
+  answer.catch(() => {});
+  return { id, namespace, answer };
 }

@@ -5,6 +5,7 @@ import { asTaskberthError, reviveError, TaskberthError } from "../../shared/prot
 import { LIMITS, SECOND } from "../../shared/protocol/limits.ts";
 import type { TaskResult } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
+import { onAbort } from "../abort.ts";
 import { type Connection, isTransient } from "../connection.ts";
 import { Alarm, after, backoff } from "../timing.ts";
 import { type Watched, Watchlist } from "./watchlist.ts";
@@ -58,14 +59,14 @@ export class Results {
       signal?.throwIfAborted();
       const ending = (settle: (value: unknown) => void) => (value: unknown) => {
         for (const cancel of timers) cancel();
-        signal?.removeEventListener("abort", onAbort);
+        stopListening();
         this.#watches.delete(watch);
         this.#watchlist.delete(watch);
         if (this.#watches.size === 0) this.#alarm.wake();
         settle(value);
       };
       const watch: Watch = { id, namespace, resolve: ending(resolve), reject: ending(reject) };
-      const onAbort = () => watch.reject(signal?.reason);
+      const stopListening = onAbort(signal, () => watch.reject(signal?.reason));
       const hurry = () => {
         this.#watchlist.hurry(watch);
         this.#alarm.wake();
@@ -77,7 +78,6 @@ export class Results {
       };
       const timers = (readAfterMs ?? []).map((ms) => after(clock, ms, hurry));
       if (timeoutMs !== undefined) timers.push(after(clock, timeoutMs, () => timeUp(timeoutMs)));
-      signal?.addEventListener("abort", onAbort);
 
       this.#watches.add(watch);
       if (readAfterMs) this.#watchlist.hurry(watch);

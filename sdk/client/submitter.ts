@@ -5,8 +5,10 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { submission } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
+import { onAbort } from "../abort.ts";
 import { type Connection, isTransient } from "../connection.ts";
 import { snapshot } from "../payload.ts";
+import { readyInOrder } from "./in-order.ts";
 
 export interface Accepted {
   id: string;
@@ -14,13 +16,18 @@ export interface Accepted {
   created: boolean;
 }
 
-export type Submitted = Accepted | TaskberthError;
+type Submitted = Accepted | TaskberthError;
+
+/** Stores one task. */
+export type Store = (request: unknown) => Promise<Accepted>;
 
 interface Entry {
   wire: { id: string; namespace: string };
   bytes: number;
   /** Nobody else knows the id, so a task that is already there came from our own earlier try. */
   ownId: boolean;
+  /** Aborts when the caller gives up. The entry is answered then, and is not sent again. */
+  signal?: AbortSignal;
   answer(answer: Submitted): void;
 }
 
@@ -40,29 +47,78 @@ export class Submitter {
     this.#connection = connection;
   }
 
-  one(request: unknown): Promise<Submitted> {
-    return new Promise((answer) => {
-      const entry = this.#prepare(request, answer);
-      if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void this.#flush());
-    });
+  one(request: unknown, signal?: AbortSignal): Promise<Accepted> {
+    const { entry, accepted } = this.#prepare(request, signal);
+    if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void this.#flush());
+    return accepted;
   }
 
-  async many(requests: unknown[], onProgress?: (done: number) => void): Promise<Submitted[]> {
-    const answers = new Array<Submitted>(requests.length);
+  /**
+   * Runs `submit` for every request, and sends what each stores in the order of the list, however long its middleware
+   * takes to get there. A second try by the same middleware is sent by itself.
+   */
+  async many<Result>(
+    requests: unknown[],
+    submit: (request: unknown, store: Store) => Promise<Result>,
+    { signal, onProgress }: { signal?: AbortSignal; onProgress?: (done: number) => void },
+  ): Promise<PromiseSettledResult<Result>[]> {
+    const { clock } = this.#connection;
+    const submissions = requests.map((request) => this.#begin((store) => submit(request, store), signal));
+    const results = Promise.allSettled(submissions.map(({ result }) => result));
+    let failure: TaskberthError | undefined;
     let done = 0;
-    const entries = requests.flatMap((request, index) => {
-      const answer = (submitted: Submitted) => {
-        answers[index] = submitted;
-        done++;
-      };
-      return this.#prepare(request, answer) ?? [];
-    });
-    await this.#sendInOrder(entries, () => onProgress?.(done));
-    return answers;
+    for await (const ready of readyInOrder(
+      clock,
+      submissions.map(({ entry }) => entry),
+    )) {
+      const entries = ready.filter((entry) => entry !== undefined);
+      done += ready.length - entries.length;
+      for (const chunk of chunked(entries)) {
+        failure = await this.#sendChunk(chunk, failure);
+        done += chunk.length;
+        onProgress?.(done);
+      }
+      if (entries.length === 0) onProgress?.(done);
+    }
+    return results;
   }
 
-  /** A request that is invalid is answered here, and makes no entry. */
-  #prepare(request: unknown, answer: Entry["answer"]): Entry | undefined {
+  /** `entry` is what `submit` first stores, or undefined if that is invalid or `submit` ends without storing. */
+  #begin<Result>(submit: (store: Store) => Promise<Result>, signal?: AbortSignal) {
+    let provide: ((entry?: Entry) => void) | undefined;
+    const entry = new Promise<Entry | undefined>((resolve) => {
+      provide = resolve;
+    });
+    const settle = (first?: Entry) => {
+      provide?.(first);
+      provide = undefined;
+    };
+    const store: Store = (request) => {
+      if (!provide) return this.one(request, signal);
+      const prepared = this.#prepare(request, signal);
+      settle(prepared.entry);
+      return prepared.accepted;
+    };
+    return { entry, result: submit(store).finally(() => settle()) };
+  }
+
+  /** A request that is invalid is refused here, and makes no entry. */
+  #prepare(request: unknown, signal?: AbortSignal): { entry?: Entry; accepted: Promise<Accepted> } {
+    let entry: Entry | undefined;
+    const accepted = new Promise<Accepted>((resolve, reject) => {
+      const checked = this.#check(request);
+      const stopListening = onAbort(signal, () => reject(naming(checked, givenUp(signal?.reason))));
+      const answer = (submitted: Submitted) => {
+        stopListening();
+        if (submitted instanceof TaskberthError) reject(submitted);
+        else resolve(submitted);
+      };
+      entry = { ...checked, signal, answer };
+    });
+    return { entry, accepted };
+  }
+
+  #check(request: unknown): Pick<Entry, "wire" | "bytes" | "ownId"> {
     try {
       const task = validate(submission, request, "task");
       const { value: input, bytes } = snapshot(task.input, "input");
@@ -73,49 +129,61 @@ export class Submitter {
         namespace: task.namespace ?? this.#connection.namespace,
         runAt: task.runAt === undefined ? undefined : isoTime(task.runAt),
       };
-      return { wire, bytes, ownId: task.id === undefined, answer };
+      return { wire, bytes, ownId: task.id === undefined };
     } catch (cause) {
-      const message = `Invalid task: reading it threw ${String(cause)}.`;
-      answer(cause instanceof TaskberthError ? cause : new TaskberthError("INVALID_REQUEST", message, { cause }));
-      return undefined;
+      if (cause instanceof TaskberthError) throw cause;
+      throw new TaskberthError("INVALID_REQUEST", `Invalid task: reading it threw ${String(cause)}.`, { cause });
     }
   }
 
   async #flush(): Promise<void> {
     if (this.#inFlight >= REQUESTS_IN_FLIGHT) return;
     this.#inFlight++;
-    while (this.#waiting.length > 0) await this.#sendInOrder(this.#waiting.splice(0));
+    while (this.#waiting.length > 0) {
+      let failure: TaskberthError | undefined;
+      for (const chunk of chunked(this.#waiting.splice(0))) failure = await this.#sendChunk(chunk, failure);
+    }
     this.#inFlight--;
   }
 
-  /** Once a request has failed as a whole, the rest are not tried: they would fail too, or overtake it. */
-  async #sendInOrder(entries: Entry[], afterChunk?: () => void): Promise<void> {
-    let failure: TaskberthError | undefined;
-    for (const chunk of chunked(entries)) {
-      const open = new Set(chunk);
-      failure ??= await this.#connection.retrying(() => this.#sendWhileAnswered(open)).catch(asTaskberthError);
-      if (failure) for (const entry of open) entry.answer(naming(entry, failure));
-      afterChunk?.();
-    }
+  /**
+   * Answers every entry, and gives the failure if the request failed as a whole. After an `earlier` failure the chunk
+   * is not tried: it would fail too, or overtake the one before it.
+   */
+  async #sendChunk(chunk: Entry[], earlier?: TaskberthError): Promise<TaskberthError | undefined> {
+    const open = new Set(chunk);
+    const abandoned = new AbortController();
+    const { signal } = abandoned;
+    const stopListening = chunk.map((entry) =>
+      onAbort(entry.signal, () => {
+        open.delete(entry);
+        if (open.size === 0) abandoned.abort();
+      }),
+    );
+    const send = () => this.#sendWhileAnswered(open, signal);
+    const failure = earlier ?? (await this.#connection.retrying(send, { signal }).catch(asTaskberthError));
+    for (const stop of stopListening) stop();
+    if (failure) for (const entry of open) entry.answer(naming(entry, failure));
+    return signal.aborted ? earlier : failure;
   }
 
   /**
    * A function that runs short of time answers the tasks that it has not reached with a passing error. They are sent
    * again at once, and only a request that settles no task counts as a failed attempt.
    */
-  async #sendWhileAnswered(open: Set<Entry>): Promise<undefined> {
+  async #sendWhileAnswered(open: Set<Entry>, signal: AbortSignal): Promise<undefined> {
     while (open.size > 0) {
       const sent = open.size;
-      const passing = await this.#send(open);
+      const passing = await this.#send(open, signal);
       if (passing && open.size === sent) throw passing;
     }
   }
 
   /** Answers and removes the entries that get a final answer. If any is left, it gives the reason. */
-  async #send(open: Set<Entry>): Promise<TaskberthError | undefined> {
+  async #send(open: Set<Entry>, signal: AbortSignal): Promise<TaskberthError | undefined> {
     const entries = [...open];
     const tasks = entries.map((entry) => entry.wire);
-    const answers = await this.#connection.producer("submit", { tasks }, { attempts: 1 });
+    const answers = await this.#connection.producer("submit", { tasks }, { signal, attempts: 1 });
     let passing: TaskberthError | undefined;
     for (const [index, entry] of entries.entries()) {
       const answer = answers[index];
@@ -131,7 +199,16 @@ export class Submitter {
   }
 }
 
+/** A timeout and a closed client bring an error of ours, and a caller's signal brings anything. */
+function givenUp(reason: unknown): TaskberthError {
+  if (reason instanceof TaskberthError) return reason;
+  return new TaskberthError("ABORTED", "The submit's signal aborted before it had an answer.", { cause: reason });
+}
+
 /** The task may exist after all. With its id, the caller can find out or submit it again safely. */
-function naming({ wire }: Entry, { code, message, retryable, details, cause }: TaskberthError): TaskberthError {
+function naming(
+  { wire }: Pick<Entry, "wire">,
+  { code, message, retryable, details, cause }: TaskberthError,
+): TaskberthError {
   return new TaskberthError(code, message, { retryable, cause, details: { ...details, id: wire.id } });
 }

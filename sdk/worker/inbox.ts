@@ -49,8 +49,6 @@ export class Inbox {
         failures = 0;
         this.#recipient.received(messages.flatMap((message) => this.#read(message) ?? []));
         for (const { ReceiptHandle } of messages) if (ReceiptHandle) this.#discard(ReceiptHandle);
-        // Handlers start in the next turn of the event loop, and should not wait while the next poll is built and signed.
-        if (messages.length > 0) await connection.clock.sleep(0).then(() => connection.clock.sleep(0));
       } catch (cause) {
         if (closed.aborted) return;
         const error = asTaskberthError(cause);

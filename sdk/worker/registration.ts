@@ -9,7 +9,8 @@ import type {
   Registered,
   ReportAnswer,
 } from "../../shared/protocol/workers.ts";
-import { waitFor, whenAborted } from "../timing.ts";
+import { whenAborted } from "../abort.ts";
+import { waitFor } from "../timing.ts";
 import { ControlTime } from "./control-time.ts";
 import type { Host } from "./host.ts";
 import { Inbox } from "./inbox.ts";

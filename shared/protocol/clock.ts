@@ -32,4 +32,13 @@ export const systemClock: Clock = {
     }),
 };
 
+/**
+ * For measuring elapsed time. It starts at the wall clock's time when the process does, and then ignores any step of
+ * the wall clock, such as a correction by NTP.
+ */
+export const steadyClock: Clock = {
+  now: () => Math.floor(performance.timeOrigin + performance.now()),
+  sleep: systemClock.sleep,
+};
+
 export const isoTime = (ms: number): string => new Date(ms).toISOString();

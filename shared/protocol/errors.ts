@@ -1,6 +1,7 @@
 /** An open set: later releases may add codes. */
 export type ErrorCode =
   | "INVALID_REQUEST"
+  | "INVALID_INPUT"
   | "PAYLOAD_TOO_LARGE"
   | "ID_CONFLICT"
   | "INVALID_STATE"
@@ -15,6 +16,7 @@ export type ErrorCode =
   | "WORKER_STOPPING"
   | "CANCELLED"
   | "WAIT_TIMEOUT"
+  | "ABORTED"
   | "UNAVAILABLE"
   | "ACCESS_DENIED"
   | "UNSUPPORTED_FORMAT"

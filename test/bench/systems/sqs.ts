@@ -1,6 +1,6 @@
 // A bare queue on the same emulator: no placement, results, retry policy or disk.
 import { SQS } from "@aws-sdk/client-sqs";
-import { awsSettings, localShortcuts } from "../../../sdk/target.ts";
+import { awsSettings } from "../../../sdk/target.ts";
 import { batches } from "../../../shared/protocol/batches.ts";
 import { byCallers, QUEUE, SLOTS } from "../workload.ts";
 import type { System } from "./system.ts";
@@ -10,8 +10,7 @@ export { serve } from "./taskberth.ts";
 const POLLERS = 4;
 
 async function open(endpoint: string) {
-  const target = { deployment: "taskberth", endpoint };
-  const sqs = new SQS({ ...awsSettings(target, {}), ...localShortcuts(target) });
+  const sqs = new SQS(awsSettings({ deployment: "taskberth", endpoint }, {}));
   return { sqs, QueueUrl: (await sqs.createQueue({ QueueName: QUEUE })).QueueUrl };
 }
 

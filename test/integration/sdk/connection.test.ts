@@ -65,7 +65,7 @@ describe("finding a deployment", () => {
     const { endpoint, requests } = await lambda(OK);
     await connect({ endpoint }).ping("producer");
     expect(requests).toHaveLength(1);
-    expect(requests[0].headers.authorization).toBeUndefined();
+    expect(requests[0].headers.authorization).toMatch(/Credential=local\/\d+\/us-east-1\//);
     expect(requests[0].rawHeaders.join()).not.toMatch(/private|eu-north-1/);
   });
 });
@@ -79,6 +79,11 @@ describe("a failure", () => {
     ],
     [refusal(404, "ResourceNotFoundException"), "DEPLOYMENT_NOT_FOUND", /no deployment "taskberth"/],
     [refusal(403, "ExpiredTokenException"), "NO_CREDENTIALS", /no usable AWS credentials/],
+    [refusal(403, "InvalidSignatureException"), "NO_CREDENTIALS", /Check the secret access key/],
+    [refusal(502, "KMSAccessDeniedException"), "ACCESS_DENIED", /KMS key of the function taskberth-admin/],
+    [refusal(502, "KMSDisabledException"), "ACCESS_DENIED", /KMS key/],
+    [refusal(413, "RequestEntityTooLargeException"), "PAYLOAD_TOO_LARGE", /6 MB/],
+    [refusal(413, "RequestTooLargeException"), "PAYLOAD_TOO_LARGE", /6 MB/],
     [{ body: { hello: 1 } }, "UNSUPPORTED_FORMAT", /did not answer in version 1/],
   ])("that would only recur is explained, and not retried (%#)", async (reply, code, message) => {
     const { endpoint, requests } = await lambda(reply);
@@ -92,6 +97,13 @@ describe("a failure", () => {
     const { endpoint, requests } = await lambda(refusal(429, "TooManyRequestsException"), crash, OK);
     await connect({ endpoint }).ping("producer");
     expect(requests).toHaveLength(3);
+  });
+
+  it("of a signature that has only expired is retried", async () => {
+    const body = { message: "Signature expired: 20270101T000000Z is now earlier than 20270101T000100Z" };
+    const { endpoint, requests } = await lambda({ ...refusal(403, "InvalidSignatureException"), body }, OK);
+    await connect({ endpoint }).ping("producer");
+    expect(requests).toHaveLength(2);
   });
 
   it("to connect says what to start", async () => {
@@ -125,6 +137,19 @@ it("time for which the event loop was blocked does not count against a request",
   const pinged = connection.producer("ping", {}, { attempts: 1, timeoutMs: 1500 });
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1600);
   expect(await pinged).toEqual({});
+});
+
+it("a step of the wall clock does not use up the time of a call", async () => {
+  const stored = { body: { v: 1, ok: true, value: { id: "call:1" } } };
+  const answered = { body: { v: 1, ok: true, value: [{ status: "completed", result: 7 }] } };
+  const { endpoint } = await lambda(refusal(429, "TooManyRequestsException"), stored, answered);
+  const client = new Client({ endpoint });
+  onTestFinished(() => client.close());
+  const called = client.call({ queue: "q", activity: "a", timeout: "1m" });
+  const { now } = Date;
+  const stepped = vi.spyOn(Date, "now").mockImplementation(() => now() + 3_600_000);
+  onTestFinished(() => stepped.mockRestore());
+  expect(await called).toBe(7);
 });
 
 it("the standby thread steps in with the last list, and passes on failures, aborts and expiry", async () => {
