@@ -6,6 +6,7 @@ import { SQSClient } from "@aws-sdk/client-sqs";
 import type { Platform } from "../shared/platform.ts";
 import { systemClock } from "../shared/protocol/clock.ts";
 import { systemRandom } from "../shared/protocol/ids.ts";
+import { createAgents } from "./agent.ts";
 import { CONFIG_FILE, type LogLevel, variable } from "./environment.ts";
 
 /** Four attempts of this length still end inside the shortest function timeout. */
@@ -21,8 +22,7 @@ function clientOptions() {
       throwOnRequestTimeout: true,
       // The request timeout ends with the headers; this one covers a body that stalls.
       socketTimeout: REQUEST_TIMEOUT_MS,
-      // Time spent waiting for a socket counts against the timeout. Lambda allows 1,024 descriptors in all.
-      httpsAgent: { maxSockets: 200 },
+      ...createAgents(),
     },
   };
 }

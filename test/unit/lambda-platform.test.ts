@@ -7,7 +7,7 @@ import { GetItemCommand } from "@aws-sdk/client-dynamodb";
 import { PutEventsCommand } from "@aws-sdk/client-eventbridge";
 import { InvokeCommand } from "@aws-sdk/client-lambda";
 import { SendMessageCommand } from "@aws-sdk/client-sqs";
-import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
+import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { CONFIG_FILE } from "../../functions/environment.ts";
 import { platformFromEnvironment } from "../../functions/lambda.ts";
 
@@ -72,4 +72,66 @@ test("every client gives up on a service that never answers", async () => {
     reason: { name: "TimeoutError", message: expect.stringMatching(/requestTimeout/) },
   };
   expect(await outcomes).toMatchObject(Array(4).fill(timedOut));
+});
+
+/** A DynamoDB that holds its answers until `burst` calls are open, and resets the connections that have been purged. */
+async function afterBurst(burst: number) {
+  const [open, purged] = [new Set(), new Set()];
+  const held = [];
+  const seen = { connections: 0, resets: 0 };
+  const server = createServer((request, response) => {
+    if (purged.has(request.socket)) {
+      seen.resets++;
+      return request.socket.resetAndDestroy();
+    }
+    open.add(request.socket);
+    held.push(response);
+    if (open.size >= burst) for (const each of held.splice(0)) each.end("{}");
+  });
+  // Like Lambda's network, it gives no notice of when it will close an idle connection.
+  server.keepAliveTimeout = 0;
+  server.on("connection", () => seen.connections++).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => void server.close().closeAllConnections());
+  vi.stubEnv("AWS_ENDPOINT_URL", `http://127.0.0.1:${server.address().port}`);
+  vi.stubEnv("AWS_MAX_ATTEMPTS", undefined);
+  const { dynamodb } = platformFromEnvironment();
+  const call = () => dynamodb.send(new GetItemCommand({ TableName: "table", Key: {} }));
+  await Promise.all(Array.from({ length: burst }, call));
+  return {
+    seen,
+    purge() {
+      for (const socket of open) purged.add(socket);
+    },
+    /** Makes calls one after another, and gives the attempts that each took. */
+    async attemptsOf(calls: number) {
+      const attempts = [];
+      while (attempts.length < calls) attempts.push((await call()).$metadata.attempts);
+      return attempts;
+    },
+  };
+}
+
+describe("the sockets that a burst of 32 calls leaves idle", () => {
+  test("are reused while they are young", async () => {
+    const { seen, attemptsOf } = await afterBurst(32);
+    vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 20_000 });
+    await attemptsOf(8);
+    expect(seen.connections).toBe(32);
+  });
+
+  test("are not tried after a freeze, in which the time moves and no timer fires", async () => {
+    const { seen, purge, attemptsOf } = await afterBurst(32);
+    vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 600_000 });
+    purge();
+    expect(await attemptsOf(8)).toEqual(Array(8).fill(1));
+    expect(seen).toEqual({ connections: 33, resets: 0 });
+  });
+
+  test("cost one attempt in all where they were purged young", async () => {
+    const { seen, purge, attemptsOf } = await afterBurst(32);
+    purge();
+    expect(await attemptsOf(8)).toEqual([2, 1, 1, 1, 1, 1, 1, 1]);
+    expect(seen).toEqual({ connections: 33, resets: 1 });
+  });
 });
