@@ -42,7 +42,10 @@ async function steadyAtTwoSizes(workers: number, slots: number, dollarLimit: num
   const small = await steady(tenth(workers), slots, dollarLimit);
   const large = await steady(workers, slots, dollarLimit);
   const growth = atMost(`its cost a task, beside ${tenth(workers)} workers`, large.cost / small.cost, 1.2, ratio);
-  return { rows: [...small.rows, ...large.rows, growth], runs: { ...small.runs, ...large.runs } };
+  // Only its cost has a target: a small fleet that is 80% busy is often full, so its tasks wait for a slot.
+  const [smallCost, ...smallOthers] = small.rows;
+  const untargeted = smallOthers.map(({ measure, result }) => ({ measure, result }));
+  return { rows: [smallCost, ...untargeted, ...large.rows, growth], runs: { ...small.runs, ...large.runs } };
 }
 
 /** A measure of how one count grows from a tenth of the size to the whole. */
