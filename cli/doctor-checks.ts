@@ -5,6 +5,7 @@ import { formatDuration } from "../shared/protocol/duration.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { randomId, systemRandom } from "../shared/protocol/ids.ts";
 import { SECOND } from "../shared/protocol/limits.ts";
+import { type Caveat, checkBus, checkTopic } from "./doctor-paging.ts";
 import { commandWriter } from "./explain/finding.ts";
 import { explainDeployment } from "./explain/survey.ts";
 import type { TargetFlags } from "./invocation.ts";
@@ -23,7 +24,7 @@ interface Check {
   /** Checks without which it would only fail again for the same cause. */
   after: string[];
   /** Gives what it found, or throws what is wrong. */
-  run(examination: Examination): Promise<string>;
+  run(examination: Examination): Promise<string | Caveat>;
 }
 
 export const CHECKS: Check[] = [
@@ -52,6 +53,8 @@ export const CHECKS: Check[] = [
     after: ["round-trip"],
     run: (examination) => roundTrip(examination, SECOND),
   },
+  { id: "bus", title: "The bus has its paging rule", roles: ["operator"], after: ["operator"], run: checkBus },
+  { id: "topic", title: "The alarm topic has a subscriber", roles: ["operator"], after: ["bus"], run: checkTopic },
 ];
 
 export function examine(target: TargetFlags, timeoutMs: number) {

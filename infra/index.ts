@@ -1,3 +1,4 @@
 export type { TaskberthConfig } from "../shared/protocol/config.ts";
+export type { AlarmSetting, AlarmSettings } from "./cdk/alarm-settings.ts";
 export type { TaskberthProps } from "./cdk/props.ts";
 export { Taskberth } from "./cdk/taskberth.ts";

@@ -38,6 +38,8 @@ export const WIRING: Record<FunctionId, FunctionWiring> = {
 /** How every queue feeds its function. Each queue has a dead-letter queue of its own. */
 export const EVENT_SOURCE_WIRING = {
   batchSize: 10,
+  /** The default cap on one queue's invocations. Three such leave 850 of Lambda's usual 1,000 to heartbeats and submits. */
+  maxConcurrency: 50,
   /** A queue's visibility timeout, in timeouts of its function. */
   visibilityFactor: 6,
   /** With that visibility, a message outlasts an hour's outage. */

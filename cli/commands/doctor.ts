@@ -1,6 +1,7 @@
 import { parseDuration } from "../../shared/protocol/duration.ts";
 import { asTaskberthError, type ErrorData } from "../../shared/protocol/errors.ts";
 import { CHECKS, type Examination, examine } from "../doctor-checks.ts";
+import type { Caveat } from "../doctor-paging.ts";
 import { Failure } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
 import { dim, type Text } from "../output/text.ts";
@@ -9,7 +10,7 @@ import { count } from "../output/words.ts";
 
 type Outcome = { check: string; title: string } & (
   | { status: "ok"; detail: string }
-  | { status: "skipped"; detail: string }
+  | Caveat
   | { status: "failed"; error: ErrorData }
 );
 
@@ -30,7 +31,11 @@ export async function doctor(cli: Invocation, flags: { timeout: string; role?: s
   const lines = outcomes.flatMap(view);
   const errors = outcomes.flatMap((outcome) => (outcome.status === "failed" ? outcome.error : []));
   const [first] = errors;
-  if (!first) return terminal.answer({ checks: outcomes }, [...lines, "", "Every check passed."]);
+  if (!first) {
+    const warned = outcomes.some(({ status }) => status === "warning");
+    const verdict = warned ? "No check failed, but see the warning." : "Every check passed.";
+    return terminal.answer({ checks: outcomes }, [...lines, "", verdict]);
+  }
 
   const denied = errors.filter(({ code }) => code === "ACCESS_DENIED");
   const missing = [...new Set(denied.map(({ details }) => `${details.permission} on ${details.resource}`))];
@@ -49,7 +54,8 @@ async function carryOut(
   const unmet = earlier.find((outcome) => after.includes(outcome.check) && outcome.status !== "ok");
   if (unmet) return { check, title, status: "skipped", detail: `needs: ${unmet.title}` };
   try {
-    return { check, title, status: "ok", detail: await run(examination) };
+    const found = await run(examination);
+    return typeof found === "string" ? { check, title, status: "ok", detail: found } : { check, title, ...found };
   } catch (error) {
     return { check, title, status: "failed", error: asTaskberthError(error).toJSON() };
   }
@@ -58,6 +64,6 @@ async function carryOut(
 function view(outcome: Outcome): Text[] {
   if (outcome.status === "failed")
     return [[atLevel("failed", "FAILED   "), outcome.title], `         ${outcome.error.message}`];
-  const label = outcome.status === "ok" ? atLevel("fine", "ok       ") : dim("skipped  ");
-  return [[label, outcome.title, dim(` (${outcome.detail})`)]];
+  const labels = { ok: atLevel("fine", "ok       "), warning: atLevel("slow", "warning  "), skipped: dim("skipped  ") };
+  return [[labels[outcome.status], outcome.title, dim(` (${outcome.detail})`)]];
 }

@@ -1,16 +1,28 @@
-import { ArnFormat, Stack, Validations } from "aws-cdk-lib";
+import { ArnFormat, Stack, Token, Validations } from "aws-cdk-lib";
 import type { ITable } from "aws-cdk-lib/aws-dynamodb";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
 import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
 import type { IKey } from "aws-cdk-lib/aws-kms";
+import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { QueueId } from "../../shared/platform.ts";
 import { type FunctionId, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
+import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
 import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
 import { type FunctionWiring, WIRING } from "../wiring.ts";
 import { queueName } from "./queues.ts";
 
-type Target = "table" | "indexes" | "bus" | "inboxes" | "queueList" | `${QueueId}Queue` | `${FunctionId}Function`;
+type Target =
+  | "table"
+  | "indexes"
+  | "bus"
+  | "pagingRule"
+  | "alarmTopic"
+  | "topics"
+  | "inboxes"
+  | "queueList"
+  | `${QueueId}Queue`
+  | `${FunctionId}Function`;
 
 /** Actions on one part of a deployment. */
 export type Permission = readonly [Target, ...actions: string[]];
@@ -66,12 +78,19 @@ export function functionPermissions(id: FunctionId): Permission[] {
 export const CALLER_PERMISSIONS: Record<NonNullable<FunctionWiring["caller"]>, Permission[]> = {
   producer: [invoke("submit"), ["intakeQueue", "sqs:GetQueueUrl", "sqs:SendMessage"]],
   worker: [invoke("census"), ["inboxes", "sqs:ReceiveMessage", "sqs:DeleteMessage"]],
-  // Describing, cancelling and retrying a task are served by `submit`.
-  operator: [invoke("admin"), invoke("submit")],
+  operator: [
+    invoke("admin"),
+    // Describing, cancelling and retrying a task are served by `submit`.
+    invoke("submit"),
+    // `doctor` reads the way that a page takes.
+    ["pagingRule", "events:DescribeRule", "events:ListTargetsByRule"],
+    ["alarmTopic", "sns:GetTopicAttributes"],
+  ],
 };
 
 const WILDCARDS: Partial<Record<Target, string>> = {
   inboxes: "Inboxes are created at run time, under this prefix alone.",
+  topics: "The alarm topic has no fixed name, and a grant in another stack must not depend on the topic's stack.",
   queueList: "sqs:ListQueues cannot be narrowed to some queues.",
 };
 
@@ -87,6 +106,7 @@ export interface Parts {
   deployment: string;
   table: ITable;
   bus: IEventBus;
+  alarmTopic: ITopic;
   key?: IKey;
 }
 
@@ -101,13 +121,20 @@ export class Access {
   }
 
   grant(grantee: IGrantable, permissions: Permission[]): Grant {
-    const grants = permissions.map(([target, ...actions]) => {
+    const grants = permissions.map(([wanted, ...actions]) => {
+      const target = wanted === "alarmTopic" && this.#needsExportOfTopic(grantee) ? "topics" : wanted;
       const resourceArns = this.#arns(target);
       const reason = WILDCARDS[target];
       if (reason) acknowledgeWildcard(grantee, resourceArns.join(), reason);
       return Grant.addToPrincipal({ grantee, actions, resourceArns });
     });
     return [...grants, ...this.#grantKey(grantee, permissions)].reduce((all, grant) => all.combine(grant));
+  }
+
+  #needsExportOfTopic(grantee: IGrantable): boolean {
+    const { alarmTopic } = this.#parts;
+    const scope = constructOf(grantee);
+    return Token.isUnresolved(alarmTopic.topicArn) && scope !== undefined && Stack.of(scope) !== alarmTopic.stack;
   }
 
   #grantKey(grantee: IGrantable, permissions: Permission[]): Grant[] {
@@ -128,7 +155,7 @@ export class Access {
 
   /** Parts with fixed names are not referred to, so that a grant in another stack needs no export. */
   #arns(target: Target): string[] {
-    const { deployment, table, bus } = this.#parts;
+    const { deployment, table, bus, alarmTopic } = this.#parts;
     const stack = Stack.of(this.#scope);
     const queue = (resource: string) => [stack.formatArn({ service: "sqs", resource })];
     switch (target) {
@@ -138,6 +165,14 @@ export class Access {
         return Object.keys(TABLE_LAYOUT.indexes).map((index) => `${table.tableArn}/index/${index}`);
       case "bus":
         return [bus.eventBusArn];
+      case "pagingRule":
+        return [
+          stack.formatArn({ service: "events", resource: `rule/${busName(deployment)}/${pagingRuleName(deployment)}` }),
+        ];
+      case "alarmTopic":
+        return [alarmTopic.topicArn];
+      case "topics":
+        return [stack.formatArn({ service: "sns", resource: "*" })];
       case "inboxes":
         return queue(`${inboxPrefix(deployment)}*`);
       case "queueList":
@@ -150,9 +185,11 @@ export class Access {
   }
 }
 
+const constructOf = (grantee: IGrantable) => [grantee.grantPrincipal, grantee as unknown].find(Construct.isConstruct);
+
 /** Answers cdk-nag for one resource, in the spelling that it reports, so that any other wildcard is still found. */
 function acknowledgeWildcard(grantee: IGrantable, arn: string, reason: string): void {
-  const scope = [grantee.grantPrincipal, grantee as unknown].find(Construct.isConstruct);
+  const scope = constructOf(grantee);
   if (!scope) return;
   const resolved = Stack.of(scope).resolve(arn);
   const parts: (string | { Ref: string })[] = resolved["Fn::Join"]?.[1] ?? [resolved];

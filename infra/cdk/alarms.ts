@@ -4,7 +4,7 @@ import {
   type AlarmProps,
   ComparisonOperator,
   MathExpression,
-  type Metric,
+  Metric,
   TreatMissingData,
 } from "aws-cdk-lib/aws-cloudwatch";
 import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
@@ -15,6 +15,8 @@ import type { Construct } from "constructs";
 import { QUEUES } from "../../shared/platform.ts";
 import type { MetricName } from "../../shared/protocol/metrics.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
+import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
+import type { AlarmSettings } from "./alarm-settings.ts";
 import { deploymentMetric, MINUTELY } from "./metrics.ts";
 import { deadLetterQueueName, type Queues } from "./queues.ts";
 
@@ -24,11 +26,16 @@ export interface Watched {
   queues: Queues;
   logGroup: ILogGroup;
   backlogAlarmAfter?: Duration;
+  alarms?: AlarmSettings;
 }
 
+type AlarmKey = keyof AlarmSettings;
 type Definition = Pick<AlarmProps, "metric" | "alarmDescription"> & Partial<AlarmProps>;
 
-const SWEEP_SILENCE_MINUTES = 5;
+function thresholdOf({ alarms }: Watched, key: AlarmKey): number | undefined {
+  const setting = alarms?.[key];
+  return typeof setting === "object" ? setting.threshold : undefined;
+}
 
 function total<Id extends string>(label: string, ids: readonly Id[], metricOf: (id: Id) => Metric): MathExpression {
   // Ids are scoped to a whole graph, in which two totals may meet.
@@ -36,8 +43,10 @@ function total<Id extends string>(label: string, ids: readonly Id[], metricOf: (
   return new MathExpression({ label, expression: `SUM([${Object.keys(usingMetrics)}])`, usingMetrics, ...MINUTELY });
 }
 
-function definitions(watched: Watched): Record<string, Definition> {
+function definitions(watched: Watched): Record<AlarmKey, Definition> {
   const { deployment, functions, queues, backlogAlarmAfter = Duration.minutes(15) } = watched;
+  const backlogAge = Duration.seconds(thresholdOf(watched, "backlogAge") ?? backlogAlarmAfter.toSeconds());
+  const silentMinutes = thresholdOf(watched, "sweepStopped") ?? 5;
   const flag = deployment === DEFAULT_DEPLOYMENT ? "" : ` --deployment ${deployment}`;
   const run = (command: string) => `\`taskberth ${command}${flag}\``;
   const logs = `the log group ${watched.logGroup.logGroupName}`;
@@ -48,11 +57,11 @@ function definitions(watched: Watched): Record<string, Definition> {
     metric: deploymentMetric(deployment, name, { statistic: "Maximum" }),
     treatMissingData: TreatMissingData.IGNORE,
   });
-  /** Emitted as it happens. The alarm clears after a quiet quarter of an hour, so that a trickle does not flap it. */
+  /** For what is emitted as it happens. The alarm clears after a quiet quarter of an hour, so a trickle does not flap it. */
+  const recently = { evaluationPeriods: 15, datapointsToAlarm: 1 };
   const occurrences = (name: MetricName) => ({
     metric: deploymentMetric(deployment, name, { statistic: "Sum" }),
-    evaluationPeriods: 15,
-    datapointsToAlarm: 1,
+    ...recently,
   });
   /** Every caller retries, so one bad minute is not worth a page. */
   const lasting = { evaluationPeriods: 5, datapointsToAlarm: 3 };
@@ -62,24 +71,24 @@ function definitions(watched: Watched): Record<string, Definition> {
       ...level("UnservedDispatches"),
       alarmDescription: `Tasks are waiting that no worker can take. Run ${run("why")} for the queue, the reason and the remedy.`,
     },
-    "backlog-age": {
+    backlogAge: {
       ...level("BacklogAge"),
-      threshold: backlogAlarmAfter.toSeconds(),
-      alarmDescription: `A task has waited in a backlog for ${backlogAlarmAfter.toHumanString()} or more. Run ${run("why")} to see which queue; it usually needs more workers.`,
+      threshold: backlogAge.toSeconds(),
+      alarmDescription: `A task has waited in a backlog for ${backlogAge.toHumanString()} or more. Run ${run("why")} to see which queue; it usually needs more workers.`,
     },
-    "failed-tasks": {
+    failedTasks: {
       ...occurrences("TasksFailed"),
       alarmDescription: `Tasks have failed for good. Run ${run("why")} for their errors, and retry them once the cause is mended.`,
     },
-    "blocked-sequences": {
+    blockedSequences: {
       ...level("BlockedSequences"),
       alarmDescription: `A sequence has stopped at a failed item. Run ${run("why")} to find it, then retry or skip the item.`,
     },
-    "intake-set-aside": {
+    intakeSetAside: {
       ...occurrences("IntakeSetAside"),
       alarmDescription: `Messages on the intake queue were refused, and are kept aside. Run ${run("intake list")} for the cause of each, then replay or delete it.`,
     },
-    "dead-letters": {
+    deadLetters: {
       metric: total("Dead letters", QUEUES, (id) =>
         queues[id].deadLetters.metricApproximateNumberOfMessagesVisible(MINUTELY),
       ),
@@ -87,7 +96,7 @@ function definitions(watched: Watched): Record<string, Definition> {
       datapointsToAlarm: 1,
       alarmDescription: `Messages could not be handled, and wait in a dead-letter queue (${deadLetters}). Those from intake are tasks, and expire 14 days after they were sent. Run ${run("doctor --role operator producer")}, look for errors in ${logs}, then redrive the intake one in the SQS console and purge the others.`,
     },
-    "function-errors": {
+    functionErrors: {
       // A fault that a handler answers for is no error to Lambda, which counts crashes and timeouts.
       metric: total("Errors", [...FUNCTIONS, "answered"], (id) =>
         id === "answered"
@@ -97,27 +106,41 @@ function definitions(watched: Watched): Record<string, Definition> {
       ...lasting,
       alarmDescription: `Taskberth's functions keep failing. Accepted tasks are kept. Run ${run("doctor --role operator producer")}, and look for errors in ${logs}.`,
     },
-    "function-throttles": {
+    functionThrottles: {
       metric: total("Throttles", FUNCTIONS, (id) => functions[id].metricThrottles(MINUTELY)),
       ...lasting,
       alarmDescription: `Lambda keeps throttling Taskberth's functions. Raise the account's quota of concurrent executions, and run ${run("status")} to see what has fallen behind.`,
     },
-    "sweep-stopped": {
+    sweepStopped: {
       metric: deploymentMetric(deployment, "Sweeps", { statistic: "Sum" }),
       comparisonOperator: ComparisonOperator.LESS_THAN_THRESHOLD,
-      evaluationPeriods: SWEEP_SILENCE_MINUTES,
+      threshold: 1,
+      evaluationPeriods: silentMinutes,
       treatMissingData: TreatMissingData.BREACHING,
-      alarmDescription: `No sweep has finished for ${SWEEP_SILENCE_MINUTES} minutes, so lost timers are not repaired and the alarms on queues and sequences are blind. Run ${run("status")} for the last sweep, check that the expiry function's schedule is enabled, and look for errors in ${logs}.`,
+      alarmDescription: `No sweep has finished for ${silentMinutes} minutes, so lost timers are not repaired and the alarms on queues and sequences are blind. Run ${run("status")} for the last sweep, check that the expiry function's schedule is enabled, and look for errors in ${logs}.`,
+    },
+    pagingFailed: {
+      metric: new Metric({
+        namespace: "AWS/Events",
+        metricName: "FailedInvocations",
+        // A rule's name alone would mean a rule of the account's default bus.
+        dimensionsMap: { EventBusName: busName(deployment), RuleName: pagingRuleName(deployment) },
+        statistic: "Sum",
+        ...MINUTELY,
+      }),
+      ...recently,
+      alarmDescription: `A page about tasks that nobody serves did not reach this topic. Run ${run("why")} for what it was about. Then check that the topic's policy, and its key's, let the role of the rule ${pagingRuleName(deployment)} publish.`,
     },
   };
 }
 
 /** Each metric in an alarm is billed by the month, so the alarms watch totals and their number is fixed. */
-export function createAlarms(scope: Construct, watched: Watched, topic: ITopic): Record<string, Alarm> {
-  const create = (name: string, definition: Definition) => {
+export function createAlarms(scope: Construct, watched: Watched, topic: ITopic): Alarm[] {
+  const create = (key: AlarmKey, definition: Definition) => {
+    const name = key.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`);
     const alarm = new Alarm(scope, `${name}Alarm`, {
       alarmName: `${watched.deployment}-${name}`,
-      threshold: 1,
+      threshold: thresholdOf(watched, key) ?? 1,
       comparisonOperator: ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
       evaluationPeriods: 1,
       treatMissingData: TreatMissingData.NOT_BREACHING,
@@ -127,5 +150,6 @@ export function createAlarms(scope: Construct, watched: Watched, topic: ITopic):
     alarm.addOkAction(new SnsAction(topic));
     return alarm;
   };
-  return Object.fromEntries(Object.entries(definitions(watched)).map(([name, each]) => [name, create(name, each)]));
+  const all = Object.entries(definitions(watched)) as [AlarmKey, Definition][];
+  return all.filter(([key]) => watched.alarms?.[key] !== false).map(([key, definition]) => create(key, definition));
 }

@@ -8,7 +8,7 @@ import type { Watched } from "./alarms.ts";
 import { deploymentMetric, MINUTELY } from "./metrics.ts";
 
 /** Reads top to bottom: is anything wrong, is work waiting, is it flowing, is the control plane well. */
-export function createDashboard(scope: Construct, watched: Watched, alarms: Record<string, Alarm>): void {
+export function createDashboard(scope: Construct, watched: Watched, alarms: Alarm[]): void {
   const { deployment, functions, queues } = watched;
   const graph = (title: string, left: IMetric[], right: IMetric[] = []) =>
     new GraphWidget({ title, left, right, width: 8, leftYAxis: { min: 0 }, rightYAxis: { min: 0 } });
@@ -17,13 +17,15 @@ export function createDashboard(scope: Construct, watched: Watched, alarms: Reco
   const perFunction = (metricOf: (lambda: Lambda, options: object) => IMetric) =>
     FUNCTIONS.map((id) => metricOf(functions[id], { ...MINUTELY, label: id }));
   const latencies: MetricName[] = ["SyncDispatchLatency", "BacklogDispatchLatency"];
+  // CloudWatch refuses this widget where it lists no alarm.
+  const status = new AlarmStatusWidget({ title: `Taskberth ${deployment}`, alarms, width: 24 });
 
   new Dashboard(scope, "Dashboard", {
     // Dashboards are named across regions.
     dashboardName: `${deployment}-${Stack.of(scope).region}`,
     defaultInterval: Duration.hours(3),
     widgets: [
-      [new AlarmStatusWidget({ title: `Taskberth ${deployment}`, alarms: Object.values(alarms), width: 24 })],
+      ...(alarms.length > 0 ? [[status]] : []),
       [
         graph("Served by nobody", own("Maximum", "UnservedDispatches", "BlockedSequences")),
         graph("Backlog", own("Maximum", "BacklogSize"), own("Maximum", "BacklogAge")),

@@ -5,6 +5,7 @@ import type { ILogGroup } from "aws-cdk-lib/aws-logs";
 import { CfnSchedule } from "aws-cdk-lib/aws-scheduler";
 import type { Construct } from "constructs";
 import type { Environment } from "../../functions/environment.ts";
+import type { QueueId } from "../../shared/platform.ts";
 import type { Config } from "../../shared/protocol/config.ts";
 import { FUNCTIONS, type FunctionId, functionName } from "../../shared/protocol/names.ts";
 import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../wiring.ts";
@@ -19,6 +20,7 @@ interface Surroundings {
   queues: Queues;
   logGroup: ILogGroup;
   access: Access;
+  eventSourceConcurrency: Record<QueueId, number>;
 }
 
 function createLambda(
@@ -92,7 +94,7 @@ function tickEveryMinute(scope: Construct, id: FunctionId, lambda: Lambda): void
 
 /** The functions of `WIRING`, with whatever triggers them. None reserves concurrency, of which a new account has 10. */
 export function createFunctions(scope: Construct, surroundings: Surroundings): Record<FunctionId, Lambda> {
-  const { deployment, queues } = surroundings;
+  const { deployment, queues, eventSourceConcurrency } = surroundings;
   const create = (id: FunctionId) => {
     const { description, timeoutSeconds, memoryMb, consumes, ticks } = WIRING[id];
     const lambda = createLambda(scope, id, surroundings, functionPermissions(id), {
@@ -107,6 +109,7 @@ export function createFunctions(scope: Construct, surroundings: Surroundings): R
       lambda.addEventSourceMapping("Source", {
         eventSourceArn: queues[consumes].queue.queueArn,
         batchSize: EVENT_SOURCE_WIRING.batchSize,
+        maxConcurrency: eventSourceConcurrency[consumes],
         reportBatchItemFailures: true,
       });
     }

@@ -1,13 +1,27 @@
 import { Stack } from "aws-cdk-lib";
-import { EventField, type IEventBus, Rule, RuleTargetInput } from "aws-cdk-lib/aws-events";
+import { EventBus, EventField, type IEventBus, Rule, RuleTargetInput } from "aws-cdk-lib/aws-events";
 import { PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import type { IKey } from "aws-cdk-lib/aws-kms";
 import { type ITopic, Subscription, SubscriptionProtocol, Topic } from "aws-cdk-lib/aws-sns";
 import type { Construct } from "constructs";
 import { EVENT_SOURCE, type EventType } from "../../shared/protocol/events.ts";
+import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
 import type { TaskberthProps } from "./props.ts";
 
 const PAGING_EVENTS: EventType[] = ["DispatchParked", "DispatchOverdue"];
 const PUBLISHING_WITH_A_KEY = ["kms:Decrypt", "kms:GenerateDataKey"];
+
+export function createBus(scope: Construct, deployment: string, key?: IKey): EventBus {
+  // CDK allows this action only under an encryption context, which a DescribeKey request never has.
+  key?.addToResourcePolicy(
+    new PolicyStatement({
+      principals: [new ServicePrincipal("events.amazonaws.com")],
+      actions: ["kms:DescribeKey"],
+      resources: ["*"],
+    }),
+  );
+  return new EventBus(scope, "Bus", { eventBusName: busName(deployment), kmsKey: key });
+}
 
 export function createAlarmTopic(scope: Construct, deployment: string, props: TaskberthProps): ITopic {
   const { alarmTopic, alarmEmail, encryptionKey } = props;
@@ -48,6 +62,7 @@ export function createPagingRule(scope: Construct, deployment: string, bus: IEve
     `Taskberth deployment ${deployment}: ${EventField.fromPath("$.detail.summary")}`,
   );
   new Rule(scope, "Paging", {
+    ruleName: pagingRuleName(deployment),
     description: "Taskberth: Tells the alarm topic of work that nobody serves",
     eventBus: bus,
     eventPattern: { source: [EVENT_SOURCE], detailType: PAGING_EVENTS, detail: { page: [true] } },

@@ -1,14 +1,18 @@
 import { type Duration, type RemovalPolicy, Token } from "aws-cdk-lib";
+import type { WarmThroughput } from "aws-cdk-lib/aws-dynamodb";
 import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import * as z from "zod";
-import { type Config, parseConfig, type TaskberthConfig } from "../../shared/protocol/config.ts";
+import type { QueueId } from "../../shared/platform.ts";
+import { parseConfig, type TaskberthConfig } from "../../shared/protocol/config.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { fields, flag, oneOf } from "../../shared/protocol/fields.ts";
+import { fields, flag, integer, oneOf } from "../../shared/protocol/fields.ts";
 import { fieldName } from "../../shared/protocol/json.ts";
 import { DEFAULT_DEPLOYMENT, deploymentName } from "../../shared/protocol/names.ts";
 import { validate } from "../../shared/protocol/validate.ts";
+import { EVENT_SOURCE_WIRING } from "../wiring.ts";
+import { type AlarmSettings, alarmSettings } from "./alarm-settings.ts";
 
 export interface TaskberthProps {
   /**
@@ -27,6 +31,12 @@ export interface TaskberthProps {
    */
   readonly alarmTopic?: ITopic;
   /**
+   * Turns single alarms off, or sets their thresholds.
+   * @default every alarm is on
+   * @example { failedTasks: { threshold: 20 }, intakeSetAside: false }
+   */
+  readonly alarms?: AlarmSettings;
+  /**
    * How long a task may wait at the front of a backlog before the backlog alarm fires.
    * @default 15 minutes
    */
@@ -41,6 +51,12 @@ export interface TaskberthProps {
    * @default each service's own key; the alarm topic is not encrypted
    */
   readonly encryptionKey?: IKey;
+  /**
+   * The most invocations, from 2 to 1,000, that each of the deployment's SQS queues may keep running at once. It stops a
+   * flood of messages from taking the account's Lambda quota, which heartbeats need. One number holds for each queue.
+   * @default 50
+   */
+  readonly eventSourceConcurrency?: number | Partial<Record<QueueId, number>>;
   /** @default "INFO" */
   readonly logLevel?: "DEBUG" | "INFO" | "WARN" | "ERROR";
   /** @default one month */
@@ -50,10 +66,32 @@ export interface TaskberthProps {
    * @default RemovalPolicy.RETAIN
    */
   readonly removalPolicy?: RemovalPolicy;
+  /**
+   * The load that the table and each of its indexes can take at once, without growing into it. AWS charges once for
+   * each increase, and the values cannot be lowered again.
+   * @default what a new table has: 12,000 read and 4,000 write units a second
+   */
+  readonly warmThroughput?: WarmThroughput;
 }
 
 const EMAIL_RULE = "must be an e-mail address";
 const checkedByCdk = z.unknown().optional();
+
+const concurrency = integer(2, 1000).default(EVENT_SOURCE_WIRING.maxConcurrency);
+const concurrencyByQueue = z.preprocess(
+  (value) => (typeof value === "object" ? value : { intake: value, redrive: value, timers: value }),
+  fields({ intake: concurrency, redrive: concurrency, timers: concurrency } satisfies Record<QueueId, z.ZodType>),
+);
+
+function unitsFrom(least: number) {
+  const rule = `must be a whole number of at least ${least}, which a new table has already`;
+  return z.int(rule).min(least, rule).optional();
+}
+
+const warmThroughput = fields({ readUnitsPerSecond: unitsFrom(12_000), writeUnitsPerSecond: unitsFrom(4000) }).refine(
+  (units) => Object.values(units).some(Boolean),
+  "must give readUnitsPerSecond, writeUnitsPerSecond or both",
+);
 
 const propsSchema = fields({
   deployment: deploymentName.default(DEFAULT_DEPLOYMENT),
@@ -63,14 +101,17 @@ const propsSchema = fields({
     .refine((address) => Token.isUnresolved(address) || /^[^\s@]+@[^\s@]+$/.test(address), EMAIL_RULE)
     .optional(),
   alarmTopic: checkedByCdk,
+  alarms: alarmSettings.optional(),
   backlogAlarmAfter: z
     .custom<Duration>((value) => Object(value).toSeconds, "must be a CDK Duration, such as Duration.hours(1)")
     .optional(),
   dashboard: flag.optional(),
   encryptionKey: checkedByCdk,
+  eventSourceConcurrency: concurrencyByQueue.prefault({}),
   logLevel: oneOf(["DEBUG", "INFO", "WARN", "ERROR"]).optional(),
   logRetention: checkedByCdk,
   removalPolicy: checkedByCdk,
+  warmThroughput: warmThroughput.optional(),
 } satisfies Record<keyof TaskberthProps, z.ZodType>);
 
 /** A token in a file would reach the functions as its placeholder text. */
@@ -87,10 +128,15 @@ export function refuseTokens(value: unknown, subject: string, path: PropertyKey[
 }
 
 /** Fails at synthesis on whatever would otherwise fail in a deployed function. */
-export function checkProps(props: TaskberthProps): { deployment: string; config: Config } {
+export function checkProps(props: TaskberthProps) {
   refuseTokens({ deployment: props.deployment }, "Taskberth props");
-  const { deployment } = validate(propsSchema, props, "Taskberth props");
+  const { deployment, eventSourceConcurrency } = validate(propsSchema, props, "Taskberth props");
+  if (props.backlogAlarmAfter && typeof props.alarms?.backlogAge === "object") {
+    const message =
+      "Invalid Taskberth props: backlogAlarmAfter and alarms.backlogAge set the same threshold; give one.";
+    throw new TaskberthError("INVALID_REQUEST", message);
+  }
   const config = parseConfig(props.config);
   refuseTokens(config, "configuration");
-  return { deployment, config };
+  return { deployment, config, eventSourceConcurrency };
 }

@@ -1,8 +1,8 @@
 import type { RemovalPolicy } from "aws-cdk-lib";
 import { AttributeType, BillingMode, ProjectionType, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
-import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { Construct } from "constructs";
 import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import type { TaskberthProps } from "./props.ts";
 
 type Key = { name: string; type: "S" | "N" };
 
@@ -16,17 +16,25 @@ function keys({ partitionKey, sortKey }: { partitionKey: Key; sortKey: Key }) {
 }
 
 /** CloudFormation names the table, so that a retained one is never in the way of the next deployment. */
-export function createTable(scope: Construct, removalPolicy: RemovalPolicy, encryptionKey?: IKey): Table {
+export function createTable(scope: Construct, removalPolicy: RemovalPolicy, props: TaskberthProps): Table {
+  const { encryptionKey, warmThroughput } = props;
   const table = new Table(scope, "Table", {
     ...keys(TABLE_LAYOUT),
     timeToLiveAttribute: TABLE_LAYOUT.timeToLive,
     billingMode: BillingMode.PAY_PER_REQUEST,
     pointInTimeRecoverySpecification: { pointInTimeRecoveryEnabled: true },
+    warmThroughput,
     removalPolicy,
     ...(encryptionKey && { encryption: TableEncryption.CUSTOMER_MANAGED, encryptionKey }),
   });
+  // An index that is throttled throttles the table, so each is as warm as the table is.
   for (const [indexName, index] of Object.entries(TABLE_LAYOUT.indexes)) {
-    table.addGlobalSecondaryIndex({ indexName, ...keys(index), projectionType: ProjectionType.KEYS_ONLY });
+    table.addGlobalSecondaryIndex({
+      indexName,
+      ...keys(index),
+      projectionType: ProjectionType.KEYS_ONLY,
+      warmThroughput,
+    });
   }
   return table;
 }

@@ -1,7 +1,7 @@
 import { Lazy, RemovalPolicy, Stack } from "aws-cdk-lib";
 import type { Metric, MetricOptions } from "aws-cdk-lib/aws-cloudwatch";
 import type { ITable } from "aws-cdk-lib/aws-dynamodb";
-import { EventBus, type IEventBus } from "aws-cdk-lib/aws-events";
+import type { IEventBus } from "aws-cdk-lib/aws-events";
 import type { Grant, IGrantable } from "aws-cdk-lib/aws-iam";
 import type { ILogGroup } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
@@ -18,7 +18,7 @@ import { DemandQueues } from "./demand.ts";
 import { createFunctions } from "./functions.ts";
 import { createLogGroup } from "./logs.ts";
 import { deploymentMetric } from "./metrics.ts";
-import { createAlarmTopic, createPagingRule } from "./paging.ts";
+import { createAlarmTopic, createBus, createPagingRule } from "./paging.ts";
 import { checkProps, type TaskberthProps } from "./props.ts";
 import { createQueues } from "./queues.ts";
 import { createTable } from "./table.ts";
@@ -54,15 +54,16 @@ export class Taskberth extends Construct {
 
   constructor(scope: Construct, id: string, props: TaskberthProps = {}) {
     super(scope, id);
-    const { deployment, config } = checkProps(props);
+    const { deployment, config, eventSourceConcurrency } = checkProps(props);
     refuseNamesake(this, deployment);
     const { encryptionKey: key, removalPolicy = RemovalPolicy.RETAIN, backlogAlarmAfter } = props;
 
-    const table = createTable(this, removalPolicy, key);
+    const table = createTable(this, removalPolicy, props);
     const logGroup = createLogGroup(this, removalPolicy, props);
     const queues = createQueues(this, deployment, key);
-    const bus = new EventBus(this, "Bus", { eventBusName: `${deployment}-events`, kmsKey: key });
-    const access = new Access(this, { deployment, table, bus, key });
+    const bus = createBus(this, deployment, key);
+    const alarmTopic = createAlarmTopic(this, deployment, props);
+    const access = new Access(this, { deployment, table, bus, alarmTopic, key });
     const demandQueues = new DemandQueues(config);
 
     const environment: Environment = {
@@ -76,11 +77,11 @@ export class Taskberth extends Construct {
       TASKBERTH_DEMAND_QUEUES: Lazy.uncachedString({ produce: () => demandQueues.toString() }),
       ...(key && { TASKBERTH_INBOX_KEY: key.keyArn }),
     };
-    const functions = createFunctions(this, { deployment, config, environment, queues, logGroup, access });
+    const surroundings = { deployment, config, environment, queues, logGroup, access, eventSourceConcurrency };
+    const functions = createFunctions(this, surroundings);
 
-    const alarmTopic = createAlarmTopic(this, deployment, props);
     createPagingRule(this, deployment, bus, alarmTopic);
-    const watched = { deployment, functions, queues, logGroup, backlogAlarmAfter };
+    const watched = { deployment, functions, queues, logGroup, backlogAlarmAfter, alarms: props.alarms };
     const alarms = createAlarms(this, watched, alarmTopic);
     if (props.dashboard !== false) createDashboard(this, watched, alarms);
 

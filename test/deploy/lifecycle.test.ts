@@ -14,10 +14,9 @@ import {
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { Client, Worker } from "../../sdk/index.ts";
 import { FUNCTIONS, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
-import { startMoto } from "./moto.ts";
-import { CREDENTIALS, REGION } from "./programs.ts";
+import { ACCOUNT, startMoto } from "./moto.ts";
+import { CREDENTIALS, REGION, run } from "./programs.ts";
 
-const ACCOUNT = "123456789012";
 const deployment = "media";
 const PATIENTLY = { timeout: 120_000, interval: 200 };
 const connection = { deployment, region: REGION, credentials: CREDENTIALS };
@@ -33,13 +32,11 @@ let events: EventBridgeClient;
 let client: Client;
 let outputs: Record<string, string>;
 
-/** Without `--method=direct`, a deploy to moto can fail and still exit with 0. */
 async function deploy(config: object) {
   const [configFile, outputsFile] = ["config.json", "outputs.json"].map((name) => join(moto.folder, name));
   writeFileSync(configFile, JSON.stringify(config));
   const context = ["-c", `deployment=${deployment}`, "-c", `config=${configFile}`];
-  const flags = ["--method=direct", "--require-approval=never", "--no-previous-parameters"];
-  await moto.cdk("deploy", ...context, ...flags, "--outputs-file", outputsFile);
+  await moto.deploy(...context, "--outputs-file", outputsFile);
   outputs = JSON.parse(readFileSync(outputsFile, "utf8"))[deployment];
 }
 
@@ -91,15 +88,13 @@ async function withWorker<T>(queue: string, work: () => Promise<T>): Promise<T> 
 
 beforeAll(async () => {
   moto = await startMoto();
-  for (const name of Object.keys(process.env)) if (/^(AWS|TASKBERTH)_/.test(name)) vi.stubEnv(name, moto.env[name]);
-  vi.stubEnv("AWS_ENDPOINT_URL", moto.endpoint);
   const settings = { endpoint: moto.endpoint, region: REGION, credentials: CREDENTIALS };
   sqs = new SQSClient({ ...settings, useQueueUrlAsEndpoint: false });
   lambda = new LambdaClient(settings);
   dynamodb = new DynamoDBClient(settings);
   events = new EventBridgeClient(settings);
   client = new Client(connection);
-  await moto.cdk("bootstrap", `aws://${ACCOUNT}/${REGION}`);
+  await moto.bootstrap();
 });
 
 afterAll(async () => {
@@ -114,7 +109,7 @@ describe("a deployment on moto, running the bundled functions", () => {
     expect(await functionNames()).toEqual(expect.arrayContaining(FUNCTIONS.map((id) => functionName(deployment, id))));
     expect(await tableNames()).toEqual([outputs.TableName]);
     expect(await queueNames(`${deployment}-`)).toHaveLength(6);
-    expect(await alarms()).toHaveLength(9);
+    expect(await alarms()).toHaveLength(10);
     const dashboard = await moto.aws("cloudwatch", "get_dashboard", { DashboardName: `${deployment}-${REGION}` });
     expect(JSON.parse(dashboard.DashboardBody).widgets.length).toBeGreaterThan(5);
   });
@@ -167,6 +162,14 @@ describe("a deployment on moto, running the bundled functions", () => {
     expect((await client.status()).lastSweepAt).not.toBeNull();
     expect((await client.submit(request)).created).toBe(true);
     expect(await withWorker("render", () => waiting.result({ timeout: "2m" }))).toEqual({ width: 1 });
+  });
+
+  test("doctor passes, and follows a page from the bus to the topic", async () => {
+    const args = ["--import", "tsx", "cli/main.ts", "doctor", "--deployment", deployment, "--timeout", "2m", "--json"];
+    await tick();
+    const { checks } = JSON.parse(await run(process.execPath, args, { env: moto.env }));
+    expect(checks.filter(({ status }) => status === "failed" || status === "skipped")).toEqual([]);
+    expect(checks.at(-1)).toMatchObject({ check: "topic", detail: expect.stringContaining(outputs.AlarmTopicArn) });
   });
 
   test("the functions have printed only JSON, metrics among it, and no error", () => {

@@ -4,14 +4,17 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { vi } from "vitest";
 import { offline, PYTHON, REGION, ROOT, run } from "./programs.ts";
+
+export const ACCOUNT = "123456789012";
 
 const BOTO3_CALL = `
 import boto3, json, sys
 service, operation, arguments = sys.argv[1:]
 print(json.dumps(getattr(boto3.client(service, region_name="${REGION}"), operation)(**json.loads(arguments)), default=str))`;
 
-/** An empty AWS account on loopback: moto, with the additions in moto/. */
+/** An empty AWS account on loopback: moto, with the additions in moto/. From now on it is this process's AWS too. */
 export async function startMoto() {
   const folder = mkdtempSync(join(tmpdir(), "taskberth-moto-"));
   const log = join(folder, "functions.log");
@@ -24,14 +27,22 @@ export async function startMoto() {
   const [endpoint] = await Promise.race([once(createInterface({ input: server.stdout }), "line"), exited]);
   if (typeof endpoint !== "string") throw new Error("moto did not start.");
   const env = { ...offline(endpoint), CDK_HOME: folder };
+  const names = Object.keys({ ...process.env, ...env }).filter((name) => /^(AWS|TASKBERTH)_/.test(name));
+  for (const name of names) vi.stubEnv(name, env[name]);
+
+  /** The real CDK command line, on the app of cdk.json. */
+  const cdk = (...args: string[]) =>
+    run(join(ROOT, "node_modules/.bin/cdk"), [...args, "--no-notices", "--output", join(folder, "cdk.out")], { env });
 
   return {
     endpoint,
     env,
     folder,
-    /** The real CDK command line, on the app of cdk.json. */
-    cdk: (...args: string[]) =>
-      run(join(ROOT, "node_modules/.bin/cdk"), [...args, "--no-notices", "--output", join(folder, "cdk.out")], { env }),
+    cdk,
+    bootstrap: () => cdk("bootstrap", `aws://${ACCOUNT}/${REGION}`),
+    /** Without `--method=direct`, a deploy to moto can fail and still exit with 0. */
+    deploy: (...args: string[]) =>
+      cdk("deploy", ...args, "--method=direct", "--require-approval=never", "--no-previous-parameters"),
     /** For the services of which the project has no SDK client. */
     aws: async (service: string, operation: string, args = {}) =>
       JSON.parse(await run(PYTHON, ["-c", BOTO3_CALL, service, operation, JSON.stringify(args)], { env })),

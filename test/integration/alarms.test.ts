@@ -182,6 +182,16 @@ describe("the paging rule", () => {
       ]);
     }));
 
+  test("has an alarm on its own failures, by its name and its bus's", () => {
+    const [{ Name, EventBusName }] = template.all("Events::Rule");
+    const alarm = template.all("CloudWatch::Alarm").find(({ AlarmName }) => AlarmName === "taskberth-paging-failed");
+    expect(alarm).toMatchObject({ Namespace: "AWS/Events", MetricName: "FailedInvocations", Threshold: 1 });
+    expect(alarm.Dimensions).toEqual([
+      { Name: "EventBusName", Value: EventBusName },
+      { Name: "RuleName", Value: Name },
+    ]);
+  });
+
   test("stays silent about workers that are merely full", () =>
     simulate({}, async (world) => {
       await world.worker({ queues: ["render"], concurrency: 1, activities: { resize: () => world.sleep("20m") } });

@@ -7,6 +7,7 @@ import { RetentionDays } from "aws-cdk-lib/aws-logs";
 import { Topic } from "aws-cdk-lib/aws-sns";
 import { beforeAll, describe, expect, test } from "vitest";
 import { CONFIG_FILE } from "../../functions/environment.ts";
+import { alarmSettings } from "../../infra/cdk/alarm-settings.ts";
 import { Taskberth } from "../../infra/index.ts";
 import { TICK } from "../../infra/wiring.ts";
 import { parseConfig } from "../../shared/protocol/config.ts";
@@ -48,6 +49,7 @@ describe("a deployment with the defaults", () => {
     expect(mapping).toMatchObject({
       FunctionName: lambda.FunctionName,
       BatchSize: 10,
+      ScalingConfig: { MaximumConcurrency: 50 },
       FunctionResponseTypes: ["ReportBatchItemFailures"],
     });
     expect(mapping.MaximumBatchingWindowInSeconds).toBeUndefined();
@@ -83,6 +85,7 @@ describe("a deployment with the defaults", () => {
         Projection: { ProjectionType: "KEYS_ONLY" },
       })),
     });
+    expect(table.WarmThroughput).toBeUndefined();
     expect(table.StreamSpecification).toBeUndefined();
   });
 
@@ -142,6 +145,9 @@ describe("two deployments with every option, in someone else's stack", () => {
       encryptionKey: new Key(stack, "Key"),
       alarmEmail: "oncall@example.com",
       backlogAlarmAfter: Duration.hours(2),
+      alarms: { failedTasks: false, unserved: true, deadLetters: { threshold: 7 }, sweepStopped: { threshold: 10 } },
+      eventSourceConcurrency: { intake: 2, timers: 1000 },
+      warmThroughput: { writeUnitsPerSecond: 10_000 },
       logLevel: "DEBUG",
       logRetention: RetentionDays.ONE_WEEK,
       removalPolicy: RemovalPolicy.DESTROY,
@@ -150,14 +156,23 @@ describe("two deployments with every option, in someone else's stack", () => {
     large.grantWork(newRole(stack, "Worker"));
     large.grantSubmit(newRole(stack, "Producer"));
     const alarmTopic = Topic.fromTopicArn(stack, "Pager", arn("sns", "pager"));
-    const small = new Taskberth(stack, "Small", { deployment: "media", alarmTopic, dashboard: false });
+    const small = new Taskberth(stack, "Small", {
+      deployment: "media",
+      alarmTopic,
+      dashboard: false,
+      eventSourceConcurrency: 3,
+      alarms: { backlogAge: { threshold: 90 } },
+    });
     const elsewhere = new Stack(stack.node.root, "Callers", { env: ENV });
     small.grantWork(newRole(elsewhere, "Worker"));
+    large.grantOperate(newRole(elsewhere, "Operator"));
+    small.grantOperate(newRole(elsewhere, "SmallOperator"));
     template = deployed(stack);
     callers = deployed(elsewhere);
     keyArn = arn("kms", `key/${template.all("KMS::Key")[0].id}`);
   });
   const ofLarge = (type) => template.all(type).filter(({ id }) => id.startsWith("Large"));
+  const alarm = (name) => template.all("CloudWatch::Alarm").find(({ AlarmName }) => AlarmName === name);
 
   test("share no name, and each name fits AWS's limit", () => {
     for (const [type, property, limit] of [
@@ -236,8 +251,44 @@ describe("two deployments with every option, in someone else's stack", () => {
     }
   });
 
+  test("an operator in another stack may read the alarm topic, and imports nothing for it", () => {
+    const topicsOf = (role) =>
+      callers.policyOf(role).flatMap(({ Action, Resource }) => (Action[0].startsWith("sns:") ? Resource : []));
+    expect(topicsOf("Operator")).toEqual([arn("sns", "*")]);
+    expect(topicsOf("SmallOperator")).toEqual([arn("sns", "pager")]);
+    expect(JSON.stringify(callers.resources)).not.toMatch(/ImportValue|GetStackOutput/);
+  });
+
+  test("EventBridge may describe the key without an encryption context", () => {
+    expect(template.all("KMS::Key")[0].KeyPolicy.Statement).toContainEqual({
+      Effect: "Allow",
+      Principal: { Service: "events.amazonaws.com" },
+      Action: "kms:DescribeKey",
+      Resource: "*",
+    });
+  });
+
+  test("each event source has its cap, and the indexes are as warm as the table", () => {
+    const caps = template.all("Lambda::EventSourceMapping").map((each) => each.ScalingConfig.MaximumConcurrency);
+    expect(caps).toEqual([2, 50, 1000, 3, 3, 3]);
+    const [table] = ofLarge("DynamoDB::Table");
+    const warmth = [table, ...table.GlobalSecondaryIndexes].map(({ WarmThroughput }) => WarmThroughput);
+    expect(warmth).toEqual(Array(3).fill({ WriteUnitsPerSecond: 10_000 }));
+  });
+
+  test("an alarm can be left out, or given a threshold", () => {
+    expect(alarm(`${longest}-failed-tasks`)).toBeUndefined();
+    expect(ofLarge("CloudWatch::Alarm")).toHaveLength(9);
+    expect(alarm(`${longest}-unserved`).Threshold).toBe(1);
+    expect(alarm(`${longest}-dead-letters`).Threshold).toBe(7);
+    expect(alarm(`${longest}-sweep-stopped`)).toMatchObject({ Threshold: 1, EvaluationPeriods: 10 });
+    expect(alarm("media-backlog-age")).toMatchObject({
+      Threshold: 90,
+      AlarmDescription: expect.stringContaining("1 minute 30 seconds"),
+    });
+  });
+
   test("the other options take effect", () => {
-    const alarm = (name) => template.all("CloudWatch::Alarm").find(({ AlarmName }) => AlarmName === name);
     expect(template.all("SNS::Subscription")).toMatchObject([{ Protocol: "email", Endpoint: "oncall@example.com" }]);
     expect(ofLarge("Logs::LogGroup")).toMatchObject([{ RetentionInDays: 7, DeletionPolicy: "Delete" }]);
     expect(ofLarge("DynamoDB::Table")).toMatchObject([{ DeletionPolicy: "Delete" }]);
@@ -250,12 +301,32 @@ describe("two deployments with every option, in someone else's stack", () => {
   });
 });
 
+test("with every alarm off, the dashboard has no empty list of them", () => {
+  const stack = newStack();
+  new Taskberth(stack, "Tasks", {
+    alarms: Object.fromEntries(Object.keys(alarmSettings.shape).map((key) => [key, false])),
+  });
+  const template = deployed(stack);
+  expect(template.all("CloudWatch::Alarm")).toEqual([]);
+  const { widgets } = JSON.parse(template.all("CloudWatch::Dashboard")[0].DashboardBody);
+  expect(new Set(widgets.map(({ type }) => type))).toEqual(new Set(["metric"]));
+});
+
 describe("a mistake is named at synthesis", () => {
   test.each([
     [{ deployment: "my_tasks" }, /deployment must be 1 to 32 letters.*"my_tasks"/],
     [{ kmsKey: {} }, /kmsKey is not a known key.*encryptionKey/],
     [{ alarmEmail: "oncall" }, /alarmEmail must be an e-mail address/],
     [{ backlogAlarmAfter: "1h" }, /backlogAlarmAfter must be a CDK Duration/],
+    [{ alarms: { failedTask: false } }, /alarms\.failedTask is not a known key.*"failedTasks"/],
+    [{ alarms: { failedTasks: 5 } }, /alarms\.failedTasks must be true, false, or an object such as/],
+    [{ alarms: { failedTasks: { threshold: 0 } } }, /alarms\.failedTasks\.threshold must be a whole number from 1/],
+    [{ alarms: { sweepStopped: { threshold: 2 } } }, /threshold must be a whole number from 3 to 1440/],
+    [{ alarms: { backlogAge: { threshold: 60 } }, backlogAlarmAfter: Duration.hours(1) }, /same threshold; give one/],
+    [{ eventSourceConcurrency: 1 }, /eventSourceConcurrency.* must be a whole number from 2 to 1000/],
+    [{ eventSourceConcurrency: { timer: 5 } }, /eventSourceConcurrency\.timer is not a known key.*"timers"/],
+    [{ warmThroughput: { writeUnitsPerSecond: 1000 } }, /writeUnitsPerSecond must be a whole number of at least 4000/],
+    [{ warmThroughput: {} }, /warmThroughput must give readUnitsPerSecond/],
     [{ config: { queues: [{ name: "a", polcy: "strict" }] } }, /queues\[0\]\.polcy.*nearest is "policy"/],
   ])("in the props %j", (props, message) => {
     expect(() => new Taskberth(newStack(), "Tasks", props)).toThrow(message);

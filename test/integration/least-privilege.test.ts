@@ -2,10 +2,12 @@ import { readdirSync, readFileSync } from "node:fs";
 import { GetQueueUrlCommand, SendMessageCommand } from "@aws-sdk/client-sqs";
 import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { beforeAll, expect, test } from "vitest";
+import { checkTopic } from "../../cli/doctor-paging.ts";
 import { Taskberth } from "../../infra/index.ts";
 import { WIRING } from "../../infra/wiring.ts";
 import { operatorApi, producerApi, workerApi } from "../../shared/protocol/api.ts";
 import { FUNCTIONS, inboxPrefix } from "../../shared/protocol/names.ts";
+import { startPagingServer } from "../deploy/paging-server.ts";
 import { allows, arn, covers, deployed, type Statement, useStacks } from "../deploy/template.ts";
 import { type Call, simulate, type World } from "../support/world/index.ts";
 
@@ -147,6 +149,23 @@ function needs(call: Call, template): { action: string; resource: string }[] {
   }
 }
 
+/** `doctor` reads the rule and the topic, which the world does not have. */
+async function doctorNeeds(template) {
+  const server = await startPagingServer();
+  try {
+    await checkTopic(server.examined);
+  } finally {
+    server.stop();
+  }
+  // The template's topic has no name yet, so it stands for the one that the rule gave.
+  const topic = template.all("Events::Rule")[0].Targets[0].Arn;
+  return server.asked.map(({ action, resource }) => ({
+    role: "operator",
+    action,
+    resource: resource === server.state.topicArn ? topic : resource,
+  }));
+}
+
 let calls: Call[];
 let used: { role: string; action: string; resource: string }[];
 let policies: Record<string, Statement[]>;
@@ -180,6 +199,7 @@ beforeAll(async () => {
     needs(call, template).map((need) => JSON.stringify({ role: call.role, ...need })),
   );
   used = [...new Set(all)].map((need) => JSON.parse(need));
+  used.push(...(await doctorNeeds(template)));
 });
 
 test.each(ROLES)("every call that %s makes is granted", (role) => {
