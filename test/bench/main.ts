@@ -68,7 +68,11 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS).
   if (!values.write) continue;
   const between = new RegExp(`(?<=<!-- ${name} -->\n)[^]*?(?=<!-- /${name} -->)`);
   const page = readFileSync(PAGE, "utf8");
-  if (!between.test(page)) throw new Error(`docs/performance.md lacks <!-- ${name} --> and <!-- /${name} -->.`);
+  if (!between.test(page)) {
+    console.error(`Not written: docs/performance.md lacks <!-- ${name} --> and <!-- /${name} -->.`);
+    process.exitCode = 1;
+    continue;
+  }
   writeFileSync(
     PAGE,
     page.replace(between, () => `\n${text}\n\n`),
