@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { positionOf, type Source } from "../shared/files/text-file.ts";
 import { parseDuration } from "../shared/protocol/duration.ts";
 import { asTaskberthError, type ErrorData } from "../shared/protocol/errors.ts";
@@ -38,6 +39,8 @@ const PAGE_INPUTS = 2000;
 const PAGE_CHARACTERS = 4 * 1024 * 1024;
 
 export async function submitFile(cli: Invocation, request: Request, flags: FileFlags): Promise<void> {
+  // V8 would let garbage grow to three times the size of the file's text before it collects any.
+  setFlagsFromString("--heap-growing-percent=20");
   const source = await fileArgument(flags.file, cli.io);
   const inputs = parseInputs(source);
   const submitted = await submitAll(cli, request, inputs, flags.idPrefix);

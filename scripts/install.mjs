@@ -13,7 +13,7 @@ for (const folder of [".", ...process.argv.slice(2)]) {
   // npm writes this file last, so an interrupted install is done again.
   if (existsSync(join(folder, "node_modules", ".package-lock.json"))) continue;
   console.error(`Installing the dependencies of ${resolve(folder)}`);
-  const command = "npm ci --include=dev --ignore-scripts --no-audit --no-fund";
+  const command = "npm ci --include=dev --include=optional --ignore-scripts --no-audit --no-fund";
   const { status } = spawnSync(command, { cwd: folder, shell: true, stdio: "inherit" });
   if (status !== 0) process.exit(status ?? 1);
 }

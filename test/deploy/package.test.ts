@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { delimiter, dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { offline, ROOT, run } from "./programs.ts";
@@ -27,27 +27,19 @@ beforeAll(async () => {
 });
 afterAll(() => rmSync(work, { recursive: true, force: true }));
 
-async function pack(): Promise<string> {
-  await run("npm", ["pack", "--pack-destination", work]);
-  return join(work, `${manifest.name}-${manifest.version}.tgz`);
+let packed: Promise<string> | undefined;
+function pack(): Promise<string> {
+  packed ??= run("npm", ["pack", "--pack-destination", work]);
+  return packed.then(() => join(work, `${manifest.name}-${manifest.version}.tgz`));
 }
 
-// Between them, the two installs try both ends of the range of CDK versions.
-describe.each([
-  { source: "npm pack", locate: pack, cdk: manifest.peerDependencies["aws-cdk-lib"].replace("^", "") },
-  {
-    source: "a git URL",
-    locate: async () => `git+${pathToFileURL(repository)}`,
-    cdk: manifest.devDependencies["aws-cdk-lib"].replace("^", ""),
-  },
-])("installed in an empty folder from $source", ({ locate, cdk }) => {
-  const cwd = join(work, `consumer-${cdk}`);
+/** The command line of the package that is installed in `cwd`. */
+function commandLineIn(cwd: string, env = offline()) {
   const bin = join(cwd, "node_modules/.bin/taskberth");
-  const node = (...args: string[]) => run(process.execPath, args, { cwd });
 
   /** Runs a command for the rest of the test, and gives all that it has printed so far. */
   function start(...args: string[]) {
-    const child = spawn(bin, args, { cwd, env: offline(), stdio: ["ignore", "pipe", "pipe"] });
+    const child = spawn(bin, args, { cwd, env, stdio: ["ignore", "pipe", "pipe"] });
     const exited = once(child, "exit");
     onTestFinished(async () => {
       child.kill("SIGKILL");
@@ -70,6 +62,22 @@ describe.each([
     return { endpoint, page };
   }
 
+  return { bin, start, startDev };
+}
+
+// Between them, the two installs try both ends of the range of CDK versions.
+describe.each([
+  { source: "npm pack", locate: pack, cdk: manifest.peerDependencies["aws-cdk-lib"].replace("^", "") },
+  {
+    source: "a git URL",
+    locate: async () => `git+${pathToFileURL(repository)}`,
+    cdk: manifest.devDependencies["aws-cdk-lib"].replace("^", ""),
+  },
+])("installed in an empty folder from $source", ({ locate, cdk }) => {
+  const cwd = join(work, `consumer-${cdk}`);
+  const { bin, start, startDev } = commandLineIn(cwd);
+  const node = (...args: string[]) => run(process.execPath, args, { cwd });
+
   beforeAll(async () => {
     mkdirSync(cwd);
     await run("npm", ["init", "--yes"], { cwd });
@@ -83,6 +91,28 @@ describe.each([
     expect(installed("taskberth/LICENSE")).toBe(true);
     expect(await node("-p", "require('taskberth/schema/taskberth.config.schema.json').type")).toBe("object\n");
     expect(await run(bin, ["--version"], { cwd })).toContain(manifest.version);
+  });
+
+  test("no link in its docs is dead", () => {
+    const root = join(cwd, "node_modules/taskberth");
+    const pages = readdirSync(root, { recursive: true }).filter((file) => /^(?!node_modules).*\.md$/.test(file));
+    const prose = (file) => readFileSync(file, "utf8").replace(/^```.*?^```/gms, "");
+    const anchorOf = (heading) =>
+      heading
+        .toLowerCase()
+        .replace(/[^\w -]/g, "")
+        .replaceAll(" ", "-");
+    const anchors = (file) => [...prose(file).matchAll(/^#+ (.*)/gm)].map(([, heading]) => anchorOf(heading));
+    const links = pages.flatMap((page) =>
+      [...prose(join(root, page)).matchAll(/\]\((?!https?:)([^)\s]+)\)/g)].map(([, target]) => ({ page, target })),
+    );
+    const dead = links.filter(({ page, target }) => {
+      const [path, anchor] = target.split("#");
+      const file = join(root, path ? join(dirname(page), path) : page);
+      return !existsSync(file) || (anchor !== undefined && !anchors(file).includes(anchor));
+    });
+    expect(links).toContainEqual({ page: "README.md", target: "docs/installing.md" });
+    expect(dead).toEqual([]);
   });
 
   test("the command line runs dev, a worker and a submit, and serves the console", async () => {
@@ -131,5 +161,59 @@ describe.each([
     const tsc = [join(ROOT, "node_modules/typescript/bin/tsc"), "--noEmit", "--strict", "--types", "node"];
     expect(await node(...tsc, "--module", "nodenext", "typed.mts", "typed.cts")).toBe("");
     expect(await node(...tsc, "--module", "preserve", "typed.ts")).toBe("");
+  });
+});
+
+// install-nodes.sh provides these versions.
+describe.each([20, 24])("on Node %i", (major) => {
+  const env = { ...offline(), PATH: join(ROOT, `.tools/node${major}/bin`) + delimiter + process.env.PATH };
+  const full = join(work, `full-${major}`);
+  const lean = join(work, `lean-${major}`);
+
+  beforeAll(async () => {
+    expect(await run("node", ["--version"], { env })).toMatch(`v${major}.`);
+    for (const [cwd, flags] of [
+      [full, []],
+      [lean, ["--omit=optional"]],
+    ]) {
+      cpSync(join(ROOT, "test/deploy/consumer"), cwd, { recursive: true });
+      await run("npm", ["init", "--yes"], { cwd, env });
+      // What would be a warning about an engine is then an error.
+      await run("npm", ["install", ...QUIETLY, "--engine-strict", ...flags, await pack()], { cwd, env });
+    }
+  });
+
+  test("only the plain install has the emulators and the control plane's libraries", () => {
+    const heavy = [
+      "dynalite",
+      "fauxqs",
+      "fastify",
+      "@middy/core",
+      "@aws-lambda-powertools/logger",
+      "@aws-sdk/client-dynamodb",
+    ];
+    const presentIn = (cwd) => heavy.filter((name) => existsSync(join(cwd, "node_modules", name)));
+    expect(presentIn(full)).toEqual(heavy);
+    expect(presentIn(lean)).toEqual([]);
+  });
+
+  test("the plain install runs a task on the local runtime", async () => {
+    expect(JSON.parse(await run("node", ["imports.mjs"], { cwd: full, env }))).toEqual(JOB_DONE);
+  });
+
+  test("the lean install has a working producer and worker, in the SDK and on the command line", async () => {
+    const { endpoint } = await commandLineIn(full, env).startDev();
+    expect(JSON.parse(await run("node", ["requires.cjs", endpoint], { cwd: lean, env }))).toEqual(JOB_DONE);
+    const { bin, start } = commandLineIn(lean, env);
+    start("work", "activities.mjs", "--queue", "maths", "--endpoint", endpoint);
+    const submit = ["submit", "maths", "double", "21", "--wait", "--endpoint", endpoint];
+    expect(await run(bin, submit, { cwd: lean, env })).toBe("42\n");
+  });
+
+  test("the lean install says how to get the local runtime", async () => {
+    const advice = /needs Taskberth's optional dependencies.*npm install --include=optional/;
+    const { bin } = commandLineIn(lean, env);
+    await expect(run(bin, ["dev", "--port", "0"], { cwd: lean, env })).rejects.toThrow(advice);
+    await expect(run("node", ["imports.mjs"], { cwd: lean, env })).rejects.toThrow(advice);
   });
 });
