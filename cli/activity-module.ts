@@ -3,13 +3,14 @@ import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import type { Activities } from "../sdk/index.ts";
+import { membersOf } from "../sdk/worker/methods.ts";
 import { badUsage, Failure } from "./failure.ts";
 
 /** Exports that hold the activities, rather than being one. Node gives a CommonJS module's exports as `default`. */
 const HOLDERS = ["default", "activities", "module.exports"];
 
 /**
- * A module's activities: its exported functions, and those of an object exported as `default` or `activities`.
+ * A module's activities: its exported functions, and those of an object or instance exported as `default` or `activities`.
  * It may be an ES module or CommonJS, and TypeScript where tsx is installed or Node can strip the types.
  */
 export async function loadActivities(file: string): Promise<Activities> {
@@ -53,7 +54,7 @@ function findTsx(beside: string): string | undefined {
 }
 
 function functionsOf(holder: object, depth = 0): [name: string, handler: Activities[string]][] {
-  return Object.entries(holder).flatMap(([key, value]) => {
+  return membersOf(holder).flatMap(([key, value]) => {
     const holds = HOLDERS.includes(key);
     if (holds && typeof value === "object" && value !== null && depth < 2) return functionsOf(value, depth + 1);
     if (typeof value !== "function" || /^class\b/.test(Function.prototype.toString.call(value))) return [];

@@ -1,4 +1,5 @@
 import { type ErrorData, TaskberthError } from "../shared/protocol/errors.ts";
+import { causesOf } from "./output/causes.ts";
 import type { Terminal } from "./output/terminal.ts";
 import { dim, styled, type Text } from "./output/text.ts";
 
@@ -35,7 +36,11 @@ export function reportFailure(thrown: unknown, terminal: Terminal): number {
   }
   const label = styled("red", status === EXIT.usage ? "error: " : `error ${error.code}: `);
   const frames = !deliberate && thrown instanceof Error ? (thrown.stack?.split("\n").slice(1) ?? []) : [];
-  terminal.note(...(error instanceof Failure ? error.report : []), [label, error.message], ...frames.map(dim));
+  terminal.note(
+    ...(error instanceof Failure ? error.report : []),
+    [label, error.message],
+    ...[...causesOf(error), ...frames].map(dim),
+  );
   return status;
 }
 

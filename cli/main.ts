@@ -1,15 +1,13 @@
 #!/usr/bin/env node
+import { onStopSignal } from "../sdk/worker/stop-signals.ts";
 import { run } from "./program.ts";
-
-const SIGNALS = ["SIGINT", "SIGTERM"] as const;
 
 function interrupted(): Promise<void> {
   return new Promise((resolve) => {
-    const stop = () => {
-      for (const signal of SIGNALS) process.off(signal, stop);
+    const stopListening = onStopSignal(() => {
+      stopListening();
       resolve();
-    };
-    for (const signal of SIGNALS) process.on(signal, stop);
+    });
   });
 }
 

@@ -3,6 +3,7 @@ import { chmodSync, cpSync, existsSync, readdirSync, rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { bundleFunctions } from "./bundle.ts";
 import { writeCommonJs } from "./commonjs.ts";
+import { writeHeartbeatThread } from "./heartbeat-thread.ts";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
 
@@ -10,9 +11,10 @@ process.chdir(fileURLToPath(new URL("..", import.meta.url)));
 for (const name of existsSync("dist") ? readdirSync("dist") : []) {
   if (name !== "bundles") rmSync(`dist/${name}`, { recursive: true });
 }
-// One file out for each file in: the heartbeat thread and the console's assets are found beside their modules.
+// One file out for each file in: the console's assets are found beside their module.
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.build.json"], { stdio: "inherit" });
 cpSync("cli/console/assets", "dist/cli/console/assets", { recursive: true });
 chmodSync("dist/cli/main.js", 0o755);
+await writeHeartbeatThread();
 await writeCommonJs();
 await bundleFunctions();

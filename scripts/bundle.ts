@@ -22,7 +22,7 @@ function entry(id: BundleId): string {
 }
 
 /** The licences of the packages in a bundle, each text once. */
-function notices({ outputs }: Metafile): string {
+export function notices({ outputs }: Metafile): string {
   const inputs = Object.values(outputs).flatMap((output) => Object.keys(output.inputs));
   const folders = new Set(inputs.flatMap((input) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? []));
   const packagesByText = new Map<string, string[]>();

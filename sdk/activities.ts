@@ -1,3 +1,4 @@
+import type { Delivered } from "./delivered.ts";
 import type { Context, Outcome } from "./worker/context.ts";
 
 /** Runs one task. Declared as a method, so that a handler may name a narrower type for its input. */
@@ -11,10 +12,14 @@ export type HandlersOf<A> = { [Name in keyof A]: Handler };
 
 export type InputOf<H> = H extends (input: infer Input, ctx: Context) => unknown ? Input : never;
 
-/** What a handler's task ends with. After a `continueWith` that is up to another handler. */
+/** What a handler's task ends with, as JSON delivers it. After a `continueWith` that is up to another handler. */
 export type ResultOf<H> = H extends (...args: never[]) => infer Returned ? Final<Awaited<Returned>> : never;
 
-type Final<Returned> = Returned extends Outcome ? (Returned extends { type: "continued" } ? unknown : never) : Returned;
+type Final<Returned> = Returned extends Outcome
+  ? Returned extends { type: "continued" }
+    ? unknown
+    : never
+  : Delivered<Returned>;
 
 /** An activity's name with its input, which may be left out where the handler can do without. */
 export type ActivityInput<A> = {

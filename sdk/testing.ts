@@ -1,9 +1,12 @@
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
+import type { Delivered } from "./delivered.ts";
 import { snapshot } from "./payload.ts";
-import type { Context } from "./worker/context.ts";
+import type { Context, Outcome } from "./worker/context.ts";
 import { runHandler, type Surroundings } from "./worker/handler.ts";
 import { silentLogger } from "./worker/logger.ts";
+
+type Given<Returned> = Returned extends Outcome ? Returned : Delivered<Returned>;
 
 /**
  * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
@@ -17,7 +20,7 @@ export async function runActivity<Input, Returned>(
   handler: (input: Input, ctx: Context) => Returned,
   input?: NoInfer<Input>,
   overrides: Partial<Omit<Surroundings, "progress">> & { progress?: (details: unknown) => unknown } = {},
-): Promise<Awaited<Returned>> {
+): Promise<Given<Awaited<Returned>>> {
   const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, {
     taskId: "test",
     namespace: DEFAULT_NAMESPACE,
@@ -37,6 +40,6 @@ export async function runActivity<Input, Returned>(
     },
   });
   if (outcome.type === "threw") throw thrown;
-  if (outcome.type === "unusable") throw new TaskberthError(outcome.code, outcome.message);
-  return (outcome.type === "completed" ? outcome.result : outcome) as Awaited<Returned>;
+  if (outcome.type === "unusable") throw thrown ?? new TaskberthError(outcome.code, outcome.message);
+  return (outcome.type === "completed" ? outcome.result : outcome) as Given<Awaited<Returned>>;
 }

@@ -7,19 +7,21 @@ import type { Activities, HandlersOf } from "./activities.ts";
 import { Connection } from "./connection.ts";
 import { INTERNALS } from "./internals.ts";
 import { after, backoff, waitFor } from "./timing.ts";
+import { beforeCrash } from "./worker/crashes.ts";
 import type { WorkerEvents } from "./worker/events.ts";
-import { describeThrown } from "./worker/handler.ts";
+import type { Health, HealthProblem } from "./worker/health.ts";
 import type { Host } from "./worker/host.ts";
 import { readGrace, readWorkerOptions, type StopOptions, type WorkerOptions } from "./worker/options.ts";
 import { Registration } from "./worker/registration.ts";
 import { Slots } from "./worker/slots.ts";
 import { Standby } from "./worker/standby.ts";
+import { onStopSignal } from "./worker/stop-signals.ts";
+import { describeThrown } from "./worker/thrown.ts";
 
 /** How long an id is offered for: no longer than the quickest expiry, which is two of the shortest lease. */
 const ID_LIFE_MS = 4 * SECOND;
 /** How long stopping waits for any one answer from the control plane. */
 const PARTING_CALL_MS = 5 * SECOND;
-const SIGNALS = ["SIGINT", "SIGTERM"] as const;
 
 /**
  * Runs the tasks of its queues. Once started it rides out outages, reporting them as `error` events, until stopped.
@@ -30,7 +32,8 @@ const SIGNALS = ["SIGINT", "SIGTERM"] as const;
 export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<WorkerEvents> {
   readonly #host: Host;
   readonly #profile: ReturnType<typeof readWorkerOptions>["profile"];
-  readonly #threaded: boolean;
+  /** False in a simulation, where many workers share a process that is not theirs. */
+  readonly #ownsProcess: boolean;
   readonly #stopping = new AbortController();
   readonly #graceOver = new AbortController();
   #registration?: Registration;
@@ -38,12 +41,14 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
   #registering?: Promise<unknown>;
   #started?: Promise<void>;
   #stopped?: Promise<void>;
+  #forgetCrashes?: () => void;
+  #crashing = false;
 
   constructor(options: WorkerOptions<A>) {
-    super();
+    super({ captureRejections: true });
     const { profile, ...settings } = readWorkerOptions(options);
     this.#profile = profile;
-    this.#threaded = !(INTERNALS in options);
+    this.#ownsProcess = !(INTERNALS in options);
     setMaxListeners(0, this.#stopping.signal);
     this.#host = {
       ...settings,
@@ -61,6 +66,12 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
   /** The id that operators see. It is undefined before `start`, and changes if the worker is expired. */
   get id(): string | undefined {
     return this.#registration?.id;
+  }
+
+  /** Whether the worker is registered and can be reached with tasks, from what it last saw. It makes no request. */
+  health(): Health {
+    const problems = this.#problems();
+    return { ok: problems.length === 0, problems };
   }
 
   /**
@@ -87,22 +98,41 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
   /** Starts, and resolves once SIGINT, SIGTERM or `stop` has stopped the worker. A second signal ends the grace. */
   async run(options: StopOptions = {}): Promise<void> {
     const grace = readGrace(options);
-    const onSignal = () => void this.stop({ grace: this.#stopped ? 0 : grace });
-    for (const signal of SIGNALS) process.on(signal, onSignal);
+    const stopListening = onStopSignal(() => void this.stop({ grace: this.#stopped ? 0 : grace }));
     try {
       await this.start().catch((error: unknown) => {
         if (error !== this.#stopping.signal.reason) throw error;
       });
       await whenAborted(this.#stopping.signal);
       await this.#stopped;
+      // The process is about to end with its error, and the caller must not exit as if all were well.
+      if (this.#crashing) await new Promise(() => {});
     } finally {
-      for (const signal of SIGNALS) process.off(signal, onSignal);
+      stopListening();
     }
+  }
+
+  /** Node calls this when an async listener rejects. */
+  override [EventEmitter.captureRejectionSymbol](error: unknown, name: unknown, ..._event: unknown[]): void {
+    this.#listenerFailed(name, error);
+  }
+
+  #problems(): HealthProblem[] {
+    if (this.#stopped) return [{ code: "WORKER_STOPPING", message: "The worker is stopping, or has stopped." }];
+    if (this.#registration && !this.#registration.isOver) return this.#registration.problems();
+    return [{ code: "NOT_REGISTERED", message: "The worker is not registered with the control plane." }];
+  }
+
+  #stopForCrash(): Promise<void> {
+    this.#crashing = true;
+    this.#host.logger.error("An uncaught error is ending the process. The worker is handing its tasks back first.");
+    return this.stop({ grace: 0 });
   }
 
   async #start(): Promise<void> {
     const host = this.#host;
-    if (this.#threaded) {
+    if (this.#ownsProcess) {
+      this.#forgetCrashes ??= beforeCrash(() => this.#stopForCrash());
       host.standby ??= new Standby(host.connection, {
         answered: (id, answer) => (id === this.id ? this.#registration?.obey(answer) : undefined),
         trouble: host.trouble,
@@ -176,6 +206,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
     }
     connection.close();
     await standby?.close();
+    this.#forgetCrashes?.();
   }
 
   /** A listener that throws must not stop the worker, nor may an `error` that nobody listens for. */
@@ -184,7 +215,11 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
     try {
       (this as EventEmitter).emit(name, event);
     } catch (error) {
-      this.#host.logger.error(`A listener for "${name}" threw.`, { error: describeThrown(error) });
+      this.#listenerFailed(name, error);
     }
+  }
+
+  #listenerFailed(name: unknown, error: unknown): void {
+    this.#host.logger.error(`A listener for "${String(name)}" threw.`, { error: describeThrown(error) });
   }
 }

@@ -2,6 +2,8 @@ import { Console } from "node:console";
 import { type Logger, Worker } from "../../sdk/index.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { loadActivities } from "../activity-module.ts";
+import { badUsage } from "../failure.ts";
+import { serveHealth } from "../health-server.ts";
 import type { Invocation } from "../invocation.ts";
 import { logLines } from "../output/log.ts";
 import { names } from "../output/words.ts";
@@ -13,6 +15,8 @@ interface Flags {
   grace?: string;
   replaceHungAfter?: string;
   quiet?: boolean;
+  healthPort?: number;
+  healthHost?: string;
 }
 
 /** The worker logs these itself, with their causes. */
@@ -21,9 +25,10 @@ const LOGGED_BY_WORKER = ["threw", "timedOut", "unusable"];
 export async function work(
   cli: Invocation,
   file: string,
-  { queue: queues, grace, quiet, ...settings }: Flags,
+  { queue: queues, grace, quiet, healthPort, healthHost, ...settings }: Flags,
 ): Promise<void> {
   const { terminal } = cli;
+  if (healthHost !== undefined && healthPort === undefined) throw badUsage("--health-host needs --health-port.");
   // Standard output is for the one JSON value, whatever the handlers print.
   if (terminal.json) globalThis.console = new Console(process.stderr);
   const activities = await loadActivities(file);
@@ -31,11 +36,14 @@ export async function work(
     terminal.note(...logLines(level, String(message), fields));
   const logger: Logger = { debug() {}, info: log("INFO"), warn: log("WARN"), error: log("ERROR") };
   const worker = new Worker({ ...cli.target, ...settings, queues, activities, logger });
+  const health =
+    healthPort === undefined ? undefined : await serveHealth(() => worker.health(), healthPort, healthHost);
 
   worker.once("registered", ({ id }) => {
     const offered = Object.keys(activities);
-    terminal.answer({ id, queues, activities: offered }, [
+    terminal.answer({ id, queues, activities: offered, health: health?.url }, [
       `Worker ${id} serves ${names(queues)} with ${names(offered, 20)}.`,
+      ...(health ? [`Its health is at ${health.url}.`] : []),
     ]);
   });
   worker.on("outcome", ({ type, activity, taskId, attempt, runMs, error }) => {
@@ -47,5 +55,5 @@ export async function work(
   void cli.io
     .interrupted()
     .then(() => logger.info("Stopping once running tasks finish. Signal again to hand them back now."));
-  await worker.run({ grace });
+  await worker.run({ grace }).finally(() => health?.stop());
 }

@@ -1,6 +1,7 @@
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
-import { quote, trim } from "../../shared/protocol/text.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import { gist } from "../output/causes.ts";
 import { count, relative, span } from "../output/words.ts";
 import { explainAddress, levelOf } from "./address.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
@@ -19,7 +20,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
   const { now, command } = around;
   const subject = `The task ${quote(task.id)} (${quote(task.activity)} on ${quote(task.queue)})`;
   const when = (time: string | undefined) => (time ? ` ${relative(time, now)}` : "");
-  const lastError = task.error ? [`Its last attempt ended in ${task.error.code}: ${gist(task.error.message)}`] : [];
+  const lastError = task.error ? [`Its last attempt ended in ${task.error.code}: ${gist(task.error)}`] : [];
   const cancel = { advice: "To give it up", command: command("tasks cancel", [task.id]) };
   const finding = (level: Finding["level"], state: string, facts: string[], remedies: Remedy[]): Finding => ({
     level,
@@ -79,7 +80,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       return finding(
         "failed",
         `failed${when(task.finishedAt)}`,
-        [gist(task.error?.message ?? "")],
+        [gist(task.error)],
         [
           { advice: "See its input, attempts and stack", command: command("tasks describe", [task.id]) },
           { advice: retryAdvice(task.error?.code), command: retry },
@@ -106,7 +107,7 @@ export function explainFailures(
     reason: error?.code ?? "FAILED",
     queue,
     headline: `${partial ? "At least " : ""}${count(size, `${quote(activity)} task`)} failed on ${quote(queue)}.`,
-    facts: [`${quote(id)} failed ${relative(finishedAt ?? createdAt, now)}: ${gist(error?.message ?? "")}`],
+    facts: [`${quote(id)} failed ${relative(finishedAt ?? createdAt, now)}: ${gist(error)}`],
     remedies: [
       { advice: "See its input, attempts and stack", command: command("tasks describe", [id]) },
       {
@@ -126,4 +127,3 @@ function workerFacts(task: TaskDescription, { workers, now }: Surroundings): str
 }
 
 const retryAdvice = (code = "") => `${BEFORE_RETRYING[code] ?? "Remove the cause"}, then retry`;
-const gist = (message: string) => trim(message.split("\n")[0] ?? "", 300);

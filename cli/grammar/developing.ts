@@ -30,6 +30,8 @@ export function declareDeveloping(program: Command, bind: Bind): void {
     .option("-c, --concurrency <n>", "tasks at once (default: 10)", whole(1))
     .option("--grace <duration>", "how long running tasks get after SIGINT or SIGTERM (default: 25s)", duration)
     .option("--replace-hung-after <duration>", "reuse the slot of a handler that ignores its signal", duration)
+    .option("--health-port <n>", "answer health checks over HTTP; 0 takes a free port", port)
+    .option("--health-host <address>", "where to listen for them (default: 127.0.0.1)")
     .option("--quiet", "do not print a line for each task")
     .action(bind(() => import("../commands/work.ts"))("work"));
   examples(work, ["work ./activities.js --queue render", "work ./gpu.ts -q urgent -q bulk --node gpu-1 -c 4"]);

@@ -1,12 +1,12 @@
-import { inspect, types } from "node:util";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
-import { trim } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { continuation, type RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities.ts";
+import { isInputRefusal } from "../activity.ts";
 import { snapshot } from "../payload.ts";
 import type { Context } from "./context.ts";
+import { describeThrown } from "./thrown.ts";
 
 type Makers = Pick<Context, "sleep" | "suspend" | "continueWith" | "reject">;
 
@@ -18,10 +18,6 @@ export interface Verdict {
   /** What the handler threw, as it was. */
   thrown?: unknown;
 }
-
-const MESSAGE_LENGTH = 2000;
-const STACK_LENGTH = 4000;
-const CAUSES_KEPT = 3;
 
 const sleepArguments = fields({ duration: duration() });
 const suspendOptions = fields({ key: name.optional(), input: payload, timeout: duration(1).optional() });
@@ -60,15 +56,20 @@ export async function runHandler(handler: Handler, input: unknown, surroundings:
     returned = await handler(input, ctx);
   } catch (thrown) {
     const misplaced = made.get(thrown);
-    return misplaced
-      ? notReturned(misplaced.method)
-      : { outcome: { type: "threw", ...describeThrown(thrown) }, thrown };
+    if (misplaced) return notReturned(misplaced.method);
+    if (isInputRefusal(thrown))
+      return { outcome: { type: "unusable", code: "INVALID_INPUT", message: thrown.message }, thrown };
+    return threw(thrown);
   }
   const chosen = made.get(returned);
   if (chosen) return { outcome: chosen.outcome };
   const [forgotten] = made.values();
   if (forgotten) return notReturned(forgotten.method);
   return { outcome: usable(() => ({ type: "completed", result: snapshot(returned, "result").value })) };
+}
+
+export function threw(thrown: unknown): Verdict {
+  return { outcome: { type: "threw", ...describeThrown(thrown) }, thrown };
 }
 
 function notReturned(method: string): Verdict {
@@ -84,28 +85,5 @@ function usable(build: () => RunOutcome): RunOutcome {
     const tooLarge = error instanceof TaskberthError && error.code === "PAYLOAD_TOO_LARGE";
     const { message } = describeThrown(error);
     return { type: "unusable", code: tooLarge ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST", message };
-  }
-}
-
-const isError = (value: unknown): value is Error => types.isNativeError(value) || value instanceof Error;
-
-/** Anything can be thrown, even a value whose getters throw. */
-export function describeThrown(thrown: unknown): { message: string; name?: string; stack?: string } {
-  try {
-    if (!isError(thrown))
-      return { message: trim(typeof thrown === "string" ? thrown : inspect(thrown), MESSAGE_LENGTH) };
-    const stacks: string[] = [];
-    for (let error: unknown = thrown; isError(error) && stacks.length <= CAUSES_KEPT; error = error.cause) {
-      // A stack begins with the message, and a long one would crowd the frames out.
-      const message = String(error.message);
-      stacks.push(String(error.stack ?? error).replace(message, () => trim(message, 200)));
-    }
-    return {
-      message: trim(String(thrown.message), MESSAGE_LENGTH),
-      name: trim(String(thrown.name), 200),
-      stack: trim(stacks.join("\nCaused by: "), STACK_LENGTH),
-    };
-  } catch {
-    return { message: "A value was thrown that cannot be described." };
   }
 }

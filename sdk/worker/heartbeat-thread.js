@@ -1,6 +1,5 @@
 // @ts-check
 // The other side of standby.ts. It is JavaScript so that a thread can load it as it stands, with no build or loader.
-import { createRequire } from "node:module";
 import { parentPort, workerData } from "node:worker_threads";
 
 /** @import { LambdaClient } from "@aws-sdk/client-lambda" */
@@ -9,12 +8,12 @@ import { parentPort, workerData } from "node:worker_threads";
 /** The main thread may have accepted a delivery that it has not yet told us of, so the list is dated a little back. */
 const LIST_LAG_MS = 1000;
 
-// Most workers never need the SDK here. It is found now, so that its absence shows at once, and loaded on first use.
-const require = createRequire(import.meta.url);
-const sdkPath = require.resolve("@aws-sdk/client-lambda");
+// The thread has its own copy of the environment, and its own AWS SDK, which would warn of Node 20 once more.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
 
 /** @type {ThreadData} */
-const { functionName, envelope } = workerData;
+const { functionName, envelope, proxy, clockOffset } = workerData;
+const now = () => Number(process.hrtime.bigint() / 1_000_000n) + clockOffset;
 /** @type {Briefing} */
 const briefing = { leaseMs: 0, holding: [], offset: 0, beatAt: 0 };
 /** @type {{ settings: string, client: LambdaClient } | undefined} */
@@ -35,12 +34,12 @@ function schedule() {
   const { worker, settings, beatAt, leaseMs } = briefing;
   if (!worker || !settings) return;
   const dueAt = Math.max(beatAt + leaseMs / 2, ownBeatAt + leaseMs / 4);
-  timer = setTimeout(stepIn, Math.max(0, Math.min(dueAt - Date.now(), leaseMs / 2)), worker);
+  timer = setTimeout(stepIn, Math.max(0, Math.min(dueAt - now(), leaseMs / 2)), worker);
 }
 
 /** @param {string} worker */
 async function stepIn(worker) {
-  ownBeatAt = Date.now();
+  ownBeatAt = now();
   schedule();
   try {
     const answer = await beat(worker);
@@ -59,15 +58,15 @@ async function stepIn(worker) {
 
 /** @param {string} worker */
 async function beat(worker) {
-  /** @type {typeof import("@aws-sdk/client-lambda")} */
-  const { InvokeCommand, LambdaClient } = require(sdkPath);
+  // Most workers never need the AWS SDK here, so it is loaded on first use.
+  const { InvokeCommand, LambdaClient, requestHandler } = await import("./heartbeat-client.js");
   const settings = JSON.stringify(briefing.settings);
   if (lambda?.settings !== settings) {
     lambda?.client.destroy();
-    lambda = { settings, client: new LambdaClient(JSON.parse(settings)) };
+    lambda = { settings, client: new LambdaClient({ ...JSON.parse(settings), requestHandler: requestHandler(proxy) }) };
   }
   const { holding, stopping, offset, leaseMs } = briefing;
-  const args = { worker, heartbeat: { holding, stopping, asOf: Date.now() + offset - LIST_LAG_MS } };
+  const args = { worker, heartbeat: { holding, stopping, asOf: now() + offset - LIST_LAG_MS } };
   const command = new InvokeCommand({ FunctionName: functionName, Payload: JSON.stringify({ ...envelope, args }) });
   const response = await lambda.client.send(command, { abortSignal: AbortSignal.timeout(Math.max(leaseMs, 10_000)) });
   const answer = JSON.parse(response.Payload?.transformToString() ?? "{}");

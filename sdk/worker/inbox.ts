@@ -16,6 +16,8 @@ export interface Recipient {
 }
 
 const WAIT_SECONDS = 20;
+/** The poll after a failure is short, so that the worker soon knows that it is well again. */
+const RETRY_WAIT_SECONDS = 1;
 const POLL_TIMEOUT_MS = (WAIT_SECONDS + 5) * SECOND;
 const SQS_BATCH = 10;
 /** Nothing waits on a delete, so it can wait for company. */
@@ -24,6 +26,8 @@ const KNOWN_TYPES = new Set<unknown>(inboxMessage.options.map((option) => option
 
 /** Long-polls a registration's queue for as long as it lasts, whatever goes wrong. */
 export class Inbox {
+  /** Why the last poll failed, if it did. */
+  failure?: TaskberthError;
   readonly #host: Host;
   readonly #recipient: Recipient;
   #receipts: string[] = [];
@@ -38,15 +42,17 @@ export class Inbox {
   async poll(): Promise<void> {
     const { connection } = this.#host;
     const { url, closed } = this.#recipient;
-    const input = { QueueUrl: url, MaxNumberOfMessages: SQS_BATCH, WaitTimeSeconds: WAIT_SECONDS };
     let failures = 0;
     while (!closed.aborted) {
+      const WaitTimeSeconds = failures > 0 ? RETRY_WAIT_SECONDS : WAIT_SECONDS;
+      const input = { QueueUrl: url, MaxNumberOfMessages: SQS_BATCH, WaitTimeSeconds };
       try {
         const { Messages: messages = [] } = await this.#aws("sqs:ReceiveMessage", (abortSignal) =>
           connection.sqs.send(new ReceiveMessageCommand(input), { abortSignal }),
         );
         if (closed.aborted) return;
         failures = 0;
+        this.failure = undefined;
         this.#recipient.received(messages.flatMap((message) => this.#read(message) ?? []));
         for (const { ReceiptHandle } of messages) if (ReceiptHandle) this.#discard(ReceiptHandle);
       } catch (cause) {
@@ -55,6 +61,7 @@ export class Inbox {
         if (error.cause instanceof Error && /QueueDoesNotExist|NonExistentQueue/.test(error.cause.name)) {
           this.#recipient.missing();
         }
+        this.failure = error;
         this.#host.trouble(error);
         await connection.clock.sleep(backoff(++failures, connection.random, 5 * SECOND), closed);
       }

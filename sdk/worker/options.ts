@@ -5,14 +5,19 @@ import { LIMITS, SECOND } from "../../shared/protocol/limits.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { workerProfile } from "../../shared/protocol/workers.ts";
 import type { Activities, Handler } from "../activities.ts";
+import { middlewareList } from "../middleware.ts";
 import { type ConnectionOptions, connectionFields } from "../target.ts";
-import { LEVELS, type Logger, silentLogger, stderrLogger, withFields } from "./logger.ts";
+import { adopt, LEVELS, type Logger, silentLogger, stderrLogger } from "./logger.ts";
+import { isInstance, membersOf } from "./methods.ts";
+import { type WorkerMiddleware, withMiddleware } from "./middleware.ts";
 
 export interface WorkerOptions<A = Activities> extends ConnectionOptions {
   /** In priority order: a free slot takes from the first queue that has work. */
   queues: readonly string[];
-  /** Handlers by activity name. */
+  /** Handlers by activity name, or an instance whose methods are the handlers. */
   activities: A;
+  /** Wraps every run of a handler. The first is the outermost. */
+  middleware?: readonly WorkerMiddleware[];
   /** Tasks pinned to this name come here. The worker takes unpinned tasks too. */
   node?: string;
   /** How many handlers run at once, over all the queues; default 10. */
@@ -30,22 +35,27 @@ export interface StopOptions {
 
 const isLogger = (value: unknown) => LEVELS.every((level) => typeof (value as Logger | null)?.[level] === "function");
 
-const handlers = z.custom<Activities>().superRefine((value, context) => {
-  const entries = typeof value === "object" && value !== null && !Array.isArray(value) ? Object.entries(value) : [];
-  if (entries.length === 0 || entries.length > LIMITS.activitiesPerWorker) {
-    const message = `must be an object whose own properties are 1 to ${LIMITS.activitiesPerWorker} functions`;
-    context.addIssue({ code: "custom", message });
-  }
-  for (const [name, handler] of entries) {
-    if (typeof handler !== "function")
+/** Every member of a plain object must be a handler. An instance may hold state too, and its methods are the handlers. */
+const handlers = z.unknown().transform((holder, context) => {
+  const isObject = typeof holder === "object" && holder !== null && !Array.isArray(holder);
+  const found = new Map<string, Handler>();
+  for (const [name, member] of isObject ? membersOf(holder) : []) {
+    if (typeof member === "function") found.set(name, member.bind(holder));
+    else if (isObject && !isInstance(holder))
       context.addIssue({ code: "custom", path: [name], message: "must be a function" });
   }
+  if (found.size === 0 || found.size > LIMITS.activitiesPerWorker) {
+    const message = `must be an object whose own properties are 1 to ${LIMITS.activitiesPerWorker} functions, or an instance with as many methods`;
+    context.addIssue({ code: "custom", message });
+  }
+  return found;
 });
 
 const workerOptions = fields({
   ...connectionFields,
   ...workerProfile,
   activities: handlers,
+  middleware: middlewareList<WorkerMiddleware>(),
   concurrency: workerProfile.concurrency.default(10),
   replaceHungAfter: duration().optional(),
   logger: z
@@ -61,15 +71,14 @@ const stopOptions = fields({ grace: duration().default(25 * SECOND) });
 export function readWorkerOptions(written: unknown) {
   const options = validate(workerOptions, written, "worker options");
   const { queues, node, concurrency, activities, logger = stderrLogger } = options;
-  const bound = Object.entries(activities).map(([name, handler]): [string, Handler] => [
-    name,
-    handler.bind(activities),
-  ]);
+  const wrapped = [...activities].map(
+    ([name, handler]) => [name, withMiddleware(handler, options.middleware)] as const,
+  );
   return {
-    profile: validate(profile, { queues, node, concurrency, activities: Object.keys(activities) }, "worker options"),
-    handlers: new Map(bound),
+    profile: validate(profile, { queues, node, concurrency, activities: [...activities.keys()] }, "worker options"),
+    handlers: new Map(wrapped),
     replaceHungAfterMs: options.replaceHungAfter,
-    logger: withFields(logger || silentLogger, {}),
+    logger: adopt(logger || silentLogger),
   };
 }
 

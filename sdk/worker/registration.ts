@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { formatDuration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { LIMITS, MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import type {
@@ -12,6 +13,7 @@ import type {
 import { whenAborted } from "../abort.ts";
 import { waitFor } from "../timing.ts";
 import { ControlTime } from "./control-time.ts";
+import type { HealthProblem } from "./health.ts";
 import type { Host } from "./host.ts";
 import { Inbox } from "./inbox.ts";
 import { Reporter } from "./reporter.ts";
@@ -44,6 +46,8 @@ export class Registration {
   readonly #seen = new Map<string, number>();
   readonly #abortedEarly = new Map<string, number>();
   #leaseMs: number;
+  /** When the control plane last answered, which renews the lease. */
+  #answeredAt: number;
   #probe?: string;
   #inboxMissing = false;
   #emptyPolls = 0;
@@ -55,6 +59,7 @@ export class Registration {
     this.closed = whenAborted(closed);
     this.#host = host;
     this.#leaseMs = registered.leaseMs;
+    this.#answeredAt = host.connection.clock.now();
     this.#time = new ControlTime(host.connection.clock);
     this.#time.observe(registered.now, sentAt);
     this.#inbox = new Inbox(host, {
@@ -80,6 +85,21 @@ export class Registration {
     this.#briefStandby(this.#host.connection.clock.now());
     void this.#inbox.poll();
     return this.#reporter.start();
+  }
+
+  get isOver(): boolean {
+    return this.#closing.signal.aborted;
+  }
+
+  /** What keeps tasks from reaching the worker under this registration. */
+  problems(): HealthProblem[] {
+    const problems: HealthProblem[] = [];
+    if (this.#inbox.failure) problems.push({ code: "CANNOT_POLL", message: this.#inbox.failure.message });
+    if (this.#host.connection.clock.now() - this.#answeredAt > this.#leaseMs) {
+      const message = `No heartbeat has been answered within the lease of ${formatDuration(this.#leaseMs)}.`;
+      problems.push({ code: "CANNOT_HEARTBEAT", message });
+    }
+    return problems;
   }
 
   /** Acts on an answer, whichever thread it was given to. */
@@ -177,6 +197,7 @@ export class Registration {
   }
 
   #answered(answer: ReportAnswer, sentAt: number, heartbeat?: Heartbeat): void {
+    this.#answeredAt = this.#host.connection.clock.now();
     this.#time.observe(answer.now, sentAt);
     this.obey(answer);
     if (!heartbeat || this.#closing.signal.aborted) return;

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
@@ -7,11 +8,13 @@ import type { Handler } from "../activities.ts";
 import { snapshot } from "../payload.ts";
 import { after, waitFor } from "../timing.ts";
 import type { ControlTime } from "./control-time.ts";
+import { answeringFor } from "./crashes.ts";
 import type { StartedEvent } from "./events.ts";
-import { runHandler, type Surroundings, type Verdict } from "./handler.ts";
+import { runHandler, type Surroundings, threw, type Verdict } from "./handler.ts";
 import type { Host } from "./host.ts";
 import { withFields } from "./logger.ts";
 import { Progress } from "./progress.ts";
+import { describeThrown } from "./thrown.ts";
 
 export interface Ending {
   outcome: RunOutcome;
@@ -48,6 +51,8 @@ export class Run {
   #phase: "waiting" | "running" | "over" = "waiting";
   /** Set by an abort. Whatever the handler does after that is ignored. */
   #imposed?: Verdict;
+  /** Set by an error that the handler's work left uncaught. It replaces the handler's own verdict. */
+  #uncaught?: Verdict;
   #onImposed?: (verdict: Verdict) => void;
 
   constructor(assignment: Assignment, worker: string, host: Host, time: ControlTime) {
@@ -56,6 +61,8 @@ export class Run {
     this.#time = time;
     const { token, taskId } = assignment;
     this.#progress = new Progress(host, { worker, token, taskId }, () => this.abort("WORKER_LOST"));
+    // A handler may pass its signal to any number of calls at once.
+    setMaxListeners(0, this.#abort.signal);
     this.ended = this.#live();
   }
 
@@ -83,7 +90,7 @@ export class Run {
       await connection.clock.sleep(notBefore - this.#time.likely, signal);
     }
     const admitted = await slots.take(signal);
-    // Each handler starts in a turn of its own, so that one which has finished is not timed through its neighbours' work.
+    // Without a turn of the event loop to itself, a handler that had finished would time out while its neighbours block.
     if (admitted) await connection.clock.sleep(0);
     if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");
     if (!this.#imposed) return this.#execute();
@@ -105,19 +112,20 @@ export class Run {
     this.#host.emit("started", started);
 
     let settled = false;
-    const handled = runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings()).then(
-      (verdict) => {
-        settled = true;
-        this.#enforceLimits();
-        this.#end();
-        return this.#heededStopping(verdict) ? { ...verdict, outcome: handedBack(true) } : verdict;
-      },
-    );
-    const verdict = await Promise.race([imposed, handled]);
-    this.#announce(started, verdict, connection.clock.now() - startedAt);
+    const handle = () => runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings());
+    const handled = answeringFor(handle, (error) => this.#leftUncaught(error)).then((verdict) => {
+      settled = true;
+      this.#enforceLimits();
+      this.#end();
+      return verdict;
+    });
+    const first = await Promise.race([imposed, handled]);
+    const runMs = connection.clock.now() - startedAt;
+    // Within a turn of the event loop, a handler that heeds its signal ends, and a promise that it forgot may reject.
+    await connection.clock.sleep(0);
+    const verdict = this.#uncaught ?? this.#imposed ?? (await this.#excuseIfStopping(first));
+    this.#announce(started, verdict, runMs);
 
-    // A handler that heeds its signal at once is spared a second report.
-    if (!settled) await connection.clock.sleep(0);
     if (!settled) return { outcome: verdict.outcome, vacated: this.#outlive(handled) };
     slots.give();
     // A checkpoint that was not awaited must still land before the outcome makes its token stale.
@@ -157,10 +165,35 @@ export class Run {
     return this.#progress.store(value);
   }
 
-  /** Whether the handler threw only because it passed `ctx.stopping` on, which is no fault of the task's. */
-  #heededStopping({ thrown }: Verdict): boolean {
-    const { aborted, reason } = this.#host.stopping;
-    return aborted && (thrown === reason || (thrown instanceof Error && thrown.cause === reason));
+  /** The process is about to end. The task fails its attempt, unless its run was already over or being stopped. */
+  #leftUncaught(error: unknown): void {
+    const { taskId, activity, attempt } = this.#assignment;
+    const verdict = threw(error);
+    const fields = { taskId, activity, attempt, error: describeThrown(error) };
+    this.#host.logger.error("A handler's work threw where nothing catches it. Look for a missing await.", fields);
+    if (this.#imposed || this.#host.stopping.aborted) return;
+    this.#uncaught ??= verdict;
+    this.abort("WORKER_STOPPING", verdict.outcome);
+  }
+
+  /**
+   * A shutdown kills a handler's child processes and closes its connections, so a throw while the worker is stopping
+   * uses no attempt. A call is not run again, so its caller is given the error, unless that is the stop itself.
+   */
+  async #excuseIfStopping(verdict: Verdict): Promise<Verdict> {
+    const { outcome, thrown } = verdict;
+    if (outcome.type !== "threw") return verdict;
+    const { connection, stopping, logger } = this.#host;
+    const { taskId, activity, attempt, deadline } = this.#assignment;
+    // The signal that killed a child may be unread yet, and it takes two turns to be sure that Node has polled for it.
+    await connection.clock.sleep(0);
+    if (!stopping.aborted) return verdict;
+    const heeded = thrown === stopping.reason || (thrown instanceof Error && thrown.cause === stopping.reason);
+    if (heeded) return { outcome: handedBack(true), thrown };
+    if (deadline !== undefined) return verdict;
+    const fields = { taskId, activity, attempt, error: describeThrown(thrown) };
+    logger.warn("A handler threw while the worker was stopping. Its task is handed back.", fields);
+    return { outcome: handedBack(true), thrown };
   }
 
   #announce(started: StartedEvent, { outcome, thrown }: Verdict, runMs: number): void {
@@ -169,7 +202,7 @@ export class Run {
     if (type === "threw" || type === "unusable" || type === "timedOut") {
       this.#host.logger.warn(FAILURE_MESSAGES[type], { taskId, activity, attempt, error: details });
     }
-    const error = outcome.type === "unusable" ? new TaskberthError(outcome.code, outcome.message) : thrown;
+    const error = outcome.type === "unusable" ? (thrown ?? new TaskberthError(outcome.code, outcome.message)) : thrown;
     this.#host.emit("outcome", { ...started, type: type === "handedBack" ? "aborted" : type, runMs, error });
   }
 

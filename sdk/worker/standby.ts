@@ -5,6 +5,7 @@ import { functionName } from "../../shared/protocol/names.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
 import type { ReportAnswer } from "../../shared/protocol/workers.ts";
 import type { Connection } from "../connection.ts";
+import { threadCode } from "./thread-code.ts";
 
 /** All that the thread needs to heartbeat by itself. It is sent in parts, as they change. */
 export interface Briefing {
@@ -22,6 +23,9 @@ export interface Briefing {
 
 export interface ThreadData {
   functionName: string;
+  proxy: string | undefined;
+  /** The main thread's clock less `process.hrtime`, which all threads share. */
+  clockOffset: number;
   envelope: { v: number; op: string; namespace: string };
 }
 
@@ -43,16 +47,18 @@ export class Standby {
       this.#thread = undefined;
       const message =
         `The heartbeat thread is not running (${String(cause)}). The worker goes on, but is expired if a handler ` +
-        'blocks the event loop for two leases. If you bundle your worker, leave the "taskberth" package external.';
+        "blocks the event loop for two leases.";
       listener.trouble(new TaskberthError("NO_HEARTBEAT_THREAD", message, { cause }));
     };
     const workerData: ThreadData = {
       functionName: functionName(connection.target.deployment, "census"),
+      proxy: connection.proxy,
+      clockOffset: connection.clock.now() - Number(process.hrtime.bigint() / 1_000_000n),
       envelope: { v: WIRE_VERSION, op: "report", namespace: connection.namespace },
     };
     try {
       // The thread is plain JavaScript, and has no use for the application's loaders and preloads.
-      this.#thread = new Thread(new URL("./heartbeat-thread.js", import.meta.url), { workerData, execArgv: [] });
+      this.#thread = new Thread(threadCode(), { eval: true, workerData, execArgv: [] });
     } catch (error) {
       lost(error);
     }

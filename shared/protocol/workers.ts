@@ -60,7 +60,7 @@ export const runOutcome = z.discriminatedUnion(
     // The handler's answer cannot be used, and another attempt would give the same: the task fails at once.
     fields({
       type: z.literal("unusable"),
-      code: z.enum(["PAYLOAD_TOO_LARGE", "INVALID_REQUEST", "ACTIVITY_FAILED"]),
+      code: z.enum(["PAYLOAD_TOO_LARGE", "INVALID_REQUEST", "INVALID_INPUT", "ACTIVITY_FAILED"]),
       message: z.string(),
     }),
     // `started` says that the handler had begun, in which case a call or query is not run again.

@@ -4,24 +4,35 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { buildSync } from "esbuild";
+import { build, buildSync } from "esbuild";
 import { describe, expect, it, onTestFinished } from "vitest";
+import { bundleHeartbeatThread } from "../../../scripts/heartbeat-thread.ts";
 import { offline } from "../../deploy/programs.ts";
 import { deployLocally, until } from "../../support/local.ts";
 import { job } from "../../support/stage.ts";
+import { startProxy } from "./proxy.ts";
 import { collect, failure } from "./stage.ts";
 
 const WORKER = "test/fixtures/sdk/worker-process.ts";
 
-function launch(args: string[], env: object) {
-  const child = spawn(process.execPath, args, { env: { ...offline(), ...env }, stdio: ["ignore", "pipe", "ignore"] });
-  const exited = once(child, "close").then(([status]) => status);
-  let output = "";
-  child.stdout.on("data", (text) => {
-    output += text;
+/** In a process group of its own, which `signalGroup` signals as a terminal or a supervisor does. */
+function launch(args: string[], env: object, program = process.execPath) {
+  const child = spawn(program, args, { env: { ...offline(), ...env }, detached: true });
+  let running = true;
+  const exited = once(child, "close").then(([status]) => {
+    running = false;
+    return status;
   });
-  onTestFinished(() => void child.kill("SIGKILL"));
-  return { child, exited, output: () => output, prints: (line: string) => until(() => output.includes(line)) };
+  const printed = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"]) {
+    child[name].on("data", (text) => {
+      printed[name] += text;
+    });
+  }
+  const signalGroup = (signal: string) => process.kill(-child.pid, signal);
+  onTestFinished(() => void (running && signalGroup("SIGKILL")));
+  const prints = (line: string) => until(() => printed.stdout.includes(line));
+  return { child, exited, signalGroup, prints, output: () => printed.stdout, errors: () => printed.stderr };
 }
 
 const launchWorker = (env: object) => launch(["--import", "tsx", WORKER], env);
@@ -82,6 +93,90 @@ describe("a worker's process", () => {
     expect(await task.describe()).toMatchObject({ state: "parked", attempt: 1, workerLosses: 0 });
   });
 
+  it("hands back a task whose child process was killed by the signal to its group", async () => {
+    const local = await deployLocally();
+    const worker = launchWorker({ TASKBERTH_ENDPOINT: local.endpoint });
+    const task = await local.client().submit(job({ activity: "child", retry: { maxAttempts: 1 } }));
+    await worker.prints("child");
+    worker.signalGroup("SIGTERM");
+    expect(await worker.exited).toBe(0);
+    expect(await task.describe()).toMatchObject({ state: "parked", attempt: 1, workerLosses: 0 });
+  });
+
+  it.runIf(process.platform === "linux")(
+    "stops gracefully when a signal ends the shell of its npm script",
+    async () => {
+      const local = await deployLocally();
+      const script = `"${process.execPath}" --import tsx ${WORKER} && true`;
+      const shell = launch(["-c", script], { TASKBERTH_ENDPOINT: local.endpoint, npm_lifecycle_script: script }, "sh");
+      await shell.prints("registered");
+      shell.child.kill("SIGTERM");
+      await shell.exited;
+      expect(shell.output()).toContain("stopped");
+      expect(await collect(local.client().workers.list())).toEqual([]);
+    },
+  );
+
+  it.each(["forgetAndGoOn", "forgetAndReturn"])(
+    "that %s brings down gives that task the error, and hands its neighbour back",
+    async (activity) => {
+      const local = await deployLocally();
+      const client = local.client();
+      const worker = launchWorker({ TASKBERTH_ENDPOINT: local.endpoint, SLOTS: 2 });
+      const neighbour = await client.submit(job({ activity: "hold" }));
+      await worker.prints("started");
+      const guilty = await client.submit(job({ activity, retry: { maxAttempts: 1 } }));
+      expect(await worker.exited).toBe(1);
+      expect(worker.output()).not.toContain("stopped");
+      expect(worker.errors()).toMatch(/^Error: upstream said 429/m);
+      expect(await guilty.describe()).toMatchObject({ state: "failed", error: { message: "upstream said 429" } });
+      expect(await neighbour.describe()).toMatchObject({ state: "parked", attempt: 1, workerLosses: 0 });
+    },
+  );
+
+  it("leaves uncaught errors to an application that listens, ignores the wall clock, and warns of nothing", async () => {
+    const local = await deployLocally();
+    const run = async (activity) =>
+      (await local.client().submit(job({ activity, timeout: "1m", retry: { maxAttempts: 1 } }))).result();
+    const worker = launchWorker({
+      TASKBERTH_ENDPOINT: local.endpoint,
+      SURVIVE: "yes",
+      AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: undefined,
+    });
+    await run("forgetAndReturn");
+    await worker.prints("survived");
+    await run("fanOut");
+    expect(await run("stepClock")).toBe("in time");
+    worker.child.kill("SIGTERM");
+    expect(await worker.exited).toBe(0);
+    expect(worker.errors()).toBe("");
+  });
+
+  it("bundled as one ES module starts, and its heartbeat thread keeps the lease through a proxy", async () => {
+    const local = await deployLocally({ config: { workerLease: "3s" } });
+    const proxy = await startProxy(local.endpoint);
+    const folder = scratch();
+    const outfile = join(folder, "worker.mjs");
+    const { code } = await bundleHeartbeatThread();
+    const asBuilt = {
+      name: "as built",
+      setup: ({ onLoad }) => onLoad({ filter: /thread-code/ }, () => ({ contents: code })),
+    };
+    await build({ entryPoints: [WORKER], bundle: true, platform: "node", format: "esm", plugins: [asBuilt], outfile });
+
+    // Nothing listens at this endpoint, so only the proxy can take a request to the runtime.
+    const worker = launch([outfile], { TASKBERTH_ENDPOINT: "http://127.0.0.1:9", TASKBERTH_PROXY: proxy.url });
+    const client = local.client();
+    const release = join(folder, "release");
+    const task = await client.submit(job({ activity: "block", input: release }));
+    await worker.prints("started");
+    const blockedAt = Date.now();
+    await until(async () => Date.parse((await collect(client.workers.list()))[0].lastSeenAt) > blockedAt + 1000);
+    writeFileSync(release, "");
+    expect(await task.result()).toBe(1);
+    expect(worker.errors()).not.toMatch(/Warning|NO_HEARTBEAT_THREAD/);
+  });
+
   it("that a handler exits ends the task as WORKER_LOST", async () => {
     const local = await deployLocally({ config: { workerLease: "2s" } });
     const task = await local.client().submit(job({ activity: "exit", maxWorkerLosses: 1 }));
@@ -89,11 +184,11 @@ describe("a worker's process", () => {
     expect((await failure(task.result())).code).toBe("WORKER_LOST");
   });
 
-  it("says so when a bundler has left its heartbeat thread behind, and works all the same", async () => {
+  it("says so when its heartbeat thread cannot start, and works all the same", async () => {
     const local = await deployLocally();
     const outfile = join(scratch(), "worker.mjs");
-    const js = 'import { createRequire as made } from "node:module"; const require = made(import.meta.url);';
-    buildSync({ entryPoints: [WORKER], bundle: true, platform: "node", format: "esm", banner: { js }, outfile });
+    // The source, unlike the package, leaves the thread in a file of its own.
+    buildSync({ entryPoints: [WORKER], bundle: true, platform: "node", format: "esm", outfile });
     const worker = launch([outfile], { TASKBERTH_ENDPOINT: local.endpoint });
     await worker.prints("error NO_HEARTBEAT_THREAD");
     expect(await (await local.client().submit(job())).result()).toEqual({ n: 1 });
