@@ -1,8 +1,9 @@
 #!/usr/bin/env node
-import { onStopSignal } from "../sdk/worker/stop-signals.ts";
 import { run } from "./program.ts";
 
-function interrupted(): Promise<void> {
+async function interrupted(): Promise<void> {
+  // Only commands that keep running load any of the SDK here, which keeps help quick.
+  const { onStopSignal } = await import("../sdk/worker/stop-signals.ts");
   return new Promise((resolve) => {
     const stopListening = onStopSignal(() => {
       stopListening();

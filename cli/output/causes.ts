@@ -2,7 +2,8 @@ import type { ErrorData } from "../../shared/protocol/errors.ts";
 import { trim } from "../../shared/protocol/text.ts";
 
 /** The lines of a handler's stack that are not frames: each error's fields, and the errors within it. */
-export function causesOf({ details: { stack } }: ErrorData): string[] {
+export function causesOf({ details }: Partial<ErrorData>): string[] {
+  const stack = details?.stack;
   return typeof stack === "string"
     ? stack.split("\n").filter((line) => /^(With|Caused by|Including): /.test(line))
     : [];

@@ -76,6 +76,7 @@ describe("a module of activities", () => {
     ["default.mjs", "export default { one: 1, a() { return this.one; } };"],
     ["function.mjs", "export default function a() { return 1; }"],
     ["holder.mjs", "export const activities = { a: () => 1 };"],
+    ["instance.mjs", "export default new (class { #one = 1; pool = {}; a() { return this.#one; } })();"],
     ["common.cjs", "module.exports = Object.fromEntries([['a', () => 1]]);"],
     ["compiled.cjs", "exports.__esModule = true; exports.default = { a: () => 1 };"],
   ])("gives the functions of %s", async (name, source) => {

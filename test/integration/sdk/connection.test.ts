@@ -4,8 +4,9 @@ import { json } from "node:stream/consumers";
 import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
 import { Connection } from "../../../sdk/connection.ts";
 import { Client, Worker } from "../../../sdk/index.ts";
-import { resolveTarget } from "../../../sdk/target.ts";
+import { resolveProxy, resolveTarget } from "../../../sdk/target.ts";
 import { Standby } from "../../../sdk/worker/standby.ts";
+import { startProxy } from "./proxy.ts";
 import { failure, never } from "./stage.ts";
 
 const OK = { body: { v: 1, ok: true, value: {} } };
@@ -67,6 +68,30 @@ describe("finding a deployment", () => {
     expect(requests).toHaveLength(1);
     expect(requests[0].headers.authorization).toMatch(/Credential=local\/\d+\/us-east-1\//);
     expect(requests[0].rawHeaders.join()).not.toMatch(/private|eu-north-1/);
+  });
+});
+
+describe("a proxy", () => {
+  it("carries requests in one tunnel, and is given its password", async () => {
+    const { endpoint, requests } = await lambda(OK);
+    const { url, tunnels } = await startProxy(endpoint);
+    const connection = connect({ endpoint: "http://127.0.0.1:9", proxy: url.replace("//", "//ada:secret@") });
+    await connection.ping("producer");
+    await connection.ping("producer");
+    expect(requests).toHaveLength(2);
+    expect(tunnels).toMatchObject([{ to: "127.0.0.1:9", authorization: `Basic ${btoa("ada:secret")}` }]);
+  });
+
+  it("that is down or badly written is named, without its password", async () => {
+    const { endpoint, close } = await lambda(OK);
+    close();
+    const connection = connect({ endpoint: "http://127.0.0.1:9", proxy: endpoint.replace("//", "//ada:secret@") });
+    const { message } = await failure(connection.ping("producer", { attempts: 1 }));
+    expect(message).toContain(`through the proxy ${new URL(endpoint).host} (`);
+    expect(message).not.toContain("secret");
+    expect(() => resolveProxy({}, { TASKBERTH_PROXY: "ada:secret@proxy" })).toThrow(
+      /^Invalid TASKBERTH_PROXY(?!.*secret)/,
+    );
   });
 });
 

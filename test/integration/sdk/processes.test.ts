@@ -1,4 +1,3 @@
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
@@ -7,33 +6,13 @@ import { join } from "node:path";
 import { build, buildSync } from "esbuild";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { bundleHeartbeatThread } from "../../../scripts/heartbeat-thread.ts";
-import { offline } from "../../deploy/programs.ts";
 import { deployLocally, until } from "../../support/local.ts";
 import { job } from "../../support/stage.ts";
+import { launch } from "./launch.ts";
 import { startProxy } from "./proxy.ts";
 import { collect, failure } from "./stage.ts";
 
 const WORKER = "test/fixtures/sdk/worker-process.ts";
-
-/** In a process group of its own, which `signalGroup` signals as a terminal or a supervisor does. */
-function launch(args: string[], env: object, program = process.execPath) {
-  const child = spawn(program, args, { env: { ...offline(), ...env }, detached: true });
-  let running = true;
-  const exited = once(child, "close").then(([status]) => {
-    running = false;
-    return status;
-  });
-  const printed = { stdout: "", stderr: "" };
-  for (const name of ["stdout", "stderr"]) {
-    child[name].on("data", (text) => {
-      printed[name] += text;
-    });
-  }
-  const signalGroup = (signal: string) => process.kill(-child.pid, signal);
-  onTestFinished(() => void (running && signalGroup("SIGKILL")));
-  const prints = (line: string) => until(() => printed.stdout.includes(line));
-  return { child, exited, signalGroup, prints, output: () => printed.stdout, errors: () => printed.stderr };
-}
 
 const launchWorker = (env: object) => launch(["--import", "tsx", WORKER], env);
 
@@ -108,7 +87,11 @@ describe("a worker's process", () => {
     async () => {
       const local = await deployLocally();
       const script = `"${process.execPath}" --import tsx ${WORKER} && true`;
-      const shell = launch(["-c", script], { TASKBERTH_ENDPOINT: local.endpoint, npm_lifecycle_script: script }, "sh");
+      const shell = launch(
+        ["-c", script],
+        { TASKBERTH_ENDPOINT: local.endpoint, npm_lifecycle_script: script },
+        { program: "sh" },
+      );
       await shell.prints("registered");
       shell.child.kill("SIGTERM");
       await shell.exited;
