@@ -42,7 +42,7 @@ export function activity<Schema extends StandardSchemaV1, Returned>(
   return Object.defineProperty(checked, "name", { value: handler.name });
 }
 
-/** Whether this run's own input was refused. The INVALID_INPUT of a task that the handler awaited is an ordinary error. */
+/** Whether this run's own input was refused, as against that of a task which the handler awaited. */
 export const isInputRefusal = (thrown: unknown): thrown is TaskberthError =>
   typeof thrown === "object" && thrown !== null && OWN_INPUT in thrown;
 

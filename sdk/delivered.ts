@@ -21,7 +21,7 @@ export type Delivered<Value> = unknown extends Value
           ? DeliveredList<Value>
           : { [Key in keyof Value as CarriedKey<Key, Value[Key]>]: Delivered<Value[Key]> };
 
-/** A plain array is written apart from a tuple, since only that form lets the compiler follow a type that holds itself. */
+/** A plain array has a branch of its own, since only that form lets the compiler follow a recursive type. */
 type DeliveredList<List extends readonly unknown[]> = List[number][] extends List
   ? Delivered<List[number]>[]
   : { [Index in keyof List]: Delivered<List[Index]> };

@@ -65,12 +65,10 @@ export class Submitter {
     const { clock } = this.#connection;
     const submissions = requests.map((request) => this.#begin((store) => submit(request, store), signal));
     const results = Promise.allSettled(submissions.map(({ result }) => result));
+    const pending = submissions.map(({ entry }) => entry);
     let failure: TaskberthError | undefined;
     let done = 0;
-    for await (const ready of readyInOrder(
-      clock,
-      submissions.map(({ entry }) => entry),
-    )) {
+    for await (const ready of readyInOrder(clock, pending)) {
       const entries = ready.filter((entry) => entry !== undefined);
       done += ready.length - entries.length;
       for (const chunk of chunked(entries)) {
@@ -160,6 +158,8 @@ export class Submitter {
         if (open.size === 0) abandoned.abort();
       }),
     );
+    const { closed } = this.#connection;
+    stopListening.push(onAbort(closed, () => abandoned.abort(closed.reason)));
     const send = () => this.#sendWhileAnswered(open, signal);
     const failure = earlier ?? (await this.#connection.retrying(send, { signal }).catch(asTaskberthError));
     for (const stop of stopListening) stop();

@@ -43,7 +43,7 @@ export function withFields(logger: Logger, common: Fields): Logger {
   });
 }
 
-/** Calls an application's logger in the way that keeps an entry's fields. One that fails loses its entry, and nothing else. */
+/** Calls an application's logger in the way that keeps the fields. One that fails loses only its entry. */
 export function adopt(logger: Logger): Logger {
   const write = writerFor(logger);
   const writeAsync: (...entry: Parameters<Write>) => Promise<unknown> = async (...entry) => write(...entry);

@@ -3,7 +3,7 @@ import { EventEmitter } from "node:events";
 /** Whether the object is an instance of a class of the application's, whose other members are its state. */
 export const isInstance = (holder: object): boolean => prototypesOf(holder).length > 0;
 
-/** An object's own enumerable properties and, for an instance, the methods of its classes. No accessor of a class is run. */
+/** An object's own enumerable properties, and the methods of its classes. No accessor of a class is run. */
 export function membersOf(holder: object): [name: string, value: unknown][] {
   const members = new Map<string, unknown>();
   for (const prototype of prototypesOf(holder).reverse()) {
@@ -15,7 +15,7 @@ export function membersOf(holder: object): [name: string, value: unknown][] {
   return [...members];
 }
 
-/** The nearest first. Methods that come with JavaScript or an emitter, such as `toString` and `on`, are no activities. */
+/** The nearest comes first. Those of JavaScript and of an emitter, with `toString` and `on`, are left out. */
 function prototypesOf(holder: object): object[] {
   const prototype: object | null = Object.getPrototypeOf(holder);
   if (prototype === null || prototype === EventEmitter.prototype || isBuiltIn(prototype)) return [];

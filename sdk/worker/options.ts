@@ -35,7 +35,7 @@ export interface StopOptions {
 
 const isLogger = (value: unknown) => LEVELS.every((level) => typeof (value as Logger | null)?.[level] === "function");
 
-/** Every member of a plain object must be a handler. An instance may hold state too, and its methods are the handlers. */
+/** Every member of a plain object must be a handler. An instance may hold state beside its methods. */
 const handlers = z.unknown().transform((holder, context) => {
   const isObject = typeof holder === "object" && holder !== null && !Array.isArray(holder);
   const found = new Map<string, Handler>();

@@ -90,7 +90,7 @@ export class Run {
       await connection.clock.sleep(notBefore - this.#time.likely, signal);
     }
     const admitted = await slots.take(signal);
-    // Without a turn of the event loop to itself, a handler that had finished would time out while its neighbours block.
+    // Without a turn of the event loop to itself, a finished handler could time out while its neighbours block.
     if (admitted) await connection.clock.sleep(0);
     if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");
     if (!this.#imposed) return this.#execute();

@@ -24,7 +24,10 @@ const PARTS_AT_EACH_END = 4;
 
 export const isError = (value: unknown): value is Error => types.isNativeError(value) || value instanceof Error;
 
-/** Whatever tells this failure from another, within a task's limits. Anything can be thrown, even a value whose getters throw. */
+/**
+ * Whatever tells this failure from another, within a task's limits.
+ * Anything can be thrown, even a value whose getters throw.
+ */
 export function describeThrown(thrown: unknown): Thrown {
   try {
     if (!isError(thrown)) return { message: trim(textOf(thrown), MESSAGE_LENGTH) };

@@ -82,6 +82,18 @@ describe("a submit that gives up", () => {
       expect((await client.submit(job({ id: error.details.id }))).created).toBe(false);
     }));
 
+  it("because its client closes between two attempts does so at once", () =>
+    simulate({}, async (world) => {
+      world.outage("lambda");
+      const client = world.client();
+      const failed = failure(client.submit(job({ id: "a" })));
+      await world.until(() => world.calls.filter((call) => isOp(call, "submit") && call.answeredAt).length === 5);
+      const closedAt = world.now;
+      await client.close();
+      expect(await failed).toMatchObject({ code: "INVALID_STATE", details: { id: "a" } });
+      expect(world.now).toBe(closedAt);
+    }));
+
   it("sends nothing if its signal has already aborted", () =>
     simulate({}, async (world) => {
       const error = await failure(world.client().submit(job({ id: "a" }), { signal: AbortSignal.abort("enough") }));
