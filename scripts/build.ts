@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { chmodSync, cpSync, existsSync, readdirSync, rmSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync, rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { bundleFunctions } from "./bundle.ts";
 import { writeCommonJs } from "./commonjs.ts";
+import { writeConsole } from "./console.ts";
 import { writeHeartbeatThread } from "./heartbeat-thread.ts";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
@@ -13,7 +14,7 @@ for (const name of existsSync("dist") ? readdirSync("dist") : []) {
 }
 // One file out for each file in: the console's assets are found beside their module.
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.build.json"], { stdio: "inherit" });
-cpSync("cli/console/assets", "dist/cli/console/assets", { recursive: true });
+await writeConsole();
 chmodSync("dist/cli/main.js", 0o755);
 await writeHeartbeatThread();
 await writeCommonJs();

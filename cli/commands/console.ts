@@ -1,4 +1,6 @@
+import { resolveTarget } from "../../sdk/target.ts";
 import { startConsole } from "../console/server.ts";
+import { dashboardUrl } from "../console/target.ts";
 import { CONSOLE_PORT } from "../grammar/developing.ts";
 import type { Invocation } from "../invocation.ts";
 import { styled } from "../output/text.ts";
@@ -7,8 +9,12 @@ export async function serve(cli: Invocation, { port }: { port?: number }): Promi
   const client = await cli.client();
   // Missing credentials are better told here than on an empty page.
   const { deployment } = await client.status();
+  // The commands on the page are pasted into other shells, which may lack this one's environment.
+  const { endpoint } = resolveTarget(cli.target);
+  const onAws = endpoint === undefined;
   const page = await startConsole(client, {
-    target: cli.target,
+    target: onAws ? { ...cli.target, deployment } : { ...cli.target, endpoint },
+    dashboard: onAws ? await dashboardUrl(deployment, cli.target.region) : undefined,
     port: port ?? CONSOLE_PORT,
     orAnyPort: port === undefined,
   });

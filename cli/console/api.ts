@@ -1,76 +1,51 @@
-import * as z from "zod";
 import type { Client } from "../../sdk/index.ts";
-import { parseJson } from "../../shared/files/written-json.ts";
-import { fields, name, taskId } from "../../shared/protocol/fields.ts";
+import { name } from "../../shared/protocol/fields.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { lookAround } from "../explain/survey.ts";
-import { explainTask } from "../explain/task.ts";
-import type { TargetFlags } from "../invocation.ts";
-import { collect, TABLE_ROWS } from "../listing.ts";
+import { consoleChanges } from "./changes.ts";
 import { monitor } from "./monitor.ts";
+import { consoleReads, type Setting } from "./reads.ts";
 
-const EVENTS_SHOWN = 200;
+type Query = Record<string, string>;
 
 /** What the page may ask for, by name. It is the page's own, and no public interface. */
 export interface ConsoleApi {
-  reads: Map<string, (query: Record<string, string>) => Promise<unknown>>;
-  changes: Map<string, (body: unknown) => Promise<unknown>>;
+  reads: Map<string, (query: Query) => Promise<unknown>>;
+  changes: Map<string, (query: Query, body: unknown) => Promise<unknown>>;
 }
 
-export function consoleApi(client: Client, target: TargetFlags): ConsoleApi {
-  const watched = monitor(client, target);
+/** A request names its namespace in its query. One that does not is for the namespace that the console started in. */
+export function consoleApi(client: Client, setting: Setting): ConsoleApi {
+  const watched = monitor(client, setting.target);
+  const checked = (namespace = setting.target.namespace ?? DEFAULT_NAMESPACE) => validate(name, namespace, "namespace");
+  const api: ConsoleApi = { reads: new Map(), changes: new Map() };
+  // A page asks again while the deployment hangs, and those requests must not pile up on it.
+  const underWay = new Map<string, Promise<unknown>>();
 
-  function change<Shape extends z.ZodRawShape>(
-    shape: Shape,
-    apply: (args: z.output<ReturnType<typeof fields<Shape>>>) => Promise<unknown>,
-  ) {
-    const schema = fields(shape);
-    return async (body: unknown) => {
-      await apply(validate(schema, body, "request"));
-      watched.forget();
-      return {};
-    };
+  for (const [readName, read] of Object.entries(consoleReads(client, watched, setting))) {
+    api.reads.set(readName, async ({ namespace, ...query }) => {
+      const key = JSON.stringify([readName, namespace, query]);
+      const answer = underWay.get(key) ?? read(checked(namespace), query);
+      underWay.set(key, answer);
+      try {
+        return await answer;
+      } finally {
+        if (underWay.get(key) === answer) underWay.delete(key);
+      }
+    });
   }
 
-  const reads: Record<string, (query: Record<string, string>) => Promise<unknown>> = {
-    async overview({ queue }) {
-      const reading = await watched.read();
-      return { ...reading, namespace: target.namespace ?? DEFAULT_NAMESPACE, history: watched.history(queue) };
-    },
-    async tasks(filter) {
-      const tasks = await collect(client.tasks.list(filter), TABLE_ROWS + 1);
-      return { tasks: tasks.slice(0, TABLE_ROWS), more: tasks.length > TABLE_ROWS };
-    },
-    async task({ id = "" }) {
-      const [task, around] = await Promise.all([client.task(id).describe(), lookAround(client, target)]);
-      return { task, finding: explainTask(task, await client.queues.describe(task.queue), around) };
-    },
-    schedules: () => collect(client.schedules.list()),
-    sequences: () => collect(client.sequences.list()),
-    events: async () => (await collect(client.events.list())).slice(-EVENTS_SHOWN).reverse(),
-  };
-
-  const item = { name, index: z.number() };
-  const changes = {
-    "tasks.retry": change({ id: taskId }, ({ id }) => client.task(id).retry()),
-    "tasks.cancel": change({ id: taskId }, ({ id }) => client.task(id).cancel()),
-    "tasks.resume": change({ id: taskId, key: name.optional(), json: z.string() }, ({ id, key, json }) => {
-      const value = json.trim() === "" ? undefined : parseJson({ name: "The value", text: json }).value;
-      return client.task(id).resume(value, { key });
-    }),
-    "queues.pause": change({ name }, (queue) => client.queues.pause(queue.name)),
-    "queues.resume": change({ name }, (queue) => client.queues.resume(queue.name)),
-    "workers.cordon": change({ id: name }, ({ id }) => client.workers.cordon(id)),
-    "workers.uncordon": change({ id: name }, ({ id }) => client.workers.uncordon(id)),
-    "schedules.pause": change({ name }, (schedule) => client.schedules.pause(schedule.name)),
-    "schedules.resume": change({ name }, (schedule) => client.schedules.resume(schedule.name)),
-    "schedules.trigger": change({ name }, (schedule) => client.schedules.trigger(schedule.name)),
-    "sequences.stop": change({ name }, (sequence) => client.sequences.stop(sequence.name)),
-    "sequences.start": change({ name }, (sequence) => client.sequences.start(sequence.name)),
-    "sequences.retry": change(item, (blocked) => client.sequences.retry(blocked.name, blocked.index)),
-    "sequences.skip": change(item, (blocked) => client.sequences.skip(blocked.name, blocked.index)),
-  };
-
-  return { reads: new Map(Object.entries(reads)), changes: new Map(Object.entries(changes)) };
+  for (const [changeName, { apply }] of Object.entries(consoleChanges(client))) {
+    api.changes.set(changeName, async (query, body) => {
+      const namespace = checked(query.namespace);
+      try {
+        return await apply(namespace, body);
+      } finally {
+        // A refusal also means that the page is behind, so no read from before either outcome is used again.
+        watched.forget(namespace);
+        underWay.clear();
+      }
+    });
+  }
+  return api;
 }

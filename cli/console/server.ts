@@ -1,15 +1,14 @@
 import { once } from "node:events";
-import { readdirSync, readFileSync } from "node:fs";
 import { createServer, type IncomingMessage, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import { extname, join, sep } from "node:path";
+import { extname } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { fileURLToPath } from "node:url";
 import type { Client } from "../../sdk/index.ts";
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import type { TargetFlags } from "../invocation.ts";
 import { type ConsoleApi, consoleApi } from "./api.ts";
+import { type Assets, loadAssets } from "./assets.ts";
+import type { Setting } from "./reads.ts";
 
 const HOST = "127.0.0.1";
 const BODY_BYTES = 2 * LIMITS.payloadBytes;
@@ -42,20 +41,19 @@ const STATUSES: Record<string, number> = {
 interface Reply {
   status: number;
   type: string;
-  body: string | Buffer;
+  body: string;
 }
 
-export interface ConsoleOptions {
-  target: TargetFlags;
+export interface ConsoleOptions extends Setting {
   port: number;
   /** Take a free port where that one is in use. */
   orAnyPort?: boolean;
 }
 
 /** Serves the console on loopback. Whatever the page does is done through `client`, with its credentials. */
-export async function startConsole(client: Client, { target, port, orAnyPort }: ConsoleOptions) {
-  const assets = loadAssets();
-  const api = consoleApi(client, target);
+export async function startConsole(client: Client, { port, orAnyPort, ...setting }: ConsoleOptions) {
+  const assets = await loadAssets();
+  const api = consoleApi(client, setting);
   const server = createServer(async (request, response) => {
     const { status, type, body } = await answer(request, assets, api).catch((cause) => {
       const error = asTaskberthError(cause);
@@ -85,28 +83,19 @@ async function listen(server: Server, port: number): Promise<void> {
   }
 }
 
-/** Read once, so that no request names a path on the disk. */
-function loadAssets(): Map<string, Reply> {
-  const folder = fileURLToPath(new URL("./assets/", import.meta.url));
-  const assets = new Map<string, Reply>();
-  for (const file of readdirSync(folder, { recursive: true, encoding: "utf8" })) {
-    const type = TYPES[extname(file)];
-    const path = file === "index.html" ? "/" : `/${file.replaceAll(sep, "/")}`;
-    if (type) assets.set(path, { status: 200, type, body: readFileSync(join(folder, file)) });
-  }
-  return assets;
-}
-
-async function answer(request: IncomingMessage, assets: Map<string, Reply>, api: ConsoleApi): Promise<Reply> {
+async function answer(request: IncomingMessage, assets: Assets, api: ConsoleApi): Promise<Reply> {
   const { pathname, searchParams } = new URL(request.url ?? "/", `http://${HOST}`);
   refuseStrangers(request, pathname);
   const name = pathname.replace(/^\/api\//, "");
+  const query = Object.fromEntries(searchParams);
   const read = request.method === "GET" && api.reads.get(name);
-  if (read) return json(await read(Object.fromEntries(searchParams)));
+  if (read) return json(await read(query));
   const change = request.method === "POST" && api.changes.get(name);
-  if (change) return json(await change(await readBody(request)));
-  const asset = request.method === "GET" && assets.get(pathname);
-  if (asset) return asset;
+  if (change) return json(await change(query, await readBody(request)));
+  // The files are in memory, so that no request names a path on the disk.
+  const file = pathname === "/" ? "index.html" : pathname.slice(1);
+  const asset = request.method === "GET" && assets.get(file);
+  if (asset) return { status: 200, type: TYPES[extname(file)] ?? "text/plain; charset=utf-8", body: asset };
   throw new TaskberthError("NOT_FOUND", "The console has no such page.");
 }
 

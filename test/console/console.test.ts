@@ -1,57 +1,10 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
-import type { Browser } from "playwright-core";
-import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
-import { startConsole } from "../../cli/console/server.ts";
-import { type Deployment, startDeployment, until } from "../support/local.ts";
-import { launchChromium } from "./browser.ts";
+import { expect, it, onTestFinished } from "vitest";
+import { until } from "../support/local.ts";
+import { openConsole } from "./open-console.ts";
 
 const MARKUP = '<img src=x onerror="alert(1)">&amp;#?';
-let local: Deployment;
-let browser: Browser;
-let namespaces = 0;
-
-beforeAll(async () => {
-  [local, browser] = await Promise.all([startDeployment(), launchChromium()]);
-});
-afterAll(() => Promise.all([browser?.close(), local?.stop()]));
-
-/** A page on a namespace of its own. The test fails if the page throws, breaks its policy, or asks for anything remote. */
-async function openConsole(options = {}) {
-  const namespace = `test-${++namespaces}`;
-  const client = local.client({ namespace });
-  const server = await startConsole(client, { target: { namespace }, port: 0 });
-  const page = await browser.newPage(options);
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on(
-    "console",
-    (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
-  );
-  page.on("request", (request) => request.url().startsWith("http://127.0.0.1:") || faults.push(request.url()));
-  onTestFinished(async () => {
-    await page.close();
-    await server.stop();
-    expect(faults).toEqual([]);
-  });
-  await page.goto(server.url);
-
-  const row = (text) => page.getByRole("row").filter({ hasText: text });
-  const press = (scope, name) => scope.getByRole("button", { name, exact: true }).click();
-  return {
-    page,
-    client,
-    server,
-    row,
-    press,
-    worker: (settings) => local.worker({ namespace, ...settings }),
-    async go(name) {
-      await page.getByRole("navigation").getByRole("link", { name }).click();
-      await page.getByRole("heading", { name, level: 1 }).waitFor();
-    },
-    sees: (text, scope = page.getByRole("main")) => scope.getByText(text).first().waitFor(),
-  };
-}
 
 it("puts an unserved queue first with its reason, and clears it live when a worker arrives", async () => {
   const { page, client, worker, sees, go } = await openConsole();
@@ -68,7 +21,14 @@ it("puts an unserved queue first with its reason, and clears it live when a work
   const backlog = page.getByRole("figure").filter({ hasText: "Backlog" });
   expect(await backlog.innerText()).toContain("1 waiting");
   // The line began on the floor of the chart, and has risen.
-  expect(await backlog.locator("path.series-0").getAttribute("d")).toMatch(/,100\.00 .*,50\.00 h0$/);
+  const lineHeights = await backlog.locator("canvas").evaluate((canvas) => {
+    const { data, width, height } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const isLine = (at) => data[4 * at + 3] > 200 && data[4 * at + 2] - data[4 * at] > 120;
+    const heightAt = (x) => Array.from({ length: height }, (_, y) => y * width + x).findIndex(isLine) / height;
+    return Array.from({ length: width }, (_, x) => heightAt(x)).filter((fromTop) => fromTop >= 0);
+  });
+  expect(lineHeights[0]).toBeGreaterThan(0.7);
+  expect(lineHeights.at(-1)).toBeLessThan(0.3);
 
   await worker({ queues: ["render"], activities: { resize: () => {} } });
   await sees("Nothing is waiting for a worker.");
@@ -130,12 +90,15 @@ it("cancels one task, and resumes another with a value", async () => {
   await press(page, "Yes, cancel");
   await expect(orphan.result()).rejects.toMatchObject({ code: "CANCELLED" });
 
-  for (const value of ["{approved}", '{"approved": true}']) {
-    await press(row("invoice"), "Resume");
-    await page.getByLabel("Value, as JSON").fill(value);
-    await press(page, "Yes, resume");
-    await sees(value.includes('"') ? "The task is resumed." : "is not JSON", page.getByRole("status"));
-  }
+  const value = page.getByLabel("Value, as JSON");
+  await press(row("invoice"), "Resume");
+  await value.fill("{approved}");
+  await press(page, "Yes, resume");
+  await sees("is not JSON", page.getByRole("dialog"));
+  expect(await value.inputValue()).toBe("{approved}");
+  await value.fill('{"approved": true}');
+  await press(page, "Yes, resume");
+  await sees('"invoice" was sent your resume', page.getByRole("status"));
   expect(await invoice.result()).toEqual({ approved: true });
 });
 
@@ -160,6 +123,7 @@ it("shows workers' slots, schedules and sequences, and acts on them", async () =
   await press(row("yearly"), "Run now");
   await press(page, "Yes, run now");
   await press(row("yearly"), "Pause");
+  await press(page, "Yes, pause");
   await until(async () => (await client.schedules.describe("yearly")).paused);
 
   await go("Workers");
@@ -184,9 +148,18 @@ it("shows users' text as text on every page", async () => {
     await sees(MARKUP);
     expect(await page.locator("main img").count()).toBe(0);
   }
-  await page.getByRole("link", { name: MARKUP }).first().click();
+  for (const [list, region] of [
+    ["Schedules", "Recent runs"],
+    ["Sequences", "Blocked items"],
+    ["Tasks", "Attempts"],
+  ]) {
+    await go(list);
+    await page.getByRole("link", { name: MARKUP }).first().click();
+    await page.getByRole("region", { name: region }).waitFor();
+    await sees(MARKUP);
+    expect(await page.locator("main img").count()).toBe(0);
+  }
   await sees(MARKUP, page.getByRole("region", { name: "Attempts" }));
-  expect(await page.locator("main img").count()).toBe(0);
 });
 
 it("keeps what is being typed while the page updates", async () => {
@@ -199,15 +172,17 @@ it("keeps what is being typed while the page updates", async () => {
 
   await page.keyboard.type("der\n");
   await page.getByText("second").waitFor({ state: "detached" });
-  await sees("first");
+  await sees(/^first$/);
 });
 
-it("says so when a task is unknown, and when its server has gone", async () => {
-  const { page, server, sees } = await openConsole();
+it("says so when a task is unknown, and when its server has gone, and recovers when it is back", async () => {
+  const { page, server, serve, sees } = await openConsole();
   await page.goto(`${server.url}/#/task?id=absent`);
   await sees('"absent"');
   await server.stop();
   await sees("does not answer", page.getByRole("alert"));
+  onTestFinished((await serve(Number(new URL(server.url).port))).stop);
+  await page.getByRole("alert").waitFor({ state: "detached" });
 });
 
 it("takes no orders from a page of another origin", async () => {

@@ -1,5 +1,5 @@
 // Takes docs/console.png from a real run: `npx tsx test/console/screenshot.ts [FOLDER]`.
-// With a folder, it also saves every page there, light and dark, for looking over.
+// With a folder, it also saves every page there, at desktop width in light and at phone width in dark.
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import { startConsole } from "../../cli/console/server.ts";
@@ -39,12 +39,13 @@ const fleet = [
 ].map((options) => new Worker({ endpoint, logger: false, ...options }));
 await Promise.all(fleet.map((worker) => worker.start()));
 await client.submit({ id: "welcome-1042", queue: "email", activity: "bounce", input: { template: "welcome" } });
+await client.schedules.trigger("digest");
 await client.sequences.create({ name: "entries", queue: "ledger", activity: "post" });
 await client.sequences.advance("entries", 400);
 
 const server = await startConsole(client, { target: {}, port: 0 });
 const browser = await launchChromium();
-const page = await browser.newPage({ viewport: { width: 1280, height: 810 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1280, height: 990 }, deviceScaleFactor: 1.5 });
 await page.goto(server.url);
 
 const some = (count: number, queue: string, activity: string) =>
@@ -60,24 +61,21 @@ for (let second = 0; second < SECONDS; second++) {
 }
 await page.screenshot({ path: "docs/console.png" });
 
-for (const colorScheme of gallery ? (["light", "dark"] as const) : []) {
+const PAGES = [
+  ...["", "?queue=render", "tasks", "task?id=welcome-1042", "workers", "events"],
+  ...["schedules", "schedule?name=digest", "sequences", "sequence?name=entries"],
+];
+const SCREENS = [
+  { width: 1280, colorScheme: "light" },
+  { width: 390, colorScheme: "dark" },
+] as const;
+for (const { width, colorScheme } of gallery ? SCREENS : []) {
   await page.emulateMedia({ colorScheme });
-  for (const path of [
-    "",
-    "?queue=render",
-    "tasks",
-    "task?id=welcome-1042",
-    "workers",
-    "schedules",
-    "sequences",
-    "events",
-  ]) {
+  await page.setViewportSize({ width, height: width < 800 ? 1700 : 900 });
+  for (const path of PAGES) {
     await page.goto(`${server.url}/#/${path}`);
-    await setTimeout(1000);
-    await page.screenshot({
-      path: join(gallery, `${colorScheme}-${/\w+/.exec(path) ?? "overview"}.png`),
-      scale: "css",
-    });
+    await setTimeout(1500);
+    await page.screenshot({ path: join(gallery, `${width}-${/\w+/.exec(path) ?? "overview"}.png`), scale: "css" });
   }
 }
 

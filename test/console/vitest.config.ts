@@ -7,6 +7,8 @@ export default defineConfig({
     include: ["test/console/*.test.ts"],
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    // Each file runs a browser and a deployment.
+    fileParallelism: false,
     env: { AWS_EC2_METADATA_DISABLED: "true" },
   },
 });

@@ -1,8 +1,10 @@
 import { once } from "node:events";
-import { request } from "node:http";
+import { createServer, request } from "node:http";
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { commandLine } from "../support/cli.ts";
+import { trendOf } from "../../cli/console/history.ts";
+import { dashboardUrl } from "../../cli/console/target.ts";
+import { commandLine, scratchFolder } from "../support/cli.ts";
 import { type Deployment, startDeployment, until } from "../support/local.ts";
 
 let local: Deployment;
@@ -73,6 +75,9 @@ it.each([
   ["/api/constructor", undefined, 404],
   ["/api/task?id=absent", undefined, 404],
   ["/api/tasks?state=sleepy", undefined, 400],
+  ["/api/tasks?skip=many", undefined, 400],
+  ["/api/overview?namespace=", undefined, 400],
+  ["/api/selection?verb=delete", undefined, 400],
   ["/api/tasks.retry", "{", 400],
   ["/api/tasks.retry", "{}", 400],
 ])("refuses %s with a cause", async (path, body, status) => {
@@ -86,4 +91,54 @@ it("says when its port is taken", async () => {
     status: 1,
     stderr: expect.stringContaining(`port ${url.port}: it is in use`),
   });
+});
+
+it("serves the page's script and styles, built from the source", async () => {
+  expect((await send("/app.js")).headers["content-type"]).toContain("text/javascript");
+  expect((await send("/style.css")).body).toContain(".uplot");
+});
+
+it("sends one of two resumes that come at once, and keeps the other from the next suspend", async () => {
+  const worker = await local.worker({ queues: ["render"], activities: { ask: (_, ctx) => ctx.suspend() } });
+  const task = await local.client().submit({ queue: "render", activity: "ask" });
+  const suspendedRun = async () => {
+    const { state, run } = await task.describe();
+    return state === "suspended" && run;
+  };
+  const body = JSON.stringify({ id: task.id, run: await until(suspendedRun), json: "1" });
+  const replies = await Promise.all([1, 2].map(() => send("/api/tasks.resume", asJson, body)));
+  expect(replies.map(({ status }) => status).sort()).toEqual([200, 409]);
+  expect(await until(suspendedRun)).toBe(2);
+  await worker.stop();
+});
+
+it.each([
+  [[0, 118, 90, 10], { from: 118, to: 10, overMs: 4000 }],
+  [[50, 0, 40, 100, 99], { from: 0, to: 99, overMs: 6000 }],
+  [[7, 7, 7], { from: 7, to: 7, overMs: 4000 }],
+  [[7], undefined],
+])("takes the trend of %j from its latest real turn", (sizes, trend) => {
+  expect(trendOf(sizes.map((backlog, at) => ({ time: 2000 * at, backlog })))).toEqual(trend);
+});
+
+it("names the construct's dashboard", async () => {
+  expect(await dashboardUrl("jobs", "eu-west-1")).toBe(
+    "https://console.aws.amazon.com/cloudwatch/home?region=eu-west-1#dashboards:name=jobs-eu-west-1",
+  );
+});
+
+it("takes the port after the endpoint's under dev", async () => {
+  const bind = async (port) => {
+    const server = createServer().listen(port, "127.0.0.1");
+    await once(server, "listening");
+    const bound = server.address().port;
+    await once(server.close(), "close");
+    return bound;
+  };
+  const consolePort = await until(async () => bind((await bind(0)) + 1));
+  const dev = commandLine().start(["dev", "--port", String(consolePort - 1), "--data", scratchFolder(), "--json"]);
+  const ready = await until(() => JSON.parse(dev.printed.stdout));
+  dev.interrupt();
+  await dev.ended;
+  expect(ready.console).toBe(`http://127.0.0.1:${consolePort}`);
 });

@@ -1,0 +1,78 @@
+import * as z from "zod";
+import type { Client } from "../../sdk/index.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { fields, list, name, taskId } from "../../shared/protocol/fields.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import { validate } from "../../shared/protocol/validate.ts";
+import { cancelTask, changeTasks, resumeTask, retryTask } from "./task-changes.ts";
+import { bulkVerb } from "./task-list.ts";
+
+export type Changes = ReturnType<typeof consoleChanges>;
+
+function change<Shape extends z.ZodRawShape, Outcome>(
+  shape: Shape,
+  apply: (args: z.output<ReturnType<typeof fields<Shape>>>, scope: { namespace: string }) => Promise<Outcome>,
+) {
+  const schema = fields(shape);
+  return {
+    schema,
+    apply: (namespace: string, body: unknown) => apply(validate(schema, body, "request"), { namespace }),
+  };
+}
+
+/** A change that puts something in a state, whichever it was in. `outcome` ends the sentence that says so. */
+function setting(noun: string, outcome: string, set: (name: string, scope: { namespace: string }) => Promise<unknown>) {
+  return change({ name }, async (subject, scope) => {
+    await set(subject.name, scope);
+    return `The ${noun} ${quote(subject.name)} ${outcome}.`;
+  });
+}
+
+/** What the page may change. Each change of one thing answers with a sentence that says what happened, and to what. */
+export function consoleChanges(client: Client) {
+  const { queues, workers, schedules, sequences } = client;
+  const seen = { id: taskId, run: z.number() };
+  const item = { name, index: z.number() };
+  const resuming = new Set<string>();
+
+  return {
+    "tasks.retry": change(seen, (task, { namespace }) => retryTask(client, namespace, task)),
+    "tasks.cancel": change({ id: taskId }, ({ id }, { namespace }) => cancelTask(client, namespace, id)),
+    "tasks.resume": change({ ...seen, json: z.string() }, async (task, { namespace }) => {
+      // Two pages that answered at the same moment would both find the task suspended.
+      const key = JSON.stringify([namespace, task.id]);
+      if (resuming.has(key)) {
+        throw new TaskberthError(
+          "INVALID_STATE",
+          `${quote(task.id)} is being resumed already. Your value was not sent.`,
+        );
+      }
+      resuming.add(key);
+      return resumeTask(client, namespace, task, task.json).finally(() => resuming.delete(key));
+    }),
+    "tasks.bulk": change({ verb: bulkVerb, ids: list(taskId, 1, LIMITS.batchItems) }, ({ verb, ids }, { namespace }) =>
+      changeTasks(client, namespace, verb, ids),
+    ),
+    "queues.pause": setting("queue", "is paused", queues.pause),
+    "queues.resume": setting("queue", "is no longer paused", queues.resume),
+    "workers.cordon": setting("worker", "is cordoned", workers.cordon),
+    "workers.uncordon": setting("worker", "is no longer cordoned", workers.uncordon),
+    "schedules.pause": setting("schedule", "is paused", schedules.pause),
+    "schedules.resume": setting("schedule", "is no longer paused", schedules.resume),
+    "schedules.trigger": change({ name }, async (schedule, scope) => {
+      const { id } = await schedules.trigger(schedule.name, scope);
+      return `The schedule ${quote(schedule.name)} has submitted the task ${quote(id)}.`;
+    }),
+    "sequences.stop": setting("sequence", "starts nothing new", sequences.stop),
+    "sequences.start": setting("sequence", "is no longer stopped", sequences.start),
+    "sequences.retry": change(item, async (blocked, scope) => {
+      await sequences.retry(blocked.name, blocked.index, scope);
+      return `Item ${blocked.index} of ${quote(blocked.name)} will run again.`;
+    }),
+    "sequences.skip": change(item, async (blocked, scope) => {
+      await sequences.skip(blocked.name, blocked.index, scope);
+      return `Item ${blocked.index} of ${quote(blocked.name)} is skipped.`;
+    }),
+  };
+}

@@ -1,0 +1,159 @@
+import type { ComponentType } from "preact";
+import { useEffect, useRef } from "preact/hooks";
+import { ActionsProvider } from "./actions.tsx";
+import { clock } from "./format.ts";
+import { EventsPage } from "./pages/events.tsx";
+import { OverviewPage } from "./pages/overview.tsx";
+import { SchedulePage, SchedulesPage } from "./pages/schedules.tsx";
+import { SequencePage, SequencesPage } from "./pages/sequences.tsx";
+import { TaskPage } from "./pages/task.tsx";
+import { TasksPage } from "./pages/tasks.tsx";
+import { WorkersPage } from "./pages/workers.tsx";
+import { Heading, Unanswered } from "./parts.tsx";
+import { PlaceContext, usePlace } from "./place.ts";
+import type { Polled } from "./poll.ts";
+import { useOutage, usePoll } from "./polls.ts";
+import { addressOf, type Route, useRoute } from "./route.ts";
+import type { Answer } from "./server.ts";
+
+interface Page {
+  View: ComponentType;
+  /** Its name in the navigation. A page without one belongs `under` another. */
+  label?: string;
+  under?: string;
+}
+
+const OVERVIEW: Page = { label: "Overview", View: OverviewPage };
+const PAGES = new Map<string, Page>([
+  ["", OVERVIEW],
+  ["tasks", { label: "Tasks", View: TasksPage }],
+  ["task", { under: "tasks", View: TaskPage }],
+  ["workers", { label: "Workers", View: WorkersPage }],
+  ["schedules", { label: "Schedules", View: SchedulesPage }],
+  ["schedule", { under: "schedules", View: SchedulePage }],
+  ["sequences", { label: "Sequences", View: SequencesPage }],
+  ["sequence", { under: "sequences", View: SequencePage }],
+  ["events", { label: "Events", View: EventsPage }],
+]);
+
+export function App() {
+  const route = useRoute();
+  const polled = usePoll("status", { namespace: route.namespace });
+  const failing = useOutage();
+  // The frame stays while another namespace's status is on its way.
+  const known = useRef<Answer<"status">>(undefined);
+  known.current = polled.value ?? known.current;
+  return (
+    <ActionsProvider>
+      {known.current ? (
+        <Console route={route} status={known.current} failing={failing} />
+      ) : (
+        <main class="sheet alone">
+          {failing && <Outage failing={failing} />}
+          <Heading title="Taskberth" />
+          <Unanswered polled={polled} />
+        </main>
+      )}
+    </ActionsProvider>
+  );
+}
+
+function Console({ route, status, failing }: { route: Route; status: Answer<"status">; failing?: Polled<unknown> }) {
+  const { parameters, namespace = status.home } = route;
+  const name = PAGES.has(route.page) ? route.page : "";
+  const { View, under } = PAGES.get(name) ?? OVERVIEW;
+  const overview = usePoll("overview", { namespace, queue: name === "" ? parameters.queue : undefined });
+  const address = addressOf(name, { namespace, ...parameters });
+  // An address that is copied from the browser must name its namespace too.
+  useEffect(() => {
+    if (route.namespace === undefined) history.replaceState(null, "", address);
+  }, [route]);
+
+  const place = { namespace, parameters, status, overview, now: Date.parse(status.now), outOfDate: Boolean(failing) };
+  return (
+    <PlaceContext.Provider value={place}>
+      <Sidebar current={under ?? name} />
+      <div class={failing ? "sheet stale" : "sheet"}>
+        {failing && <Outage failing={failing} />}
+        <main>
+          {!status.accepting && name !== "" && (
+            <p class="banner held">The deployment is drained: it refuses new tasks in every namespace.</p>
+          )}
+          <View key={under ? address : namespace} />
+        </main>
+      </div>
+    </PlaceContext.Provider>
+  );
+}
+
+function Outage({ failing: { outage, answeredAt } }: { failing: Polled<unknown> }) {
+  const aboutCredentials = outage?.code === "NO_CREDENTIALS" || outage?.code === "ACCESS_DENIED";
+  return (
+    <p class="banner outage stuck" role="alert">
+      <strong>
+        This page is out of date{answeredAt !== undefined && `: it was last read at ${clock(answeredAt)}`}.
+      </strong>{" "}
+      {outage?.message} The console keeps trying.
+      {aboutCredentials && " If it does not recover once the credentials are mended, start it again."}
+    </p>
+  );
+}
+
+function stuckCount({ findings, deploymentFindings, elsewhere }: Answer<"overview">): number {
+  const all = [...findings, ...deploymentFindings, ...elsewhere.flatMap((glance) => glance.findings ?? [])];
+  return all.filter(({ level }) => level === "stuck").length;
+}
+
+function Sidebar({ current }: { current: string }) {
+  const { namespace, status, overview, now, outOfDate, href } = usePlace();
+  const stuck = overview.value ? stuckCount(overview.value) : 0;
+  const prefix = outOfDate ? "(out of date) " : stuck > 0 ? `(${stuck}) ` : "";
+  const title = `${prefix}${status.deployment} · Taskberth`;
+  useEffect(() => {
+    document.title = title;
+  }, [title]);
+
+  const switchTo = (chosen: string) => location.assign(href(current, { namespace: chosen }));
+  return (
+    <aside>
+      <a class="brand" href={href("")}>
+        <img src="icon.svg" alt="" width="26" height="26" />
+        Taskberth
+      </a>
+      <nav aria-label="Pages">
+        {[...PAGES].map(
+          ([name, { label }]) =>
+            label && (
+              <a key={name} href={href(name)} aria-current={name === current ? "page" : undefined}>
+                {label}
+                {name === "" && stuck > 0 && (
+                  <span class="count" title="stuck, in all namespaces">
+                    {stuck}
+                  </span>
+                )}
+              </a>
+            ),
+        )}
+      </nav>
+      <footer>
+        <dl>
+          <dt>Deployment</dt>
+          <dd>{status.deployment}</dd>
+        </dl>
+        <div>
+          <label for="namespace">Namespace</label>
+          <select id="namespace" value={namespace} onChange={(event) => switchTo(event.currentTarget.value)}>
+            {[...new Set([...status.namespaces, status.home, namespace])].sort().map((each) => (
+              <option key={each} value={each}>
+                {each}
+              </option>
+            ))}
+          </select>
+        </div>
+        <span class={outOfDate ? "live stuck" : "live fine"}>
+          {outOfDate ? "Out of date" : `Updated ${clock(now)}`}
+        </span>
+      </footer>
+    </aside>
+  );
+}

@@ -1,0 +1,154 @@
+import type { ComponentChildren } from "preact";
+import { sumOf } from "../../../../shared/protocol/collections.ts";
+import type { WorkerDescription } from "../../../../shared/protocol/queues.ts";
+import { quote } from "../../../../shared/protocol/text.ts";
+import { ChangeButton } from "../buttons.tsx";
+import { Chart } from "../chart.tsx";
+import { amount, briefSpan } from "../format.ts";
+import { Badge, Heading, Meter, Panel, QueueLink, Unanswered } from "../parts.tsx";
+import { usePlace } from "../place.ts";
+import type { Answer } from "../server.ts";
+import { type Column, Table } from "../table.tsx";
+import { Attention } from "./attention.tsx";
+import { WorkersTable } from "./workers.tsx";
+
+type Overview = Answer<"overview">;
+type Queue = Overview["queues"][number];
+
+const sizeText = (size: number, estimated: boolean) => `${estimated ? "≈ " : ""}${amount(size)}`;
+
+/** The whole namespace or, given `queue`, one queue. */
+export function OverviewPage() {
+  const { overview, parameters, status, href } = usePlace();
+  const { queue } = parameters;
+  return (
+    <>
+      <Heading title={queue || "Overview"}>
+        {queue && <a href={href("tasks", { queue })}>Tasks of this queue</a>}
+        {queue && <a href={href("events", { queue })}>Events of this queue</a>}
+        {status.dashboard && (
+          <a href={status.dashboard} target="_blank" rel="noreferrer">
+            Longer history in CloudWatch
+          </a>
+        )}
+      </Heading>
+      {overview.value ? <Body overview={overview.value} name={queue} /> : <Unanswered polled={overview} />}
+    </>
+  );
+}
+
+function Body({ overview, name }: { overview: Overview; name?: string }) {
+  const { history, refreshMs } = overview;
+  const queues = overview.queues.filter((queue) => !name || queue.name === name);
+  const workers = overview.workers.filter((worker) => !name || worker.queues.includes(name));
+  if (name && queues.length === 0) return <p class="panel empty">This queue is not declared, and has not been used.</p>;
+  return (
+    <>
+      <Attention overview={overview} queue={name} />
+      <Tiles queues={queues} workers={workers} />
+      <div class="pair">
+        <Chart title="Backlog" points={history} series={[["backlog", "waiting"]]} refreshMs={refreshMs} />
+        <Chart
+          title="Throughput"
+          note="Each point averages about a minute."
+          points={history}
+          series={[
+            ["dispatched", "started/s"],
+            ["added", "added/s"],
+          ]}
+          refreshMs={refreshMs}
+        />
+      </div>
+      <Panel title={name ? "Queue" : "Queues"}>
+        <QueuesTable queues={queues} moreFailures={overview.moreFailures} />
+      </Panel>
+      {name && (
+        <Panel title="Workers">
+          <WorkersTable workers={workers} />
+        </Panel>
+      )}
+    </>
+  );
+}
+
+/** Only an active worker is capacity: one that is cordoned, silent, unreachable or stopping is given nothing. */
+function Tiles({ queues, workers }: { queues: Queue[]; workers: WorkerDescription[] }) {
+  const active = workers.filter(({ status }) => status === "active");
+  const used = sumOf(active, (worker) => worker.slotsInUse);
+  const slots = sumOf(active, (worker) => worker.concurrency);
+  const waiting = sumOf(queues, ({ backlog }) => backlog.size);
+  const estimated = queues.some(({ backlog }) => backlog.estimated);
+  const oldest = Math.max(0, ...queues.map(({ backlog }) => backlog.oldestAgeMs));
+  const ofAll = active.length < workers.length ? ` of ${amount(workers.length)}` : "";
+  return (
+    <div class="tiles">
+      <Tile label="Waiting" value={sizeText(waiting, estimated)} />
+      <Tile label="Longest wait" value={oldest > 0 ? briefSpan(oldest) : "–"} />
+      <Tile label="Workers taking tasks" value={`${amount(active.length)}${ofAll}`} />
+      <Tile label="Their slots in use" value={`${amount(used)} of ${amount(slots)}`}>
+        <Meter part={used} whole={slots} />
+      </Tile>
+    </div>
+  );
+}
+
+function Tile({ label, value, children }: { label: string; value: string; children?: ComponentChildren }) {
+  return (
+    <div class="panel tile">
+      <span>{label}</span>
+      <strong>{value}</strong>
+      {children}
+    </div>
+  );
+}
+
+function QueueState({ queue: { level, reason, workers } }: { queue: Queue }) {
+  if (reason === undefined && workers === 0) return <Badge tone="plain">no workers</Badge>;
+  return <Badge tone={level}>{reason ?? "ok"}</Badge>;
+}
+
+function figure(name: string, sortBy: (queue: Queue) => number, cell?: Column<Queue>["cell"]): Column<Queue> {
+  return { name, kind: "figure", sortBy, cell: cell ?? ((queue) => amount(sortBy(queue))) };
+}
+
+function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: boolean }) {
+  const { href } = usePlace();
+  const failures = ({ name, failed }: Queue) =>
+    failed > 0 ? (
+      <a href={href("tasks", { queue: name, state: "failed" })}>{`${failed}${moreFailures ? "+" : ""}`}</a>
+    ) : (
+      0
+    );
+  const columns: Column<Queue>[] = [
+    { name: "Queue", kind: "name", sortBy: ({ name }) => name, cell: ({ name }) => <QueueLink queue={name} /> },
+    { name: "State", cell: (queue) => <QueueState queue={queue} /> },
+    figure(
+      "Waiting",
+      ({ backlog }) => backlog.size,
+      ({ backlog }) => sizeText(backlog.size, backlog.estimated),
+    ),
+    figure(
+      "Oldest",
+      ({ backlog }) => backlog.oldestAgeMs,
+      ({ backlog }) => backlog.size > 0 && briefSpan(backlog.oldestAgeMs),
+    ),
+    figure("Running", ({ running }) => running),
+    figure("Failed", ({ failed }) => failed, failures),
+    figure("Workers", ({ workers }) => workers),
+    figure("Started/s, 1 min avg", ({ startRate }) => startRate),
+    { name: "Limit/s", kind: "figure", cell: ({ rateLimit }) => rateLimit && amount(rateLimit.perSecond) },
+  ];
+  const actions = ({ name, paused }: Queue) =>
+    paused ? (
+      <ChangeButton label="Resume" name="queues.resume" args={{ name }} />
+    ) : (
+      <ChangeButton
+        label="Pause"
+        name="queues.pause"
+        args={{ name }}
+        question={`Pause the queue ${quote(name)}? Running tasks go on, and new ones wait.`}
+      />
+    );
+  const empty = "No queue is declared or in use yet.";
+  return <Table rows={queues} keyOf={({ name }) => name} columns={columns} actions={actions} empty={empty} />;
+}

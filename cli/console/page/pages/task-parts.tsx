@@ -1,0 +1,70 @@
+import type { TaskState } from "../../../../shared/protocol/tasks.ts";
+import { quote } from "../../../../shared/protocol/text.ts";
+import type { TaskRow } from "../../jobs.ts";
+import { ChangeButton } from "../buttons.tsx";
+import { Badge, Note, QueueLink, TaskLink, type Tone, When } from "../parts.tsx";
+import type { Column } from "../table.tsx";
+
+export const STATE_TONES: Record<TaskState, Tone> = {
+  delayed: "held",
+  parked: "slow",
+  running: "busy",
+  suspended: "held",
+  completed: "fine",
+  failed: "failed",
+  cancelled: "plain",
+};
+
+/** A task that was continued is stored as completed, which says nothing of how its job ended. */
+export function TaskBadge({ task: { state, stuck, continuedAs } }: { task: TaskRow }) {
+  if (continuedAs !== undefined) return <Badge tone="plain">continued</Badge>;
+  return <Badge tone={stuck ? "stuck" : STATE_TONES[state]}>{state}</Badge>;
+}
+
+export function taskNote({ continuedAs, reason, error }: TaskRow) {
+  if (continuedAs !== undefined) {
+    return (
+      <span class="note">
+        as <TaskLink id={continuedAs} />
+      </span>
+    );
+  }
+  const text = reason ?? error?.message;
+  return text && <Note text={text} />;
+}
+
+export const TASK_COLUMNS: Column<TaskRow>[] = [
+  { name: "Task", kind: "name", cell: ({ id }) => <TaskLink id={id} /> },
+  { name: "State", cell: (task) => <TaskBadge task={task} /> },
+  { name: "Queue", kind: "name", cell: ({ queue }) => <QueueLink queue={queue} /> },
+  { name: "Activity", kind: "name", cell: ({ activity }) => activity },
+  { name: "Attempt", kind: "figure", cell: ({ attempt }) => attempt },
+  { name: "Submitted", cell: ({ createdAt }) => <When time={createdAt} /> },
+  { name: "Note", kind: "prose", cell: taskNote },
+];
+
+export function taskActions({ id, run, state, suspendedOn }: TaskRow) {
+  const key = suspendedOn === undefined ? "" : `, which waits for ${quote(suspendedOn)}`;
+  return (
+    <>
+      {state === "failed" && <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} />}
+      {state === "suspended" && (
+        <ChangeButton
+          label="Resume"
+          name="tasks.resume"
+          args={{ id, run, json: "" }}
+          question={`Resume ${quote(id)}${key}?`}
+          takesValue
+        />
+      )}
+      {!["completed", "failed", "cancelled"].includes(state) && (
+        <ChangeButton
+          label="Cancel"
+          name="tasks.cancel"
+          args={{ id }}
+          question={`Cancel ${quote(id)}? A running handler is aborted.`}
+        />
+      )}
+    </>
+  );
+}

@@ -1,0 +1,123 @@
+import type { ErrorData } from "../../../../shared/protocol/errors.ts";
+import type { AttemptDescription } from "../../../../shared/protocol/tasks.ts";
+import { briefSpan } from "../format.ts";
+import {
+  Facts,
+  FindingCard,
+  Heading,
+  JsonPanel,
+  NamedLink,
+  Panel,
+  QueueLink,
+  TaskLink,
+  TextPanel,
+  Unanswered,
+  When,
+} from "../parts.tsx";
+import { usePlace } from "../place.ts";
+import { usePoll } from "../polls.ts";
+import type { Answer } from "../server.ts";
+import { type Column, Table } from "../table.tsx";
+import { TASK_COLUMNS, TaskBadge, taskActions } from "./task-parts.tsx";
+
+const ATTEMPT_COLUMNS: Column<AttemptDescription>[] = [
+  { name: "Attempt", cell: ({ attempt }) => attempt },
+  { name: "Started", cell: ({ startedAt }) => <When time={startedAt} /> },
+  { name: "Took", cell: ({ startedAt, endedAt }) => briefSpan(Date.parse(endedAt) - Date.parse(startedAt)) },
+  { name: "Worker", kind: "name", cell: ({ worker }) => <span class="id">{worker}</span> },
+  {
+    name: "Error, as far as it is kept",
+    kind: "prose",
+    cell: ({ error }) => (
+      <>
+        <span class="muted">{error.code}</span> {error.message}
+      </>
+    ),
+  },
+];
+
+export function TaskPage() {
+  const { namespace, parameters } = usePlace();
+  const { id = "" } = parameters;
+  const polled = usePoll("task", { namespace, id });
+  return (
+    <>
+      <Heading title={id || "Task"}>{polled.value && taskActions(polled.value.latest)}</Heading>
+      {polled.value ? <Body {...polled.value} /> : <Unanswered polled={polled} />}
+    </>
+  );
+}
+
+/** `latest` is the task itself or, where it was continued, the step that its job has reached. */
+function Body({ task, latest, steps, finding }: Answer<"task">) {
+  const continued = steps.length > 1;
+  const ofLatest = continued ? " of the latest step" : "";
+  return (
+    <>
+      {finding.level !== "fine" && <FindingCard finding={finding} />}
+      <TaskFacts task={task} latest={latest} />
+      {continued && (
+        <Panel title="Steps from here">
+          <Table rows={steps} keyOf={({ id }) => id} columns={TASK_COLUMNS} empty="" />
+        </Panel>
+      )}
+      <div class="pair">
+        <JsonPanel title="Input" value={task.input} />
+        <JsonPanel title={`Progress${ofLatest}`} value={latest.progress} />
+        <JsonPanel title={`Result${ofLatest}`} value={latest.result} />
+      </div>
+      {latest.error && <ErrorPanels error={latest.error} />}
+      <Panel title="Attempts">
+        <Table
+          rows={task.attempts}
+          keyOf={({ run }) => String(run)}
+          columns={ATTEMPT_COLUMNS}
+          empty="No run of this task has failed or lost its worker."
+        />
+      </Panel>
+    </>
+  );
+}
+
+function ErrorPanels({ error: { code, message, details } }: { error: ErrorData }) {
+  const { stack, ...others } = details;
+  return (
+    <>
+      <TextPanel title={code} text={message} />
+      {typeof stack === "string" && <TextPanel title="Stack" text={stack} />}
+      {Object.keys(others).length > 0 && <JsonPanel title="Details of the error" value={others} />}
+    </>
+  );
+}
+
+function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
+  const when = (time?: string) => time && <When time={time} />;
+  const facts = {
+    State: <TaskBadge task={task} />,
+    Job: latest.id === task.id ? undefined : <TaskBadge task={latest} />,
+    Queue: <QueueLink queue={task.queue} />,
+    Activity: task.activity,
+    Schedule: task.schedule && <NamedLink page="schedule" name={task.schedule} />,
+    Sequence: task.sequence && <NamedLink page="sequence" name={task.sequence} />,
+    Item: task.index,
+    Attempt: task.attempt,
+    Node: task.options.node,
+    Priority: task.options.priority,
+    Worker: task.worker && <WorkerLink id={task.worker} />,
+    "Workers lost": task.workerLosses || undefined,
+    Submitted: when(task.createdAt),
+    Started: when(task.startedAt),
+    "Next run": when(task.nextRunAt),
+    Finished: when(task.finishedAt),
+    "Continued as": task.continuedAs && <TaskLink id={task.continuedAs} />,
+  };
+  return <Facts facts={facts} />;
+}
+
+function WorkerLink({ id }: { id: string }) {
+  return (
+    <a class="id" href={usePlace().href("workers", { search: id })}>
+      {id}
+    </a>
+  );
+}

@@ -1,0 +1,99 @@
+import { useState } from "preact/hooks";
+import { BulkButton } from "../bulk.tsx";
+import { type Field, Filters } from "../filters.tsx";
+import { Heading, Panel, Remedies, Unanswered } from "../parts.tsx";
+import { usePlace } from "../place.ts";
+import { usePoll } from "../polls.ts";
+import { Table } from "../table.tsx";
+import { STATE_TONES, TASK_COLUMNS, taskActions } from "./task-parts.tsx";
+
+/** The control plane's own order, for the states in which it is not newest first. */
+const OWN_ORDERS = new Map([
+  ["parked", "backlog order"],
+  ["running", "by id"],
+]);
+
+const fieldsFor = (state = ""): Field[] => [
+  {
+    name: "state",
+    label: "State",
+    choices: [["", "any"], ...Object.keys(STATE_TONES).map((each): [string, string] => [each, each])],
+  },
+  { name: "queue", label: "Queue" },
+  { name: "activity", label: "Activity" },
+  { name: "errorCode", label: "Error code" },
+  { name: "since", label: "Submitted from", time: true },
+  { name: "until", label: "Submitted until", time: true },
+  {
+    name: "order",
+    label: "Order",
+    choices: [
+      ["", OWN_ORDERS.get(state) ?? "newest first"],
+      ["oldest", "oldest first"],
+    ],
+  },
+];
+
+export function TasksPage() {
+  const { namespace, parameters, status, href } = usePlace();
+  const polled = usePoll("tasks", { namespace, ...parameters });
+  const { order, upTo: _, skip, ...filter } = parameters;
+  const { state } = filter;
+  const next = polled.value?.next;
+  const empty =
+    Object.keys(parameters).length > 0 ? (
+      "No task matches."
+    ) : (
+      <Remedies remedies={[{ advice: "There are no tasks. Submit one", command: status.firstSteps.submit }]} />
+    );
+  return (
+    <>
+      <Heading title="Tasks">
+        {(!state || state === "failed") && <BulkButton verb="retry" filter={filter} />}
+        {!["completed", "failed", "cancelled"].includes(state ?? "") && <BulkButton verb="cancel" filter={filter} />}
+        <GoToTask />
+      </Heading>
+      <Filters page="tasks" fields={fieldsFor(state)} />
+      {polled.value ? (
+        <Panel>
+          <Table
+            rows={polled.value.tasks}
+            keyOf={({ id }) => id}
+            columns={TASK_COLUMNS}
+            actions={taskActions}
+            empty={empty}
+          />
+          {(skip || next) && (
+            <div class="pager">
+              {skip && <a href={href("tasks", { ...filter, order })}>First page</a>}
+              {next && <a href={href("tasks", { ...filter, order, ...next })}>Next page</a>}
+            </div>
+          )}
+        </Panel>
+      ) : (
+        <Unanswered polled={polled} />
+      )}
+    </>
+  );
+}
+
+function GoToTask() {
+  const { href } = usePlace();
+  const [id, setId] = useState("");
+  return (
+    <form
+      onSubmit={(event) => {
+        event.preventDefault();
+        location.hash = href("task", { id: id.trim() });
+      }}
+    >
+      <input
+        aria-label="Task id"
+        placeholder="Go to a task id"
+        required
+        value={id}
+        onInput={(event) => setId(event.currentTarget.value)}
+      />
+    </form>
+  );
+}

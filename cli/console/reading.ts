@@ -1,0 +1,84 @@
+import type { Client } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
+import { HOUR } from "../../shared/protocol/limits.ts";
+import type { QueueDescription } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { type Finding, worstFirst } from "../explain/finding.ts";
+import { describeQueues, explainBlockage, explainDeployment, lookAround, reportQueue } from "../explain/survey.ts";
+import { explainFailures } from "../explain/task.ts";
+import type { TargetFlags } from "../invocation.ts";
+import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
+import { type Sample, seriesOf, startRate, trendOf, withSample } from "./history.ts";
+import { paceOf } from "./pace.ts";
+
+const FAILURES_READ = 100;
+const WORKERS_PER_CALL = 40;
+/** A failure sets its queue's state for this long. It stays among the findings until it is retried or expires. */
+const RECENT_FAILURE_MS = HOUR;
+
+export type Reading = Awaited<ReturnType<typeof takeReading>>;
+
+/** Finds out all that `why` would say of the target's namespace. `earlier` are the samples of earlier readings. */
+export async function takeReading(client: Client, target: TargetFlags, earlier: Sample[]) {
+  const { namespace } = target;
+  const [around, described, sequences] = await Promise.all([
+    lookAround(client, target),
+    describeQueues(client, namespace),
+    collect(client.sequences.list({ namespace })),
+  ]);
+  const failures = await readFailures(client, namespace, described);
+  const samples = withSample(earlier, around.now, described);
+
+  const reports = described.map((queue) => {
+    // Two estimates differ even where the backlog does not.
+    const trend = queue.backlog.estimated ? undefined : trendOf(seriesOf(samples, queue.name));
+    const failed = failures.tasks.filter((task) => task.queue === queue.name);
+    // A sequence's failed item is told once, as its blockage.
+    const ordinary = failed.filter((task) => task.sequence === undefined);
+    const waits = reportQueue(queue, { ...around, trend }).findings;
+    const blockages = sequences
+      .filter((sequence) => sequence.queue === queue.name)
+      .flatMap((sequence) => explainBlockage(sequence, around));
+    const failing = explainFailures(ordinary, failures.partial, around);
+    const failedLately = ordinary.some(
+      ({ finishedAt = "" }) => around.now - Date.parse(finishedAt) < RECENT_FAILURE_MS,
+    );
+    const [worst] = [...waits, ...blockages, ...(failedLately ? failing : [])].sort(worstFirst);
+    return { row: queueRow(queue, failed.length, worst), findings: [...waits, ...blockages, ...failing] };
+  });
+
+  return {
+    samples,
+    namespaces: around.status.namespaces,
+    workers: around.workers,
+    queues: reports.map(({ row }) => row).sort(worstFirst),
+    findings: reports.flatMap(({ findings }) => findings).sort(worstFirst),
+    deploymentFindings: explainDeployment(around.status, around),
+    moreFailures: failures.partial,
+    refreshMs: paceOf(described.length + around.workers.length / WORKERS_PER_CALL + failures.calls),
+  };
+}
+
+function queueRow(queue: QueueDescription, failed: number, worst: Finding | undefined) {
+  return {
+    ...queue,
+    // Workers are sent once, not with each of their queues.
+    workers: queue.workers.filter(({ status }) => status === "active").length,
+    silentWorkers: queue.workers.filter(({ status }) => status === "silent").length,
+    startRate: startRate(queue),
+    failed,
+    level: worst?.level ?? "fine",
+    reason: worst?.reason,
+  };
+}
+
+/** The newest failures. Where they fill the listing, the queues that they crowded out are asked one by one. */
+async function readFailures(client: Client, namespace: string | undefined, queues: QueueDescription[]) {
+  const newest = (queue?: string): Promise<TaskDescription[]> =>
+    collect(client.tasks.list({ namespace, queue, state: "failed" }), FAILURES_READ);
+  const tasks = await newest();
+  const partial = tasks.length === FAILURES_READ;
+  const unheard = partial ? queues.filter(({ name }) => !tasks.some(({ queue }) => queue === name)) : [];
+  const others = await inParallel(unheard, ({ name }) => newest(name), REQUESTS_AT_ONCE);
+  return { tasks: [...tasks, ...others.flat()], partial, calls: 1 + unheard.length };
+}

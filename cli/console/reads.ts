@@ -1,0 +1,87 @@
+import type { Client } from "../../sdk/index.ts";
+import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
+import { commandWriter } from "../explain/finding.ts";
+import { lookAround } from "../explain/survey.ts";
+import { explainTask } from "../explain/task.ts";
+import type { TargetFlags } from "../invocation.ts";
+import { collect } from "../listing.ts";
+import { seriesOf } from "./history.ts";
+import { detailed, stepsOf, taskRow } from "./jobs.ts";
+import type { Monitor } from "./monitor.ts";
+import { paceOf } from "./pace.ts";
+import { patrol } from "./patrol.ts";
+import { listSchedules, listSequences, readSchedule, readSequence } from "./recurring.ts";
+import { targetIn } from "./target.ts";
+import { listTasks, selectTasks } from "./task-list.ts";
+
+const EVENTS_PER_CALL = 200;
+
+export interface Setting {
+  /** The flags that the commands on the page need to reach this deployment. */
+  target: TargetFlags;
+  /** The address of the CloudWatch dashboard, on AWS. */
+  dashboard?: string;
+}
+
+type Query = Record<string, string>;
+export type Reads = ReturnType<typeof consoleReads>;
+
+/** What the page may read. An answer's `refreshMs` says when to ask again, and grows with what the answer cost. */
+export function consoleReads(client: Client, watched: Monitor, { target, dashboard }: Setting) {
+  const glanceAt = patrol(watched);
+
+  return {
+    /** Costs one invocation however large the deployment is, so the page takes it as its sign of life. */
+    async status(namespace: string) {
+      const command = commandWriter(targetIn(namespace, target));
+      return {
+        ...(await client.status()),
+        home: target.namespace ?? DEFAULT_NAMESPACE,
+        dashboard,
+        firstSteps: {
+          work: command("work", ["MODULE"], { queue: "QUEUE" }),
+          submit: command("submit", ["QUEUE", "ACTIVITY", "{}"]),
+          schedule: command("schedule put", ["NAME", "0 7 * * *"], { queue: "QUEUE", activity: "ACTIVITY" }),
+          sequence: command("sequence create", ["NAME"], { queue: "QUEUE", activity: "ACTIVITY" }),
+        },
+        refreshMs: paceOf(1),
+      };
+    },
+
+    async overview(namespace: string, { queue }: Query) {
+      const { samples, namespaces, ...reading } = await watched.read(namespace);
+      const elsewhere = glanceAt(namespaces).filter((glance) => glance.namespace !== namespace);
+      return { ...reading, elsewhere, history: seriesOf(samples, queue) };
+    },
+
+    async task(namespace: string, { id = "" }: Query) {
+      const [task, around] = await Promise.all([
+        client.task(id, { namespace }).describe(),
+        lookAround(client, targetIn(namespace, target)),
+      ]);
+      const steps = await stepsOf(client, task);
+      const latest = steps.at(-1) ?? task;
+      const queue = await client.queues.describe(latest.queue, { namespace });
+      return {
+        task: detailed(task),
+        latest: detailed(latest),
+        steps: steps.map(taskRow),
+        finding: explainTask(latest, queue, around),
+        refreshMs: paceOf(3 + steps.length),
+      };
+    },
+
+    async events(namespace: string, { since }: Query) {
+      const events = await collect(client.events.list({ namespace, since }));
+      return { events: events.reverse(), refreshMs: paceOf(events.length / EVENTS_PER_CALL) };
+    },
+
+    tasks: (namespace: string, query: Query) => listTasks(client, namespace, query),
+    selection: (namespace: string, query: Query) => selectTasks(client, namespace, query),
+    schedules: (namespace: string) => listSchedules(client, namespace),
+    schedule: (namespace: string, { name = "" }: Query) => readSchedule(client, namespace, name),
+    sequences: async (namespace: string) => listSequences(client, namespace, await watched.read(namespace)),
+    sequence: async (namespace: string, { name = "" }: Query) =>
+      readSequence(client, namespace, name, await watched.read(namespace)),
+  };
+}

@@ -1,0 +1,97 @@
+import type { Client } from "../../sdk/index.ts";
+import { parseJson } from "../../shared/files/written-json.ts";
+import { inParallel } from "../../shared/parallel.ts";
+import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import { REQUESTS_AT_ONCE } from "../listing.ts";
+import type { BulkVerb } from "./task-list.ts";
+
+/** A task as the operator saw it. `run` grows each time that it is handed to a worker. */
+interface Seen {
+  id: string;
+  run: number;
+}
+
+function standing({ state, continuedAs }: TaskDescription): string {
+  if (continuedAs !== undefined) return `has been continued as ${quote(continuedAs)}`;
+  return state === "completed" || state === "failed" ? `has ${state}` : `is ${state}`;
+}
+
+const refusal = (message: string) => new TaskberthError("INVALID_STATE", message);
+
+export async function retryTask(client: Client, namespace: string, { id, run }: Seen): Promise<string> {
+  const task = client.task(id, { namespace });
+  const before = await task.describe();
+  if (before.run !== run) {
+    throw refusal(`${quote(id)} has run again since it was shown, and ${standing(before)}. It was not retried.`);
+  }
+  await task.retry();
+  return `${quote(id)} will run again.`;
+}
+
+export async function cancelTask(client: Client, namespace: string, id: string): Promise<string> {
+  const task = client.task(id, { namespace });
+  const before = await task.describe();
+  if (before.state === "cancelled") throw refusal(`${quote(id)} had already been cancelled.`);
+  const { state } = await task.cancel();
+  if (state !== "cancelled") throw refusal(`${quote(id)} had already ${state}, so nothing was cancelled.`);
+  return before.continuedAs === undefined ? `${quote(id)} is cancelled.` : `The job of ${quote(id)} is cancelled.`;
+}
+
+/**
+ * The control plane keeps a resume that finds no suspend, and gives it to the next one. So the task is looked at first.
+ * Somebody else may still answer between that look and the resume, which is why the answer says only what was sent.
+ */
+export async function resumeTask(client: Client, namespace: string, { id, run }: Seen, json: string): Promise<string> {
+  const value = json.trim() === "" ? undefined : parseJson({ name: "The value", text: json }).value;
+  const task = client.task(id, { namespace });
+  const stillWaits = (current: TaskDescription) => current.state === "suspended" && current.run === run;
+  const before = await task.describe();
+  if (!stillWaits(before)) {
+    const now = before.state === "suspended" ? "now waits for another resume" : standing(before);
+    throw refusal(`${quote(id)} has stopped waiting for this answer, and ${now}. Your value was not sent.`);
+  }
+  await task.resume(value, { key: before.suspendedOn });
+  if (stillWaits(await task.describe())) {
+    throw refusal(
+      `${quote(id)} is still suspended: it has had a resume with this key before, and only the first counts.`,
+    );
+  }
+  return `${quote(id)} was sent your resume, and has stopped waiting.`;
+}
+
+export interface Tally {
+  changed: number;
+  /** Tasks that had ended, been retried or expired when their turn came. */
+  movedOn: number;
+  /** The fault that stopped the work, where one did. */
+  error?: string;
+}
+
+/** Gives the counts so far even where a fault stops the work, since those tasks stay changed. */
+export async function changeTasks(client: Client, namespace: string, verb: BulkVerb, ids: string[]): Promise<Tally> {
+  const tally: Tally = { changed: 0, movedOn: 0 };
+  async function apply(id: string): Promise<boolean> {
+    const task = client.task(id, { namespace });
+    if (verb === "cancel") return (await task.cancel()).state === "cancelled";
+    await task.retry();
+    return true;
+  }
+  async function attempt(id: string): Promise<void> {
+    try {
+      const changed = await apply(id);
+      tally[changed ? "changed" : "movedOn"]++;
+    } catch (cause) {
+      const error = asTaskberthError(cause);
+      if (!["INVALID_STATE", "NOT_FOUND"].includes(error.code)) throw error;
+      tally.movedOn++;
+    }
+  }
+  try {
+    await inParallel(ids, attempt, REQUESTS_AT_ONCE);
+    return tally;
+  } catch (cause) {
+    return { ...tally, error: asTaskberthError(cause).message };
+  }
+}

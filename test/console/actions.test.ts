@@ -1,0 +1,148 @@
+import { expect, it } from "vitest";
+import { until } from "../support/local.ts";
+import { openConsole } from "./open-console.ts";
+
+const place = { queue: "books", activity: "post" };
+const refusing = { queues: ["books"], activities: { post: (_, ctx) => ctx.reject("No.") } };
+
+async function restOn(page, button) {
+  const { x, y, width, height } = await button.boundingBox();
+  await page.mouse.move(x + width / 2, y + height / 2);
+}
+
+async function clickInPlace(page) {
+  await page.mouse.down();
+  await page.mouse.up();
+}
+
+it("resumes the queue that has the focus, though another has been paused since", async () => {
+  const config = { queues: [{ name: "archive" }, { name: "render" }] };
+  const { page, client, row, button, isTold } = await openConsole({ config });
+  await client.queues.pause("render");
+  await button(row("render"), "Resume").focus();
+  await client.queues.pause("archive");
+  await button(row("archive"), "Resume").waitFor();
+
+  await page.keyboard.press("Enter");
+  await isTold('The queue "render" is no longer paused.');
+  expect((await client.queues.describe("archive")).paused).toBe(true);
+});
+
+it("keeps a row under a resting pointer while the list goes on updating", async () => {
+  const { page, client, worker, visit, row, button, submitUntil, isTold } = await openConsole();
+  await worker(refusing);
+  await submitUntil("failed", { ...place, id: "older" });
+  await visit("tasks?state=failed");
+  await restOn(page, button(row("older"), "Retry"));
+  await submitUntil("failed", { ...place, id: "newer" });
+  await row("newer").waitFor();
+
+  await clickInPlace(page);
+  await isTold('"older" will run again.');
+  expect((await client.task("newer").describe()).run).toBe(1);
+  await page.mouse.move(0, 0);
+  await page.locator("tbody tr").first().filter({ hasText: "newer" }).waitFor();
+});
+
+it("retries one task on a slow double click", async () => {
+  const { page, relay, worker, visit, row, button, submitUntil, sees, stateOf } = await openConsole();
+  const refuser = await worker(refusing);
+  for (const id of ["lower", "upper"]) await submitUntil("failed", { ...place, id });
+  await refuser.stop();
+  await visit("tasks?state=failed");
+  await restOn(page, button(row("upper"), "Retry"));
+
+  await clickInPlace(page);
+  await sees("Left this list", row("upper"));
+  await clickInPlace(page);
+  expect(await page.locator("[aria-busy=true]").count()).toBe(0);
+  expect([await stateOf("upper"), await stateOf("lower"), relay.calls("retry")]).toEqual(["parked", "failed", 1]);
+});
+
+it("does nothing when another button has come under the pointer, until it is clicked again", async () => {
+  const { page, client, relay, worker, go, row, button, isTold } = await openConsole();
+  await worker(refusing);
+  await client.sequences.create({ name: "ledger", ...place, concurrency: 2 });
+  await client.sequences.advance("ledger", 2);
+  await go("Sequences");
+  await row("blocked at 1 and 1 more").waitFor();
+  await restOn(page, button(row("ledger"), "Retry"));
+  await client.sequences.skip("ledger", 1);
+  await row("blocked at 2").waitFor();
+
+  await clickInPlace(page);
+  await isTold("nothing was done");
+  expect(relay.calls("sequences.retry")).toBe(0);
+  await clickInPlace(page);
+  await isTold('Item 2 of "ledger" will run again.');
+});
+
+it("shows an action as pending, sends it once, and lets no second click undo it", async () => {
+  const { page, client, relay, go, row, button } = await openConsole();
+  await client.schedules.put({ name: "yearly", cron: "@yearly", ...place });
+  await client.schedules.pause("yearly");
+  await go("Schedules");
+  await restOn(page, button(row("yearly"), "Resume"));
+
+  const release = relay.hold("schedules.pause");
+  await clickInPlace(page);
+  await row("yearly").locator("[aria-busy=true]").waitFor();
+  await clickInPlace(page);
+  release();
+  await button(row("yearly"), "Pause").waitFor();
+  await clickInPlace(page);
+  await page.getByRole("dialog").waitFor();
+  expect(relay.calls("schedules.pause")).toBe(1);
+  expect((await client.schedules.describe("yearly")).paused).toBe(false);
+});
+
+it("says that a task had completed before it could be cancelled", async () => {
+  const { page, client, worker, go, row, press, isTold } = await openConsole();
+  const task = await client.submit({ ...place, id: "quick" });
+  await go("Tasks");
+  await press(row("quick"), "Cancel");
+  await worker({ queues: ["books"], activities: { post: () => "done" } });
+  await task.result();
+  await press(page, "Yes, cancel");
+  await isTold('"quick" had already completed, so nothing was cancelled.');
+});
+
+it("keeps a late answer from the next suspend, and keeps what was typed", async () => {
+  const { page, relay, worker, go, row, press, sees, submitUntil } = await openConsole();
+  await worker({ queues: ["books"], activities: { post: (_, ctx) => ctx.suspend() } });
+  const task = await submitUntil("suspended", { ...place, id: "invoice" });
+  await go("Tasks");
+  await press(row("invoice"), "Resume");
+  await page.getByLabel("Value, as JSON").fill('"late"');
+  await task.resume("first");
+  await until(async () => expect(await task.describe()).toMatchObject({ state: "suspended", run: 2 }) ?? true);
+
+  await press(page, "Yes, resume");
+  await sees("now waits for another resume. Your value was not sent.", page.getByRole("dialog"));
+  expect(relay.calls("resume")).toBe(0);
+  expect(await page.getByLabel("Value, as JSON").inputValue()).toBe('"late"');
+});
+
+it("cancels and retries all that match, beyond the page, and only those that were agreed to", async () => {
+  const { page, client, worker, visit, press, sees, isTold, stateOf, submitUntil } = await openConsole();
+  await client.submitMany(Array(120).fill({ queue: "render", activity: "resize" }));
+  await client.submit({ queue: "email", activity: "send", id: "other" });
+  await visit("tasks?queue=render");
+  await press(page, "Cancel all that match");
+  await sees('Cancel 120 unfinished tasks on "render"?', page.getByRole("dialog"));
+  await client.submit({ queue: "render", activity: "resize", id: "late" });
+  await press(page, "Yes, cancel");
+  await isTold("120 of 120 tasks cancelled.");
+  expect([await stateOf("other"), await stateOf("late")]).toEqual(["parked", "parked"]);
+
+  const refuser = await worker(refusing);
+  for (const id of ["one", "two"]) await submitUntil("failed", { ...place, id });
+  await refuser.stop();
+  await visit("tasks?state=failed");
+  await press(page, "Retry all that match");
+  await page.getByRole("dialog").waitFor();
+  await client.task("one").retry();
+  await press(page, "Yes, retry");
+  await isTold("1 of 2 tasks retried; 1 had moved on");
+  expect(await stateOf("two")).toBe("parked");
+});

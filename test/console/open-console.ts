@@ -1,0 +1,65 @@
+import type { Browser } from "playwright-core";
+import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import { startConsole } from "../../cli/console/server.ts";
+import { deployLocally, until } from "../support/local.ts";
+import { launchChromium } from "./browser.ts";
+import { startRelay } from "./relay.ts";
+
+let browser: Browser;
+beforeAll(async () => {
+  browser = await launchChromium();
+});
+afterAll(() => browser?.close());
+
+/** A page on a deployment of its own. The test fails if the page throws, breaks its policy, or asks for anything remote. */
+export async function openConsole({ config = {}, dashboard = undefined, ...pageOptions } = {}) {
+  const local = await deployLocally({ config });
+  const relay = await startRelay(local.endpoint);
+  const client = local.client();
+  const serve = (port) =>
+    startConsole(local.client({ endpoint: relay.endpoint }), { target: { endpoint: local.endpoint }, dashboard, port });
+  const server = await serve(0);
+  const page = await browser.newPage(pageOptions);
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on(
+    "console",
+    (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
+  );
+  page.on("request", (request) => request.url().startsWith("http://127.0.0.1:") || faults.push(request.url()));
+  onTestFinished(async () => {
+    await page.close();
+    await server.stop();
+    expect(faults).toEqual([]);
+  });
+  await page.goto(server.url);
+
+  const button = (scope, name) => scope.getByRole("button", { name, exact: true });
+  const stateOf = async (id) => (await client.task(id).describe()).state;
+  return {
+    local,
+    relay,
+    page,
+    client,
+    server,
+    serve,
+    button,
+    stateOf,
+    worker: local.worker,
+    row: (text) => page.getByRole("row").filter({ hasText: text }),
+    press: (scope, name) => button(scope, name).click(),
+    async go(name) {
+      await page.getByRole("navigation").getByRole("link", { name }).click();
+      await page.getByRole("heading", { name, level: 1 }).waitFor();
+    },
+    visit: (address) => page.goto(`${server.url}/#/${address}`),
+    sees: (text, scope = page.getByRole("main")) => scope.getByText(text).first().waitFor(),
+    isTold: (text) => page.getByRole("status").getByText(text).waitFor(),
+    /** Submits a task and waits until it is in `state`. */
+    async submitUntil(state, request) {
+      const task = await client.submit({ retry: { maxAttempts: 1 }, ...request });
+      await until(async () => (await stateOf(task.id)) === state);
+      return task;
+    },
+  };
+}

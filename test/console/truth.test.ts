@@ -1,0 +1,173 @@
+import { expect, it, onTestFinished } from "vitest";
+import { Connection } from "../../sdk/connection.ts";
+import { randomId, systemRandom } from "../../shared/protocol/ids.ts";
+import { until } from "../support/local.ts";
+import { openConsole } from "./open-console.ts";
+
+const place = { queue: "books", activity: "post" };
+const serving = { queues: ["books"], activities: { post: () => {} } };
+const allClear = (page) => page.locator(".all-clear");
+
+it("gives no all-clear while another namespace is stuck, and leads there by links that name it", async () => {
+  const { page, client, worker, sees, go } = await openConsole();
+  await worker(serving);
+  await allClear(page).waitFor();
+  await client.submit({ ...place, namespace: "acme", id: "theirs" });
+  await sees("In the namespace acme");
+  expect(await allClear(page).count()).toBe(0);
+
+  await page.getByRole("link", { name: "acme" }).click();
+  await sees(/taskberth work MODULE --queue books --endpoint \S+ --namespace acme/);
+  await go("Tasks");
+  expect(await page.getByRole("link", { name: "theirs" }).getAttribute("href")).toContain("namespace=acme");
+  await page.getByLabel("Namespace").selectOption("default");
+  await sees("There are no tasks.");
+});
+
+it("gives no all-clear while a queue's tasks fail", async () => {
+  const { page, worker, sees, row, submitUntil } = await openConsole();
+  await worker({ queues: ["books"], activities: { post: () => Promise.reject(new Error("Locked.")) } });
+  await submitUntil("failed", place);
+  await sees('1 "post" task failed on "books".');
+  await sees("ACTIVITY_FAILED", row("books"));
+  expect(await allClear(page).count()).toBe(0);
+});
+
+it("gives no all-clear once a queue's only worker is dead, and tells of it in words", async () => {
+  const { page, local, sees, visit } = await openConsole({ config: { workerLease: "2s" } });
+  const connection = new Connection({ endpoint: local.endpoint });
+  onTestFinished(() => connection.close());
+  const profile = { queues: ["books"], activities: ["post"], concurrency: 1 };
+  await connection.worker("register", { worker: randomId(systemRandom), ...profile });
+  await sees('no worker takes tasks from "books"');
+  expect(await allClear(page).count()).toBe(0);
+
+  await visit("events?queue=books");
+  await sees("stopped sending heartbeats and was expired. It held 0 tasks.");
+  await visit("events?queue=render");
+  await sees("No event matches.");
+});
+
+it("puts a drain before any number of stuck queues, and on every page", async () => {
+  const { page, client, sees, go, press } = await openConsole();
+  await client.submitMany(Array.from({ length: 7 }, (_, at) => ({ queue: `queue-${at}`, activity: "post" })));
+  await client.drain();
+  await page.getByRole("article").first().filter({ hasText: "is drained" }).waitFor();
+  await press(page, "Show 2 more");
+  await sees('on "queue-6"');
+  await go("Workers");
+  await sees("The deployment is drained");
+});
+
+it("counts no cordoned worker as capacity, and no starts on a paused queue", async () => {
+  const { page, client, worker, sees, submitUntil } = await openConsole();
+  await worker({ ...serving, concurrency: 3 });
+  await client.workers.cordon((await worker({ ...serving, concurrency: 5 })).id);
+  await submitUntil("completed", place);
+  await sees("1 of 2", page.locator(".tile", { hasText: "Workers taking tasks" }));
+  await sees("0 of 3", page.locator(".tile", { hasText: "slots in use" }));
+
+  await client.queues.pause("books");
+  await sees("QUEUE_PAUSED");
+  expect((await client.queues.describe("books")).rates.dispatched).toBeGreaterThan(0);
+  expect(await page.locator('td[data-label^="Started/s"]').innerText()).toBe("0");
+  await sees(/Each point averages about a minute\. No data before \d/);
+});
+
+it("says that a falling backlog is falling", async () => {
+  const { client, worker, sees } = await openConsole();
+  const waiting = [];
+  await worker({
+    queues: ["books"],
+    concurrency: 1,
+    activities: { post: () => new Promise((done) => waiting.push(done)) },
+  });
+  await client.submitMany(Array(12).fill(place));
+  await sees("11 waiting");
+  for (let finished = 0; finished < 8; finished++) (await until(() => waiting.shift()))();
+  await sees("backlog has fallen from 11 to 3");
+});
+
+it("says within ten seconds that a hung deployment's page is out of date, and recovers", async () => {
+  const { page, relay, worker, sees } = await openConsole();
+  await worker(serving);
+  await page.clock.install();
+  await page.reload();
+  await allClear(page).waitFor();
+
+  const release = relay.hold();
+  const asked = relay.calls("status");
+  await until(() => relay.calls("status") > asked);
+  // The page asks every 2 s, so its clock is stopped at most 10 s after the deployment's last answer.
+  await page.clock.pauseAt((await page.evaluate(() => Date.now())) + 8000);
+  await sees("This page is out of date", page.getByRole("alert"));
+  expect(await allClear(page).count()).toBe(0);
+
+  release();
+  await page.clock.resume();
+  await allClear(page).waitFor();
+  expect(await page.getByRole("alert").count()).toBe(0);
+});
+
+it.each([
+  ["AccessDeniedException", "grantOperate()"],
+  ["ExpiredTokenException", "Sign in to AWS"],
+])("says what to do about %s, at the start and later", async (errorType, advice) => {
+  const { page, relay, worker, sees } = await openConsole();
+  await worker(serving);
+  await allClear(page).waitFor();
+  relay.refuse(errorType);
+  await sees(advice, page.getByRole("alert"));
+  expect(await allClear(page).count()).toBe(0);
+  await page.reload();
+  await sees(advice, page.getByRole("alert"));
+  relay.refuse(undefined);
+  await allClear(page).waitFor();
+});
+
+it("shows a job, and its schedule, as failed where the last step failed", async () => {
+  const { page, client, worker, sees, go, row } = await openConsole();
+  const activities = {
+    post: (_, ctx) => ctx.continueWith({ activity: "mail" }),
+    mail: (_, ctx) => ctx.reject("No stamp."),
+  };
+  await worker({ queues: ["books"], activities });
+  await client.schedules.put({ name: "yearly", cron: "@yearly", ...place });
+  const run = await client.schedules.trigger("yearly");
+  await expect(run.result()).rejects.toMatchObject({ code: "REJECTED" });
+
+  await go("Tasks");
+  await sees("continued", row(run.id));
+  await page.getByRole("link", { name: run.id }).click();
+  await sees("No stamp.", page.getByRole("article"));
+  expect(await page.locator("main .badge.fine").count()).toBe(0);
+  await page.getByRole("link", { name: "yearly", exact: true }).click();
+  await sees("No stamp.", page.getByRole("region", { name: "Recent runs" }));
+  expect(await page.getByRole("region", { name: "Next runs" }).locator("tbody tr").count()).toBe(5);
+  await go("Schedules");
+  await sees("last run failed", row("yearly"));
+});
+
+it("says why a sequence that nobody serves does not move", async () => {
+  const { client, sees, go, row } = await openConsole();
+  await client.sequences.create({ name: "ledger", ...place });
+  await client.sequences.advance("ledger", 3);
+  await go("Sequences");
+  await sees("NO_LIVE_POLLERS", row("ledger"));
+});
+
+it("shows a reason and an event type that it does not know", async () => {
+  const { page, client, sees, go } = await openConsole();
+  await client.submit(place);
+  await page.route("**/api/tasks?*", async (route) => {
+    const answer = await (await route.fetch()).text();
+    await route.fulfill({ body: answer.replace("NO_LIVE_POLLERS", "MOON_PHASE") });
+  });
+  const event = { id: "1", type: "MoonRose", time: new Date().toISOString(), detail: { queue: "books", height: 3 } };
+  await page.route("**/api/events?*", (route) => route.fulfill({ json: { events: [event], refreshMs: 2000 } }));
+  await go("Tasks");
+  await sees("MOON_PHASE");
+  await go("Events");
+  await sees(/MoonRose\s*books\s*height: 3/);
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});
