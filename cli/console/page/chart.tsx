@@ -34,6 +34,12 @@ function plotData({ points, series, refreshMs }: Props): uPlot.AlignedData {
   return [all.map(({ time }) => time), ...series.map(([figure]) => all.map((point) => point[figure] ?? null))];
 }
 
+/** Ends at the latest reading. The bounds that uPlot offers reach into the future where there is only one. */
+function timeRange({ data: [times] }: uPlot): uPlot.Range.MinMax {
+  const last = times[times.length - 1] ?? Date.now();
+  return [Math.min(times[0] ?? last, last - SHORTEST_WINDOW_MS), last];
+}
+
 /** A canvas knows no style sheet, so its colours are read from the element at each drawing. */
 function plotOptions(element: HTMLElement, lines: number): uPlot.Options {
   const style = getComputedStyle(element);
@@ -49,7 +55,7 @@ function plotOptions(element: HTMLElement, lines: number): uPlot.Options {
     legend: { show: false },
     cursor: { show: false },
     scales: {
-      x: { range: (_, first, last) => [Math.min(first, last - SHORTEST_WINDOW_MS), last] },
+      x: { range: timeRange },
       y: { range: (_, __, highest) => [0, uPlot.rangeNum(0, Math.max(1, highest), 0.1, true)[1]] },
     },
     axes: [
