@@ -1,7 +1,9 @@
 import { operatorApi } from "../shared/protocol/api.ts";
-import { drain, ping, recentEvents, status } from "../shared/services/deployment.ts";
-import { overrideRateLimit, pauseQueue } from "../shared/services/queues/control.ts";
-import { describeQueue, listQueues } from "../shared/services/queues/describe.ts";
+import { overrideRateLimit, pauseQueue } from "../shared/services/operations/control-queue.ts";
+import { drain, ping, recentEvents, status } from "../shared/services/operations/deployment.ts";
+import { describeQueue, listQueues } from "../shared/services/operations/describe-queue.ts";
+import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/operations/intake.ts";
+import { listTasks } from "../shared/services/operations/list-tasks.ts";
 import {
   deleteSchedule,
   describeSchedule,
@@ -9,7 +11,7 @@ import {
   pauseSchedule,
   putSchedule,
   triggerSchedule,
-} from "../shared/services/schedules/operations.ts";
+} from "../shared/services/operations/schedules.ts";
 import {
   createSequence,
   deleteSequence,
@@ -17,10 +19,8 @@ import {
   retryItem,
   skipItem,
   stopSequence,
-} from "../shared/services/sequences/operations.ts";
-import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/tasks/intake.ts";
-import { listTasks } from "../shared/services/tasks/list.ts";
-import { cordonWorker, listWorkers } from "../shared/services/workers/operations.ts";
+} from "../shared/services/operations/sequences.ts";
+import { cordonWorker, listWorkers } from "../shared/services/operations/workers.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

@@ -1,8 +1,8 @@
 import { workerApi } from "../shared/protocol/api.ts";
-import { ping } from "../shared/services/deployment.ts";
-import { deregister } from "../shared/services/workers/expiry.ts";
-import { register } from "../shared/services/workers/registration.ts";
-import { report, storeProgress } from "../shared/services/workers/report.ts";
+import { ping } from "../shared/services/operations/deployment.ts";
+import { deregister } from "../shared/services/operations/leases.ts";
+import { register } from "../shared/services/operations/register.ts";
+import { report, storeProgress } from "../shared/services/operations/report.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

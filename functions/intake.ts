@@ -1,4 +1,4 @@
-import { takeIn } from "../shared/services/tasks/intake.ts";
+import { takeIn } from "../shared/services/operations/intake.ts";
 import { defineFunction } from "./handler.ts";
 import { consume } from "./records.ts";
 

@@ -3,7 +3,7 @@ import type { QueueId } from "../shared/platform.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import type { Context } from "../shared/services/context.ts";
-import { wake } from "../shared/services/wake.ts";
+import { wake } from "../shared/services/operations/wake.ts";
 import { wakeupSchema } from "../shared/transport/wakeups.ts";
 import { consume } from "./records.ts";
 

@@ -25,12 +25,14 @@ interface Case extends Surroundings {
 type Account = Pick<Finding, "facts" | "remedies">;
 
 const ACCOUNTS: Record<string, (known: Case) => Account> = {
+  NO_QUEUE_DECLARATION: undeclared,
   NO_LIVE_POLLERS: noLivePollers,
   POLLERS_INCOMPATIBLE: incompatible,
   POLLERS_UNREACHABLE: unreachable,
   POLLERS_AT_CAPACITY: atCapacity,
   RATE_LIMITED: rateLimited,
   QUEUE_PAUSED: paused,
+  DISPATCH_DELAYED: dispatchDelayed,
 };
 
 export function levelOf(reason: string): Level {
@@ -59,6 +61,16 @@ export function explainAddress(
     headline: `${about}${tasks}${pinned} ${wait} for ${span(oldestWaitMs)}.`,
     ...(ACCOUNTS[reason] ?? unknownReason)({ ...around, queue, address, pool, fit, taskId }),
   };
+}
+
+function undeclared(known: Case): Account {
+  const { queue, address } = known;
+  const nearest =
+    address.nearestQueue === undefined ? [] : [`The nearest declared queue is ${quote(address.nearestQueue)}.`];
+  return unserved(known, [
+    `${quote(queue.name)} is not declared, and no worker polls it. Check the name where the task was made, as in continueWith.`,
+    ...nearest,
+  ]);
 }
 
 function noLivePollers(known: Case): Account {
@@ -181,6 +193,23 @@ function atCapacity(known: Case): Account {
       {
         advice: "See what holds the slots",
         command: known.command("tasks", [], { queue: known.queue.name, state: "running" }),
+      },
+    ],
+  };
+}
+
+function dispatchDelayed({ address, fit, command }: Case): Account {
+  const withRoom = fit.filter(({ status, slotsInUse, concurrency }) => status === "active" && slotsInUse < concurrency);
+  const them = address.waiting === 1 ? "it" : "them";
+  return {
+    facts: [
+      `${workers(withRoom, "has", "have")} room, and the control plane has not handed ${them} over yet.`,
+      "That usually takes well under a second. If it lasts, the control plane is slow or failing, and more workers will not help.",
+    ],
+    remedies: [
+      {
+        advice: "If it lasts, check the deployment, and look for errors in its functions' logs",
+        command: command("doctor"),
       },
     ],
   };

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { FORMAT_VERSION } from "../../shared/protocol/versions.ts";
+import { FIRST_FORMAT, FORMAT_VERSION } from "../../shared/protocol/versions.ts";
 import { type Json, parseJson } from "./calls.ts";
 import { type Emulator, openDynamoDb } from "./dynamodb.ts";
 
@@ -69,7 +69,7 @@ function writeMarker(path: string, content: Json): void {
   renameSync(`${marker}.${process.pid}`, marker);
 }
 
-/** Marks a new folder, and refuses one of another format. */
+/** Marks a new folder, and refuses one of a later format. */
 function readMarker(path: string): Json {
   const marker = join(path, MARKER);
   if (!existsSync(marker)) {
@@ -80,8 +80,13 @@ function readMarker(path: string): Json {
   const content = parseJson(readFileSync(marker, "utf8")) as Json | undefined;
   const format = content?.format;
   if (content && format === FORMAT_VERSION) return content;
+  if (content && format === FIRST_FORMAT) {
+    // Its items open as they are, but from now on it will hold some that the release which made it cannot read.
+    writeMarker(path, { ...content, format: FORMAT_VERSION });
+    return readMarker(path);
+  }
   const found = format === undefined ? `has an unreadable ${MARKER}` : `is in format ${quote(format)}`;
-  const message = `The data folder ${path} ${found}, and this release reads format ${FORMAT_VERSION}. Use the release that wrote it, or another folder.`;
+  const message = `The data folder ${path} ${found}, and this release reads up to format ${FORMAT_VERSION}. Use the release that wrote it, or another folder.`;
   throw new TaskberthError("UNSUPPORTED_FORMAT", message, { details: { dataDir: path, format } });
 }
 

@@ -3,8 +3,8 @@ export function batches<T>(
   items: readonly T[],
   count: number,
   size?: { bytes: number; of: (item: T) => number },
-): T[][] {
-  const all: T[][] = [];
+): [T, ...T[]][] {
+  const all: [T, ...T[]][] = [];
   let bytes = 0;
   for (const item of items) {
     const itemBytes = size?.of(item) ?? 0;

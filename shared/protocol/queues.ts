@@ -8,14 +8,17 @@ export const REASONS = [
   "POLLERS_AT_CAPACITY",
   "RATE_LIMITED",
   "QUEUE_PAUSED",
+  "DISPATCH_DELAYED",
 ] as const;
 
 /** Why a task waits. An open set: later releases may add reasons. */
 export type Reason = (typeof REASONS)[number] | (string & {});
 
+const UNSERVED: Reason[] = ["NO_QUEUE_DECLARATION", "NO_LIVE_POLLERS", "POLLERS_INCOMPATIBLE", "POLLERS_UNREACHABLE"];
+
 /** Whether a reason means "served by nobody", as opposed to served slowly or held back on purpose. */
 export function nobodyServes(reason: Reason | undefined): boolean {
-  return reason === "NO_LIVE_POLLERS" || reason === "POLLERS_INCOMPATIBLE" || reason === "POLLERS_UNREACHABLE";
+  return UNSERVED.includes(reason ?? "");
 }
 
 /** A pool as seen from one address. Workers that are cordoned, stopping or past their lease are not counted. */
@@ -53,6 +56,8 @@ export interface UnservedAddress {
   activity: string;
   node: string | null;
   reason: Reason;
+  /** With NO_QUEUE_DECLARATION, the declared queue whose name is most like this one's. */
+  nearestQueue?: string;
   waiting: number;
   /** When the reason began to hold. */
   since: string;

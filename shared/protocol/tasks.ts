@@ -115,6 +115,8 @@ export interface TaskDescription {
   /** Why a parked task waits, with the census of its address. */
   reason?: Reason;
   census?: Census;
+  /** With NO_QUEUE_DECLARATION, the declared queue whose name is most like that of its own. */
+  nearestQueue?: string;
   attempt: number;
   /** How many times the task has been handed to a worker. */
   run: number;

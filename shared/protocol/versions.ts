@@ -8,4 +8,7 @@ export const WIRE_VERSION = 1;
 export const EVENT_VERSION = 1;
 
 /** The newest version of what a deployment keeps for itself: table items, wake-up messages and local data folders. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
+
+/** Whatever the first format can express is still written in it, so that older code can read it during a deploy. */
+export const FIRST_FORMAT = 1;

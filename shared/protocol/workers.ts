@@ -41,6 +41,8 @@ export const continuation = fields({
   ...optionFields(duration),
 });
 
+export type Continuation = z.output<typeof continuation>;
+
 /** How a run ended. */
 export const runOutcome = z.discriminatedUnion(
   "type",

@@ -1,10 +1,12 @@
 import * as z from "zod";
 import type { QueueConfig } from "../protocol/config.ts";
-import { SECOND } from "../protocol/limits.ts";
+import { MINUTE, SECOND } from "../protocol/limits.ts";
 import { type Census, nobodyServes, type Reason } from "../protocol/queues.ts";
+import { heldBackBy, restraintsOf } from "./admission.ts";
 import { type Lane, laneSchema } from "./backlog.ts";
-import type { AddressRef } from "./census.ts";
-import { addressEvent, eventSchema, type Waiting } from "./events.ts";
+import type { AddressRef, Diagnosis } from "./census.ts";
+import { addressEvent, type Event, type Waiting } from "./events.ts";
+import { outboxSchema, owe } from "./outbox.ts";
 import type { QueueSettings } from "./queue.ts";
 
 export const addressSchema = z.object({
@@ -22,6 +24,8 @@ export const addressSchema = z.object({
   reasonSince: z.number().optional(),
   /** Since when nobody has served it, for whichever of the reasons. */
   unservedSince: z.number().optional(),
+  /** Since when every review has found a worker with room beside the backlog. */
+  delayedSince: z.number().optional(),
   /** The reason last logged at WARN. */
   logged: z.string().optional(),
   /** The reason last put on the bus, until DispatchRestored. */
@@ -31,8 +35,7 @@ export const addressSchema = z.object({
   size: z.number(),
   oldestAt: z.number().optional(),
   checkAt: z.number(),
-  /** Events of its transitions that are not yet stored apart. */
-  outbox: z.array(eventSchema),
+  outbox: outboxSchema.optional(),
 });
 export type Address = z.output<typeof addressSchema>;
 
@@ -44,14 +47,16 @@ export function isOpenFor(address: Address, lanes: Lane[], partitions: number): 
 }
 
 /** The lanes whose tasks may start. */
-export function startableLanes(address: Address, { paused }: QueueSettings): Lane[] {
-  return isOpen(address) ? address.lanes.filter((lane) => !paused || lane === "query") : [];
+export function startableLanes(address: Address, queue: QueueSettings): Lane[] {
+  return isOpen(address) ? address.lanes.filter((lane) => !heldBackBy(lane, restraintsOf(queue))) : [];
 }
 
 /** A queue that is served slowly is announced once a task has waited this long. */
 const SLOW_AFTER_MS = 5 * SECOND;
 const FIRST_CHECK_MS = 5 * SECOND;
 const LONGEST_CHECK_MS = 30 * SECOND;
+/** A fleet may have an address for each of its nodes, so those are checked more rarely. */
+const LONGEST_NODE_CHECK_MS = 5 * MINUTE;
 
 /** Longer than any function runs, so that no parker that saw the address open can still write a pointer. */
 const LINGER_MS = 60 * SECOND;
@@ -66,7 +71,7 @@ export function open(
   { lanes, partitions, now }: { lanes: Lane[]; partitions: number; now: number },
 ): Address {
   const checkAt = now + FIRST_CHECK_MS;
-  const address = current ?? { namespace, queue, activity, node, partitions, lanes: [], size: 0, checkAt, outbox: [] };
+  const address = current ?? { namespace, queue, activity, node, partitions, lanes: [], size: 0, checkAt };
   if (isOpenFor(address, lanes, partitions)) return address;
   return {
     ...address,
@@ -78,79 +83,99 @@ export function open(
   };
 }
 
-/** Marks an empty address idle. With `served`, the census under which its last task started, that is a recovery. */
-export function idle(address: Address, config: QueueConfig, now: number, served?: Census): Address {
-  const { namespace, queue, activity, node, partitions, lanes, logged, announced } = address;
-  const checkAt = Math.min(address.checkAt, now + FIRST_CHECK_MS);
-  const outbox = [...address.outbox];
-  if (announced && served) {
-    outbox.push(addressEvent("DispatchRestored", address, { reason: announced, census: served, config, now }));
-  }
-  // A busy queue fills and empties all the time, and that is one condition. A new outage is news.
-  const stillLogged = nobodyServes(logged) || announced ? undefined : logged;
-  return {
-    namespace,
-    queue,
-    activity,
-    node,
-    partitions,
-    lanes,
-    idleAt: now,
-    logged: stillLogged,
-    size: 0,
-    checkAt,
-    outbox,
-  };
+/** One record for two that stand for the same address. It reaches every pointer that either did. */
+export function merge(current: Address | undefined, other: Address, now: number): Address {
+  if (!current) return other;
+  const opened = open(current, other, { lanes: other.lanes, partitions: other.partitions, now });
+  return owe(opened, other.outbox?.effects ?? [], now);
 }
 
-export interface Finding {
-  /** Undefined where the census contradicts the miss. */
-  reason: Reason | undefined;
-  census: Census;
+function publish(address: Address, events: Event[], now: number): Address {
+  const effects = events.map((event) => ({ type: "publishEvent" as const, event }));
+  return owe(address, effects, now);
+}
+
+/** Marks an empty address idle. With `served`, the census under which its last task started, that is a recovery. */
+export function idle(address: Address, config: QueueConfig, now: number, served?: Census): Address {
+  const { openedAt, reason, reasonSince, unservedSince, delayedSince, announced, paged, oldestAt, ...lasting } =
+    address;
+  const checkAt = Math.min(address.checkAt, now + FIRST_CHECK_MS);
+  // A busy queue fills and empties all the time, which is logged once. A new outage is logged again.
+  const logged = nobodyServes(address.logged) || announced ? undefined : address.logged;
+  const recovery = announced && served && { reason: announced, census: served, config, now };
+  const events = recovery ? [addressEvent("DispatchRestored", address, recovery)] : [];
+  return publish({ ...lasting, idleAt: now, logged, size: 0, checkAt }, events, now);
+}
+
+/** What a look at an address's backlog and workers found. */
+export interface Finding extends Diagnosis {
   size: number;
   oldest: Waiting;
 }
 
-/** Records what a look at the backlog and the workers found, with the events that any transition owes. */
+/**
+ * The reason to record, and since when it has held. Every hand-over is "delayed" for an instant, so DISPATCH_DELAYED is
+ * recorded only once it has lasted. Until then, an address whose workers were full keeps that reason.
+ */
+function reasonToRecord(address: Address, found: Reason, now: number) {
+  const delayedSince = found === "DISPATCH_DELAYED" ? (address.delayedSince ?? now) : undefined;
+  const fleeting = delayedSince !== undefined && now - delayedSince < SLOW_AFTER_MS;
+  const standing = address.reason === "POLLERS_AT_CAPACITY" ? address.reason : undefined;
+  const reason = fleeting ? standing : found;
+  const reasonSince = (reason === address.reason && address.reasonSince) || delayedSince || now;
+  return { reason, reasonSince, delayedSince };
+}
+
+/** Whether a review that is not yet due could record anything new. */
+export function isNews({ reason }: Address, found: Reason): boolean {
+  const wasServed = reason === undefined || reason === "POLLERS_AT_CAPACITY";
+  return found !== reason && !(found === "DISPATCH_DELAYED" && wasServed);
+}
+
+/** Records a finding, with the events that any transition owes. */
 export function review(address: Address, queue: QueueSettings, finding: Finding, now: number): Address {
-  const { reason, census, size, oldest } = finding;
   const { config } = queue;
+  const { size, oldest } = finding;
+  const { reason, reasonSince, delayedSince } = reasonToRecord(address, finding.reason, now);
   const unserved = nobodyServes(reason);
-  const reasonSince = (reason === address.reason && address.reasonSince) || now;
   const unservedSince = unserved ? (address.unservedSince ?? now) : undefined;
   const page = unservedSince !== undefined && now - unservedSince >= config.unservedAlarmAfter;
-  const blocked = unserved || queue.paused || queue.rateLimit?.perSecond === 0;
+  const blocked = unserved || heldBackBy("plain", restraintsOf(queue)) !== undefined;
+  const event = (type: string, about: Reason) =>
+    addressEvent(type, address, { ...finding, reason: about, config, now, page });
 
-  const outbox = [...address.outbox];
+  const events: Event[] = [];
   let { announced } = address;
-  const announce = (type: string, about: Reason) => {
-    outbox.push(addressEvent(type, address, { reason: about, census, config, now, oldest, page }));
-    announced = type === "DispatchRestored" ? undefined : about;
-  };
   if (announced && !blocked && (nobodyServes(announced) || announced === "QUEUE_PAUSED")) {
-    announce("DispatchRestored", announced);
+    events.push(event("DispatchRestored", announced));
+    announced = undefined;
   }
   if (reason !== undefined) {
     const bounded = unserved && config.availabilityTimeout !== undefined;
     const slow = now - Math.max(reasonSince, oldest.since) >= SLOW_AFTER_MS;
-    if (reason !== announced && !bounded && (blocked || slow)) announce("DispatchParked", reason);
-    else if (page && !address.paged) announce("DispatchOverdue", reason);
+    const parked = reason !== announced && !bounded && (blocked || slow);
+    const overdue = page && !address.paged;
+    if (parked || overdue) {
+      events.push(event(parked ? "DispatchParked" : "DispatchOverdue", reason));
+      announced = reason;
+    }
   }
 
   const logged = reason ?? (nobodyServes(address.logged) ? undefined : address.logged);
-  const reviewed = { reason, reasonSince, unservedSince, logged, announced, paged: page, size, oldestAt: oldest.since };
-  return { ...address, ...reviewed, outbox };
+  const reviewed = { reason, reasonSince, unservedSince, delayedSince, logged, announced, paged: page };
+  return publish({ ...address, ...reviewed, size, oldestAt: oldest.since }, events, now);
 }
 
 /**
  * When to check an address next: less often as its reason ages, but in time for whatever would change.
- * A check reads all of its queue's addresses and workers, so the more `siblings` it has, the rarer checks become.
+ * A check reads the other addresses of its queue, so the more `siblings` it has, the rarer checks become.
  */
 export function nextCheck(address: Address, config: QueueConfig, now: number, siblings: number): number {
   const { reason, reasonSince = now, unservedSince, oldestAt = now } = address;
   if (!isOpen(address)) return Math.max(now + FIRST_CHECK_MS, retiresAt(address));
   if (reason === undefined) return now + SECOND;
-  const longest = LONGEST_CHECK_MS * Math.min(20, Math.max(1, siblings / 10));
+  const crowding = Math.min(20, Math.max(1, siblings / 10));
+  const longest = address.node === undefined ? LONGEST_CHECK_MS * crowding : LONGEST_NODE_CHECK_MS;
   const times = [now + Math.min(longest, Math.max(FIRST_CHECK_MS, (now - reasonSince) / 2))];
   if (unservedSince === undefined) {
     if (address.announced !== reason) times.push(Math.max(reasonSince, oldestAt) + SLOW_AFTER_MS);
@@ -160,7 +185,7 @@ export function nextCheck(address: Address, config: QueueConfig, now: number, si
       times.push(Math.max(unservedSince, oldestAt) + config.availabilityTimeout);
     }
   }
-  // Refusing overdue tasks may read the whole backlog, which is kept to about a row a millisecond.
+  // Refusing overdue tasks may read the whole backlog, which is kept to about a pointer a millisecond.
   const soonest = now + Math.min(LONGEST_CHECK_MS, Math.max(SECOND / 2, address.size));
   return Math.ceil(Math.max(soonest, Math.min(...times)));
 }

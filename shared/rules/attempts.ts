@@ -2,7 +2,8 @@ import { formatDuration } from "../protocol/duration.ts";
 import type { ErrorData } from "../protocol/errors.ts";
 import type { Options } from "../protocol/tasks.ts";
 import { quote, trim } from "../protocol/text.ts";
-import { errorData, fail, type Terms } from "./endings.ts";
+import { traitsOf } from "./calls.ts";
+import { errorData, fail, type RuleContext } from "./endings.ts";
 import { DEFAULT_OPTIONS, type Draft, type TaskIn } from "./task.ts";
 
 type Running = TaskIn<"running">;
@@ -32,12 +33,12 @@ export function remember(task: Running, { code, message }: ErrorData, now: numbe
 }
 
 /** Uses up an attempt: the task is retried after a backoff, or has failed. */
-export function failAttempt(task: Running, error: ErrorData, terms: Terms): Draft {
-  const { now, random } = terms;
+export function failAttempt(task: Running, error: ErrorData, rules: RuleContext): Draft {
+  const { now, random } = rules;
   const { retry } = task.options;
   const remembered = remember(task, error, now);
-  if (task.request || task.attempt >= (retry?.maxAttempts ?? DEFAULT_OPTIONS.retry.maxAttempts)) {
-    return fail(remembered, { ...error, details: { ...error.details, attempts: task.attempt } }, terms);
+  if (traitsOf(task).runsOnce || task.attempt >= (retry?.maxAttempts ?? DEFAULT_OPTIONS.retry.maxAttempts)) {
+    return fail(remembered, { ...error, details: { ...error.details, attempts: task.attempt } }, rules);
   }
   const status = readyAt(now + retryDelay(retry, task.attempt, random()), now);
   return { ...remembered, attempt: task.attempt + 1, lastError: error, status };
@@ -47,17 +48,17 @@ export function attemptTimeout(task: Draft): number {
   return task.options.timeout ?? DEFAULT_OPTIONS.timeout;
 }
 
-export function timeOut(task: Running, clock: AttemptClock, terms: Terms): Draft {
+export function timeOut(task: Running, clock: AttemptClock, rules: RuleContext): Draft {
   const limitMs = (clock === "progressTimeout" && task.options.progressTimeout) || attemptTimeout(task);
   const what = clock === "timeout" ? "did not finish within its timeout" : "was silent for its progressTimeout";
   const message = `Activity ${quote(task.activity)} ${what} of ${formatDuration(limitMs)}.`;
-  return failAttempt(task, errorData("TIMED_OUT", message, { clock, limitMs }), terms);
+  return failAttempt(task, errorData("TIMED_OUT", message, { clock, limitMs }), rules);
 }
 
 /** The first limit that the control plane enforces on a running attempt. */
 export function attemptLimit(task: Running): { clock: AttemptClock; at: number } {
   const { pickupBy, since, progressAt = since } = task.status;
-  const finishBy = task.request?.deadline ?? pickupBy + attemptTimeout(task);
+  const finishBy = traitsOf(task).deadline ?? pickupBy + attemptTimeout(task);
   // A progress report gets the same slack as the delivery did.
   const speakBy = progressAt + (pickupBy - since) + (task.options.progressTimeout ?? Number.POSITIVE_INFINITY);
   return speakBy < finishBy ? { clock: "progressTimeout", at: speakBy } : { clock: "timeout", at: finishBy };
@@ -69,23 +70,25 @@ export function handBack(task: Running): Draft {
 }
 
 /** The task's worker has stopped, and its handler may have begun. */
-export function interrupt(task: Running, terms: Terms): Draft {
-  if (!task.request) return handBack(task);
+export function interrupt(task: Running, rules: RuleContext): Draft {
+  const { runsOnce, noun } = traitsOf(task);
+  if (!runsOnce) return handBack(task);
   const { worker } = task.status;
-  const message = `Worker ${worker} stopped before it answered. A ${task.request.kind} is not retried.`;
-  return fail(task, errorData("WORKER_LOST", message, { worker }), terms);
+  const message = `Worker ${worker} stopped before it answered. A ${noun} is not retried.`;
+  return fail(task, errorData("WORKER_LOST", message, { worker }), rules);
 }
 
 /** The task's worker has died. That uses no attempt, but is counted. */
-export function loseWorker(task: Running, terms: Terms): Draft {
+export function loseWorker(task: Running, rules: RuleContext): Draft {
   const losses = task.losses + 1;
-  const limit = task.request ? 1 : (task.options.maxWorkerLosses ?? DEFAULT_OPTIONS.maxWorkerLosses);
+  const { runsOnce, noun } = traitsOf(task);
+  const limit = runsOnce ? 1 : (task.options.maxWorkerLosses ?? DEFAULT_OPTIONS.maxWorkerLosses);
   const { worker } = task.status;
   const lost = errorData("WORKER_LOST", `Worker ${worker} stopped heartbeating while it ran the task.`);
-  const remembered = { ...remember(task, lost, terms.now), losses };
+  const remembered = { ...remember(task, lost, rules.now), losses };
   if (losses < limit) return handBack(remembered);
-  const advice = task.request
-    ? "A call or query is not retried."
+  const advice = runsOnce
+    ? `A ${noun} is not retried.`
     : `That makes ${losses}, its maxWorkerLosses; check whether the handler crashes its process.`;
-  return fail(remembered, errorData("WORKER_LOST", `${lost.message} ${advice}`, { worker, losses }), terms);
+  return fail(remembered, errorData("WORKER_LOST", `${lost.message} ${advice}`, { worker, losses }), rules);
 }

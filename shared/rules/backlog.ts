@@ -1,9 +1,11 @@
 import * as z from "zod";
 import { leastBy } from "../protocol/collections.ts";
-import { DEFAULT_OPTIONS, type Draft, isSuspect } from "./task.ts";
+import type { QueueConfig } from "../protocol/config.ts";
+import { traitsOf } from "./calls.ts";
+import { DEFAULT_OPTIONS, type Draft, isReturning, isSuspect } from "./task.ts";
 
 /**
- * A backlog's rows are kept in lanes, so that those which cannot start never hide those which can:
+ * A backlog's pointers are kept in lanes, so that those which cannot start never hide those which can:
  * queries pass a pause and a rate limit, and suspects run one to a worker.
  */
 export const laneSchema = z.enum(["plain", "keyed", "query", "suspect"]);
@@ -21,13 +23,24 @@ export interface Place {
 }
 
 export function laneOf(task: Draft): Lane {
-  if (task.request) return task.request.kind === "query" ? "query" : "plain";
+  const { unrestrained, urgent } = traitsOf(task);
+  if (unrestrained) return "query";
+  if (urgent) return "plain";
   if (isSuspect(task)) return "suspect";
   return task.options.fairnessKey === undefined ? "plain" : "keyed";
 }
 
 export const priorityOf = (task: Draft): number =>
-  task.request ? 0 : (task.options.priority ?? DEFAULT_OPTIONS.priority);
+  traitsOf(task).urgent ? 0 : (task.options.priority ?? DEFAULT_OPTIONS.priority);
+
+/**
+ * Whether a ready task may take a free slot without parking, although its address has had a backlog since `openedAt`.
+ * A suspect or a task that a worker has handed back always parks, so that the pass decides where it goes.
+ */
+export function mayOvertake(task: Draft, openedAt: number | undefined, queue: QueueConfig, now: number): boolean {
+  if (isSuspect(task) || isReturning(task)) return false;
+  return traitsOf(task).urgent || openedAt === undefined || now - openedAt < queue.syncMatchBacklogAge;
+}
 
 /** Even at the greatest weight a stride is 100, so rounding it moves a share by at most 0.5%. */
 const UNIT_STRIDE = 100_000;
@@ -51,10 +64,10 @@ function ageOrder({ arrival }: Place): string {
 /** Priority first, then age: the order of places in different partitions, whose tags cannot be compared. */
 export const plainOrder = (place: Place): string => `${place.priority}${ageOrder(place)}`;
 
-/** The best of several lanes' heads, and the virtual time once it is served. */
-export function bestOf<Head extends { place: Place }>(heads: readonly Head[], time: VirtualTime) {
-  const priority = Math.min(...heads.map(({ place }) => place.priority));
-  const rivals = heads.filter(({ place }) => place.priority === priority);
+/** The best of several lanes' first pointers, and the virtual time once it is served. */
+export function bestOf<Candidate extends { place: Place }>(candidates: readonly Candidate[], time: VirtualTime) {
+  const priority = Math.min(...candidates.map(({ place }) => place.priority));
+  const rivals = candidates.filter(({ place }) => place.priority === priority);
   const unkeyed = leastBy(
     rivals.filter(({ place }) => place.lane !== "keyed"),
     ({ place }) => ageOrder(place),
@@ -63,16 +76,16 @@ export function bestOf<Head extends { place: Place }>(heads: readonly Head[], ti
     rivals.filter(({ place }) => place.lane === "keyed"),
     ({ place }) => `${tagOrder(place.tag)}${ageOrder(place)}`,
   );
-  if (!keyed) return unkeyed && { head: unkeyed, time };
+  if (!keyed) return unkeyed && { candidate: unkeyed, time };
 
   // Tasks without a key share as one key of weight 1, whose tags are given here and not when they park.
   const { tag } = keyed.place;
   const served = time[priority] ?? { keyed: 0, unkeyed: 0 };
   const reached = Math.min(tag, Math.max(served.unkeyed, served.keyed - UNIT_STRIDE, tag - LONGEST_STRIDE));
   if (unkeyed && reached + UNIT_STRIDE <= tag) {
-    return { head: unkeyed, time: { ...time, [priority]: { ...served, unkeyed: reached + UNIT_STRIDE } } };
+    return { candidate: unkeyed, time: { ...time, [priority]: { ...served, unkeyed: reached + UNIT_STRIDE } } };
   }
-  return { head: keyed, time: { ...time, [priority]: { ...served, keyed: Math.max(served.keyed, tag) } } };
+  return { candidate: keyed, time: { ...time, [priority]: { ...served, keyed: Math.max(served.keyed, tag) } } };
 }
 
 /** One pointer in this many is sampled, under a random rank in [0, 1). */

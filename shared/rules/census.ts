@@ -1,8 +1,11 @@
+import { sumOf } from "../protocol/collections.ts";
+import { type Config, declaredQueue } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import type { Census, Reason } from "../protocol/queues.ts";
-import { quote } from "../protocol/text.ts";
-import type { QueueRef, QueueSettings } from "./queue.ts";
-import { isLive, roomOf, serves, type Worker } from "./worker.ts";
+import { nearest, quote } from "../protocol/text.ts";
+import type { Kind } from "./kinds.ts";
+import type { QueueRef } from "./queue.ts";
+import { isLive, serves, type Worker } from "./worker.ts";
 
 export interface AddressRef extends QueueRef {
   activity: string;
@@ -16,45 +19,61 @@ export function addressOf(task: QueueRef & { activity: string; options: { node?:
   return { namespace: task.namespace, queue: task.queue, activity: task.activity, node: task.options.node };
 }
 
+/** What has been read of a pool at one moment. */
+export interface PoolSample {
+  /** The whole pool if it is small, and otherwise enough of it to tell why a task waits. */
+  workers: readonly Worker[];
+  /** The pool's kinds, whose counts stand for the workers that were not read. None where all were. */
+  kinds: readonly Kind[];
+  now: number;
+}
+
 /** `departedAt` is when a compatible worker that has since gone was last seen. */
-export function takeCensus(address: AddressRef, workers: readonly Worker[], now: number, departedAt?: number): Census {
-  const pool = workers.filter((worker) => isLive(worker, now));
+export function takeCensus(address: AddressRef, { workers, kinds, now }: PoolSample, departedAt = 0): Census {
+  const offers = ({ activities }: Kind | Worker) => activities.includes(address.activity);
+  const live = workers.filter((worker) => isLive(worker, now));
+  const compatible = live.filter((worker) => serves(worker, address));
+  // A kind's count may be out of date, so it is believed only where the sample has a live worker to show for it.
+  const count = (seen: readonly Worker[], counted: readonly Kind[]) => {
+    const lastCount = sumOf(counted, (kind) => kind.live ?? 0);
+    return seen.length === 0 ? 0 : Math.max(seen.length, lastCount);
+  };
+  const workersServingActivity = count(live.filter(offers), kinds.filter(offers));
   const sightings = workers.filter((worker) => serves(worker, address)).map((worker) => worker.seenAt);
-  const seenAt = Math.max(departedAt ?? 0, ...sightings);
+  const seenAt = Math.max(departedAt, ...sightings);
   return {
-    workersInPool: pool.length,
-    workersServingActivity: pool.filter((worker) => worker.activities.includes(address.activity)).length,
-    compatibleWorkers: pool.filter((worker) => serves(worker, address)).length,
+    workersInPool: count(live, kinds),
+    workersServingActivity,
+    compatibleWorkers: address.node === undefined ? workersServingActivity : compatible.length,
     lastCompatiblePollerAgeMs: seenAt === 0 ? null : Math.max(0, now - seenAt),
   };
 }
 
-/** A queue's workers and rate limit at one moment. */
-export interface Observation {
-  workers: readonly Worker[];
-  /** The rate limit has no start time to give at present. */
-  throttled: boolean;
-  now: number;
+/** Why an address's tasks wait. */
+export interface Diagnosis {
+  reason: Reason;
+  census: Census;
+  nearestQueue?: string;
 }
 
-/** Why an address's tasks wait. Undefined where the census contradicts the miss: a compatible worker has room. */
-export function classify(
-  address: AddressRef,
-  queue: Pick<QueueSettings, "paused" | "rateLimit">,
-  { workers, throttled, now }: Observation,
-  suspectsOnly = false,
-): Reason | undefined {
-  if (queue.paused) return "QUEUE_PAUSED";
-  if (queue.rateLimit?.perSecond === 0) return "RATE_LIMITED";
-  const pool = workers.filter((worker) => isLive(worker, now));
-  if (pool.length === 0) return "NO_LIVE_POLLERS";
-  const compatible = pool.filter((worker) => serves(worker, address));
-  if (compatible.length === 0) return "POLLERS_INCOMPATIBLE";
-  if (compatible.every((worker) => worker.probe !== undefined)) return "POLLERS_UNREACHABLE";
-  if (throttled) return "RATE_LIMITED";
-  const canTake = (worker: Worker) =>
-    roomOf(worker, now) > 0 && worker.heldUntil <= now && !(suspectsOnly && worker.slots.some((slot) => slot.suspect));
-  return compatible.some(canTake) ? undefined : "POLLERS_AT_CAPACITY";
+/** Where queues are declared and this one is not, the declared queue whose name is most like its own. */
+export function nearestDeclared(config: Config, { namespace, queue }: QueueRef): QueueRef | undefined {
+  if (declaredQueue(config, namespace, queue)) return undefined;
+  const neighbours = config.queues.filter((declared) => declared.namespace === namespace);
+  const candidates = neighbours.length > 0 ? neighbours : config.queues;
+  const names = candidates.map(({ name }) => name);
+  const nearestName = nearest(queue, names);
+  const match = candidates.find(({ name }) => name === nearestName);
+  return match && { namespace: match.namespace, queue: match.name };
+}
+
+/** Turns what the admission rule said into a reason. Where it found no obstacle, the control plane is the cause. */
+export function diagnose(address: AddressRef, obstacle: Reason | undefined, census: Census, config: Config): Diagnosis {
+  // An undeclared queue that a worker has served lately is not misspelt: its workers are missing.
+  const neverServed = obstacle === "NO_LIVE_POLLERS" && census.lastCompatiblePollerAgeMs === null;
+  const nearestQueue = neverServed ? nearestDeclared(config, address)?.queue : undefined;
+  if (nearestQueue !== undefined) return { reason: "NO_QUEUE_DECLARATION", census, nearestQueue };
+  return { reason: obstacle ?? "DISPATCH_DELAYED", census };
 }
 
 export function lastPollerAge({ lastCompatiblePollerAgeMs: age }: Census): string {
@@ -74,13 +93,15 @@ const CAUSES: Record<Reason, string> = {
   POLLERS_AT_CAPACITY: "every compatible worker is full",
   RATE_LIMITED: "the queue's rate limit holds it back",
   QUEUE_PAUSED: "the queue is paused",
+  DISPATCH_DELAYED: "a worker has room, and the control plane has not handed the task over",
 };
 
 /** A reason and its census, as the end of a sentence. */
-export function describeReason(reason: Reason, census: Census): string {
+export function describeReason({ reason, census, nearestQueue }: Diagnosis): string {
+  const hint = nearestQueue === undefined ? "" : `; the nearest declared queue is ${quote(nearestQueue)}`;
   const { workersInPool, workersServingActivity, compatibleWorkers } = census;
   return (
-    `${CAUSES[reason]} (${reason}). Workers: ${workersInPool} in the pool, ${workersServingActivity} with the ` +
+    `${CAUSES[reason]}${hint} (${reason}). Workers: ${workersInPool} in the pool, ${workersServingActivity} with the ` +
     `activity, ${compatibleWorkers} compatible; last compatible poller seen: ${lastPollerAge(census)}.`
   );
 }

@@ -2,8 +2,7 @@ import * as z from "zod";
 import type { QueueConfig } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import type { AddressEventDetail } from "../protocol/events.ts";
-import type { Census, Reason } from "../protocol/queues.ts";
-import { type AddressRef, addressId, describeAddress, describeReason } from "./census.ts";
+import { type AddressRef, addressId, type Diagnosis, describeAddress, describeReason } from "./census.ts";
 import { digest } from "./digest.ts";
 
 export const eventSchema = z.object({
@@ -16,15 +15,16 @@ export const eventSchema = z.object({
 });
 export type Event = z.output<typeof eventSchema>;
 
+/** A task's own events go to the bus alone. All others are also kept, for `events.list`. */
+export const isClusterEvent = ({ type }: Event): boolean => !type.startsWith("Task");
+
 /** A parked task, as its pointer shows it. */
 export interface Waiting {
   id: string;
   since: number;
 }
 
-interface Circumstances {
-  reason: Reason;
-  census: Census;
+interface Circumstances extends Diagnosis {
   config: QueueConfig;
   now: number;
   oldest?: Waiting;
@@ -33,14 +33,14 @@ interface Circumstances {
   episode?: string | number;
 }
 
-function summarise(type: string, address: AddressRef, reason: Reason, census: Census, waitMs: number): string {
+function summarise(type: string, address: AddressRef, diagnosis: Diagnosis, waitMs: number): string {
   const what = describeAddress(address);
-  if (type === "DispatchRestored") return `Taskberth is serving ${what} again, after ${reason}.`;
+  if (type === "DispatchRestored") return `Taskberth is serving ${what} again, after ${diagnosis.reason}.`;
   const how = type === "DispatchRefused" ? "refused tasks of" : "has parked tasks of";
   const word = (name: string) => (/^[\w.:/-]+$/.test(name) ? name : `"${name}"`);
   const namespace = address.namespace === "default" ? "" : ` --namespace ${word(address.namespace)}`;
   return (
-    `Taskberth ${how} ${what}: ${describeReason(reason, census)} ` +
+    `Taskberth ${how} ${what}: ${describeReason(diagnosis)} ` +
     `Longest wait: ${describeDuration(waitMs)}. Run: taskberth why ${word(address.queue)}${namespace}`
   );
 }
@@ -50,7 +50,7 @@ export function addressEvent(type: string, address: AddressRef, circumstances: C
   const { namespace, queue, activity, node = null } = address;
   const oldestWaitMs = Math.max(0, now - (oldest?.since ?? now));
   // An EventBridge input transformer pastes the summary into JSON without escaping it.
-  const summary = summarise(type, address, reason, census, oldestWaitMs).replaceAll('"', "'").replaceAll("\\", "/");
+  const summary = summarise(type, address, circumstances, oldestWaitMs).replaceAll('"', "'").replaceAll("\\", "/");
   const detail: AddressEventDetail = {
     namespace,
     queue,

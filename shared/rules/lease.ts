@@ -1,16 +1,28 @@
-import { SECOND } from "../protocol/limits.ts";
+import { HOUR, SECOND } from "../protocol/limits.ts";
 import type { Watch, Worker } from "./worker.ts";
 
-const MARK_EVERY_MS = 30 * SECOND;
+/** How often a healthy worker is checked by itself, in case its kind's roll calls have lost sight of it. */
+const ROUTINE_CHECK_MS = HOUR;
 /** A check later than this suggests that the control plane was down since the last one. */
 const PUNCTUAL_MS = 3 * SECOND;
 /** Each notice gives a full lease, so this many are enough however late the checks run. */
 const MOST_NOTICES = 3;
 
-/** The worker is within its lease: look again when it would lapse. */
-export function keepWatch({ watch, leaseUntil, dispatched }: Worker, now: number): Watch {
-  const markIsDue = now - (watch.marks.at(-1)?.at ?? 0) >= MARK_EVERY_MS;
-  return { dueAt: leaseUntil, marks: markIsDue ? [...watch.marks, { at: now, dispatched }].slice(-2) : watch.marks };
+/** A worker heartbeats every third of its lease, so one with less than half of it left has missed a heartbeat. */
+export const isLagging = ({ leaseUntil }: Worker, now: number, leaseMs: number): boolean =>
+  leaseUntil - now < leaseMs / 2;
+
+/** When to check a worker by itself: as its lease lapses if it is lagging or still starting, and otherwise rarely. */
+export function nextWatch(worker: Worker, now: number, leaseMs: number): Watch {
+  if (worker.state === "starting" || isLagging(worker, now, leaseMs))
+    return { dueAt: Math.max(now, worker.leaseUntil) };
+  return { dueAt: now + ROUTINE_CHECK_MS, routine: true };
+}
+
+/** When to call a kind's roll again: before any lease that has no check of its own could lapse. */
+export function nextRollCall(workers: readonly Worker[], now: number, leaseMs: number): number {
+  const healthy = workers.filter((worker) => !isLagging(worker, now, leaseMs));
+  return Math.min(now + leaseMs, ...healthy.map(({ leaseUntil }) => leaseUntil));
 }
 
 /**
@@ -21,9 +33,9 @@ export function judgeLapse(
   { watch, leaseUntil }: Worker,
   { now, leaseMs, answering }: { now: number; leaseMs: number; answering: boolean },
 ): "expire" | Watch {
-  if (!answering) return { marks: watch.marks, dueAt: now + leaseMs };
+  if (!answering) return { dueAt: now + leaseMs };
   const notices = watch.lapse?.leaseUntil === leaseUntil ? watch.lapse.notices : 0;
   const punctual = now - watch.dueAt <= PUNCTUAL_MS;
   if (notices >= (punctual ? 1 : MOST_NOTICES)) return "expire";
-  return { marks: watch.marks, dueAt: now + leaseMs, lapse: { leaseUntil, notices: notices + 1 } };
+  return { dueAt: now + leaseMs, lapse: { leaseUntil, notices: notices + 1 } };
 }

@@ -1,11 +1,13 @@
 import type { ErrorData } from "../protocol/errors.ts";
-import { randomId } from "../protocol/ids.ts";
 import { trim } from "../protocol/text.ts";
 import type { RunOutcome } from "../protocol/workers.ts";
 import { failAttempt, handBack, interrupt, readyAt, remember, timeOut } from "./attempts.ts";
-import { end, errorData, fail, type Terms } from "./endings.ts";
+import { traitsOf } from "./calls.ts";
+import { continueWith } from "./chains.ts";
+import { end, errorData, fail, type RuleContext } from "./endings.ts";
 import { suspend } from "./resumes.ts";
-import { type Draft, mergeOptions, type Payload, type TaskIn } from "./task.ts";
+import type { Draft, TaskIn } from "./task.ts";
+import type { Payload } from "./task-fields.ts";
 
 const MESSAGE_LENGTH = 2000;
 const STACK_LENGTH = 4000;
@@ -17,56 +19,44 @@ export function carriedBy(outcome: RunOutcome): { field: string; value: unknown 
   return { field: "input", value: "input" in outcome ? outcome.input : undefined };
 }
 
-/** What a run's outcome makes of its task. `carried` is the stored form of `carriedBy(outcome)`. */
+/** What a run's outcome makes of its task. `carried` is the value that `carriedBy` names. */
 export function applyOutcome(
   running: TaskIn<"running">,
   outcome: RunOutcome,
   carried: Payload | undefined,
-  terms: Terms,
+  rules: RuleContext,
 ): Draft {
-  const { now } = terms;
+  const { now } = rules;
   const task = { ...running, receipt: running.status.token };
-  const failForGood = (error: ErrorData) => fail(remember(task, error, now), error, terms);
+  const failForGood = (error: ErrorData) => fail(remember(task, error, now), error, rules);
   const message = "message" in outcome ? trim(outcome.message, MESSAGE_LENGTH) : "";
 
-  if (task.request && ["slept", "suspended", "continued"].includes(outcome.type)) {
-    const why = `The handler of a ${task.request.kind} must answer: it cannot sleep, suspend or continue.`;
+  const { runsOnce, noun } = traitsOf(task);
+  if (runsOnce && ["slept", "suspended", "continued"].includes(outcome.type)) {
+    const why = `The handler of a ${noun} must answer: it cannot sleep, suspend or continue.`;
     return failForGood(errorData("INVALID_REQUEST", why));
   }
   switch (outcome.type) {
     case "completed":
-      return end(task, { state: "completed", result: carried }, terms);
+      return end(task, { state: "completed", result: carried }, rules);
     case "threw": {
       const name = outcome.name && trim(outcome.name, 100);
       const stack = outcome.stack && trim(outcome.stack, STACK_LENGTH);
-      return failAttempt(task, errorData("ACTIVITY_FAILED", message, { name, stack }), terms);
+      return failAttempt(task, errorData("ACTIVITY_FAILED", message, { name, stack }), rules);
     }
     case "timedOut":
-      return timeOut(task, outcome.clock, terms);
+      return timeOut(task, outcome.clock, rules);
     case "rejected":
       return failForGood(errorData("REJECTED", message));
     case "unusable":
       return failForGood(errorData(outcome.code, message));
     case "handedBack":
-      return outcome.started ? interrupt(task, terms) : handBack(task);
+      return outcome.started ? interrupt(task, rules) : handBack(task);
     case "slept":
       return { ...task, input: carried ?? task.input, status: readyAt(now + outcome.duration, now) };
     case "suspended":
       return suspend({ ...task, input: carried ?? task.input }, outcome.key, outcome.timeout && now + outcome.timeout);
-    case "continued": {
-      const { activity, queue = task.queue, input: _, delay, ...own } = outcome.request;
-      const id = `cont:${randomId(terms.random)}`;
-      const options = mergeOptions(task.options, own);
-      const child = {
-        id,
-        queue,
-        activity,
-        input: carried,
-        options,
-        runAt: delay && now + delay,
-        resumes: task.resumes,
-      };
-      return end({ ...task, resumes: undefined }, { state: "completed", continuedAs: id }, terms, child);
-    }
+    case "continued":
+      return continueWith(task, outcome.request, carried, rules);
   }
 }

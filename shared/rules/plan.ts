@@ -1,83 +1,59 @@
-import { rotated } from "../protocol/collections.ts";
+import { type Capacity, deal, isRestrained, obstacleToAll, type Restraints } from "./admission.ts";
 import { bestOf, type Place, type VirtualTime } from "./backlog.ts";
-import { serves, type Worker } from "./worker.ts";
+import type { Profile } from "./worker.ts";
 
-interface Need {
-  activity: string;
-  node?: string;
-}
-
-/** Deals tasks out to workers in turn, keeping count of their room. */
-export class Dealer {
-  #seats: { worker: Worker; room: number; hasSuspect: boolean }[];
-
-  constructor(workers: readonly Worker[], roomOf: (worker: Worker) => number) {
-    this.#seats = workers.map((worker) => ({
-      worker,
-      room: roomOf(worker),
-      hasSuspect: worker.slots.some((slot) => slot.suspect),
-    }));
-  }
-
-  /** The next compatible worker with room, if there is one. */
-  deal(need: Need, suspect = false): Worker | undefined {
-    const index = this.#seats.findIndex(
-      (seat) => seat.room > 0 && !(suspect && seat.hasSuspect) && serves(seat.worker, need),
-    );
-    const seat = this.#seats[index];
-    if (!seat) return undefined;
-    seat.room -= 1;
-    seat.hasSuspect ||= suspect;
-    this.#seats = rotated(this.#seats, index + 1);
-    return seat.worker;
-  }
-}
-
-/** The front of one lane of one address. */
-export interface Front<Row> {
-  address: Need;
-  rows: readonly Row[];
-  /** Whether the lane goes on beyond `rows`. */
+/** The first pointers of one lane of one address. */
+export interface Head<Pointer> {
+  address: { activity: string; node?: string };
+  pointers: readonly Pointer[];
+  /** Whether the lane goes on beyond `pointers`. */
   more: boolean;
 }
 
-export interface Plan<Row> {
+export interface Plan<Pointer> {
   /** Best first, each with the virtual time once it has started. */
-  picks: { row: Row; worker: Worker; time: VirtualTime }[];
-  /** A task had a slot, and no start time. */
+  picks: { pointer: Pointer; worker: Profile; time: VirtualTime }[];
+  /** The rate limit held a task back. */
   throttled: boolean;
 }
 
-/** Pairs the best rows with workers. `starts` is how many the rate limit allows; queries need none. */
-export function plan<Row extends { place: Place }>(
-  fronts: readonly Front<Row>[],
-  dealer: Dealer,
-  { time, starts }: { time: VirtualTime; starts: number },
-): Plan<Row> {
-  const picks: Plan<Row>["picks"] = [];
+/** What a plan starts from. */
+export interface Situation {
+  pool: readonly Capacity[];
+  restraints: Restraints;
+  time: VirtualTime;
+}
+
+/** Pairs the best pointers with workers. */
+export function plan<Pointer extends { place: Place }>(
+  heads: readonly Head<Pointer>[],
+  { pool, restraints, time }: Situation,
+): Plan<Pointer> {
+  const picks: Plan<Pointer>["picks"] = [];
   let throttled = false;
-  const cursors = new Map(fronts.map((front) => [front, 0]));
+  const positions = new Map(heads.map((head) => [head, 0]));
   for (;;) {
-    const heads = [...cursors].flatMap(([front, at]) => {
-      const row = front.rows[at];
-      return row ? [{ front, at, row, place: row.place }] : [];
+    const candidates = [...positions].flatMap(([head, position]) => {
+      const pointer = head.pointers[position];
+      return pointer ? [{ head, position, pointer, place: pointer.place }] : [];
     });
-    const best = bestOf(heads, time);
+    const best = bestOf(candidates, time);
     if (!best) return { picks, throttled };
 
-    const { front, at, row, place } = best.head;
-    const limited = place.lane !== "query";
-    if (limited && starts === 0) throttled = true;
-    const worker = limited && starts === 0 ? undefined : dealer.deal(front.address, place.lane === "suspect");
-    if (!worker) {
-      cursors.delete(front);
+    const { head, position, pointer, place } = best.candidate;
+    const need = { ...head.address, lane: place.lane };
+    const dealt = deal(need, restraints, pool);
+    if (!dealt) {
+      throttled ||= obstacleToAll(need, restraints, pool) === "RATE_LIMITED";
+      positions.delete(head);
       continue;
     }
-    if (limited) starts -= 1;
+    pool = dealt.pool;
     time = best.time;
-    picks.push({ row, worker, time });
-    // What was not read may be better than every other head.
-    if (front.more && at + 1 === front.rows.length) return { picks, throttled };
-    cursors.set(front, at + 1);
+    if (isRestrained(place.lane)) restraints = { ...restraints, starts: restraints.starts - 1 };
+    picks.push({ pointer, worker: dealt.worker, time });
+    // The part of the lane that was not read may be better than every other head.
+    if (head.more && position + 1 === head.pointers.length) return { picks, throttled };
+    positions.set(head, position + 1);
   }
 }

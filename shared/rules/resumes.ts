@@ -2,7 +2,8 @@ import { TaskberthError } from "../protocol/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { quote } from "../protocol/text.ts";
 import { digest } from "./digest.ts";
-import { type Draft, hasEnded, type Payload, type Task } from "./task.ts";
+import { type Draft, hasEnded, type Task } from "./task.ts";
+import type { Payload } from "./task-fields.ts";
 
 export interface Resume {
   requestId: string;
@@ -28,10 +29,15 @@ export function resume(task: Task, { requestId, key, value }: Resume): Draft | u
 
   const nowHeard = [...heard, mark].slice(-LIMITS.resumeKeys);
   if (task.status.state === "suspended" && answers(key, task.status.key)) {
-    return { ...task, resumeValue: value, resumes: { pending, heard: nowHeard }, status: { state: "ready" } };
+    return {
+      ...task,
+      resumeValue: value,
+      resumes: { ...task.resumes, pending, heard: nowHeard },
+      status: { state: "ready" },
+    };
   }
   if (pending.length >= LIMITS.pendingResumes) throw refuse(`${pending.length} resumes already wait, the limit`);
-  return { ...task, resumes: { pending: [...pending, { key, value }], heard: nowHeard } };
+  return { ...task, resumes: { ...task.resumes, pending: [...pending, { key, value }], heard: nowHeard } };
 }
 
 /** Takes the task out of scheduling, unless the resume that it asks for has already come. */
@@ -40,6 +46,6 @@ export function suspend(task: Task, key: string | undefined, until: number | und
   const exact = key === undefined ? undefined : pending.find((early) => early.key === key);
   const taken = exact ?? pending.find((early) => answers(early.key, key));
   if (!taken) return { ...task, resumeValue: undefined, status: { state: "suspended", key, until } };
-  const resumes = { pending: pending.filter((early) => early !== taken), heard };
+  const resumes = { ...task.resumes, pending: pending.filter((early) => early !== taken), heard };
   return { ...task, resumeValue: taken.value, resumes, status: { state: "ready" } };
 }

@@ -6,9 +6,10 @@ import type { ErrorData } from "../protocol/errors.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { SCHEDULE_LIMITS, type ScheduleDefinition } from "../protocol/schedules.ts";
 import { digest } from "./digest.ts";
-import { type Event, eventSchema } from "./events.ts";
+import type { Event } from "./events.ts";
+import { outboxSchema, owe } from "./outbox.ts";
 import { type Selection, type Skip, skipSchema } from "./schedule.ts";
-import { type Payload, storedError, storedOptions, storedPayload } from "./task.ts";
+import { type Payload, storedError, storedOptions, storedPayload } from "./task-fields.ts";
 
 const DEFAULT_REDRIVE_MS = 30 * SECOND;
 /** How long whoever reached an occurrence has to start it before a timer does. */
@@ -44,8 +45,7 @@ export const scheduleSchema = z.object({
   error: storedError.optional(),
   runs: z.array(run),
   skips: z.array(skipSchema),
-  /** Events that are still to be raised. */
-  unannounced: z.array(eventSchema),
+  outbox: outboxSchema.optional(),
   wakeAt: z.number().optional(),
 });
 export type Schedule = z.output<typeof scheduleSchema>;
@@ -65,7 +65,7 @@ export function define(
   now: number,
 ): Schedule {
   const { name, cron, timeZone, queue, activity, enabled, overlap, catchUp, redriveInterval } = definition;
-  const history = current ?? { paused: false, reached: now, waiting: [], runs: [], skips: [], unannounced: [] };
+  const history = current ?? { paused: false, reached: now, waiting: [], runs: [], skips: [] };
   const sameTimes = current?.enabled && current.cron === cron && current.timeZone === timeZone;
   const schedule: Schedule = {
     ...history,
@@ -92,24 +92,22 @@ export function recordSelection(schedule: Schedule, { reached, waiting, skips }:
     reached,
     waiting,
     skips: [...schedule.skips, ...skips].slice(-SCHEDULE_LIMITS.history),
-    unannounced: [...schedule.unannounced, ...skips.map((skip) => skipEvent(schedule, skip, now))],
   };
-  return armed(recorded, now + Math.min(schedule.redriveMs, START_GRACE_MS));
+  const events = skips.map((skip) => ({ type: "publishEvent" as const, event: skipEvent(schedule, skip, now) }));
+  return armed(owe(recorded, events, now), now + Math.min(schedule.redriveMs, START_GRACE_MS));
 }
 
-/** Records the runs that have their tasks, the events that were raised, and why anything else still waits. */
+/** Records the runs that have their tasks, and why anything else still waits. */
 export function recordStarts(
   schedule: Schedule,
-  { runs, announced, error }: { runs: Run[]; announced: Event[]; error?: ErrorData },
+  { runs, error }: { runs: Run[]; error?: ErrorData },
   now: number,
 ): Schedule {
   const started = runs.filter(({ time }) => schedule.waiting.includes(time));
   const waiting = schedule.waiting.filter((time) => !started.some((each) => each.time === time));
-  const unannounced = schedule.unannounced.filter(({ id }) => !announced.some((event) => event.id === id));
   const recorded = {
     ...withRuns(schedule, started),
     waiting,
-    unannounced,
     error: waiting.length > 0 ? error : undefined,
   };
   return armed(recorded, now + schedule.redriveMs);
@@ -127,10 +125,10 @@ export function withRuns(schedule: Schedule, runs: Run[]): Schedule {
   };
 }
 
-/** Sets the next wake-up: the next occurrence or, if that is sooner and something is owed, `retryAt`. */
+/** Sets the next wake-up: the next occurrence or, if that is sooner and an occurrence waits for its task, `retryAt`. */
 function armed(schedule: Schedule, retryAt: number): Schedule {
   const active = isActive(schedule);
-  const owes = schedule.unannounced.length > 0 || (active && schedule.waiting.length > 0);
+  const owes = active && schedule.waiting.length > 0;
   const next = active ? nextOccurrence(timetableOf(schedule), schedule.reached) : undefined;
   return { ...schedule, wakeAt: owes ? Math.min(retryAt, next ?? retryAt) : next };
 }

@@ -1,39 +1,16 @@
 import * as z from "zod";
-import { SECOND } from "../protocol/limits.ts";
 import type { SequenceDefinition } from "../protocol/sequences.ts";
 import { digest } from "./digest.ts";
-import { type Event, eventSchema } from "./events.ts";
-import { checkpoint, slide } from "./sequence.ts";
-import { storedOptions, type TaskIn } from "./task.ts";
+import { keep, type RuleContext } from "./endings.ts";
+import type { Event } from "./events.ts";
+import { type Owed, type OwedEffect, outboxSchema, owe } from "./outbox.ts";
+import { type Batch, checkpoint, slide } from "./sequence.ts";
+import { type Draft, hasEnded, type TaskIn } from "./task.ts";
+import { storedOptions } from "./task-fields.ts";
 
-/** How long a writer has to pay the debts it recorded before a timer does. */
-const DEBT_GRACE_MS = 10 * SECOND;
-const PAYING_LEASE_MS = 2 * SECOND;
 /** How far the checkpoint moves between two collections of the inputs behind it. */
 const COLLECTION_STRIDE = 100;
 const REQUESTS_REMEMBERED = 20;
-
-/**
- * The inputs of one try at an append. Every try has the append's `id`, and a `staging` of its own that names its chunks.
- * `ends` says how many inputs lie up to the end of each chunk.
- */
-export const stagedSchema = z.object({ id: z.string(), staging: z.string(), ends: z.array(z.number()) });
-export type Staged = z.output<typeof stagedSchema>;
-
-/** An append that has its indexes. */
-export const batchSchema = stagedSchema.extend({ first: z.number(), last: z.number() });
-export type Batch = z.output<typeof batchSchema>;
-
-const debts = z.object({
-  /** Appends that have their indexes, and cannot be looked up yet. */
-  file: z.array(batchSchema),
-  /** Items that have a place, and may have no task yet. */
-  start: z.array(z.number()),
-  announce: z.array(eventSchema),
-  /** Tasks of skipped items, whose retention is still to begin. */
-  release: z.array(z.string()),
-});
-export type Debts = z.output<typeof debts>;
 
 export const sequenceSchema = z.object({
   namespace: z.string(),
@@ -53,15 +30,12 @@ export const sequenceSchema = z.object({
   unfinished: z.array(z.number()),
   /** `failure` is the id of the event that announces it. */
   blocked: z.array(z.object({ index: z.number(), taskId: z.string(), failure: z.string() })),
-  /** The highest index with a stored input, and the highest whose input has been removed. */
+  /** The highest index with a stored input, and the highest whose input is removed or about to be. */
   stored: z.number(),
   collected: z.number(),
   /** The ids of the latest requests to retry or skip, so that a repeat is acknowledged. */
   requests: z.array(z.string()),
-  owed: debts,
-  dueAt: z.number().optional(),
-  /** Somebody is paying the debts. It only saves work: two payers at once break nothing. */
-  payingUntil: z.number().optional(),
+  outbox: outboxSchema.optional(),
 });
 export type Sequence = z.output<typeof sequenceSchema>;
 
@@ -81,36 +55,44 @@ export function configure(
   const place = current ?? {
     ...{ namespace, name, incarnation, startAfter, createdAt: now, stopped: false },
     ...{ head: startAfter, started: startAfter, stored: startAfter, collected: startAfter },
-    ...{ unfinished: [], blocked: [], requests: [], owed: { file: [], start: [], announce: [], release: [] } },
+    ...{ unfinished: [], blocked: [], requests: [] },
   };
   return { ...place, queue, activity, concurrency, maxAhead, options: storedOptions.parse(definition) };
 }
 
+export const incarnationOf = ({ namespace, name, incarnation }: IncarnationRef): IncarnationRef => ({
+  namespace,
+  name,
+  incarnation,
+});
+
 /** Gives an append the indexes after the head. */
-export function commit(sequence: Sequence, batch: Batch): Sequence {
-  const { head, owed, stored } = sequence;
+export function commit(sequence: Sequence, batch: Batch, now: number): Sequence {
   // Where every earlier input is gone, there is nothing to collect below this batch.
-  const collected = sequence.collected >= stored ? head : sequence.collected;
-  return {
-    ...sequence,
-    head: batch.last,
-    stored: batch.last,
-    collected,
-    owed: { ...owed, file: [...owed.file, batch] },
-  };
+  const collected = sequence.collected >= sequence.stored ? sequence.head : sequence.collected;
+  const appended = { ...sequence, head: batch.last, stored: batch.last, collected };
+  return owe(appended, [{ type: "fileInputs", sequence: incarnationOf(sequence), batch }], now);
 }
 
-/** Counts items as done, and gives the places to the next ones. */
-export function finish(sequence: Sequence, indexes: readonly number[] = []): Sequence {
+/** Owes the removal of the inputs behind the checkpoint, once there are enough to be worth it. */
+export function collect(sequence: Sequence, now: number): Sequence {
+  const { stored, collected } = sequence;
+  const upTo = checkpoint(sequence);
+  if (collected >= stored || upTo < Math.min(stored, collected + COLLECTION_STRIDE)) return sequence;
+  return owe(
+    { ...sequence, collected: upTo },
+    [{ type: "collectInputs", sequence: incarnationOf(sequence), upTo }],
+    now,
+  );
+}
+
+/** Counts items as done, and gives every free place to the next item. */
+export function finish(sequence: Sequence, indexes: readonly number[], now: number): Sequence {
   const { started, unfinished, opened } = slide(sequence, indexes);
-  const stays = (index: number) => !indexes.includes(index);
-  return {
-    ...sequence,
-    started,
-    unfinished,
-    blocked: sequence.blocked.filter(({ index }) => stays(index)),
-    owed: { ...sequence.owed, start: [...sequence.owed.start.filter(stays), ...opened] },
-  };
+  const blocked = sequence.blocked.filter(({ index }) => !indexes.includes(index));
+  const start: OwedEffect = { type: "startItems", sequence: incarnationOf(sequence), indexes: opened };
+  const moved = owe({ ...sequence, started, unfinished, blocked }, opened.length > 0 ? [start] : [], now);
+  return collect(moved, now);
 }
 
 export function unblock(sequence: Sequence, index: number): Sequence {
@@ -118,53 +100,36 @@ export function unblock(sequence: Sequence, index: number): Sequence {
 }
 
 /** Holds an item's place for good. Each failure is announced once, however often it is reported. */
-export function block(sequence: Sequence, index: number, task: TaskIn<"failed" | "cancelled">): Sequence {
+export function block(sequence: Sequence, index: number, task: TaskIn<"failed" | "cancelled">, now: number): Sequence {
   const event = blockedEvent(sequence, index, task);
   if (sequence.blocked.some(({ failure }) => failure === event.id)) return sequence;
   const blocked = [...unblock(sequence, index).blocked, { index, taskId: task.id, failure: event.id }];
-  const start = sequence.owed.start.filter((each) => each !== index);
-  const owed = { ...sequence.owed, start, announce: [...sequence.owed.announce, event] };
-  return { ...sequence, blocked: blocked.sort((a, b) => a.index - b.index), owed };
+  blocked.sort((a, b) => a.index - b.index);
+  return owe({ ...sequence, blocked }, [{ type: "publishEvent", event }], now);
 }
 
 export function remember(sequence: Sequence, requestId: string): Sequence {
   return { ...sequence, requests: [...sequence.requests, requestId].slice(-REQUESTS_REMEMBERED) };
 }
 
-export function skip(sequence: Sequence, item: { index: number; taskId: string }): Sequence {
-  const owed = { ...sequence.owed, release: [...sequence.owed.release, item.taskId] };
-  return finish({ ...sequence, owed }, [item.index]);
+export function skip(sequence: Sequence, item: { index: number; taskId: string }, now: number): Sequence {
+  const release: OwedEffect = { type: "releaseTask", namespace: sequence.namespace, id: item.taskId };
+  return owe(finish(sequence, [item.index], now), [release], now);
 }
 
-/** Whether enough inputs lie behind the checkpoint to be worth removing. */
-export function isCollectable(sequence: Sequence): boolean {
-  const { stored, collected } = sequence;
-  return collected < stored && checkpoint(sequence) >= Math.min(stored, collected + COLLECTION_STRIDE);
+/** What the task of an item has to tell its sequence. One that has been continued leaves that to its successor. */
+export function itemReport({ namespace, id, origin, status }: Draft, at: number): Owed<"reportItem"> | undefined {
+  const completed = status.state === "completed";
+  if (origin?.type !== "sequence" || (completed && status.continuedAs)) return undefined;
+  const sequence = { namespace, name: origin.name, incarnation: origin.incarnation };
+  return { type: "reportItem", sequence, index: origin.index, taskId: id, completed, at };
 }
 
-/** Strikes out what has been paid. */
-export function paid(sequence: Sequence, debts: Debts, collected: number): Sequence {
-  const { file, start, announce, release } = sequence.owed;
-  const others = <Debt extends { id: string }>(all: Debt[], done: Debt[]) =>
-    all.filter(({ id }) => !done.some((debt) => debt.id === id));
-  const owed = {
-    file: others(file, debts.file),
-    start: start.filter((index) => !debts.start.includes(index)),
-    announce: others(announce, debts.announce),
-    release: release.filter((taskId) => !debts.release.includes(taskId)),
-  };
-  return { ...sequence, owed, collected: Math.max(sequence.collected, collected) };
-}
-
-export const isBeingPaid = ({ payingUntil = 0 }: Sequence, now: number): boolean => payingUntil > now;
-
-/** Makes a sequence due for as long as it owes anything, and says how its debts are to be paid. */
-export function armed(sequence: Sequence, now: number, payment: "now" | "by another" | "by timer"): Sequence {
-  const owes = isCollectable(sequence) || Object.values(sequence.owed).some((list) => list.length > 0);
-  if (!owes) return { ...sequence, dueAt: undefined, payingUntil: undefined };
-  if (payment === "by timer") return { ...sequence, dueAt: now, payingUntil: undefined };
-  const dueAt = sequence.dueAt !== undefined && sequence.dueAt > now ? sequence.dueAt : now + DEBT_GRACE_MS;
-  return { ...sequence, dueAt, payingUntil: payment === "now" ? now + PAYING_LEASE_MS : sequence.payingUntil };
+/** The task of an item reports to its sequence. If it blocks the sequence, it is kept until an operator has dealt with it. */
+export function followItem(task: Draft, { now }: RuleContext): Draft {
+  const report = itemReport(task, now);
+  if (!report) return task;
+  return owe(hasEnded(task) && !report.completed ? keep(task) : task, [report], now);
 }
 
 function blockedEvent(sequence: Sequence, index: number, task: TaskIn<"failed" | "cancelled">): Event {

@@ -1,3 +1,16 @@
+import * as z from "zod";
+
+/**
+ * The inputs of one try at an append. Every try has the append's `id`, and a `staging` of its own that names its chunks.
+ * `ends` says how many inputs lie up to the end of each chunk.
+ */
+export const stagedSchema = z.object({ id: z.string(), staging: z.string(), ends: z.array(z.number()) });
+export type Staged = z.output<typeof stagedSchema>;
+
+/** An append that has its indexes. */
+export const batchSchema = stagedSchema.extend({ first: z.number(), last: z.number() });
+export type Batch = z.output<typeof batchSchema>;
+
 /**
  * Where a sequence stands. Items start in index order, so whatever is at or below `started` and not in `unfinished`
  * is done: the state is as large as the concurrency, whatever the head.

@@ -1,56 +1,12 @@
 import * as z from "zod";
+import { isoTime } from "../protocol/clock.ts";
 import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { Options } from "../protocol/tasks.ts";
+import { outboxSchema } from "./outbox.ts";
+import { firstFields, storedError, storedPayload } from "./task-fields.ts";
 
 const optionalNumber = z.number().optional();
-
-/** Task options as they are stored. */
-export const storedOptions = z.object({
-  node: z.string().optional(),
-  priority: optionalNumber,
-  fairnessKey: z.string().optional(),
-  fairnessWeight: optionalNumber,
-  timeout: optionalNumber,
-  progressTimeout: optionalNumber,
-  scheduleToStartTimeout: optionalNumber,
-  retry: z
-    .object({
-      maxAttempts: optionalNumber,
-      initialDelay: optionalNumber,
-      maxDelay: optionalNumber,
-      factor: optionalNumber,
-    })
-    .optional(),
-  maxWorkerLosses: optionalNumber,
-});
-
-/** JSON text, in place or in an item of its own. */
-export const storedPayload = z.union([
-  z.object({ json: z.string() }),
-  z.object({ ref: z.string(), bytes: z.number() }),
-]);
-export type Payload = z.output<typeof storedPayload>;
 const payload = storedPayload.optional();
-
-export const storedError = z.object({
-  code: z.string(),
-  message: z.string(),
-  retryable: z.boolean(),
-  details: z.record(z.string(), z.unknown()),
-});
-
-/** What made a task. Every task of a `continueWith` chain has the origin of the first. */
-const origin = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("schedule"), name: z.string(), time: z.number() }),
-  z.object({ type: z.literal("sequence"), name: z.string(), incarnation: z.string(), index: z.number() }),
-]);
-
-const resumes = z.object({
-  /** Resumes that no suspend has taken yet, oldest first. */
-  pending: z.array(z.object({ key: z.string().optional(), value: payload })),
-  /** Digests of the keys and requests already heard. */
-  heard: z.array(z.string()),
-});
 
 /** Without `expiresAt`, an ended task is kept until something releases it. */
 const ended = { at: z.number(), expiresAt: optionalNumber };
@@ -90,32 +46,11 @@ const status = z.discriminatedUnion("state", [
 export type Status = z.output<typeof status>;
 export type StatusOf<State extends Status["state"]> = Extract<Status, { state: State }>;
 
-const child = z.object({
-  id: z.string(),
-  queue: z.string(),
-  activity: z.string(),
-  input: payload,
-  options: storedOptions,
-  runAt: optionalNumber,
-  resumes: resumes.optional(),
-});
-export type Child = z.output<typeof child>;
-
-export const taskSchema = z.object({
-  namespace: z.string(),
-  id: z.string(),
-  queue: z.string(),
-  activity: z.string(),
-  /** Of the queue, activity and first input. A repeat of the id must match it. */
-  digest: z.string(),
-  /** Its own options over its queue's defaults. */
-  options: storedOptions,
+export const taskSchema = firstFields.extend({
   createdAt: z.number(),
   partition: z.number(),
-  input: payload,
   progress: payload,
   resumeValue: payload,
-  resumes: resumes.optional(),
   attempt: z.number(),
   run: z.number(),
   losses: z.number(),
@@ -133,27 +68,16 @@ export const taskSchema = z.object({
       }),
     )
     .optional(),
-  origin: origin.optional(),
-  /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
-  chain: z.object({ root: z.string(), link: z.number() }).optional(),
-  /** Set for a `call` or `query`. */
-  request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
   /** The token of the last outcome, and the id of the last retry: a repeat of either is acknowledged. */
   receipt: z.string().optional(),
   retriedBy: z.string().optional(),
   status,
-  /** Follow-ups of its end that are still to do. */
-  owed: z
-    .object({
-      dueAt: z.number(),
-      child: child.optional(),
-      event: z.literal(true).optional(),
-      sequence: z.literal(true).optional(),
-    })
-    .optional(),
+  outbox: outboxSchema.optional(),
 });
 export type Task = z.output<typeof taskSchema>;
 export type TaskIn<State extends Status["state"]> = Task & { status: StatusOf<State> };
+
+export type Ended = TaskIn<"completed" | "failed" | "cancelled">;
 
 export interface TaskRef {
   namespace: string;
@@ -166,11 +90,13 @@ export interface TaskRef {
  */
 export type Draft = Omit<Task, "status"> & { status: Status | { state: "ready"; returning?: boolean } };
 
+export const isReturning = ({ status }: Draft): boolean => status.state === "ready" && status.returning === true;
+
 export function isIn<State extends Status["state"]>(task: Task | undefined, state: State): task is TaskIn<State> {
   return task?.status.state === state;
 }
 
-export function hasEnded(task: Draft): task is TaskIn<"completed" | "failed" | "cancelled"> {
+export function hasEnded(task: Draft): task is Ended {
   return "at" in task.status;
 }
 
@@ -196,35 +122,8 @@ export const DEFAULT_OPTIONS = {
 /** A task that may be killing its workers. Each worker is given one such task at a time. */
 export const isSuspect = (task: Draft): boolean => task.losses >= 2;
 
-/** The names of those payloads that are items of their own. */
-export const refsOf = (...payloads: (Payload | undefined)[]): string[] =>
-  payloads.flatMap((payload) => (payload && "ref" in payload ? [payload.ref] : []));
-
-/** The payload items of the fields that a child starts with. */
-export const startingRefs = ({ input, resumes }: Pick<Child, "input" | "resumes">): string[] =>
-  refsOf(input, ...(resumes?.pending ?? []).map(({ value }) => value));
-
-/** The payload items that a task holds, or with `owed`, is still to pass on to its child. */
-export function payloadRefs(task: Draft, { owed = false } = {}): string[] {
-  const result = task.status.state === "completed" ? task.status.result : undefined;
-  const toPassOn = owed && task.owed?.child ? startingRefs(task.owed.child) : [];
-  return [...startingRefs(task), ...refsOf(task.progress, task.resumeValue, result), ...toPassOn];
-}
-
-/** When a task next needs attention. A running task has none: its slot stands for it. */
-export function taskDueAt(task: Task): number | undefined {
-  const { status } = task;
-  switch (status.state) {
-    case "delayed":
-    case "suspended":
-      return status.until;
-    case "parked":
-      return status.checkAt;
-    case "running":
-      return undefined;
-    default:
-      // Payload items have no TTL, so that they cannot go before a task that is retried. Their task removes them.
-      if (task.owed) return task.owed.dueAt;
-      return status.expiresAt !== undefined && payloadRefs(task).length > 0 ? status.expiresAt + MINUTE : undefined;
-  }
+/** What a handler, or an operator, is told of where a task came from. */
+export function originFields({ origin }: Draft) {
+  if (origin?.type === "sequence") return { sequence: origin.name, index: origin.index };
+  return origin ? { schedule: origin.name, scheduledTime: isoTime(origin.time) } : {};
 }

@@ -11,18 +11,25 @@ export const profileSchema = z.object({
   node: z.string().optional(),
   concurrency: z.number(),
   registeredAt: z.number(),
+  /** How many items hold its slots, if its own does not. */
+  banks: z.number().optional(),
+  /** Set where the registration entered the worker in its kind's roster, which format 1 did not have. */
+  enrolled: z.literal(true).optional(),
 });
 export type Profile = z.output<typeof profileSchema>;
 
-/** The lease checks' own notes on a worker. */
+/** When the worker's own lease check is due, and what the last one noticed. */
 export const watchSchema = z.object({
   dueAt: z.number(),
+  /** The check is a distant one: until the worker misses a heartbeat, its kind's roll calls watch the lease. */
+  routine: z.literal(true).optional(),
   /** The lapsed lease that was last noticed, and how many times. */
   lapse: z.object({ leaseUntil: z.number(), notices: z.number() }).optional(),
-  /** Up to two earlier readings of `dispatched`, for the dispatch rate. */
-  marks: z.array(z.object({ at: z.number(), dispatched: z.array(z.number()) })),
 });
 export type Watch = z.output<typeof watchSchema>;
+
+/** Heartbeats keep their last reading of `dispatched` for each of the latest few periods of this length. */
+export const READING_PERIOD_MS = 30 * SECOND;
 
 export interface Slot {
   token: string;
@@ -51,6 +58,8 @@ export interface Worker extends Profile {
   slots: Slot[];
   /** How many tasks it has been given, by queue. */
   dispatched: number[];
+  /** Earlier values of `dispatched`, newest first. */
+  readings: { at: number; dispatched: number[] }[];
   watch: Watch;
 }
 
@@ -74,6 +83,15 @@ export function roomOf(worker: Worker, now: number): number {
   return isLive(worker, now) && worker.probe === undefined ? worker.concurrency - worker.slots.length : 0;
 }
 
+/** A newcomer yields to a hold, and leaves `leaveFree` slots. Parked work is what a hold is for, and ends it. */
+export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number };
+
+/** How many more tasks the worker can be given by this claimant. */
+export function roomFor(worker: Worker, claimant: Claimant, now: number): number {
+  if (claimant.from === "backlog") return roomOf(worker, now);
+  return worker.heldUntil > now ? 0 : Math.max(0, roomOf(worker, now) - claimant.leaveFree);
+}
+
 export function statusOf(worker: Worker, now: number): WorkerDescription["status"] {
   if (worker.leaseUntil <= now) return "silent";
   if (worker.state !== "open") return worker.state === "starting" ? "starting" : "stopping";
@@ -84,10 +102,11 @@ export function statusOf(worker: Worker, now: number): WorkerDescription["status
 export const slotsOn = (worker: Worker, queue: string): Slot[] =>
   worker.slots.filter((slot) => worker.queues[slot.queue] === queue);
 
-/** Tasks a second that the worker was given from one queue, since its last mark but one: the last may be brand new. */
+/** Tasks a second that the worker was given from one queue, since the newest reading that is a whole period old. */
 export function dispatchRate(worker: Worker, queue: string, now: number): number {
   const index = worker.queues.indexOf(queue);
-  const mark = worker.watch.marks.at(-2) ?? { at: worker.registeredAt, dispatched: [] };
-  const count = (worker.dispatched[index] ?? 0) - (mark.dispatched[index] ?? 0);
-  return (count * SECOND) / Math.max(SECOND, now - mark.at);
+  const atRegistration = { at: worker.registeredAt, dispatched: [] };
+  const reading = worker.readings.find(({ at }) => now - at >= READING_PERIOD_MS) ?? atRegistration;
+  const count = (worker.dispatched[index] ?? 0) - (reading.dispatched[index] ?? 0);
+  return (count * SECOND) / Math.max(SECOND, now - reading.at);
 }

@@ -1,10 +1,10 @@
 import type { Platform } from "../platform.ts";
 import { asTaskberthError } from "../protocol/errors.ts";
+import { SECOND } from "../protocol/limits.ts";
 import type { MetricName } from "../protocol/metrics.ts";
-import type { Custody } from "../rules/custody.ts";
-import type { Terms } from "../rules/endings.ts";
+import type { RuleContext } from "../rules/endings.ts";
+import type { Kind } from "../rules/kinds.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import type { TaskRef } from "../rules/task.ts";
 import type { Profile } from "../rules/worker.ts";
 import { Payloads } from "../store/payloads.ts";
 import { Table } from "../store/table.ts";
@@ -19,13 +19,34 @@ export interface Meter {
   set(name: MetricName, value: number, queue?: QueueRef): void;
 }
 
-/** What a warm container keeps between invocations. All of it is hints, or never changes. */
+const MOST_CACHED = 2000;
+
+/** A map that forgets everything when it is full. */
+class Cache<Value> extends Map<string, Value> {
+  override set(key: string, value: Value): this {
+    if (this.size >= MOST_CACHED && !this.has(key)) this.clear();
+    return super.set(key, value);
+  }
+}
+
+/** What a warm container keeps between invocations. Each entry is either a hint or never changes. */
 export class Memory {
-  readonly pools = new Map<string, { readAt: number; members: Profile[]; turn: number }>();
-  readonly profiles = new Map<string, Profile>();
+  /** By queue, the kinds of its workers. */
+  readonly kinds = new Cache<{ readAt: number; kinds: Kind[] }>();
+  /** By list of vacancies, the worker after which the next read of it begins. */
+  readonly lastVacancies = new Cache<Profile | undefined>();
+  /** By worker id. */
+  readonly profiles = new Cache<Profile>();
   /** Keeps two batches parked in one millisecond in order. */
   lastArrival = 0;
-  partitionTurn: number | undefined;
+  readonly #turns = new Cache<number>();
+
+  /** A counter for taking things in rotation. It starts anywhere, so that containers do not move in step. */
+  nextTurn(name: string, random: () => number, steps = 1): number {
+    const turn = this.#turns.get(name) ?? Math.floor(random() * 2 ** 30);
+    this.#turns.set(name, turn + steps);
+    return turn;
+  }
 }
 
 export interface Invocation {
@@ -33,14 +54,14 @@ export interface Invocation {
   log: Log;
   meter: Meter;
   remainingMs(): number;
-  /** How many passes it may run for others before it hands matching over to the dispatch function. */
-  passes: number;
-  /** It runs on a message from the redrive queue. */
-  redriven: boolean;
+  /** Nobody waits for the dispatch function, so it goes on matching where the others hand over to it. */
+  isDispatch: boolean;
 }
 
-const MOST_AFTERWORK = 500;
-const RESERVE_MS = 5000;
+/** Kept back for sending the wake-ups and the answer. */
+const RESERVE_MS = 3 * SECOND;
+/** About as many calls in series as one pass, or the placing of one task, makes. */
+const CALLS_IN_A_STEP = 10;
 
 /** One invocation's view of the deployment. */
 export class Context {
@@ -54,9 +75,6 @@ export class Context {
   readonly meter;
   readonly platform: Platform;
   readonly invocation: Invocation;
-  /** Payload items that this invocation stored, and that no task is yet known to hold. */
-  readonly unheld = new Map<string, { task: TaskRef; custody: Custody }>();
-  readonly #afterwork = new Map<string, () => Promise<unknown>>();
 
   constructor(platform: Platform, invocation: Invocation) {
     this.platform = platform;
@@ -75,18 +93,18 @@ export class Context {
     return this.platform.clock.now();
   }
 
-  terms(): Terms {
+  forRules(): RuleContext {
     return { now: this.now(), config: this.config, random: this.random };
   }
 
-  /** False once long work should stop and leave the rest to a timer. */
-  hasTime(): boolean {
-    return this.invocation.remainingMs() > RESERVE_MS;
+  /** How long so many calls in series would take, at the pace that this invocation has seen. */
+  timeFor(calls = CALLS_IN_A_STEP): number {
+    return calls * this.table.requests.paceMs;
   }
 
-  /** Queues work for the end of the invocation, once for each name. Only for work that a timer would also do. */
-  later(name: string, work: () => Promise<unknown>): void {
-    this.#afterwork.set(name, work);
+  /** False once work of so many calls in series should be left to a message or a timer. */
+  hasTime(calls = CALLS_IN_A_STEP): boolean {
+    return this.invocation.remainingMs() > RESERVE_MS + this.timeFor(calls);
   }
 
   /** Runs a step whose failure costs only time, because a timer or a heartbeat does it again. */
@@ -104,16 +122,5 @@ export class Context {
     const { cause = error } = asTaskberthError(error);
     this.log.error(message, { error: cause });
     this.meter.add("Faults", 1);
-  }
-
-  /** Does the queued work and sends the wake-ups. It never throws: the request has already been answered for. */
-  async finish(): Promise<void> {
-    let done = 0;
-    for (const [name, work] of this.#afterwork) {
-      if (++done > MOST_AFTERWORK || !this.hasTime()) break;
-      this.#afterwork.delete(name);
-      await this.attempt(name, work);
-    }
-    await this.attempt("send wake-ups", () => this.wakeups.send());
   }
 }

@@ -1,25 +1,28 @@
 import * as z from "zod";
 import { DAY, SECOND } from "../protocol/limits.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
 import { type Lane, laneSchema, type Place, tagOrder } from "../rules/backlog.ts";
 import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
 import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
 import { numeric } from "./requests.ts";
-import { after, contended, type Kind, LAST, type Span, type Table, withPrefix } from "./table.ts";
+import { after, contended, type ItemType, LAST, type Span, type Table, withPrefix } from "./table.ts";
 
 const pointerSchema = z.object({
   id: z.string(),
   since: z.number(),
-  /** The revision of the task that its parker meant to replace; none for a new task. */
+  /**
+   * A pointer is written before its task. It records the revision that the task had then (none for a new task), so that
+   * a pass can tell a task that is still being written from one that has moved on.
+   */
   from: z.string().optional(),
   /** Its rank in the address's sample, for the few that are in it. */
   rank: z.number().optional(),
 });
-type Pointer = z.output<typeof pointerSchema>;
+type PointerDoc = z.output<typeof pointerSchema>;
 
 /** A pointer, and where it stands. */
-export interface Row extends Pointer {
+export interface Pointer extends PointerDoc {
   address: AddressRef;
   partition: number;
   place: Place;
@@ -32,7 +35,7 @@ const sampleList = (parts: string[]) => joinKey("S", ...parts);
 const RANK_DIGITS = 9;
 const RANKS = 36 ** RANK_DIGITS;
 
-const POINTER: Kind<Pointer> = {
+const POINTER: ItemType<PointerDoc> = {
   schema: pointerSchema,
   listing: ({ rank }, { pk }) =>
     rank === undefined
@@ -57,25 +60,31 @@ export function pointerKey(address: AddressRef, { partition, place }: { partitio
   return { pk: backlogPk(address, partition), sk: place };
 }
 
-export const rowKey = (row: Row): Key => pointerKey(row.address, { ...row, place: placeKey(row.place) });
+export const keyOfPointer = (pointer: Pointer): Key =>
+  pointerKey(pointer.address, { ...pointer, place: placeKey(pointer.place) });
 
-export function putRows(table: Table, rows: readonly Row[]): Promise<void> {
-  const entry = (row: Row) => ({
-    key: rowKey(row),
-    doc: { id: row.id, since: row.since, from: row.from, rank: row.rank },
+export function putPointers(table: Table, pointers: readonly Pointer[]): Promise<void> {
+  const entry = (pointer: Pointer) => ({
+    key: keyOfPointer(pointer),
+    doc: { id: pointer.id, since: pointer.since, from: pointer.from, rank: pointer.rank },
   });
-  return table.putAll(POINTER, rows.map(entry));
+  return table.putAll(POINTER, pointers.map(entry));
 }
 
 export const inLane = (lane: Lane, priority?: number): Span =>
   withPrefix(priority === undefined ? joinKey(lane, "") : joinKey(lane, priority, ""));
-export const afterRow = (row: Row): Span => ({ from: after(placeKey(row.place)) });
-/** Past every row of the same lane and priority. */
-export const afterBand = ({ place }: Row): Span => ({ from: joinKey(place.lane, place.priority, "") + LAST });
+export const afterPointer = (pointer: Pointer): Span => ({ from: after(placeKey(pointer.place)) });
+/** Past every pointer of the same lane and priority. */
+export const afterBand = ({ place }: Pointer): Span => ({ from: joinKey(place.lane, place.priority, "") + LAST });
 
-export async function readRows(table: Table, address: AddressRef, partition: number, span: Span): Promise<Row[]> {
-  const rows = await table.query(POINTER, backlogPk(address, partition), span);
-  return rows.map(({ key, doc }) => ({ ...doc, address, partition, place: parsePlace(key.sk) }));
+export async function readPointers(
+  table: Table,
+  address: AddressRef,
+  partition: number,
+  span: Span,
+): Promise<Pointer[]> {
+  const pointers = await table.query(POINTER, backlogPk(address, partition), span);
+  return pointers.map(({ key, doc }) => ({ ...doc, address, partition, place: parsePlace(key.sk) }));
 }
 
 /** The lowest ranks of an address's sample, in order. */
@@ -107,7 +116,7 @@ export async function advanceTag(table: Table, share: Share, floor: number, dist
       ExpressionAttributeValues: {
         ":floor": numeric(floor),
         ":distance": numeric(distance),
-        ":v": numeric(FORMAT_VERSION),
+        ":v": numeric(FIRST_FORMAT),
         ":ttl": numeric(Math.ceil((table.now() + 7 * DAY) / SECOND)),
       },
       ReturnValues: "ALL_NEW",

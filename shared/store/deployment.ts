@@ -1,9 +1,9 @@
 import * as z from "zod";
 import type { Key } from "./keys.ts";
-import type { Kind, Table } from "./table.ts";
+import type { ItemType, Table } from "./table.ts";
 
 const DRAIN_KEY: Key = { pk: "X#drain", sk: "X" };
-const DRAIN: Kind<{ draining: boolean }> = { schema: z.object({ draining: z.boolean() }) };
+const DRAIN: ItemType<{ draining: boolean }> = { schema: z.object({ draining: z.boolean() }) };
 
 export async function isDraining(table: Table): Promise<boolean> {
   return (await table.get(DRAIN, DRAIN_KEY))?.doc.draining ?? false;
@@ -13,11 +13,16 @@ export function setDraining(table: Table, draining: boolean): Promise<void> {
   return table.putAll(DRAIN, [{ key: DRAIN_KEY, doc: { draining } }]);
 }
 
-const sweepSchema = z.object({ finishedAt: z.number(), reapedAt: z.number() });
+const sweepSchema = z.object({
+  finishedAt: z.number(),
+  reapedAt: z.number(),
+  /** Every far item that is due by then has been given its timer message. */
+  armedUntil: z.number().optional(),
+});
 type Sweep = z.output<typeof sweepSchema>;
 
 const SWEEP_KEY: Key = { pk: "X#sweep", sk: "X" };
-const SWEEP: Kind<Sweep> = { schema: sweepSchema };
+const SWEEP: ItemType<Sweep> = { schema: sweepSchema };
 
 export async function readLastSweep(table: Table): Promise<Sweep | undefined> {
   return (await table.get(SWEEP, SWEEP_KEY))?.doc;

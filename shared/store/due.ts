@@ -1,6 +1,6 @@
 import { crc32 } from "node:zlib";
 import { inParallel } from "../parallel.ts";
-import { upTo } from "../protocol/collections.ts";
+import { present, upTo } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { type Item, keyOf, numeric, type Requests, text } from "./requests.ts";
@@ -24,17 +24,28 @@ export function dueAttributes({ key, at }: Due, range: Range): Item {
   return { dk: text(joinKey(range, crc32(key.pk + key.sk) % SHARDS)), dt: numeric(at) };
 }
 
-/** The items due by `until`: the earliest `limit` of each shard. */
-export async function listDue(requests: Requests, range: Range, until: number, limit: number): Promise<Due[]> {
-  const shards = await inParallel(upTo(SHARDS), (shard) =>
-    requests.query(
-      {
-        IndexName: "due",
-        KeyConditionExpression: "dk = :shard AND dt <= :until",
-        ExpressionAttributeValues: { ":shard": text(joinKey(range, shard)), ":until": numeric(until) },
+/** How many items a listing takes from each shard. */
+const MOST_PER_SHARD = 25_000;
+
+/** The items due after `after` and by `until`. Where there are too many, all those due by `reached` are among them. */
+export async function listDue(requests: Requests, range: Range, after: number, until: number) {
+  if (until <= after) return { items: [], reached: until };
+  const shards = await inParallel(upTo(SHARDS), async (shard): Promise<Due[]> => {
+    const query = {
+      IndexName: "due",
+      KeyConditionExpression: "dk = :shard AND dt BETWEEN :after AND :until",
+      ExpressionAttributeValues: {
+        ":shard": text(joinKey(range, shard)),
+        ":after": numeric(after),
+        ":until": numeric(until),
       },
-      limit,
-    ),
-  );
-  return shards.flat().map((item) => ({ key: keyOf(item), at: Number(item.dt?.N) }));
+    };
+    const items = await requests.query(query, MOST_PER_SHARD);
+    return items.map((item) => ({ key: keyOf(item), at: Number(item.dt?.N) }));
+  });
+  const cutShortAt = shards.map((shard) => shard[MOST_PER_SHARD - 1]?.at).filter(present);
+  return {
+    items: shards.flat().filter(({ at }) => at > after),
+    reached: Math.min(until, ...cutShortAt.map((at) => at - 1)),
+  };
 }

@@ -1,9 +1,9 @@
 import * as z from "zod";
 import { present } from "../protocol/collections.ts";
 import { DAY } from "../protocol/limits.ts";
-import { type Event, eventSchema } from "../rules/events.ts";
+import { type Event, eventSchema, isClusterEvent } from "../rules/events.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
-import { after, type Kind, type Table } from "./table.ts";
+import { after, type ItemType, type Table } from "./table.ts";
 
 /** `retryAt` is set until the bus has taken the event. */
 const storedEvent = eventSchema.extend({ retryAt: z.number().optional() });
@@ -11,12 +11,11 @@ export type StoredEvent = z.output<typeof storedEvent>;
 
 export const eventKey = ({ namespace, id }: Event): Key => ({ pk: joinKey("E", namespace, id), sk: "E" });
 
-export const EVENT: Kind<StoredEvent> = {
+export const EVENT: ItemType<StoredEvent> = {
   schema: storedEvent,
   dueAt: (event) => event.retryAt,
-  // A task's own events are stored only while the bus is failing, and are no cluster events.
-  listing: ({ namespace, type, time, id }) =>
-    type.startsWith("Task") ? undefined : { list: joinKey("E", namespace), order: sortable(time) + id },
+  listing: (event) =>
+    isClusterEvent(event) ? { list: joinKey("E", event.namespace), order: sortable(event.time) + event.id } : undefined,
   expiresAt: ({ time, retryAt }) => (retryAt === undefined ? time + 7 * DAY : undefined),
 };
 

@@ -1,28 +1,30 @@
-import { SECOND } from "../protocol/limits.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
+// Each partition of a queue has a gate: a short lease on running its passes, with a list of workers that want work.
+import { FIRST_FORMAT } from "../protocol/versions.ts";
 import { type VirtualTime, virtualTimeSchema } from "../rules/backlog.ts";
 import type { QueueRef } from "../rules/queue.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { type Item, numeric, text } from "./requests.ts";
 import { parseAttribute, type Table } from "./table.ts";
 
-const LEASE_MS = 3 * SECOND;
-
-/** In place of a worker's id: read the whole pool. */
-export const EVERYONE = "*";
+/** Stands in the list of workers for `moreVacancies`. */
+const MORE_VACANCIES = "*";
 
 export interface GateRef extends QueueRef {
   partition: number;
 }
 
-/** A gate, in the hands of its holder. */
-export interface Turn {
-  gate: GateRef;
+/** Whom a pass is wanted for. */
+export interface PassRequest {
+  workerIds: string[];
+  /** The pool may have other workers with room, which nobody has asked for yet. */
+  moreVacancies: boolean;
+}
+
+/** A gate in the hands of its holder, with what had been asked for when the holder last looked. */
+export interface HeldGate extends GateRef, PassRequest {
   holder: string;
-  /** Who had asked for work when the turn began. */
-  wanting: string[];
-  /** The latest knock that the turn answers. */
-  knock: string;
+  /** Names the latest request that the holder has seen. */
+  lastRequest: string;
   time: VirtualTime;
 }
 
@@ -32,64 +34,82 @@ const gateKey = ({ namespace, queue, partition }: GateRef): Key => ({
 });
 
 const timeIn = (item: Item | undefined): VirtualTime =>
-  item?.virtualTime ? parseAttribute(item, "virtualTime", virtualTimeSchema) : {};
+  item?.virtualTime ? parseAttribute(item, "virtualTime", { schema: virtualTimeSchema }) : {};
 
-function turnIn(item: Item, gate: GateRef, holder: string): Turn {
-  return { gate, holder, wanting: item.wanting?.SS ?? [], knock: item.knock?.S ?? "", time: timeIn(item) };
+/** `serving` lists those that a holder has begun a pass for. If that holder fails, the next one serves them too. */
+function heldGate(item: Item, { namespace, queue, partition }: GateRef): HeldGate {
+  const asked = new Set([...(item.wanting?.SS ?? []), ...(item.serving?.SS ?? [])]);
+  const workerIds = [...asked].filter((id) => id !== MORE_VACANCIES);
+  const request = { workerIds, moreVacancies: asked.has(MORE_VACANCIES), lastRequest: item.knock?.S ?? "" };
+  return { namespace, queue, partition, ...request, holder: item.holder?.S ?? "", time: timeIn(item) };
 }
 
-/** Asks for a pass on behalf of `wanting`. Gives the turn, or undefined where its holder will run that pass. */
-export async function knock(table: Table, gate: GateRef, me: string, wanting: string[]): Promise<Turn | undefined> {
-  const now = table.now();
-  const lease = { ":me": text(me), ":until": numeric(now + LEASE_MS) };
+/** Asks for a pass. Gives the gate if the caller is to run it, or undefined where the present holder will. */
+export async function requestPass(
+  table: Table,
+  gate: GateRef,
+  { workerIds, moreVacancies }: PassRequest,
+  { holder, until }: { holder: string; until: number },
+): Promise<HeldGate | undefined> {
+  const lease = { ":me": text(holder), ":until": numeric(until) };
+  const wanting = moreVacancies ? [...workerIds, MORE_VACANCIES] : workerIds;
   const item = await table.requests.update(gateKey(gate), {
     UpdateExpression:
       "SET holder = if_not_exists(holder, :me), heldUntil = if_not_exists(heldUntil, :until), knock = :me, v = :v " +
       "ADD wanting :wanting",
-    ExpressionAttributeValues: { ...lease, ":v": numeric(FORMAT_VERSION), ":wanting": { SS: wanting } },
+    ExpressionAttributeValues: { ...lease, ":v": numeric(FIRST_FORMAT), ":wanting": { SS: wanting } },
     ReturnValues: "ALL_NEW",
   });
-  if (item?.holder?.S === me) return turnIn(item, gate, me);
-  if (!item?.holder || Number(item.heldUntil?.N) > now) return undefined;
+  if (item?.holder?.S === holder) return heldGate(item, gate);
+  if (!item?.holder || Number(item.heldUntil?.N) > table.now()) return undefined;
 
   const taken = await table.requests.update(gateKey(gate), {
     UpdateExpression: "SET holder = :me, heldUntil = :until",
-    ConditionExpression: "holder IN (:lapsed, :me)",
+    ConditionExpression: "attribute_not_exists(holder) OR holder IN (:lapsed, :me)",
     ExpressionAttributeValues: { ...lease, ":lapsed": item.holder },
     ReturnValues: "ALL_NEW",
   });
-  // Nobody knows whom the lapsed holder had yet to serve.
-  return taken && { ...turnIn(taken, gate, me), wanting: [EVERYONE] };
+  return taken && heldGate(taken, gate);
 }
 
-/** Gives the gate up, unless somebody has knocked during the turn or, with `regardless`, even then. */
-export async function leave(table: Table, turn: Turn, { regardless = false } = {}): Promise<boolean> {
-  const left = await table.requests.update(gateKey(turn.gate), {
-    UpdateExpression: `SET virtualTime = :time REMOVE holder, heldUntil${regardless ? "" : ", wanting"}`,
-    ConditionExpression: `holder = :me${regardless ? "" : " AND knock = :knock"}`,
+/** Gives the gate up once every request has been served. False where another has come, or the gate has been taken. */
+export async function leaveGate(table: Table, gate: HeldGate): Promise<boolean> {
+  const left = await table.requests.update(gateKey(gate), {
+    UpdateExpression: "SET virtualTime = :time REMOVE holder, heldUntil, wanting, serving",
+    ConditionExpression: "holder = :me AND knock = :request",
     ExpressionAttributeValues: {
-      ":me": text(turn.holder),
-      ":time": text(JSON.stringify(turn.time)),
-      ...(regardless ? {} : { ":knock": text(turn.knock) }),
+      ":me": text(gate.holder),
+      ":time": text(JSON.stringify(gate.time)),
+      ":request": text(gate.lastRequest),
     },
   });
   return left !== undefined;
 }
 
-/** Begins another turn, for those who have knocked. Undefined where the gate has been taken over. */
-export async function renew(table: Table, turn: Turn): Promise<Turn | undefined> {
-  const item = await table.requests.update(gateKey(turn.gate), {
-    UpdateExpression: "SET heldUntil = :until, virtualTime = :time REMOVE wanting",
+/** Gives the gate up, and leaves the requests for its next holder. */
+export async function abandonGate(table: Table, gate: HeldGate): Promise<void> {
+  await table.requests.update(gateKey(gate), {
+    UpdateExpression: "REMOVE holder, heldUntil",
+    ConditionExpression: "holder = :me",
+    ExpressionAttributeValues: { ":me": text(gate.holder) },
+  });
+}
+
+/** Keeps the gate for another pass, for those who have asked meanwhile. Undefined where it has been taken over. */
+export async function renewGate(table: Table, gate: HeldGate, until: number): Promise<HeldGate | undefined> {
+  const item = await table.requests.update(gateKey(gate), {
+    // A resend finds no `wanting`, since the first try has moved it.
+    UpdateExpression:
+      "SET heldUntil = :until, virtualTime = :time, serving = if_not_exists(wanting, serving) REMOVE wanting",
     ConditionExpression: "holder = :me",
     ExpressionAttributeValues: {
-      ":me": text(turn.holder),
-      ":until": numeric(table.now() + LEASE_MS),
-      ":time": text(JSON.stringify(turn.time)),
+      ":me": text(gate.holder),
+      ":until": numeric(until),
+      ":time": text(JSON.stringify(gate.time)),
     },
-    ReturnValues: "ALL_OLD",
+    ReturnValues: "ALL_NEW",
   });
-  // An empty list means that this write was resent, and the first one took it.
-  return item && { ...turn, wanting: item.wanting?.SS ?? [EVERYONE], knock: item.knock?.S ?? "" };
+  return item && heldGate(item, gate);
 }
 
 export async function readVirtualTime(table: Table, gate: GateRef): Promise<VirtualTime> {

@@ -15,7 +15,7 @@ export function splitKey(key: string): string[] {
 /** A non-negative whole number as text that sorts in numeric order. Nine digits hold any time. */
 export const sortable = (value: number, digits = 9): string => Math.floor(value).toString(36).padStart(digits, "0");
 
-/** The first part of a partition key says what kind of item it is. */
-export const kindOf = (key: Key): string => key.pk.split("#", 1)[0] ?? "";
+/** The first part of a partition key says what type of item it is. */
+export const prefixOf = (key: Key): string => key.pk.split("#", 1)[0] ?? "";
 
 export const keyId = ({ pk, sk }: Key): string => `${pk.length}:${pk}${sk}`;

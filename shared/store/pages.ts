@@ -1,13 +1,13 @@
 import { present } from "../protocol/collections.ts";
 import type { Page } from "../protocol/tasks.ts";
-import { after, type Kind, type Span, type Table } from "./table.ts";
+import { after, type ItemType, type Span, type Table } from "./table.ts";
 
 const PAGE_SIZE = 50;
 
 /** One page of the documents that stand in a span of a list, in the list's order. */
 export async function listPage<Doc>(
   table: Table,
-  kind: Kind<Doc>,
+  type: ItemType<Doc>,
   list: string,
   { cursor, from = "", to }: Span & { cursor?: string },
 ): Promise<Page<Doc>> {
@@ -17,7 +17,7 @@ export async function listPage<Doc>(
     limit: PAGE_SIZE,
   });
   const stored = await table.getMany(
-    kind,
+    type,
     entries.map(({ key }) => key),
   );
   return {

@@ -1,11 +1,11 @@
 import * as z from "zod";
 import type { Random } from "../protocol/clock.ts";
 import { randomId } from "../protocol/ids.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
-import { type Custody, type Holder, holderSchema } from "../rules/custody.ts";
-import type { Payload } from "../rules/task.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { type Holder, holderSchema, type Ownership } from "../rules/payloads.ts";
+import type { Payload } from "../rules/task-fields.ts";
 import { dueAttributes } from "./due.ts";
-import { joinKey, type Key, kindOf, splitKey } from "./keys.ts";
+import { joinKey, type Key, splitKey } from "./keys.ts";
 import { keyItem, numeric, type Requests, text } from "./requests.ts";
 import { parseAttribute } from "./table.ts";
 
@@ -13,12 +13,14 @@ import { parseAttribute } from "./table.ts";
 const INLINE_BYTES = 384;
 
 const payloadKey = (ref: string): Key => ({ pk: joinKey("P", ref), sk: "P" });
-export const isPayloadKey = (key: Key): boolean => kindOf(key) === "P";
 export const payloadRefOf = ({ pk }: Key): string => splitKey(pk)[1] ?? "";
 
 export function payloadBytes(payload: Payload | undefined): number {
   return payload === undefined ? 0 : "ref" in payload ? payload.bytes : Buffer.byteLength(payload.json);
 }
+
+/** Whether a payload is too large to stay inside its holder. */
+export const needsItem = (payload: Payload): boolean => "json" in payload && payloadBytes(payload) > INLINE_BYTES;
 
 /** Inputs, results and the like. Each value is written once under a new name, and is removed by whatever holds it. */
 export class Payloads {
@@ -32,17 +34,15 @@ export class Payloads {
     this.#random = random;
   }
 
-  /** Takes the text that `encodePayload` gives. `custodyOf` hears of an item before it is written. */
-  async save(json: string | undefined, custodyOf: (ref: string) => Custody): Promise<Payload | undefined> {
-    if (json === undefined) return undefined;
-    const bytes = Buffer.byteLength(json);
-    if (bytes <= INLINE_BYTES) return { json };
+  /** Moves a payload to an item of its own if it needs one, and gives the form in which its holder stores it. */
+  async save(payload: Payload, { holder, link, savedAt, auditAt }: Ownership): Promise<Payload> {
+    if (!("json" in payload) || !needsItem(payload)) return payload;
+    const { json } = payload;
     const ref = randomId(this.#random);
     const key = payloadKey(ref);
-    const { holder, link, savedAt, auditAt } = custodyOf(ref);
     const item = {
       ...keyItem(key),
-      v: numeric(FORMAT_VERSION),
+      v: numeric(FIRST_FORMAT),
       json: text(json),
       holder: text(JSON.stringify(holder)),
       link: numeric(link),
@@ -52,7 +52,7 @@ export class Payloads {
     // A request that lands after its own resend must not undo `passOn`.
     await this.#requests.put(item, { ConditionExpression: "attribute_not_exists(pk)" });
     this.#written.set(ref, json);
-    return { ref, bytes };
+    return { ref, bytes: payloadBytes(payload) };
   }
 
   /** The value. Throws where the item is gone, which means that its holder has changed since it was read. */
@@ -63,17 +63,17 @@ export class Payloads {
     if (known !== undefined) return JSON.parse(known);
     const item = await this.#requests.get(payloadKey(payload.ref));
     if (!item) throw new Error(`payload ${payload.ref} was replaced while it was being read`);
-    return parseAttribute(item, "json", z.unknown());
+    return parseAttribute(item, "json", { schema: z.unknown() });
   }
 
   remove(refs: readonly string[]): Promise<void> {
     return this.#requests.removeAll(refs.map(payloadKey));
   }
 
-  async readCustody(ref: string): Promise<Custody | undefined> {
+  async readOwnership(ref: string): Promise<Ownership | undefined> {
     const item = await this.#requests.get(payloadKey(ref));
     if (!item) return undefined;
-    const holder = parseAttribute(item, "holder", holderSchema);
+    const holder = parseAttribute(item, "holder", { schema: holderSchema });
     return { holder, link: Number(item.link?.N), savedAt: Number(item.savedAt?.N), auditAt: Number(item.dt?.N) };
   }
 
@@ -94,7 +94,7 @@ export class Payloads {
     });
   }
 
-  async removeUnlessPassedOn(ref: string, { link }: Custody): Promise<void> {
+  async removeUnlessPassedOn(ref: string, { link }: Pick<Ownership, "link">): Promise<void> {
     await this.#requests.remove(payloadKey(ref), {
       ConditionExpression: "link = :link",
       ExpressionAttributeValues: { ":link": numeric(link) },

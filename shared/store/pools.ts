@@ -2,15 +2,17 @@ import * as z from "zod";
 import { DAY } from "../protocol/limits.ts";
 import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
+import { type Kind, kindSchema } from "../rules/kinds.ts";
 import type { QueueRef } from "../rules/queue.ts";
 import { type Profile, profileSchema, type Worker } from "../rules/worker.ts";
+import { NOT_IN_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";
-import { type Kind, type Table, withPrefix } from "./table.ts";
+import { type ItemType, type Table, withPrefix } from "./table.ts";
 
 const poolPk = ({ namespace, queue }: QueueRef) => joinKey("M", namespace, queue);
 
 /** A copy of a worker's profile in each of its pools. The worker's own item says whether it is live. */
-const MEMBER: Kind<Profile> = { schema: profileSchema };
+const MEMBER: ItemType<Profile> = { schema: profileSchema };
 
 const memberKeys = ({ id, namespace, queues }: Profile): Key[] =>
   queues.map((queue) => ({ pk: poolPk({ namespace, queue }), sk: joinKey("W", id) }));
@@ -26,11 +28,38 @@ export function leavePools(table: Table, profile: Profile): Promise<void> {
   return table.removeAll(memberKeys(profile));
 }
 
-export async function readMembers(table: Table, queue: QueueRef): Promise<Profile[]> {
-  return (await table.query(MEMBER, poolPk(queue), withPrefix("W#"))).map(({ doc }) => doc);
+export async function readMembers(table: Table, queue: QueueRef, limit?: number): Promise<Profile[]> {
+  return (await table.query(MEMBER, poolPk(queue), { ...withPrefix("W#"), limit })).map(({ doc }) => doc);
 }
 
-const DEPARTURE: Kind<{ activities: string[]; seenAt: number }> = {
+/** A copy of a kind in each of its pools. */
+const POOL_KIND: ItemType<Kind> = { schema: kindSchema, format1: NOT_IN_FORMAT_1 };
+
+const poolKindKey = (kind: Kind, queue: string): Key => ({
+  pk: poolPk({ namespace: kind.namespace, queue }),
+  sk: joinKey("K", kind.id),
+});
+
+export async function readPoolKinds(table: Table, queue: QueueRef): Promise<Kind[]> {
+  return (await table.query(POOL_KIND, poolPk(queue), withPrefix("K#"))).map(({ doc }) => doc);
+}
+
+/** Lists a kind in one of its pools, unless it is there already. */
+export async function addPoolKind(table: Table, kind: Kind, queue: string): Promise<void> {
+  await table.put(POOL_KIND, poolKindKey(kind, queue), kind);
+}
+
+export function savePoolKinds(table: Table, { id, namespace, queues, activities, live }: Kind): Promise<void> {
+  const doc = { id, namespace, queues, activities, live };
+  const entries = queues.map((queue) => ({ key: poolKindKey(doc, queue), doc }));
+  return table.putAll(POOL_KIND, entries);
+}
+
+export function removePoolKinds(table: Table, kind: Kind): Promise<void> {
+  return table.removeAll(kind.queues.map((queue) => poolKindKey(kind, queue)));
+}
+
+const DEPARTURE: ItemType<{ activities: string[]; seenAt: number }> = {
   schema: z.object({ activities: z.array(z.string()), seenAt: z.number() }),
   expiresAt: ({ seenAt }) => seenAt + 30 * DAY,
 };

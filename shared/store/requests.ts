@@ -26,6 +26,8 @@ export const keyOf = (item: Item): Key => ({ pk: item.pk?.S ?? "", sk: item.sk?.
 type Condition = Pick<UpdateItemCommandInput, "ConditionExpression" | "ExpressionAttributeValues">;
 
 const BATCH_ATTEMPTS = 8;
+/** How far the latest call moves the running average. */
+const PACE_WEIGHT = 0.25;
 
 /** Undefined where the write's condition failed. */
 async function unlessRefused<Output>(write: Promise<Output>): Promise<Output | undefined> {
@@ -41,6 +43,8 @@ async function unlessRefused<Output>(write: Promise<Output>): Promise<Output | u
 export class Requests {
   readonly #platform: Platform;
   readonly #name: string;
+  /** How long a call has been taking lately, in milliseconds. It is 0 until the first has ended. */
+  paceMs = 0;
 
   constructor(platform: Platform) {
     this.#platform = platform;
@@ -49,7 +53,7 @@ export class Requests {
 
   async get(key: Key): Promise<Item | undefined> {
     const command = new GetItemCommand({ TableName: this.#name, Key: keyItem(key), ConsistentRead: true });
-    return (await this.#platform.dynamodb.send(command)).Item;
+    return (await this.#timed(this.#platform.dynamodb.send(command))).Item;
   }
 
   /** In the order asked. A key may be asked for twice. */
@@ -59,7 +63,7 @@ export class Requests {
     const distinct = [...new Map(keys.map((key) => [keyId(key), keyItem(key)])).values()];
     await this.#inBatches(distinct, 100, async (Keys) => {
       const command = new BatchGetItemCommand({ RequestItems: { [this.#name]: { Keys, ConsistentRead: true } } });
-      const { Responses, UnprocessedKeys } = await this.#platform.dynamodb.send(command);
+      const { Responses, UnprocessedKeys } = await this.#timed(this.#platform.dynamodb.send(command));
       for (const item of Responses?.[this.#name] ?? []) found.set(keyId(keyOf(item)), item);
       return UnprocessedKeys?.[this.#name]?.Keys ?? [];
     });
@@ -78,7 +82,7 @@ export class Requests {
         Limit: Number.isFinite(limit) ? limit - items.length : undefined,
         ExclusiveStartKey: from,
       });
-      const page = await this.#platform.dynamodb.send(command);
+      const page = await this.#timed(this.#platform.dynamodb.send(command));
       for (const item of page.Items ?? []) items.push(item);
       from = page.LastEvaluatedKey;
     } while (from && items.length < limit);
@@ -88,20 +92,20 @@ export class Requests {
   /** False where the condition failed. */
   async put(item: Item, condition: Condition = {}): Promise<boolean> {
     const command = new PutItemCommand({ TableName: this.#name, Item: item, ...condition });
-    return (await unlessRefused(this.#platform.dynamodb.send(command))) !== undefined;
+    return (await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)))) !== undefined;
   }
 
   /** The attributes asked for, or undefined where the condition failed. */
   async update(key: Key, input: Omit<UpdateItemCommandInput, "TableName" | "Key">): Promise<Item | undefined> {
     const command = new UpdateItemCommand({ TableName: this.#name, Key: keyItem(key), ...input });
-    const output = await unlessRefused(this.#platform.dynamodb.send(command));
+    const output = await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)));
     return output && (output.Attributes ?? {});
   }
 
   /** False where the condition failed. */
   async remove(key: Key, condition: Condition = {}): Promise<boolean> {
     const command = new DeleteItemCommand({ TableName: this.#name, Key: keyItem(key), ...condition });
-    return (await unlessRefused(this.#platform.dynamodb.send(command))) !== undefined;
+    return (await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)))) !== undefined;
   }
 
   async putAll(items: readonly Item[]): Promise<void> {
@@ -113,10 +117,21 @@ export class Requests {
     await this.#write([...distinct.values()]);
   }
 
+  async #timed<Output>(call: Promise<Output>): Promise<Output> {
+    const { clock } = this.#platform;
+    const sentAt = clock.now();
+    try {
+      return await call;
+    } finally {
+      const tookMs = clock.now() - sentAt;
+      this.paceMs = this.paceMs === 0 ? tookMs : this.paceMs + (tookMs - this.paceMs) * PACE_WEIGHT;
+    }
+  }
+
   #write(writes: WriteRequest[]): Promise<void> {
     return this.#inBatches(writes, 25, async (batch) => {
       const command = new BatchWriteItemCommand({ RequestItems: { [this.#name]: batch } });
-      return (await this.#platform.dynamodb.send(command)).UnprocessedItems?.[this.#name] ?? [];
+      return (await this.#timed(this.#platform.dynamodb.send(command))).UnprocessedItems?.[this.#name] ?? [];
     });
   }
 
@@ -125,7 +140,7 @@ export class Requests {
     const { clock, random } = this.#platform;
     await inParallel(batches(entries, size), async (batch) => {
       let stalls = 0;
-      for (let left = batch; ; ) {
+      for (let left: Entry[] = batch; ; ) {
         const unprocessed = await send(left);
         if (unprocessed.length === 0) return;
         if (unprocessed.length === left.length && ++stalls === BATCH_ATTEMPTS) {

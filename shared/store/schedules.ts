@@ -1,14 +1,17 @@
 import * as z from "zod";
 import { type Schedule, type ScheduleRef, scheduleSchema } from "../rules/schedule-state.ts";
+import { SCHEDULE_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { listPage } from "./pages.ts";
-import type { Kind, Table } from "./table.ts";
+import type { ItemType, Table } from "./table.ts";
 
 export const scheduleKey = ({ namespace, name }: ScheduleRef): Key => ({ pk: joinKey("C", namespace, name), sk: "C" });
 
-export const SCHEDULE: Kind<Schedule> = {
+export const SCHEDULE: ItemType<Schedule> = {
   schema: scheduleSchema,
   dueAt: (schedule) => schedule.wakeAt,
+  outbox: (schedule) => schedule.outbox,
+  format1: SCHEDULE_FORMAT_1,
   listing: ({ namespace, name }) => ({ list: joinKey("C", namespace), order: name }),
 };
 
@@ -19,7 +22,7 @@ export const listSchedules = (table: Table, namespace: string, cursor?: string) 
 const declaration = z.object({ namespace: z.string(), name: z.string(), digest: z.string().optional() });
 export type Declaration = z.output<typeof declaration>;
 
-const DECLARATION: Kind<Declaration> = { schema: declaration };
+const DECLARATION: ItemType<Declaration> = { schema: declaration };
 const DECLARATIONS_PK = "X#declarations";
 const declarationKey = ({ namespace, name }: ScheduleRef): Key => ({
   pk: DECLARATIONS_PK,
@@ -43,7 +46,7 @@ export function removeDeclarations(table: Table, schedules: readonly ScheduleRef
 }
 
 const SYNCED_KEY: Key = { pk: "X#schedules", sk: "X" };
-const SYNCED: Kind<{ digest?: string }> = { schema: z.object({ digest: z.string().optional() }) };
+const SYNCED: ItemType<{ digest?: string }> = { schema: z.object({ digest: z.string().optional() }) };
 
 /** The digest of the declarations that are wholly in force; undefined while a change is under way. */
 export async function readSyncedDigest(table: Table): Promise<string | undefined> {

@@ -3,26 +3,27 @@ import { together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { sumOf } from "../protocol/collections.ts";
 import type { Appended } from "../protocol/sequences.ts";
-import { type Batch, batchSchema, type IncarnationRef, type Staged, stagedSchema } from "../rules/sequence-state.ts";
+import { type Batch, batchSchema, type Staged, stagedSchema } from "../rules/sequence.ts";
+import type { IncarnationRef } from "../rules/sequence-state.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
-import { type Kind, LAST, type Table } from "./table.ts";
+import { type ItemType, LAST, type Table } from "./table.ts";
 
 /** Starting an item reads its whole chunk, which at this size costs two read units. */
 const CHUNK_BYTES = 7000;
 const BATCHES_PER_COLLECTION = 200;
 const ITEMS_PER_PURGE = 250;
 
-const CHUNK: Kind<unknown[]> = { schema: z.array(z.unknown()) };
-const BATCH: Kind<Batch> = { schema: batchSchema };
+const CHUNK: ItemType<unknown[]> = { schema: z.array(z.unknown()) };
+const BATCH: ItemType<Batch> = { schema: batchSchema };
 
 /** The answer to an append, for when it is sent again. It outlasts the inputs. */
-const RECEIPT: Kind<Appended & { expiresAt: number }> = {
+const RECEIPT: ItemType<Appended & { expiresAt: number }> = {
   schema: z.object({ first: z.number(), last: z.number(), expiresAt: z.number() }),
   expiresAt: ({ expiresAt }) => expiresAt,
 };
 
 /** Says that staged inputs were given indexes, for as long as they are kept. */
-const FILED: Kind<true> = { schema: z.literal(true) };
+const FILED: ItemType<true> = { schema: z.literal(true) };
 
 const attempt = stagedSchema.extend({
   namespace: z.string(),
@@ -33,7 +34,7 @@ const attempt = stagedSchema.extend({
 export type AppendAttempt = z.output<typeof attempt>;
 
 /** Leads to staged inputs until they are filed, so that those of an append that was given up can be removed. */
-export const APPEND_ATTEMPT: Kind<AppendAttempt> = { schema: attempt, dueAt: ({ dueAt }) => dueAt };
+export const APPEND_ATTEMPT: ItemType<AppendAttempt> = { schema: attempt, dueAt: ({ dueAt }) => dueAt };
 
 const partition = ({ namespace, name, incarnation }: IncarnationRef) => joinKey("SI", namespace, name, incarnation);
 const batchSk = (last: number) => joinKey("B", sortable(last, 11));
@@ -108,13 +109,13 @@ export async function loadInputs(table: Table, sequence: IncarnationRef, indexes
   });
 }
 
-/** Removes appends that lie wholly at or below `checkpoint`, and gives the index up to which none is left. */
-export async function collectInputs(table: Table, sequence: IncarnationRef, checkpoint: number): Promise<number> {
+/** Removes some of the appends that lie wholly at or below `checkpoint`. True once none is left. */
+export async function collectInputs(table: Table, sequence: IncarnationRef, checkpoint: number): Promise<boolean> {
   const span = { from: batchSk(0), to: batchSk(checkpoint), limit: BATCHES_PER_COLLECTION };
   const done = await table.query(BATCH, partition(sequence), span);
   await table.removeAll(done.flatMap(({ doc }) => [...chunkKeys(sequence, doc), filedKey(sequence, doc)]));
   await table.removeAll(done.map(({ key }) => key));
-  return done[BATCHES_PER_COLLECTION - 1]?.doc.last ?? checkpoint;
+  return done.length < BATCHES_PER_COLLECTION;
 }
 
 /** Removes some of what a deleted sequence stored. True once nothing is left. */

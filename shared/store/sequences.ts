@@ -1,8 +1,9 @@
 import * as z from "zod";
 import { type IncarnationRef, type Sequence, type SequenceRef, sequenceSchema } from "../rules/sequence-state.ts";
+import { SEQUENCE_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";
 import { listPage } from "./pages.ts";
-import { type Kind, type Table, withPrefix } from "./table.ts";
+import { type ItemType, type Table, withPrefix } from "./table.ts";
 
 const LIST = "SQ";
 
@@ -12,9 +13,10 @@ export const sequenceKey = ({ namespace, name }: SequenceRef): Key => ({
 });
 
 /** The deployment has one list, whose entries show which sequences are blocked, so a sweep reads no sequence. */
-export const SEQUENCE: Kind<Sequence> = {
+export const SEQUENCE: ItemType<Sequence> = {
   schema: sequenceSchema,
-  dueAt: (sequence) => sequence.dueAt,
+  outbox: (sequence) => sequence.outbox,
+  format1: SEQUENCE_FORMAT_1,
   listing: ({ namespace, name, blocked }) => ({
     list: LIST,
     order: joinKey(namespace, name, blocked.length > 0 ? "blocked" : "open"),
@@ -32,7 +34,7 @@ const deletion = z.object({ namespace: z.string(), name: z.string(), incarnation
 export type Deletion = z.output<typeof deletion>;
 
 /** The intent to delete one incarnation. It stands until the last of its items has gone. */
-export const DELETION: Kind<Deletion> = { schema: deletion, dueAt: ({ dueAt }) => dueAt };
+export const DELETION: ItemType<Deletion> = { schema: deletion, dueAt: ({ dueAt }) => dueAt };
 
 export const deletionKey = ({ incarnation, namespace, name }: IncarnationRef): Key => ({
   pk: joinKey("SD", namespace, name, incarnation),

@@ -1,9 +1,9 @@
 import * as z from "zod";
 import { upTo } from "../protocol/collections.ts";
-import { storedError } from "../rules/task.ts";
+import { storedError } from "../rules/task-fields.ts";
 import { joinKey, type Key, sortable } from "./keys.ts";
 import { listPage } from "./pages.ts";
-import type { Kind, Table } from "./table.ts";
+import type { ItemType, Table } from "./table.ts";
 
 const PREVIEW_LENGTH = 1000;
 /** A message can be larger than an item. JSON spends at most six bytes on a character, so a part always fits. */
@@ -23,13 +23,13 @@ const setAside = z.object({
 });
 export type SetAside = z.output<typeof setAside>;
 
-export const SET_ASIDE: Kind<SetAside> = {
+export const SET_ASIDE: ItemType<SetAside> = {
   schema: setAside,
   listing: ({ id, at, replayedAs }) => (replayedAs ? undefined : { list: LIST, order: sortable(at) + id }),
   expiresAt: ({ expiresAt }) => expiresAt,
 };
 
-const PART: Kind<{ text: string; expiresAt: number }> = {
+const PART: ItemType<{ text: string; expiresAt: number }> = {
   schema: z.object({ text: z.string(), expiresAt: z.number() }),
   expiresAt: ({ expiresAt }) => expiresAt,
 };

@@ -1,7 +1,10 @@
 import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
+import { groupBy } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
-import type { Profile, Slot } from "../rules/worker.ts";
+import { bankOf, bankSize } from "../rules/banks.ts";
+import type { Claimant, Profile, Slot } from "../rules/worker.ts";
+import { bankKey } from "./banks.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";
 import { type Item, numeric, text } from "./requests.ts";
 import type { Table } from "./table.ts";
@@ -10,6 +13,19 @@ import type { Table } from "./table.ts";
 export const SLOTS_PER_WRITE = 64;
 
 export const workerKey = (id: string): Key => ({ pk: joinKey("W", id), sk: "W" });
+
+/** The item that holds a slot. */
+function slotKey(workerId: string, token: string): Key {
+  const bank = bankOf(token);
+  return bank === undefined ? workerKey(workerId) : bankKey(workerId, bank);
+}
+
+/** Splits slots into those that one write can change. */
+function writesFor<One>(workerId: string, slots: readonly One[], tokenOf: (slot: One) => string) {
+  const byItem = groupBy(slots, (slot) => String(bankOf(tokenOf(slot))));
+  const all = byItem.flatMap((ofItem) => batches(ofItem, SLOTS_PER_WRITE));
+  return all.map((batch) => ({ key: slotKey(workerId, tokenOf(batch[0])), batch }));
+}
 
 /**
  * One short string, since every write to a worker is billed on all its slots. Its times are whole seconds since the
@@ -40,12 +56,9 @@ function settingSlots(worker: Profile, slots: readonly Slot[]) {
   return { names, paths, values, assignments: paths.map((path, index) => `${path} = :s${index}`).join(", ") };
 }
 
-/** A newcomer yields to a hold, and leaves `leaveFree` slots. Parked work is what a hold is for, and ends it. */
-export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number };
-
 /**
- * Reserves up to `SLOTS_PER_WRITE` slots of one queue, all or none. False can also mean that the write was applied and
- * resent: read the worker to tell.
+ * Reserves up to `SLOTS_PER_WRITE` slots of one queue, all or none, and gives the room that is left. Undefined can also
+ * mean that the write was applied and resent: read the worker to tell.
  */
 export async function reserveSlots(table: Table, worker: Profile, slots: readonly Slot[], claimant: Claimant) {
   const { names, values, assignments } = settingSlots(worker, slots);
@@ -68,16 +81,43 @@ export async function reserveSlots(table: Table, worker: Profile, slots: readonl
       ":count": numeric(slots.length),
       ":mostInUse": numeric(worker.concurrency - slots.length - (newcomer ? claimant.leaveFree : 0)),
     },
+    ReturnValues: "ALL_NEW",
+  });
+  return reserved && { room: worker.concurrency - Object.keys(reserved.slots?.M ?? {}).length };
+}
+
+/**
+ * As `reserveSlots`, in the bank that the slots' tokens name. A bank knows only its own size and whether it is sealed, so
+ * the caller must have seen that the worker may be given tasks.
+ */
+export async function reserveInBank(
+  table: Table,
+  worker: Profile,
+  bank: number,
+  slots: readonly Slot[],
+): Promise<boolean> {
+  const { names, values, assignments } = settingSlots(worker, slots);
+  const reserved = await table.requests.update(bankKey(worker.id, bank), {
+    UpdateExpression: `SET ${assignments} ADD d${slots[0]?.queue} :count`,
+    ConditionExpression:
+      "attribute_not_exists(sealed) AND size(slots) <= :mostInBank AND attribute_not_exists(slots.#s0)",
+    ExpressionAttributeNames: names,
+    ExpressionAttributeValues: {
+      ...values,
+      ":count": numeric(slots.length),
+      ":mostInBank": numeric(bankSize(worker, bank) - slots.length),
+    },
   });
   return reserved !== undefined;
 }
 
 export async function releaseSlots(table: Table, workerId: string, tokens: readonly string[]): Promise<void> {
-  await inParallel(batches(tokens, SLOTS_PER_WRITE), (batch) => {
+  const writes = writesFor(workerId, tokens, (token) => token);
+  await inParallel(writes, ({ key, batch }) => {
     const { names, paths } = slotNames(batch);
-    return table.requests.update(workerKey(workerId), {
+    return table.requests.update(key, {
       UpdateExpression: `REMOVE ${paths.join(", ")}`,
-      ConditionExpression: "attribute_exists(pk)",
+      ConditionExpression: "attribute_exists(slots)",
       ExpressionAttributeNames: names,
     });
   });
@@ -85,9 +125,10 @@ export async function releaseSlots(table: Table, workerId: string, tokens: reado
 
 /** Stores new check times. Where a slot has been freed meanwhile, its batch is left for the next heartbeat. */
 export async function postponeChecks(table: Table, worker: Profile, slots: readonly Slot[]): Promise<void> {
-  await inParallel(batches(slots, SLOTS_PER_WRITE), (batch) => {
+  const writes = writesFor(worker.id, slots, ({ token }) => token);
+  await inParallel(writes, ({ key, batch }) => {
     const { names, paths, values, assignments } = settingSlots(worker, batch);
-    return table.requests.update(workerKey(worker.id), {
+    return table.requests.update(key, {
       UpdateExpression: `SET ${assignments}`,
       ConditionExpression: paths.map((path) => `attribute_exists(${path})`).join(" AND "),
       ExpressionAttributeNames: names,

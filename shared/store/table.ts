@@ -1,16 +1,18 @@
 import type * as z from "zod";
 import type { Platform } from "../platform.ts";
+import { present } from "../protocol/collections.ts";
 import { TaskberthError } from "../protocol/errors.ts";
 import { randomId } from "../protocol/ids.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { quote } from "../protocol/text.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
+import { FIRST_FORMAT, FORMAT_VERSION } from "../protocol/versions.ts";
+import type { Outbox } from "../rules/outbox.ts";
 import { dueAttributes, type Range, rangeOf } from "./due.ts";
 import type { Key } from "./keys.ts";
 import { type Item, keyItem, keyOf, numeric, Requests, text } from "./requests.ts";
 
-/** One kind of document: its schema, and what follows from its content. */
-export interface Kind<Doc> {
+/** One type of document: its schema, and what follows from its content. */
+export interface ItemType<Doc> {
   schema: z.ZodType<Doc>;
   /** When it needs waking. Saving a new time sends the timer message. */
   dueAt?(doc: Doc): number | undefined;
@@ -18,6 +20,23 @@ export interface Kind<Doc> {
   listing?(doc: Doc, key: Key): { list: string; order: string } | undefined;
   /** When TTL may remove it. */
   expiresAt?(doc: Doc): number | undefined;
+  /** The effects that it owes. An item that has any is also due when its outbox is. */
+  outbox?(doc: Doc): Outbox | undefined;
+  /** Set where format 1 held it in another shape. */
+  format1?: Format1<Doc>;
+}
+
+export interface Format1<Doc> {
+  /** Turns what was stored into the present shape. */
+  read(stored: object): unknown;
+  /** The document as format 1 held it, or undefined where that format cannot express it. */
+  write(doc: Doc): object | undefined;
+}
+
+/** When an item needs waking, for itself or for its outbox. */
+export function wakeTimeOf<Doc>(type: ItemType<Doc>, doc: Doc): number | undefined {
+  const times = [type.dueAt?.(doc), type.outbox?.(doc)?.dueAt].filter(present);
+  return times.length > 0 ? Math.min(...times) : undefined;
 }
 
 export interface Stored<Doc> {
@@ -27,6 +46,26 @@ export interface Stored<Doc> {
   rev: string;
   /** Where it stands in the due index. */
   range?: Range;
+}
+
+/** What came of `Table.change`. */
+export interface Changed<Doc> {
+  /** The item as it now stands. */
+  stored: Stored<Doc> | undefined;
+  /** Whether this call wrote it, and if so, the document that it replaced. */
+  changed: boolean;
+  before?: Doc;
+}
+
+/** Answers undefined, or the same document, to leave an item alone. It may be shown its own earlier decision. */
+export type Decide<Doc> = (doc: Doc | undefined) => Doc | undefined | Promise<Doc | undefined>;
+
+export interface ChangeOptions<Doc> {
+  /** The item as it was last seen, which saves the first read. */
+  known?: { stored: Stored<Doc> | undefined };
+  attempts?: number;
+  /** Names the item in the error, where every attempt loses. */
+  subject?: string;
 }
 
 /** A span of sort keys. Both bounds are inclusive. */
@@ -48,23 +87,30 @@ export type Arm = (key: Key, at: number | undefined) => void;
 
 const CHANGE_ATTEMPTS = 12;
 
-/** Checks an item's format version, and parses the JSON in one of its attributes. */
-export function parseAttribute<Doc>(item: Item, attribute: string, schema: z.ZodType<Doc>): Doc {
+/**
+ * Checks an item's format version, and parses the JSON in one of its attributes. The schema only checks the value, so
+ * fields that a later release has added stay in it, and survive a rewrite.
+ */
+export function parseAttribute<Doc>(item: Item, attribute: string, { schema, format1 }: ItemType<Doc>): Doc {
   const refuse = (why: string, cause?: unknown) =>
     new TaskberthError("UNSUPPORTED_FORMAT", `The item ${quote(item.pk?.S)} ${quote(item.sk?.S)} ${why}.`, { cause });
-  if (Number(item.v?.N) !== FORMAT_VERSION) {
-    throw refuse(`has format version ${item.v?.N}, and this release reads ${FORMAT_VERSION}; deploy a newer one`);
+  const version = Number(item.v?.N);
+  if (version !== FIRST_FORMAT && version !== FORMAT_VERSION) {
+    throw refuse(`has format version ${item.v?.N}, and this release reads up to ${FORMAT_VERSION}; deploy a newer one`);
   }
   try {
-    return schema.parse(JSON.parse(item[attribute]?.S ?? ""));
+    const stored = JSON.parse(item[attribute]?.S ?? "");
+    const value = version === FIRST_FORMAT && format1 ? format1.read(stored) : stored;
+    schema.parse(value);
+    return value;
   } catch (cause) {
     throw refuse(`has a damaged ${attribute}`, cause);
   }
 }
 
-export function decode<Doc>(kind: Kind<Doc>, item: Item): Stored<Doc> {
+export function decode<Doc>(type: ItemType<Doc>, item: Item): Stored<Doc> {
   const range = item.dk?.S === undefined ? undefined : item.dk.S.startsWith("near") ? "near" : "far";
-  return { key: keyOf(item), doc: parseAttribute(item, "doc", kind.schema), rev: item.rev?.S ?? "", range };
+  return { key: keyOf(item), doc: parseAttribute(item, "doc", type), rev: item.rev?.S ?? "", range };
 }
 
 export const contended = (what: string): TaskberthError =>
@@ -103,19 +149,22 @@ export class Table {
     return this.#platform.clock.now();
   }
 
-  async get<Doc>(kind: Kind<Doc>, key: Key): Promise<Stored<Doc> | undefined> {
+  async get<Doc>(type: ItemType<Doc>, key: Key): Promise<Stored<Doc> | undefined> {
     const item = await this.requests.get(key);
-    return item && decode(kind, item);
+    return item && decode(type, item);
   }
 
-  async getMany<Doc>(kind: Kind<Doc>, keys: readonly Key[]): Promise<(Stored<Doc> | undefined)[]> {
-    return (await this.requests.getMany(keys)).map((item) => item && decode(kind, item));
+  async getMany<Doc>(type: ItemType<Doc>, keys: readonly Key[]): Promise<(Stored<Doc> | undefined)[]> {
+    return (await this.requests.getMany(keys)).map((item) => item && decode(type, item));
   }
 
-  async query<Doc>(kind: Kind<Doc>, pk: string, span: Span = {}): Promise<Stored<Doc>[]> {
-    if (isEmpty(span)) return [];
-    const items = await this.requests.query(keyCondition("pk", "sk", pk, span), span.limit);
-    return items.map((item) => decode(kind, item));
+  async query<Doc>(type: ItemType<Doc>, pk: string, span: Span = {}): Promise<Stored<Doc>[]> {
+    return (await this.queryItems(pk, span)).map((item) => decode(type, item));
+  }
+
+  /** For a span that holds items of several types. */
+  async queryItems(pk: string, span: Span = {}): Promise<Item[]> {
+    return isEmpty(span) ? [] : this.requests.query(keyCondition("pk", "sk", pk, span), span.limit);
   }
 
   /** Reads the `list` index, which lags: an entry may be missing, or lead to nothing. */
@@ -129,13 +178,13 @@ export class Table {
    * Replaces `previous`, or creates the item where there is none. Undefined where somebody else wrote first, or wrote
    * between this write and its resend: read the item again before undoing anything that it may rely on.
    */
-  async put<Doc>(kind: Kind<Doc>, key: Key, doc: Doc, previous?: Stored<Doc>): Promise<Stored<Doc> | undefined> {
-    const dueAt = kind.dueAt?.(doc);
-    const sameTime = dueAt === (previous && kind.dueAt?.(previous.doc));
-    const stored = this.#revise(kind, key, doc, sameTime ? previous?.range : undefined);
+  async put<Doc>(type: ItemType<Doc>, key: Key, doc: Doc, previous?: Stored<Doc>): Promise<Stored<Doc> | undefined> {
+    const dueAt = wakeTimeOf(type, doc);
+    const sameTime = dueAt === (previous && wakeTimeOf(type, previous.doc));
+    const stored = this.#revise(type, key, doc, sameTime ? previous?.range : undefined);
     const arm = () => sameTime || this.arm(key, stored.range === "near" ? dueAt : undefined);
     const written = await this.requests
-      .put(this.#encode(kind, stored), {
+      .put(this.#encode(type, stored), {
         ConditionExpression: previous ? "rev IN (:old, :new)" : "attribute_not_exists(pk) OR rev = :new",
         ExpressionAttributeValues: { ":new": text(stored.rev), ...(previous ? { ":old": text(previous.rev) } : {}) },
       })
@@ -149,25 +198,20 @@ export class Table {
     return stored;
   }
 
-  /**
-   * Reads, decides and writes until the write holds, and gives the item as it then stands. `decide` answers undefined,
-   * or the same document, to leave it alone; it may be shown the result of its own earlier decision.
-   * `known` saves the first read, and `subject` names the item where every attempt loses.
-   */
+  /** Reads, decides and writes until the write holds. */
   async change<Doc>(
-    kind: Kind<Doc>,
+    type: ItemType<Doc>,
     key: Key,
-    decide: (doc: Doc | undefined) => Doc | undefined | Promise<Doc | undefined>,
-    known?: { stored: Stored<Doc> | undefined },
-    { attempts = CHANGE_ATTEMPTS, subject }: { attempts?: number; subject?: string } = {},
-  ): Promise<Stored<Doc> | undefined> {
+    decide: Decide<Doc>,
+    { known, attempts = CHANGE_ATTEMPTS, subject }: ChangeOptions<Doc> = {},
+  ): Promise<Changed<Doc>> {
     for (let attempt = 0; attempt < attempts; attempt++) {
       await this.backOff(attempt);
-      const current = attempt === 0 && known ? known.stored : await this.get(kind, key);
+      const current = attempt === 0 && known ? known.stored : await this.get(type, key);
       const next = await decide(current?.doc);
-      if (next === undefined || next === current?.doc) return current;
-      const written = await this.put(kind, key, next, current);
-      if (written) return written;
+      if (next === undefined || next === current?.doc) return { stored: current, changed: false };
+      const stored = await this.put(type, key, next, current);
+      if (stored) return { stored, changed: true, before: current?.doc };
     }
     throw contended(subject ?? `The item ${quote(key.pk)}`);
   }
@@ -178,8 +222,8 @@ export class Table {
   }
 
   /** Writes without a condition, in batches, and sends no timer messages. */
-  async putAll<Doc>(kind: Kind<Doc>, entries: readonly { key: Key; doc: Doc }[]): Promise<void> {
-    await this.requests.putAll(entries.map(({ key, doc }) => this.#encode(kind, this.#revise(kind, key, doc))));
+  async putAll<Doc>(type: ItemType<Doc>, entries: readonly { key: Key; doc: Doc }[]): Promise<void> {
+    await this.requests.putAll(entries.map(({ key, doc }) => this.#encode(type, this.#revise(type, key, doc))));
   }
 
   /** False where the item has changed since it was read. */
@@ -194,21 +238,22 @@ export class Table {
     return this.requests.removeAll(keys);
   }
 
-  #revise<Doc>(kind: Kind<Doc>, key: Key, doc: Doc, range?: Range): Stored<Doc> {
-    const dueAt = kind.dueAt?.(doc);
+  #revise<Doc>(type: ItemType<Doc>, key: Key, doc: Doc, range?: Range): Stored<Doc> {
+    const dueAt = wakeTimeOf(type, doc);
     const rev = randomId(this.#platform.random, 12);
     return { key, doc, rev, range: dueAt === undefined ? undefined : (range ?? rangeOf(dueAt, this.now())) };
   }
 
-  #encode<Doc>(kind: Kind<Doc>, { key, doc, rev, range }: Stored<Doc>): Item {
-    const at = kind.dueAt?.(doc);
-    const listing = kind.listing?.(doc, key);
-    const expiresAt = kind.expiresAt?.(doc);
+  #encode<Doc>(type: ItemType<Doc>, { key, doc, rev, range }: Stored<Doc>): Item {
+    const at = wakeTimeOf(type, doc);
+    const listing = type.listing?.(doc, key);
+    const expiresAt = type.expiresAt?.(doc);
+    const asFormat1 = type.format1 ? type.format1.write(doc) : doc;
     return {
       ...keyItem(key),
-      v: numeric(FORMAT_VERSION),
+      v: numeric(asFormat1 === undefined ? FORMAT_VERSION : FIRST_FORMAT),
       rev: text(rev),
-      doc: text(JSON.stringify(doc)),
+      doc: text(JSON.stringify(asFormat1 ?? doc)),
       ...(at !== undefined && range ? dueAttributes({ key, at }, range) : {}),
       ...(listing ? { lk: text(listing.list), ls: text(listing.order) } : {}),
       ...(expiresAt === undefined ? {} : { ttl: numeric(Math.ceil(expiresAt / SECOND)) }),

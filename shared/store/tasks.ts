@@ -1,10 +1,13 @@
 import * as z from "zod";
-import { DAY } from "../protocol/limits.ts";
+import { DAY, MINUTE } from "../protocol/limits.ts";
 import type { TaskState } from "../protocol/tasks.ts";
+import { traitsOf } from "../rules/calls.ts";
+import { ownPayloads, refsOf } from "../rules/payloads.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import { hasEnded, type Task, type TaskRef, taskDueAt, taskSchema } from "../rules/task.ts";
-import { joinKey, type Key, sortable } from "./keys.ts";
-import { type Kind, LAST, type Stored, type Table } from "./table.ts";
+import { hasEnded, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
+import { TASK_FORMAT_1 } from "./format-1.ts";
+import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
+import { type ItemType, LAST, type Stored, type Table } from "./table.ts";
 
 /** Stands where no task does, so that a stalled attempt to create one fails. */
 const tombstone = z.object({ tombstoneUntil: z.number() });
@@ -28,17 +31,30 @@ const LIST_OF: Record<TaskState, string> = {
 const listKey = ({ namespace, queue }: QueueRef, list: string, partition: number) =>
   joinKey("T", namespace, queue, list, partition);
 
-export const TASK: Kind<TaskItem> = {
+/** When a task next needs attention. A running task has no such time, because its slot stands for it. */
+function taskDueAt(task: Task): number | undefined {
+  const { status } = task;
+  if (status.state === "running") return undefined;
+  if (status.state === "parked") return status.checkAt;
+  if (status.state === "delayed" || status.state === "suspended") return status.until;
+  // Payload items have no TTL, so that they cannot go before a task that is retried. Their task removes them.
+  const hasPayloadItems = refsOf(ownPayloads(task)).length > 0;
+  return hasPayloadItems && !task.outbox && status.expiresAt !== undefined ? status.expiresAt + MINUTE : undefined;
+}
+
+export const TASK: ItemType<TaskItem> = {
   schema: z.union([taskSchema, tombstone]),
   dueAt: (doc) => ("id" in doc ? taskDueAt(doc) : undefined),
   listing: (doc) =>
-    "id" in doc && !doc.request
+    "id" in doc && traitsOf(doc).onRecord
       ? { list: listKey(doc, LIST_OF[doc.status.state], doc.partition), order: sortable(doc.createdAt) + doc.id }
       : undefined,
   expiresAt: (doc) => {
     if (!("id" in doc)) return doc.tombstoneUntil;
-    return hasEnded(doc) && taskDueAt(doc) === undefined ? doc.status.expiresAt : undefined;
+    return hasEnded(doc) && !doc.outbox && taskDueAt(doc) === undefined ? doc.status.expiresAt : undefined;
   },
+  outbox: (doc) => ("id" in doc ? doc.outbox : undefined),
+  format1: TASK_FORMAT_1,
 };
 
 export const taskKey = ({ namespace, id }: TaskRef): Key => ({ pk: joinKey("T", namespace, id), sk: "T" });
@@ -52,9 +68,9 @@ export interface Found {
   task: Task | undefined;
 }
 
-export function taskIn(item: TaskItem | undefined, now: number): Task | undefined {
+function taskIn(item: TaskItem | undefined, now: number): Task | undefined {
   if (!item || !("id" in item)) return undefined;
-  const expired = hasEnded(item) && !item.owed && (item.status.expiresAt ?? Number.POSITIVE_INFINITY) <= now;
+  const expired = hasEnded(item) && !item.outbox && (item.status.expiresAt ?? Number.POSITIVE_INFINITY) <= now;
   return expired ? undefined : item;
 }
 
@@ -68,24 +84,20 @@ export async function findTask(table: Table, ref: TaskRef): Promise<Found> {
   return { ref, stored, task: taskIn(stored?.doc, table.now()) };
 }
 
-/** Undefined where the item is no longer as it was found. */
-export async function saveTask(table: Table, { ref, stored }: Found, task: Task): Promise<Found | undefined> {
-  const saved = await table.put(TASK, taskKey(ref), task, stored);
-  return saved && { ref, stored: saved, task };
+/** What stands under a task's id, for an item that has already been read. */
+export function foundIn(stored: Stored<TaskItem>, now: number): Found {
+  const [, namespace = "", id = ""] = splitKey(stored.key.pk);
+  return { ref: { namespace, id }, stored, task: taskIn(stored.doc, now) };
 }
 
-/** As `saveTask`, but a refusal may be that of a resend, so it counts as written where the task `bearsIt`. */
-export async function saveOrConfirm(table: Table, found: Found, task: Task, bearsIt: (current?: Task) => boolean) {
-  const saved = await saveTask(table, found, task);
-  if (saved) return saved;
-  const current = await findTask(table, task);
-  return bearsIt(current.task) ? current : undefined;
-}
+/** The task that an item holds, even one that is past its retention. */
+export const storedTask = ({ stored }: Found): Task | undefined =>
+  stored && "id" in stored.doc ? stored.doc : undefined;
 
 /** Fails every write that expects the item as it was found. False where it has changed already. */
-export async function fenceTask(table: Table, { ref, stored }: Found): Promise<boolean> {
-  const doc = stored && "id" in stored.doc ? stored.doc : { tombstoneUntil: table.now() + DAY };
-  return (await table.put(TASK, taskKey(ref), doc, stored)) !== undefined;
+export async function fenceTask(table: Table, found: Found): Promise<boolean> {
+  const doc = storedTask(found) ?? { tombstoneUntil: table.now() + DAY };
+  return (await table.put(TASK, taskKey(found.ref), doc, found.stored)) !== undefined;
 }
 
 /** The lists that hold a queue's tasks of one state, or of all. */

@@ -1,18 +1,41 @@
 import { inParallel } from "../parallel.ts";
-import { batches } from "../protocol/batches.ts";
-import { present } from "../protocol/collections.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
-import { type Profile, profileSchema, type Watch, type Worker, watchSchema, workerState } from "../rules/worker.ts";
+import { present, sumOf, upTo } from "../protocol/collections.ts";
+import { FIRST_FORMAT, FORMAT_VERSION } from "../protocol/versions.ts";
+import {
+  type Profile,
+  profileSchema,
+  READING_PERIOD_MS,
+  type Slot,
+  type Watch,
+  type Worker,
+  watchSchema,
+  workerState,
+} from "../rules/worker.ts";
+import { discardBanks, readBanks, sealBanks } from "./banks.ts";
 import { dueAttributes, rangeOf } from "./due.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";
 import { type Item, keyItem, numeric, text } from "./requests.ts";
-import { parseSlot, SLOTS_PER_WRITE, slotNames, workerKey } from "./slots.ts";
+import { parseSlot, releaseSlots, SLOTS_PER_WRITE, slotNames, workerKey } from "./slots.ts";
 import { after, parseAttribute, type Table, withPrefix } from "./table.ts";
 
 export const workerIdOf = (key: Key): string => splitKey(key.pk)[1] ?? "";
 
-function decodeWorker(item: Item): Worker {
-  const profile = parseAttribute(item, "doc", profileSchema);
+/** A worker keeps this many readings of its dispatch counters, in attributes that are used in rotation. */
+const READINGS = 3;
+
+const profileIn = (item: Item) => parseAttribute(item, "doc", { schema: profileSchema });
+
+/** How many tasks a worker has been given from each of its queues, by the counters with this prefix. */
+function countsIn(items: readonly Item[], { queues }: Profile, prefix: string): number[] {
+  return queues.map((_, queue) => sumOf(items, (item) => Number(item[`${prefix}${queue}`]?.N ?? 0)));
+}
+
+function decodeWorker(item: Item, profile: Profile, banks: readonly Item[]): Worker {
+  const entries = [item, ...banks].flatMap(({ slots }) => Object.entries(slots?.M ?? {}));
+  const readings = upTo(READINGS).map((ring) => ({
+    at: Number(item[`r${ring}`]?.N ?? 0),
+    dispatched: countsIn([item], profile, `r${ring}d`),
+  }));
   return {
     ...profile,
     state: workerState.parse(item.phase?.S),
@@ -22,20 +45,28 @@ function decodeWorker(item: Item): Worker {
     seenAt: Number(item.seenAt?.N),
     leaseUntil: Number(item.leaseUntil?.N),
     heldUntil: Number(item.heldUntil?.N),
-    slots: Object.entries(item.slots?.M ?? {}).map(([token, entry]) => parseSlot(profile, token, entry.S ?? "")),
-    dispatched: profile.queues.map((_, index) => Number(item[`d${index}`]?.N ?? 0)),
-    watch: parseAttribute(item, "watch", watchSchema),
+    slots: entries.map(([token, entry]) => parseSlot(profile, token, entry.S ?? "")),
+    dispatched: countsIn([item, ...banks], profile, "d"),
+    readings: readings.filter(({ at }) => at > 0).sort((a, b) => b.at - a.at),
+    watch: parseAttribute(item, "watch", { schema: watchSchema }),
   };
+}
+
+/** The worker that an item stands for, with its banks if it has any. */
+async function wholeWorker(table: Table, item: Item): Promise<Worker> {
+  const profile = profileIn(item);
+  return decodeWorker(item, profile, await readBanks(table, profile));
 }
 
 export async function readWorker(table: Table, id: string): Promise<Worker | undefined> {
   const item = await table.requests.get(workerKey(id));
-  return item && decodeWorker(item);
+  return item && wholeWorker(table, item);
 }
 
 /** Those of the workers that exist. */
 export async function readWorkers(table: Table, ids: readonly string[]): Promise<Worker[]> {
-  return (await table.requests.getMany(ids.map(workerKey))).filter(present).map(decodeWorker);
+  const items = await table.requests.getMany(ids.map(workerKey));
+  return inParallel(items.filter(present), (item) => wholeWorker(table, item));
 }
 
 /** The ids of a namespace's workers, or of all, in order. */
@@ -47,7 +78,8 @@ export async function listWorkerIds(table: Table, namespace?: string, page?: { a
 
 function watchAttributes(table: Table, id: string, watch: Watch): Item {
   const due = { key: workerKey(id), at: watch.dueAt };
-  return { watch: text(JSON.stringify(watch)), ...dueAttributes(due, rangeOf(due.at, table.now())) };
+  // Format 1 kept the readings here, and its readers need the field.
+  return { watch: text(JSON.stringify({ ...watch, marks: [] })), ...dueAttributes(due, rangeOf(due.at, table.now())) };
 }
 
 function armWatch(table: Table, id: string, { dueAt }: Watch): void {
@@ -56,10 +88,10 @@ function armWatch(table: Table, id: string, { dueAt }: Watch): void {
 
 /** Stores a worker as `starting`. False where the id is already there. */
 export async function createWorker(table: Table, profile: Profile, leaseUntil: number, cordoned: boolean) {
-  const watch = { dueAt: leaseUntil, marks: [] };
+  const watch = { dueAt: leaseUntil };
   const item: Item = {
     ...keyItem(workerKey(profile.id)),
-    v: numeric(FORMAT_VERSION),
+    v: numeric(profile.banks === undefined ? FIRST_FORMAT : FORMAT_VERSION),
     doc: text(JSON.stringify(profile)),
     phase: text("starting"),
     cordoned: { BOOL: cordoned },
@@ -90,7 +122,7 @@ async function set(table: Table, id: string, changes: Partial<Item>, condition: 
     ExpressionAttributeValues: Object.keys(all).length > 0 ? all : undefined,
     ReturnValues: "ALL_NEW",
   });
-  return item && decodeWorker(item);
+  return item && wholeWorker(table, item);
 }
 
 const EXISTS = "attribute_exists(pk)";
@@ -132,36 +164,58 @@ export async function saveWatch(table: Table, { id, watch: read }: Worker, watch
   return saved !== undefined;
 }
 
+/** The clause that copies the dispatch counters to the reading of the present period, and its values. */
+function takingReading(worker: Profile, banks: readonly Item[], now: number) {
+  const ring = Math.floor(now / READING_PERIOD_MS) % READINGS;
+  // A worker's own item has the counters, unless its banks do.
+  const inBanks = countsIn(banks, worker, "d");
+  const copies = inBanks.map((_, queue) => `r${ring}d${queue} = if_not_exists(d${queue}, :d${queue})`);
+  const values: Item = Object.fromEntries(inBanks.map((count, queue) => [`:d${queue}`, numeric(count)]));
+  return { clause: [`r${ring} = :now`, ...copies].join(", "), values };
+}
+
 /**
- * Renews the lease and frees slots in one write, and gives the worker as it was before.
- * Undefined where it is closed or gone.
+ * Renews the lease and frees slots, usually in one write. Gives the worker as it was before, though some of those slots
+ * may be missing from it already. Undefined where it is closed or gone.
  */
 export async function renewLease(
   table: Table,
-  id: string,
+  worker: Profile,
   { leaseUntil, heldUntil, free }: { leaseUntil: number; heldUntil?: number; free: readonly string[] },
 ): Promise<Worker | undefined> {
-  const write = (tokens: readonly string[]) => {
-    const { names, paths } = slotNames(tokens);
-    return table.requests.update(workerKey(id), {
-      UpdateExpression:
-        `SET leaseUntil = :leaseUntil, seenAt = :now${heldUntil ? ", heldUntil = :heldUntil" : ""}` +
-        (tokens.length > 0 ? ` REMOVE ${paths.join(", ")}` : ""),
-      ConditionExpression: `${EXISTS} AND phase <> :closed`,
-      ExpressionAttributeNames: tokens.length > 0 ? names : undefined,
-      ExpressionAttributeValues: {
-        ":leaseUntil": numeric(leaseUntil),
-        ":now": numeric(table.now()),
-        ...(heldUntil ? { ":heldUntil": numeric(heldUntil) } : {}),
-        ":closed": text("closed"),
-      },
-      ReturnValues: "ALL_OLD",
-    });
-  };
-  const [before] = await inParallel(free.length > 0 ? batches(free, SLOTS_PER_WRITE) : [[]], write, 1);
-  return before && decodeWorker(before);
+  const tokens = worker.banks === undefined ? free.slice(0, SLOTS_PER_WRITE) : [];
+  await releaseSlots(table, worker.id, free.slice(tokens.length));
+  const banks = await readBanks(table, worker);
+
+  const { names, paths } = slotNames(tokens);
+  const reading = takingReading(worker, banks, table.now());
+  const before = await table.requests.update(workerKey(worker.id), {
+    UpdateExpression:
+      `SET leaseUntil = :leaseUntil, seenAt = :now, ${reading.clause}` +
+      (heldUntil ? ", heldUntil = :heldUntil" : "") +
+      (tokens.length > 0 ? ` REMOVE ${paths.join(", ")}` : ""),
+    ConditionExpression: `${EXISTS} AND phase <> :closed`,
+    ExpressionAttributeNames: tokens.length > 0 ? names : undefined,
+    ExpressionAttributeValues: {
+      ...reading.values,
+      ...(heldUntil ? { ":heldUntil": numeric(heldUntil) } : {}),
+      ":leaseUntil": numeric(leaseUntil),
+      ":now": numeric(table.now()),
+      ":closed": text("closed"),
+    },
+    ReturnValues: "ALL_OLD",
+  });
+  return before && decodeWorker(before, profileIn(before), banks);
 }
 
-export async function deleteWorker(table: Table, id: string): Promise<void> {
-  await table.requests.remove(workerKey(id));
+/** The slots of a closed worker, once no more can be added. */
+export async function finalSlots(table: Table, worker: Worker): Promise<Slot[]> {
+  if (worker.banks === undefined) return worker.slots;
+  await sealBanks(table, worker);
+  return (await readWorker(table, worker.id))?.slots ?? [];
+}
+
+export async function deleteWorker(table: Table, worker: Profile): Promise<void> {
+  await discardBanks(table, worker);
+  await table.requests.remove(workerKey(worker.id));
 }

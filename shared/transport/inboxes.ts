@@ -32,6 +32,17 @@ export async function createInbox(platform: Platform, workerId: string): Promise
   return QueueUrl;
 }
 
+/** Makes a deleted inbox again. False during the minute in which SQS does not give out the name of a deleted queue. */
+export async function restoreInbox(platform: Platform, workerId: string): Promise<boolean> {
+  try {
+    await createInbox(platform, workerId);
+    return true;
+  } catch (error) {
+    if (error instanceof Error && error.name === "QueueDeletedRecently") return false;
+    throw error;
+  }
+}
+
 export async function deleteInbox(platform: Platform, workerId: string): Promise<void> {
   try {
     await platform.sqs.send(new DeleteQueueCommand({ QueueUrl: inboxUrl(platform, workerId) }));

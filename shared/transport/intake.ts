@@ -4,11 +4,11 @@ import type { Platform } from "../platform.ts";
 import { name } from "../protocol/fields.ts";
 import { sqsJson } from "../protocol/json.ts";
 import { SECOND } from "../protocol/limits.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
 
 /** A submission that is waiting for a drain to end, with the id of the message that first carried it. */
 export const waitingSchema = z.object({
-  v: z.literal(FORMAT_VERSION),
+  v: z.literal(FIRST_FORMAT),
   type: z.literal("waiting"),
   messageId: name,
   since: z.number(),
@@ -23,7 +23,7 @@ export async function sendWaiting({ sqs, resources, clock }: Platform, waiting: 
   const quarterOfWait = Math.ceil((clock.now() - waiting.since) / 4 / SECOND);
   const command = new SendMessageCommand({
     QueueUrl: resources.queueUrls.intake,
-    MessageBody: sqsJson({ v: FORMAT_VERSION, type: "waiting", ...waiting }),
+    MessageBody: sqsJson({ v: FIRST_FORMAT, type: "waiting", ...waiting }),
     DelaySeconds: Math.min(DELAY_SECONDS.most, Math.max(DELAY_SECONDS.least, quarterOfWait)),
   });
   await sqs.send(command);

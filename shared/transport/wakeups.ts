@@ -7,38 +7,58 @@ import { groupBy } from "../protocol/collections.ts";
 import { name } from "../protocol/fields.ts";
 import { sqsJson } from "../protocol/json.ts";
 import { SECOND } from "../protocol/limits.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
 import { workerId } from "../protocol/workers.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import { TIMER_REACH_MS } from "../store/due.ts";
-import { type Key, keyId, kindOf } from "../store/keys.ts";
+import { type Due, TIMER_REACH_MS } from "../store/due.ts";
+import { type Key, keyId, prefixOf } from "../store/keys.ts";
+import type { AddressScope } from "../store/queues.ts";
 
-const v = z.literal(FORMAT_VERSION);
-const part = z.string().min(1).max(2048);
+const v = z.literal(FIRST_FORMAT);
+const keyPart = z.string().min(1).max(2048);
+const due = z.object({ key: z.object({ pk: keyPart, sk: keyPart }), at: z.number() });
 
 /** What the redrive and timers queues carry. None holds anything that the table does not. */
 export const wakeupSchema = z.discriminatedUnion("type", [
-  z.object({ v, type: z.literal("due"), key: z.object({ pk: part, sk: part }), at: z.number() }),
+  // `more` has other items of the same type that fall due within the same second.
+  due.extend({ v, type: z.literal("due"), more: z.array(due).optional() }),
   z.object({
     v,
     type: z.literal("match"),
     namespace: name,
     queue: name,
-    /** Workers that were asking for work. */
+    /** Find work for these workers. Without any, find workers for the queue's parked tasks. */
     workers: z.array(workerId).optional(),
+    /** Find workers for this one address. */
+    activity: name.optional(),
+    node: name.optional(),
     /** Marks the message that a rate limit's bucket is expecting. */
     wakeAt: z.number().optional(),
   }),
 ]);
 export type Wakeup = z.output<typeof wakeupSchema>;
+type MatchMessage = Extract<Wakeup, { type: "match" }>;
 
 /** SQS delays are whole seconds. A timer may come this much early, and its handler waits out the rest. */
 export const EARLY_MS = 250;
 
+/** Items that fall due together share messages, so that a crowd of them does not hold up the timers behind it. */
+const ITEMS_PER_MESSAGE = 250;
+/** Ten messages of this size fit in one SQS batch. */
+const MESSAGE_SIZE = { bytes: 100_000, of: (item: Due) => Buffer.byteLength(sqsJson(item)) + 1 };
+const SEND_ATTEMPTS = 3;
+
+interface Outgoing {
+  to: QueueId;
+  message: Wakeup;
+  delaySeconds: number;
+}
+
 /** Gathers an invocation's wake-ups, so that they go in batches, and only those still needed at its end. */
 export class Wakeups {
   readonly #platform: Platform;
-  readonly #pending = new Map<string, { to: QueueId; message: Wakeup; at: number }>();
+  readonly #timers = new Map<string, Due>();
+  readonly #matches = new Map<string, MatchMessage>();
 
   constructor(platform: Platform) {
     this.#platform = platform;
@@ -46,35 +66,65 @@ export class Wakeups {
 
   /** Wakes an item at a time within SQS's reach; undefined withdraws a wake-up that has not been sent. */
   due(key: Key, at: number | undefined): void {
-    if (at === undefined) return void this.#pending.delete(keyId(key));
-    const to = kindOf(key) === "Q" ? "redrive" : "timers";
-    this.#pending.set(keyId(key), { to, message: { v: FORMAT_VERSION, type: "due", key, at }, at });
+    if (at === undefined) this.#timers.delete(keyId(key));
+    else this.#timers.set(keyId(key), { key, at });
   }
 
-  /** Has the dispatch function match a queue: now, or at the time that its rate limit expects. */
-  match({ namespace, queue }: QueueRef, { workers, wakeAt }: { workers?: string[]; wakeAt?: number } = {}): void {
-    const message: Wakeup = { v: FORMAT_VERSION, type: "match", namespace, queue, workers, wakeAt };
-    this.#pending.set(JSON.stringify(message), { to: "redrive", message, at: wakeAt ?? 0 });
+  /** Has the dispatch function find work for these workers, beginning with this queue. */
+  findWork({ namespace, queue }: QueueRef, workers: string[]): void {
+    if (workers.length > 0) this.#match({ namespace, queue, workers });
+  }
+
+  /** Has the dispatch function find workers for parked tasks: now, or at the time that a rate limit expects. */
+  findWorkers({ namespace, queue, activity, node }: AddressScope, wakeAt?: number): void {
+    this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, wakeAt });
   }
 
   async send(): Promise<void> {
-    const { sqs, clock, resources } = this.#platform;
-    const all = groupBy(this.#pending.values(), ({ to }) => to).flatMap((group) =>
+    const matches = [...this.#matches.values()].map(
+      (message): Outgoing => ({ to: "redrive", message, delaySeconds: this.#delayUntil(message.wakeAt ?? 0) }),
+    );
+    const outgoing = [...this.#timerMessages(), ...matches];
+    this.#timers.clear();
+    this.#matches.clear();
+    const sends = groupBy(outgoing, ({ to }) => to).flatMap((group) =>
       batches(group, 10).map((batch) => ({ to: group[0].to, batch })),
     );
-    this.#pending.clear();
-    await inParallel(all, async ({ to, batch }) => {
-      let entries = batch.map(({ message, at }, index) => ({
-        Id: String(index),
-        MessageBody: sqsJson(message),
-        DelaySeconds: Math.ceil(Math.max(0, Math.min(TIMER_REACH_MS, at - clock.now() - EARLY_MS)) / SECOND),
-      }));
-      for (let attempt = 1; entries.length > 0; attempt++) {
-        const command = new SendMessageBatchCommand({ QueueUrl: resources.queueUrls[to], Entries: entries });
-        const { Failed = [] } = await sqs.send(command);
-        if (Failed.length > 0 && attempt === 3) throw new Error(`SQS refused a wake-up: ${Failed[0]?.Code}`);
-        entries = entries.filter(({ Id }) => Failed.some((failed) => failed.Id === Id));
-      }
-    });
+    await inParallel(sends, ({ to, batch }) => this.#sendBatch(to, batch));
+  }
+
+  #match(fields: Omit<MatchMessage, "v" | "type">): void {
+    this.#matches.set(JSON.stringify(fields), { v: FIRST_FORMAT, type: "match", ...fields });
+  }
+
+  #delayUntil(at: number): number {
+    const waitMs = Math.min(TIMER_REACH_MS, at - this.#platform.clock.now() - EARLY_MS);
+    return Math.ceil(Math.max(0, waitMs) / SECOND);
+  }
+
+  #timerMessages(): Outgoing[] {
+    const crowds = groupBy(this.#timers.values(), ({ key, at }) => `${prefixOf(key)} ${this.#delayUntil(at)}`);
+    const bundles = crowds.flatMap((crowd) => batches(crowd, ITEMS_PER_MESSAGE, MESSAGE_SIZE));
+    return bundles.map(([first, ...more]) => ({
+      // Checking an address is matching, which is the dispatch function's work.
+      to: prefixOf(first.key) === "Q" ? "redrive" : "timers",
+      message: { v: FIRST_FORMAT, type: "due", ...first, more: more.length > 0 ? more : undefined },
+      delaySeconds: this.#delayUntil(first.at),
+    }));
+  }
+
+  async #sendBatch(to: QueueId, batch: Outgoing[]): Promise<void> {
+    const { sqs, resources } = this.#platform;
+    let entries = batch.map(({ message, delaySeconds }, index) => ({
+      Id: String(index),
+      MessageBody: sqsJson(message),
+      DelaySeconds: delaySeconds,
+    }));
+    for (let attempt = 1; entries.length > 0; attempt++) {
+      const command = new SendMessageBatchCommand({ QueueUrl: resources.queueUrls[to], Entries: entries });
+      const { Failed = [] } = await sqs.send(command);
+      if (Failed.length > 0 && attempt === SEND_ATTEMPTS) throw new Error(`SQS refused a wake-up: ${Failed[0]?.Code}`);
+      entries = entries.filter(({ Id }) => Failed.some((failed) => failed.Id === Id));
+    }
   }
 }

@@ -1,22 +1,30 @@
 import { describe, expect, it } from "vitest";
 import { BrokenPromise } from "../support/promises/index.ts";
+import { isCrowded } from "../support/simulation/crowd.ts";
 import { mutant } from "../support/simulation/mutants.ts";
 import { runSeed } from "../support/simulation/run-seed.ts";
 import { HAZARDS, OUTAGES } from "../support/simulation/weather.ts";
 
-const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1);
+const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1).filter((seed) => !isCrowded(seed));
+
+const replayable = (seed) =>
+  runSeed(seed).catch((cause) => {
+    throw new Error(`${cause.message} Replay it with: TRACE=1 npm run simulate -- --seed ${seed}`, { cause });
+  });
 
 describe("the simulation", { timeout: 600_000 }, () => {
   it("keeps the six promises under every hazard", async () => {
     const struck = new Set();
     for (const seed of [...seeds(10), 13, 23, 33, 43]) {
-      const { strikes } = await runSeed(seed).catch((cause) => {
-        throw new Error(`${cause.message} Replay it with: TRACE=1 npm run simulate -- --seed ${seed}`, { cause });
-      });
+      const { strikes } = await replayable(seed);
       for (const hazard of Object.keys(strikes)) struck.add(hazard);
     }
     const outages = OUTAGES.map((part) => `outage of ${part}`);
     expect(struck).toEqual(new Set([...HAZARDS.filter((hazard) => hazard !== "outage"), ...outages]));
+  });
+
+  it.for([24, 50])("keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i", async (seed) => {
+    expect((await replayable(seed)).runs).toBeGreaterThan(100);
   });
 
   it("replays a seed call for call", async () => {
@@ -35,27 +43,34 @@ describe("the simulation", { timeout: 600_000 }, () => {
     {
       without: "the token check",
       promise: 3,
-      file: "shared/services/workers/report.ts",
+      file: "shared/services/operations/report.ts",
       find: "runsUnder(task, entry.token)",
       put: '(task?.status.state === "running")',
     },
     {
       without: "the parker's look after its write",
       promise: 5,
-      file: "shared/services/queues/park.ts",
-      find: "seekWorkers(ctx, view)",
-      put: "",
+      file: "shared/services/writes/queues.ts",
+      find: "return [findWorkers, {",
+      put: "return [{",
     },
     {
       without: "the report's look after its write",
       promise: 5,
-      file: "shared/services/workers/report.ts",
-      find: /seekWork\(ctx, .*\)/,
-      put: "",
+      file: "shared/services/operations/report.ts",
+      find: "...(wantsWork ? lookForWork(",
+      put: "...(false ? lookForWork(",
+    },
+    {
+      without: "DISPATCH_DELAYED",
+      promise: 4,
+      file: "shared/rules/census.ts",
+      find: 'obstacle ?? "DISPATCH_DELAYED"',
+      put: 'obstacle ?? "POLLERS_AT_CAPACITY"',
     },
   ])("turns red without $without", async ({ promise, ...mutation }, { annotate }) => {
     const handlers = await mutant(mutation);
-    // Every fifth seed has no hazards, and only those are held to promptness. An outage is slow, and adds nothing here.
+    // Every fifth seed has no hazards, and only those are held to promptness throughout. An outage is slow, and adds nothing here.
     for (const seed of seeds(200).filter((seed) =>
       promise === 5 ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3,
     )) {

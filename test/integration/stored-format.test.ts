@@ -78,9 +78,9 @@ describe("format version 1", () => {
   it("is not confused with a later version, whose items are refused by name", () =>
     simulate(opened, async (world) => {
       world.table.load(
-        fixture.items.filter(({ pk }) => pk.S === "T#default#completed").map((item) => ({ ...item, v: { N: "2" } })),
+        fixture.items.filter(({ pk }) => pk.S === "T#default#completed").map((item) => ({ ...item, v: { N: "3" } })),
       );
       const error = await failure(world.client().task("completed").describe());
-      expect([error.code, error.message]).toEqual(["UNSUPPORTED_FORMAT", expect.stringContaining("format version 2")]);
+      expect([error.code, error.message]).toEqual(["UNSUPPORTED_FORMAT", expect.stringContaining("format version 3")]);
     }));
 });

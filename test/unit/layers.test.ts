@@ -6,7 +6,8 @@ import { expect, it } from "vitest";
 import { scratchFolder } from "../support/cli.ts";
 
 const STORAGE = ["shared/protocol", "shared/rules", "shared/store", "shared/transport"];
-const SHARED = [...STORAGE, "shared/files", "shared/services"];
+const LEVELS = ["writes", "placement", "features", "effects", "operations"].map((level) => `shared/services/${level}`);
+const SHARED = [...STORAGE, "shared/files", ...LEVELS];
 const INFRA = [...SHARED, "functions", "infra/cdk", "infra/local"];
 
 /** The table of docs/architecture.md. */
@@ -16,7 +17,7 @@ const MAY_IMPORT = {
   "shared/rules": ["shared/protocol"],
   "shared/store": STORAGE,
   "shared/transport": STORAGE,
-  "shared/services": SHARED,
+  ...Object.fromEntries(LEVELS.map((level, index) => [level, [...STORAGE, "shared/files", ...LEVELS.slice(0, index)]])),
   functions: SHARED,
   "infra/cdk": INFRA,
   "infra/local": INFRA,
@@ -44,15 +45,14 @@ function refusedBy(rule: string, imports: [from: string, to: string][]): string[
 
 it("refuses exactly the imports that go against the layer table", () => {
   const pairs = FOLDERS.flatMap((from) => FOLDERS.map((to) => [from, to]));
-  const file = ([from, to]) => `${from}/uses-${to.replace("/", "-")}.ts`;
+  const file = ([from, to]) => `${from}/uses-${to.replaceAll("/", "-")}.ts`;
   const forbidden = pairs.filter(([from, to]) => from !== to && !MAY_IMPORT[from].includes(to));
   const imports = pairs.map((pair) => [file(pair), `${pair[1]}/target.ts`]);
   expect(refusedBy("noRestrictedImports", imports)).toEqual(forbidden.map(file).sort());
 });
 
 it("refuses import cycles", () => {
-  const folders = FOLDERS.filter((folder) => folder !== "shared/services");
-  const imports = folders.flatMap((folder) => [
+  const imports = FOLDERS.flatMap((folder) => [
     [`${folder}/one.ts`, `${folder}/other.ts`],
     [`${folder}/other.ts`, `${folder}/one.ts`],
   ]);

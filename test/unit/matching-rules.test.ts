@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { estimateSize, SAMPLE_EVERY, strideOf } from "../../shared/rules/backlog.ts";
-import { Dealer, plan } from "../../shared/rules/plan.ts";
+import { plan } from "../../shared/rules/plan.ts";
 import { FULL_BUCKET, HORIZON_MS, returnStarts, secondsUntilWake, takeStarts } from "../../shared/rules/rate.ts";
 import { placeKey } from "../../shared/store/backlog.ts";
 import { joinKey, splitKey } from "../../shared/store/keys.ts";
@@ -9,7 +9,11 @@ import { joinKey, splitKey } from "../../shared/store/keys.ts";
 const SEEDED = { seed: 2027, numRuns: 150 };
 
 const worker = (id, activities, room) => ({ id, activities, room, slots: [] });
-const dealer = (workers) => new Dealer(workers, ({ room }) => room);
+const situation = (workers, time = {}) => ({
+  pool: workers.map((one) => ({ worker: one, live: true, reachable: true, room: one.room, hasSuspect: false })),
+  restraints: { paused: false, halted: false, starts: Number.POSITIVE_INFINITY },
+  time,
+});
 const row = (index, more = {}) => ({
   index,
   place: { lane: "plain", priority: 3, tag: 0, arrival: { time: 1000 + index, batch: "b", index: 0 }, ...more },
@@ -17,10 +21,9 @@ const row = (index, more = {}) => ({
 /** Rows in the order that the table would give them. */
 const front = (activity, rows) => ({
   address: { activity },
-  rows: rows.toSorted((a, b) => (placeKey(a.place) < placeKey(b.place) ? -1 : 1)),
+  pointers: rows.toSorted((a, b) => (placeKey(a.place) < placeKey(b.place) ? -1 : 1)),
   more: false,
 });
-const UNLIMITED = { time: {}, starts: Number.POSITIVE_INFINITY };
 
 describe("a plan", () => {
   const activity = fc.constantFrom("a", "b", "c");
@@ -41,8 +44,8 @@ describe("a plan", () => {
           .filter(([, task]) => activities.includes(task.activity))
           .sort(([, a], [, b]) => a.priority - b.priority)
           .slice(0, room);
-        const { picks } = plan(frontsOf(all), dealer([worker("w", activities, room)]), UNLIMITED);
-        expect(picks.map((pick) => pick.row.index)).toEqual(expected.map(([index]) => index));
+        const { picks } = plan(frontsOf(all), situation([worker("w", activities, room)]));
+        expect(picks.map((pick) => pick.pointer.index)).toEqual(expected.map(([index]) => index));
       }),
       SEEDED,
     );
@@ -52,11 +55,11 @@ describe("a plan", () => {
     fc.assert(
       fc.property(tasks, offers, (all, offered) => {
         const workers = offered.map(({ activities, room }, id) => worker(id, activities, room));
-        const { picks } = plan(frontsOf(all), dealer(workers), UNLIMITED);
-        const left = all.filter((_, index) => !picks.some((pick) => pick.row.index === index));
+        const { picks } = plan(frontsOf(all), situation(workers));
+        const left = all.filter((_, index) => !picks.some((pick) => pick.pointer.index === index));
         expect(left.length + picks.length).toBe(all.length);
         for (const taker of workers) {
-          const given = picks.filter((pick) => pick.worker === taker).map((pick) => all[pick.row.index]);
+          const given = picks.filter((pick) => pick.worker === taker).map((pick) => all[pick.pointer.index]);
           expect(given.every((task) => taker.activities.includes(task.activity))).toBe(true);
           if (left.some((task) => taker.activities.includes(task.activity))) expect(given).toHaveLength(taker.room);
           else expect(given.length).toBeLessThanOrEqual(taker.room);
@@ -68,8 +71,8 @@ describe("a plan", () => {
 
   it("stops where a lane goes on unread, since what follows may be best", () => {
     const urgent = { ...front("a", [row(5, { priority: 1 })]), more: true };
-    const { picks } = plan([urgent, front("b", [row(1)])], dealer([worker("w", ["a", "b"], 5)]), UNLIMITED);
-    expect(picks.map((pick) => pick.row.index)).toEqual([5]);
+    const { picks } = plan([urgent, front("b", [row(1)])], situation([worker("w", ["a", "b"], 5)]));
+    expect(picks.map((pick) => pick.pointer.index)).toEqual([5]);
   });
 
   it("shares by weight, tasks without a key as one key of weight 1, however the passes are cut", () => {
@@ -92,9 +95,10 @@ describe("a plan", () => {
         ];
         const served = [];
         for (let time = {}; served.length < 60; ) {
-          const { picks } = plan(fronts, dealer([worker("w", ["a"], room)]), { ...UNLIMITED, time });
-          for (const lane of fronts) lane.rows = lane.rows.filter((left) => !picks.some((pick) => pick.row === left));
-          served.push(...picks.map((pick) => pick.row.key));
+          const { picks } = plan(fronts, situation([worker("w", ["a"], room)], time));
+          for (const lane of fronts)
+            lane.pointers = lane.pointers.filter((left) => !picks.some((pick) => pick.pointer === left));
+          served.push(...picks.map((pick) => pick.pointer.key));
           time = picks.at(-1).time;
         }
         const whole = keys.reduce((a, b) => a + b, 1);

@@ -39,7 +39,7 @@ describe("a lapsed lease", () => {
     ["follows an earlier one that was made good", { leaseUntil: 50, notices: 1 }, 0, true, 1],
     ["may be the census function's fault", { leaseUntil: 100, notices: 1 }, 0, false, undefined],
   ])("that %s", (_name, lapse, lateness, answering, expected) => {
-    const worker = { leaseUntil: 100, watch: { dueAt: 1000, lapse, marks: [] } };
+    const worker = { leaseUntil: 100, watch: { dueAt: 1000, lapse } };
     const verdict = judgeLapse(worker, { now: 1000 + lateness, leaseMs: 30_000, answering });
     expect(verdict === "expire" ? verdict : verdict.lapse?.notices).toBe(expected);
   });

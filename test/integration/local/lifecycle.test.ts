@@ -70,7 +70,7 @@ describe("starting and stopping", () => {
   it("refuses a folder of another format, someone else's files, and a path that is no folder", async () => {
     const [newer, foreign] = [scratchFolder(), scratchFolder()];
     const marker = join(newer, "taskberth-data.json");
-    writeFileSync(marker, '{"format":2}');
+    writeFileSync(marker, '{"format":3}');
     mkdirSync(join(foreign, "messages"));
     await expect(bareRuntime({}, { dataDir: newer })).rejects.toMatchObject({ code: "UNSUPPORTED_FORMAT" });
     await expect(bareRuntime({}, { dataDir: foreign })).rejects.toThrow("it is not Taskberth's");

@@ -1,36 +1,65 @@
-import { DAY, MINUTE } from "../../../shared/protocol/limits.ts";
+import { DAY } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
-import { watchPromptness } from "./promptness.ts";
+import { RECOVERY_MS, SETTLE_MS, watchPromptness } from "./promptness.ts";
+import { Reasons } from "./reasons.ts";
 import { type Complaint, leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
 
 export { BrokenPromise };
 
-/** A message that a dead function held comes back after five minutes at most, and may set off as much again. */
-const RECOVERY_MS = 12 * MINUTE;
 /** Skips of 15 minutes, which is SQS's longest delay. */
 const WIND_DOWN_SKIPS = 12;
 
 /** Holds a world to the six promises of docs/architecture.md, from now on. A breach ends the test at once. */
 export class Promises {
   readonly #ledger: Ledger;
-  #disturbed = false;
+  readonly reasons: Reasons;
+  #disturbedUntil = Number.NEGATIVE_INFINITY;
 
-  constructor(private readonly world: World) {
+  constructor(
+    private readonly world: World,
+    { slowCallMs = 0, skewMs = 0 } = {},
+  ) {
     this.#ledger = new Ledger(world);
     new Safety(world, this.#ledger);
-    watchPromptness(world, this.#ledger, () => this.#troubled());
+    watchPromptness(world, this.#ledger, { healedAt: () => this.#healedAt(), slowCallMs, skewMs });
+    this.reasons = new Reasons(world, this.#ledger, skewMs);
+  }
+
+  /** The tasks that wait for a worker. */
+  get parked() {
+    return [...this.#ledger.unfinished.values()]
+      .map(({ doc }) => doc)
+      .filter(({ status }) => status.state === "parked");
+  }
+
+  #healedAt(): number {
+    if (this.#disturbedUntil > this.world.now) return this.#disturbedUntil;
+    return this.world.calls
+      .filter(({ fault, reply }) => fault || reply?.status >= 429)
+      .map(({ sentAt, arrivedAt, fault }) => arrivedAt ?? sentAt + (fault.stallMs ?? fault.lateMs ?? 0))
+      .reduce((latest, at) => Math.max(latest, at), this.#disturbedUntil);
   }
 
   #troubled(): boolean {
-    return this.#disturbed || this.world.calls.some(({ fault, reply }) => fault || reply?.status >= 429);
+    return this.#healedAt() > Number.NEGATIVE_INFINITY;
   }
 
   /** Says that messages or clocks may be off, so that a wake-up may take until the next check. */
   disturb(): void {
-    this.#disturbed = true;
+    this.#disturbedUntil = Number.POSITIVE_INFINITY;
+  }
+
+  /** Says that what `disturb` announced is over. */
+  heal(): void {
+    this.#disturbedUntil = Math.min(this.#disturbedUntil, this.world.now);
+  }
+
+  /** Waits, after `heal`, until new tasks are held to promptness again. */
+  async settle(): Promise<void> {
+    await this.world.sleep(Math.max(0, this.#healedAt() + SETTLE_MS - this.world.now));
   }
 
   /** Waits until all that can happen has happened. Whatever still waits must say why, truly and aloud. */
@@ -39,8 +68,8 @@ export class Promises {
     const ledger = this.#ledger;
     const complaint = () => first(unrest(world, ledger));
     await world.until(() => !complaint(), { within: RECOVERY_MS }).catch(() => raise(complaint()));
-    for (const { doc: task } of [...ledger.unfinished.values()]) {
-      if (task.status.state !== "parked") continue;
+    for (const task of this.parked) {
+      await this.reasons.check(task);
       const { reason } = await world.client({ namespace: task.namespace }).task(task.id).describe();
       if (reason !== trueReason(world, ledger, task)) raise([4, `task ${task.id} is described as ${reason}`]);
     }

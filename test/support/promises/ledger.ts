@@ -1,7 +1,7 @@
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { pointerKey } from "../../../shared/store/backlog.ts";
-import { joinKey, keyId, kindOf } from "../../../shared/store/keys.ts";
+import { joinKey, keyId, prefixOf } from "../../../shared/store/keys.ts";
 import { controlKey } from "../../../shared/store/queues.ts";
 import { keyOf } from "../../../shared/store/requests.ts";
 import { taskKey } from "../../../shared/store/tasks.ts";
@@ -19,6 +19,9 @@ export interface Entry<Doc = Record<string, unknown>> {
 export type Change = { kind: string; before?: Entry; after?: Entry; call?: Call };
 
 export const hasEnded = ({ status }: Task) => ["completed", "failed", "cancelled"].includes(status.state);
+/** What an item owes. One that is stored in format 1 owes nothing, unless an earlier release wrote it. */
+export const owedBy = (doc, type?: string) =>
+  (doc.outbox?.effects ?? []).filter((effect) => type === undefined || effect.type === type);
 export const tokensOf = (worker?: Entry) => Object.keys(worker?.item.slots?.M ?? {});
 
 export const serves = ({ namespace = "default", queues }, task: Task) =>
@@ -31,6 +34,7 @@ export class Ledger {
   readonly listeners: ((change: Change) => void)[] = [];
   /** Tasks that have not ended, or still owe something, by key. */
   readonly unfinished = new Map<string, Entry<Task>>();
+  readonly #workerParts = new Map<string, Map<string, Entry["item"] | undefined>>();
   readonly #kinds = new Map<string, Map<string, Entry>>();
 
   constructor(private readonly world: World) {
@@ -52,7 +56,7 @@ export class Ledger {
   }
 
   get(key: { pk: string; sk: string }): Entry | undefined {
-    return this.#kinds.get(kindOf(key))?.get(keyId(key));
+    return this.#kinds.get(prefixOf(key))?.get(keyId(key));
   }
 
   task(namespace: string, id: string): Task | undefined {
@@ -75,9 +79,21 @@ export class Ledger {
     return { paused: control?.doc.pausedSince !== undefined, rateLimit, since: control?.at ?? 0 };
   }
 
+  /** A worker is shown with the slots of all its banks, as if its own item held them. */
   #record(old, item, call: Call | undefined): void {
+    const { pk, sk } = keyOf(item ?? old);
+    if (!/^WS?#/.test(pk)) return void this.#enter(old, item, call);
+    const key = { pk: pk.replace("WS#", "W#"), sk: "W" };
+    const parts = this.#workerParts.get(key.pk) ?? new Map();
+    this.#workerParts.set(key.pk, parts.set(sk, item));
+    const slots = Object.assign({}, ...[...parts.values()].map((part) => part?.slots.M));
+    const [before, own] = [this.get(key)?.item, parts.get("W")];
+    if (before || own) this.#enter(before, own && { ...own, slots: { M: slots } }, call);
+  }
+
+  #enter(old, item, call: Call | undefined): void {
     const key = keyOf(item ?? old);
-    const [kind, id] = [kindOf(key), keyId(key)];
+    const [kind, id] = [prefixOf(key), keyId(key)];
     const entries = this.#kinds.get(kind) ?? new Map<string, Entry>();
     this.#kinds.set(kind, entries);
     const before = entries.get(id);
@@ -85,7 +101,7 @@ export class Ledger {
     const after = item && { item, doc, at: this.world.now, late: !before && call?.fault?.lateMs !== undefined };
     if (after) entries.set(id, after);
     else entries.delete(id);
-    if (kind === "T" && after?.doc.status && (!hasEnded(doc) || doc.owed)) this.unfinished.set(id, after);
+    if (kind === "T" && after?.doc.status && (!hasEnded(doc) || doc.outbox)) this.unfinished.set(id, after);
     else if (kind === "T") this.unfinished.delete(id);
     for (const listen of this.listeners) listen({ kind, before, after, call });
   }

@@ -1,11 +1,33 @@
+import { MINUTE } from "../../../shared/protocol/limits.ts";
 import { queueId } from "../../../shared/rules/queue.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
+import { SUSPECT_LOSSES } from "./reasons.ts";
 
 /** Well under the 5 s of an address's first check, which would otherwise hide a lost wake-up. */
 const PROMPT_MS = 2500;
 const LOOK_EVERY_MS = 250;
+/** Where calls are slow, a wake-up and the match that follows may also take this many calls in a row. */
+const CALLS_IN_A_ROW = 20;
+
+/** A message that a dead function held comes back after five minutes at most, and may set off as much again. */
+export const RECOVERY_MS = 12 * MINUTE;
+/**
+ * A task that parks this long after a fault has its own wake-ups, and need not wait for that recovery. By then late
+ * messages have arrived (40 s at most), and the lease (30 s) of a worker that died has lapsed.
+ */
+export const SETTLE_MS = MINUTE;
+
+/** What promptness makes allowance for. */
+export interface Allowance {
+  /** When the last fault ended: minus infinity if there was none, and infinity while one lasts. */
+  healedAt(): number;
+  /** The longest round trip of a call, where calls are slow. */
+  slowCallMs: number;
+  /** How far a clock may be off, either way. */
+  skewMs: number;
+}
 
 const hasRoom = (worker?: Entry) =>
   worker?.item.phase.S === "open" &&
@@ -13,8 +35,9 @@ const hasRoom = (worker?: Entry) =>
   !worker.item.probe &&
   tokensOf(worker).length < worker.doc.concurrency;
 
-/** For as long as nothing has gone wrong, no parked task may sit beside a free compatible slot. */
-export function watchPromptness(world: World, ledger: Ledger, disturbed: () => boolean): void {
+/** No parked task may sit beside a free compatible slot, except during a fault and the recovery from it. */
+export function watchPromptness(world: World, ledger: Ledger, allowance: Allowance): void {
+  const promptMs = PROMPT_MS + CALLS_IN_A_ROW * allowance.slowCallMs + 2 * allowance.skewMs;
   const roomSince = new Map<string, number>();
   const lastStarts = new Map<string, number>();
   let looking = false;
@@ -22,23 +45,23 @@ export function watchPromptness(world: World, ledger: Ledger, disturbed: () => b
   const look = () => {
     const parked = [...ledger.unfinished.values()].filter(({ doc }) => doc.status.state === "parked");
     looking = parked.length > 0 && roomSince.size > 0;
+    let healedAt: number | undefined;
     for (const { doc: task, at } of parked) {
-      if (world.now - at <= PROMPT_MS) continue;
+      if (world.now - at <= promptMs) continue;
       const { paused, rateLimit, since } = ledger.restraint(task);
-      // A task that has lost two workers waits for a worker that has no other like it.
-      if (paused || task.losses >= 2) continue;
+      if (paused || task.losses >= SUSPECT_LOSSES) continue;
       // A start time that went unused may have cost one more interval.
       const allowedAt = rateLimit ? (lastStarts.get(queueId(task)) ?? 0) + 2000 / rateLimit.perSecond : 0;
       for (const [id, free] of roomSince) {
         const { doc: worker, item } = ledger.worker(id);
         const waited = world.now - Math.max(at, free, since, allowedAt);
-        if (waited <= PROMPT_MS || Number(item.leaseUntil.N) <= world.now) continue;
+        if (waited <= promptMs || Number(item.leaseUntil.N) <= world.now) continue;
         if (!serves(worker, task) || !offers(worker, task)) continue;
-        if (!disturbed()) {
-          world.fail(
-            new BrokenPromise(5, `task ${task.id} has been parked for ${waited} ms beside a free slot of ${id}`),
-          );
-        }
+        healedAt ??= allowance.healedAt();
+        if (task.status.since < healedAt + SETTLE_MS && world.now < healedAt + RECOVERY_MS + promptMs) break;
+        world.fail(
+          new BrokenPromise(5, `task ${task.id} has been parked for ${waited} ms beside a free slot of ${id}`),
+        );
         return;
       }
     }
@@ -48,6 +71,9 @@ export function watchPromptness(world: World, ledger: Ledger, disturbed: () => b
   ledger.listeners.push(({ kind, before, after }) => {
     if (kind === "W" && !hasRoom(after)) roomSince.delete(before?.doc.id);
     else if (kind === "W" && !hasRoom(before)) roomSince.set(after.doc.id, world.now);
+    // Slow calls can keep a worker busy without ever filling it, so there its wait counts from the last task it got.
+    const wasGivenTask = kind === "W" && tokensOf(after).length > tokensOf(before).length;
+    if (allowance.slowCallMs > 0 && wasGivenTask && hasRoom(after)) roomSince.set(after.doc.id, world.now);
     const { status } = after?.doc ?? {};
     if (status?.state === "running") {
       lastStarts.set(queueId(after.doc), Math.max(status.since, lastStarts.get(queueId(after.doc)) ?? 0));

@@ -4,7 +4,8 @@ import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
 import type { PromiseNumber } from "./broken.ts";
-import { type Ledger, offers, serves, tokensOf } from "./ledger.ts";
+import { type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
+import { isUndeclared } from "./reasons.ts";
 
 export type Complaint = [promise: PromiseNumber, what: string];
 
@@ -22,19 +23,21 @@ export function trueReason(world: World, ledger: Ledger, task: Task): string | u
   const pool = liveWorkers(world).filter(
     ({ id, options }) => serves(options, task) && !ledger.worker(id)?.item.cordoned.BOOL,
   );
-  if (pool.length === 0) return "NO_LIVE_POLLERS";
-  const compatible = pool.some(({ options }) =>
-    offers({ ...options, activities: Object.keys(options.activities) }, task),
+  const canRun = (options) => offers({ ...options, activities: Object.keys(options.activities) }, task);
+  if (pool.some(({ options }) => canRun(options))) return undefined;
+  if (pool.length > 0) return "POLLERS_INCOMPATIBLE";
+  const wasServed = world.workers.some(
+    ({ id, options }) => id !== undefined && serves(options, task) && canRun(options),
   );
-  return compatible ? undefined : "POLLERS_INCOMPATIBLE";
+  return isUndeclared(world, task) && !wasServed ? "NO_QUEUE_DECLARATION" : "NO_LIVE_POLLERS";
 }
 
 /** Whatever keeps the world from being at rest. */
 export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
   for (const { doc: task, item } of ledger.unfinished.values()) {
-    const { id, status, owed } = task;
+    const { id, status, outbox } = task;
     const dueAt = status.until ?? status.checkAt;
-    if (owed) yield [1, `task ${id} still owes ${Object.keys(owed)}`];
+    if (outbox) yield [1, `task ${id} still owes ${outbox.effects[0].type}`];
     else if (status.state === "running") yield [1, `task ${id} is still running`];
     else if (dueAt <= world.now + SOON_MS) yield [1, `task ${id} is still ${status.state}`];
     else if (dueAt !== undefined && !item.dk) yield [1, `task ${id} is ${status.state}, and not in the due index`];
@@ -44,8 +47,9 @@ export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
     if (!ledger.draining) yield [1, `the intake queue still holds ${body.slice(0, 100)}`];
   }
   for (const { doc } of ledger.all("E")) if (doc.retryAt) yield [4, `the event ${doc.type} is not published`];
-  for (const { doc } of ledger.all("Q"))
-    if (doc.outbox?.length) yield [4, `the event ${doc.outbox[0].type} is not stored`];
+  for (const { doc, item } of ["Q", "C", "SQ"].flatMap((kind) => ledger.all(kind))) {
+    for (const { type } of owedBy(doc)) yield [type === "publishEvent" ? 4 : 1, `${item.pk.S} still owes ${type}`];
+  }
 
   const live = liveWorkers(world);
   for (const worker of ledger.all("W")) {
@@ -53,6 +57,9 @@ export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
     if (!live.some((process) => process.id === id)) yield [6, `worker ${id} has gone, and is still registered`];
     else if (tokensOf(worker).length > 0) yield [6, `worker ${id} still holds the slots ${tokensOf(worker)}`];
     else if (worker.item.probe) yield [5, `worker ${id} is still passed over`];
+    else if (!worker.item.cordoned.BOOL && !ledger.all("V").some(({ doc }) => doc.id === id)) {
+      yield [5, `worker ${id} is idle, and has no vacancy listed`];
+    }
   }
   for (const { id, actor } of live) if (!ledger.worker(id)) yield [5, `${actor.name} runs, and is not registered`];
 }
@@ -63,7 +70,7 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
   if (!reason) return yield [5, `task ${id} is still parked, though a worker could take it`];
   const recorded = ledger.get(addressKey({ ...task, node: options.node }))?.doc.reason;
   if (recorded !== reason) return yield [4, `task ${id} waits for ${reason}, and its address says ${recorded}`];
-  if (!reason.includes("POLLERS")) return;
+  if (reason === "QUEUE_PAUSED" || reason === "RATE_LIMITED") return;
 
   const { availabilityTimeout, unservedAlarmAfter } = queueConfig(world.config, namespace, queue);
   if (availabilityTimeout <= SOON_MS) return yield [4, `task ${id} has outlasted its queue's availabilityTimeout`];
@@ -81,7 +88,7 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
 }
 
 /** Items that stand for work or for workers. */
-const TRANSIENT = { B: "pointer", W: "worker", Q: "address", M: "pool member" };
+const TRANSIENT = { B: "pointer", W: "worker", Q: "address", M: "pool member", K: "roster", V: "vacancy" };
 
 /** Payload items that nothing refers to. A function that dies leaves them for their audit. */
 export function* strayPayloads(world: World, ledger: Ledger): Generator<Complaint> {
@@ -95,7 +102,8 @@ export function* strayPayloads(world: World, ledger: Ledger): Generator<Complain
 export function* strayInputs(ledger: Ledger): Generator<Complaint> {
   for (const { doc } of ledger.all("SA")) yield [6, `the attempt at the append ${doc.id} remains`];
   const rows = (kind: string) => ledger.all("SI").filter(({ item }) => item.sk.S.startsWith(`${kind}#`));
-  const filed = [...rows("B").map(({ doc }) => doc), ...ledger.all("SQ").flatMap(({ doc }) => doc.owed.file)];
+  const unfiled = ledger.all("SQ").flatMap(({ doc }) => owedBy(doc, "fileInputs"));
+  const filed = [...rows("B").map(({ doc }) => doc), ...unfiled.map(({ batch }) => batch)];
   for (const { item } of rows("C").filter(({ late }) => !late)) {
     if (!filed.some(({ staging }) => item.sk.S.includes(staging))) yield [6, `no append has the inputs ${item.sk.S}`];
   }
@@ -110,6 +118,9 @@ export function* leftovers(world: World, ledger: Ledger): Generator<Complaint> {
       const lasting = item.ttl !== undefined || item.sk.S === "C" || (late && kind === "M");
       if (!lasting) yield [6, `the ${name} ${item.pk.S} ${item.sk.S} remains`];
     }
+  }
+  for (const { pk, ttl } of world.table.dump()) {
+    if (pk.S.startsWith("WS#") && !ttl) yield [6, `a bank of ${pk.S} remains`];
   }
   for (const id of world.inboxes.keys()) yield [6, `the inbox of worker ${id} remains`];
   for (const { name, messages } of [...Object.values(world.queues), ...Object.values(world.deadLetters)]) {

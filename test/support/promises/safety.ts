@@ -4,7 +4,7 @@ import type { Task } from "../../../shared/rules/task.ts";
 import type { Invocation } from "../world/functions.ts";
 import type { Call, Run, World } from "../world/index.ts";
 import { BrokenPromise, type PromiseNumber } from "./broken.ts";
-import { type Change, hasEnded, type Ledger, tokensOf } from "./ledger.ts";
+import { type Change, hasEnded, type Ledger, owedBy, tokensOf } from "./ledger.ts";
 
 /** How far clocks may be apart. */
 const SKEW_MS = 2 * SECOND;
@@ -45,11 +45,13 @@ export class Safety {
   #taskChanged(before: Task | undefined, after: Task | undefined, call?: Call): void {
     if (after) this.#canBeFound(after, call, true);
     if (!before) return;
-    const child = before.owed?.child && this.ledger.task(before.namespace, before.owed.child.id);
-    if (child) this.#canBeFound(child, call, true);
+    for (const { task } of owedBy(before, "createTask")) {
+      const child = this.ledger.task(task.namespace, task.id);
+      if (child) this.#canBeFound(child, call, true);
+    }
     const { id, status } = before;
     if (!after || after.createdAt !== before.createdAt) {
-      const expired = hasEnded(before) && !before.owed && status.expiresAt <= this.world.now + SKEW_MS;
+      const expired = hasEnded(before) && !before.outbox && status.expiresAt <= this.world.now + SKEW_MS;
       this.#require(expired, 1, () => `task ${id} was ${status.state}, and was removed by "${call ?? "TTL"}"`);
     } else if (hasEnded(before)) {
       // Its retention, and how far its chain has got, are no part of its outcome.

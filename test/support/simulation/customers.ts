@@ -38,13 +38,24 @@ export class Customers {
     const roll = this.#dice.random();
     try {
       if (roll < 0.45) await this.#submit();
-      else if (roll < 0.6) await this.#submitMany();
+      else if (roll < 0.6)
+        await this.#submitMany(Array.from({ length: this.#dice.between(2, 4) }, () => this.#newOrder()));
       else if (roll < 0.7) this.#sendToIntake();
       else if (roll < 0.8) await this.#ask();
       else await this.#meddle();
     } catch (error) {
       if (!excusable(error, this.weather)) throw error;
     }
+  }
+
+  /** Submits many plain tasks at once, some of which will not wait long. */
+  async flood(count: number, queues: readonly string[]): Promise<void> {
+    const dice = this.#dice;
+    const orders = Array.from({ length: count }, () => this.#newOrder("plain"));
+    for (const { request } of orders) Object.assign(request, { queue: dice.pick(queues), activity: "common" });
+    await this.#submitMany(orders).catch((error) => {
+      if (!excusable(error, this.weather)) throw error;
+    });
   }
 
   /** Gives every approval that is still owed. */
@@ -88,10 +99,10 @@ export class Customers {
     return code === "TIMED_OUT" && "options" in kind && !this.weather.fair;
   }
 
-  #newOrder(): Order {
+  #newOrder(kind?: Plot["kind"]): Order {
     const dice = this.#dice;
     const id = `t${++this.#serial}`;
-    const input = newPlot(dice, id);
+    const input = newPlot(dice, id, kind);
     const sometimes = (chance: number, options: object) => (dice.chance(chance) ? options : {});
     const request = {
       id,
@@ -121,8 +132,7 @@ export class Customers {
     await Promise.all(this.#dice.chance(0.15) ? [submit(), submit()] : [submit()]);
   }
 
-  async #submitMany(): Promise<void> {
-    const orders = Array.from({ length: this.#dice.between(2, 4) }, () => this.#newOrder());
+  async #submitMany(orders: Order[]): Promise<void> {
     const answers = await this.#client.submitMany(orders.map(({ request }) => request));
     for (const [index, answer] of answers.entries()) {
       if (!answer.ok && !excusable(answer.error, this.weather)) throw answer.error;

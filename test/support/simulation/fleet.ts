@@ -47,6 +47,21 @@ export class Fleet {
     await this.world.worker({ queues: [...QUEUES], node: "north", concurrency: 3, activities });
   }
 
+  /** Adds a one-slot worker for a while. */
+  async lendSlot(ms: number): Promise<void> {
+    const { world } = this;
+    const activities = { common: perform(world) };
+    const worker = world.newWorker({ queues: ["plain", "wide"], concurrency: 1, activities });
+    try {
+      await worker.start();
+    } catch (error) {
+      if (this.weather.fair) throw error;
+      return worker.kill();
+    }
+    await world.sleep(ms);
+    await worker.stop({ grace: 5 * SECOND });
+  }
+
   #addAny(): void {
     const dice = this.#dice;
     const handler = perform(this.world);
@@ -54,7 +69,7 @@ export class Fleet {
     const worker = this.world.newWorker({
       queues: queues.length === 0 ? ["plain"] : dice.chance(0.5) ? queues : queues.toReversed(),
       node: dice.pick([undefined, "north", "south"]),
-      concurrency: dice.pick([1, 1, 2, 4]),
+      concurrency: dice.pick([1, 1, 1, 2, 4, 70]),
       activities: dice.chance(0.5) ? { common: handler, rare: handler } : { common: handler },
     });
     worker.start().then(

@@ -3,20 +3,26 @@ import { SECOND } from "../../../shared/protocol/limits.ts";
 import { Promises } from "../promises/index.ts";
 import { Dice } from "../world/dice.ts";
 import { simulate, type World, type WorldOptions } from "../world/index.ts";
+import { crowd, isCrowded, SLOW_CALL_MS, slowDown } from "./crowd.ts";
 import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
+import { deafenWorker, inspect, misspellQueue } from "./inspector.ts";
 import { newConfig, Operators } from "./operators.ts";
 import { Series } from "./series.ts";
-import { Weather } from "./weather.ts";
+import { MAX_SKEW_MS, Weather } from "./weather.ts";
 
 const BUSY_MS = 15 * SECOND;
 const ACTIONS = 12;
+/** More tasks than the slots that are sure to be left, so that some have to park. */
+const TASKS_AFTER_HEALING = 8;
 
 export interface SeedReport {
   calls: number;
   runs: number;
   virtualMs: number;
   strikes: Record<string, number>;
+  /** How often each reason was given, and found true. */
+  reasons: Record<string, number>;
   /** Of every call, answer and time: the same for every run of one seed. */
   digest(): string;
 }
@@ -26,23 +32,36 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
   const start = new Date(Date.parse("2027-01-04T09:00:00Z") + new Dice(seed, "start").between(35, 59) * SECOND);
   const config = newConfig(new Dice(seed, "config"));
   return simulate({ seed, config, handlers, start: start.toISOString(), patience: "30m" }, async (world) => {
-    const promises = new Promises(world);
     const weather = new Weather(world);
+    const crowded = isCrowded(seed);
+    if (crowded) slowDown(world);
+    const promises = new Promises(world, {
+      slowCallMs: crowded ? SLOW_CALL_MS : 0,
+      skewMs: weather.hazards.has("skewed clocks") ? MAX_SKEW_MS / 2 : 0,
+    });
     const fleet = new Fleet(world, weather);
     const customers = new Customers(world, weather);
     const operators = new Operators(world, weather);
     const series = new Series(world, weather);
+    if (seed % 10 === 7) await misspellQueue(world);
+    if (seed % 10 === 9) await deafenWorker(world, promises);
     await series.begin();
 
     if (!weather.fair) promises.disturb();
     await weather.storm(BUSY_MS, () =>
-      Promise.all([fleet.churn(world.now + BUSY_MS), bustle(world, customers, operators, series)]),
+      Promise.all([
+        fleet.churn(world.now + BUSY_MS),
+        bustle(world, customers, operators, series),
+        inspect(world, weather, promises, world.now + BUSY_MS),
+        crowded && crowd(world, fleet, customers, BUSY_MS),
+      ]),
     );
     // An invocation that stalled may still act, until its timeout.
     const underWay = world.invocations.filter(({ outcome }) => !outcome);
     await world.until(() => underWay.every(({ outcome }) => outcome));
     const late = world.calls.filter(({ fault }) => fault?.lateMs);
     await world.until(() => late.every(({ arrivedAt }) => arrivedAt));
+    promises.heal();
 
     await operators.restore();
     await fleet.reinforce();
@@ -50,6 +69,11 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await world.until(() => world.queues.intake.messages.size === 0, { within: "20m" });
     await customers.approveAll();
     await promises.atRest();
+    if (!weather.fair) {
+      await promises.settle();
+      await customers.flood(TASKS_AFTER_HEALING, ["plain", "wide"]);
+      await promises.atRest();
+    }
     await customers.audit();
     await series.audit();
     const virtualMs = world.now - start.getTime();
@@ -59,6 +83,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
       runs: world.runs.length,
       virtualMs,
       strikes: weather.strikes,
+      reasons: promises.reasons.checked,
       digest: () => digest(world),
     };
   });

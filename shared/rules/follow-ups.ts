@@ -1,0 +1,33 @@
+// Where features hear of what happens to a task, so that the code which changes a task need not know of them.
+import { followCall } from "./calls.ts";
+import { followChain } from "./chains.ts";
+import type { RuleContext } from "./endings.ts";
+import { followItem } from "./sequence-state.ts";
+import { type Draft, hasEnded, type Task } from "./task.ts";
+import { followWithEvent } from "./task-events.ts";
+
+/** A task is `revived` by a retry after its end, and `released` when the retention of a kept task begins. */
+type Milestone = "ended" | "revived" | "released";
+
+/** Gives the task with the effects that a feature needs in its outbox. It may also change the task's retention. */
+type FollowUp = (task: Draft, rules: RuleContext) => Draft;
+
+/** A chain's first task is told the retention of its last, so `followChain` comes after those that change it. */
+const FOLLOW_UPS: Record<Milestone, FollowUp[]> = {
+  ended: [followCall, followItem, followChain, followWithEvent],
+  revived: [followItem, followChain],
+  released: [followChain],
+};
+
+function milestoneOf(before: Task | undefined, next: Draft): Milestone | undefined {
+  if (!before || !hasEnded(before)) return hasEnded(next) ? "ended" : undefined;
+  if (!hasEnded(next)) return "revived";
+  return before.status.expiresAt === undefined && next.status.expiresAt !== undefined ? "released" : undefined;
+}
+
+/** Adds what the change from `before` to `next` owes, so that both are stored by one write. */
+export function withFollowUps(before: Task | undefined, next: Draft, rules: RuleContext): Draft {
+  const milestone = milestoneOf(before, next);
+  const followUps = milestone ? FOLLOW_UPS[milestone] : [];
+  return followUps.reduce((task, followUp) => followUp(task, rules), next);
+}

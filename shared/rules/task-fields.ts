@@ -1,0 +1,76 @@
+// The stored fields that a task shares with what makes tasks: schedules, sequences and effects.
+import * as z from "zod";
+
+const optionalNumber = z.number().optional();
+
+/** Task options as they are stored. */
+export const storedOptions = z.object({
+  node: z.string().optional(),
+  priority: optionalNumber,
+  fairnessKey: z.string().optional(),
+  fairnessWeight: optionalNumber,
+  timeout: optionalNumber,
+  progressTimeout: optionalNumber,
+  scheduleToStartTimeout: optionalNumber,
+  retry: z
+    .object({
+      maxAttempts: optionalNumber,
+      initialDelay: optionalNumber,
+      maxDelay: optionalNumber,
+      factor: optionalNumber,
+    })
+    .optional(),
+  maxWorkerLosses: optionalNumber,
+});
+
+/** JSON text, in place or in an item of its own. */
+export const storedPayload = z.union([
+  z.object({ json: z.string() }),
+  z.object({ ref: z.string(), bytes: z.number() }),
+]);
+export type Payload = z.output<typeof storedPayload>;
+
+/** A payload as a decision holds it. If it is large, the write moves it to an item of its own. */
+export const inline = (json: string | undefined): Payload | undefined => (json === undefined ? undefined : { json });
+
+export const storedError = z.object({
+  code: z.string(),
+  message: z.string(),
+  retryable: z.boolean(),
+  details: z.record(z.string(), z.unknown()),
+});
+
+/** What made a task. Every task of a chain has the origin of the first. */
+const origin = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("schedule"), name: z.string(), time: z.number() }),
+  z.object({ type: z.literal("sequence"), name: z.string(), incarnation: z.string(), index: z.number() }),
+]);
+
+const resumes = z.object({
+  /** Resumes that no suspend has taken yet, oldest first. */
+  pending: z.array(z.object({ key: z.string().optional(), value: storedPayload.optional() })),
+  /** Digests of the keys and requests already heard. */
+  heard: z.array(z.string()),
+});
+
+/** What a task is given when it is created. */
+export const firstFields = z.object({
+  namespace: z.string(),
+  id: z.string(),
+  queue: z.string(),
+  activity: z.string(),
+  /** A digest of the queue, the activity and the first input. A repeat of the id must match it. */
+  digest: z.string(),
+  options: storedOptions,
+  input: storedPayload.optional(),
+  resumes: resumes.optional(),
+  origin: origin.optional(),
+  /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
+  chain: z.object({ root: z.string(), link: z.number() }).optional(),
+  /** Set for a `call` or `query`. Only rules/calls.ts reads it. */
+  request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
+});
+
+/** A task to create. Its queue's defaults are added to its options, and `createdAt` is the present by default. */
+export const newTaskSchema = firstFields.extend({ runAt: optionalNumber, createdAt: optionalNumber });
+export type NewTask = z.output<typeof newTaskSchema>;

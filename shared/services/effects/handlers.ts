@@ -1,0 +1,146 @@
+import { inParallel } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
+import { errorData, fail } from "../../rules/endings.ts";
+import { type QueueRef, queueId } from "../../rules/queue.ts";
+import { runsUnder } from "../../rules/task.ts";
+import type { Profile } from "../../rules/worker.ts";
+import type { AddressScope } from "../../store/queues.ts";
+import { releaseSlots } from "../../store/slots.ts";
+import { findTask } from "../../store/tasks.ts";
+import { MESSAGE_BYTES } from "../../transport/inboxes.ts";
+import type { Context } from "../context.ts";
+import { sendAbort } from "../placement/deliver.ts";
+import { handOver } from "../placement/gate.ts";
+import { findWork, findWorkers } from "../placement/match.ts";
+import { reviewAddresses } from "../placement/review.ts";
+import { changeTask } from "../placement/transitions.ts";
+import { listVacancies, withdrawVacancies } from "../placement/vacancies.ts";
+import type { Effect, EffectOf } from "../writes/effect.ts";
+import { discardPayloads } from "../writes/payloads.ts";
+import { sendEvents } from "./events.ts";
+import { emptyOutboxes } from "./outboxes.ts";
+
+/**
+ * Effects run in this order. Vacancies come first, so that a task which an outbox creates can go straight to a slot, and
+ * matching waits for such tasks, so that they compete for the slot. Reasons are worked out once matching has settled.
+ */
+export const STAGES = ["vacancies", "outboxes", "matching", "reviews"] as const;
+
+type Group<Type extends Effect["type"]> = [EffectOf<Type>, ...EffectOf<Type>[]];
+
+export interface Handler<Type extends Effect["type"]> {
+  stage: (typeof STAGES)[number];
+  /** Says what it does, for the log. */
+  does: string;
+  /** Effects with the same key are run by one call. Without it, all of the type are. */
+  keyOf?(effect: EffectOf<Type>): string;
+  /** A handler that gets some of its work done in spite of failures gives those beside its effects. */
+  run(ctx: Context, effects: Group<Type>): Promise<Effect[] | { effects: Effect[]; failures: unknown[] } | undefined>;
+  /** About how many calls in series it needs, if that is less than a pass does. */
+  calls?: number;
+  /** Leaves the effect to the dispatch function. Without it, the effect's item has a timer that will do the same. */
+  handOver?(ctx: Context, effect: EffectOf<Type>): void;
+}
+
+const scopeKey = ({ scope }: { scope: AddressScope }) =>
+  JSON.stringify([queueId(scope), scope.activity, scope.node, scope.allNodes]);
+
+const workersOf = (effects: readonly { workers: readonly Profile[] }[]) =>
+  groupBy(
+    effects.flatMap(({ workers }) => workers),
+    ({ id }) => id,
+  ).map(([worker]) => worker);
+
+function handOverWorkers(ctx: Context, { workers }: { workers: readonly Profile[] }): void {
+  const firstQueue = ({ namespace, queues }: Profile): QueueRef => ({ namespace, queue: queues[0] ?? "" });
+  for (const group of groupBy(workers, (worker) => queueId(firstQueue(worker)))) {
+    const ids = group.map(({ id }) => id);
+    ctx.wakeups.findWork(firstQueue(group[0]), ids);
+  }
+}
+
+/** Only payloads thick with characters that SQS needs escaped can be each within the limit and too large together. */
+async function failUndeliverable(ctx: Context, { task: started }: EffectOf<"failUndeliverable">): Promise<Effect[]> {
+  const { token, worker } = started.status;
+  const why = `The task's input, progress and resume value together exceed SQS's ${MESSAGE_BYTES} bytes once escaped.`;
+  const { effects } = await changeTask(ctx, await findTask(ctx.table, started), ({ task }) =>
+    runsUnder(task, token) ? fail(task, errorData("PAYLOAD_TOO_LARGE", why), ctx.forRules()) : undefined,
+  );
+  await releaseSlots(ctx.table, worker, [token]);
+  ctx.wakeups.findWork(started, [worker]);
+  return effects;
+}
+
+export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
+  listVacancies: {
+    stage: "vacancies",
+    does: "list vacancies",
+    run: (ctx, effects) => listVacancies(ctx, workersOf(effects)),
+    handOver: handOverWorkers,
+  },
+  withdrawVacancies: {
+    stage: "vacancies",
+    does: "withdraw vacancies",
+    calls: 2,
+    run: (ctx, effects) => withdrawVacancies(ctx, workersOf(effects)),
+    handOver: handOverWorkers,
+  },
+  emptyOutbox: { stage: "outboxes", does: "run what an item owes", run: emptyOutboxes },
+  failUndeliverable: {
+    stage: "outboxes",
+    does: "fail a task that cannot be delivered",
+    keyOf: ({ task }) => task.status.token,
+    run: (ctx, [effect]) => failUndeliverable(ctx, effect),
+  },
+  findWork: {
+    stage: "matching",
+    does: "find work for workers",
+    run: findWork,
+    handOver(ctx, { queue, workers, moreVacancies = false }) {
+      handOver(ctx, queue, { workerIds: workers.map(({ id }) => id), moreVacancies });
+    },
+  },
+  findWorkers: {
+    stage: "matching",
+    does: "find workers for parked tasks",
+    calls: 4,
+    keyOf: scopeKey,
+    run: (ctx, [effect]) => findWorkers(ctx, effect),
+    handOver: (ctx, { scope }) => ctx.wakeups.findWorkers(scope),
+  },
+  abortRun: {
+    stage: "matching",
+    does: "send an abort",
+    calls: 1,
+    run: async (ctx, aborts) => void (await inParallel(aborts, ({ task, reason }) => sendAbort(ctx, task, reason))),
+  },
+  sendEvents: {
+    stage: "matching",
+    does: "send events",
+    calls: 2,
+    run: (ctx, effects) =>
+      sendEvents(
+        ctx,
+        effects.flatMap(({ events }) => events),
+      ),
+  },
+  removePayloads: {
+    stage: "matching",
+    does: "remove old payloads",
+    calls: 1,
+    run: async (ctx, effects) => void (await ctx.payloads.remove(effects.flatMap(({ refs }) => refs))),
+  },
+  discardPayloads: {
+    stage: "matching",
+    does: "remove payloads that no task holds",
+    calls: 3,
+    run: async (ctx, effects) => void (await inParallel(effects, ({ task, refs }) => discardPayloads(ctx, task, refs))),
+  },
+  reviewAddresses: {
+    stage: "reviews",
+    does: "review addresses",
+    keyOf: scopeKey,
+    run: (ctx, [{ scope }]) => reviewAddresses(ctx, scope),
+    handOver: (ctx, { scope }) => ctx.wakeups.findWorkers(scope),
+  },
+};

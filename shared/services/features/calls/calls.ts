@@ -1,0 +1,57 @@
+import { traitsOf } from "../../../rules/calls.ts";
+import { fail } from "../../../rules/endings.ts";
+import { isIn } from "../../../rules/task.ts";
+import type { NewTask } from "../../../rules/task-fields.ts";
+import { NOT_ACCEPTING } from "../../../rules/waiting.ts";
+import { isDraining } from "../../../store/deployment.ts";
+import type { Found } from "../../../store/tasks.ts";
+import type { Context } from "../../context.ts";
+import { newTask } from "../../placement/create.ts";
+import { afterAttemptLimit } from "../../placement/timers.ts";
+import { changeTask } from "../../placement/transitions.ts";
+import { enforceWaits } from "../../placement/waits.ts";
+import type { Effect, WithEffects } from "../../writes/effect.ts";
+
+export interface Call {
+  requestId: string;
+  kind: "call" | "query";
+  queue: string;
+  activity: string;
+  input?: unknown;
+  node?: string;
+  timeout: number;
+}
+
+/** The task behind a `call` or `query`. */
+export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
+  const { requestId, kind, queue, activity, input, node, timeout } = call;
+  const request = { kind, deadline: ctx.now() + timeout };
+  return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, options: { node, timeout }, request });
+}
+
+type Settled = WithEffects<{ found: Found }>;
+
+async function timeOutIfDue(ctx: Context, found: Found): Promise<Settled> {
+  const result = await changeTask(ctx, found, ({ task }) => afterAttemptLimit(task, ctx.forRules()));
+  const { before } = result;
+  const abort: Effect[] = isIn(before, "running") ? [{ type: "abortRun", task: before, reason: "TIMED_OUT" }] : [];
+  return { found: result.found, effects: [...result.effects, ...abort] };
+}
+
+/**
+ * Ends a call that is overdue, or that is still parked when the deployment is drained. This is done when its caller asks
+ * for the answer, because a waiting caller is more punctual than a timer. Any other task is left as it is.
+ */
+export async function settleCall(ctx: Context, found: Found): Promise<Settled> {
+  const { task } = found;
+  if (!task || traitsOf(task).deadline === undefined) return { found, effects: [] };
+  if (!isIn(task, "parked")) return timeOutIfDue(ctx, found);
+  if (await isDraining(ctx.table)) {
+    return changeTask(ctx, found, ({ task }) =>
+      isIn(task, "parked") ? fail(task, NOT_ACCEPTING, ctx.forRules()) : undefined,
+    );
+  }
+  if ((task.status.checkAt ?? 0) > ctx.now()) return { found, effects: [] };
+  const { founds, effects } = await enforceWaits(ctx, [{ ...found, task }]);
+  return { found: founds[0] ?? found, effects };
+}

@@ -1,0 +1,97 @@
+import { inParallel, together } from "../../parallel.ts";
+import { isoTime } from "../../protocol/clock.ts";
+import { groupBy } from "../../protocol/collections.ts";
+import type { TaskDescription } from "../../protocol/tasks.ts";
+import { laneOf } from "../../rules/backlog.ts";
+import { addressId, addressOf, type Diagnosis } from "../../rules/census.ts";
+import { errorOf } from "../../rules/endings.ts";
+import { queueId } from "../../rules/queue.ts";
+import { isIn, originFields, type Task, type TaskRef } from "../../rules/task.ts";
+import type { Payload } from "../../rules/task-fields.ts";
+import { readQueue } from "../../store/queues.ts";
+import { findTask } from "../../store/tasks.ts";
+import type { Context } from "../context.ts";
+import { notFound } from "../features/chains/chains.ts";
+import { explain, observe } from "../placement/census.ts";
+
+/** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
+const COUNTED_POOL = 32;
+
+function stateFields({ status }: Task): Partial<TaskDescription> {
+  switch (status.state) {
+    case "delayed":
+      return { nextRunAt: isoTime(status.until) };
+    case "parked":
+      return { parkedAt: isoTime(status.since) };
+    case "running":
+      return { startedAt: isoTime(status.since), worker: status.worker };
+    case "suspended":
+      return { suspendedOn: status.key };
+    case "completed":
+      return { finishedAt: isoTime(status.at), continuedAs: status.continuedAs };
+    case "failed":
+    case "cancelled":
+      return { finishedAt: isoTime(status.at) };
+  }
+}
+
+/** The reasons are worked out afresh from the census, so they are true now and not only at the last review. */
+async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Task, Diagnosis>> {
+  const parked = tasks.filter((task) => isIn(task, "parked"));
+  const byQueue = await inParallel(groupBy(parked, queueId), async (ofQueue) => {
+    const queue = await readQueue(ctx.table, ctx.config, ofQueue[0]);
+    const seen = await observe(ctx, queue, ofQueue.map(addressOf), COUNTED_POOL);
+    const lanes = groupBy(ofQueue, (task) => addressId(addressOf(task)) + laneOf(task));
+    return inParallel(lanes, async (ofLane) => {
+      const diagnosis = await explain(ctx, addressOf(ofLane[0]), laneOf(ofLane[0]), seen);
+      return ofLane.map((task) => [task, diagnosis] as const);
+    });
+  });
+  return new Map(byQueue.flat(2));
+}
+
+/** Without `whole`, payloads that are stored apart from their task are left out. */
+export async function describeTasks(ctx: Context, tasks: readonly Task[], { whole = false } = {}) {
+  const diagnoses = await diagnosesOf(ctx, tasks);
+  const load = (payload?: Payload) =>
+    whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;
+  return inParallel(tasks, async (task): Promise<TaskDescription> => {
+    const { id, namespace, queue, activity, attempt, run, options, status } = task;
+    const [input, progress, result] = await together(
+      load(task.input),
+      load(task.progress),
+      load(status.state === "completed" ? status.result : undefined),
+    );
+    return {
+      id,
+      namespace,
+      queue,
+      activity,
+      state: status.state,
+      ...diagnoses.get(task),
+      attempt,
+      run,
+      workerLosses: task.losses,
+      options,
+      createdAt: isoTime(task.createdAt),
+      ...stateFields(task),
+      input,
+      progress,
+      result,
+      error: errorOf(task) ?? task.lastError,
+      attempts: (task.history ?? []).map((entry) => ({
+        ...entry,
+        startedAt: isoTime(entry.startedAt),
+        endedAt: isoTime(entry.endedAt),
+      })),
+      ...originFields(task),
+    };
+  });
+}
+
+export async function describeTask(ctx: Context, ref: TaskRef): Promise<TaskDescription> {
+  const { task } = await findTask(ctx.table, ref);
+  const [description] = task ? await describeTasks(ctx, [task], { whole: true }) : [];
+  if (!description) throw notFound(ref);
+  return description;
+}

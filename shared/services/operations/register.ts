@@ -1,0 +1,69 @@
+import type * as z from "zod";
+import { inParallel, together } from "../../parallel.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
+import type { Registered, registration } from "../../protocol/workers.ts";
+import { banksFor } from "../../rules/banks.ts";
+import { HOLD_MS, type Profile, profileSchema } from "../../rules/worker.ts";
+import { createBanks } from "../../store/banks.ts";
+import { joinPools } from "../../store/pools.ts";
+import { type QueueView, readQueue } from "../../store/queues.ts";
+import { createWorker, openWorker, readWorker } from "../../store/workers.ts";
+import { createInbox } from "../../transport/inboxes.ts";
+import type { Context } from "../context.ts";
+import { runEffects } from "../effects/dispatcher.ts";
+import { workFor } from "../placement/match.ts";
+import { findWorkFor, reviewQueuesOf } from "../writes/effect.ts";
+import { registerQueue } from "../writes/queues.ts";
+import { enrol } from "../writes/rosters.ts";
+
+export function readQueuesOf(ctx: Context, { namespace, queues, node }: Profile): Promise<QueueView[]> {
+  return inParallel(queues, (queue) => readQueue(ctx.table, ctx.config, { namespace, queue }, [node]));
+}
+
+/** Until when to keep a worker's free slots from newcomers, if there is parked work for it. */
+export function holdFor(ctx: Context, worker: Profile, views: readonly QueueView[]): number | undefined {
+  const waiting = views.some((view) => workFor(view, [worker]).length > 0);
+  return waiting ? ctx.now() + HOLD_MS : undefined;
+}
+
+const idIsSpent = (id: string) =>
+  new TaskberthError("INVALID_STATE", `Worker id ${id} has been used. Register again under a new one.`);
+
+/** Stores the worker, and gives its profile. For a repeated request, that is the profile stored by the first. */
+async function storeWorker(ctx: Context, profile: Profile, cordoned: boolean): Promise<Profile> {
+  if (await createWorker(ctx.table, profile, ctx.now() + ctx.config.workerLease, cordoned)) return profile;
+  const earlier = await readWorker(ctx.table, profile.id);
+  if (!earlier || earlier.state === "closed" || earlier.namespace !== profile.namespace) throw idIsSpent(profile.id);
+  return profileSchema.parse(earlier);
+}
+
+async function makeFindable(ctx: Context, worker: Profile): Promise<void> {
+  await enrol(ctx, worker);
+  await joinPools(ctx.table, worker);
+}
+
+/** The worker's item comes first, so that expiry can find and remove whatever a broken registration leaves. */
+export async function register(
+  ctx: Context,
+  namespace: string,
+  args: z.output<typeof registration>,
+): Promise<Registered> {
+  const { worker: id, cordoned = false, ...offer } = args;
+  const leaseMs = ctx.config.workerLease;
+  const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks: banksFor(offer.concurrency) };
+  const worker = await storeWorker(ctx, { ...profile, enrolled: true }, cordoned);
+  const [inboxUrl] = await together(
+    createInbox(ctx.platform, id),
+    makeFindable(ctx, worker),
+    createBanks(ctx.table, worker),
+  );
+  const views = await readQueuesOf(ctx, worker);
+  await inParallel(views, (view) => registerQueue(ctx, view));
+  const opened = await openWorker(ctx.table, id, ctx.now() + leaseMs, holdFor(ctx, worker, views) ?? 0);
+  if (!opened) throw idIsSpent(id);
+  ctx.log.info("Worker registered", { worker: id, namespace, ...offer });
+
+  const now = ctx.now();
+  await runEffects(ctx, [findWorkFor(worker, { view: views[0] }), ...reviewQueuesOf(worker)]);
+  return { inboxUrl, leaseMs, now };
+}

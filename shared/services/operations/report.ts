@@ -1,0 +1,173 @@
+import type * as z from "zod";
+import { isolatingFailures, together } from "../../parallel.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
+import { encodePayload } from "../../protocol/json.ts";
+import { validate } from "../../protocol/validate.ts";
+import {
+  type progressReport,
+  type Report,
+  type ReportAnswer,
+  type RunOutcome,
+  runOutcome,
+} from "../../protocol/workers.ts";
+import { applyOutcome, carriedBy } from "../../rules/outcomes.ts";
+import { runsUnder } from "../../rules/task.ts";
+import { inline, type Payload } from "../../rules/task-fields.ts";
+import type { Profile, Worker } from "../../rules/worker.ts";
+import type { QueueView } from "../../store/queues.ts";
+import { findTask, findTasks } from "../../store/tasks.ts";
+import { readWorker, renewLease } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { runEffects } from "../effects/dispatcher.ts";
+import { countInTime } from "../placement/budget.ts";
+import { changeTask, changeTasks } from "../placement/transitions.ts";
+import { type Effect, findWorkFor, reviewQueuesOf } from "../writes/effect.ts";
+import { reconcile, takeBack } from "./reconcile.ts";
+import { holdFor, readQueuesOf } from "./register.ts";
+
+type Entry = Report["outcomes"][number];
+
+/** What became of a report's outcomes. */
+interface Recorded {
+  stored: Entry[];
+  /** Their tokens were stale. */
+  refused: Entry[];
+  /** They could not be stored this time, and the worker will send them again. */
+  again: Entry[];
+  effects: Effect[];
+}
+
+async function profileOf(ctx: Context, id: string): Promise<Profile | undefined> {
+  const profile = ctx.memory.profiles.get(id) ?? (await readWorker(ctx.table, id));
+  if (profile) ctx.memory.profiles.set(id, profile);
+  return profile;
+}
+
+/** An outcome that breaks a rule fails its task once, with the cause. */
+function readOutcome(sent: unknown): { outcome: RunOutcome; carried?: Payload } {
+  try {
+    const outcome = validate(runOutcome, sent, "outcome");
+    const { value, field } = carriedBy(outcome);
+    return { outcome, carried: inline(encodePayload(value, field)) };
+  } catch (error) {
+    if (!(error instanceof TaskberthError)) throw error;
+    const code = error.code === "PAYLOAD_TOO_LARGE" ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST";
+    return { outcome: { type: "unusable", code, message: error.message } };
+  }
+}
+
+async function recordBatch(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
+  const refs = entries.map(({ taskId }) => ({ namespace, id: taskId }));
+  const founds = await findTasks(ctx.table, refs);
+  const count = countInTime(
+    ctx,
+    founds.map(({ task }) => task?.queue ?? ""),
+  );
+  const { results, effects } = await changeTasks(ctx, founds.slice(0, count), ({ task }, index) => {
+    const entry = entries[index] as Entry;
+    if (!runsUnder(task, entry.token)) return undefined;
+    const { outcome, carried } = readOutcome(entry.outcome);
+    return applyOutcome(task, outcome, carried, ctx.forRules());
+  });
+  const isStored = ({ token }: Entry, index: number) =>
+    results[index]?.changed || results[index]?.found.task?.receipt === token;
+  const tried = entries.slice(0, count);
+  const refused = tried.filter((entry, index) => !isStored(entry, index));
+  return { stored: tried.filter(isStored), refused, again: entries.slice(count), effects };
+}
+
+/** One task that cannot be written must not hold up its neighbours, nor the lease. */
+async function recordOutcomes(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
+  const parts = await isolatingFailures(entries, (some) => recordBatch(ctx, namespace, some));
+  const results = parts.map((part): Recorded => {
+    if (part.ok) return part.result;
+    ctx.fault("Could not record an outcome; its worker will send it again", part.error);
+    return { stored: [], refused: [], again: [...part.items], effects: [] };
+  });
+  return {
+    stored: results.flatMap(({ stored }) => stored),
+    refused: results.flatMap(({ refused }) => refused),
+    again: results.flatMap(({ again }) => again),
+    effects: results.flatMap(({ effects }) => effects),
+  };
+}
+
+const tokensOf = (entries: readonly Entry[]) => entries.map(({ token }) => token);
+
+/** A handler that ignores its signal keeps its slot until the worker says that it has ended. */
+const tokensToFree = (entries: readonly Entry[]) => tokensOf(entries.filter(({ stillRunning }) => !stillRunning));
+
+function expired(ctx: Context, { refused, again }: Pick<Recorded, "refused" | "again">): ReportAnswer {
+  const tokens = { refused: tokensOf(refused), again: tokensOf(again) };
+  return { status: "expired", now: ctx.now(), leaseMs: ctx.config.workerLease, cordoned: false, abort: [], ...tokens };
+}
+
+/**
+ * Has a worker that has room look for work. With a backlog in sight it goes straight there. Otherwise it lists its
+ * vacancy first and looks afterwards, so that either it sees a task that parks meanwhile, or that task's parker sees it.
+ */
+function lookForWork(worker: Worker, views: readonly QueueView[], backlogInSight: boolean, gotRoom: boolean): Effect[] {
+  if (backlogInSight) return [findWorkFor(worker, { view: views[0] })];
+  if (gotRoom) return [{ type: "listVacancies", workers: [worker] }];
+  // A plain heartbeat has changed nothing, and looks only in case a wake-up was lost.
+  return [findWorkFor(worker, { listed: true })];
+}
+
+/** Records outcomes, renews the lease, frees slots, and then looks for more work. */
+export async function report(
+  ctx: Context,
+  { worker: id, outcomes, released, heartbeat }: Report,
+): Promise<ReportAnswer> {
+  const leaseMs = ctx.config.workerLease;
+  const profile = await profileOf(ctx, id);
+  if (!profile) return expired(ctx, { refused: outcomes, again: [] });
+  const [recorded, views] = await together(
+    recordOutcomes(ctx, profile.namespace, outcomes),
+    outcomes.length > 0 ? readQueuesOf(ctx, profile) : [],
+  );
+
+  const free = tokensToFree(recorded.stored);
+  const heldUntil = holdFor(ctx, profile, views);
+  const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free });
+  if (!before) {
+    await runEffects(ctx, recorded.effects);
+    return expired(ctx, recorded);
+  }
+
+  // Nothing has shown that these slots' tasks are done with them, so each is looked at before it is freed.
+  const doubtful = new Set([...tokensToFree(recorded.refused), ...released]);
+  const kept = before.slots.filter(({ token }) => !free.includes(token));
+  const takenBack = await takeBack(
+    ctx,
+    before,
+    kept.filter(({ token }) => doubtful.has(token)),
+  );
+  const worker = { ...before, slots: kept.filter(({ token }) => !doubtful.has(token)) };
+  const reconciled = heartbeat && (await reconcile(ctx, worker, heartbeat, tokensOf(recorded.again)));
+
+  const wasSilent = before.leaseUntil <= ctx.now();
+  const hasRoom = worker.slots.length - (reconciled?.freed ?? 0) < worker.concurrency;
+  const wantsWork = hasRoom && worker.state === "open" && !worker.cordoned && !heartbeat?.stopping;
+  const gotRoom = outcomes.length + released.length > 0 || wasSilent || reconciled?.gotRoom === true;
+  const now = ctx.now();
+  await runEffects(ctx, [
+    ...recorded.effects,
+    ...takenBack.effects,
+    ...(reconciled?.effects ?? []),
+    ...(wantsWork ? lookForWork(worker, views, heldUntil !== undefined, gotRoom) : []),
+    ...(wasSilent ? reviewQueuesOf(worker) : []),
+  ]);
+  const tokens = { refused: tokensOf(recorded.refused), again: tokensOf(recorded.again) };
+  return { status: "registered", now, leaseMs, cordoned: worker.cordoned, abort: reconciled?.abort ?? [], ...tokens };
+}
+
+export async function storeProgress(ctx: Context, namespace: string, args: z.output<typeof progressReport>) {
+  const progress = inline(encodePayload(args.details, "progress"));
+  const found = await findTask(ctx.table, { namespace, id: args.taskId });
+  const { changed, effects } = await changeTask(ctx, found, ({ task }) => {
+    if (!runsUnder(task, args.token)) return undefined;
+    return { ...task, progress: progress ?? task.progress, status: { ...task.status, progressAt: ctx.now() } };
+  });
+  await runEffects(ctx, effects);
+  return { stored: changed };
+}

@@ -1,0 +1,129 @@
+import { inParallel, together } from "../../parallel.ts";
+import { isoTime } from "../../protocol/clock.ts";
+import { groupBy } from "../../protocol/collections.ts";
+import { formatDuration } from "../../protocol/duration.ts";
+import { type ErrorData, reviveError, TaskberthError } from "../../protocol/errors.ts";
+import { randomId } from "../../protocol/ids.ts";
+import { LIMITS } from "../../protocol/limits.ts";
+import { type Submission, type SubmitAnswer, submission } from "../../protocol/tasks.ts";
+import { quote } from "../../protocol/text.ts";
+import { validate } from "../../protocol/validate.ts";
+import { addressId, addressOf } from "../../rules/census.ts";
+import { errorData } from "../../rules/endings.ts";
+import type { NewTask } from "../../rules/task-fields.ts";
+import { NOT_ACCEPTING } from "../../rules/waiting.ts";
+import { isDraining } from "../../store/deployment.ts";
+import type { Context } from "../context.ts";
+import { runEffects } from "../effects/dispatcher.ts";
+import { type Call, taskOfCall } from "../features/calls/calls.ts";
+import { countInTime } from "../placement/budget.ts";
+import {
+  type Creation,
+  createMissing,
+  existingTask,
+  firstDraft,
+  type Lookup,
+  lookUp,
+  newTask,
+} from "../placement/create.ts";
+import { undeclaredRefusal } from "../placement/declarations.ts";
+import { announceRefusal } from "../placement/waits.ts";
+import { effectsOf } from "../writes/effect.ts";
+
+const NOT_REACHED: ErrorData = {
+  ...errorData("UNAVAILABLE", "The control plane is slow, and did not get to this task in time. Submit it again."),
+  retryable: true,
+};
+
+/** Checks what a schema cannot, and throws the refusal. `id` is used where the submission has none. */
+export function toTask(ctx: Context, namespace: string, parsed: Submission, id?: string): NewTask {
+  const { queue, activity, input, id: ownId, namespace: ownNamespace, delay, runAt, ...options } = parsed;
+  const now = ctx.now();
+  if (runAt !== undefined && runAt - now > LIMITS.longestWaitMs) {
+    const rule = `must be at most ${formatDuration(LIMITS.longestWaitMs)} ahead`;
+    throw new TaskberthError("INVALID_REQUEST", `Invalid task: runAt ${rule}; got ${quote(isoTime(runAt))}.`, {
+      details: { field: "runAt" },
+    });
+  }
+  const identity = { namespace: ownNamespace ?? namespace, id: ownId ?? id ?? randomId(ctx.random) };
+  return newTask({ ...identity, queue, activity, input, options, runAt: delay ? now + delay : runAt });
+}
+
+function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
+  if (task.digest === wanted.digest) return { ok: true, id: task.id, created };
+  const field = task.queue !== wanted.queue ? "queue" : task.activity !== wanted.activity ? "activity" : "input";
+  const message = `Task ${quote(task.id)} already exists with a different ${field}. Use a new id for new work.`;
+  return { ok: false, error: errorData("ID_CONFLICT", message, { id: task.id, field }) };
+}
+
+/** A drain refuses all but the repeats of submits that were accepted before it. */
+function answerDuringDrain(lookup: Lookup): SubmitAnswer {
+  const task = existingTask(lookup);
+  const isRepeat = task?.digest === lookup.wanted.digest;
+  return isRepeat ? { ok: true, id: task.id, created: false } : { ok: false, error: NOT_ACCEPTING };
+}
+
+const addressFor = (ctx: Context, { wanted }: Lookup) => addressOf(firstDraft(ctx, wanted));
+
+/** The refusals of new tasks whose queues are not declared, with the events that say so. */
+async function refuseUndeclared(ctx: Context, lookups: readonly Lookup[]) {
+  const addresses = groupBy(lookups, (lookup) => addressId(addressFor(ctx, lookup)));
+  const results = await inParallel(addresses, async (group) => {
+    const address = addressFor(ctx, group[0]);
+    const refusal = await undeclaredRefusal(ctx, address);
+    if (!refusal) return { refusals: [], effects: [] };
+    const refusals = group.map((lookup) => [lookup, refusal.error] as const);
+    return { refusals, effects: await announceRefusal(ctx, address, refusal.diagnosis) };
+  });
+  return { refusals: new Map(results.flatMap(({ refusals }) => refusals)), effects: effectsOf(results) };
+}
+
+/** Accepts or refuses callers' new work, with an answer for each. It takes as many, from the first, as it has time for. */
+export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<SubmitAnswer[]> {
+  const [draining, { lookups, snapshots }] = await together(isDraining(ctx.table), lookUp(ctx, tasks));
+  if (draining) return lookups.map(answerDuringDrain);
+
+  const fresh = lookups.filter((lookup) => !existingTask(lookup));
+  const addressIds = fresh.map((lookup) => addressId(addressFor(ctx, lookup)));
+  const inTime = fresh.slice(0, countInTime(ctx, addressIds));
+  const undeclared = await refuseUndeclared(ctx, inTime);
+  const welcome = inTime.filter((lookup) => !undeclared.refusals.has(lookup));
+  const { creations, effects } = await createMissing(ctx, welcome, snapshots);
+  await runEffects(ctx, [...effects, ...undeclared.effects]);
+
+  const created = new Map(welcome.map((lookup, index) => [lookup, creations[index]]));
+  return lookups.map((lookup) => {
+    const existing = existingTask(lookup);
+    const creation = existing ? { task: existing, created: false } : created.get(lookup);
+    if (creation) return answerFor(lookup.wanted, creation);
+    return { ok: false, error: undeclared.refusals.get(lookup) ?? NOT_REACHED };
+  });
+}
+
+function checkEntry(ctx: Context, namespace: string, entry: unknown): NewTask | TaskberthError {
+  try {
+    return toTask(ctx, namespace, validate(submission, entry, "task"));
+  } catch (error) {
+    if (error instanceof TaskberthError) return error;
+    throw error;
+  }
+}
+
+/** Answers for each entry apart, so that a bad one is refused alone. */
+export async function submit(ctx: Context, namespace: string, entries: readonly unknown[]): Promise<SubmitAnswer[]> {
+  const checked = entries.map((entry) => checkEntry(ctx, namespace, entry));
+  const valid = checked.filter((entry): entry is NewTask => !(entry instanceof TaskberthError));
+  const accepted = await accept(ctx, valid);
+  const answers = new Map(valid.map((task, index) => [task, accepted[index]]));
+  return checked.map((entry) =>
+    entry instanceof TaskberthError ? { ok: false, error: entry.toJSON() } : (answers.get(entry) as SubmitAnswer),
+  );
+}
+
+/** Starts the task behind a `call` or `query`. */
+export async function startCall(ctx: Context, namespace: string, call: Call): Promise<{ id: string }> {
+  const task = taskOfCall(ctx, namespace, call);
+  const [answer] = await accept(ctx, [task]);
+  if (answer && !answer.ok) throw reviveError(answer.error);
+  return { id: task.id };
+}

@@ -1,0 +1,43 @@
+import { type Address, idle, isOpen, nextCheck, retiresAt } from "../../rules/address.ts";
+import type { QueueSettings } from "../../rules/queue.ts";
+import { ADDRESS } from "../../store/queues.ts";
+import type { Stored } from "../../store/table.ts";
+import type { Context } from "../context.ts";
+import type { Effect } from "../writes/effect.ts";
+import { changeItem } from "../writes/outbox.ts";
+import { openAddress } from "../writes/queues.ts";
+import { measureBacklog } from "./backlog-size.ts";
+import { explainNow } from "./census.ts";
+import { hasWaiting } from "./lanes.ts";
+
+/**
+ * Marks an address that was found empty as idle, and then looks at its backlog once more. A parker that saw the address
+ * open has left the matching to others, so if that look finds a task, the address is opened again.
+ */
+export async function closeAddress(ctx: Context, queue: QueueSettings, stored: Stored<Address>): Promise<Effect[]> {
+  const mayHaveRecovered = stored.doc.announced !== undefined && !queue.paused;
+  const census = mayHaveRecovered ? (await explainNow(ctx, stored.doc)).census : undefined;
+  const served = census && census.compatibleWorkers > 0 ? census : undefined;
+  const close = (address?: Address) =>
+    address && isOpen(address) ? idle(address, queue.config, ctx.now(), served) : undefined;
+  const closed = await changeItem(ctx, ADDRESS, stored.key, close, { known: { stored } });
+
+  const address = closed.stored?.doc;
+  if (!address || !(await hasWaiting(ctx, address))) return closed.effects;
+  const reopened = await openAddress(ctx, { address, lanes: address.lanes, partitions: address.partitions });
+  return [...closed.effects, ...reopened];
+}
+
+/**
+ * Deletes the record of an address that has been idle for long enough, unless it still owes events or has pointers whose
+ * tasks are on their way. Otherwise it sets the next check. False where the record has changed since it was read.
+ */
+export async function retireAddress(ctx: Context, queue: QueueSettings, stored: Stored<Address>): Promise<boolean> {
+  const address = stored.doc;
+  const left = await measureBacklog(ctx, address, { exact: 1, sample: 1 });
+  if (!address.outbox && !left && ctx.now() >= retiresAt(address)) return ctx.table.remove(stored);
+  // A parker may have died before it recorded its pointer's lane, and only recorded lanes are ever cleared.
+  const lanes = left ? [...new Set([...address.lanes, left.oldest.place.lane])] : address.lanes;
+  const checkAt = nextCheck(address, queue.config, ctx.now(), 1);
+  return (await ctx.table.put(ADDRESS, stored.key, { ...address, lanes, checkAt }, stored)) !== undefined;
+}

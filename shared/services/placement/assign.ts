@@ -1,0 +1,122 @@
+import { inParallel } from "../../parallel.ts";
+import { sumOf } from "../../protocol/collections.ts";
+import { randomId } from "../../protocol/ids.ts";
+import { attemptLimit } from "../../rules/attempts.ts";
+import { TOKEN_LENGTH } from "../../rules/banks.ts";
+import { isSuspect, runsUnder, type TaskIn } from "../../rules/task.ts";
+import { type Claimant, type Profile, pickupWindow, type Slot } from "../../rules/worker.ts";
+import { releaseSlots } from "../../store/slots.ts";
+import type { Context } from "../context.ts";
+import { findWorkFor } from "../writes/effect.ts";
+import { allWritten, type Change, type Written, writeTask } from "../writes/tasks.ts";
+import { type Delivery, deliver } from "./deliver.ts";
+import { type Portion, portionsFor, reserve } from "./reserve.ts";
+
+/** A task to hand to a worker, with the start time that a rate limit reserved for it. */
+export interface Handover {
+  change: Change;
+  notBefore?: number;
+}
+
+interface Assignment extends Delivery {
+  change: Change;
+  slot: Slot;
+}
+
+export interface Assigned extends Written {
+  /** The tasks for which no slot could be reserved. */
+  refused: Change[];
+  /** Whether the worker was last seen without a free slot. */
+  full: boolean;
+}
+
+/** A slot's task is read now and then even without a deadline, in case an abort was lost. */
+export function slotCheckTime(ctx: Context, task: TaskIn<"running"> | undefined): number {
+  const deadline = task ? attemptLimit(task).at : Number.POSITIVE_INFINITY;
+  return Math.ceil(Math.min(ctx.now() + 2 * ctx.config.workerLease, deadline));
+}
+
+/** When the task became ready to run. */
+function readySince({ found, next }: Change, now: number): number {
+  if (next.status.state === "parked") return next.status.since;
+  return found.task === undefined ? next.createdAt : now;
+}
+
+function newAssignment(ctx: Context, worker: Profile, { change, notBefore }: Handover, bank?: number): Assignment {
+  const now = ctx.now();
+  const token = randomId(ctx.random, TOKEN_LENGTH) + (bank ?? "");
+  const since = Math.ceil(notBefore ?? now);
+  const pickupBy = Math.ceil(since + pickupWindow(ctx.config.workerLease));
+  const status = { state: "running", token, worker: worker.id, since, pickupBy } as const;
+  const task = { ...change.next, run: change.next.run + 1, status };
+  const queue = worker.queues.indexOf(task.queue);
+  const slot = { token, taskId: task.id, queue, suspect: isSuspect(task), pickupBy, checkAt: slotCheckTime(ctx, task) };
+  return { change, task, slot, readyAt: readySince(change, now), notBefore };
+}
+
+/** Moves a task to `running`. A failure is returned, so that the tasks beside it are still delivered. */
+async function start(ctx: Context, { change, task }: Assignment): Promise<Written & { failure?: unknown }> {
+  try {
+    return await writeTask(ctx, change, task, (current) => runsUnder(current, task.status.token));
+  } catch (failure) {
+    return { saved: [], effects: [], failure };
+  }
+}
+
+function measure(ctx: Context, started: Assignment[], { from }: Claimant): void {
+  const source = from === "sync" ? "Sync" : "Backlog";
+  for (const { task, readyAt } of started) {
+    ctx.meter.add(`${source}Matches`, 1, task);
+    ctx.meter.add(`${source}DispatchLatency`, Math.max(0, Math.round(ctx.now() - readyAt)), task);
+  }
+}
+
+/**
+ * The slots come first, then the tasks, then the delivery. A function that dies in between leaves a slot that its worker
+ * does not hold, and reconciliation frees that slot and takes its task back.
+ */
+async function assignPortion(
+  ctx: Context,
+  worker: Profile,
+  portion: Portion<Handover>,
+  claimant: Claimant,
+): Promise<Assigned> {
+  const { tasks: handovers, bank } = portion;
+  const assignments = handovers.map((handover) => newAssignment(ctx, worker, handover, bank));
+  const slots = assignments.map(({ slot }) => slot);
+  const { held, full } = await reserve(ctx, worker, { ...portion, tasks: slots }, claimant);
+  if (!held) return { saved: [], effects: [], refused: handovers.map(({ change }) => change), full };
+
+  const starts = await inParallel(assignments, (assignment) => start(ctx, assignment));
+  const started = assignments.filter((_, index) => starts[index]?.saved.length === 1);
+  measure(ctx, started, claimant);
+  const undelivered = await deliver(ctx, worker.id, started);
+  const failed = starts.find((result) => "failure" in result);
+  if (failed) throw failed.failure;
+
+  const { saved, effects } = allWritten(starts);
+  const unusedTokens = assignments.filter((one) => !started.includes(one)).map(({ slot }) => slot.token);
+  if (unusedTokens.length === 0) return { saved, effects: [...effects, ...undelivered], refused: [], full };
+  await releaseSlots(ctx.table, worker.id, unusedTokens);
+  return { saved, effects: [...effects, ...undelivered, findWorkFor(worker)], refused: [], full: false };
+}
+
+/** Hands tasks of one queue to a worker. A task that is neither saved nor refused has been changed by somebody else. */
+export async function assign(
+  ctx: Context,
+  worker: Profile,
+  handovers: Handover[],
+  claimant: Claimant,
+): Promise<Assigned> {
+  const portions = await portionsFor(ctx, worker, handovers, claimant);
+  const results: Assigned[] = [];
+  for (const portion of portions) {
+    const result = await assignPortion(ctx, worker, portion, claimant);
+    results.push(result);
+    if (result.refused.length > 0 || !ctx.hasTime()) break;
+  }
+  const tried = sumOf(portions.slice(0, results.length), ({ tasks }) => tasks.length);
+  const untried = handovers.slice(tried).map(({ change }) => change);
+  const refused = [...results.flatMap((result) => result.refused), ...untried];
+  return { ...allWritten(results), refused, full: results.at(-1)?.full ?? true };
+}

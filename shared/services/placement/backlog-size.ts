@@ -1,0 +1,62 @@
+import { groupBy, leastBy, sumOf, upTo } from "../../protocol/collections.ts";
+import type { Address } from "../../rules/address.ts";
+import { estimateSize, type Lane } from "../../rules/backlog.ts";
+import { afterBand, type Pointer, readPointers, readSample } from "../../store/backlog.ts";
+import type { Context } from "../context.ts";
+
+export interface BacklogSize {
+  size: number;
+  estimated: boolean;
+  oldest: Pointer;
+  /** The lane whose reason stands for the address: that of ordinary tasks, if it has any. */
+  lane: Lane;
+  byPriority: { priority: number; size: number; oldest: Pointer }[];
+}
+
+const LANES_BY_RANK: Lane[] = ["plain", "keyed", "suspect", "query"];
+
+const oldestOf = (pointers: [Pointer, ...Pointer[]]): Pointer => leastBy(pointers, ({ since }) => since) ?? pointers[0];
+
+/**
+ * Measures a backlog at a cost that does not depend on its size: it counts up to `exact` pointers, and beyond that reads
+ * the head of each priority and `sample` entries of the sample. Undefined where it is empty.
+ */
+export async function measureBacklog(
+  ctx: Context,
+  address: Address,
+  { exact, sample }: { exact: number; sample: number },
+) {
+  const pointers: Pointer[] = [];
+  let estimated = false;
+  for (const partition of upTo(address.partitions)) {
+    const limit = Math.max(0, exact - pointers.length) + 1;
+    const page = await readPointers(ctx.table, address, partition, { limit });
+    pointers.push(...page);
+    if (page.length < limit) continue;
+    estimated = true;
+    for (let last = page.at(-1); last; ) {
+      [last] = await readPointers(ctx.table, address, partition, { ...afterBand(last), limit: 1 });
+      if (last) pointers.push(last);
+    }
+  }
+  const [first, ...others] = pointers;
+  if (!first) return undefined;
+
+  const sampled = estimated ? await readSample(ctx.table, address, sample) : [];
+  const total = estimateSize(
+    sampled.map(({ rank }) => rank),
+    sample,
+  );
+  const byPriority = groupBy(pointers, ({ place }) => String(place.priority)).map((seen) => {
+    const { priority } = seen[0].place;
+    const share = sampled.filter(({ place }) => place.priority === priority).length / Math.max(1, sampled.length);
+    return { priority, size: Math.max(seen.length, Math.round(total * share)), oldest: oldestOf(seen) };
+  });
+  return {
+    size: sumOf(byPriority, ({ size }) => size),
+    estimated,
+    oldest: oldestOf([first, ...others]),
+    lane: LANES_BY_RANK.find((lane) => pointers.some(({ place }) => place.lane === lane)) ?? "plain",
+    byPriority,
+  } satisfies BacklogSize;
+}

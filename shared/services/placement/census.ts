@@ -1,0 +1,127 @@
+import { inParallel, together } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
+import { capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../../rules/admission.ts";
+import type { Lane } from "../../rules/backlog.ts";
+import {
+  type AddressRef,
+  addressId,
+  type Diagnosis,
+  diagnose,
+  type PoolSample,
+  takeCensus,
+} from "../../rules/census.ts";
+import type { Kind } from "../../rules/kinds.ts";
+import type { QueueRef, QueueSettings } from "../../rules/queue.ts";
+import { LEAD_MS, nextStart } from "../../rules/rate.ts";
+import { isLive, type Profile, serves, type Worker } from "../../rules/worker.ts";
+import { lastDeparture, leavePools, readMembers } from "../../store/pools.ts";
+import { BUCKET, bucketKey, readQueue } from "../../store/queues.ts";
+import { rosterList } from "../../store/rosters.ts";
+import { readWorkers } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { readKinds } from "../writes/rosters.ts";
+import { findVacant } from "./vacancies.ts";
+
+/** The control plane's own checks read a pool whole up to this size, and sample a larger one. */
+const SMALL_POOL = 8;
+const LARGEST_PAGE = 500;
+
+/** A queue's workers and restraints at one moment. */
+export interface Observation extends PoolSample {
+  restraints: Restraints;
+}
+
+/** A worker's item is written before its memberships and deleted after them, so one without an item is a stray. */
+async function readMembersWorkers(ctx: Context, members: readonly Profile[]): Promise<Worker[]> {
+  const ids = members.map(({ id }) => id);
+  const workers = await readWorkers(ctx.table, ids);
+  const present = new Set(workers.map(({ id }) => id));
+  const strays = members.filter(({ id }) => !present.has(id));
+  await ctx.attempt("remove stray memberships", () => inParallel(strays, (stray) => leavePools(ctx.table, stray)));
+  return workers;
+}
+
+/** Every worker registered for a queue, live or not. A read that fails throws: it is never taken for an empty pool. */
+export async function readPool(ctx: Context, queue: QueueRef): Promise<Worker[]> {
+  return readMembersWorkers(ctx, await readMembers(ctx.table, queue));
+}
+
+/** Reads rosters, in growing pages, until a worker passes `wanted`. Gives all the workers that it read. */
+async function readUntil(
+  ctx: Context,
+  kinds: readonly Kind[],
+  node: string | undefined,
+  wanted: (worker: Worker) => boolean,
+) {
+  const workers: Worker[] = [];
+  for (const kind of kinds) {
+    let after: Profile | undefined;
+    // A node's workers are counted by reading them, whereas a kind has a count of its own.
+    let limit = node === undefined ? 1 : SMALL_POOL;
+    do {
+      const page = await rosterList.read(ctx.table, kind, { node, after, limit });
+      const ids = page.map(({ id }) => id);
+      workers.push(...(await readWorkers(ctx.table, ids)));
+      if (workers.some(wanted)) return workers;
+      after = page[limit - 1];
+      limit = Math.min(LARGEST_PAGE, limit * 8);
+    } while (after);
+  }
+  return workers;
+}
+
+/** The workers of a large pool that come nearest to taking an address's tasks. They alone decide its reason. */
+async function sampleFor(ctx: Context, kinds: readonly Kind[], address: AddressRef): Promise<Worker[]> {
+  const offering = kinds.filter(({ activities }) => activities.includes(address.activity));
+  const live = (worker: Worker) => isLive(worker, ctx.now());
+  const [vacant, compatible] = await together(
+    findVacant(ctx, kinds, address, { count: 1, usable: ({ slots }) => !slots.some(({ suspect }) => suspect) }),
+    readUntil(ctx, offering, address.node, (worker) => live(worker) && worker.probe === undefined),
+  );
+  const seen = [...compatible, ...vacant.workers];
+  if (seen.some(live)) return seen;
+  const others = kinds.filter((kind) => !offering.includes(kind));
+  const candidates = address.node === undefined ? others : [...offering, ...others];
+  return [...seen, ...(await readUntil(ctx, candidates, undefined, live))];
+}
+
+async function samplePool(ctx: Context, queue: QueueRef, addresses: readonly AddressRef[], wholeUpTo: number) {
+  const members = await readMembers(ctx.table, queue, wholeUpTo + 1);
+  if (members.length <= wholeUpTo) return { workers: await readMembersWorkers(ctx, members), kinds: [] };
+  const kinds = await readKinds(ctx, queue);
+  const samples = await inParallel(groupBy(addresses, addressId), ([address]) => sampleFor(ctx, kinds, address));
+  return { workers: groupBy(samples.flat(), ({ id }) => id).map(([worker]) => worker), kinds };
+}
+
+/** Reads what is needed to say why the tasks of these addresses wait. A pool of up to `wholeUpTo` is read whole. */
+export async function observe(
+  ctx: Context,
+  queue: QueueSettings,
+  addresses: readonly AddressRef[],
+  wholeUpTo = SMALL_POOL,
+): Promise<Observation> {
+  const { rateLimit } = queue;
+  // The time is taken first, so that a stall cannot make a lease that has since been renewed look lapsed.
+  const now = ctx.now();
+  const [sample, bucket] = await together(
+    samplePool(ctx, queue, addresses, wholeUpTo),
+    rateLimit && ctx.table.get(BUCKET, bucketKey(queue)),
+  );
+  const throttled = rateLimit && bucket && nextStart(bucket.doc, rateLimit, ctx.now()) > ctx.now() + LEAD_MS;
+  return { ...sample, now, restraints: restraintsOf(queue, throttled ? 0 : undefined) };
+}
+
+/** Why the tasks in one lane of an address wait. The address must be one of those observed. */
+export async function explain(ctx: Context, address: AddressRef, lane: Lane, seen: Observation): Promise<Diagnosis> {
+  const pool = seen.workers.map((worker) => capacityOf(worker, seen.now));
+  const obstacle = obstacleToAll({ ...address, lane }, seen.restraints, pool);
+  const served = pool.some(({ live, worker }) => live && serves(worker, address));
+  const departedAt = served ? undefined : await lastDeparture(ctx.table, address);
+  return diagnose(address, obstacle, takeCensus(address, seen, departedAt), ctx.config);
+}
+
+/** Why an address's ordinary tasks wait at this moment. */
+export async function explainNow(ctx: Context, address: AddressRef): Promise<Diagnosis> {
+  const queue = await readQueue(ctx.table, ctx.config, address);
+  return explain(ctx, address, "plain", await observe(ctx, queue, [address]));
+}

@@ -1,0 +1,48 @@
+import { randomId } from "../../protocol/ids.ts";
+import { SECOND } from "../../protocol/limits.ts";
+import type { QueueRef } from "../../rules/queue.ts";
+import { abandonGate, type GateRef, leaveGate, type PassRequest, renewGate, requestPass } from "../../store/gates.ts";
+import type { Context } from "../context.ts";
+import { type PassResult, runPass } from "./pass.ts";
+
+const SHORTEST_LEASE_MS = 3 * SECOND;
+
+/** How many passes an invocation runs in a row. A caller waits while its invocation matches for others. */
+export const passesAllowed = (ctx: Context): number => (ctx.invocation.isDispatch ? 100 : 4);
+
+/** Long enough for one pass, so that slow calls do not make every matcher think that the holder has died. */
+const leaseEnd = (ctx: Context) => Math.ceil(ctx.now() + Math.max(SHORTEST_LEASE_MS, ctx.timeFor()));
+
+/** Has the dispatch function serve a request that this invocation cannot. */
+export function handOver(ctx: Context, queue: QueueRef, { workerIds, moreVacancies }: PassRequest): void {
+  ctx.wakeups.findWork(queue, workerIds);
+  if (moreVacancies) ctx.wakeups.findWorkers(queue);
+}
+
+/**
+ * Asks for a pass at one gate and, if the gate is free, runs passes for as long as anybody asks. Gives no results where
+ * somebody else holds the gate, and so will run the pass.
+ */
+export async function passAtGate(ctx: Context, ref: GateRef, request: PassRequest): Promise<PassResult[]> {
+  const results: PassResult[] = [];
+  let gate = await requestPass(ctx.table, ref, request, { holder: randomId(ctx.random, 12), until: leaseEnd(ctx) });
+  try {
+    while (gate) {
+      const result = await runPass(ctx, gate);
+      results.push(result);
+      gate = { ...gate, time: result.time };
+      if (await leaveGate(ctx.table, gate)) break;
+      gate = await renewGate(ctx.table, gate, leaseEnd(ctx));
+      if (gate && (results.length >= passesAllowed(ctx) || !ctx.hasTime())) {
+        await abandonGate(ctx.table, gate);
+        handOver(ctx, gate, gate);
+        break;
+      }
+    }
+    return results;
+  } catch (error) {
+    const held = gate;
+    if (held) await ctx.attempt("leave a gate", () => abandonGate(ctx.table, held));
+    throw error;
+  }
+}

@@ -1,0 +1,112 @@
+import { inParallel, together } from "../../parallel.ts";
+import { groupBy } from "../../protocol/collections.ts";
+import { randomId } from "../../protocol/ids.ts";
+import { isOpenFor } from "../../rules/address.ts";
+import { laneOf, priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
+import { addressId, addressOf } from "../../rules/census.ts";
+import { pausedFor } from "../../rules/queue.ts";
+import { type Draft, isReturning } from "../../rules/task.ts";
+import { firstCheck } from "../../rules/waiting.ts";
+import { keyOfPointer, type Pointer, placeKey, putPointers } from "../../store/backlog.ts";
+import { addressIn, type QueueView } from "../../store/queues.ts";
+import type { Context } from "../context.ts";
+import type { Effect } from "../writes/effect.ts";
+import { type Opening, openAddress } from "../writes/queues.ts";
+import { allWritten, type Change, type Written, writeTask } from "../writes/tasks.ts";
+import { fairnessTags } from "./fairness.ts";
+import { holdsPlace } from "./lanes.ts";
+
+interface Parking {
+  change: Change;
+  task: Draft;
+  pointer: Pointer;
+}
+
+/** Gives each task a place behind those that this container has parked before. */
+function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[] {
+  const now = ctx.now();
+  const { memory, random } = ctx;
+  memory.lastArrival = Math.max(Math.floor(now), memory.lastArrival + 1);
+  const batch = randomId(random, 8);
+  return changes.map((change, index) => {
+    const { next: task, found } = change;
+    const arrival = { time: Math.floor(isReturning(task) ? task.createdAt : memory.lastArrival), batch, index };
+    const pointer = {
+      id: task.id,
+      since: now,
+      from: found.stored?.rev,
+      rank: random() * SAMPLE_EVERY < 1 ? random() : undefined,
+      address: addressOf(task),
+      partition: task.partition % view.config.partitions,
+      place: { lane: laneOf(task), priority: priorityOf(task), tag: 0, arrival },
+    };
+    return { change, task, pointer };
+  });
+}
+
+function withTag(parking: Parking, tag = 0): Parking {
+  const { pointer } = parking;
+  return { ...parking, pointer: { ...pointer, place: { ...pointer.place, tag } } };
+}
+
+function openingsFor(view: QueueView, parkings: readonly Parking[]): Opening[] {
+  return groupBy(parkings, ({ pointer }) => addressId(pointer.address)).map((group) => ({
+    address: group[0].pointer.address,
+    lanes: [...new Set(group.map(({ pointer }) => pointer.place.lane))],
+    partitions: view.config.partitions,
+  }));
+}
+
+/** Opens the addresses that the view does not show as open. Only an address's checks find the pointer of a parker that dies. */
+async function openFirst(ctx: Context, view: QueueView, openings: readonly Opening[]): Promise<Effect[]> {
+  const effects = await inParallel(openings, async (opening) => {
+    const stored = addressIn(view, opening.address);
+    const covered = stored && isOpenFor(stored.doc, opening.lanes, opening.partitions);
+    return covered ? [] : openAddress(ctx, opening, { known: { stored } });
+  });
+  return effects.flat();
+}
+
+function writeParked(ctx: Context, view: QueueView, { change, task, pointer }: Parking): Promise<Written> {
+  const { since, partition } = pointer;
+  const status = {
+    state: "parked",
+    since,
+    pointer: { partition, place: placeKey(pointer.place) },
+    pausedMs: pausedFor(view.control, since),
+    checkAt: firstCheck(task, since),
+  } as const;
+  return writeTask(ctx, change, { ...task, status }, (current) => holdsPlace(current, pointer));
+}
+
+/**
+ * Removes the pointers of tasks whose writes lost, and looks at the addresses again: a pass that came too early to find
+ * the tasks has marked them idle. The tasks are safe by now, so a failure is left to the addresses' checks.
+ */
+async function finishParking(ctx: Context, openings: readonly Opening[], lost: readonly Parking[]): Promise<Effect[]> {
+  try {
+    await ctx.table.removeAll(lost.map(({ pointer }) => keyOfPointer(pointer)));
+    return (await inParallel(openings, (opening) => openAddress(ctx, opening))).flat();
+  } catch (error) {
+    ctx.fault("Could not finish parking; it will be tried again", error);
+    return [];
+  }
+}
+
+/** Puts ready tasks of one queue in their backlogs. The address leads to the pointer, and the pointer to the task, so they are written in that order. */
+export async function park(ctx: Context, view: QueueView, changes: Change[]): Promise<Written> {
+  if (changes.length === 0) return { saved: [], effects: [] };
+  const untagged = newParkings(ctx, view, changes);
+  const openings = openingsFor(view, untagged);
+  const [opened, tags] = await together(openFirst(ctx, view, openings), fairnessTags(ctx, untagged));
+  const parkings = untagged.map((parking) => withTag(parking, tags.get(parking.pointer)));
+
+  const pointers = parkings.map(({ pointer }) => pointer);
+  await putPointers(ctx.table, pointers);
+  const writes = await inParallel(parkings, (parking) => writeParked(ctx, view, parking));
+
+  const lost = parkings.filter((_, index) => writes[index]?.saved.length === 0);
+  const reopened = await finishParking(ctx, openings, lost);
+  const { saved, effects } = allWritten(writes);
+  return { saved, effects: [...effects, ...opened, ...reopened] };
+}

@@ -1,0 +1,155 @@
+import { inParallel, together } from "../../parallel.ts";
+import { batches } from "../../protocol/batches.ts";
+import { groupBy, rotated, sumOf } from "../../protocol/collections.ts";
+import { type Address, startableLanes } from "../../rules/address.ts";
+import { capacityOf, isRestrained, restraintsOf } from "../../rules/admission.ts";
+import type { VirtualTime } from "../../rules/backlog.ts";
+import { type Plan, plan } from "../../rules/plan.ts";
+import { LEAD_MS, NEW_WORKER_LEAD_MS } from "../../rules/rate.ts";
+import { overdueClock } from "../../rules/waiting.ts";
+import { type Profile, roomOf, serves, type Worker } from "../../rules/worker.ts";
+import { keyOfPointer, type Pointer } from "../../store/backlog.ts";
+import type { HeldGate } from "../../store/gates.ts";
+import { type QueueView, readQueue, withNodes } from "../../store/queues.ts";
+import type { Stored } from "../../store/table.ts";
+import { readWorkers } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import type { Effect } from "../writes/effect.ts";
+import { allWritten } from "../writes/tasks.ts";
+import { assign, type Handover } from "./assign.ts";
+import { CLEARED_AT_ONCE, type LaneHead, readOn, removeDead, type Scan, scanHeads, unreadHead } from "./lanes.ts";
+import { Throttle } from "./throttle.ts";
+import { enforceWaits } from "./waits.ts";
+
+/** How many tasks one pass starts from one lane, at the most. */
+const MOST_PER_LANE = 256;
+
+export interface PassResult {
+  gate: HeldGate;
+  view: QueueView;
+  started: number;
+  /** The partition's virtual time after those starts. */
+  time: VirtualTime;
+  /** Workers that still have room. */
+  spare: Worker[];
+  /** This partition may have more for them. */
+  more: boolean;
+  throttled: boolean;
+  /** The addresses that were read, and whether each has nothing left in this partition. */
+  read: { address: Stored<Address>; emptied: boolean }[];
+  effects: Effect[];
+}
+
+interface Pick extends Handover {
+  pointer: Pointer;
+  worker: Profile;
+}
+
+/** Reads the queue, and those of the gate's workers that have room, from a random start. */
+async function readTakers(ctx: Context, gate: HeldGate) {
+  const [queue, workers] = await together(
+    readQueue(ctx.table, ctx.config, gate),
+    readWorkers(ctx.table, gate.workerIds),
+  );
+  const nodes = workers.map(({ node }) => node);
+  const takers = workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
+  return {
+    view: await withNodes(ctx.table, queue, nodes),
+    takers: rotated(takers, Math.floor(ctx.random() * takers.length)),
+  };
+}
+
+/** The planned starts whose tasks have been read. */
+function picksOf(planned: Plan<Pointer>, { startable }: Scan): Pick[] {
+  return planned.picks.flatMap(({ pointer, worker }) => {
+    const found = startable.get(pointer);
+    return found ? [{ change: { found, next: found.task, newRefs: [] }, pointer, worker }] : [];
+  });
+}
+
+/** Gives the picks their start times, and drops those for which the limit has none. */
+async function withStartTimes(throttle: Throttle, picks: Pick[], othersWait: boolean, leadMs: number): Promise<Pick[]> {
+  const limited = picks.filter(({ pointer }) => isRestrained(pointer.place.lane));
+  const starts = await throttle.take(limited.length, othersWait, leadMs);
+  const timed = picks.map((pick) => ({ ...pick, notBefore: starts[limited.indexOf(pick)] }));
+  return timed.filter(({ pointer, notBefore }) => notBefore !== undefined || !isRestrained(pointer.place.lane));
+}
+
+/** Starts the picks and removes their pointers. Start times that went unused go back to the rate limit. */
+async function startPicks(ctx: Context, picks: Pick[], throttle: Throttle | undefined) {
+  const hands = groupBy(picks, ({ worker }) => worker.id);
+  const assigned = await inParallel(hands, (hand) => assign(ctx, hand[0].worker, hand, { from: "backlog" }));
+  const { saved, effects } = allWritten(assigned);
+  const savedChanges = new Set(saved.map(({ change }) => change));
+  const started = picks.filter(({ change }) => savedChanges.has(change));
+  const unusedTimes = picks
+    .filter(({ change }) => !savedChanges.has(change))
+    .flatMap(({ notBefore }) => notBefore ?? []);
+  await together(
+    ctx.table.removeAll(started.map(({ pointer }) => keyOfPointer(pointer))),
+    throttle?.giveBack(unusedTimes),
+  );
+  return { started, effects };
+}
+
+/** Removes the dead pointers that a scan crossed, and fails the overdue tasks, so that the next pass need not cross them. */
+async function clearPassedOver(ctx: Context, { passedOver }: Scan): Promise<Effect[]> {
+  await removeDead(ctx, passedOver);
+  const overdue = passedOver.flatMap((inspected) => (inspected.state === "parked" ? [inspected.found] : []));
+  const effects: Effect[] = [];
+  for (const batch of batches(overdue, 4 * CLEARED_AT_ONCE)) {
+    effects.push(...(await enforceWaits(ctx, batch)).effects);
+    if (!ctx.hasTime()) break;
+  }
+  return effects;
+}
+
+/** Matches the best parked tasks of one partition to the gate's workers: read, plan, reserve, start, and clear up. */
+export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult> {
+  const { view, takers } = await readTakers(ctx, gate);
+  const now = ctx.now();
+  const roomFor = (address: Address) => sumOf(takers, (worker) => (serves(worker, address) ? roomOf(worker, now) : 0));
+  const addresses = view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0 && roomFor(doc) > 0);
+
+  const { rateLimit } = view;
+  const throttle = rateLimit && addresses.length > 0 ? await Throttle.read(ctx, view, rateLimit) : undefined;
+  const leadMs = takers.some(({ seenAt, registeredAt }) => seenAt === registeredAt) ? NEW_WORKER_LEAD_MS : LEAD_MS;
+  const restraints = restraintsOf(view, throttle?.available(MOST_PER_LANE, leadMs));
+  const unread = addresses.flatMap(({ doc }) =>
+    startableLanes(doc, view).map((lane) => unreadHead(doc, gate.partition, lane)),
+  );
+  const heads = await inParallel(unread, (head) => {
+    const starts = isRestrained(head.lane) ? restraints.starts : MOST_PER_LANE;
+    // One pointer more than can start shows whether the lane ends there.
+    return readOn(ctx, head, Math.min(MOST_PER_LANE, roomFor(head.address), starts) + 1);
+  });
+
+  const situation = { pool: takers.map((worker) => capacityOf(worker, now)), restraints, time: gate.time };
+  const choose = (current: readonly LaneHead[]) => plan(current, situation).picks.map(({ pointer }) => pointer);
+  const scan = await scanHeads(ctx, heads, choose, (task) => !overdueClock(task, view.control, ctx.now()));
+  const planned = plan(scan.heads, situation);
+  if (planned.throttled) ctx.meter.add("Throttles", 1, view);
+
+  const untimed = picksOf(planned, scan);
+  const picks = throttle ? await withStartTimes(throttle, untimed, planned.throttled, leadMs) : untimed;
+  const { started, effects } = await startPicks(ctx, picks, throttle);
+  const cleared = await clearPassedOver(ctx, scan);
+
+  const gone = new Set(started.map(({ pointer }) => pointer));
+  const usedUp = (head: LaneHead) => head.pointers.every((pointer) => gone.has(pointer));
+  const isEmptied = (address: Address) =>
+    startableLanes(address, view).length === address.lanes.length &&
+    scan.heads.every((head) => head.address !== address || (!head.more && usedUp(head)));
+  const givenTo = ({ id }: Worker) => started.filter(({ worker }) => worker.id === id).length;
+  return {
+    gate,
+    view,
+    started: started.length,
+    time: planned.picks.findLast(({ pointer }) => gone.has(pointer))?.time ?? gate.time,
+    spare: takers.filter((worker) => givenTo(worker) < roomOf(worker, now)),
+    more: !scan.complete || started.length < picks.length || scan.heads.some((head) => head.more && usedUp(head)),
+    throttled: planned.throttled,
+    read: addresses.map((address) => ({ address, emptied: isEmptied(address.doc) })),
+    effects: [...effects, ...cleared],
+  };
+}

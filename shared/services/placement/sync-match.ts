@@ -1,0 +1,115 @@
+import { inParallel } from "../../parallel.ts";
+import { groupBy, rotated } from "../../protocol/collections.ts";
+import { isOpen } from "../../rules/address.ts";
+import { type Capacity, capacityOf, couldStart, deal, type Restraints, restraintsOf } from "../../rules/admission.ts";
+import { laneOf, mayOvertake, priorityOf } from "../../rules/backlog.ts";
+import { addressId, addressOf } from "../../rules/census.ts";
+import { queueId } from "../../rules/queue.ts";
+import { type Claimant, type Profile, roomFor, roomOf, serves } from "../../rules/worker.ts";
+import { addressIn, type QueueView } from "../../store/queues.ts";
+import { readWorkers } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import type { Effect } from "../writes/effect.ts";
+import { allWritten, type Change, type Written } from "../writes/tasks.ts";
+import { assign } from "./assign.ts";
+
+/** How many workers are read for the tasks of one address, at the least. */
+const FEWEST_READ = 4;
+
+/** What placing tasks on a queue needs to know of it. */
+export interface QueueSnapshot {
+  view: QueueView;
+  /** Workers that probably have room. */
+  vacant: Profile[];
+}
+
+/** `unplaced` are the tasks that found no slot, in the order given. */
+type Matched = Written & { unplaced: Change[] };
+
+type Newcomer = Extract<Claimant, { from: "sync" }>;
+
+/** Deals tasks out to the workers that admit them, and starts them. */
+async function startOn(
+  ctx: Context,
+  capacities: Capacity[],
+  changes: Change[],
+  restraints: Restraints,
+  claimant: Newcomer,
+) {
+  const dealt: { change: Change; worker: Profile }[] = [];
+  let pool = capacities;
+  for (const change of changes) {
+    const taken = deal({ ...addressOf(change.next), lane: laneOf(change.next) }, restraints, pool);
+    if (!taken) continue;
+    dealt.push({ change, worker: taken.worker });
+    pool = taken.pool;
+  }
+  const hands = groupBy(dealt, ({ worker }) => worker.id);
+  const results = await inParallel(hands, async (hand) => {
+    const { worker } = hand[0];
+    return { worker, ...(await assign(ctx, worker, hand, claimant)) };
+  });
+
+  const refused = new Set(results.flatMap((result) => result.refused));
+  const placed = new Set(dealt.map(({ change }) => change).filter((change) => !refused.has(change)));
+  const filled = results.filter(({ full }) => full).map(({ worker }) => worker);
+  return { ...allWritten(results), unplaced: changes.filter((change) => !placed.has(change)), filled };
+}
+
+/** The vacant workers that could take one of the tasks. */
+function worthConsidering(vacant: readonly Profile[], changes: readonly Change[], { leaveFree }: Newcomer): Profile[] {
+  const addresses = groupBy(changes, ({ next }) => addressId(addressOf(next))).map(([{ next }]) => addressOf(next));
+  return vacant.filter(
+    (worker) => worker.concurrency > leaveFree && addresses.some((address) => serves(worker, address)),
+  );
+}
+
+/** A few of the candidates for each address, so that what is read follows the tasks and not the pool. */
+function worthReading(candidates: readonly Profile[], changes: readonly Change[]): Profile[] {
+  const chosen = groupBy(changes, ({ next }) => addressId(addressOf(next))).flatMap((group) => {
+    const compatible = candidates.filter((worker) => serves(worker, addressOf(group[0].next)));
+    return compatible.slice(0, Math.max(FEWEST_READ, group.length));
+  });
+  return [...new Set(chosen)];
+}
+
+const withdrawing = (workers: Profile[]): Effect[] =>
+  workers.length > 0 ? [{ type: "withdrawVacancies", workers }] : [];
+
+/** Hands ready tasks of one queue straight to free slots. */
+export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, changes: Change[]): Promise<Matched> {
+  // Start times are taken in a pass, so under a rate limit a newcomer has none.
+  const restraints = restraintsOf(view, view.rateLimit && 0);
+  const addressFor = ({ next }: Change) => addressIn(view, addressOf(next))?.doc;
+  const eligible = changes
+    .filter(({ next }) => couldStart(laneOf(next), restraints))
+    .filter((change) => mayOvertake(change.next, addressFor(change)?.openedAt, view.config, ctx.now()))
+    .sort((a, b) => priorityOf(a.next) - priorityOf(b.next));
+  const behindBacklog = eligible.map(addressFor).some((address) => address && isOpen(address));
+  const claimant = { from: "sync", leaveFree: behindBacklog ? 1 : 0 } as const;
+  const suitable = worthConsidering(vacant, eligible, claimant);
+  const candidates = rotated(suitable, ctx.memory.nextTurn(queueId(view), ctx.random, eligible.length));
+
+  // The usual case is one task and an idle worker, and the reservation's own condition is the only look that it needs.
+  const guesses = eligible.length === 1 && !behindBacklog ? candidates.slice(0, 1) : [];
+  const assumed = guesses.map((worker) => ({ worker, live: true, reachable: true, room: 1, hasSuspect: false }));
+  const guessed = await startOn(ctx, assumed, eligible, restraints, claimant);
+
+  const toRead = worthReading(candidates.slice(guesses.length), guessed.unplaced);
+  const workers = await readWorkers(
+    ctx.table,
+    toRead.map(({ id }) => id),
+  );
+  const now = ctx.now();
+  const capacities = workers.map((worker) => ({ ...capacityOf(worker, now), room: roomFor(worker, claimant, now) }));
+  const matched = await startOn(ctx, capacities, guessed.unplaced, restraints, claimant);
+
+  const outdated = toRead.filter(({ id }) => !workers.some((worker) => worker.id === id && roomOf(worker, now) > 0));
+  const { saved, effects } = allWritten([guessed, matched]);
+  const placed = new Set(eligible.filter((change) => !matched.unplaced.includes(change)));
+  return {
+    saved,
+    effects: [...effects, ...withdrawing([...guessed.filled, ...matched.filled, ...outdated])],
+    unplaced: changes.filter((change) => !placed.has(change)),
+  };
+}

@@ -1,0 +1,123 @@
+// A worker that has room lists a vacancy, so that finding a free slot takes a few reads however large the pool is.
+import { inParallel, together } from "../../parallel.ts";
+import { groupBy, rotated } from "../../protocol/collections.ts";
+import { SECOND } from "../../protocol/limits.ts";
+import type { AddressRef } from "../../rules/census.ts";
+import type { Kind } from "../../rules/kinds.ts";
+import { type QueueRef, queueId } from "../../rules/queue.ts";
+import { type Profile, roomOf, type Worker } from "../../rules/worker.ts";
+import { vacancyList } from "../../store/rosters.ts";
+import { readWorkers } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { type Effect, findWorkFor } from "../writes/effect.ts";
+import { readKinds } from "../writes/rosters.ts";
+
+/** About as many vacancies as one read unit holds. */
+const PAGE = 24;
+/** A new task tries this many kinds. If none has room it parks, and the search that follows tries them all. */
+const KINDS_TRIED = 4;
+const KINDS_CACHE_MS = 5 * SECOND;
+
+const offering = (kinds: readonly Kind[], { activity }: AddressRef) =>
+  kinds.filter(({ activities }) => activities.includes(activity));
+
+/** Reads one page of a list. Each read by a container takes up where its last one ended, so that work is spread. */
+async function readNextPage(ctx: Context, kind: Kind, node: string | undefined): Promise<Profile[]> {
+  const name = JSON.stringify([kind.id, node]);
+  const after = ctx.memory.lastVacancies.get(name);
+  const page = await vacancyList.read(ctx.table, kind, { node, after, limit: PAGE });
+  ctx.memory.lastVacancies.set(name, page[PAGE - 1]);
+  return page.length === 0 && after ? vacancyList.read(ctx.table, kind, { node, limit: PAGE }) : page;
+}
+
+async function readPages(ctx: Context, kinds: readonly Kind[], addresses: readonly AddressRef[]): Promise<Profile[]> {
+  const inTurn = rotated(kinds, ctx.memory.nextTurn("kinds", ctx.random));
+  const wanted = addresses.flatMap((address) =>
+    offering(inTurn, address)
+      .slice(0, KINDS_TRIED)
+      .map((kind) => ({ kind, node: address.node })),
+  );
+  const lists = groupBy(wanted, ({ kind, node }) => JSON.stringify([kind.id, node]));
+  const pages = await inParallel(lists, ([{ kind, node }]) => readNextPage(ctx, kind, node));
+  const distinct = groupBy(pages.flat(), ({ id }) => id).map(([worker]) => worker);
+  return distinct.sort((a, b) => (a.id < b.id ? -1 : 1));
+}
+
+/** Some workers that probably have room for tasks of these addresses of one queue. It is only a hint. */
+export async function likelyVacant(
+  ctx: Context,
+  queue: QueueRef,
+  addresses: readonly AddressRef[],
+): Promise<Profile[]> {
+  if (addresses.length === 0) return [];
+  const cached = ctx.memory.kinds.get(queueId(queue));
+  if (!cached || addresses.some((address) => offering(cached.kinds, address).length === 0)) {
+    return readPages(ctx, await readKinds(ctx, queue), addresses);
+  }
+  // Reading the kinds beside the vacancies, for the sake of the next task, adds no time to this one.
+  const stale = Math.abs(ctx.now() - cached.readAt) >= KINDS_CACHE_MS;
+  const [vacant] = await together(readPages(ctx, cached.kinds, addresses), stale && readKinds(ctx, queue));
+  return vacant;
+}
+
+export interface VacantWorkers {
+  /** Workers that were just seen to have room. */
+  workers: Worker[];
+  /** Workers whose vacancies are out of date. */
+  outdated: Profile[];
+  /** Whether there may be vacancies that were not looked at. */
+  more: boolean;
+}
+
+/** Goes through an address's vacancies, `count` at a time, until it has found a worker that has room and is `usable`. */
+export async function findVacant(
+  ctx: Context,
+  kinds: readonly Kind[],
+  address: AddressRef,
+  { count, usable = () => true }: { count: number; usable?: (worker: Worker) => boolean },
+): Promise<VacantWorkers> {
+  const workers: Worker[] = [];
+  const outdated: Profile[] = [];
+  const lists = offering(kinds, address);
+  for (const kind of lists) {
+    let after: Profile | undefined;
+    let limit = count;
+    do {
+      const page = await vacancyList.read(ctx.table, kind, { node: address.node, after, limit });
+      const withRoom = await readThoseWithRoom(ctx, page);
+      workers.push(...withRoom);
+      outdated.push(...page.filter(({ id }) => !withRoom.some((worker) => worker.id === id)));
+      after = page[limit - 1];
+      limit = Math.max(limit, PAGE);
+      const more = after !== undefined || kind !== lists.at(-1);
+      if (withRoom.some(usable) || !ctx.hasTime(2)) return { workers, outdated, more };
+    } while (after);
+  }
+  return { workers, outdated, more: false };
+}
+
+async function readThoseWithRoom(ctx: Context, profiles: readonly Profile[]): Promise<Worker[]> {
+  const ids = profiles.map(({ id }) => id);
+  const workers = await readWorkers(ctx.table, ids);
+  return workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
+}
+
+/**
+ * Lists the vacancies that are missing. Whoever parked a task just before could not find those workers, so they then
+ * look at their queues.
+ */
+export async function listVacancies(ctx: Context, workers: readonly Profile[]): Promise<Effect[]> {
+  const missing = await vacancyList.missing(ctx.table, workers);
+  await vacancyList.add(ctx.table, missing);
+  return missing.map((worker) => findWorkFor(worker, { listed: true }));
+}
+
+/**
+ * Removes vacancies, and then looks at their workers again. One that has got room meanwhile may have seen its old
+ * vacancy and relied on it, so that one is listed again.
+ */
+export async function withdrawVacancies(ctx: Context, workers: readonly Profile[]): Promise<Effect[]> {
+  await vacancyList.remove(ctx.table, workers);
+  const withRoom = await readThoseWithRoom(ctx, workers);
+  return withRoom.length > 0 ? [{ type: "listVacancies", workers: withRoom }] : [];
+}

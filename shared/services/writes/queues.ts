@@ -1,0 +1,54 @@
+import { type Address, isOpen, open } from "../../rules/address.ts";
+import type { Lane } from "../../rules/backlog.ts";
+import type { AddressRef } from "../../rules/census.ts";
+import type { Control, QueueRef, QueueSettings } from "../../rules/queue.ts";
+import { ADDRESS, addressKey, CONTROL, controlKey } from "../../store/queues.ts";
+import type { ChangeOptions } from "../../store/table.ts";
+import type { Context } from "../context.ts";
+import type { Effect } from "./effect.ts";
+
+/** Changes what operators have set on a queue. */
+export async function changeControl(
+  ctx: Context,
+  { namespace, queue }: QueueRef,
+  decide: (control: Control) => Control | undefined,
+  options?: ChangeOptions<Control>,
+): Promise<void> {
+  const fresh = { namespace, queue, partitions: 0, pausedMs: 0 };
+  await ctx.table.change(CONTROL, controlKey(fresh), (control = fresh) => decide(control), options);
+}
+
+/** Makes a queue, and all its partitions, known to listings. It writes only the first time. */
+export async function registerQueue(ctx: Context, queue: QueueSettings): Promise<void> {
+  const { partitions } = queue.config;
+  if (queue.control.partitions >= partitions) return;
+  const widen = (control: Control) => (control.partitions < partitions ? { ...control, partitions } : undefined);
+  // A queue that has never been registered nearly always has no item yet.
+  await changeControl(ctx, queue, widen, queue.control.partitions === 0 ? { known: { stored: undefined } } : {});
+}
+
+/** The lanes and partitions in which an address is about to have pointers. */
+export interface Opening {
+  address: AddressRef;
+  lanes: Lane[];
+  partitions: number;
+}
+
+/**
+ * Makes sure that an address is open. The one writer that finds it absent or idle has to find workers for it. If it was
+ * open already, every worker that gets room is bound to look there, and nothing more is needed.
+ */
+export async function openAddress(
+  ctx: Context,
+  { address, lanes, partitions }: Opening,
+  options?: ChangeOptions<Address>,
+): Promise<Effect[]> {
+  const decide = (current?: Address) => open(current, address, { lanes, partitions, now: ctx.now() });
+  const { stored, changed, before } = await ctx.table.change(ADDRESS, addressKey(address), decide, options);
+  const { namespace, queue, activity, node } = address;
+  const scope = { namespace, queue, activity, node };
+  const findWorkers: Effect = { type: "findWorkers", scope };
+  if (changed && !(before && isOpen(before))) return [findWorkers, { type: "reviewAddresses", scope }];
+  // Suspects can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing for them.
+  return lanes.includes("query") || stored?.doc.lanes.includes("suspect") ? [findWorkers] : [];
+}

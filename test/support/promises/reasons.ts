@@ -1,0 +1,100 @@
+import { SECOND } from "../../../shared/protocol/limits.ts";
+import type { World } from "../world/index.ts";
+import { BrokenPromise } from "./broken.ts";
+import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
+
+/** A task that has lost this many workers waits for a worker that has no other like it. */
+export const SUSPECT_LOSSES = 2;
+
+const isFull = (worker: Entry) => tokensOf(worker).length >= worker.doc.concurrency;
+const holdsSuspect = ({ item }: Entry) => Object.values(item.slots.M).some(({ S }) => S.split("#")[2].endsWith("s"));
+
+export const isUndeclared = ({ config: { queues } }: World, { namespace, queue }) =>
+  queues.length > 0 && !queues.some((declared) => declared.namespace === namespace && declared.name === queue);
+
+/** Checks the reasons that descriptions give against the table, as it was at each instant while they were made. */
+export class Reasons {
+  /** How often each reason was checked. */
+  readonly checked: Record<string, number> = {};
+  readonly #observers = new Set<() => void>();
+
+  constructor(
+    private readonly world: World,
+    private readonly ledger: Ledger,
+    /** How far the clock of a function may be off. */
+    private readonly skewMs: number,
+  ) {
+    const observe = () => {
+      for (const observer of this.#observers) observer();
+    };
+    ledger.listeners.push(({ kind }) => ["W", "Q", "R"].includes(kind) && observe());
+    // Leases lapse and configurations change without a write, so it also looks whenever a function makes a call.
+    world.intercept(({ actor }) => void (actor.isFunction && observe()));
+  }
+
+  /** Describes a waiting task, and its queue, and throws if either gives a reason that was never true meanwhile. */
+  async check(task): Promise<void> {
+    const { namespace, queue, activity, options, id } = task;
+    const client = this.world.client({ namespace });
+    await this.#hold(task, `task ${id}`, async () => {
+      const description = await client.task(id).describe();
+      return description.state === "parked" ? (description.reason ?? "no reason") : undefined;
+    });
+    await this.#hold(task, `the address of task ${id}`, async () => {
+      const { unserved } = await client.queues.describe(queue);
+      return unserved.find((entry) => entry.activity === activity && entry.node === (options.node ?? null))?.reason;
+    });
+  }
+
+  async #hold(task, subject: string, describe: () => Promise<string | undefined>): Promise<void> {
+    const truths = new Set<string>();
+    const observe = () => {
+      for (const offset of new Set([0, -this.skewMs, this.skewMs])) {
+        for (const reason of this.#trueAt(task, this.world.now + offset)) truths.add(reason);
+      }
+    };
+    observe();
+    this.#observers.add(observe);
+    const given = await describe().finally(() => this.#observers.delete(observe));
+    observe();
+    if (given === undefined) return;
+    this.checked[given] = (this.checked[given] ?? 0) + 1;
+    if (truths.has(given)) return;
+    throw new BrokenPromise(4, `${subject} is described as ${given}, when only ${[...truths].join(" or ")} was true`);
+  }
+
+  /** Several reasons can be true at once, such as a pause and an empty pool. */
+  *#trueAt(task, now: number): Generator<string> {
+    const { paused, rateLimit } = this.ledger.restraint(task);
+    const bucket = this.#bucket(task, now);
+    if (paused) yield "QUEUE_PAUSED";
+    if (bucket.spent) yield "RATE_LIMITED";
+
+    const pool = this.ledger.all("W").filter(({ doc, item }) => {
+      const live = item.phase.S === "open" && !item.cordoned.BOOL && Number(item.leaseUntil.N) > now;
+      return live && serves(doc, task);
+    });
+    const compatible = pool.filter(({ doc }) => offers(doc, task));
+    const reachable = compatible.filter(({ item }) => !item.probe);
+    if (compatible.length === 0 && isUndeclared(this.world, task)) yield "NO_QUEUE_DECLARATION";
+    if (pool.length === 0) return yield "NO_LIVE_POLLERS";
+    if (compatible.length === 0) return yield "POLLERS_INCOMPATIBLE";
+    if (reachable.length === 0) return yield "POLLERS_UNREACHABLE";
+
+    const withRoom = reachable.filter((worker) => !isFull(worker));
+    const barred = task.losses >= SUSPECT_LOSSES && withRoom.every(holdsSuspect);
+    if (withRoom.length === 0 || barred) yield "POLLERS_AT_CAPACITY";
+    if (withRoom.length > 0 && !paused && (!rateLimit || bucket.hasStart)) yield "DISPATCH_DELAYED";
+  }
+
+  /** Near the time of its next token, or after its rate has changed, a bucket can fairly be read either way. */
+  #bucket(task, now: number) {
+    const { rateLimit } = this.ledger.restraint(task);
+    if (rateLimit?.perSecond === 0) return { spent: true, hasStart: false };
+    const bucket = this.ledger.get({ pk: `R#${task.namespace}#${task.queue}`, sk: "R" })?.doc;
+    if (!rateLimit || !bucket) return { spent: false, hasStart: true };
+    const nextTokenAt = bucket.fullAt - (((rateLimit.burst ?? 1) - 1) * SECOND) / rateLimit.perSecond;
+    const unsettled = bucket.perSecond !== rateLimit.perSecond || bucket.spare.some((time) => time >= now);
+    return { spent: nextTokenAt > now, hasStart: unsettled || nextTokenAt <= now + SECOND / 10 };
+  }
+}
