@@ -122,7 +122,9 @@ function reasonToRecord(address: Address, found: Reason, now: number) {
   const fleeting = delayedSince !== undefined && now - delayedSince < SLOW_AFTER_MS;
   const standing = address.reason === "POLLERS_AT_CAPACITY" ? address.reason : undefined;
   const reason = fleeting ? standing : found;
-  const reasonSince = (reason === address.reason && address.reasonSince) || delayedSince || now;
+  // The first review comes a moment after the address opens, and finds what made its first task park.
+  const beganAt = address.oldestAt === undefined ? address.openedAt : undefined;
+  const reasonSince = (reason === address.reason && address.reasonSince) || delayedSince || beganAt || now;
   return { reason, reasonSince, delayedSince };
 }
 
@@ -176,7 +178,9 @@ export function nextCheck(address: Address, config: QueueConfig, now: number, si
   if (reason === undefined) return now + SECOND;
   const crowding = Math.min(20, Math.max(1, siblings / 10));
   const longest = address.node === undefined ? LONGEST_CHECK_MS * crowding : LONGEST_NODE_CHECK_MS;
-  const times = [now + Math.min(longest, Math.max(FIRST_CHECK_MS, (now - reasonSince) / 2))];
+  // A node's worker that is merely full finds its tasks by itself, and more machines would not help them.
+  const shortest = address.node !== undefined && reason === "POLLERS_AT_CAPACITY" ? LONGEST_CHECK_MS : FIRST_CHECK_MS;
+  const times = [now + Math.min(longest, Math.max(shortest, (now - reasonSince) / 2))];
   if (unservedSince === undefined) {
     if (address.announced !== reason) times.push(Math.max(reasonSince, oldestAt) + SLOW_AFTER_MS);
   } else {

@@ -67,13 +67,13 @@ export function stillOwed<Type extends OwedEffect["type"]>(doc: HasOutbox | unde
 }
 
 /**
- * Takes effects that have run out of an item's outbox. Others may have been added meanwhile; with `handOver` a timer
+ * Takes effects that have run out of an item's outbox. Others may have been added meanwhile; with `leaveToTimer` a timer
  * runs those at once, and otherwise the caller goes on with them.
  */
 export function clearOwed<Doc extends HasOutbox>(
   doc: Doc,
   done: readonly OwedEffect[],
-  { now, handOver }: { now: number; handOver: boolean },
+  { now, leaveToTimer }: { now: number; leaveToTimer: boolean },
 ): Doc {
   const { outbox } = doc;
   if (!outbox) return doc;
@@ -87,5 +87,5 @@ export function clearOwed<Doc extends HasOutbox>(
   if (effects.length === outbox.effects.length) return doc;
   if (effects.length === 0) return { ...doc, outbox: undefined };
   const laterTime = outbox.dueAt > now ? outbox.dueAt : now + GRACE_MS;
-  return { ...doc, outbox: { ...outbox, effects, dueAt: handOver ? now : laterTime } };
+  return { ...doc, outbox: { ...outbox, effects, dueAt: leaveToTimer ? now : laterTime } };
 }

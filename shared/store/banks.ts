@@ -20,10 +20,11 @@ export async function readBanks(table: Table, { id, banks }: Profile): Promise<I
   return banks === undefined ? [] : table.queryItems(banksPk(id));
 }
 
-/** Safe to repeat. */
-export async function createBanks(table: Table, worker: Profile): Promise<void> {
+/** Safe to repeat. False where the banks are those of an earlier worker with this id, and so are sealed. */
+export async function createBanks(table: Table, worker: Profile): Promise<boolean> {
   const ifAbsent = { ConditionExpression: "attribute_not_exists(pk)" };
-  await inParallel(bankKeys(worker), (key) => table.requests.put(emptyBank(key), ifAbsent));
+  const created = await inParallel(bankKeys(worker), (key) => table.requests.put(emptyBank(key), ifAbsent));
+  return created.every(Boolean) || (await readBanks(table, worker)).every(({ sealed }) => !sealed);
 }
 
 /** Shuts reservations out for good. */

@@ -97,11 +97,10 @@ export async function abandonGate(table: Table, gate: HeldGate): Promise<void> {
 
 /** Keeps the gate for another pass, for those who have asked meanwhile. Undefined where it has been taken over. */
 export async function renewGate(table: Table, gate: HeldGate, until: number): Promise<HeldGate | undefined> {
-  const item = await table.requests.update(gateKey(gate), {
-    // A resend finds no `wanting`, since the first try has moved it.
-    UpdateExpression:
-      "SET heldUntil = :until, virtualTime = :time, serving = if_not_exists(wanting, serving) REMOVE wanting",
-    ConditionExpression: "holder = :me",
+  const renewed = await table.requests.update(gateKey(gate), {
+    UpdateExpression: "SET heldUntil = :until, virtualTime = :time, serving = wanting REMOVE wanting",
+    // A resend must not move a second set of requests over the first, so it is told by its lease, and refused.
+    ConditionExpression: "holder = :me AND heldUntil <> :until AND attribute_exists(wanting)",
     ExpressionAttributeValues: {
       ":me": text(gate.holder),
       ":until": numeric(until),
@@ -109,7 +108,14 @@ export async function renewGate(table: Table, gate: HeldGate, until: number): Pr
     },
     ReturnValues: "ALL_NEW",
   });
-  return item && heldGate(item, gate);
+  const item = renewed ?? (await table.requests.get(gateKey(gate)));
+  return item?.holder?.S === gate.holder ? { ...heldGate(item, gate), time: gate.time } : undefined;
+}
+
+/** The workers that have asked for a pass at these gates, and have not been served yet. */
+export async function readWaitingAt(table: Table, gates: readonly GateRef[]): Promise<string[]> {
+  const items = await table.requests.getMany(gates.map(gateKey));
+  return gates.flatMap((gate, index) => (items[index] ? heldGate(items[index], gate).workerIds : []));
 }
 
 export async function readVirtualTime(table: Table, gate: GateRef): Promise<VirtualTime> {

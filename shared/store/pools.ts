@@ -2,12 +2,12 @@ import * as z from "zod";
 import { DAY } from "../protocol/limits.ts";
 import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
-import { type Kind, kindSchema } from "../rules/kinds.ts";
+import { type Kind, type KindRef, kindSchema } from "../rules/kinds.ts";
 import type { QueueRef } from "../rules/queue.ts";
 import { type Profile, profileSchema, type Worker } from "../rules/worker.ts";
 import { NOT_IN_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";
-import { type ItemType, type Table, withPrefix } from "./table.ts";
+import { decode, type ItemType, type Table, withPrefix } from "./table.ts";
 
 const poolPk = ({ namespace, queue }: QueueRef) => joinKey("M", namespace, queue);
 
@@ -32,31 +32,26 @@ export async function readMembers(table: Table, queue: QueueRef, limit?: number)
   return (await table.query(MEMBER, poolPk(queue), { ...withPrefix("W#"), limit })).map(({ doc }) => doc);
 }
 
-/** A copy of a kind in each of its pools. */
-const POOL_KIND: ItemType<Kind> = { schema: kindSchema, format1: NOT_IN_FORMAT_1 };
+export const KIND: ItemType<Kind> = { schema: kindSchema, dueAt: ({ checkAt }) => checkAt, format1: NOT_IN_FORMAT_1 };
 
-const poolKindKey = (kind: Kind, queue: string): Key => ({
-  pk: poolPk({ namespace: kind.namespace, queue }),
-  sk: joinKey("K", kind.id),
-});
+export const kindKey = (kind: KindRef): Key => ({ pk: poolPk(kind), sk: joinKey("K", kind.id) });
 
-export async function readPoolKinds(table: Table, queue: QueueRef): Promise<Kind[]> {
-  return (await table.query(POOL_KIND, poolPk(queue), withPrefix("K#"))).map(({ doc }) => doc);
+/** Says that the workers which format 1 stored in a pool have all been enrolled. Once it is gone, they are looked for again. */
+const ENROLLED: ItemType<{ expiresAt: number }> = {
+  schema: z.object({ expiresAt: z.number() }),
+  expiresAt: ({ expiresAt }) => expiresAt,
+  format1: NOT_IN_FORMAT_1,
+};
+const ENROLLED_SK = "K";
+
+export async function markEnrolled(table: Table, queue: QueueRef): Promise<void> {
+  await table.put(ENROLLED, { pk: poolPk(queue), sk: ENROLLED_SK }, { expiresAt: table.now() + 30 * DAY });
 }
 
-/** Lists a kind in one of its pools, unless it is there already. */
-export async function addPoolKind(table: Table, kind: Kind, queue: string): Promise<void> {
-  await table.put(POOL_KIND, poolKindKey(kind, queue), kind);
-}
-
-export function savePoolKinds(table: Table, { id, namespace, queues, activities, live }: Kind): Promise<void> {
-  const doc = { id, namespace, queues, activities, live };
-  const entries = queues.map((queue) => ({ key: poolKindKey(doc, queue), doc }));
-  return table.putAll(POOL_KIND, entries);
-}
-
-export function removePoolKinds(table: Table, kind: Kind): Promise<void> {
-  return table.removeAll(kind.queues.map((queue) => poolKindKey(kind, queue)));
+export async function readPoolKinds(table: Table, queue: QueueRef): Promise<{ kinds: Kind[]; enrolled: boolean }> {
+  const items = await table.queryItems(poolPk(queue), withPrefix(ENROLLED_SK));
+  const kinds = items.filter(({ sk }) => sk?.S !== ENROLLED_SK).map((item) => decode(KIND, item).doc);
+  return { kinds, enrolled: kinds.length < items.length };
 }
 
 const DEPARTURE: ItemType<{ activities: string[]; seenAt: number }> = {

@@ -96,12 +96,25 @@ export interface AddressScope extends QueueRef {
   allNodes?: true;
 }
 
-export async function readScope(table: Table, config: Config, scope: AddressScope) {
-  const { activity, node, allNodes } = scope;
-  const view = await readQueue(table, config, scope, allNodes ? "all" : [node]);
-  const addresses = activity === undefined ? view.addresses : [addressIn(view, { ...scope, activity })].filter(present);
-  return { view, addresses };
+/** Reads a queue, and gives the addresses that lie in any of these scopes of it. */
+export async function readScopes(table: Table, config: Config, scopes: readonly [AddressScope, ...AddressScope[]]) {
+  const all = scopes.some(({ allNodes }) => allNodes);
+  const view = await readQueue(table, config, scopes[0], all ? "all" : scopes.map(({ node }) => node));
+  const named = new Set(scopes.map(({ activity, node }) => JSON.stringify([activity, node])));
+  const unnamed = scopes.filter(({ activity }) => activity === undefined);
+  const isInScope = ({ activity, node }: Address) =>
+    all ||
+    named.has(JSON.stringify([activity, node])) ||
+    unnamed.some((scope) => node === undefined || node === scope.node);
+  return { view, addresses: view.addresses.filter(({ doc }) => isInScope(doc)) };
 }
+
+export const scopeOf = ({ namespace, queue, activity, node }: AddressRef): AddressScope => ({
+  namespace,
+  queue,
+  activity,
+  node,
+});
 
 export function addressIn(view: QueueView, { activity, node }: AddressRef): Stored<Address> | undefined {
   return view.addresses.find(({ doc }) => doc.activity === activity && doc.node === node);

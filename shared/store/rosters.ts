@@ -1,33 +1,30 @@
 // Each kind of worker has two lists: its roster, of all its workers, and its vacancies, of those that have room.
-import * as z from "zod";
 import { inParallel } from "../parallel.ts";
 import { digest } from "../rules/digest.ts";
-import { type Kind, kindOf, type Roster, rosterSchema } from "../rules/kinds.ts";
-import type { Profile } from "../rules/worker.ts";
+import { type KindRef, kindOf } from "../rules/kinds.ts";
+import { type Profile, profileSchema } from "../rules/worker.ts";
 import { NOT_IN_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { after, type ItemType, type Table, withPrefix } from "./table.ts";
 
-export const rosterKey = (kind: Kind): Key => ({ pk: joinKey("K", kind.id), sk: "K" });
-
-export const ROSTER: ItemType<Roster> = {
-  schema: rosterSchema,
-  dueAt: ({ checkAt }) => checkAt,
-  format1: NOT_IN_FORMAT_1,
-};
-
 /** What a worker's profile has beyond its kind. */
-const entrySchema = z.object({
-  id: z.string(),
-  node: z.string().optional(),
-  concurrency: z.number(),
-  registeredAt: z.number(),
-  banks: z.number().optional(),
-});
-const ENTRY: ItemType<z.output<typeof entrySchema>> = { schema: entrySchema, format1: NOT_IN_FORMAT_1 };
+const entrySchema = profileSchema.omit({ namespace: true, activities: true });
+const ENTRY: ItemType<Omit<Profile, "namespace" | "activities">> = { schema: entrySchema, format1: NOT_IN_FORMAT_1 };
 
 /** The workers of one node stand together, so that a task for that node reads no others. */
 const nodePrefix = (node: string | undefined) => joinKey("W", node === undefined ? "" : digest(node), "");
+
+/** A worker, as a member of one of its pools. */
+export interface Member {
+  worker: Profile;
+  queue: string;
+}
+
+export const inEveryPool = (workers: readonly Profile[]): Member[] =>
+  workers.flatMap((worker) => worker.queues.map((queue) => ({ worker, queue })));
+
+export const inPool = (workers: readonly Profile[], { queue }: { queue: string }): Member[] =>
+  workers.map((worker) => ({ worker, queue }));
 
 export interface ListPage {
   /** Only the workers of this node. */
@@ -44,31 +41,30 @@ class WorkerList {
     this.#prefix = prefix;
   }
 
-  async read(table: Table, kind: Kind, { node, after: last, limit }: ListPage = {}): Promise<Profile[]> {
+  async read(table: Table, kind: KindRef, { node, after: last, limit }: ListPage = {}): Promise<Profile[]> {
     const span = withPrefix(node === undefined ? joinKey("W", "") : nodePrefix(node));
-    const from = last ? after(this.#keyOf(last).sk) : span.from;
+    const from = last ? after(nodePrefix(last.node) + last.id) : span.from;
     const entries = await table.query(ENTRY, joinKey(this.#prefix, kind.id), { ...span, from, limit });
-    const { namespace, queues, activities } = kind;
-    return entries.map(({ doc }) => ({ ...doc, namespace, queues, activities }));
+    return entries.map(({ doc }) => ({ ...doc, namespace: kind.namespace, activities: kind.activities }));
   }
 
-  /** Those of the workers that are not on the list. */
-  async missing(table: Table, workers: readonly Profile[]): Promise<Profile[]> {
-    const keys = workers.map((worker) => this.#keyOf(worker));
+  /** Those of the members that are not on their lists. */
+  async missing(table: Table, members: readonly Member[]): Promise<Member[]> {
+    const keys = members.map((member) => this.#keyOf(member));
     const entries = await table.getMany(ENTRY, keys);
-    return workers.filter((_, index) => !entries[index]);
+    return members.filter((_, index) => !entries[index]);
   }
 
-  async add(table: Table, workers: readonly Profile[]): Promise<void> {
-    await inParallel(workers, (worker) => table.put(ENTRY, this.#keyOf(worker), entrySchema.parse(worker)));
+  async add(table: Table, members: readonly Member[]): Promise<void> {
+    await inParallel(members, (member) => table.put(ENTRY, this.#keyOf(member), entrySchema.parse(member.worker)));
   }
 
-  async remove(table: Table, workers: readonly Profile[]): Promise<void> {
-    await table.removeAll(workers.map((worker) => this.#keyOf(worker)));
+  async remove(table: Table, members: readonly Member[]): Promise<void> {
+    await table.removeAll(members.map((member) => this.#keyOf(member)));
   }
 
-  #keyOf(worker: Profile): Key {
-    return { pk: joinKey(this.#prefix, kindOf(worker).id), sk: nodePrefix(worker.node) + worker.id };
+  #keyOf({ worker, queue }: Member): Key {
+    return { pk: joinKey(this.#prefix, kindOf(worker, queue).id), sk: nodePrefix(worker.node) + worker.id };
   }
 }
 

@@ -9,7 +9,7 @@ import { sqsJson } from "../protocol/json.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { FIRST_FORMAT } from "../protocol/versions.ts";
 import { workerId } from "../protocol/workers.ts";
-import type { QueueRef } from "../rules/queue.ts";
+import { type QueueRef, queueId } from "../rules/queue.ts";
 import { type Due, TIMER_REACH_MS } from "../store/due.ts";
 import { type Key, keyId, prefixOf } from "../store/keys.ts";
 import type { AddressScope } from "../store/queues.ts";
@@ -47,6 +47,8 @@ const ITEMS_PER_MESSAGE = 250;
 /** Ten messages of this size fit in one SQS batch. */
 const MESSAGE_SIZE = { bytes: 100_000, of: (item: Due) => Buffer.byteLength(sqsJson(item)) + 1 };
 const SEND_ATTEMPTS = 3;
+/** For more of its addresses than this, one message has a whole queue matched, so that they share its reads. */
+const MOST_ADDRESS_MESSAGES = 32;
 
 interface Outgoing {
   to: QueueId;
@@ -81,7 +83,7 @@ export class Wakeups {
   }
 
   async send(): Promise<void> {
-    const matches = [...this.#matches.values()].map(
+    const matches = this.#matchMessages().map(
       (message): Outgoing => ({ to: "redrive", message, delaySeconds: this.#delayUntil(message.wakeAt ?? 0) }),
     );
     const outgoing = [...this.#timerMessages(), ...matches];
@@ -100,6 +102,17 @@ export class Wakeups {
   #delayUntil(at: number): number {
     const waitMs = Math.min(TIMER_REACH_MS, at - this.#platform.clock.now() - EARLY_MS);
     return Math.ceil(Math.max(0, waitMs) / SECOND);
+  }
+
+  #matchMessages(): MatchMessage[] {
+    return groupBy(this.#matches.values(), queueId).flatMap((ofQueue) => {
+      const others = ofQueue.filter(({ activity }) => activity === undefined);
+      if (ofQueue.length - others.length <= MOST_ADDRESS_MESSAGES) return ofQueue;
+      return [
+        ...others,
+        { ...ofQueue[0], workers: undefined, activity: undefined, node: undefined, wakeAt: undefined },
+      ];
+    });
   }
 
   #timerMessages(): Outgoing[] {

@@ -158,12 +158,12 @@ describe("many tasks that are due at one instant", { timeout: 600_000 }, () => {
       const requests = jobs(size(20, 5000), () => ({ runAt }));
       await world.client().submitMany(requests);
       await world.sleep("21m");
-      const messages = world.calls
+      const armed = world.calls
         .filter(({ operation }) => operation.startsWith("SendMessage"))
         .flatMap(({ request }) => request.Entries ?? [request])
-        .filter(({ MessageBody }) => MessageBody.includes("T#default#t"));
+        .flatMap(({ MessageBody }) => MessageBody.match(/T#default#t\d+/g) ?? []);
       expect(pointers(world)).toHaveLength(requests.length);
-      expect(messages.length).toBeLessThanOrEqual(requests.length);
+      expect(armed).toHaveLength(requests.length);
     }));
 
   it("do not hold up another queue's timer", () =>
@@ -176,6 +176,50 @@ describe("many tasks that are due at one instant", { timeout: 600_000 }, () => {
       await client.submit(job("other", { queue: "other", runAt: new Date(otherDueAt) }));
       await world.sleep(otherDueAt - world.now);
       expect((await runOf(world, "other")).startedAt - otherDueAt).toBeLessThanOrEqual(PROMPT_MS);
+    }));
+});
+
+describe("matching", () => {
+  it("still starts a task when a whole pass no longer fits in the time that an invocation keeps in hand", () =>
+    simulate(patient(), async (world) => {
+      const client = world.client();
+      await serve(world);
+      await client.queues.pause("q");
+      await client.submit(job("slow"));
+      world.conditions.latency = (service) => (service === "dynamodb" ? 1300 : CALM.latency(service));
+      await client.queues.resume("q");
+      await world.until(() => world.runs[0], { within: "2m" });
+      expect(world.invocations.filter((each) => each.function === "dispatch").length).toBeLessThan(20);
+    }));
+
+  it("gives a slot that a hung handler releases to the next task at once", () =>
+    simulate(patient(), async (world) => {
+      const client = world.client();
+      await serve(world);
+      await client.queues.pause("q");
+      await client.submit(job("hung", { input: 7 * SECOND, timeout: "1s", retry: { maxAttempts: 1 } }));
+      await client.submit(job("next"));
+      await client.queues.resume("q");
+      const { startedAt } = await runOf(world, "next");
+      expect(startedAt - world.runs[0].endedAt).toBeLessThan(SECOND / 2);
+    }));
+
+  it("does not go to and fro between addresses that have nothing to start", () =>
+    simulate(patient(), async (world) => {
+      const client = world.client();
+      await client.queues.pause("q");
+      for (const activity of ["x", "y"]) {
+        await client.submit(job(activity, { activity }));
+        // This leaves the address a lane that a pause does not stop.
+        await client.query({ queue: "q", activity, timeout: "1s" }).catch(() => {});
+        await world.sleep(1700);
+      }
+      for (const activity of [..."xxxxyyyy"]) await serve(world, { activities: { [activity]() {} } });
+      const before = world.calls.length;
+      await world.sleep("1m");
+      const gateWrites = world.calls.slice(before).filter(({ subject }) => subject.startsWith("G#"));
+      // Each of 48 heartbeats, and each of a dozen checks, runs one pass of two or three writes.
+      expect(gateWrites.length).toBeLessThan(200);
     }));
 });
 

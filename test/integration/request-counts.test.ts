@@ -1,6 +1,14 @@
 import { GetItemCommand, PutItemCommand, QueryCommand } from "@aws-sdk/client-dynamodb";
 import { SendMessageCommand } from "@aws-sdk/client-sqs";
 import { describe, expect, it } from "vitest";
+import {
+  oneExpiry,
+  onLargeWorker,
+  rareListing,
+  registeringAtOnce,
+  steadyFleet,
+  toBusyNodes,
+} from "../bench/fleet-scenarios.ts";
 import { Meter } from "../bench/meter.ts";
 import { dollars, HOURS_A_MONTH } from "../bench/prices.ts";
 import { atRest, bySyncMatch, throughBacklog } from "../bench/scenarios.ts";
@@ -64,5 +72,42 @@ describe("what AWS is asked to do", () => {
     for (const what of ["requests", "writeUnits"]) {
       expect(many.ledger.total[what] / few.ledger.total[what]).toBeLessThanOrEqual(1.2);
     }
+  });
+});
+
+describe("a fleet of small workers", () => {
+  const perTask = ({ ledger, tasks }, what) => ledger.total[what] / tasks;
+
+  it("costs a task the same requests and reads at twice the size, and under $16 a million", async () => {
+    const [small, large] = [
+      await steadyFleet({ workers: 40, tasks: 50 }),
+      await steadyFleet({ workers: 80, tasks: 100 }),
+    ];
+    for (const what of ["requests", "readUnits"])
+      expect(perTask(large, what) / perTask(small, what)).toBeLessThanOrEqual(1.2);
+    expect(perTask(large, "readUnits")).toBeLessThanOrEqual(20);
+    expect(perMillion(large)).toBeLessThanOrEqual(16);
+  });
+
+  it.for([
+    { what: "registering at once", scenario: registeringAtOnce, limit: 4 * 1.2 },
+    { what: "one expiry", scenario: oneExpiry, limit: 1.2 },
+  ])("reads at most $limit times as much for $what with four times the workers", async ({ scenario, limit }) => {
+    const [small, large] = [await scenario({ workers: 10 }), await scenario({ workers: 40 })];
+    expect(large.ledger.total.readUnits / small.ledger.total.readUnits).toBeLessThanOrEqual(limit);
+  });
+
+  it("reads no more for a task to a busy node when there are four times the nodes", async () => {
+    const [small, large] = [await toBusyNodes({ nodes: 10 }), await toBusyNodes({ nodes: 40 })];
+    expect(perTask(large, "readUnits") / perTask(small, "readUnits")).toBeLessThanOrEqual(1.2);
+  });
+
+  it("writes at most 10 units for a task on a large, busy worker", async () => {
+    expect(perTask(await onLargeWorker({ slots: 200, tasks: 20 }), "writeUnits")).toBeLessThanOrEqual(10);
+  });
+
+  it("lists by a rare filter in requests that grow no faster than the queues", async () => {
+    const [few, many] = [await rareListing({ queues: 6 }), await rareListing({ queues: 24 })];
+    expect(many.ledger.total.requests / few.ledger.total.requests).toBeLessThanOrEqual(4 * 1.2);
   });
 });

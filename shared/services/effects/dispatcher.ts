@@ -14,8 +14,8 @@ const handlerOf = ({ type }: Effect) => HANDLERS[type] as Handler<Effect["type"]
 
 const groupKey = (effect: Effect) => `${effect.type} ${handlerOf(effect).keyOf?.(effect) ?? ""}`;
 
-function handOver(ctx: Context, group: Group): void {
-  for (const effect of group) handlerOf(effect).handOver?.(ctx, effect);
+function defer(ctx: Context, group: Group): void {
+  for (const effect of group) handlerOf(effect).defer?.(ctx, effect);
 }
 
 interface Ran {
@@ -33,18 +33,29 @@ async function runGroup(ctx: Context, group: Group): Promise<Ran> {
   }
 }
 
-/** Runs effects, and those that they ask for in turn, a stage at a time. Gives what failed. */
-async function dispatch(ctx: Context, first: readonly Effect[]): Promise<Ran["failures"]> {
+/** Whether a group should be run here and now. `ahead` counts the groups before it in its round. */
+function fitsHere(ctx: Context, group: Group, round: number, ahead: number): boolean {
+  const handler = handlerOf(group[0]);
+  const isMuch = round > ROUNDS_WAITED_FOR || (handler.keyOf !== undefined && ahead + group.length > PARALLEL_CALLS);
+  const keepsCallerWaiting = isMuch && handler.defer !== undefined && !ctx.invocation.isDispatch;
+  return ctx.hasTime(handler.calls) && !keepsCallerWaiting;
+}
+
+/**
+ * Runs effects, and those that they ask for in turn, a stage at a time, and gives what failed. With `mustBegin` the first
+ * round is run however little time there is.
+ */
+async function dispatch(ctx: Context, first: readonly Effect[], mustBegin: boolean): Promise<Ran["failures"]> {
   const failures: Ran["failures"] = [];
   let waiting = first;
   for (let round = 1; waiting.length > 0; round++) {
     const stage = STAGES.find((name) => waiting.some((effect) => handlerOf(effect).stage === name));
     const isReady = (effect: Effect) => handlerOf(effect).stage === stage;
-    const ran = await inParallel(groupBy(waiting.filter(isReady), groupKey), async (group, index): Promise<Ran> => {
-      const handler = handlerOf(group[0]);
-      const keepsCallerWaiting = !ctx.invocation.isDispatch && (round > ROUNDS_WAITED_FOR || index >= PARALLEL_CALLS);
-      if (ctx.hasTime(handler.calls) && !(keepsCallerWaiting && handler.handOver)) return runGroup(ctx, group);
-      handOver(ctx, group);
+    const groups = groupBy(waiting.filter(isReady), groupKey);
+    const ran = await inParallel(groups, async (group, index): Promise<Ran> => {
+      const isFirst = mustBegin && round === 1 && index < PARALLEL_CALLS;
+      if (isFirst || fitsHere(ctx, group, round, index)) return runGroup(ctx, group);
+      defer(ctx, group);
       return { effects: [], failures: [] };
     });
     failures.push(...ran.flatMap((result) => result.failures));
@@ -58,17 +69,23 @@ async function dispatch(ctx: Context, first: readonly Effect[]): Promise<Ran["fa
  * fails, or does not fit, is left to a message or a timer.
  */
 export async function runEffects(ctx: Context, effects: readonly Effect[]): Promise<void> {
-  for (const { group, error } of await dispatch(ctx, effects)) {
+  for (const { group, error } of await dispatch(ctx, effects, false)) {
     ctx.fault(`Could not ${handlerOf(group[0]).does}; it will be tried again`, error);
-    handOver(ctx, group);
+    defer(ctx, group);
   }
 }
 
 /**
- * Runs the effects that a wake-up message stands for, and throws if one fails. The message then comes again with a
- * backoff, whereas a new message for each failure would circle as fast as the failures came.
+ * Runs the effects that a wake-up message stands for. It always begins them, since a message that only passed its work on
+ * to the next would circle for ever. It throws if one fails, so that the message comes again with a backoff. `repeatable`
+ * says that the message would then ask for the same effects; otherwise those that failed get messages of their own.
  */
-export async function runEffectsOfMessage(ctx: Context, effects: readonly Effect[]): Promise<void> {
-  const [failure] = await dispatch(ctx, effects);
-  if (failure) throw failure.error;
+export async function runEffectsOfMessage(
+  ctx: Context,
+  effects: readonly Effect[],
+  { repeatable = true } = {},
+): Promise<void> {
+  const failures = await dispatch(ctx, effects, true);
+  if (!repeatable) for (const { group } of failures) defer(ctx, group);
+  if (failures[0]) throw failures[0].error;
 }

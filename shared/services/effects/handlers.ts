@@ -4,14 +4,14 @@ import { errorData, fail } from "../../rules/endings.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { runsUnder } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
-import type { AddressScope } from "../../store/queues.ts";
 import { releaseSlots } from "../../store/slots.ts";
 import { findTask } from "../../store/tasks.ts";
 import { MESSAGE_BYTES } from "../../transport/inboxes.ts";
 import type { Context } from "../context.ts";
 import { sendAbort } from "../placement/deliver.ts";
-import { handOver } from "../placement/gate.ts";
-import { findWork, findWorkers } from "../placement/match.ts";
+import { findWork } from "../placement/find-work.ts";
+import { findWorkers } from "../placement/find-workers.ts";
+import { leaveToDispatch } from "../placement/gate.ts";
 import { reviewAddresses } from "../placement/review.ts";
 import { changeTask } from "../placement/transitions.ts";
 import { listVacancies, withdrawVacancies } from "../placement/vacancies.ts";
@@ -39,11 +39,8 @@ export interface Handler<Type extends Effect["type"]> {
   /** About how many calls in series it needs, if that is less than a pass does. */
   calls?: number;
   /** Leaves the effect to the dispatch function. Without it, the effect's item has a timer that will do the same. */
-  handOver?(ctx: Context, effect: EffectOf<Type>): void;
+  defer?(ctx: Context, effect: EffectOf<Type>): void;
 }
-
-const scopeKey = ({ scope }: { scope: AddressScope }) =>
-  JSON.stringify([queueId(scope), scope.activity, scope.node, scope.allNodes]);
 
 const workersOf = (effects: readonly { workers: readonly Profile[] }[]) =>
   groupBy(
@@ -51,7 +48,7 @@ const workersOf = (effects: readonly { workers: readonly Profile[] }[]) =>
     ({ id }) => id,
   ).map(([worker]) => worker);
 
-function handOverWorkers(ctx: Context, { workers }: { workers: readonly Profile[] }): void {
+function deferWorkers(ctx: Context, { workers }: { workers: readonly Profile[] }): void {
   const firstQueue = ({ namespace, queues }: Profile): QueueRef => ({ namespace, queue: queues[0] ?? "" });
   for (const group of groupBy(workers, (worker) => queueId(firstQueue(worker)))) {
     const ids = group.map(({ id }) => id);
@@ -76,14 +73,18 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
     stage: "vacancies",
     does: "list vacancies",
     run: (ctx, effects) => listVacancies(ctx, workersOf(effects)),
-    handOver: handOverWorkers,
+    defer: deferWorkers,
   },
   withdrawVacancies: {
     stage: "vacancies",
     does: "withdraw vacancies",
     calls: 2,
-    run: (ctx, effects) => withdrawVacancies(ctx, workersOf(effects)),
-    handOver: handOverWorkers,
+    run: (ctx, effects) =>
+      withdrawVacancies(
+        ctx,
+        effects.flatMap(({ members }) => members),
+      ),
+    defer: (ctx, { members }) => deferWorkers(ctx, { workers: members.map(({ worker }) => worker) }),
   },
   emptyOutbox: { stage: "outboxes", does: "run what an item owes", run: emptyOutboxes },
   failUndeliverable: {
@@ -96,17 +97,17 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
     stage: "matching",
     does: "find work for workers",
     run: findWork,
-    handOver(ctx, { queue, workers, moreVacancies = false }) {
-      handOver(ctx, queue, { workerIds: workers.map(({ id }) => id), moreVacancies });
+    defer(ctx, { queue, workers, moreVacancies = false }) {
+      leaveToDispatch(ctx, queue, { workerIds: workers.map(({ id }) => id), moreVacancies });
     },
   },
   findWorkers: {
     stage: "matching",
     does: "find workers for parked tasks",
     calls: 4,
-    keyOf: scopeKey,
-    run: (ctx, [effect]) => findWorkers(ctx, effect),
-    handOver: (ctx, { scope }) => ctx.wakeups.findWorkers(scope),
+    keyOf: ({ scope }) => queueId(scope),
+    run: findWorkers,
+    defer: (ctx, { scope }) => ctx.wakeups.findWorkers(scope),
   },
   abortRun: {
     stage: "matching",
@@ -139,8 +140,11 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
   reviewAddresses: {
     stage: "reviews",
     does: "review addresses",
-    keyOf: scopeKey,
-    run: (ctx, [{ scope }]) => reviewAddresses(ctx, scope),
-    handOver: (ctx, { scope }) => ctx.wakeups.findWorkers(scope),
+    keyOf: ({ scope }) => queueId(scope),
+    run: (ctx, [first, ...others]) => reviewAddresses(ctx, [first.scope, ...others.map(({ scope }) => scope)]),
+    defer(ctx, { scope }) {
+      // A message that had no time for its review would only ask for it again, so that is left to the next check.
+      if (!ctx.invocation.isDispatch) ctx.wakeups.findWorkers(scope);
+    },
   },
 };

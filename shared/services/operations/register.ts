@@ -7,14 +7,15 @@ import { HOLD_MS, type Profile, profileSchema } from "../../rules/worker.ts";
 import { createBanks } from "../../store/banks.ts";
 import { joinPools } from "../../store/pools.ts";
 import { type QueueView, readQueue } from "../../store/queues.ts";
+import { inEveryPool } from "../../store/rosters.ts";
 import { createWorker, openWorker, readWorker } from "../../store/workers.ts";
 import { createInbox } from "../../transport/inboxes.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
-import { workFor } from "../placement/match.ts";
+import { workFor } from "../placement/find-work.ts";
 import { findWorkFor, reviewQueuesOf } from "../writes/effect.ts";
 import { registerQueue } from "../writes/queues.ts";
-import { enrol } from "../writes/rosters.ts";
+import { enrol, preparePool } from "../writes/rosters.ts";
 
 export function readQueuesOf(ctx: Context, { namespace, queues, node }: Profile): Promise<QueueView[]> {
   return inParallel(queues, (queue) => readQueue(ctx.table, ctx.config, { namespace, queue }, [node]));
@@ -38,7 +39,8 @@ async function storeWorker(ctx: Context, profile: Profile, cordoned: boolean): P
 }
 
 async function makeFindable(ctx: Context, worker: Profile): Promise<void> {
-  await enrol(ctx, worker);
+  const prepare = (queue: string) => preparePool(ctx, { namespace: worker.namespace, queue });
+  await together(inParallel(worker.queues, prepare), enrol(ctx, inEveryPool([worker])));
   await joinPools(ctx.table, worker);
 }
 
@@ -52,11 +54,12 @@ export async function register(
   const leaseMs = ctx.config.workerLease;
   const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks: banksFor(offer.concurrency) };
   const worker = await storeWorker(ctx, { ...profile, enrolled: true }, cordoned);
-  const [inboxUrl] = await together(
+  const [inboxUrl, hasFreshBanks] = await together(
     createInbox(ctx.platform, id),
-    makeFindable(ctx, worker),
     createBanks(ctx.table, worker),
+    makeFindable(ctx, worker),
   );
+  if (!hasFreshBanks) throw idIsSpent(id);
   const views = await readQueuesOf(ctx, worker);
   await inParallel(views, (view) => registerQueue(ctx, view));
   const opened = await openWorker(ctx.table, id, ctx.now() + leaseMs, holdFor(ctx, worker, views) ?? 0);

@@ -108,9 +108,9 @@ function expired(ctx: Context, { refused, again }: Pick<Recorded, "refused" | "a
  */
 function lookForWork(worker: Worker, views: readonly QueueView[], backlogInSight: boolean, gotRoom: boolean): Effect[] {
   if (backlogInSight) return [findWorkFor(worker, { view: views[0] })];
-  if (gotRoom) return [{ type: "listVacancies", workers: [worker] }];
+  const look = findWorkFor(worker, { listed: true });
   // A plain heartbeat has changed nothing, and looks only in case a wake-up was lost.
-  return [findWorkFor(worker, { listed: true })];
+  return gotRoom ? [{ type: "listVacancies", workers: [worker] }, look] : [look];
 }
 
 /** Records outcomes, renews the lease, frees slots, and then looks for more work. */

@@ -1,15 +1,17 @@
 import { inParallel, isolatingFailures, PARALLEL_CALLS } from "../../parallel.ts";
-import { present } from "../../protocol/collections.ts";
+import { groupBy, present } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { quote } from "../../protocol/text.ts";
+import type { Address } from "../../rules/address.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
+import { queueId } from "../../rules/queue.ts";
 import { roomOf } from "../../rules/worker.ts";
 import { type Due, TIMER_REACH_MS } from "../../store/due.ts";
 import { EVENT } from "../../store/events.ts";
 import { type Key, prefixOf } from "../../store/keys.ts";
 import { payloadRefOf } from "../../store/payloads.ts";
-import { ADDRESS } from "../../store/queues.ts";
-import { ROSTER } from "../../store/rosters.ts";
+import { KIND } from "../../store/pools.ts";
+import { ADDRESS, addressKey } from "../../store/queues.ts";
 import { SCHEDULE } from "../../store/schedules.ts";
 import { APPEND_ATTEMPT } from "../../store/sequence-inputs.ts";
 import { DELETION, SEQUENCE } from "../../store/sequences.ts";
@@ -23,13 +25,14 @@ import { wakeSchedule } from "../features/schedules/occurrences.ts";
 import { carryOutDeletion } from "../features/sequences/deletion.ts";
 import { closeAppendAttempt } from "../features/sequences/inputs.ts";
 import { countInTime } from "../placement/budget.ts";
-import { checkAddress } from "../placement/review.ts";
+import { checkAddresses } from "../placement/review.ts";
 import { acknowledgeWake } from "../placement/throttle.ts";
 import { wakeTasks } from "../placement/timers.ts";
 import type { Effect } from "../writes/effect.ts";
 import { emptyOutbox } from "../writes/outbox.ts";
 import { auditPayload } from "../writes/payloads.ts";
-import { callRoll, checkLease } from "./leases.ts";
+import { checkLease } from "./leases.ts";
+import { callRoll } from "./roll-call.ts";
 
 /** Reads the items that a message names, and does what each is due for. */
 type Waker = (ctx: Context, timers: readonly Due[]) => Promise<Effect[]>;
@@ -95,12 +98,26 @@ function whileThereIsTime<Item extends { key: Key }>(act: (ctx: Context, item: I
   };
 }
 
+/** The addresses of one queue share the reads of their check. */
+async function checkByQueue(ctx: Context, due: readonly Stored<Address>[]): Promise<Effect[]> {
+  const queues = groupBy(
+    due.map(({ doc }) => doc),
+    queueId,
+  );
+  const effects = await inParallel(queues, async (addresses, index) => {
+    if (index < PARALLEL_CALLS || ctx.hasTime()) return checkAddresses(ctx, addresses);
+    for (const address of addresses) ctx.wakeups.due(addressKey(address), ctx.now());
+    return [];
+  });
+  return effects.flat();
+}
+
 /** By the first part of the partition key. */
 const WAKERS = new Map<string, Waker>([
   ["T", documentWaker(TASK, wakeTasksInTime)],
-  ["Q", documentWaker(ADDRESS, whileThereIsTime(checkAddress))],
+  ["Q", documentWaker(ADDRESS, checkByQueue)],
   ["E", documentWaker(EVENT, async (_, events) => [{ type: "sendEvents", events: [...events] }])],
-  ["K", documentWaker(ROSTER, whileThereIsTime(callRoll))],
+  ["M", documentWaker(KIND, whileThereIsTime(callRoll))],
   ["C", documentWaker(SCHEDULE, whileThereIsTime(wakeSchedule))],
   ["SQ", documentWaker(SEQUENCE)],
   ["SA", documentWaker(APPEND_ATTEMPT, whileThereIsTime(closeAppendAttempt))],
@@ -120,10 +137,8 @@ async function wakeItems(ctx: Context, timers: [Due, ...Due[]]): Promise<void> {
   if (soon.length > 0) await ctx.platform.clock.sleep(Math.max(...soon) + 1);
 
   const parts = await isolatingFailures(timers, (some) => waker(ctx, some));
-  await runEffectsOfMessage(
-    ctx,
-    parts.flatMap((part) => (part.ok ? part.result : [])),
-  );
+  const effects = parts.flatMap((part) => (part.ok ? part.result : []));
+  await runEffectsOfMessage(ctx, effects, { repeatable: false });
   const failed = parts.find((part) => !part.ok);
   if (failed) throw failed.error;
 }

@@ -3,7 +3,7 @@ import type { QueueSettings } from "../../rules/queue.ts";
 import { ADDRESS } from "../../store/queues.ts";
 import type { Stored } from "../../store/table.ts";
 import type { Context } from "../context.ts";
-import type { Effect } from "../writes/effect.ts";
+import type { Effect, WithEffects } from "../writes/effect.ts";
 import { changeItem } from "../writes/outbox.ts";
 import { openAddress } from "../writes/queues.ts";
 import { measureBacklog } from "./backlog-size.ts";
@@ -16,7 +16,7 @@ import { hasWaiting } from "./lanes.ts";
  */
 export async function closeAddress(ctx: Context, queue: QueueSettings, stored: Stored<Address>): Promise<Effect[]> {
   const mayHaveRecovered = stored.doc.announced !== undefined && !queue.paused;
-  const census = mayHaveRecovered ? (await explainNow(ctx, stored.doc)).census : undefined;
+  const census = mayHaveRecovered ? (await explainNow(ctx, stored.doc, queue)).census : undefined;
   const served = census && census.compatibleWorkers > 0 ? census : undefined;
   const close = (address?: Address) =>
     address && isOpen(address) ? idle(address, queue.config, ctx.now(), served) : undefined;
@@ -29,15 +29,29 @@ export async function closeAddress(ctx: Context, queue: QueueSettings, stored: S
 }
 
 /**
- * Deletes the record of an address that has been idle for long enough, unless it still owes events or has pointers whose
- * tasks are on their way. Otherwise it sets the next check. False where the record has changed since it was read.
+ * Checks an idle address. It is opened again if a parker died after writing its task, and deleted once it has been idle
+ * for long enough, unless it still owes events or has pointers whose tasks are on their way. `done` is false where the
+ * address has to be read and checked again.
  */
-export async function retireAddress(ctx: Context, queue: QueueSettings, stored: Stored<Address>): Promise<boolean> {
+export async function checkIdleAddress(
+  ctx: Context,
+  queue: QueueSettings,
+  stored: Stored<Address>,
+): Promise<WithEffects<{ done: boolean }>> {
   const address = stored.doc;
-  const left = await measureBacklog(ctx, address, { exact: 1, sample: 1 });
-  if (!address.outbox && !left && ctx.now() >= retiresAt(address)) return ctx.table.remove(stored);
+  const measure = () => measureBacklog(ctx, address, { exact: 1, sample: 1 });
+  let left = await measure();
+  if (left) {
+    const opening = { address, lanes: address.lanes, partitions: address.partitions };
+    if (await hasWaiting(ctx, address)) return { done: false, effects: await openAddress(ctx, opening) };
+    left = await measure();
+  }
+  if (!address.outbox && !left && ctx.now() >= retiresAt(address)) {
+    return { done: await ctx.table.remove(stored), effects: [] };
+  }
   // A parker may have died before it recorded its pointer's lane, and only recorded lanes are ever cleared.
   const lanes = left ? [...new Set([...address.lanes, left.oldest.place.lane])] : address.lanes;
   const checkAt = nextCheck(address, queue.config, ctx.now(), 1);
-  return (await ctx.table.put(ADDRESS, stored.key, { ...address, lanes, checkAt }, stored)) !== undefined;
+  const saved = await ctx.table.put(ADDRESS, stored.key, { ...address, lanes, checkAt }, stored);
+  return { done: saved !== undefined, effects: [] };
 }

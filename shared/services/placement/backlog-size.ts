@@ -1,6 +1,7 @@
+import { inParallel } from "../../parallel.ts";
 import { groupBy, leastBy, sumOf, upTo } from "../../protocol/collections.ts";
 import type { Address } from "../../rules/address.ts";
-import { estimateSize, type Lane } from "../../rules/backlog.ts";
+import { estimateSize, type Lane, type Place } from "../../rules/backlog.ts";
 import { afterBand, type Pointer, readPointers, readSample } from "../../store/backlog.ts";
 import type { Context } from "../context.ts";
 
@@ -13,9 +14,28 @@ export interface BacklogSize {
   byPriority: { priority: number; size: number; oldest: Pointer }[];
 }
 
+/** Few enough pointers for one read unit. */
+const GLANCE = 16;
 const LANES_BY_RANK: Lane[] = ["plain", "keyed", "suspect", "query"];
 
 const oldestOf = (pointers: [Pointer, ...Pointer[]]): Pointer => leastBy(pointers, ({ since }) => since) ?? pointers[0];
+
+/** Sums up the pointers that were read. With `estimate`, they are not all, and the sample's places stand for the rest. */
+function summarise(pointers: [Pointer, ...Pointer[]], estimate?: { total: number; places: Place[] }): BacklogSize {
+  const { total = 0, places = [] } = estimate ?? {};
+  const byPriority = groupBy(pointers, ({ place }) => String(place.priority)).map((seen) => {
+    const { priority } = seen[0].place;
+    const share = places.filter((place) => place.priority === priority).length / Math.max(1, places.length);
+    return { priority, size: Math.max(seen.length, Math.round(total * share)), oldest: oldestOf(seen) };
+  });
+  return {
+    size: sumOf(byPriority, ({ size }) => size),
+    estimated: estimate !== undefined,
+    oldest: oldestOf(pointers),
+    lane: LANES_BY_RANK.find((lane) => pointers.some(({ place }) => place.lane === lane)) ?? "plain",
+    byPriority,
+  };
+}
 
 /**
  * Measures a backlog at a cost that does not depend on its size: it counts up to `exact` pointers, and beyond that reads
@@ -42,21 +62,20 @@ export async function measureBacklog(
   const [first, ...others] = pointers;
   if (!first) return undefined;
 
-  const sampled = estimated ? await readSample(ctx.table, address, sample) : [];
-  const total = estimateSize(
-    sampled.map(({ rank }) => rank),
-    sample,
-  );
-  const byPriority = groupBy(pointers, ({ place }) => String(place.priority)).map((seen) => {
-    const { priority } = seen[0].place;
-    const share = sampled.filter(({ place }) => place.priority === priority).length / Math.max(1, sampled.length);
-    return { priority, size: Math.max(seen.length, Math.round(total * share)), oldest: oldestOf(seen) };
+  if (!estimated) return summarise([first, ...others]);
+  const sampled = await readSample(ctx.table, address, sample);
+  const ranks = sampled.map(({ rank }) => rank);
+  return summarise([first, ...others], {
+    total: estimateSize(ranks, sample),
+    places: sampled.map(({ place }) => place),
   });
-  return {
-    size: sumOf(byPriority, ({ size }) => size),
-    estimated,
-    oldest: oldestOf([first, ...others]),
-    lane: LANES_BY_RANK.find((lane) => pointers.some(({ place }) => place.lane === lane)) ?? "plain",
-    byPriority,
-  } satisfies BacklogSize;
+}
+
+/** Gives a backlog's first pointer, and its size too if it is very small. Undefined where it is empty. */
+export async function glanceAtBacklog(ctx: Context, address: Address) {
+  const readFirstFew = (partition: number) => readPointers(ctx.table, address, partition, { limit: GLANCE });
+  const pages = await inParallel(upTo(address.partitions), readFirstFew);
+  const [first, ...others] = pages.flat();
+  const isWhole = pages.every((page) => page.length < GLANCE);
+  return first && { first, whole: isWhole ? summarise([first, ...others]) : undefined };
 }

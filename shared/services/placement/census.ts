@@ -1,5 +1,5 @@
 import { inParallel, together } from "../../parallel.ts";
-import { groupBy } from "../../protocol/collections.ts";
+import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
 import { capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../../rules/admission.ts";
 import type { Lane } from "../../rules/backlog.ts";
 import {
@@ -10,10 +10,11 @@ import {
   type PoolSample,
   takeCensus,
 } from "../../rules/census.ts";
-import type { Kind } from "../../rules/kinds.ts";
-import type { QueueRef, QueueSettings } from "../../rules/queue.ts";
+import { type Kind, offering } from "../../rules/kinds.ts";
+import { type QueueRef, type QueueSettings, queueId } from "../../rules/queue.ts";
 import { LEAD_MS, nextStart } from "../../rules/rate.ts";
 import { isLive, type Profile, serves, type Worker } from "../../rules/worker.ts";
+import { readWaitingAt } from "../../store/gates.ts";
 import { lastDeparture, leavePools, readMembers } from "../../store/pools.ts";
 import { BUCKET, bucketKey, readQueue } from "../../store/queues.ts";
 import { rosterList } from "../../store/rosters.ts";
@@ -31,10 +32,15 @@ export interface Observation extends PoolSample {
   restraints: Restraints;
 }
 
+const readByIds = (ctx: Context, profiles: readonly Profile[]) =>
+  readWorkers(
+    ctx.table,
+    profiles.map(({ id }) => id),
+  );
+
 /** A worker's item is written before its memberships and deleted after them, so one without an item is a stray. */
 async function readMembersWorkers(ctx: Context, members: readonly Profile[]): Promise<Worker[]> {
-  const ids = members.map(({ id }) => id);
-  const workers = await readWorkers(ctx.table, ids);
+  const workers = await readByIds(ctx, members);
   const present = new Set(workers.map(({ id }) => id));
   const strays = members.filter(({ id }) => !present.has(id));
   await ctx.attempt("remove stray memberships", () => inParallel(strays, (stray) => leavePools(ctx.table, stray)));
@@ -56,12 +62,10 @@ async function readUntil(
   const workers: Worker[] = [];
   for (const kind of kinds) {
     let after: Profile | undefined;
-    // A node's workers are counted by reading them, whereas a kind has a count of its own.
-    let limit = node === undefined ? 1 : SMALL_POOL;
+    let limit = 1;
     do {
       const page = await rosterList.read(ctx.table, kind, { node, after, limit });
-      const ids = page.map(({ id }) => id);
-      workers.push(...(await readWorkers(ctx.table, ids)));
+      workers.push(...(await readByIds(ctx, page)));
       if (workers.some(wanted)) return workers;
       after = page[limit - 1];
       limit = Math.min(LARGEST_PAGE, limit * 8);
@@ -70,26 +74,49 @@ async function readUntil(
   return workers;
 }
 
-/** The workers of a large pool that come nearest to taking an address's tasks. They alone decide its reason. */
-async function sampleFor(ctx: Context, kinds: readonly Kind[], address: AddressRef): Promise<Worker[]> {
-  const offering = kinds.filter(({ activities }) => activities.includes(address.activity));
-  const live = (worker: Worker) => isLive(worker, ctx.now());
-  const [vacant, compatible] = await together(
+/** Workers that have room: those with vacancies, and those that went straight to a gate because they saw a backlog. */
+async function readSomeWithRoom(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
+  const gates = upTo(queue.config.partitions).map((partition) => ({ ...address, partition }));
+  const [vacant, waitingIds] = await together(
     findVacant(ctx, kinds, address, { count: 1, usable: ({ slots }) => !slots.some(({ suspect }) => suspect) }),
-    readUntil(ctx, offering, address.node, (worker) => live(worker) && worker.probe === undefined),
+    readWaitingAt(ctx.table, gates),
   );
-  const seen = [...compatible, ...vacant.workers];
-  if (seen.some(live)) return seen;
-  const others = kinds.filter((kind) => !offering.includes(kind));
-  const candidates = address.node === undefined ? others : [...offering, ...others];
-  return [...seen, ...(await readUntil(ctx, candidates, undefined, live))];
+  return [...vacant.workers, ...(await readWorkers(ctx.table, waitingIds.slice(0, SMALL_POOL)))];
 }
 
-async function samplePool(ctx: Context, queue: QueueRef, addresses: readonly AddressRef[], wholeUpTo: number) {
-  const members = await readMembers(ctx.table, queue, wholeUpTo + 1);
-  if (members.length <= wholeUpTo) return { workers: await readMembersWorkers(ctx, members), kinds: [] };
+/** Compatible workers: all of a node that has few, and otherwise those that come nearest to taking a task. */
+async function readCompatible(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
+  const { node } = address;
+  const readNode = (kind: Kind) => rosterList.read(ctx.table, kind, { node, limit: SMALL_POOL });
+  const pages = node === undefined ? [] : await inParallel(kinds, readNode);
+  const ofNode = await readByIds(ctx, pages.flat());
+  if (node !== undefined && pages.every((page) => page.length < SMALL_POOL)) return ofNode;
+  const [withRoom, usable] = await together(
+    readSomeWithRoom(ctx, queue, kinds, address),
+    readUntil(ctx, kinds, node, (worker) => isLive(worker, ctx.now()) && worker.probe === undefined),
+  );
+  return [...withRoom, ...usable, ...ofNode];
+}
+
+/** The workers of a large pool that decide an address's reason. */
+async function sampleFor(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
+  const live = (worker: Worker) => isLive(worker, ctx.now());
+  const withActivity = offering(kinds, address);
+  const compatible = await readCompatible(ctx, queue, withActivity, address);
+  if (compatible.some((worker) => live(worker) && serves(worker, address))) return compatible;
+  const others = kinds.filter((kind) => !withActivity.includes(kind));
+  const candidates = address.node === undefined ? others : [...withActivity, ...others];
+  return [...compatible, ...(await readUntil(ctx, candidates, undefined, live))];
+}
+
+async function samplePool(ctx: Context, queue: QueueSettings, addresses: readonly AddressRef[], wholeUpTo: number) {
+  const lastKinds = ctx.memory.kinds.get(queueId(queue))?.kinds ?? [];
+  if (sumOf(lastKinds, ({ live = 0 }) => live) <= wholeUpTo) {
+    const members = await readMembers(ctx.table, queue, wholeUpTo + 1);
+    if (members.length <= wholeUpTo) return { workers: await readMembersWorkers(ctx, members), kinds: [] };
+  }
   const kinds = await readKinds(ctx, queue);
-  const samples = await inParallel(groupBy(addresses, addressId), ([address]) => sampleFor(ctx, kinds, address));
+  const samples = await inParallel(groupBy(addresses, addressId), ([address]) => sampleFor(ctx, queue, kinds, address));
   return { workers: groupBy(samples.flat(), ({ id }) => id).map(([worker]) => worker), kinds };
 }
 
@@ -121,7 +148,7 @@ export async function explain(ctx: Context, address: AddressRef, lane: Lane, see
 }
 
 /** Why an address's ordinary tasks wait at this moment. */
-export async function explainNow(ctx: Context, address: AddressRef): Promise<Diagnosis> {
-  const queue = await readQueue(ctx.table, ctx.config, address);
+export async function explainNow(ctx: Context, address: AddressRef, known?: QueueSettings): Promise<Diagnosis> {
+  const queue = known ?? (await readQueue(ctx.table, ctx.config, address));
   return explain(ctx, address, "plain", await observe(ctx, queue, [address]));
 }

@@ -14,7 +14,7 @@ export const passesAllowed = (ctx: Context): number => (ctx.invocation.isDispatc
 const leaseEnd = (ctx: Context) => Math.ceil(ctx.now() + Math.max(SHORTEST_LEASE_MS, ctx.timeFor()));
 
 /** Has the dispatch function serve a request that this invocation cannot. */
-export function handOver(ctx: Context, queue: QueueRef, { workerIds, moreVacancies }: PassRequest): void {
+export function leaveToDispatch(ctx: Context, queue: QueueRef, { workerIds, moreVacancies }: PassRequest): void {
   ctx.wakeups.findWork(queue, workerIds);
   if (moreVacancies) ctx.wakeups.findWorkers(queue);
 }
@@ -35,7 +35,7 @@ export async function passAtGate(ctx: Context, ref: GateRef, request: PassReques
       gate = await renewGate(ctx.table, gate, leaseEnd(ctx));
       if (gate && (results.length >= passesAllowed(ctx) || !ctx.hasTime())) {
         await abandonGate(ctx.table, gate);
-        handOver(ctx, gate, gate);
+        leaveToDispatch(ctx, gate, gate);
         break;
       }
     }

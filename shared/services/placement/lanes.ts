@@ -159,13 +159,14 @@ export async function scanHeads(
   }
 }
 
+const firstPointer = (heads: readonly LaneHead[]) => heads.flatMap(({ pointers }) => pointers).slice(0, 1);
+
 /** Whether any task is really parked at an address. Where that could not be settled in one scan, the answer is yes. */
 export async function hasWaiting(ctx: Context, address: Address): Promise<boolean> {
   const unread = upTo(address.partitions).flatMap((partition) =>
     address.lanes.map((lane) => unreadHead(address, partition, lane)),
   );
   const heads = await inParallel(unread, (head) => readOn(ctx, head, 1));
-  const firstPointer = (all: readonly LaneHead[]) => all.flatMap(({ pointers }) => pointers).slice(0, 1);
   const scan = await scanHeads(ctx, heads, firstPointer);
   await removeDead(ctx, scan.passedOver);
   return firstPointer(scan.heads).length > 0;

@@ -12,12 +12,12 @@ import { keyOfPointer, type Pointer } from "../../store/backlog.ts";
 import type { HeldGate } from "../../store/gates.ts";
 import { type QueueView, readQueue, withNodes } from "../../store/queues.ts";
 import type { Stored } from "../../store/table.ts";
-import { readWorkers } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
 import type { Effect } from "../writes/effect.ts";
 import { allWritten } from "../writes/tasks.ts";
 import { assign, type Handover } from "./assign.ts";
 import { CLEARED_AT_ONCE, type LaneHead, readOn, removeDead, type Scan, scanHeads, unreadHead } from "./lanes.ts";
+import { readReadableWorkers } from "./readable-workers.ts";
 import { Throttle } from "./throttle.ts";
 import { enforceWaits } from "./waits.ts";
 
@@ -32,6 +32,8 @@ export interface PassResult {
   time: VirtualTime;
   /** Workers that still have room. */
   spare: Worker[];
+  /** The other workers that the pass was for. */
+  full: Worker[];
   /** This partition may have more for them. */
   more: boolean;
   throttled: boolean;
@@ -47,13 +49,14 @@ interface Pick extends Handover {
 
 /** Reads the queue, and those of the gate's workers that have room, from a random start. */
 async function readTakers(ctx: Context, gate: HeldGate) {
-  const [queue, workers] = await together(
+  const [queue, { workers }] = await together(
     readQueue(ctx.table, ctx.config, gate),
-    readWorkers(ctx.table, gate.workerIds),
+    readReadableWorkers(ctx, gate.workerIds),
   );
   const nodes = workers.map(({ node }) => node);
   const takers = workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
   return {
+    workers,
     view: await withNodes(ctx.table, queue, nodes),
     takers: rotated(takers, Math.floor(ctx.random() * takers.length)),
   };
@@ -106,7 +109,7 @@ async function clearPassedOver(ctx: Context, { passedOver }: Scan): Promise<Effe
 
 /** Matches the best parked tasks of one partition to the gate's workers: read, plan, reserve, start, and clear up. */
 export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult> {
-  const { view, takers } = await readTakers(ctx, gate);
+  const { view, workers, takers } = await readTakers(ctx, gate);
   const now = ctx.now();
   const roomFor = (address: Address) => sumOf(takers, (worker) => (serves(worker, address) ? roomOf(worker, now) : 0));
   const addresses = view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0 && roomFor(doc) > 0);
@@ -141,12 +144,14 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     startableLanes(address, view).length === address.lanes.length &&
     scan.heads.every((head) => head.address !== address || (!head.more && usedUp(head)));
   const givenTo = ({ id }: Worker) => started.filter(({ worker }) => worker.id === id).length;
+  const spare = takers.filter((worker) => givenTo(worker) < roomOf(worker, now));
   return {
     gate,
     view,
     started: started.length,
     time: planned.picks.findLast(({ pointer }) => gone.has(pointer))?.time ?? gate.time,
-    spare: takers.filter((worker) => givenTo(worker) < roomOf(worker, now)),
+    spare,
+    full: workers.filter((worker) => !spare.includes(worker)),
     more: !scan.complete || started.length < picks.length || scan.heads.some((head) => head.more && usedUp(head)),
     throttled: planned.throttled,
     read: addresses.map((address) => ({ address, emptied: isEmptied(address.doc) })),

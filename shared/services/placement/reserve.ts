@@ -1,6 +1,6 @@
 import { batches } from "../../protocol/batches.ts";
 import { roomByBank } from "../../rules/banks.ts";
-import { type Claimant, type Profile, roomFor, roomOf, type Slot } from "../../rules/worker.ts";
+import { type Claimant, type Profile, roomFor, roomOf, type Slot, type Worker } from "../../rules/worker.ts";
 import { reserveInBank, reserveSlots, SLOTS_PER_WRITE } from "../../store/slots.ts";
 import { readWorker } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
@@ -13,15 +13,15 @@ export interface Portion<Task> {
   fills?: boolean;
 }
 
-/** Splits tasks, in order, into portions. A worker with banks is read for that, and tasks beyond its room are left out. */
+/** Splits tasks, in order, into portions. A worker with banks is read for that, unless it just has been. Tasks beyond its room are left out. */
 export async function portionsFor<Task>(
   ctx: Context,
-  profile: Profile,
+  profile: Profile | Worker,
   tasks: Task[],
   claimant: Claimant,
 ): Promise<Portion<Task>[]> {
   if (profile.banks === undefined) return batches(tasks, SLOTS_PER_WRITE).map((batch) => ({ tasks: batch }));
-  const worker = await readWorker(ctx.table, profile.id);
+  const worker = "slots" in profile ? profile : await readWorker(ctx.table, profile.id);
   if (!worker) return [];
   const now = ctx.now();
   const fitting = tasks.slice(0, roomFor(worker, claimant, now));

@@ -1,18 +1,18 @@
 // A review works out why an address's tasks wait, and records that with the events that a change of reason owes.
-import { inParallel } from "../../parallel.ts";
-import { type Address, type Finding, isNews, isOpen, nextCheck, open, review } from "../../rules/address.ts";
+import { inParallel, PARALLEL_CALLS } from "../../parallel.ts";
+import { type Address, type Finding, isNews, isOpen, nextCheck, review } from "../../rules/address.ts";
 import { lastPollerAge } from "../../rules/census.ts";
 import { queueId } from "../../rules/queue.ts";
 import { roomOf, serves } from "../../rules/worker.ts";
-import { ADDRESS, type AddressScope, type QueueView, readScope } from "../../store/queues.ts";
+import { ADDRESS, type AddressScope, type QueueView, readScopes, scopeOf } from "../../store/queues.ts";
 import { contended, type Stored } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf, findWorkFor, type WithEffects } from "../writes/effect.ts";
 import { afterWrite } from "../writes/outbox.ts";
-import { closeAddress, retireAddress } from "./addresses.ts";
-import { measureBacklog } from "./backlog-size.ts";
+import { checkIdleAddress, closeAddress } from "./addresses.ts";
+import { type BacklogSize, glanceAtBacklog, measureBacklog } from "./backlog-size.ts";
 import { explain, type Observation, observe } from "./census.ts";
-import { hasWaiting } from "./lanes.ts";
+import { hasWaiting, inspect } from "./lanes.ts";
 import { refuseUnserved } from "./waits.ts";
 
 /** Enough for the metrics, and the same few reads for any backlog. */
@@ -24,8 +24,6 @@ type Reviewed = WithEffects<{ done: boolean }>;
 
 /** A check is the review that an address's own timer asks for. Unlike the others, it must set the next one. */
 type Occasion = "check" | "change";
-
-const scopeOf = ({ namespace, queue, activity, node }: Address): AddressScope => ({ namespace, queue, activity, node });
 
 function logReview(ctx: Context, before: Address, { reason }: Address, { census, size, oldest }: Finding): void {
   if (reason === undefined) return;
@@ -42,14 +40,21 @@ function matchAgain(address: Address, { workers, now }: Observation): Effect[] {
   return [...withRoom.map((worker) => findWorkFor(worker)), { type: "findWorkers", scope: scopeOf(address) }];
 }
 
-async function reviewEmpty(
+/**
+ * Measures the backlog, or gives undefined where no task is parked. If its first task is not parked, a pass or a parker is
+ * probably at work. A check then looks further, but a review after a change gives up, because those can come in crowds.
+ */
+async function readBacklog(
   ctx: Context,
-  view: QueueView,
-  stored: Stored<Address>,
+  address: Address,
   occasion: Occasion,
-): Promise<Reviewed> {
-  if (isOpen(stored.doc)) return { done: occasion === "change", effects: await closeAddress(ctx, view, stored) };
-  return { done: occasion === "change" || (await retireAddress(ctx, view, stored)), effects: [] };
+): Promise<BacklogSize | "in flux" | undefined> {
+  const glance = await glanceAtBacklog(ctx, address);
+  if (!glance) return undefined;
+  const [inspected] = await inspect(ctx, [glance.first]);
+  if (inspected?.state === "parked") return glance.whole ?? measureBacklog(ctx, address, REVIEW_DEPTH);
+  if (occasion === "change") return "in flux";
+  return (await hasWaiting(ctx, address)) ? measureBacklog(ctx, address, REVIEW_DEPTH) : undefined;
 }
 
 /** `stored` must have been read before the observation, so that an older observation can never overwrite a newer one. */
@@ -64,13 +69,14 @@ async function reviewOne(
   const ordinary = await explain(ctx, before, "plain", seen);
   if (occasion === "change" && !isNews(before, ordinary.reason)) return { done: true, effects: [] };
 
-  const backlog = (await hasWaiting(ctx, before)) ? await measureBacklog(ctx, before, REVIEW_DEPTH) : undefined;
-  if (!backlog) return reviewEmpty(ctx, view, stored, occasion);
+  const backlog = await readBacklog(ctx, before, occasion);
+  if (backlog === "in flux") return { done: true, effects: [] };
+  if (!backlog) return { done: occasion === "change", effects: await closeAddress(ctx, view, stored) };
 
   const now = ctx.now();
   const diagnosis = backlog.lane === "plain" ? ordinary : await explain(ctx, before, backlog.lane, seen);
   const finding = { ...diagnosis, size: backlog.size, oldest: backlog.oldest };
-  const reviewed = review(open(before, before, { lanes: [], partitions: 1, now }), view, finding, now);
+  const reviewed = review(before, view, finding, now);
   const usualCheck = nextCheck(reviewed, view.config, now, view.addresses.length);
   const checkAt = occasion === "check" ? usualCheck : Math.min(usualCheck, reviewed.checkAt);
   const saved = await ctx.table.put(ADDRESS, stored.key, { ...reviewed, checkAt }, stored);
@@ -82,31 +88,49 @@ async function reviewOne(
   return { done: true, effects: [...afterWrite(ADDRESS, before, saved), ...matching] };
 }
 
-/** Reviews the addresses in a scope. After a change, those that are idle are left out. */
+async function reviewEach(
+  ctx: Context,
+  view: QueueView,
+  due: readonly Stored<Address>[],
+  occasion: Occasion,
+): Promise<Reviewed[]> {
+  const open = due.map(({ doc }) => doc).filter(isOpen);
+  const seen = open.length > 0 ? await observe(ctx, view, open) : undefined;
+  return inParallel(due, async (stored, index) => {
+    if (index >= PARALLEL_CALLS && !ctx.hasTime()) {
+      // After a change, the address's next check is soon enough. A check itself is sent round again.
+      if (occasion === "check") ctx.wakeups.due(stored.key, ctx.now());
+      return { done: true, effects: [] };
+    }
+    return seen && isOpen(stored.doc)
+      ? reviewOne(ctx, view, stored, seen, occasion)
+      : checkIdleAddress(ctx, view, stored);
+  });
+}
+
+/** Reviews the addresses in some scopes of one queue. After a change, those that are idle are left out. */
 export async function reviewAddresses(
   ctx: Context,
-  scope: AddressScope,
+  scopes: [AddressScope, ...AddressScope[]],
   occasion: Occasion = "change",
 ): Promise<Effect[]> {
   const done = new Set<string>();
   const effects: Effect[] = [];
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     await ctx.table.backOff(attempt);
-    const { view, addresses } = await readScope(ctx.table, ctx.config, scope);
+    const { view, addresses } = await readScopes(ctx.table, ctx.config, scopes);
     const due = addresses.filter(({ doc, key }) => !done.has(key.sk) && (occasion === "check" || isOpen(doc)));
-    if (due.length === 0) return effects;
-    const docs = due.map(({ doc }) => doc);
-    const seen = await observe(ctx, view, docs);
-    const results = await inParallel(due, (stored) => reviewOne(ctx, view, stored, seen, occasion));
+    const results = await reviewEach(ctx, view, due, occasion);
     effects.push(...effectsOf(results));
     for (const [index, { key }] of due.entries()) if (results[index]?.done) done.add(key.sk);
     if (results.every((result) => result.done)) return effects;
   }
-  throw contended(`An address of queue ${queueId(scope)}`);
+  throw contended(`An address of queue ${queueId(scopes[0])}`);
 }
 
-/** An address's periodic check: whatever wake-up, event or deadline was missed, this makes it good. */
-export async function checkAddress(ctx: Context, { doc: address }: Stored<Address>): Promise<Effect[]> {
-  const refused = await refuseUnserved(ctx, address);
-  return [...refused, ...(await reviewAddresses(ctx, scopeOf(address), "check"))];
+/** The periodic check of some addresses of one queue: whatever wake-up, event or deadline was missed, it makes good. */
+export async function checkAddresses(ctx: Context, [first, ...others]: [Address, ...Address[]]): Promise<Effect[]> {
+  const refused = await inParallel([first, ...others], (address) => refuseUnserved(ctx, address));
+  const reviewed = await reviewAddresses(ctx, [scopeOf(first), ...others.map(scopeOf)], "check");
+  return [...refused.flat(), ...reviewed];
 }

@@ -4,17 +4,19 @@ import { isOpen } from "../../rules/address.ts";
 import { type Capacity, capacityOf, couldStart, deal, type Restraints, restraintsOf } from "../../rules/admission.ts";
 import { laneOf, mayOvertake, priorityOf } from "../../rules/backlog.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
-import { queueId } from "../../rules/queue.ts";
+import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { type Claimant, type Profile, roomFor, roomOf, serves } from "../../rules/worker.ts";
 import { addressIn, type QueueView } from "../../store/queues.ts";
-import { readWorkers } from "../../store/workers.ts";
+import { inEveryPool, inPool, type Member } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
-import type { Effect } from "../writes/effect.ts";
+import { withdrawing } from "../writes/effect.ts";
 import { allWritten, type Change, type Written } from "../writes/tasks.ts";
 import { assign } from "./assign.ts";
+import { readReadableWorkers } from "./readable-workers.ts";
 
 /** How many workers are read for the tasks of one address, at the least. */
 const FEWEST_READ = 4;
+const FEW_QUEUES = 4;
 
 /** What placing tasks on a queue needs to know of it. */
 export interface QueueSnapshot {
@@ -73,8 +75,12 @@ function worthReading(candidates: readonly Profile[], changes: readonly Change[]
   return [...new Set(chosen)];
 }
 
-const withdrawing = (workers: Profile[]): Effect[] =>
-  workers.length > 0 ? [{ type: "withdrawVacancies", workers }] : [];
+/** The vacancies to withdraw of workers that are full. Those of a worker with many queues are left until they are found. */
+function vacanciesOf(workers: readonly Profile[], queue: QueueRef): Member[] {
+  return workers.flatMap((worker) =>
+    worker.queues.length <= FEW_QUEUES ? inEveryPool([worker]) : inPool([worker], queue),
+  );
+}
 
 /** Hands ready tasks of one queue straight to free slots. */
 export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, changes: Change[]): Promise<Matched> {
@@ -96,10 +102,8 @@ export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, c
   const guessed = await startOn(ctx, assumed, eligible, restraints, claimant);
 
   const toRead = worthReading(candidates.slice(guesses.length), guessed.unplaced);
-  const workers = await readWorkers(
-    ctx.table,
-    toRead.map(({ id }) => id),
-  );
+  const ids = toRead.map(({ id }) => id);
+  const { workers } = await readReadableWorkers(ctx, ids);
   const now = ctx.now();
   const capacities = workers.map((worker) => ({ ...capacityOf(worker, now), room: roomFor(worker, claimant, now) }));
   const matched = await startOn(ctx, capacities, guessed.unplaced, restraints, claimant);
@@ -109,7 +113,7 @@ export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, c
   const placed = new Set(eligible.filter((change) => !matched.unplaced.includes(change)));
   return {
     saved,
-    effects: [...effects, ...withdrawing([...guessed.filled, ...matched.filled, ...outdated])],
+    effects: [...effects, ...withdrawing(vacanciesOf([...guessed.filled, ...matched.filled, ...outdated], view))],
     unplaced: changes.filter((change) => !placed.has(change)),
   };
 }

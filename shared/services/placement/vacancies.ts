@@ -1,25 +1,23 @@
 // A worker that has room lists a vacancy, so that finding a free slot takes a few reads however large the pool is.
-import { inParallel, together } from "../../parallel.ts";
+import { inParallel, PARALLEL_CALLS, together } from "../../parallel.ts";
+import { batches } from "../../protocol/batches.ts";
 import { groupBy, rotated } from "../../protocol/collections.ts";
 import { SECOND } from "../../protocol/limits.ts";
 import type { AddressRef } from "../../rules/census.ts";
-import type { Kind } from "../../rules/kinds.ts";
+import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { type Profile, roomOf, type Worker } from "../../rules/worker.ts";
-import { vacancyList } from "../../store/rosters.ts";
-import { readWorkers } from "../../store/workers.ts";
+import { inEveryPool, type Member, vacancyList } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 import { type Effect, findWorkFor } from "../writes/effect.ts";
 import { readKinds } from "../writes/rosters.ts";
+import { readReadableWorkers } from "./readable-workers.ts";
 
 /** About as many vacancies as one read unit holds. */
 const PAGE = 24;
 /** A new task tries this many kinds. If none has room it parks, and the search that follows tries them all. */
 const KINDS_TRIED = 4;
 const KINDS_CACHE_MS = 5 * SECOND;
-
-const offering = (kinds: readonly Kind[], { activity }: AddressRef) =>
-  kinds.filter(({ activities }) => activities.includes(activity));
 
 /** Reads one page of a list. Each read by a container takes up where its last one ended, so that work is spread. */
 async function readNextPage(ctx: Context, kind: Kind, node: string | undefined): Promise<Profile[]> {
@@ -69,36 +67,56 @@ export interface VacantWorkers {
   more: boolean;
 }
 
-/** Goes through an address's vacancies, `count` at a time, until it has found a worker that has room and is `usable`. */
+interface Wanted {
+  /** How many vacancies to read at first. */
+  count: number;
+  usable(worker: Worker): boolean;
+}
+
+async function findInKind(
+  ctx: Context,
+  kind: Kind,
+  node: string | undefined,
+  { count, usable }: Wanted,
+): Promise<VacantWorkers> {
+  const workers: Worker[] = [];
+  const outdated: Profile[] = [];
+  let after: Profile | undefined;
+  let limit = count;
+  do {
+    const page = await vacancyList.read(ctx.table, kind, { node, after, limit });
+    const withRoom = await readThoseWithRoom(ctx, page);
+    workers.push(...withRoom);
+    outdated.push(...page.filter(({ id }) => !withRoom.some((worker) => worker.id === id)));
+    after = page[limit - 1];
+    limit = Math.max(limit, PAGE);
+    // Enough time must be left to withdraw the outdated ones, or the next search would cross them again.
+  } while (after && !workers.some(usable) && ctx.hasTime(6));
+  return { workers, outdated, more: after !== undefined };
+}
+
+/** Goes through an address's vacancies until it has found a worker that has room and is `usable`. */
 export async function findVacant(
   ctx: Context,
   kinds: readonly Kind[],
   address: AddressRef,
-  { count, usable = () => true }: { count: number; usable?: (worker: Worker) => boolean },
+  wanted: Wanted,
 ): Promise<VacantWorkers> {
-  const workers: Worker[] = [];
-  const outdated: Profile[] = [];
-  const lists = offering(kinds, address);
-  for (const kind of lists) {
-    let after: Profile | undefined;
-    let limit = count;
-    do {
-      const page = await vacancyList.read(ctx.table, kind, { node: address.node, after, limit });
-      const withRoom = await readThoseWithRoom(ctx, page);
-      workers.push(...withRoom);
-      outdated.push(...page.filter(({ id }) => !withRoom.some((worker) => worker.id === id)));
-      after = page[limit - 1];
-      limit = Math.max(limit, PAGE);
-      const more = after !== undefined || kind !== lists.at(-1);
-      if (withRoom.some(usable) || !ctx.hasTime(2)) return { workers, outdated, more };
-    } while (after);
+  const candidates = offering(kinds, address);
+  const found: VacantWorkers[] = [];
+  for (const some of batches(candidates, PARALLEL_CALLS)) {
+    found.push(...(await inParallel(some, (kind) => findInKind(ctx, kind, address.node, wanted))));
+    if (found.some(({ workers }) => workers.some(wanted.usable))) break;
   }
-  return { workers, outdated, more: false };
+  return {
+    workers: found.flatMap(({ workers }) => workers),
+    outdated: found.flatMap(({ outdated }) => outdated),
+    more: found.length < candidates.length || found.some(({ more }) => more),
+  };
 }
 
 async function readThoseWithRoom(ctx: Context, profiles: readonly Profile[]): Promise<Worker[]> {
-  const ids = profiles.map(({ id }) => id);
-  const workers = await readWorkers(ctx.table, ids);
+  const { workers } = await readReadableWorkers(ctx, [...new Set(profiles.map(({ id }) => id))]);
   return workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
 }
 
@@ -107,17 +125,21 @@ async function readThoseWithRoom(ctx: Context, profiles: readonly Profile[]): Pr
  * look at their queues.
  */
 export async function listVacancies(ctx: Context, workers: readonly Profile[]): Promise<Effect[]> {
-  const missing = await vacancyList.missing(ctx.table, workers);
+  const missing = await vacancyList.missing(ctx.table, inEveryPool(workers));
   await vacancyList.add(ctx.table, missing);
-  return missing.map((worker) => findWorkFor(worker, { listed: true }));
+  const newlyListed = new Set(missing.map(({ worker }) => worker));
+  return [...newlyListed].map((worker) => findWorkFor(worker, { listed: true }));
 }
 
 /**
  * Removes vacancies, and then looks at their workers again. One that has got room meanwhile may have seen its old
  * vacancy and relied on it, so that one is listed again.
  */
-export async function withdrawVacancies(ctx: Context, workers: readonly Profile[]): Promise<Effect[]> {
-  await vacancyList.remove(ctx.table, workers);
-  const withRoom = await readThoseWithRoom(ctx, workers);
+export async function withdrawVacancies(ctx: Context, members: readonly Member[]): Promise<Effect[]> {
+  await vacancyList.remove(ctx.table, members);
+  const withRoom = await readThoseWithRoom(
+    ctx,
+    members.map(({ worker }) => worker),
+  );
   return withRoom.length > 0 ? [{ type: "listVacancies", workers: withRoom }] : [];
 }

@@ -5,6 +5,7 @@ import type { TaskIn, TaskRef } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
 import type { StoredEvent } from "../../store/events.ts";
 import type { AddressScope, QueueView } from "../../store/queues.ts";
+import type { Member } from "../../store/rosters.ts";
 import type { ItemType, Stored } from "../../store/table.ts";
 
 /** An item that can owe effects, whatever its type. */
@@ -27,7 +28,7 @@ export type Effect =
       type: "findWork";
       queue: QueueRef;
       workers: readonly Profile[];
-      /** Their vacancies are known to be listed. */
+      /** Whoever asks has seen to their vacancies, so those that find nothing need not be listed. */
       listed?: boolean;
       /** They were found by their vacancies, of which the pool may have more. */
       moreVacancies?: boolean;
@@ -39,7 +40,7 @@ export type Effect =
   /** List the vacancies of workers that have room. */
   | { type: "listVacancies"; workers: readonly Profile[] }
   /** Take the vacancies of workers that were seen without room off the list. */
-  | { type: "withdrawVacancies"; workers: readonly Profile[] }
+  | { type: "withdrawVacancies"; members: readonly Member[] }
   /** Work out afresh why the tasks of some addresses wait. */
   | { type: "reviewAddresses"; scope: AddressScope }
   /** Tell a worker that a run is over. */
@@ -55,6 +56,9 @@ export type EffectOf<Type extends Effect["type"]> = Extract<Effect, { type: Type
 
 /** A step's value, with the effects that it asks for. */
 export type WithEffects<Value> = Value & { effects: Effect[] };
+
+export const withdrawing = (members: readonly Member[]): Effect[] =>
+  members.length > 0 ? [{ type: "withdrawVacancies", members }] : [];
 
 export const effectsOf = (results: readonly { effects: Effect[] }[]): Effect[] =>
   results.flatMap(({ effects }) => effects);

@@ -46,11 +46,11 @@ export async function clearOutbox(
   done: readonly OwedEffect[],
 ): Promise<Effect[]> {
   const ranAll = done.length === stored.doc.outbox?.effects.length;
-  const handOver = ranAll && (round + 1 >= MOST_ROUNDS || !ctx.hasTime());
-  const clear = (doc?: HasOutbox) => doc && clearOwed(doc, done, { now: ctx.now(), handOver });
+  const leaveToTimer = ranAll && (round + 1 >= MOST_ROUNDS || !ctx.hasTime());
+  const clear = (doc?: HasOutbox) => doc && clearOwed(doc, done, { now: ctx.now(), leaveToTimer });
   const cleared = await ctx.table.change(itemType, stored.key, clear, {
     known: { stored },
     attempts: BUSY_ITEM_ATTEMPTS,
   });
-  return cleared.stored && ranAll && !handOver ? emptyOutbox(itemType, cleared.stored, round + 1) : [];
+  return cleared.stored && ranAll && !leaveToTimer ? emptyOutbox(itemType, cleared.stored, round + 1) : [];
 }

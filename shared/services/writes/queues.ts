@@ -2,7 +2,7 @@ import { type Address, isOpen, open } from "../../rules/address.ts";
 import type { Lane } from "../../rules/backlog.ts";
 import type { AddressRef } from "../../rules/census.ts";
 import type { Control, QueueRef, QueueSettings } from "../../rules/queue.ts";
-import { ADDRESS, addressKey, CONTROL, controlKey } from "../../store/queues.ts";
+import { ADDRESS, addressKey, CONTROL, controlKey, scopeOf } from "../../store/queues.ts";
 import type { ChangeOptions } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import type { Effect } from "./effect.ts";
@@ -45,8 +45,7 @@ export async function openAddress(
 ): Promise<Effect[]> {
   const decide = (current?: Address) => open(current, address, { lanes, partitions, now: ctx.now() });
   const { stored, changed, before } = await ctx.table.change(ADDRESS, addressKey(address), decide, options);
-  const { namespace, queue, activity, node } = address;
-  const scope = { namespace, queue, activity, node };
+  const scope = scopeOf(address);
   const findWorkers: Effect = { type: "findWorkers", scope };
   if (changed && !(before && isOpen(before))) return [findWorkers, { type: "reviewAddresses", scope }];
   // Suspects can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing for them.

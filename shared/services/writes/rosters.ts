@@ -1,47 +1,51 @@
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
-import { joinRoster, type Kind, kindOf } from "../../rules/kinds.ts";
+import { joinKind, type Kind, kindOf } from "../../rules/kinds.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import type { Profile } from "../../rules/worker.ts";
-import { addPoolKind, readMembers, readPoolKinds } from "../../store/pools.ts";
-import { ROSTER, rosterKey, rosterList, vacancyList } from "../../store/rosters.ts";
+import { KIND, kindKey, markEnrolled, readMembers, readPoolKinds } from "../../store/pools.ts";
+import { inPool, type Member, rosterList, vacancyList } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 
 /**
- * Enters workers in the roster of their kind, and makes sure that the roster has its timer. The entries come first, so
- * that a roll call which is about to remove an empty roster either sees them or loses its write.
+ * Enters workers in the rosters of their kinds, and makes sure that each kind exists. The entries come first, so that a
+ * roll call which is about to remove a kind either sees them or loses its write. It is safe to repeat.
  */
-async function joinRosters(ctx: Context, workers: readonly Profile[]): Promise<Kind[]> {
-  await rosterList.add(ctx.table, workers);
-  const kinds = groupBy(workers.map(kindOf), ({ id }) => id).map(([kind]) => kind);
-  await inParallel(kinds, (kind) =>
-    ctx.table.change(ROSTER, rosterKey(kind), (now) => joinRoster(now, kind, ctx.now())),
+export async function enrol(ctx: Context, members: readonly Member[]): Promise<void> {
+  await rosterList.add(ctx.table, members);
+  const refs = members.map(({ worker, queue }) => kindOf(worker, queue));
+  await inParallel(
+    groupBy(refs, ({ id }) => id),
+    ([ref]) => ctx.table.change(KIND, kindKey(ref), (kind) => joinKind(kind, ref, ctx.now())),
   );
-  return kinds;
 }
 
 /**
- * The kinds of a queue's workers. Format 1 had none, so the first reader of a pool that was stored in it enrols its
- * workers. All are listed as vacant, and those that are not are withdrawn when somebody finds that out.
+ * Format 1 had no kinds, so the first reader of a pool enrols the workers that were stored in it. All are listed as
+ * vacant, and those that are not are withdrawn when somebody finds that out.
  */
-export async function readKinds(ctx: Context, queue: QueueRef): Promise<Kind[]> {
-  let kinds = await readPoolKinds(ctx.table, queue);
-  if (kinds.length === 0) {
-    const unenrolled = (await readMembers(ctx.table, queue)).filter(({ enrolled }) => !enrolled);
-    await vacancyList.add(ctx.table, unenrolled);
-    kinds = await joinRosters(ctx, unenrolled);
-    await inParallel(kinds, (kind) => addPoolKind(ctx.table, kind, queue.queue));
-  }
-  ctx.memory.kinds.set(queueId(queue), { readAt: ctx.now(), kinds });
-  return kinds;
+async function enrolEarlierWorkers(ctx: Context, queue: QueueRef, workers: readonly Profile[]): Promise<void> {
+  const unenrolled = workers.filter(({ enrolled }) => !enrolled);
+  const members = inPool(unenrolled, queue);
+  await vacancyList.add(ctx.table, members);
+  await enrol(ctx, members);
+  await markEnrolled(ctx.table, queue);
 }
 
-/** Makes a worker findable by its kind, from each of its queues. It is safe to repeat. */
-export async function enrol(ctx: Context, worker: Profile): Promise<void> {
-  await joinRosters(ctx, [worker]);
-  const kind = kindOf(worker);
-  await inParallel(worker.queues, async (queue) => {
-    const listed = await readKinds(ctx, { namespace: worker.namespace, queue });
-    if (!listed.some(({ id }) => id === kind.id)) await addPoolKind(ctx.table, kind, queue);
-  });
+/** Readies a pool for a worker that is about to join it, so that the pool's readers need not look for earlier ones. */
+export async function preparePool(ctx: Context, queue: QueueRef): Promise<void> {
+  const { enrolled } = await readPoolKinds(ctx.table, queue);
+  if (!enrolled) await enrolEarlierWorkers(ctx, queue, await readMembers(ctx.table, queue));
+}
+
+/** The kinds of a queue's workers. */
+export async function readKinds(ctx: Context, queue: QueueRef): Promise<Kind[]> {
+  let pool = await readPoolKinds(ctx.table, queue);
+  const workers = pool.enrolled ? [] : await readMembers(ctx.table, queue);
+  if (workers.length > 0) {
+    await enrolEarlierWorkers(ctx, queue, workers);
+    pool = await readPoolKinds(ctx.table, queue);
+  }
+  ctx.memory.kinds.set(queueId(queue), { readAt: ctx.now(), kinds: pool.kinds });
+  return pool.kinds;
 }

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { ListTablesCommand } from "@aws-sdk/client-dynamodb";
@@ -65,6 +65,14 @@ describe("starting and stopping", () => {
     await expect(bareRuntime({}, { port, dataDir })).rejects.toThrow(`Port ${port} on 127.0.0.1 is already in use`);
     await bareRuntime({}, { dataDir });
     await expect(bareRuntime({}, { dataDir })).rejects.toThrow("is in use by another local runtime");
+  });
+
+  it("opens a folder of format 1, and marks it so that release 1 no longer does", async () => {
+    const dataDir = scratchFolder();
+    const marker = join(dataDir, "taskberth-data.json");
+    writeFileSync(marker, '{"format":1}');
+    await bareRuntime({}, { dataDir });
+    expect(JSON.parse(readFileSync(marker, "utf8"))).toEqual({ format: 2 });
   });
 
   it("refuses a folder of another format, someone else's files, and a path that is no folder", async () => {

@@ -86,7 +86,7 @@ export class Ledger {
     const key = { pk: pk.replace("WS#", "W#"), sk: "W" };
     const parts = this.#workerParts.get(key.pk) ?? new Map();
     this.#workerParts.set(key.pk, parts.set(sk, item));
-    const slots = Object.assign({}, ...[...parts.values()].map((part) => part?.slots.M));
+    const slots = Object.assign({}, ...[...parts.values()].map((part) => part?.slots?.M));
     const [before, own] = [this.get(key)?.item, parts.get("W")];
     if (before || own) this.#enter(before, own && { ...own, slots: { M: slots } }, call);
   }

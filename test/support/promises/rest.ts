@@ -57,8 +57,11 @@ export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
     if (!live.some((process) => process.id === id)) yield [6, `worker ${id} has gone, and is still registered`];
     else if (tokensOf(worker).length > 0) yield [6, `worker ${id} still holds the slots ${tokensOf(worker)}`];
     else if (worker.item.probe) yield [5, `worker ${id} is still passed over`];
-    else if (!worker.item.cordoned.BOOL && !ledger.all("V").some(({ doc }) => doc.id === id)) {
-      yield [5, `worker ${id} is idle, and has no vacancy listed`];
+    else if (
+      !worker.item.cordoned.BOOL &&
+      ledger.all("V").filter(({ doc }) => doc.id === id).length < worker.doc.queues.length
+    ) {
+      yield [5, `worker ${id} is idle, and is not listed as vacant in all its pools`];
     }
   }
   for (const { id, actor } of live) if (!ledger.worker(id)) yield [5, `${actor.name} runs, and is not registered`];

@@ -1,0 +1,60 @@
+import { inParallel, together } from "../../parallel.ts";
+import { KIND_LINGER_MS, type Kind } from "../../rules/kinds.ts";
+import { isLagging, nextRollCall, nextWatch } from "../../rules/lease.ts";
+import { isLive, type Profile, roomOf, type Worker } from "../../rules/worker.ts";
+import { KIND } from "../../store/pools.ts";
+import { inPool, rosterList, vacancyList } from "../../store/rosters.ts";
+import type { Stored } from "../../store/table.ts";
+import { saveWatch } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { readReadableWorkers } from "../placement/readable-workers.ts";
+import { type Effect, withdrawing } from "../writes/effect.ts";
+
+/** Removes a kind that has had no workers for long enough. A worker that joins meanwhile makes the write lose. */
+async function retireKind(ctx: Context, stored: Stored<Kind>): Promise<void> {
+  const { emptySince = ctx.now() } = stored.doc;
+  const checkAt = emptySince + KIND_LINGER_MS;
+  if (ctx.now() >= checkAt) await ctx.table.remove(stored);
+  else await ctx.table.put(KIND, stored.key, { ...stored.doc, live: 0, emptySince, checkAt }, stored);
+}
+
+/** Effects that bring a kind's vacancies in line with its workers, in case a write to that list was lost. */
+function mendVacancies(kind: Kind, workers: readonly Worker[], vacancies: readonly Profile[], now: number): Effect[] {
+  const withRoom = workers.filter((worker) => roomOf(worker, now) > 0);
+  const listedIds = new Set(vacancies.map(({ id }) => id));
+  const idsWithRoom = new Set(withRoom.map(({ id }) => id));
+  // A worker whose slots are held is being given parked work at this moment.
+  const unlisted = withRoom.filter(({ id, heldUntil }) => !listedIds.has(id) && heldUntil <= now);
+  const outdated = vacancies.filter(({ id }) => !idsWithRoom.has(id));
+  const listing: Effect[] = unlisted.length > 0 ? [{ type: "listVacancies", workers: unlisted }] : [];
+  return [...listing, ...withdrawing(inPool(outdated, kind))];
+}
+
+/**
+ * A kind's roll call reads all its workers together. It gives each that has missed a heartbeat a lease check of its own,
+ * counts the live ones, and sets the time of the next roll call.
+ */
+export async function callRoll(ctx: Context, stored: Stored<Kind>): Promise<Effect[]> {
+  const { table } = ctx;
+  const kind = stored.doc;
+  const leaseMs = ctx.config.workerLease;
+  const now = ctx.now();
+  const [members, vacancies] = await together(rosterList.read(table, kind), vacancyList.read(table, kind));
+  const memberIds = members.map(({ id }) => id);
+  const { workers, unreadable } = await readReadableWorkers(ctx, memberIds);
+  const present = new Set([...workers.map(({ id }) => id), ...unreadable]);
+  const gone = members.filter(({ id }) => !present.has(id));
+  await rosterList.remove(table, inPool(gone, kind));
+  if (present.size === 0) {
+    await vacancyList.remove(table, inPool(vacancies, kind));
+    await retireKind(ctx, stored);
+    return [];
+  }
+
+  const unwatched = workers.filter((worker) => worker.watch.routine && isLagging(worker, now, leaseMs));
+  await inParallel(unwatched, (worker) => saveWatch(table, worker, nextWatch(worker, now, leaseMs)));
+  const live = workers.filter((worker) => isLive(worker, now)).length;
+  const checkAt = nextRollCall(workers, now, leaseMs);
+  await table.put(KIND, stored.key, { ...kind, live, emptySince: undefined, checkAt }, stored);
+  return mendVacancies(kind, workers, vacancies, now);
+}

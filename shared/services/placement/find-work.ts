@@ -1,0 +1,187 @@
+// Matching has two ways in. A worker that gets room finds work, and an address that opens finds workers, which then
+// find work. Either way, passes are run for particular workers.
+import { inParallel } from "../../parallel.ts";
+import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
+import { type Address, startableLanes } from "../../rules/address.ts";
+import { addressId } from "../../rules/census.ts";
+import { queueId } from "../../rules/queue.ts";
+import { type Profile, serves, type Worker } from "../../rules/worker.ts";
+import { type QueueView, readQueue, scopeOf } from "../../store/queues.ts";
+import { inEveryPool, vacancyList } from "../../store/rosters.ts";
+import type { Context } from "../context.ts";
+import { type Effect, type EffectOf, effectsOf } from "../writes/effect.ts";
+import { closeAddress } from "./addresses.ts";
+import { FEWEST_VACANCIES } from "./find-workers.ts";
+import { leaveToDispatch, passAtGate, passesAllowed } from "./gate.ts";
+import { choosePartition, peek } from "./partitions.ts";
+import type { PassResult } from "./pass.ts";
+
+type Search = EffectOf<"findWork">;
+
+/** The most vacancies that are read for an address at a time, once the first few have all been filled. */
+const MOST_VACANCIES = 128;
+
+/** The open addresses that have work for any of the workers. */
+export function workFor(view: QueueView, workers: readonly Profile[]): Address[] {
+  return view.addresses
+    .map(({ doc }) => doc)
+    .filter((address) => startableLanes(address, view).length > 0)
+    .filter((address) => workers.some((worker) => serves(worker, address)));
+}
+
+const distinct = <One extends Profile>(workers: readonly One[]) => groupBy(workers, ({ id }) => id).map(([one]) => one);
+
+/** What a search of one queue has learnt so far. */
+interface Progress {
+  /** The workers that still have room. */
+  workers: readonly Profile[];
+  /** Whether the queue may have more for them. */
+  more: boolean;
+  /** Partitions that gave these workers nothing. */
+  exhausted: ReadonlySet<number>;
+  /** By address, the partitions in which tasks were left waiting. */
+  leftIn: ReadonlyMap<string, readonly number[]>;
+  /** The addresses that were closed. */
+  closed: readonly string[];
+  passes: readonly PassResult[];
+  effects: Effect[];
+}
+
+/** Closes the addresses that the passes at one partition emptied, and works out whether to go on. */
+async function afterPasses(ctx: Context, before: Progress, partition: number, passes: PassResult[]): Promise<Progress> {
+  const lastWord = (worker: Worker) => passes.findLast(({ gate }) => gate.workerIds.includes(worker.id));
+  const workers = passes.flatMap((pass) => pass.spare.filter((worker) => lastWord(worker) === pass));
+  const wantElsewhere = workers.length > 0 && !passes.some(({ throttled }) => throttled);
+  // Workers who joined at the gate have not tried the partitions that gave the first ones nothing.
+  const sameWorkers = workers.every(({ id }) => before.workers.some((worker) => worker.id === id));
+  const exhausted = sameWorkers ? before.exhausted : new Set<number>();
+  const visited = new Set([...exhausted, partition]);
+
+  const readings = passes.flatMap(({ read, view }) => read.map((reading) => ({ ...reading, view })));
+  const latest = [...new Map(readings.map((reading) => [reading.address.key.sk, reading])).values()];
+  const outcomes = await inParallel(latest, async ({ address, emptied, view }) => {
+    const id = addressId(address.doc);
+    const elsewhere = (before.leftIn.get(id) ?? []).filter((other) => other !== partition);
+    const leftIn = emptied ? elsewhere : [...elsewhere, partition];
+    const hasHeads = (emptied || wantElsewhere) && (await peek(ctx, view, [address.doc], visited)).length > 0;
+    const closing = leftIn.length === 0 && !hasHeads;
+    return { id, leftIn, hasHeads, closing, effects: closing ? await closeAddress(ctx, view, address) : [] };
+  });
+
+  const fruitless = passes.every(({ started, more }) => started === 0 && !more);
+  return {
+    workers,
+    more: passes.some(({ more }) => more) || outcomes.some(({ hasHeads }) => hasHeads),
+    exhausted: fruitless ? visited : exhausted,
+    leftIn: new Map([...before.leftIn, ...outcomes.map(({ id, leftIn }) => [id, leftIn] as const)]),
+    closed: [...before.closed, ...outcomes.filter(({ closing }) => closing).map(({ id }) => id)],
+    passes: [...before.passes, ...passes],
+    effects: [...before.effects, ...effectsOf(passes), ...effectsOf(outcomes)],
+  };
+}
+
+async function nextPartition(ctx: Context, view: QueueView, addresses: Address[], { workers, exhausted }: Progress) {
+  const partitions = Math.max(...addresses.map((address) => address.partitions));
+  if (partitions === 1) return 0;
+  const heads = await peek(ctx, view, addresses, exhausted);
+  const slots = sumOf(workers, ({ concurrency }) => concurrency);
+  // With no head anywhere, a pass on any partition finds the addresses empty, and they are closed.
+  return choosePartition(ctx, addresses, heads, slots) ?? upTo(partitions).find((one) => !exhausted.has(one)) ?? 0;
+}
+
+/** Where a pool may have vacancies that nobody has read, asks for them on behalf of the addresses that could use more. */
+function findMoreWorkers({ passes, workers, closed }: Progress): Effect[] {
+  if (!passes.some(({ gate }) => gate.moreVacancies) || passes.at(-1)?.throttled) return [];
+  const started = sumOf(passes, (pass) => pass.started);
+  const count = Math.min(MOST_VACANCIES, FEWEST_VACANCIES * Math.max(1, started));
+  const open = passes.flatMap(({ view }) => view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0));
+  const full = passes.flatMap((pass) => pass.full);
+  // An address is asked for again only if it has used up a worker, so a search that achieves nothing ends here.
+  const couldUseMore = (address: Address) => {
+    const servedBy = (some: readonly Profile[]) => some.some((worker) => serves(worker, address));
+    return (servedBy(full) && !servedBy(workers)) || (started > 0 && address.lanes.includes("suspect"));
+  };
+  return open
+    .map(({ doc }) => doc)
+    .filter((address) => !closed.includes(addressId(address)) && couldUseMore(address))
+    .map((address) => ({ type: "findWorkers", scope: scopeOf(address), count }));
+}
+
+/** Lists the vacancies of workers whose search is broken off, so that the census does not take them for full. */
+async function listMeanwhile(ctx: Context, workers: readonly Profile[]): Promise<void> {
+  await ctx.attempt("list vacancies", () => vacancyList.add(ctx.table, inEveryPool(workers)));
+}
+
+/** Matches in one queue until the workers are full or it has nothing for them. Gives those that should look further. */
+async function searchQueue(
+  ctx: Context,
+  search: Search,
+): Promise<{ spare: readonly Profile[]; listed: boolean; effects: Effect[] }> {
+  const { namespace, queue } = search.queue;
+  const empty = { exhausted: new Set<number>(), leftIn: new Map(), closed: [], passes: [], effects: [] };
+  let progress: Progress = { ...empty, workers: search.workers, more: true };
+  for (let round = 0; progress.more && progress.workers.length > 0; round++) {
+    const { workers } = progress;
+    const request = {
+      workerIds: workers.map(({ id }) => id),
+      moreVacancies: round === 0 && search.moreVacancies === true,
+    };
+    if (round > 0 && (round >= passesAllowed(ctx) + progress.exhausted.size || !ctx.hasTime())) {
+      leaveToDispatch(ctx, search.queue, request);
+      await listMeanwhile(ctx, workers);
+      progress = { ...progress, workers: [] };
+      break;
+    }
+    // An old view that shows work will do, since the pass reads again. One that shows none proves nothing.
+    const known = round === 0 && search.view && workFor(search.view, workers).length > 0 ? search.view : undefined;
+    const nodes = workers.map(({ node }) => node);
+    const view = known ?? (await readQueue(ctx.table, ctx.config, search.queue, nodes));
+    const addresses = workFor(view, workers);
+    if (addresses.length === 0) break;
+
+    const partition = await nextPartition(ctx, view, addresses, progress);
+    const passes = await passAtGate(ctx, { namespace, queue, partition }, request);
+    const started = sumOf(passes, (pass) => pass.started);
+    const firstPartition = progress.passes[0]?.gate.partition ?? partition;
+    if (started > 0 && partition !== firstPartition) ctx.meter.add("CrossPartitionMatches", started, view);
+    progress = await afterPasses(ctx, progress, partition, passes);
+  }
+  // A pass may have taken on other workers, of whose vacancies nothing is known.
+  const listed = search.listed === true && progress.passes.length === 0;
+  return { spare: progress.workers, listed, effects: [...progress.effects, ...findMoreWorkers(progress)] };
+}
+
+/** One search for several that were asked for on the same queue. */
+function combine(searches: [Search, ...Search[]]): Search {
+  if (searches.length === 1) return searches[0];
+  return {
+    type: "findWork",
+    queue: searches[0].queue,
+    workers: distinct(searches.flatMap(({ workers }) => workers)),
+    listed: searches.every(({ listed }) => listed),
+    moreVacancies: searches.some(({ moreVacancies }) => moreVacancies),
+  };
+}
+
+/** Finds parked tasks for workers, in one queue after another. A worker that is left with room lists its vacancy. */
+export async function findWork(ctx: Context, searches: readonly Search[]): Promise<Effect[]> {
+  const byQueue = groupBy(searches, ({ queue }) => queueId(queue)).map(combine);
+  const effects = await inParallel(byQueue, async (search) => {
+    const { namespace, queue } = search.queue;
+    const { spare, listed, effects } = await searchQueue(ctx, search).catch(async (error) => {
+      await listMeanwhile(ctx, search.workers);
+      throw error;
+    });
+    const nextQueue = ({ queues }: Profile) => queues[queues.indexOf(queue) + 1];
+    const onward = spare.flatMap((worker): Search[] => {
+      const next = nextQueue(worker);
+      return next === undefined
+        ? []
+        : [{ type: "findWork", queue: { namespace, queue: next }, workers: [worker], listed }];
+    });
+    const idle = spare.filter((worker) => nextQueue(worker) === undefined);
+    const listing: Effect[] = idle.length > 0 && !listed ? [{ type: "listVacancies", workers: idle }] : [];
+    return [...effects, ...listing, ...(ctx.hasTime() ? await findWork(ctx, onward) : onward)];
+  });
+  return effects.flat();
+}
