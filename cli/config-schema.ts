@@ -38,6 +38,8 @@ const DESCRIPTIONS: Record<string, string> = {
   initialDelay: 'The wait before the second attempt; default "1s".',
   maxDelay: 'The longest wait between attempts; default "5m".',
   factor: "How much each wait grows; default 2.",
+  for: "Keep trying for this long. Without maxAttempts, any number of times.",
+  tags: "Up to 8 names with a value each, by which tasks can be listed.",
   maxWorkerLosses: "How many workers may die under a task; default 10.",
   cron: 'Five fields of Unix cron, or "@daily" and its kin.',
   timeZone: 'An IANA zone, such as "Europe/Riga".',

@@ -11,10 +11,10 @@ import type { Invocation } from "./invocation.ts";
 import { render, safeJson } from "./output/text.ts";
 import { count } from "./output/words.ts";
 import { PackedPages } from "./packed-pages.ts";
-import { fileArgument, type TaskOptionFlags, type withRetry } from "./task-flags.ts";
+import { type asTaskOptions, fileArgument, type TaskOptionFlags } from "./task-flags.ts";
 import { whileWatching } from "./waiting.ts";
 
-type Request = ReturnType<typeof withRetry<TaskOptionFlags>> & { queue: string; activity: string };
+type Request = ReturnType<typeof asTaskOptions<TaskOptionFlags>> & { queue: string; activity: string };
 
 export interface FileFlags {
   file: string;

@@ -1,16 +1,22 @@
 import { readSource, readStream, type Source } from "../shared/files/text-file.ts";
 import { parseJson } from "../shared/files/written-json.ts";
+import type { TextMap } from "../shared/protocol/metadata.ts";
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { badUsage } from "./failure.ts";
 import type { Io } from "./output/terminal.ts";
 
 const FILE_LIMIT_MIB = 128;
 
-export type TaskOptionFlags = Omit<TaskOptions<string>, "retry"> & { maxAttempts?: number };
+export type TaskOptionFlags = Omit<TaskOptions<string>, "retry" | "tags"> & {
+  maxAttempts?: number;
+  retryFor?: string;
+  tag?: TextMap;
+};
 
 /** Turns the flags that spell task options into those options. Other flags pass through. */
-export function withRetry<Flags extends TaskOptionFlags>({ maxAttempts, ...rest }: Flags) {
-  return { ...rest, retry: maxAttempts === undefined ? undefined : { maxAttempts } };
+export function asTaskOptions<Flags extends TaskOptionFlags>({ maxAttempts, retryFor, tag, ...rest }: Flags) {
+  const retry = maxAttempts === undefined && retryFor === undefined ? undefined : { maxAttempts, for: retryFor };
+  return { ...rest, retry, tags: tag };
 }
 
 /** Reads JSON that was typed as an argument. */

@@ -1,5 +1,5 @@
 import { producerApi } from "../shared/protocol/api.ts";
-import { cancelTask, resumeTask, retryTask } from "../shared/services/operations/control-task.ts";
+import { cancelTask, resumeTask, retryTask, runTaskNow } from "../shared/services/operations/control-task.ts";
 import { ping } from "../shared/services/operations/deployment.ts";
 import { describeTask } from "../shared/services/operations/describe-task.ts";
 import { readResults } from "../shared/services/operations/results.ts";
@@ -18,7 +18,8 @@ export const createHandler = defineFunction(
     describe: (ctx, { id }, namespace) => describeTask(ctx, { namespace, id }),
     cancel: (ctx, { id }, namespace) => cancelTask(ctx, { namespace, id }),
     resume: (ctx, { id, ...resume }, namespace) => resumeTask(ctx, { namespace, id }, resume),
-    retry: (ctx, { id, requestId }, namespace) => retryTask(ctx, { namespace, id }, requestId),
+    retry: (ctx, { id, requestId, ...changes }, namespace) => retryTask(ctx, { namespace, id }, requestId, changes),
+    runNow: (ctx, { id, requestId }, namespace) => runTaskNow(ctx, { namespace, id }, requestId),
     "sequences.append": (ctx, { name, ...request }, namespace) => appendToSequence(ctx, { namespace, name }, request),
     "sequences.advance": (ctx, { name, head }, namespace) => advanceSequence(ctx, { namespace, name }, head),
     "sequences.describe": (ctx, { name }, namespace) => describeSequence(ctx, { namespace, name }),

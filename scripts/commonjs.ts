@@ -2,7 +2,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join, posix } from "node:path";
 import { build, transform } from "esbuild";
 
-const ENTRIES = ["dist/sdk/index.js", "dist/sdk/testing.js", "dist/infra/index.js"];
+const ENTRIES = ["dist/sdk/index.js", "dist/sdk/testing.js", "dist/sdk/otel.js", "dist/infra/index.js"];
 const FOLDER = "dist/commonjs";
 
 /**

@@ -38,6 +38,8 @@ interface SubmitSettings extends TaskOptions, Scope {
   queue: string;
   /** The same id with the same queue, activity and input gives the same task. Default: a random one. */
   id?: string;
+  /** Text for the handler, up to 8 KiB in all. It follows the whole job, and is no part of its identity. */
+  headers?: Record<string, string>;
   /** Start no sooner than this long from now. */
   delay?: Duration;
   /** Start no sooner than this time. */

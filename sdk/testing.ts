@@ -3,29 +3,36 @@ import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
 import type { Delivered } from "./delivered.ts";
 import { snapshot } from "./payload.ts";
 import type { Context, Outcome } from "./worker/context.ts";
-import { runHandler, type Surroundings } from "./worker/handler.ts";
+import { readExtension, runHandler, type Surroundings } from "./worker/handler.ts";
 import { silentLogger } from "./worker/logger.ts";
 
 type Given<Returned> = Returned extends Outcome ? Returned : Delivered<Returned>;
+
+interface Listeners {
+  progress(details: unknown): unknown;
+  extend(ms: number): unknown;
+}
 
 /**
  * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
  * Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
  *
- * @param overrides Any of the context's values, and `progress` to see what the handler reports.
+ * @param overrides Any of the context's values, and `progress` or `extend` to see what the handler reports.
  * @example
  * await runActivity(poll, { job: 7 }, { attempt: 2 }); // { type: "slept", duration: 30000 }
  */
 export async function runActivity<Input, Returned>(
   handler: (input: Input, ctx: Context) => Returned,
   input?: NoInfer<Input>,
-  overrides: Partial<Omit<Surroundings, "progress">> & { progress?: (details: unknown) => unknown } = {},
+  overrides: Partial<Omit<Surroundings, keyof Listeners> & Listeners> = {},
 ): Promise<Given<Awaited<Returned>>> {
   const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, {
     taskId: "test",
     namespace: DEFAULT_NAMESPACE,
     queue: "test",
     activity: handler.name || "test",
+    headers: {},
+    tags: {},
     attempt: 1,
     run: overrides.attempt ?? 1,
     log: silentLogger,
@@ -37,6 +44,10 @@ export async function runActivity<Input, Returned>(
     async progress(details) {
       const { value } = snapshot(details, "progress");
       await overrides.progress?.(value);
+    },
+    async extend(duration) {
+      const ms = readExtension(duration);
+      await overrides.extend?.(ms);
     },
   });
   if (outcome.type === "threw") throw thrown;

@@ -8,7 +8,7 @@ import { record, table } from "../output/table.ts";
 import type { Text } from "../output/text.ts";
 import { atLevel, section } from "../output/views.ts";
 import { count, relative } from "../output/words.ts";
-import { jsonArgument, type TaskOptionFlags, withRetry } from "../task-flags.ts";
+import { asTaskOptions, jsonArgument, type TaskOptionFlags } from "../task-flags.ts";
 import { optionsView, payloadView } from "./tasks.ts";
 
 interface PutFlags extends TaskOptionFlags {
@@ -57,7 +57,7 @@ export async function put(
   cron: string,
   { input, tz, ...flags }: PutFlags,
 ): Promise<void> {
-  const definition = { name, cron, timeZone: tz, input: jsonArgument(input), ...withRetry(flags) };
+  const definition = { name, cron, timeZone: tz, input: jsonArgument(input), ...asTaskOptions(flags) };
   const schedule = await (await cli.client()).schedules.put(definition);
   cli.terminal.answer(schedule, view(schedule));
 }

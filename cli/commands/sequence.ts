@@ -10,7 +10,7 @@ import { record, table } from "../output/table.ts";
 import type { Text } from "../output/text.ts";
 import { atLevel, findingsView } from "../output/views.ts";
 import { count } from "../output/words.ts";
-import { fileArgument, jsonArgument, type TaskOptionFlags, withRetry } from "../task-flags.ts";
+import { asTaskOptions, fileArgument, jsonArgument, type TaskOptionFlags } from "../task-flags.ts";
 import { optionsView } from "./tasks.ts";
 
 /** Room for the 4 MiB of one append, with indentation and comments. */
@@ -57,7 +57,7 @@ export async function describe(cli: Invocation, name: string): Promise<void> {
 }
 
 export async function create(cli: Invocation, name: string, flags: CreateFlags): Promise<void> {
-  await (await cli.client()).sequences.create({ name, ...withRetry(flags) });
+  await (await cli.client()).sequences.create({ name, ...asTaskOptions(flags) });
   await describe(cli, name);
 }
 

@@ -1,8 +1,9 @@
+import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
 import { type FileFlags, submitFile } from "../submit-file.ts";
-import { jsonArgument, type TaskOptionFlags, withRetry } from "../task-flags.ts";
+import { asTaskOptions, jsonArgument, type TaskOptionFlags } from "../task-flags.ts";
 import { awaitResult, resultView } from "../waiting.ts";
 
 export async function submit(
@@ -10,10 +11,10 @@ export async function submit(
   queue: string,
   activity: string,
   json: string | undefined,
-  flags: TaskOptionFlags & Partial<FileFlags>,
+  flags: TaskOptionFlags & Partial<FileFlags> & { header?: TextMap },
 ): Promise<void> {
-  const { file, idPrefix, wait, waitTimeout, ...options } = flags;
-  const request = { queue, activity, ...withRetry(options) };
+  const { file, idPrefix, wait, waitTimeout, header, ...options } = flags;
+  const request = { queue, activity, headers: header, ...asTaskOptions(options) };
   if (file !== undefined && json !== undefined) throw badUsage("Give either a JSON input or --file, not both.");
   if (file !== undefined) return submitFile(cli, request, { ...flags, file });
   if (idPrefix !== undefined) throw badUsage("--id-prefix goes with --file. One task takes --id.");

@@ -1,5 +1,5 @@
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import type { TaskState } from "../../shared/protocol/tasks.ts";
+import type { ResumeOutcome, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { changeEach } from "../bulk.ts";
 import { badUsage } from "../failure.ts";
@@ -12,21 +12,42 @@ type Selection = FilterFlags & { all?: boolean; yes?: boolean };
 
 const UNFINISHED: TaskState[] = ["delayed", "parked", "running", "suspended"];
 
-export async function retry(cli: Invocation, given: string[], flags: Selection): Promise<void> {
-  const ids = await select(cli, given, flags, "Retry", ["failed"]);
+const RESUME_OUTCOMES: Record<ResumeOutcome, string> = {
+  woken: "is resumed",
+  kept: "is not waiting for this resume yet, so it is kept until then",
+  repeated: "has had this resume already, so nothing was changed",
+};
+
+/** A listing lags, so a task that was found in one may have changed or expired since. That one is skipped. */
+async function unlessMovedOn(change: Promise<void>, wasListed: boolean): Promise<boolean> {
+  try {
+    await change;
+    return true;
+  } catch (error) {
+    const movedOn = error instanceof TaskberthError && ["INVALID_STATE", "NOT_FOUND"].includes(error.code);
+    if (movedOn && wasListed) return false;
+    throw error;
+  }
+}
+
+export async function retry(
+  cli: Invocation,
+  given: string[],
+  { input: json, fresh, ...selection }: Selection & { input?: string; fresh?: boolean },
+): Promise<void> {
+  if (json !== undefined && given.length !== 1) throw badUsage("--input goes with exactly one task id.");
+  const input = jsonArgument(json);
+  const ids = await select(cli, given, selection, "Retry", ["failed"]);
   const client = await cli.client();
-  const apply = async (id: string) => {
-    try {
-      await client.task(id).retry();
-      return true;
-    } catch (error) {
-      // A listing lags, so a task in it may have been retried or have expired since.
-      const movedOn = error instanceof TaskberthError && ["INVALID_STATE", "NOT_FOUND"].includes(error.code);
-      if (movedOn && given.length === 0) return false;
-      throw error;
-    }
-  };
+  const apply = (id: string) => unlessMovedOn(client.task(id).retry({ input, fresh }), given.length === 0);
   await changeEach(cli.terminal, ids, { noun: "task", participle: "retried", apply });
+}
+
+export async function runNow(cli: Invocation, given: string[], flags: Selection): Promise<void> {
+  const ids = await select(cli, given, flags, "Release", ["delayed"]);
+  const client = await cli.client();
+  const apply = (id: string) => unlessMovedOn(client.task(id).runNow(), given.length === 0);
+  await changeEach(cli.terminal, ids, { noun: "task", participle: "released", apply });
 }
 
 export async function cancel(cli: Invocation, given: string[], flags: Selection): Promise<void> {
@@ -40,11 +61,12 @@ export async function resume(
   cli: Invocation,
   id: string,
   json: string | undefined,
-  { key }: { key?: string },
+  { key, suspension }: { key?: string; suspension?: string },
 ): Promise<void> {
   const value = jsonArgument(json);
-  await (await cli.client()).task(id).resume(value, { key });
-  cli.terminal.answer({ id, resumed: true }, [`${quote(id)} is resumed.`]);
+  // A deployment of release 1 does not say what it did.
+  const { outcome } = await (await cli.client()).task(id).resume(value, { key, suspension });
+  cli.terminal.answer({ id, resumed: true, outcome }, [`${quote(id)} ${RESUME_OUTCOMES[outcome ?? "woken"]}.`]);
 }
 
 /** The ids that were given, or those of the matching tasks once the user has agreed: exactly these are changed. */

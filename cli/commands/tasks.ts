@@ -1,5 +1,6 @@
 import type { Client } from "../../sdk/index.ts";
 import { describeDuration, formatDuration } from "../../shared/protocol/duration.ts";
+import type { TextMap } from "../../shared/protocol/metadata.ts";
 import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
 import { trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
@@ -12,12 +13,13 @@ import { atLevel, section, timeView } from "../output/views.ts";
 import { relative } from "../output/words.ts";
 import { awaitResult, resultView } from "../waiting.ts";
 
-export type FilterFlags = TaskFilter & { node?: string };
+export type FilterFlags = Omit<TaskFilter, "tags"> & { node?: string; tag?: TextMap };
 
 const STATE_LEVELS: Partial<Record<TaskState, Level>> = { failed: "failed", completed: "fine", running: "fine" };
 
-export async function* matching(client: Client, { node, ...filter }: FilterFlags): AsyncIterable<TaskDescription> {
-  for await (const task of client.tasks.list(filter)) if (node === undefined || task.options.node === node) yield task;
+export async function* matching(client: Client, { node, tag, ...filter }: FilterFlags): AsyncIterable<TaskDescription> {
+  for await (const task of client.tasks.list({ ...filter, tags: tag }))
+    if (node === undefined || task.options.node === node) yield task;
 }
 
 export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & { limit?: number }): Promise<void> {
@@ -58,13 +60,17 @@ export async function describe(cli: Invocation, id: string): Promise<void> {
       Worker: task.worker,
       "Workers lost": task.workerLosses || null,
       Options: optionsView(task.options),
+      Headers: payloadView(task.headers),
       Schedule: task.schedule,
       Sequence: task.sequence && `${task.sequence}, item ${task.index}`,
       "Suspended on": task.suspendedOn,
+      Suspension: task.suspension,
       "Continued as": task.continuedAs,
       Submitted: timeView(task.createdAt),
       Started: timeView(task.startedAt),
+      "Extended to": timeView(task.extendedTo),
       "Next run": timeView(task.nextRunAt),
+      "Retried until": timeView(task.retryUntil),
       Finished: timeView(task.finishedAt),
       Input: payloadView(task.input),
       Progress: payloadView(task.progress),
@@ -91,9 +97,11 @@ export function payloadView(value: unknown): Text | undefined {
   return text.length > 1000 ? [trim(text, 1000), dim(" (--json gives all of it)")] : text;
 }
 
-export function optionsView({ retry, ...options }: Options): string | undefined {
-  const written = Object.entries({ ...options, ...retry }).map(
-    ([key, value]) => `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`,
-  );
-  return written.join(", ") || undefined;
+export function optionsView({ retry, tags = {}, ...options }: Options): string | undefined {
+  const written = Object.entries({ ...options, ...retry }).map(([key, value]) => {
+    if (key === "for") return `retry for ${formatDuration(Number(value))}`;
+    return `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`;
+  });
+  const tagged = Object.entries(tags).map(([name, value]) => `tag ${name}=${value}`);
+  return [...written, ...tagged].join(", ") || undefined;
 }

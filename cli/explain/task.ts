@@ -1,3 +1,4 @@
+import { formatDuration } from "../../shared/protocol/duration.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -11,6 +12,7 @@ const BEFORE_RETRYING: Record<string, string> = {
   TIMED_OUT: "Find what made it slow (a retry keeps the same timeout)",
   WORKER_LOST: "Find what kills its workers, such as running out of memory",
   WORKER_UNAVAILABLE: "Start a worker for it",
+  INVALID_INPUT: "Fix the schema, or add --input with one that fits",
   REJECTED: "The handler refused this input on purpose. If that was a mistake, fix the handler",
   PAYLOAD_TOO_LARGE: "Have the handler store its result elsewhere and return a key",
 };
@@ -44,11 +46,14 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
     }
     case "delayed": {
       const verb = task.error ? "be tried again" : task.run > 0 ? "run again" : "start";
-      return finding(task.error ? "slow" : "held", `is due to ${verb}${when(task.nextRunAt)}`, lastError, [cancel]);
+      const facts = [...lastError, ...(task.retryUntil ? [`Its retry.for runs out${when(task.retryUntil)}.`] : [])];
+      const runNow = { advice: "To run it now", command: command("tasks run-now", [task.id]) };
+      return finding(task.error ? "slow" : "held", `is due to ${verb}${when(task.nextRunAt)}`, facts, [runNow, cancel]);
     }
     case "running": {
       const facts = [
         `Attempt ${task.attempt} began${when(task.startedAt)}.`,
+        ...(task.extendedTo ? [`Its handler has extended its timeout, which runs out${when(task.extendedTo)}.`] : []),
         ...workerFacts(task, around),
         ...lastError,
       ];
@@ -80,7 +85,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       return finding(
         "failed",
         `failed${when(task.finishedAt)}`,
-        [gist(task.error)],
+        [gist(task.error), ...retryForFacts(task)],
         [
           { advice: "See its input, attempts and stack", command: command("tasks describe", [task.id]) },
           { advice: retryAdvice(task.error?.code), command: retry },
@@ -116,6 +121,12 @@ export function explainFailures(
       },
     ],
   }));
+}
+
+function retryForFacts({ options, retryUntil, attempt }: TaskDescription): string[] {
+  const forMs = options.retry?.for;
+  if (forMs === undefined || retryUntil === undefined) return [];
+  return [`It had ${count(attempt, "attempt")}, under a retry.for of ${formatDuration(forMs)}.`];
 }
 
 function workerFacts(task: TaskDescription, { workers, now }: Surroundings): string[] {

@@ -1,6 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { formatDuration, parseDuration } from "../../shared/protocol/duration.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
+import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { nearest } from "../../shared/protocol/text.ts";
 
 /** Makes actions of a module's functions. The module loads only when one of them runs, which keeps help quick. */
@@ -62,6 +63,15 @@ export function moment(text: string): string {
   throw new InvalidArgumentError("It must be a time such as 2027-01-31T09:00:00Z, or a duration ago such as 2h.");
 }
 
+/** Collects a flag that is given once for each `name=value`. */
+export function pairs(text: string, earlier: TextMap = {}): TextMap {
+  const cut = text.indexOf("=");
+  if (cut < 1) throw new InvalidArgumentError("It must be a name and a value, such as order=A-17.");
+  const name = text.slice(0, cut);
+  if (Object.hasOwn(earlier, name)) throw new InvalidArgumentError("That name was already given.");
+  return { ...earlier, [name]: text.slice(cut + 1) };
+}
+
 export function withTaskOptions(command: Command): Command {
   return command
     .optionsGroup("Task options:")
@@ -73,7 +83,13 @@ export function withTaskOptions(command: Command): Command {
     .option("--progress-timeout <duration>", "the longest silence between progress reports", duration)
     .option("--schedule-to-start-timeout <duration>", "the longest stay in the backlog", duration)
     .option("--max-attempts <n>", "attempts before the task fails (default: 3)", whole(1))
+    .option(
+      "--retry-for <duration>",
+      "keep trying for this long; without --max-attempts, any number of times",
+      duration,
+    )
     .option("--max-worker-losses <n>", "workers that may die under the task (default: 10)", whole(1))
+    .option("--tag <name=value>", "a tag to find the task by; repeat it for up to 8", pairs)
     .optionsGroup("Options:");
 }
 

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { type Bind, duration, examples, family, LIMIT, moment, withTaskOptions, YES } from "./building.ts";
+import { type Bind, duration, examples, family, LIMIT, moment, pairs, withTaskOptions, YES } from "./building.ts";
 
 function withFilter(command: Command): Command {
   return command
@@ -9,6 +9,7 @@ function withFilter(command: Command): Command {
     .option("--activity <name>", "of this activity")
     .option("--node <name>", "pinned to this node")
     .option("--fairness-key <key>", "with this fairness key")
+    .option("--tag <name=value>", "with this tag; repeat it to ask for several", pairs)
     .option("--error-code <code>", "with this error, such as TIMED_OUT")
     .option("--since <time>", "submitted since this ISO time, or this long ago", moment)
     .option("--until <time>", "submitted up to this ISO time, or this long ago", moment)
@@ -27,6 +28,7 @@ export function declareTasks(program: Command, bind: Bind): void {
     .option("-f, --file <file>", "JSON Lines or a JSON array of inputs; - reads standard input")
     .addOption(new Option("--id <id>", "the task's id; a repeat submits nothing new").conflicts("file"))
     .option("--id-prefix <text>", "number a file's ids from 1 after this, so that it is safe to submit again")
+    .option("--header <name=value>", "text for the handler, beside the input; repeat it for more", pairs)
     .option("--delay <duration>", "start after this long", duration)
     .addOption(new Option("--run-at <time>", "start at this ISO time").conflicts("delay"))
     .option("-w, --wait", "wait, and print the result")
@@ -45,11 +47,13 @@ export function declareTasks(program: Command, bind: Bind): void {
   const changing = bind(() => import("../commands/task-changes.ts"));
   const tasks = family(program, "tasks|task", "list, inspect, retry, cancel and resume tasks", [
     "tasks --queue render --state failed --since 2h",
+    "tasks --tag order=A-17 --order oldest",
     "tasks describe invoice-1042",
     "tasks retry --queue render --error-code TIMED_OUT",
     `tasks resume invoice-1042 '{"approved":true}' --key finance`,
   ]);
   withFilter(tasks.command("list", { isDefault: true }).description("list tasks (the default)"))
+    .addOption(new Option("--order <order>", "by the time of submission").choices(["newest", "oldest"]))
     .option(...LIMIT)
     .action(reading("list"));
   tasks.command("describe <id>").alias("show").description("show a task with its attempts").action(reading("describe"));
@@ -58,18 +62,20 @@ export function declareTasks(program: Command, bind: Bind): void {
     .description("wait for a task, and print its result")
     .option("--timeout <duration>", "give up waiting after this long, leaving the task alone", duration)
     .action(reading("result"));
-  for (const [verb, summary] of [
-    ["retry", "run failed tasks again, by id or by filter"],
-    ["cancel", "cancel tasks, by id or by filter"],
-  ] as const) {
+  const selecting = (verb: string, summary: string) =>
     withFilter(tasks.command(`${verb} [ids...]`).description(summary))
       .option("--all", "every task of the namespace, where no filter is given")
-      .option(...YES)
-      .action(changing(verb));
-  }
+      .option(...YES);
+  selecting("retry", "run failed tasks again, by id or by filter")
+    .option("--input <json>", "run one task with this input in place of its own")
+    .option("--fresh", "forget the stored progress")
+    .action(changing("retry"));
+  selecting("run-now", "end the wait of delayed tasks, by id or by filter").action(changing("runNow"));
+  selecting("cancel", "cancel tasks, by id or by filter").action(changing("cancel"));
   tasks
     .command("resume <id> [json]")
     .description("resume a suspended task, with a value")
     .option("--key <key>", "the key that the task suspended on")
+    .option("--suspension <id>", "answer only this suspend, as tasks describe names it")
     .action(changing("resume"));
 }

@@ -3,6 +3,7 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { HOUR, SECOND } from "../../shared/protocol/limits.ts";
+import { headers } from "../../shared/protocol/metadata.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Connection } from "../connection.ts";
 import { snapshot } from "../payload.ts";
@@ -11,6 +12,8 @@ import type { Results } from "./results.ts";
 
 export interface CallSettings extends Scope {
   queue: string;
+  /** Text for the handler, up to 8 KiB in all. */
+  headers?: Record<string, string>;
   /** Ask only workers of this node. */
   node?: string;
   /** How long to wait for the answer; default 30 s, at most 1 hour. */
@@ -21,6 +24,7 @@ const callRequest = fields({
   queue: name,
   activity: name,
   input: payload,
+  headers: headers.optional(),
   node: name.optional(),
   timeout: duration(1, HOUR).default(30 * SECOND),
   ...scopeFields,

@@ -127,7 +127,8 @@ export class Submitter {
         namespace: task.namespace ?? this.#connection.namespace,
         runAt: task.runAt === undefined ? undefined : isoTime(task.runAt),
       };
-      return { wire, bytes, ownId: task.id === undefined };
+      const metadataBytes = snapshot(task.headers, "headers").bytes + snapshot(task.tags, "tags").bytes;
+      return { wire, bytes: bytes + metadataBytes, ownId: task.id === undefined };
     } catch (cause) {
       if (cause instanceof TaskberthError) throw cause;
       throw new TaskberthError("INVALID_REQUEST", `Invalid task: reading it threw ${String(cause)}.`, { cause });

@@ -1,6 +1,6 @@
-import { fields, name } from "../../shared/protocol/fields.ts";
+import { fields, flag, name, payload } from "../../shared/protocol/fields.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
-import type { TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
+import type { ResumeOutcome, TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { type CallLimits, limitFields, readLimits } from "../call-limits.ts";
 import type { Connection } from "../connection.ts";
@@ -8,7 +8,8 @@ import { snapshot } from "../payload.ts";
 import type { Results } from "./results.ts";
 import type { Accepted } from "./submitter.ts";
 
-const resumeOptions = fields({ key: name.optional(), ...limitFields });
+const resumeOptions = fields({ key: name.optional(), suspension: name.optional(), ...limitFields });
+const retryOptions = fields({ input: payload, fresh: flag.optional(), ...limitFields });
 
 /** A handle on one task. All but `describe` follow it through every `continueWith`. */
 export class Task<Result = unknown> {
@@ -46,18 +47,32 @@ export class Task<Result = unknown> {
     return this.#connection.producer("cancel", { id: this.id }, this.#scoped(options));
   }
 
-  /** Wakes a suspended task with `ctx.resumeValue`. An early resume is kept, and the first of each `key` wins. */
-  async resume(value?: unknown, options: { key?: string } & CallLimits = {}): Promise<void> {
-    const { key, ...limits } = validate(resumeOptions, options, "options");
+  /**
+   * Wakes a suspended task with `ctx.resumeValue`. An early resume is kept, and the first of each `key` wins.
+   * With the `suspension` of a description, it answers that suspend alone, and is refused once that is over.
+   */
+  async resume(
+    value?: unknown,
+    options: { key?: string; suspension?: string } & CallLimits = {},
+  ): Promise<{ outcome: ResumeOutcome }> {
+    const { key, suspension, ...limits } = validate(resumeOptions, options, "options");
     const requestId = randomId(this.#connection.random);
-    const args = { id: this.id, requestId, key, value: snapshot(value, "value").value };
-    await this.#connection.producer("resume", args, this.#scoped(limits));
+    const args = { id: this.id, requestId, key, suspension, value: snapshot(value, "value").value };
+    return this.#connection.producer("resume", args, this.#scoped(limits));
   }
 
-  /** Runs a failed or cancelled task again, with a fresh set of attempts. */
-  async retry(options?: CallLimits): Promise<void> {
+  /** Runs a failed or cancelled task again, with a full set of attempts and any new `input`. `fresh` forgets its progress. */
+  async retry(options: { input?: unknown; fresh?: boolean } & CallLimits = {}): Promise<void> {
+    const { input, fresh, ...limits } = validate(retryOptions, options, "options");
+    const changes = { input: snapshot(input, "input").value, fresh: fresh || undefined };
+    const args = { id: this.id, requestId: randomId(this.#connection.random), ...changes };
+    await this.#connection.producer("retry", args, this.#scoped(limits));
+  }
+
+  /** Ends the wait of a task that is delayed, asleep or between attempts. In any other state it is refused. */
+  async runNow(options?: CallLimits): Promise<void> {
     const args = { id: this.id, requestId: randomId(this.#connection.random) };
-    await this.#connection.producer("retry", args, this.#scoped(options));
+    await this.#connection.producer("runNow", args, this.#scoped(options));
   }
 
   #scoped(limits?: CallLimits) {

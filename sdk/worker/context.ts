@@ -1,22 +1,22 @@
 import type { Duration } from "../../shared/protocol/duration.ts";
-import type { TaskOptions } from "../../shared/protocol/tasks.ts";
+import type { OptionChanges } from "../../shared/protocol/tasks.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Logger } from "./logger.ts";
 
 declare const madeByContext: unique symbol;
 
-type Chosen = "slept" | "suspended" | "continued" | "rejected";
+type Chosen = "slept" | "suspended" | "continued" | "rejected" | "retried";
 
 /**
- * What a handler returns in place of a value. It frees the slot and uses up no attempt. Only the context makes one,
- * and it does nothing until it is returned.
+ * What a handler returns in place of a value. It frees the slot and, except for `retry`, uses up no attempt. Only the
+ * context makes one, and it does nothing until it is returned.
  */
 export type Outcome<Type extends Chosen = Chosen> = Readonly<Extract<RunOutcome, { type: Type }>> & {
   readonly [madeByContext]: true;
 };
 
-/** The task that follows. It inherits this task's queue and options, except for those given. */
-export interface Continuation extends TaskOptions {
+/** The task that follows. It inherits this task's queue, headers and options, except for those given; `null` clears an option. */
+export interface Continuation extends OptionChanges {
   activity: string;
   input?: unknown;
   queue?: string;
@@ -29,7 +29,10 @@ export interface Context {
   readonly namespace: string;
   readonly queue: string;
   readonly activity: string;
-  /** From 1. Only a throw or a timeout uses one up. */
+  /** What the job was submitted with. Both are empty where it has none. */
+  readonly headers: Readonly<Record<string, string>>;
+  readonly tags: Readonly<Record<string, string>>;
+  /** From 1. Only a throw, a timeout or `retry` uses one up. */
   readonly attempt: number;
   /** From 1. It rises every time that the task is handed to a worker, so it can fence your own writes. */
   readonly run: number;
@@ -51,6 +54,13 @@ export interface Context {
 
   /** Resolves once `details` are stored, and restarts the `progressTimeout`. Rejects if the run is over first. */
   progress(details?: unknown): Promise<void>;
+  /**
+   * Lets this attempt run for `duration` from now, unless it had longer left. Like `progress`, it resolves once that is
+   * stored, and restarts the `progressTimeout`. A call or a query cannot be extended.
+   */
+  extend(duration: Duration): Promise<void>;
+  /** Return this to fail the attempt with `error`, and to wait `after` in place of the backoff. */
+  retry(options?: { after?: Duration; error?: unknown }): Outcome<"retried">;
   /** Return this to run the task again later, with `newInput` if it is given. */
   sleep(duration: Duration, newInput?: unknown): Outcome<"slept">;
   /** Return this to wait for `task.resume`, with the same `key` if there is one. At `timeout` the task fails. */

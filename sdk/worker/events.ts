@@ -15,7 +15,7 @@ export interface OutcomeEvent extends StartedEvent {
   /** An open set. `aborted` is a run that was cancelled, handed back or given to another worker. */
   type: Exclude<RunOutcome["type"], "handedBack"> | "aborted" | (string & {});
   runMs: number;
-  /** What the handler threw, or why its signal aborted, or why its answer could not be used. */
+  /** What the handler threw or gave to `ctx.retry`, or why its signal aborted, or why its answer could not be used. */
   error?: unknown;
 }
 

@@ -1,3 +1,4 @@
+import * as z from "zod";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
 import { validate } from "../../shared/protocol/validate.ts";
@@ -5,22 +6,33 @@ import { continuation, type RunOutcome } from "../../shared/protocol/workers.ts"
 import type { Handler } from "../activities.ts";
 import { isInputRefusal } from "../activity.ts";
 import { snapshot } from "../payload.ts";
-import type { Context } from "./context.ts";
+import type { Context, Outcome } from "./context.ts";
 import { describeThrown } from "./thrown.ts";
 
-type Makers = Pick<Context, "sleep" | "suspend" | "continueWith" | "reject">;
+type Makers = Pick<Context, "sleep" | "suspend" | "continueWith" | "reject" | "retry">;
 
 /** A context, less the methods that make outcomes. */
 export type Surroundings = Omit<Context, keyof Makers>;
 
 export interface Verdict {
   outcome: RunOutcome;
-  /** What the handler threw, as it was. */
+  /** What the handler threw or gave to `ctx.retry`, as it was. */
   thrown?: unknown;
 }
 
 const sleepArguments = fields({ duration: duration() });
 const suspendOptions = fields({ key: name.optional(), input: payload, timeout: duration(1).optional() });
+const retryOptions = fields({ after: duration().optional(), error: z.unknown().optional() });
+const extendArguments = fields({ duration: duration(1) });
+
+/** The milliseconds that `ctx.extend` was given. */
+export const readExtension = (duration: unknown): number =>
+  validate(extendArguments, { duration }, "ctx.extend").duration;
+
+const outcomes = new WeakSet<object>();
+
+/** Whether a context made this value, as opposed to a result that looks like an outcome. */
+export const isOutcome = (value: unknown): value is Outcome => outcomes.has(value as object);
 
 /** Runs a handler, and turns whatever it does into an outcome that can be reported. It never rejects. */
 export async function runHandler(handler: Handler, input: unknown, surroundings: Surroundings): Promise<Verdict> {
@@ -30,8 +42,10 @@ export async function runHandler(handler: Handler, input: unknown, surroundings:
     (...args: Parameters<Makers[Method]>) => {
       const outcome = usable(() => build(...args));
       made.set(outcome, { method, outcome });
+      outcomes.add(outcome);
       return outcome as ReturnType<Makers[Method]>;
     };
+  const retryErrors = new Map<RunOutcome, unknown>();
   const copy = (value: unknown) => snapshot(value, "input").value;
   const ctx: Context = {
     ...surroundings,
@@ -48,6 +62,12 @@ export async function runHandler(handler: Handler, input: unknown, surroundings:
       const request = validate(continuation, written, "ctx.continueWith");
       return { type: "continued", request: { ...request, input: copy(request.input) } };
     }),
+    retry: maker("retry", (written = {}) => {
+      const { after, error = "The handler asked for a retry." } = validate(retryOptions, written, "ctx.retry");
+      const outcome: RunOutcome = { type: "retried", after, ...describeThrown(error) };
+      retryErrors.set(outcome, error);
+      return outcome;
+    }),
     reject: maker("reject", (message) => ({ type: "rejected", message: describeThrown(message).message })),
   };
 
@@ -62,7 +82,7 @@ export async function runHandler(handler: Handler, input: unknown, surroundings:
     return threw(thrown);
   }
   const chosen = made.get(returned);
-  if (chosen) return { outcome: chosen.outcome };
+  if (chosen) return { outcome: chosen.outcome, thrown: retryErrors.get(chosen.outcome) };
   const [forgotten] = made.values();
   if (forgotten) return notReturned(forgotten.method);
   return { outcome: usable(() => ({ type: "completed", result: snapshot(returned, "result").value })) };

@@ -6,13 +6,24 @@ import type { Host } from "./host.ts";
 /** How long to wait for the abort that says why a token is stale. */
 const EXPLANATION_MS = SECOND;
 
-/** Stores one run's progress: in order, through outages, and skipping a report that a newer one has overtaken. */
+/** What is yet to be stored. `extendTo` is on the local clock. */
+interface Unsent {
+  details?: unknown;
+  extendTo?: number;
+}
+
+/** Newer details replace older ones, and the longest extension stands. */
+function combined(older: Unsent, { details = older.details, extendTo = older.extendTo }: Unsent): Unsent {
+  return { details, extendTo: extendTo && Math.max(extendTo, older.extendTo ?? extendTo) };
+}
+
+/** Stores one run's progress and extensions: in order, through outages, and skipping a report that a newer one has overtaken. */
 export class Progress {
   readonly #host: Host;
   readonly #address: { worker: string; token: string; taskId: string };
   readonly #onStale: () => void;
   readonly #closing = new AbortController();
-  #details: unknown;
+  #unsent: Unsent = {};
   #last: Promise<unknown> = Promise.resolve();
   #next?: Promise<void>;
 
@@ -24,7 +35,16 @@ export class Progress {
 
   /** Resolves once these details, or newer ones, are stored. */
   store(details: unknown): Promise<void> {
-    this.#details = details;
+    return this.#sendInTurn({ details });
+  }
+
+  /** Resolves once the control plane lets the attempt run until `time`, by the local clock. */
+  extend(time: number): Promise<void> {
+    return this.#sendInTurn({ extendTo: time });
+  }
+
+  #sendInTurn(report: Unsent): Promise<void> {
+    this.#unsent = combined(this.#unsent, report);
     if (!this.#next) {
       this.#next = this.#last.then(() => {
         this.#next = undefined;
@@ -49,9 +69,14 @@ export class Progress {
   async #send(): Promise<void> {
     const { connection } = this.#host;
     const { signal } = this.#closing;
+    let sending: Unsent = {};
     for (let failures = 1; !signal.aborted; failures++) {
+      sending = combined(sending, this.#unsent);
+      this.#unsent = {};
       try {
-        const args = { ...this.#address, details: this.#details };
+        const { details, extendTo } = sending;
+        const extendBy = extendTo === undefined ? undefined : Math.max(1, extendTo - connection.clock.now());
+        const args = { ...this.#address, details, extendBy };
         const { stored } = await connection.worker("progress", args, { signal, attempts: 1, timeoutMs: 10 * SECOND });
         if (stored) return;
         await connection.clock.sleep(EXPLANATION_MS, signal);
@@ -64,6 +89,9 @@ export class Progress {
         await connection.clock.sleep(backoff(failures, connection.random, 5 * SECOND), signal);
       }
     }
-    throw signal.reason ?? new TaskberthError("INVALID_STATE", "ctx.progress was called after its handler had ended.");
+    throw (
+      signal.reason ??
+      new TaskberthError("INVALID_STATE", "ctx.progress or ctx.extend was called after its handler had ended.")
+    );
   }
 }

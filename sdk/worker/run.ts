@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { formatDuration } from "../../shared/protocol/duration.ts";
+import { type Duration, formatDuration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -10,7 +10,7 @@ import { after, waitFor } from "../timing.ts";
 import type { ControlTime } from "./control-time.ts";
 import { answeringFor } from "./crashes.ts";
 import type { StartedEvent } from "./events.ts";
-import { runHandler, type Surroundings, threw, type Verdict } from "./handler.ts";
+import { readExtension, runHandler, type Surroundings, threw, type Verdict } from "./handler.ts";
 import type { Host } from "./host.ts";
 import { withFields } from "./logger.ts";
 import { Progress } from "./progress.ts";
@@ -32,6 +32,7 @@ const ABORT_MESSAGES = {
 };
 const FAILURE_MESSAGES = {
   threw: "A handler threw.",
+  retried: "A handler asked for a retry.",
   unusable: "A handler's answer could not be used.",
   timedOut: "A handler timed out.",
 };
@@ -135,20 +136,35 @@ export class Run {
 
   #surroundings(): Surroundings {
     const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
+    const { headers = {}, tags = {} } = this.#assignment;
     const { lastProgress, resumeValue, sequence, index, scheduledTime } = this.#assignment;
     return {
-      ...{ taskId, namespace, queue, activity, attempt, run },
+      ...{ taskId, namespace, queue, activity, attempt, run, headers, tags },
       ...{ lastProgress, resumeValue, sequence, index, scheduledTime },
       log: withFields(this.#host.logger, { taskId, queue, activity, attempt }),
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
-      progress: (details) => {
-        const stored = this.#storeProgress(details);
-        // A report that the handler does not await must not end the process.
-        stored.catch(() => {});
-        return stored;
-      },
+      progress: (details) => safeToIgnore(this.#storeProgress(details)),
+      extend: (duration) => safeToIgnore(this.#extend(duration)),
     };
+  }
+
+  /** The worker's own timer moves at once, so that a slow request cannot use up the time that was left. */
+  async #extend(duration: Duration): Promise<void> {
+    const { taskId, deadline, progressTimeoutMs } = this.#assignment;
+    const ms = readExtension(duration);
+    if (deadline !== undefined) {
+      const message = "A call or a query cannot be extended, since its caller has set its deadline.";
+      throw new TaskberthError("INVALID_STATE", message, { details: { taskId } });
+    }
+    this.#enforceLimits();
+    const now = this.#host.connection.clock.now();
+    const leftMs = (this.#limits.get("timeout")?.dueAt ?? now) - now;
+    if (this.#phase === "running") {
+      this.#limit("timeout", Math.max(ms, leftMs));
+      this.#limit("progressTimeout", progressTimeoutMs);
+    }
+    return this.#progress.extend(now + ms);
   }
 
   async #storeProgress(details: unknown): Promise<void> {
@@ -199,7 +215,7 @@ export class Run {
   #announce(started: StartedEvent, { outcome, thrown }: Verdict, runMs: number): void {
     const { taskId, activity, attempt } = started;
     const { type, ...details } = outcome;
-    if (type === "threw" || type === "unusable" || type === "timedOut") {
+    if (type === "threw" || type === "retried" || type === "unusable" || type === "timedOut") {
       this.#host.logger.warn(FAILURE_MESSAGES[type], { taskId, activity, attempt, error: details });
     }
     const error = outcome.type === "unusable" ? (thrown ?? new TaskberthError(outcome.code, outcome.message)) : thrown;
@@ -244,6 +260,12 @@ export class Run {
     this.#phase = "over";
     for (const { cancel } of this.#limits.values()) cancel();
   }
+}
+
+/** A report that the handler does not await must not end the process. */
+function safeToIgnore(report: Promise<void>): Promise<void> {
+  report.catch(() => {});
+  return report;
 }
 
 const unknownActivity: Handler = (_input, ctx) => {

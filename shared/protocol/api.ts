@@ -3,6 +3,7 @@ import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
 import { intakeOperatorApi } from "./intake.ts";
 import { HOUR, LIMITS } from "./limits.ts";
+import { headers } from "./metadata.ts";
 import { type Done, takes } from "./operation.ts";
 import {
   type DeploymentStatus,
@@ -16,6 +17,7 @@ import { sequenceOperatorApi, sequenceProducerApi } from "./sequences.ts";
 import {
   cursor,
   type Page,
+  type ResumeOutcome,
   type SubmitAnswer,
   type TaskDescription,
   type TaskResult,
@@ -51,6 +53,7 @@ export const producerApi = {
       queue: name,
       activity: name,
       input: payload,
+      headers: headers.optional(),
       node: name.optional(),
       timeout: duration(1, HOUR),
     }),
@@ -60,8 +63,11 @@ export const producerApi = {
   describe: takes(fields({ id: taskId })).gives<TaskDescription>(),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
   cancel: takes(fields({ id: taskId })).gives<{ state: TaskState }>(),
-  resume: takes(fields({ id: taskId, requestId, value: payload, key: name.optional() })).gives<Done>(),
-  retry: takes(fields({ id: taskId, requestId })).gives<Done>(),
+  resume: takes(
+    fields({ id: taskId, requestId, value: payload, key: name.optional(), suspension: name.optional() }),
+  ).gives<{ outcome: ResumeOutcome }>(),
+  retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives<Done>(),
+  runNow: takes(fields({ id: taskId, requestId })).gives<Done>(),
   ...sequenceProducerApi,
 };
 

@@ -7,6 +7,9 @@ export const LIMITS = {
   /** An input, result, progress report or resume value, as JSON in UTF-8. */
   payloadBytes: 256 * 1024,
   payloadDepth: 256,
+  /** The names and values of a task's headers together, in UTF-8. */
+  headerBytes: 8 * 1024,
+  tags: 8,
   nameBytes: 200,
   idBytes: 256,
   /** Any delay, sleep or timeout. */

@@ -3,6 +3,7 @@ import type { Duration } from "./duration.ts";
 import type { ErrorData } from "./errors.ts";
 import { duration, fields, integer, name, number, oneOf, payload, taskId, time, writtenDuration } from "./fields.ts";
 import { RESERVED_ID_PREFIXES } from "./limits.ts";
+import { headers, type TextMap, tags } from "./metadata.ts";
 import type { Census, Reason } from "./queues.ts";
 
 /** How a task is placed, ordered, bounded and retried. */
@@ -21,14 +22,24 @@ export interface TaskOptions<D extends Duration = Duration> {
   progressTimeout?: D;
   /** The longest stay in the backlog, not counting a pause. */
   scheduleToStartTimeout?: D;
-  /** Defaults: 3 attempts, 1 s, 5 min, 2. */
-  retry?: { maxAttempts?: number; initialDelay?: D; maxDelay?: D; factor?: number };
+  /**
+   * Defaults: 3 attempts, 1 s, 5 min, 2. `for` keeps trying for that long from the start of the first run that failed,
+   * and any number of times unless there is a `maxAttempts` too.
+   */
+  retry?: { maxAttempts?: number; initialDelay?: D; maxDelay?: D; factor?: number; for?: D };
   /** How many workers may die under the task; default 10. */
   maxWorkerLosses?: number;
+  /** Up to 8 names with a value each, by which `tasks.list` finds the task. */
+  tags?: Record<string, string>;
 }
 
 /** Task options with every duration in milliseconds. */
 export type Options = TaskOptions<number>;
+
+/** Options to lay over inherited ones, where `null` clears one. */
+export type OptionChanges<D extends Duration = Duration> = {
+  [Name in keyof TaskOptions]?: TaskOptions<D>[Name] | null;
+};
 
 /** The fields of `TaskOptions`, reading durations with `span`. */
 export function optionFields<Span extends z.ZodType<number>>(span: (min?: number) => Span) {
@@ -45,12 +56,21 @@ export function optionFields<Span extends z.ZodType<number>>(span: (min?: number
       initialDelay: span().optional(),
       maxDelay: span().optional(),
       factor: number(1, 100).optional(),
+      for: span(1).optional(),
     }).optional(),
     maxWorkerLosses: integer(1, 1000).optional(),
+    tags: tags.optional(),
   };
 }
 
 export const options = fields(optionFields(duration));
+
+type Nullable<Shape extends z.ZodRawShape> = { [Name in keyof Shape]: z.ZodNullable<Shape[Name]> };
+
+/** The fields of `OptionChanges`. */
+export const optionChangeFields = Object.fromEntries(
+  Object.entries(options.shape).map(([option, field]) => [option, field.nullable()]),
+) as Nullable<typeof options.shape>;
 
 const callerId = taskId.refine(
   (id) => !RESERVED_ID_PREFIXES.some((prefix) => id.startsWith(prefix)),
@@ -62,6 +82,7 @@ function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => 
     queue: name,
     activity: name,
     input: payload,
+    headers: headers.optional(),
     id: callerId.optional(),
     namespace: name.optional(),
     delay: span().optional(),
@@ -90,9 +111,13 @@ export const taskFilter = fields({
   activity: name.optional(),
   fairnessKey: name.optional(),
   errorCode: name.optional(),
+  /** A task must have every one of them. */
+  tags: tags.optional(),
   /** Bounds on the time of submission; both are inclusive. */
   since: time.optional(),
   until: time.optional(),
+  /** By the time of submission. Without it and without `tags`, parked tasks come in backlog order and running ones by id. */
+  order: oneOf(["newest", "oldest"]).optional(),
 });
 export type TaskFilter = z.input<typeof taskFilter>;
 
@@ -123,16 +148,24 @@ export interface TaskDescription {
   workerLosses: number;
   /** Durations are in milliseconds. */
   options: Options;
+  tags?: TextMap;
   createdAt: string;
   parkedAt?: string;
   startedAt?: string;
   finishedAt?: string;
   nextRunAt?: string;
+  /** When `retry.for` runs out. It is set once an attempt has failed. */
+  retryUntil?: string;
+  /** How long `ctx.extend` lets the running attempt go on. */
+  extendedTo?: string;
   worker?: string;
   suspendedOn?: string;
+  /** Names the suspend that the task is in. A `resume` that gives it answers no other. */
+  suspension?: string;
   continuedAs?: string;
   /** Listings leave out payloads that are stored apart from their task. */
   input?: unknown;
+  headers?: TextMap;
   result?: unknown;
   progress?: unknown;
   /** Why the task ended without a result or, while it goes on, how its last attempt failed. */
@@ -144,6 +177,9 @@ export interface TaskDescription {
   sequence?: string;
   index?: number;
 }
+
+/** A resume has woken its task, is kept for a suspend to come, or repeats a key or a request that was heard before. */
+export type ResumeOutcome = "woken" | "kept" | "repeated";
 
 /** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
 export type TaskResult =

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
 import { LIMITS } from "./limits.ts";
-import { optionFields } from "./tasks.ts";
+import { optionChangeFields } from "./tasks.ts";
 import { WIRE_VERSION } from "./versions.ts";
 
 const ID_RULE = "must be 12 to 32 letters and digits";
@@ -38,22 +38,21 @@ export const continuation = fields({
   input: payload,
   queue: name.optional(),
   delay: duration().optional(),
-  ...optionFields(duration),
+  ...optionChangeFields,
 });
 
 export type Continuation = z.output<typeof continuation>;
+
+const thrown = { message: z.string(), name: z.string().optional(), stack: z.string().optional() };
 
 /** How a run ended. */
 export const runOutcome = z.discriminatedUnion(
   "type",
   [
     fields({ type: z.literal("completed"), result: payload }),
-    fields({
-      type: z.literal("threw"),
-      message: z.string(),
-      name: z.string().optional(),
-      stack: z.string().optional(),
-    }),
+    fields({ type: z.literal("threw"), ...thrown }),
+    // A failed attempt that the handler has chosen. `after` takes the place of the backoff.
+    fields({ type: z.literal("retried"), ...thrown, after: duration().optional() }),
     fields({ type: z.literal("timedOut"), clock: z.enum(["timeout", "progressTimeout"]) }),
     fields({ type: z.literal("rejected"), message: z.string() }),
     fields({ type: z.literal("slept"), duration: duration(), input: payload }),
@@ -127,7 +126,16 @@ export interface ReportAnswer {
   abort: Abort[];
 }
 
-export const progressReport = fields({ worker: workerId, token, taskId, details: payload });
+export const progressReport = fields({
+  worker: workerId,
+  token,
+  taskId,
+  details: payload,
+  /** The attempt may run this long from now, if that is longer than it had left. */
+  extendBy: duration(1).optional(),
+});
+
+const textMap = z.record(z.string(), z.string()).optional();
 
 const assignment = z.object({
   token,
@@ -136,6 +144,8 @@ const assignment = z.object({
   queue: z.string(),
   activity: z.string(),
   input: payload,
+  headers: textMap,
+  tags: textMap,
   attempt: z.number(),
   run: z.number(),
   /** When the task became ready to run. */

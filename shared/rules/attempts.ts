@@ -32,25 +32,49 @@ export function remember(task: Running, { code, message }: ErrorData, now: numbe
   return { ...task, history: [...(task.history ?? []), entry].slice(-HISTORY_LENGTH) };
 }
 
-/** Uses up an attempt: the task is retried after a backoff, or has failed. */
-export function failAttempt(task: Running, error: ErrorData, rules: RuleContext): Draft {
-  const { now, random } = rules;
-  const { retry } = task.options;
-  const remembered = remember(task, error, now);
-  if (traitsOf(task).runsOnce || task.attempt >= (retry?.maxAttempts ?? DEFAULT_OPTIONS.retry.maxAttempts)) {
-    return fail(remembered, { ...error, details: { ...error.details, attempts: task.attempt } }, rules);
+/** When to try a failed attempt again, or undefined if its retry options allow no more. */
+function nextAttemptAt(task: Running, afterMs: number | undefined, { now, random }: RuleContext): number | undefined {
+  const { attempt, options, retryUntil = Number.POSITIVE_INFINITY } = task;
+  const { retry } = options;
+  const unlessGiven = retry?.for === undefined ? DEFAULT_OPTIONS.retry.maxAttempts : Number.POSITIVE_INFINITY;
+  if (traitsOf(task).runsOnce || attempt >= (retry?.maxAttempts ?? unlessGiven) || now >= retryUntil) return undefined;
+  // A backoff is cut short to fit a last attempt in, but a wait that the handler asked for is never shortened.
+  if (afterMs === undefined) return Math.min(retryUntil, now + retryDelay(retry, attempt, random()));
+  return now + afterMs <= retryUntil ? now + afterMs : undefined;
+}
+
+/** Uses up an attempt: the task is retried after `afterMs` or a backoff, or has failed. */
+export function failAttempt(task: Running, error: ErrorData, rules: RuleContext, afterMs?: number): Draft {
+  const forMs = task.options.retry?.for;
+  const retryUntil = task.retryUntil ?? (forMs && task.status.since + forMs);
+  const failed = { ...remember(task, error, rules.now), retryUntil };
+  const retryAt = nextAttemptAt(failed, afterMs, rules);
+  if (retryAt === undefined) {
+    return fail(failed, { ...error, details: { ...error.details, attempts: task.attempt } }, rules);
   }
-  const status = readyAt(now + retryDelay(retry, task.attempt, random()), now);
-  return { ...remembered, attempt: task.attempt + 1, lastError: error, status };
+  return { ...failed, attempt: task.attempt + 1, lastError: error, status: readyAt(retryAt, rules.now) };
 }
 
 export function attemptTimeout(task: Draft): number {
   return task.options.timeout ?? DEFAULT_OPTIONS.timeout;
 }
 
+/** How long the running attempt may take in all, with any extension. */
+function allowedMs(task: Running): number {
+  const { since, extendedTo } = task.status;
+  return extendedTo === undefined ? attemptTimeout(task) : extendedTo - since;
+}
+
+/** Lets the attempt run until `time`. It is never shortened, so requests may be repeated or come in any order. */
+export function extendAttempt(task: Running, time: number): Running {
+  const isLater = time > task.status.since + allowedMs(task);
+  return isLater ? { ...task, status: { ...task.status, extendedTo: time } } : task;
+}
+
 export function timeOut(task: Running, clock: AttemptClock, rules: RuleContext): Draft {
-  const limitMs = (clock === "progressTimeout" && task.options.progressTimeout) || attemptTimeout(task);
-  const what = clock === "timeout" ? "did not finish within its timeout" : "was silent for its progressTimeout";
+  const limitMs = (clock === "progressTimeout" && task.options.progressTimeout) || allowedMs(task);
+  const timeout = task.status.extendedTo === undefined ? "timeout" : "extended timeout";
+  const what = clock === "timeout" ? `did not finish within its ${timeout}` : "was silent for its progressTimeout";
   const message = `Activity ${quote(task.activity)} ${what} of ${formatDuration(limitMs)}.`;
   return failAttempt(task, errorData("TIMED_OUT", message, { clock, limitMs }), rules);
 }
@@ -58,7 +82,7 @@ export function timeOut(task: Running, clock: AttemptClock, rules: RuleContext):
 /** The first limit that the control plane enforces on a running attempt. */
 export function attemptLimit(task: Running): { clock: AttemptClock; at: number } {
   const { pickupBy, since, progressAt = since } = task.status;
-  const finishBy = traitsOf(task).deadline ?? pickupBy + attemptTimeout(task);
+  const finishBy = traitsOf(task).deadline ?? pickupBy + allowedMs(task);
   // A progress report gets the same slack as the delivery did.
   const speakBy = progressAt + (pickupBy - since) + (task.options.progressTimeout ?? Number.POSITIVE_INFINITY);
   return speakBy < finishBy ? { clock: "progressTimeout", at: speakBy } : { clock: "timeout", at: finishBy };

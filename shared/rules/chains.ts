@@ -12,8 +12,8 @@ type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options
 /** The task that follows `parent` in its chain. */
 export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
   const chain = { root: parent.chain?.root ?? parent.id, link: (parent.chain?.link ?? 0) + 1 };
-  const { namespace, origin } = parent;
-  return { ...fields, namespace, origin, chain, digest: digest(parent.id), createdAt };
+  const { namespace, origin, headers, ranNowBy } = parent;
+  return { ...fields, namespace, origin, headers, ranNowBy, chain, digest: digest(parent.id), createdAt };
 }
 
 /** Completes a task, and owes the creation of the next one in the same write. */
@@ -24,7 +24,9 @@ export function continueWith(task: Task, request: Continuation, input: Payload |
   const options = mergeOptions(task.options, ownOptions);
   const runAt = delay && now + delay;
   const next = nextInChain(task, { id, queue, activity, input, options, runAt, resumes: task.resumes }, now);
-  const ended = end({ ...task, resumes: undefined }, { state: "completed", continuedAs: id }, rules);
+  // A payload item has one holder, so large headers move to the next task.
+  const headers = task.headers && "json" in task.headers ? task.headers : undefined;
+  const ended = end({ ...task, headers, resumes: undefined }, { state: "completed", continuedAs: id }, rules);
   // Callers hold the id of a chain's first task, so that one is kept for as long as the chain.
   const kept = task.chain ? ended : keep(ended);
   return owe(kept, [{ type: "createTask", task: next }], now);

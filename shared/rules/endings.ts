@@ -55,7 +55,15 @@ export function release(task: Task, rules: RuleContext): Task | undefined {
   return { ...task, status: { ...task.status, expiresAt: expiryOf(task.status.state, rules) } };
 }
 
+interface RetryChanges {
+  input?: Payload;
+  /** Forgets the stored progress. */
+  fresh?: boolean;
+}
+
 /** Runs a failed or cancelled task again, with a full set of attempts. */
-export function revive(task: Task, requestId: string): Draft {
-  return { ...task, attempt: 1, losses: 0, retriedBy: requestId, status: { state: "ready" } };
+export function revive(task: Task, requestId: string, { input = task.input, fresh }: RetryChanges = {}): Draft {
+  const progress = fresh ? undefined : task.progress;
+  const attempts = { attempt: 1, losses: 0, retryUntil: undefined };
+  return { ...task, ...attempts, input, progress, retriedBy: requestId, status: { state: "ready" } };
 }

@@ -39,10 +39,12 @@ export function applyOutcome(
   switch (outcome.type) {
     case "completed":
       return end(task, { state: "completed", result: carried }, rules);
-    case "threw": {
+    case "threw":
+    case "retried": {
       const name = outcome.name && trim(outcome.name, 100);
       const stack = outcome.stack && trim(outcome.stack, STACK_LENGTH);
-      return failAttempt(task, errorData("ACTIVITY_FAILED", message, { name, stack }), rules);
+      const afterMs = outcome.type === "retried" ? outcome.after : undefined;
+      return failAttempt(task, errorData("ACTIVITY_FAILED", message, { name, stack }), rules, afterMs);
     }
     case "timedOut":
       return timeOut(task, outcome.clock, rules);

@@ -7,11 +7,11 @@ import type { Draft } from "./task.ts";
 import type { NewTask, Payload } from "./task-fields.ts";
 
 /** The fields that a task already has when it is created. */
-type FirstPayloads = Pick<NewTask, "input" | "resumes">;
+type FirstPayloads = Pick<NewTask, "input" | "headers" | "resumes">;
 
-export function firstPayloads({ input, resumes }: FirstPayloads): Payload[] {
+export function firstPayloads({ input, headers, resumes }: FirstPayloads): Payload[] {
   const resumeValues = resumes?.pending.map(({ value }) => value) ?? [];
-  return [input, ...resumeValues].filter(present);
+  return [input, headers, ...resumeValues].filter(present);
 }
 
 /** The payloads that go when the task does. */
@@ -35,8 +35,9 @@ export function refsOf(payloads: readonly (Payload | undefined)[]): string[] {
 export function replacePayloads(task: Draft, replacements: ReadonlyMap<Payload, Payload>): Draft {
   if (replacements.size === 0) return task;
   const swap = (payload?: Payload) => payload && (replacements.get(payload) ?? payload);
-  const swapFirst = ({ input, resumes }: FirstPayloads) => ({
+  const swapFirst = ({ input, headers, resumes }: FirstPayloads) => ({
     input: swap(input),
+    headers: swap(headers),
     resumes: resumes && {
       ...resumes,
       pending: resumes.pending.map((early) => ({ ...early, value: swap(early.value) })),

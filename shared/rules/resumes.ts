@@ -9,14 +9,25 @@ export interface Resume {
   requestId: string;
   key?: string;
   value?: Payload;
+  /** The one suspend that it answers, as `suspensionOf` names it. */
+  suspension?: string;
+}
+
+/** Names the suspend that a task is in. A run suspends at most once. */
+export function suspensionOf({ id, createdAt, run, status }: Task): string | undefined {
+  return status.state === "suspended" ? digest([id, createdAt, run]) : undefined;
 }
 
 /** Two keys must be the same; no key on either side matches anything. */
 const answers = (resumeKey?: string, suspendKey?: string) =>
   resumeKey === undefined || suspendKey === undefined || resumeKey === suspendKey;
 
+/** Whether a resume with this key wakes the task at once. */
+export const wakes = ({ status }: Task, key: string | undefined): boolean =>
+  status.state === "suspended" && answers(key, status.key);
+
 /** Wakes the task, or keeps the resume for a later suspend. Undefined where its key or request was heard before. */
-export function resume(task: Task, { requestId, key, value }: Resume): Draft | undefined {
+export function resume(task: Task, { requestId, key, value, suspension }: Resume): Draft | undefined {
   const { pending = [], heard = [] } = task.resumes ?? {};
   const mark = digest(key === undefined ? { requestId } : { key });
   if (heard.includes(mark)) return undefined;
@@ -26,9 +37,13 @@ export function resume(task: Task, { requestId, key, value }: Resume): Draft | u
       details: { state: task.status.state },
     });
   if (hasEnded(task)) throw refuse(`it has already ended as ${task.status.state}`);
+  if (suspension !== undefined) {
+    if (suspension !== suspensionOf(task)) throw refuse("it is not in the suspension that this resume is for");
+    if (!wakes(task, key)) throw refuse(`it does not wait for the key ${quote(key)}`);
+  }
 
   const nowHeard = [...heard, mark].slice(-LIMITS.resumeKeys);
-  if (task.status.state === "suspended" && answers(key, task.status.key)) {
+  if (wakes(task, key)) {
     return {
       ...task,
       resumeValue: value,

@@ -18,9 +18,11 @@ export const storedOptions = z.object({
       initialDelay: optionalNumber,
       maxDelay: optionalNumber,
       factor: optionalNumber,
+      for: optionalNumber,
     })
     .optional(),
   maxWorkerLosses: optionalNumber,
+  tags: z.record(z.string(), z.string()).optional(),
 });
 
 /** JSON text, in place or in an item of its own. */
@@ -63,7 +65,10 @@ export const firstFields = z.object({
   digest: z.string(),
   options: storedOptions,
   input: storedPayload.optional(),
+  headers: storedPayload.optional(),
   resumes: resumes.optional(),
+  /** The id of the last `runNow`. A chain passes it on, so that a repeat does not start the next task early. */
+  ranNowBy: z.string().optional(),
   origin: origin.optional(),
   /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
   chain: z.object({ root: z.string(), link: z.number() }).optional(),

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { isoTime } from "../protocol/clock.ts";
 import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
-import type { Options } from "../protocol/tasks.ts";
+import type { OptionChanges, Options } from "../protocol/tasks.ts";
 import { outboxSchema } from "./outbox.ts";
 import { firstFields, storedError, storedPayload } from "./task-fields.ts";
 
@@ -30,6 +30,8 @@ const status = z.discriminatedUnion("state", [
     /** The latest that the handler can have started. The control plane's timeouts count from here. */
     pickupBy: z.number(),
     progressAt: optionalNumber,
+    /** The end of the attempt, where `ctx.extend` has put it beyond its timeout. */
+    extendedTo: optionalNumber,
   }),
   z.object({ state: z.literal("suspended"), key: z.string().optional(), until: optionalNumber }),
   z.object({
@@ -54,6 +56,8 @@ export const taskSchema = firstFields.extend({
   attempt: z.number(),
   run: z.number(),
   losses: z.number(),
+  /** With `retry.for`, when that runs out. The first failed attempt sets it. */
+  retryUntil: optionalNumber,
   /** How the last attempt failed, while the task goes on. */
   lastError: storedError.optional(),
   history: z
@@ -104,11 +108,13 @@ export function runsUnder(task: Task | undefined, token: string): task is TaskIn
   return isIn(task, "running") && task.status.token === token;
 }
 
-export function mergeOptions(base: Options, own: Options): Options {
+/** Lays `own` over `base`. Only `retry` is merged field by field. */
+export function mergeOptions(base: Options, own: OptionChanges<number>): Options {
   const defined = <Fields extends object>(fields: Fields): Fields =>
     Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Fields;
   const retry = base.retry && own.retry ? { retry: { ...base.retry, ...defined(own.retry) } } : {};
-  return { ...base, ...defined(own), ...retry };
+  const merged = Object.entries({ ...base, ...defined(own), ...retry });
+  return Object.fromEntries(merged.filter(([, value]) => value !== null));
 }
 
 export const DEFAULT_OPTIONS = {

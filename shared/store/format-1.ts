@@ -1,5 +1,6 @@
 // Format 1 had no shared outbox: each type of item kept what it owed in fields of its own. An item that owes nothing is
 // still written in that format, so that the previous release can read it during a deploy or after a rollback.
+import type { Options } from "../protocol/tasks.ts";
 import type { Address } from "../rules/address.ts";
 import { followChain, nextInChain } from "../rules/chains.ts";
 import type { Event } from "../rules/events.ts";
@@ -7,7 +8,7 @@ import { type HasOutbox, type OwedEffect, owe } from "../rules/outbox.ts";
 import type { Schedule } from "../rules/schedule-state.ts";
 import type { Batch } from "../rules/sequence.ts";
 import { collect, incarnationOf, itemReport, type Sequence } from "../rules/sequence-state.ts";
-import type { Ended } from "../rules/task.ts";
+import type { Ended, Task } from "../rules/task.ts";
 import { taskEvent } from "../rules/task-events.ts";
 import type { NewTask } from "../rules/task-fields.ts";
 import type { Format1 } from "./table.ts";
@@ -31,9 +32,17 @@ function withOutbox<Doc extends HasOutbox>(doc: Doc, effects: OwedEffect[], dueA
   return effects.length > 0 ? { ...doc, outbox: { effects, dueAt } } : doc;
 }
 
-/** Writes an item that owes nothing, with the empty fields that format 1 requires. */
+/** The fields in which a task, a schedule or a sequence can hold something that release 1 would drop or ignore. */
+type Additions = Partial<Pick<Task, "outbox" | "headers" | "status">> & { options?: Options };
+
+function needsFormat2({ outbox, headers, options, status }: Additions): boolean {
+  const extendedTo = status?.state === "running" ? status.extendedTo : undefined;
+  return [outbox, headers, options?.tags, options?.retry?.for, extendedTo].some((field) => field !== undefined);
+}
+
+/** Writes an item that format 1 can express, with the empty fields that it requires. */
 function writing(emptyFields: object) {
-  return (doc: object) => ("outbox" in doc && doc.outbox ? undefined : { ...doc, ...emptyFields });
+  return (doc: object) => (needsFormat2(doc) ? undefined : { ...doc, ...emptyFields });
 }
 
 export const TASK_FORMAT_1: Format1<object> = {

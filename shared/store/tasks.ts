@@ -4,10 +4,10 @@ import type { TaskState } from "../protocol/tasks.ts";
 import { traitsOf } from "../rules/calls.ts";
 import { ownPayloads, refsOf } from "../rules/payloads.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import { hasEnded, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
+import { type Draft, hasEnded, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
 import { TASK_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
-import { type ItemType, LAST, type Stored, type Table } from "./table.ts";
+import { type ItemType, LAST, type Span, type Stored, type Table } from "./table.ts";
 
 /** Stands where no task does, so that a stalled attempt to create one fails. */
 const tombstone = z.object({ tombstoneUntil: z.number() });
@@ -31,6 +31,19 @@ const LIST_OF: Record<TaskState, string> = {
 const listKey = ({ namespace, queue }: QueueRef, list: string, partition: number) =>
   joinKey("T", namespace, queue, list, partition);
 
+/** A task's place in any list of tasks. */
+export const listOrder = ({ createdAt, id }: Draft): string => sortable(createdAt) + id;
+
+export interface ListEntry {
+  order: string;
+  id: string;
+  createdAt: number;
+}
+
+export function listEntry(order: string): ListEntry {
+  return { order, id: order.slice(9), createdAt: Number.parseInt(order.slice(0, 9), 36) };
+}
+
 /** When a task next needs attention. A running task has no such time, because its slot stands for it. */
 function taskDueAt(task: Task): number | undefined {
   const { status } = task;
@@ -47,7 +60,7 @@ export const TASK: ItemType<TaskItem> = {
   dueAt: (doc) => ("id" in doc ? taskDueAt(doc) : undefined),
   listing: (doc) =>
     "id" in doc && traitsOf(doc).onRecord
-      ? { list: listKey(doc, LIST_OF[doc.status.state], doc.partition), order: sortable(doc.createdAt) + doc.id }
+      ? { list: listKey(doc, LIST_OF[doc.status.state], doc.partition), order: listOrder(doc) }
       : undefined,
   expiresAt: (doc) => {
     if (!("id" in doc)) return doc.tombstoneUntil;
@@ -106,13 +119,24 @@ export function taskLists(queue: QueueRef, partitions: number, state?: TaskState
   return lists.flatMap((list) => Array.from({ length: partitions }, (_, partition) => listKey(queue, list, partition)));
 }
 
-/** The newest tasks of a list, created from `since` to `until`, and no later in the list than `upTo`. */
-export async function listNewest(
-  table: Table,
-  list: string,
-  { since = 0, until, upTo, limit }: { since?: number; until?: number; upTo?: string; limit: number },
-) {
-  const to = upTo ?? (until === undefined ? undefined : sortable(Math.max(0, until)) + LAST);
-  const entries = await table.list(list, { from: sortable(Math.max(0, since)), to, limit, descending: true });
-  return entries.map(({ order }) => ({ order, id: order.slice(9), createdAt: Number.parseInt(order.slice(0, 9), 36) }));
+/** Which tasks of a list to read, by their time of creation. */
+export interface ListRange {
+  since?: number;
+  until?: number;
+  oldestFirst?: boolean;
+  /** The place at which to begin, inclusive. */
+  startAt?: string;
+  limit: number;
+}
+
+export function spanOf({ since = 0, until, oldestFirst, startAt, limit }: ListRange): Span {
+  const from = sortable(Math.max(0, since));
+  const to = until === undefined ? undefined : sortable(Math.max(0, until)) + LAST;
+  return oldestFirst ? { from: startAt ?? from, to, limit } : { from, to: startAt ?? to, limit, descending: true };
+}
+
+/** The tasks of a list, by default the newest first. */
+export async function readTaskList(table: Table, list: string, range: ListRange): Promise<ListEntry[]> {
+  const entries = await table.list(list, spanOf(range));
+  return entries.map(({ order }) => listEntry(order));
 }

@@ -255,3 +255,29 @@ it("lists intake messages that were set aside, and replays those that can be", a
   await taskberth(`intake delete ${id}`);
   expect((await taskberth("intake --json")).json).toEqual([]);
 });
+
+describe("tags, headers and retry control", () => {
+  it("submits with them, shows them, lists by tag, and runs a delayed task now", async () => {
+    for (const id of ["tagged-1", "tagged-2"]) {
+      await taskberth(`submit main echo 1 --id ${id} --delay 1d --tag order=A=17 --header trace=t1 --retry-for 3d`);
+    }
+    const ids = async (flags) => (await json(`tasks --tag order=A=17 ${flags}`)).map(({ id }) => id);
+    expect(await ids("--order newest")).toEqual(["tagged-2", "tagged-1"]);
+    expect(await ids("--order oldest")).toEqual(["tagged-1", "tagged-2"]);
+    expect((await taskberth("tasks describe tagged-1")).stdout).toMatch(
+      /retry for 3d, tag order=A=17\nHeaders.*"trace":"t1"/,
+    );
+    expect((await taskberth("why tagged-1")).stdout).toContain("tasks run-now tagged-1");
+    expect((await taskberth("tasks run-now --tag order=A=17 --yes")).status).toBe(0);
+    await reaches("tagged-1", "completed");
+    await reaches("tagged-2", "completed");
+    expect((await taskberth("tasks --tag order")).stderr).toContain("a name and a value");
+  });
+
+  it("retries one task with another input", async () => {
+    await taskberth("submit main positive 0 --id mended --wait");
+    expect((await taskberth("tasks retry --all --input 5")).stderr).toContain("exactly one task id");
+    await taskberth("tasks retry mended --input 5 --fresh");
+    expect((await json("tasks result mended")).result).toBe(5);
+  });
+});

@@ -29,3 +29,10 @@ it("the intake example runs one message and finds the other set aside", async ()
     expect.stringMatching(/^set aside 1: .*activity.*missing/),
   ]);
 });
+
+it("the webhook example waits as long as it is asked to, for up to three days", async () => {
+  expect(await linesOf("webhook")).toEqual([
+    "recovers: completed at attempt 3, after 20 hours",
+    "stays-down: failed at attempt 8, after 70 hours",
+  ]);
+});

@@ -64,6 +64,7 @@ async function runTasks(world: World, producer) {
   await slow.cancel();
   await waiting.resume(large);
   await failing.retry();
+  await (await producer.submit({ ...echo, delay: "1h", tags: { order: "A-17" } })).runNow();
   await waiting.describe();
   await producer.submit({ queue: "idle", activity: "echo", scheduleToStartTimeout: "5s" });
   await producer.submit({ ...echo, queue: "undeclared" }).catch(() => {});

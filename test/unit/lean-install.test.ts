@@ -5,7 +5,14 @@ import { expect, it } from "vitest";
 it("needs no optional dependency but for the local runtime", async () => {
   const { optionalDependencies } = JSON.parse(readFileSync("package.json", "utf8"));
   const { metafile } = await build({
-    entryPoints: ["cli/main.ts", "sdk/index.ts", "sdk/testing.ts", "infra/index.ts", "infra/local/index.ts"],
+    entryPoints: [
+      "cli/main.ts",
+      "sdk/index.ts",
+      "sdk/testing.ts",
+      "sdk/otel.ts",
+      "infra/index.ts",
+      "infra/local/index.ts",
+    ],
     // What `startLocal` loads once it is called.
     external: ["./infra/local/runtime.ts", "./functions/index.ts"],
     bundle: true,

@@ -45,3 +45,16 @@ describe("runActivity", () => {
     expect(reports).toEqual([2]);
   });
 });
+
+it("gives a handler headers and tags, and shows its extension and its retry", async () => {
+  const extensions = [];
+  const handler = async (_input, ctx) => {
+    await ctx.extend("1m");
+    return ctx.retry({ after: ctx.headers.wait, error: new Error(JSON.stringify(ctx.tags)) });
+  };
+  const outcome = await runActivity(handler, null, { headers: { wait: "30s" }, extend: (ms) => extensions.push(ms) });
+  expect(outcome).toMatchObject({ type: "retried", after: 30_000, message: "{}" });
+  expect(extensions).toEqual([60_000]);
+  await expect(runActivity((_input, ctx) => ctx.extend("soon"))).rejects.toThrow(/ctx\.extend: duration must be/);
+  await expect(runActivity((_input, ctx) => void ctx.retry())).rejects.toThrow(/return ctx\.retry/);
+});

@@ -1,10 +1,10 @@
 import { TaskberthError } from "../../protocol/errors.ts";
 import { encodePayload } from "../../protocol/json.ts";
-import type { TaskState } from "../../protocol/tasks.ts";
+import type { ResumeOutcome, TaskState } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import { traitsOf } from "../../rules/calls.ts";
 import { cancel, revive } from "../../rules/endings.ts";
-import { resume } from "../../rules/resumes.ts";
+import { type Resume, resume, wakes } from "../../rules/resumes.ts";
 import { isIn, type Task, type TaskRef } from "../../rules/task.ts";
 import { inline } from "../../rules/task-fields.ts";
 import type { Context } from "../context.ts";
@@ -23,28 +23,56 @@ export async function cancelTask(ctx: Context, ref: TaskRef): Promise<{ state: T
 export async function resumeTask(
   ctx: Context,
   ref: TaskRef,
-  { requestId, key, value }: { requestId: string; key?: string; value?: unknown },
-): Promise<void> {
-  const payload = inline(encodePayload(value, "value"));
-  const { effects } = await changeEndOfChain(ctx, ref, (task) => resume(task, { requestId, key, value: payload }));
+  request: Omit<Resume, "value"> & { value?: unknown },
+): Promise<{ outcome: ResumeOutcome }> {
+  const value = inline(encodePayload(request.value, "value"));
+  const { before, effects } = await changeEndOfChain(ctx, ref, (task) => resume(task, { ...request, value }));
   await runEffects(ctx, effects);
+  if (!before) return { outcome: "repeated" };
+  return { outcome: wakes(before, request.key) ? "woken" : "kept" };
+}
+
+function wrongState({ id, status: { state } }: Task, rule: string): TaskberthError {
+  return new TaskberthError("INVALID_STATE", `Task ${quote(id)} is ${state}; ${rule}.`, { details: { state } });
 }
 
 const canBeRetried = (task: Task) => (isIn(task, "failed") || isIn(task, "cancelled")) && !traitsOf(task).runsOnce;
 
-export async function retryTask(ctx: Context, ref: TaskRef, requestId: string): Promise<void> {
+export async function retryTask(
+  ctx: Context,
+  ref: TaskRef,
+  requestId: string,
+  changes: { input?: unknown; fresh?: boolean } = {},
+): Promise<void> {
+  const { fresh } = changes;
+  const input = inline(encodePayload(changes.input, "input"));
+  const isPlain = !input && !fresh;
   let wasRetriable = false;
   const { effects } = await changeEndOfChain(ctx, ref, (task) => {
     if (task.retriedBy === requestId) return undefined;
     if (canBeRetried(task)) {
       wasRetriable = true;
-      return revive(task, requestId);
+      return revive(task, requestId, { input, fresh });
     }
-    // Somebody else's retry came between this one's read and its write, and has done what was asked.
-    if (wasRetriable) return undefined;
-    const { state } = task.status;
-    const message = `Task ${quote(task.id)} is ${state}; only a failed or cancelled task can be retried.`;
-    throw new TaskberthError("INVALID_STATE", message, { details: { state } });
+    // Somebody else's retry came between this one's read and its write, and has done all that a plain one asks.
+    if (wasRetriable && isPlain) return undefined;
+    throw wrongState(task, "only a failed or cancelled task can be retried");
+  });
+  await runEffects(ctx, effects);
+}
+
+/** Ends a delay, a sleep or the wait between two attempts. */
+export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string): Promise<void> {
+  let wasDelayed = false;
+  const { effects } = await changeEndOfChain(ctx, ref, (task) => {
+    if (task.ranNowBy === requestId) return undefined;
+    if (isIn(task, "delayed")) {
+      wasDelayed = true;
+      return { ...task, ranNowBy: requestId, status: { state: "ready" } };
+    }
+    // Its time came between this request's read and its write.
+    if (wasDelayed && !isIn(task, "cancelled")) return undefined;
+    throw wrongState(task, "only a delayed task can be run now");
   });
   await runEffects(ctx, effects);
 }

@@ -7,7 +7,7 @@ import type { QueueDescription, QueueSummary } from "../../protocol/queues.ts";
 import type { QueueRef } from "../../rules/queue.ts";
 import { dispatchRate, slotsOn } from "../../rules/worker.ts";
 import { listControls, type QueueView, readQueue } from "../../store/queues.ts";
-import { listNewest, taskLists } from "../../store/tasks.ts";
+import { readTaskList, taskLists } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { measureBacklog } from "../placement/backlog-size.ts";
 import { explain, observe } from "../placement/census.ts";
@@ -21,7 +21,7 @@ const rounded = (rate: number) => Math.round(rate * 100) / 100;
 /** Tasks a second over the last minute, or since the first task, from the creation times of the newest ones. */
 async function addRate(ctx: Context, view: QueueView): Promise<number> {
   const lists = await inParallel(taskLists(view, view.control.partitions), async (list) =>
-    (await listNewest(ctx.table, list, { limit: RATE_SAMPLE })).map(({ createdAt }) => createdAt),
+    (await readTaskList(ctx.table, list, { limit: RATE_SAMPLE })).map(({ createdAt }) => createdAt),
   );
   const now = ctx.now();
   const began = Math.max(now - MINUTE, Math.min(now, ...lists.map((times) => times.at(-1) ?? now)));

@@ -6,6 +6,7 @@ import { laneOf } from "../../rules/backlog.ts";
 import { addressId, addressOf, type Diagnosis } from "../../rules/census.ts";
 import { errorOf } from "../../rules/endings.ts";
 import { queueId } from "../../rules/queue.ts";
+import { suspensionOf } from "../../rules/resumes.ts";
 import { isIn, originFields, type Task, type TaskRef } from "../../rules/task.ts";
 import type { Payload } from "../../rules/task-fields.ts";
 import { readQueue } from "../../store/queues.ts";
@@ -17,16 +18,19 @@ import { explain, observe } from "../placement/census.ts";
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
 const COUNTED_POOL = 32;
 
-function stateFields({ status }: Task): Partial<TaskDescription> {
+const timeIfSet = (time: number | undefined) => (time === undefined ? undefined : isoTime(time));
+
+function stateFields(task: Task): Partial<TaskDescription> {
+  const { status } = task;
   switch (status.state) {
     case "delayed":
       return { nextRunAt: isoTime(status.until) };
     case "parked":
       return { parkedAt: isoTime(status.since) };
     case "running":
-      return { startedAt: isoTime(status.since), worker: status.worker };
+      return { startedAt: isoTime(status.since), worker: status.worker, extendedTo: timeIfSet(status.extendedTo) };
     case "suspended":
-      return { suspendedOn: status.key };
+      return { suspendedOn: status.key, suspension: suspensionOf(task) };
     case "completed":
       return { finishedAt: isoTime(status.at), continuedAs: status.continuedAs };
     case "failed":
@@ -57,8 +61,9 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
     whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;
   return inParallel(tasks, async (task): Promise<TaskDescription> => {
     const { id, namespace, queue, activity, attempt, run, options, status } = task;
-    const [input, progress, result] = await together(
+    const [input, headers, progress, result] = await together(
       load(task.input),
+      load(task.headers),
       load(task.progress),
       load(status.state === "completed" ? status.result : undefined),
     );
@@ -73,9 +78,12 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       run,
       workerLosses: task.losses,
       options,
+      tags: options.tags,
       createdAt: isoTime(task.createdAt),
+      retryUntil: timeIfSet(task.retryUntil),
       ...stateFields(task),
       input,
+      headers: headers as TaskDescription["headers"],
       progress,
       result,
       error: errorOf(task) ?? task.lastError,

@@ -2,67 +2,30 @@ import * as z from "zod";
 import { inParallel } from "../../parallel.ts";
 import { compareText, upTo } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
-import type { Page, TaskDescription, taskFilter } from "../../protocol/tasks.ts";
+import type { Page, TaskDescription } from "../../protocol/tasks.ts";
 import { traitsOf } from "../../rules/calls.ts";
 import { addressId } from "../../rules/census.ts";
 import { errorOf } from "../../rules/endings.ts";
 import type { Control } from "../../rules/queue.ts";
+import { hasTags } from "../../rules/tags.ts";
 import type { Task } from "../../rules/task.ts";
 import { slotsOn } from "../../rules/worker.ts";
 import { placeKey, readPointers } from "../../store/backlog.ts";
 import { listControls, readQueue } from "../../store/queues.ts";
 import { after } from "../../store/table.ts";
-import { findTasks, listNewest, taskLists } from "../../store/tasks.ts";
+import { findTasks } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { readPool } from "../placement/census.ts";
 import { describeTasks } from "./describe-task.ts";
+import { type Candidate, type Filter, ofQueues, PAGE_SIZE, type Position, withEveryTag } from "./list-by-time.ts";
 
-type Filter = z.output<typeof taskFilter>;
-
-const PAGE_SIZE = 100;
 /** A request reads at least this many pages of candidates before it answers with less than a page of tasks. */
 const FEWEST_PAGES_READ = 5;
 
 const positionSchema = z.array(z.string().min(1).max(1000)).max(2);
-type Position = z.output<typeof positionSchema>;
-
-/** A task that may pass the filter, and the position from which a listing goes on after it. */
-interface Candidate {
-  id: string;
-  at: Position;
-}
 
 /** Gives the candidates that come after a position, in order, some at a time. */
 type Source = (ctx: Context, queues: Control[], filter: Filter, from: Position) => AsyncGenerator<Candidate[]>;
-
-/** Sort keys are ordered by their UTF-8 bytes. */
-const compareBytes = (a: string, b: string) => Buffer.compare(Buffer.from(a), Buffer.from(b));
-
-/** Merges the queues' lists. Each is read a page at a time, and again only once the merge has used that page up. */
-const newestFirst: Source = async function* (ctx, queues, { state, since, until }, [last]) {
-  const readPage = async (list: string, before?: string) => {
-    const page = await listNewest(ctx.table, list, { since, until, upTo: before, limit: PAGE_SIZE + 1 });
-    return { list, entries: page.filter(({ order }) => order !== before), readTo: page[PAGE_SIZE]?.order };
-  };
-  const lists = queues.flatMap((queue) => taskLists(queue, queue.partitions, state));
-  let pages = await inParallel(lists, (list) => readPage(list, last));
-  for (;;) {
-    // Beyond the newest of the places at which lists were cut short, an entry that was not read may come first.
-    const horizon = pages
-      .flatMap(({ readTo }) => readTo ?? [])
-      .sort(compareBytes)
-      .at(-1);
-    const isCertain = ({ order }: { order: string }) => horizon === undefined || compareBytes(order, horizon) >= 0;
-    const certain = pages.flatMap(({ entries }) => entries.filter(isCertain));
-    yield certain.sort((a, b) => compareBytes(b.order, a.order)).map(({ id, order }) => ({ id, at: [order] }));
-    if (horizon === undefined) return;
-    pages = await inParallel(pages, async (page) =>
-      page.readTo === horizon
-        ? readPage(page.list, horizon)
-        : { ...page, entries: page.entries.filter((entry) => !isCertain(entry)) },
-    );
-  }
-};
 
 const inBacklogOrder: Source = async function* (ctx, queues, { activity }, [lastBacklog = "", lastPlace]) {
   const views = await inParallel(queues, (queue) => readQueue(ctx.table, ctx.config, queue, "all"));
@@ -101,7 +64,11 @@ async function* inPages(source: AsyncGenerator<Candidate[]>): AsyncGenerator<Can
   if (waiting.length > 0) yield waiting;
 }
 
-function matches(task: Task, { queue, state, activity, fairnessKey, errorCode, since, until }: Filter): boolean {
+/** Two submits of one id may each have left an entry, and only that of the one which made the task counts. */
+const standsFor = ({ createdAt }: Candidate, task: Task) => createdAt === undefined || createdAt === task.createdAt;
+
+function matches(task: Task, filter: Filter): boolean {
+  const { queue, state, activity, fairnessKey, errorCode, tags = {}, since, until } = filter;
   const same = (wanted: string | undefined, actual: string | undefined) => wanted === undefined || wanted === actual;
   return (
     traitsOf(task).onRecord &&
@@ -110,6 +77,7 @@ function matches(task: Task, { queue, state, activity, fairnessKey, errorCode, s
     same(activity, task.activity) &&
     same(fairnessKey, task.options.fairnessKey) &&
     same(errorCode, (errorOf(task) ?? task.lastError)?.code) &&
+    hasTags(task, tags) &&
     task.createdAt >= (since ?? 0) &&
     task.createdAt <= (until ?? Number.POSITIVE_INFINITY)
   );
@@ -123,34 +91,46 @@ function readCursor(cursor: string | undefined): Position {
   }
 }
 
-/** Parked tasks come in backlog order, running ones by id, and all others newest first. */
-export async function listTasks(ctx: Context, namespace: string, filter: Filter, cursor?: string) {
-  const from = readCursor(cursor);
+/** The candidates a page at a time, and how many of those pages one request reads. */
+async function candidatesFor(ctx: Context, namespace: string, filter: Filter, from: Position) {
+  if (Object.keys(filter.tags ?? {}).length > 0) {
+    return { pages: withEveryTag(ctx, namespace, filter, from), mostPages: FEWEST_PAGES_READ };
+  }
   const queues =
     filter.queue === undefined
       ? await listControls(ctx.table, namespace)
       : [(await readQueue(ctx.table, ctx.config, { namespace, queue: filter.queue })).control];
-  const source = filter.state === "parked" ? inBacklogOrder : filter.state === "running" ? inSlots : newestFirst;
   // Starting a source costs reads for every queue, so the more there are, the further one request goes.
   const mostPages = Math.max(FEWEST_PAGES_READ, queues.length);
+  return { pages: inPages(sourceFor(filter)(ctx, queues, filter, from)), mostPages };
+}
 
+function sourceFor({ state, order }: Filter): Source {
+  if (order !== undefined) return ofQueues;
+  return state === "parked" ? inBacklogOrder : state === "running" ? inSlots : ofQueues;
+}
+
+/** Tasks come newest first, except that with no `order` or `tags`, parked ones come in backlog order and running ones by id. */
+export async function listTasks(ctx: Context, namespace: string, filter: Filter, cursor?: string) {
+  const { pages, mostPages } = await candidatesFor(ctx, namespace, filter, readCursor(cursor));
   const tasks = new Map<string, Task>();
   const answer = async (last?: Candidate): Promise<Page<TaskDescription>> => ({
     items: await describeTasks(ctx, [...tasks.values()]),
     cursor: last && JSON.stringify(last.at),
   });
   let pagesRead = 0;
-  for await (const candidates of inPages(source(ctx, queues, filter, from))) {
+  for await (const candidates of pages) {
     const founds = await findTasks(
       ctx.table,
       candidates.map(({ id }) => ({ namespace, id })),
     );
     for (const [index, { task }] of founds.entries()) {
-      if (task && matches(task, filter)) tasks.set(task.id, task);
-      if (tasks.size === PAGE_SIZE) return answer(candidates[index]);
+      const candidate = candidates[index] as Candidate;
+      if (task && standsFor(candidate, task) && matches(task, filter)) tasks.set(task.id, task);
+      if (tasks.size === PAGE_SIZE) return answer(candidate);
     }
     pagesRead += 1;
-    if (pagesRead >= mostPages || !ctx.hasTime()) return answer(candidates[PAGE_SIZE - 1]);
+    if (pagesRead >= mostPages || !ctx.hasTime()) return answer(candidates.at(-1));
   }
   return answer();
 }

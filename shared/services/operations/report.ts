@@ -10,6 +10,7 @@ import {
   type RunOutcome,
   runOutcome,
 } from "../../protocol/workers.ts";
+import { extendAttempt } from "../../rules/attempts.ts";
 import { applyOutcome, carriedBy } from "../../rules/outcomes.ts";
 import { runsUnder } from "../../rules/task.ts";
 import { inline, type Payload } from "../../rules/task-fields.ts";
@@ -166,7 +167,9 @@ export async function storeProgress(ctx: Context, namespace: string, args: z.out
   const found = await findTask(ctx.table, { namespace, id: args.taskId });
   const { changed, effects } = await changeTask(ctx, found, ({ task }) => {
     if (!runsUnder(task, args.token)) return undefined;
-    return { ...task, progress: progress ?? task.progress, status: { ...task.status, progressAt: ctx.now() } };
+    const now = ctx.now();
+    const heard = { ...task, progress: progress ?? task.progress, status: { ...task.status, progressAt: now } };
+    return args.extendBy === undefined ? heard : extendAttempt(heard, now + args.extendBy);
   });
   await runEffects(ctx, effects);
   return { stored: changed };

@@ -37,7 +37,7 @@ const NOT_REACHED: ErrorData = {
 
 /** Checks what a schema cannot, and throws the refusal. `id` is used where the submission has none. */
 export function toTask(ctx: Context, namespace: string, parsed: Submission, id?: string): NewTask {
-  const { queue, activity, input, id: ownId, namespace: ownNamespace, delay, runAt, ...options } = parsed;
+  const { queue, activity, input, headers, id: ownId, namespace: ownNamespace, delay, runAt, ...options } = parsed;
   const now = ctx.now();
   if (runAt !== undefined && runAt - now > LIMITS.longestWaitMs) {
     const rule = `must be at most ${formatDuration(LIMITS.longestWaitMs)} ahead`;
@@ -46,7 +46,7 @@ export function toTask(ctx: Context, namespace: string, parsed: Submission, id?:
     });
   }
   const identity = { namespace: ownNamespace ?? namespace, id: ownId ?? id ?? randomId(ctx.random) };
-  return newTask({ ...identity, queue, activity, input, options, runAt: delay ? now + delay : runAt });
+  return newTask({ ...identity, queue, activity, input, headers, options, runAt: delay ? now + delay : runAt });
 }
 
 function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {

@@ -16,6 +16,7 @@ import { SCHEDULE } from "../../store/schedules.ts";
 import { APPEND_ATTEMPT } from "../../store/sequence-inputs.ts";
 import { DELETION, SEQUENCE } from "../../store/sequences.ts";
 import { type ItemType, type Stored, wakeTimeOf } from "../../store/table.ts";
+import { TAG_ENTRY } from "../../store/tags.ts";
 import { TASK, type TaskItem } from "../../store/tasks.ts";
 import { readWorker, readWorkers, workerIdOf } from "../../store/workers.ts";
 import { EARLY_MS, type Wakeup } from "../../transport/wakeups.ts";
@@ -24,6 +25,7 @@ import { runEffectsOfMessage } from "../effects/dispatcher.ts";
 import { wakeSchedule } from "../features/schedules/occurrences.ts";
 import { carryOutDeletion } from "../features/sequences/deletion.ts";
 import { closeAppendAttempt } from "../features/sequences/inputs.ts";
+import { auditTagEntry } from "../features/tags/audit.ts";
 import { countInTime } from "../placement/budget.ts";
 import { checkAddresses } from "../placement/review.ts";
 import { acknowledgeWake } from "../placement/throttle.ts";
@@ -116,6 +118,7 @@ async function checkByQueue(ctx: Context, due: readonly Stored<Address>[]): Prom
 const WAKERS = new Map<string, Waker>([
   ["T", documentWaker(TASK, wakeTasksInTime)],
   ["Q", documentWaker(ADDRESS, checkByQueue)],
+  ["TG", documentWaker(TAG_ENTRY, whileThereIsTime(auditTagEntry))],
   ["E", documentWaker(EVENT, async (_, events) => [{ type: "sendEvents", events: [...events] }])],
   ["M", documentWaker(KIND, whileThereIsTime(callRoll))],
   ["C", documentWaker(SCHEDULE, whileThereIsTime(wakeSchedule))],

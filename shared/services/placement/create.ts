@@ -2,6 +2,7 @@ import { inParallel, PARALLEL_CALLS, together } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { queueConfig } from "../../protocol/config.ts";
 import { decodePayload, encodePayload } from "../../protocol/json.ts";
+import type { TextMap } from "../../protocol/metadata.ts";
 import { readyAt } from "../../rules/attempts.ts";
 import { digest } from "../../rules/digest.ts";
 import { queueId } from "../../rules/queue.ts";
@@ -13,11 +14,14 @@ import type { WithEffects } from "../writes/effect.ts";
 import { registerQueue } from "../writes/queues.ts";
 import { changeTasks, readSnapshot, type Snapshots } from "./transitions.ts";
 
+type Values = Omit<NewTask, "input" | "headers" | "digest"> & { input?: unknown; headers?: TextMap };
+
 /** A task to create, from an input that is still a value. Throws if that is not a valid payload. */
-export function newTask(fields: Omit<NewTask, "input" | "digest"> & { input?: unknown }): NewTask {
+export function newTask(fields: Values): NewTask {
   const json = encodePayload(fields.input, "input");
   const { queue, activity } = fields;
-  return { ...fields, input: inline(json), digest: digest({ queue, activity, input: decodePayload(json) }) };
+  const headers = inline(encodePayload(fields.headers, "headers"));
+  return { ...fields, input: inline(json), headers, digest: digest({ queue, activity, input: decodePayload(json) }) };
 }
 
 /** The task as it will first be stored. `spread` deals a batch out over the queue's partitions. */

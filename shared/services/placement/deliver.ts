@@ -20,8 +20,9 @@ const ASSIGNMENT_BYTES = MESSAGE_BYTES - 1024;
 
 async function toAssignment(ctx: Context, { task, readyAt, notBefore }: Delivery): Promise<Assignment> {
   const { id, namespace, queue, activity, attempt, run, status } = task;
-  const [input, lastProgress, resumeValue] = await together(
+  const [input, headers, lastProgress, resumeValue] = await together(
     ctx.payloads.load(task.input),
+    ctx.payloads.load(task.headers),
     ctx.payloads.load(task.progress),
     ctx.payloads.load(task.resumeValue),
   );
@@ -33,6 +34,8 @@ async function toAssignment(ctx: Context, { task, readyAt, notBefore }: Delivery
     queue,
     activity,
     input,
+    headers: headers as Assignment["headers"],
+    tags: task.options.tags,
     attempt,
     run,
     readyAt,

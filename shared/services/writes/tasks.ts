@@ -1,9 +1,11 @@
-import { inParallel } from "../../parallel.ts";
+import { inParallel, together } from "../../parallel.ts";
 import { traitsOf } from "../../rules/calls.ts";
 import { withFollowUps } from "../../rules/follow-ups.ts";
 import { heldPayloads, newOwnership, ownPayloads, refsOf, replacePayloads } from "../../rules/payloads.ts";
+import { tagAuditTime } from "../../rules/tags.ts";
 import { type Draft, isIn, type Task } from "../../rules/task.ts";
 import { needsItem } from "../../store/payloads.ts";
+import { TAG_ENTRY, tagKeys } from "../../store/tags.ts";
 import { type Found, findTask, storedTask, TASK, taskKey } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf } from "./effect.ts";
@@ -27,14 +29,26 @@ export function allWritten(parts: readonly Written[]): Written {
   return { saved: parts.flatMap(({ saved }) => saved), effects: effectsOf(parts) };
 }
 
-/** Adds what a decision owes, and stores its large payloads, which must exist before the task refers to them. */
+/** A task's tags never change, so only its creation writes their entries. */
+async function storeTagEntries(ctx: Context, found: Found, draft: Draft): Promise<void> {
+  const keys = found.task ? [] : tagKeys(draft);
+  if (keys.length === 0) return;
+  const doc = { auditAt: tagAuditTime(draft, ctx.forRules()) };
+  await ctx.table.putAll(
+    TAG_ENTRY,
+    keys.map((key) => ({ key, doc })),
+  );
+}
+
+/** Adds what a decision owes, and stores its large payloads and its tags' entries, which must exist before it is written. */
 export async function prepareChange(ctx: Context, found: Found, decision: Draft): Promise<Change> {
   const draft = withFollowUps(found.task, decision, ctx.forRules());
   const holder = { type: "task", namespace: draft.namespace, id: draft.id } as const;
-  const moved = await inParallel(heldPayloads(draft).filter(needsItem), async (payload) => {
+  const moving = inParallel(heldPayloads(draft).filter(needsItem), async (payload) => {
     const item = await ctx.payloads.save(payload, newOwnership(holder, ctx.forRules()));
     return [payload, item] as const;
   });
+  const [moved] = await together(moving, storeTagEntries(ctx, found, draft));
   const items = new Map(moved);
   return { found, next: replacePayloads(draft, items), newRefs: refsOf([...items.values()]) };
 }

@@ -56,3 +56,15 @@ it("the worker in one file serves tasks, logs their fields, and stops at a signa
   expect(entries).toContainEqual(expect.objectContaining({ msg: "Resizing.", taskId: task.id, width: 640 }));
   expect(entries).toContainEqual(expect.objectContaining({ msg: "Ran.", ms: expect.any(Number) }));
 });
+
+it("the traced program exports a run as the child of its submit", async () => {
+  const local = await deployLocally();
+  const cwd = project();
+  const aliases = [`--alias:taskberth=${resolve("sdk/index.ts")}`, `--alias:taskberth/otel=${resolve("sdk/otel.ts")}`];
+  const args = [...line("npx esbuild ").replaceAll("worker.mjs", "traced.mjs").split(" "), ...aliases];
+  execFileSync(resolve("node_modules/.bin/esbuild"), args, { cwd, stdio: "pipe" });
+  const program = launch(["dist/traced.mjs"], { TASKBERTH_ENDPOINT: local.endpoint, FORCE_COLOR: "0" }, { cwd });
+  expect(await program.exited).toBe(0);
+  const [, submitId] = program.output().match(/name: 'submit render',\s+id: '(\w+)'/);
+  expect(program.output()).toMatch(new RegExp(`spanId: '${submitId}'[^}]*}[^}]*name: 'process render'`));
+});

@@ -1,4 +1,5 @@
 import { deepStrictEqual, ok } from "node:assert";
+import { collect } from "../../../cli/listing.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { QUEUES } from "./fleet.ts";
@@ -7,10 +8,17 @@ import { MAX_SKEW_MS, type Weather } from "./weather.ts";
 
 interface Order {
   id: string;
-  request: { queue: string; activity: string; input: Plot; runAt?: Date; scheduleToStartTimeout?: string };
+  request: {
+    queue: string;
+    activity: string;
+    input: Plot;
+    runAt?: Date;
+    scheduleToStartTimeout?: string;
+    tags?: Record<string, string>;
+  };
   accepted?: boolean;
   cancelled?: boolean;
-  /** A retry by hand runs a task at once, whatever its `runAt`. */
+  /** A retry by hand or a `runNow` runs a task at once, whatever its `runAt`. */
   revived?: boolean;
 }
 
@@ -22,7 +30,10 @@ export const excusable = (error, weather: Weather) =>
 export class Customers {
   readonly orders: Order[] = [];
   readonly #dice;
+  /** Headers and tags have dice of their own, so that they do not change which orders a seed places. */
+  readonly #metadataDice;
   readonly #client;
+  readonly #operator;
   #serial = 0;
 
   constructor(
@@ -30,7 +41,9 @@ export class Customers {
     private readonly weather: Weather,
   ) {
     this.#dice = world.dice("customers");
+    this.#metadataDice = world.dice("metadata");
     this.#client = world.client({ role: "producer" });
+    this.#operator = world.client();
   }
 
   /** Does one thing that a producer might do. */
@@ -77,6 +90,7 @@ export class Customers {
       const taskIds = new Set(runs.map(({ taskId }) => taskId));
       ok(taskIds.size <= (request.input.kind === "chain" ? 2 : 1), `${id} became the tasks ${[...taskIds]}`);
       if (!order.accepted) continue;
+      if (request.tags) ok(await this.#isListed(order), `${id} is not listed once by its tags`);
       const task = this.#client.task(id);
       if (request.activity === "unserved" && (await task.describe()).state === "parked") continue;
       await task.result({ timeout: "1s" }).then(
@@ -88,6 +102,11 @@ export class Customers {
           ),
       );
     }
+  }
+
+  async #isListed({ id, request: { tags } }: Order): Promise<boolean> {
+    const listed = await collect(this.#operator.tasks.list({ tags }));
+    return listed.filter((task) => task.id === id).length === 1;
   }
 
   #mayFail({ request, cancelled }: Order, code: string): boolean {
@@ -102,7 +121,8 @@ export class Customers {
   #newOrder(kind?: Plot["kind"]): Order {
     const dice = this.#dice;
     const id = `t${++this.#serial}`;
-    const input = newPlot(dice, id, kind);
+    const trace = this.#metadataDice.chance(0.2) ? id.repeat(this.#metadataDice.pick([1, 500])) : undefined;
+    const input = { ...newPlot(dice, id, kind), trace };
     const sometimes = (chance: number, options: object) => (dice.chance(chance) ? options : {});
     const request = {
       id,
@@ -112,6 +132,8 @@ export class Customers {
       retry: { initialDelay: dice.pick(["0s", "0s", "500ms"]) },
       maxWorkerLosses: 1000,
       ...KINDS[input.kind].options,
+      ...(trace && { headers: { trace } }),
+      ...(this.#metadataDice.chance(0.15) && { tags: { order: id, shop: "a" } }),
       ...sometimes(0.1, { node: "north" }),
       ...sometimes(0.3, { priority: dice.between(1, 5) }),
       ...sometimes(0.3, { fairnessKey: dice.pick(["a", "b"]), fairnessWeight: dice.pick([1, 3]) }),
@@ -164,7 +186,14 @@ export class Customers {
     if (!order) return;
     const task = this.#client.task(order.id);
     if (order.request.input.kind === "approval") return this.#approve(order);
-    if (KINDS[order.request.input.kind].error) return task.retry().catch(ignoreUntimely);
+    if (KINDS[order.request.input.kind].error) {
+      const changes = this.#dice.pick([{}, { input: order.request.input, fresh: true }]);
+      return task.retry(changes).catch(ignoreUntimely);
+    }
+    if (this.#dice.chance(0.3)) {
+      order.revived = true;
+      return task.runNow().catch(ignoreUntimely);
+    }
     order.cancelled = true;
     await task.cancel().catch(ignoreUntimely);
     if (!this.#dice.chance(0.5)) return;
@@ -172,8 +201,8 @@ export class Customers {
     await task.retry().catch(ignoreUntimely);
   }
 
-  #approve({ id }: Order): Promise<void> {
-    return this.#client.task(id).resume(id, { key: "go" }).catch(ignoreUntimely);
+  async #approve({ id }: Order): Promise<void> {
+    await this.#client.task(id).resume(id, { key: "go" }).catch(ignoreUntimely);
   }
 }
 

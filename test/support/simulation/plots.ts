@@ -8,6 +8,8 @@ export interface Plot {
   workMs: number;
   /** Makes the payload too large to be stored with its task. */
   padding?: string;
+  /** The header that every run must be given. */
+  trace?: string;
 }
 
 const done = ({ tag, padding }: Plot) => ({ tag, padding });
@@ -20,6 +22,14 @@ const fail = () => {
 export const KINDS = {
   plain: { end: done },
   flaky: { end: (plot, ctx) => (ctx.attempt === 1 ? fail() : done(plot)) },
+  patient: {
+    end: (plot, ctx) => (ctx.attempt < 5 ? ctx.retry({ after: plot.workMs / 4, error: "planned" }) : done(plot)),
+    options: { retry: { for: "1d" } },
+  },
+  extender: {
+    end: (plot, ctx, world) => ctx.extend("1m").then(() => world.sleep("4s", ctx.signal).then(() => done(plot))),
+    options: { timeout: "3s" },
+  },
   doomed: { end: fail, error: "ACTIVITY_FAILED" },
   rejected: { end: (_plot, ctx) => ctx.reject("planned"), error: "REJECTED" },
   sleeper: { end: (plot, ctx) => ctx.sleep(plot.workMs * 3, plain(plot)) },
@@ -53,6 +63,7 @@ export const resultOf = (plot: Plot) => JSON.parse(JSON.stringify(done(plot)));
 
 /** The handler of every activity. */
 export const perform = (world: World) => async (plot: Plot, ctx) => {
+  if (ctx.headers.trace !== plot.trace) world.fail(new Error(`${plot.tag} was run with the wrong headers`));
   await world.sleep(plot.workMs, ctx.signal);
   ctx.signal.throwIfAborted();
   return KINDS[plot.kind].end(plot, ctx, world);

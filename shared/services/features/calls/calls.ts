@@ -1,3 +1,4 @@
+import type { TextMap } from "../../../protocol/metadata.ts";
 import { traitsOf } from "../../../rules/calls.ts";
 import { fail } from "../../../rules/endings.ts";
 import { isIn } from "../../../rules/task.ts";
@@ -18,15 +19,17 @@ export interface Call {
   queue: string;
   activity: string;
   input?: unknown;
+  headers?: TextMap;
   node?: string;
   timeout: number;
 }
 
 /** The task behind a `call` or `query`. */
 export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
-  const { requestId, kind, queue, activity, input, node, timeout } = call;
+  const { requestId, kind, queue, activity, input, headers, node, timeout } = call;
   const request = { kind, deadline: ctx.now() + timeout };
-  return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, options: { node, timeout }, request });
+  const options = { node, timeout };
+  return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });
 }
 
 type Settled = WithEffects<{ found: Found }>;

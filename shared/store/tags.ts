@@ -1,0 +1,33 @@
+import { type TagEntry, tagEntrySchema } from "../rules/tags.ts";
+import type { Draft } from "../rules/task.ts";
+import { NOT_IN_FORMAT_1 } from "./format-1.ts";
+import { joinKey, type Key, splitKey } from "./keys.ts";
+import type { ItemType, Span, Table } from "./table.ts";
+import { type ListEntry, listEntry, listOrder } from "./tasks.ts";
+
+type Tag = readonly [name: string, value: string];
+
+export const TAG_ENTRY: ItemType<TagEntry> = {
+  schema: tagEntrySchema,
+  dueAt: ({ auditAt }) => auditAt,
+  format1: NOT_IN_FORMAT_1,
+};
+
+const tagList = (namespace: string, tag: Tag) => joinKey("TG", namespace, ...tag);
+
+export function tagKeys(task: Draft): Key[] {
+  return Object.entries(task.options.tags ?? {}).map((tag) => ({
+    pk: tagList(task.namespace, tag),
+    sk: listOrder(task),
+  }));
+}
+
+/** The task that an entry was written for. It may never have been created, and its id may have been used again. */
+export function taggedTask({ pk, sk }: Key) {
+  return { namespace: splitKey(pk)[1] ?? "", id: listEntry(sk).id };
+}
+
+export async function listTagged(table: Table, namespace: string, tag: Tag, span: Span): Promise<ListEntry[]> {
+  const entries = await table.query(TAG_ENTRY, tagList(namespace, tag), span);
+  return entries.map(({ key }) => listEntry(key.sk));
+}
