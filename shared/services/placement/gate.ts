@@ -33,7 +33,9 @@ export async function passAtGate(ctx: Context, ref: GateRef, request: PassReques
       gate = { ...gate, time: result.time };
       if (await leaveGate(ctx.table, gate)) break;
       gate = await renewGate(ctx.table, gate, leaseEnd(ctx));
-      if (gate && (results.length >= passesAllowed(ctx) || !ctx.hasTime())) {
+      // Workers that were left with room go on to their other queues only once this returns, so they must not wait long.
+      const keepsWorkersIdle = results.slice(0, -1).some(({ spare }) => spare.length > 0);
+      if (gate && (keepsWorkersIdle || results.length >= passesAllowed(ctx) || !ctx.hasTime())) {
         await abandonGate(ctx.table, gate);
         leaveToDispatch(ctx, gate, gate);
         break;

@@ -8,8 +8,11 @@ import { SUSPECT_LOSSES } from "./reasons.ts";
 /** Well under the 5 s of an address's first check, which would otherwise hide a lost wake-up. */
 const PROMPT_MS = 2500;
 const LOOK_EVERY_MS = 250;
-/** Where calls are slow, a wake-up and the match that follows may also take this many calls in a row. */
-const CALLS_IN_A_ROW = 20;
+/**
+ * Where calls are slow, a worker may also spend this many calls in a row at each queue that it looks at, down to the
+ * task's: about ten for the pass that is under way at the gate, and ten for its own.
+ */
+const CALLS_PER_QUEUE = 20;
 
 /** A message that a dead function held comes back after five minutes at most, and may set off as much again. */
 export const RECOVERY_MS = 12 * MINUTE;
@@ -37,7 +40,7 @@ const hasRoom = (worker?: Entry) =>
 
 /** No parked task may sit beside a free compatible slot, except during a fault and the recovery from it. */
 export function watchPromptness(world: World, ledger: Ledger, allowance: Allowance): void {
-  const promptMs = PROMPT_MS + CALLS_IN_A_ROW * allowance.slowCallMs + 2 * allowance.skewMs;
+  const promptMs = PROMPT_MS + 2 * allowance.skewMs;
   const roomSince = new Map<string, number>();
   const lastStarts = new Map<string, number>();
   let looking = false;
@@ -57,6 +60,8 @@ export function watchPromptness(world: World, ledger: Ledger, allowance: Allowan
         const waited = world.now - Math.max(at, free, since, allowedAt);
         if (waited <= promptMs || Number(item.leaseUntil.N) <= world.now) continue;
         if (!serves(worker, task) || !offers(worker, task)) continue;
+        const queuesLookedAt = worker.queues.indexOf(task.queue) + 1;
+        if (waited <= promptMs + queuesLookedAt * CALLS_PER_QUEUE * allowance.slowCallMs) continue;
         healedAt ??= allowance.healedAt();
         if (task.status.since < healedAt + SETTLE_MS && world.now < healedAt + RECOVERY_MS + promptMs) break;
         world.fail(
