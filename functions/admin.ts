@@ -2,6 +2,7 @@ import { operatorApi } from "../shared/protocol/api.ts";
 import { overrideRateLimit, pauseQueue } from "../shared/services/operations/control-queue.ts";
 import { drain, ping, recentEvents, status } from "../shared/services/operations/deployment.ts";
 import { describeQueue, listQueues } from "../shared/services/operations/describe-queue.ts";
+import { describeGroup, listGroups, overrideGroupLimits, pauseGroup } from "../shared/services/operations/groups.ts";
 import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/operations/intake.ts";
 import { listTasks } from "../shared/services/operations/list-tasks.ts";
 import {
@@ -38,6 +39,11 @@ export const createHandler = defineFunction(
       overrideRateLimit(ctx, { namespace, queue: name }, rateLimit ?? undefined),
     "workers.list": (ctx, { cursor }, namespace) => listWorkers(ctx, namespace, cursor),
     "workers.cordon": (ctx, { id, cordoned }, namespace) => cordonWorker(ctx, namespace, id, cordoned),
+    "groups.list": (ctx, { cursor }, namespace) => listGroups(ctx, namespace, cursor),
+    "groups.describe": (ctx, { key }, namespace) => describeGroup(ctx, { namespace, key }),
+    "groups.pause": (ctx, { key, paused }, namespace) => pauseGroup(ctx, { namespace, key }, paused),
+    "groups.limit": (ctx, { key, limits }, namespace) =>
+      overrideGroupLimits(ctx, { namespace, key }, limits ?? undefined),
     "events.list": (ctx, { since, cursor }, namespace) => recentEvents(ctx, namespace, since, cursor),
     "schedules.put": (ctx, definition, namespace) => putSchedule(ctx, namespace, definition),
     "schedules.list": (ctx, { cursor }, namespace) => describeSchedules(ctx, namespace, cursor),

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
+import { type GroupDescription, groupLimits } from "./groups.ts";
 import { intakeOperatorApi } from "./intake.ts";
 import { HOUR, LIMITS } from "./limits.ts";
 import { headers } from "./metadata.ts";
@@ -95,6 +96,12 @@ export const operatorApi = {
   "queues.limit": takes(fields({ name, rateLimit: rateLimit.nullable() })).gives<Done>(),
   "workers.list": takes(fields({ cursor })).gives<Page<WorkerDescription>>(),
   "workers.cordon": takes(fields({ id: workerId, cordoned: flag })).gives<Done>(),
+  /** Those that have tasks waiting. */
+  "groups.list": takes(fields({ cursor })).gives<Page<GroupDescription>>(),
+  "groups.describe": takes(fields({ key: name })).gives<GroupDescription>(),
+  "groups.pause": takes(fields({ key: name, paused: flag })).gives<Done>(),
+  /** Null removes the override. */
+  "groups.limit": takes(fields({ key: name, limits: groupLimits.nullable() })).gives<Done>(),
   "events.list": takes(fields({ since: time.optional(), cursor })).gives<Page<ClusterEvent>>(),
   ...scheduleOperatorApi,
   ...sequenceOperatorApi,

@@ -22,6 +22,8 @@ export const LIMITS = {
   queuesPerWorker: 32,
   activitiesPerWorker: 500,
   partitions: 64,
+  /** Also the most that run at once in a group that has only a rate limit. */
+  groupConcurrency: 1000,
   pendingResumes: 32,
   resumeKeys: 1000,
 } as const;

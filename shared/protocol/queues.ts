@@ -9,6 +9,9 @@ export const REASONS = [
   "RATE_LIMITED",
   "QUEUE_PAUSED",
   "DISPATCH_DELAYED",
+  "GROUP_AT_LIMIT",
+  "GROUP_RATE_LIMITED",
+  "GROUP_PAUSED",
 ] as const;
 
 /** Why a task waits. An open set: later releases may add reasons. */

@@ -2,6 +2,7 @@ import * as z from "zod";
 import type { Duration } from "./duration.ts";
 import type { ErrorData } from "./errors.ts";
 import { duration, fields, integer, name, number, oneOf, payload, taskId, time, writtenDuration } from "./fields.ts";
+import { debounceOptions, type GroupOptions, groupOptions, uniqueOptions } from "./groups.ts";
 import { RESERVED_ID_PREFIXES } from "./limits.ts";
 import { headers, type TextMap, tags } from "./metadata.ts";
 import type { Census, Reason } from "./queues.ts";
@@ -31,6 +32,8 @@ export interface TaskOptions<D extends Duration = Duration> {
   maxWorkerLosses?: number;
   /** Up to 8 names with a value each, by which `tasks.list` finds the task. */
   tags?: Record<string, string>;
+  /** Limits that the task shares with all others of the same key. */
+  group?: GroupOptions;
 }
 
 /** Task options with every duration in milliseconds. */
@@ -60,6 +63,7 @@ export function optionFields<Span extends z.ZodType<number>>(span: (min?: number
     }).optional(),
     maxWorkerLosses: integer(1, 1000).optional(),
     tags: tags.optional(),
+    group: groupOptions.optional(),
   };
 }
 
@@ -77,6 +81,13 @@ const callerId = taskId.refine(
   `must not start with a prefix that the system uses (${RESERVED_ID_PREFIXES.join(" ")})`,
 );
 
+const EXCLUSIVE_FIELDS = [
+  ["runAt", "delay"],
+  ["debounce", "unique"],
+  ["debounce", "delay"],
+  ["debounce", "runAt"],
+] as const;
+
 function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => Span) {
   return fields({
     queue: name,
@@ -87,10 +98,14 @@ function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => 
     namespace: name.optional(),
     delay: span().optional(),
     runAt: time.optional(),
+    unique: uniqueOptions.optional(),
+    debounce: debounceOptions(span).optional(),
     ...optionFields(span),
-  }).refine((request) => !("delay" in request) || request.delay === undefined || request.runAt === undefined, {
-    path: ["runAt"],
-    message: "cannot be given together with delay",
+  }).superRefine((request: Record<string, unknown>, context) => {
+    for (const [field, other] of EXCLUSIVE_FIELDS) {
+      if (request[field] === undefined || request[other] === undefined) continue;
+      context.addIssue({ code: "custom", path: [field], message: `cannot be given together with ${other}` });
+    }
   });
 }
 
@@ -111,6 +126,8 @@ export const taskFilter = fields({
   activity: name.optional(),
   fairnessKey: name.optional(),
   errorCode: name.optional(),
+  /** The key of their group. */
+  group: name.optional(),
   /** A task must have every one of them. */
   tags: tags.optional(),
   /** Bounds on the time of submission; both are inclusive. */
@@ -142,6 +159,13 @@ export interface TaskDescription {
   census?: Census;
   /** With NO_QUEUE_DECLARATION, the declared queue whose name is most like that of its own. */
   nearestQueue?: string;
+  /** Whether a parked task waits for a permit of its group, and not for a worker. */
+  waitsForGroup?: boolean;
+  /** The key that it was submitted with. */
+  uniqueKey?: string;
+  debounceKey?: string;
+  /** A debounced task that is delayed until this task, which has the same key, has ended. */
+  waitsForTask?: string;
   attempt: number;
   /** How many times the task has been handed to a worker. */
   run: number;

@@ -93,6 +93,9 @@ const CAUSES: Record<Reason, string> = {
   POLLERS_AT_CAPACITY: "every compatible worker is full",
   RATE_LIMITED: "the queue's rate limit holds it back",
   QUEUE_PAUSED: "the queue is paused",
+  GROUP_AT_LIMIT: "its group has as many tasks at work as it allows",
+  GROUP_RATE_LIMITED: "its group's rate limit holds it back",
+  GROUP_PAUSED: "its group is paused",
   DISPATCH_DELAYED: "a worker has room, and the control plane has not handed the task over",
 };
 

@@ -13,7 +13,8 @@ type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options
 export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
   const chain = { root: parent.chain?.root ?? parent.id, link: (parent.chain?.link ?? 0) + 1 };
   const { namespace, origin, headers, ranNowBy } = parent;
-  return { ...fields, namespace, origin, headers, ranNowBy, chain, digest: digest(parent.id), createdAt };
+  const debounce = parent.debounce && { key: parent.debounce.key, window: parent.debounce.window };
+  return { ...fields, namespace, origin, headers, ranNowBy, debounce, chain, digest: digest(parent.id), createdAt };
 }
 
 /** Completes a task, and owes the creation of the next one in the same write. */

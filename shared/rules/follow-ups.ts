@@ -1,9 +1,11 @@
 // Where features hear of what happens to a task, so that the code which changes a task need not know of them.
 import { followCall } from "./calls.ts";
 import { followChain } from "./chains.ts";
+import { followDebounce } from "./claims.ts";
 import type { RuleContext } from "./endings.ts";
+import { followPermit } from "./groups.ts";
 import { followItem } from "./sequence-state.ts";
-import { type Draft, hasEnded, type Task } from "./task.ts";
+import { type Decision, type Draft, hasEnded, type Task } from "./task.ts";
 import { followWithEvent } from "./task-events.ts";
 
 /** A task is `revived` by a retry after its end, and `released` when the retention of a kept task begins. */
@@ -14,7 +16,7 @@ type FollowUp = (task: Draft, rules: RuleContext) => Draft;
 
 /** A chain's first task is told the retention of its last, so `followChain` comes after those that change it. */
 const FOLLOW_UPS: Record<Milestone, FollowUp[]> = {
-  ended: [followCall, followItem, followChain, followWithEvent],
+  ended: [followCall, followItem, followChain, followDebounce, followWithEvent],
   revived: [followItem, followChain],
   released: [followChain],
 };
@@ -26,7 +28,9 @@ function milestoneOf(before: Task | undefined, next: Draft): Milestone | undefin
 }
 
 /** Adds what the change from `before` to `next` owes, so that both are stored by one write. */
-export function withFollowUps(before: Task | undefined, next: Draft, rules: RuleContext): Draft {
+export function withFollowUps(before: Task | undefined, decision: Decision, rules: RuleContext): Draft {
+  const { handlerHasEnded = false, ...draft } = decision;
+  const next = followPermit(before, draft, handlerHasEnded, rules);
   const milestone = milestoneOf(before, next);
   const followUps = milestone ? FOLLOW_UPS[milestone] : [];
   return followUps.reduce((task, followUp) => followUp(task, rules), next);

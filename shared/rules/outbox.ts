@@ -31,6 +31,15 @@ const owedEffect = z.discriminatedUnion("type", [
     completed: z.boolean(),
     at: z.number(),
   }),
+  // Ties a group's permit to the slot of a handler that may still be running.
+  z.object({
+    type: z.literal("keepPermit"),
+    group: z.object({ namespace: z.string(), key: z.string() }),
+    permitId: z.string(),
+    slot: z.object({ worker: z.string(), token: z.string() }),
+  }),
+  // Lets the task go on that waits for a debounced job to end.
+  z.object({ type: z.literal("wakeSuccessor"), namespace: z.string(), key: z.string(), at: z.number() }),
   z.object({ type: z.literal("fileInputs"), sequence, batch: batchSchema }),
   z.object({ type: z.literal("startItems"), sequence, indexes: z.array(z.number()) }),
   z.object({ type: z.literal("collectInputs"), sequence, upTo: z.number() }),

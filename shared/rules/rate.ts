@@ -37,13 +37,20 @@ function reckon(bucket: Bucket, { perSecond, burst }: RateLimit, now: number) {
 }
 
 /** Takes up to `wanted` start times within the horizon. No T seconds ever hold more than rate × T + burst of them. */
-export function takeStarts(bucket: Bucket, limit: RateLimit, wanted: number, now: number, leadMs = LEAD_MS) {
+export function takeStarts(
+  bucket: Bucket,
+  limit: RateLimit,
+  wanted: number,
+  now: number,
+  leadMs = LEAD_MS,
+  horizonMs = HORIZON_MS,
+) {
   if (limit.perSecond === 0) return { bucket, starts: [] };
   let { interval, tolerance, fullAt, spare } = reckon(bucket, limit, now);
   const starts = spare.splice(0, wanted);
   while (starts.length < wanted) {
     const start = Math.max(now + leadMs, fullAt - tolerance);
-    if (start > now + HORIZON_MS) break;
+    if (start > now + horizonMs) break;
     starts.push(start);
     fullAt = Math.max(fullAt, start) + interval;
   }

@@ -3,6 +3,12 @@ import * as z from "zod";
 
 const optionalNumber = z.number().optional();
 
+/** The limits of a group. */
+export const storedLimits = z.object({
+  concurrency: optionalNumber,
+  rateLimit: z.object({ perSecond: z.number(), burst: optionalNumber }).optional(),
+});
+
 /** Task options as they are stored. */
 export const storedOptions = z.object({
   node: z.string().optional(),
@@ -22,6 +28,7 @@ export const storedOptions = z.object({
     })
     .optional(),
   maxWorkerLosses: optionalNumber,
+  group: z.object({ key: z.string(), ordered: z.boolean().optional(), ...storedLimits.shape }).optional(),
   tags: z.record(z.string(), z.string()).optional(),
 });
 
@@ -70,6 +77,20 @@ export const firstFields = z.object({
   /** The id of the last `runNow`. A chain passes it on, so that a repeat does not start the next task early. */
   ranNowBy: z.string().optional(),
   origin: origin.optional(),
+  unique: z.object({ key: z.string() }).optional(),
+  /** Every task of a debounced chain has it, so that whichever ends the chain lets the next one start. */
+  debounce: z
+    .object({
+      key: z.string(),
+      window: z.number(),
+      maxWait: optionalNumber,
+      /** When it runs if nothing more is submitted, and the task whose end it must also wait for. */
+      dueAt: optionalNumber,
+      after: z.string().optional(),
+      /** Digests of the ids of the latest submits that it has taken in. */
+      heard: z.array(z.string()).optional(),
+    })
+    .optional(),
   /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
   chain: z.object({ root: z.string(), link: z.number() }).optional(),
   /** Set for a `call` or `query`. Only rules/calls.ts reads it. */

@@ -17,6 +17,8 @@ const status = z.discriminatedUnion("state", [
     state: z.literal("parked"),
     since: z.number(),
     pointer: z.object({ partition: z.number(), place: z.string() }),
+    /** It waits in the line of its group, and not in the backlog of its address. */
+    forGroup: z.literal(true).optional(),
     /** How long its queue had been paused in all, when it parked. */
     pausedMs: z.number(),
     /** When one of its own clocks may run out. */
@@ -76,6 +78,8 @@ export const taskSchema = firstFields.extend({
   receipt: z.string().optional(),
   retriedBy: z.string().optional(),
   status,
+  /** The permit of its group that it holds. With `paced`, it must take a start time from the group as it starts. */
+  permit: z.object({ id: z.string(), paced: z.literal(true).optional() }).optional(),
   outbox: outboxSchema.optional(),
 });
 export type Task = z.output<typeof taskSchema>;
@@ -93,6 +97,9 @@ export interface TaskRef {
  * One that is `returning` from a worker keeps its place at the front.
  */
 export type Draft = Omit<Task, "status"> & { status: Status | { state: "ready"; returning?: boolean } };
+
+/** A draft as a decision gives it. `handlerHasEnded` says that the worker has reported the end of the task's run. */
+export type Decision = Draft & { handlerHasEnded?: boolean };
 
 export const isReturning = ({ status }: Draft): boolean => status.state === "ready" && status.returning === true;
 

@@ -9,8 +9,10 @@ import { sqsJson } from "../protocol/json.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { FIRST_FORMAT } from "../protocol/versions.ts";
 import { workerId } from "../protocol/workers.ts";
+import type { GroupRef } from "../rules/groups.ts";
 import { type QueueRef, queueId } from "../rules/queue.ts";
 import { type Due, TIMER_REACH_MS } from "../store/due.ts";
+import { groupKey } from "../store/groups.ts";
 import { type Key, keyId, prefixOf } from "../store/keys.ts";
 import type { AddressScope } from "../store/queues.ts";
 
@@ -80,6 +82,12 @@ export class Wakeups {
   /** Has the dispatch function find workers for parked tasks: now, or at the time that a rate limit expects. */
   findWorkers({ namespace, queue, activity, node }: AddressScope, wakeAt?: number): void {
     this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, wakeAt });
+  }
+
+  /** Has a group looked at in full, at once. No timer has the time 0, which is how the two are told apart. */
+  settleGroup(group: GroupRef): void {
+    const key = groupKey(group);
+    this.#timers.set(`settle ${keyId(key)}`, { key, at: 0 });
   }
 
   async send(): Promise<void> {

@@ -36,7 +36,7 @@ async function runGroup(ctx: Context, group: Group): Promise<Ran> {
 /** Whether a group should be run here and now. `ahead` counts the groups before it in its round. */
 function fitsHere(ctx: Context, group: Group, round: number, ahead: number): boolean {
   const handler = handlerOf(group[0]);
-  const isMuch = round > ROUNDS_WAITED_FOR || (handler.keyOf !== undefined && ahead + group.length > PARALLEL_CALLS);
+  const isMuch = round > ROUNDS_WAITED_FOR || (handler.sharesReads === true && ahead + group.length > PARALLEL_CALLS);
   const keepsCallerWaiting = isMuch && handler.defer !== undefined && !ctx.invocation.isDispatch;
   return ctx.hasTime(handler.calls) && !keepsCallerWaiting;
 }

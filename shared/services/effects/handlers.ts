@@ -1,6 +1,7 @@
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { errorData, fail } from "../../rules/endings.ts";
+import { groupId } from "../../rules/groups.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { runsUnder } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
@@ -8,6 +9,7 @@ import { releaseSlots } from "../../store/slots.ts";
 import { findTask } from "../../store/tasks.ts";
 import { MESSAGE_BYTES } from "../../transport/inboxes.ts";
 import type { Context } from "../context.ts";
+import { settleGroup } from "../features/groups/line.ts";
 import { sendAbort } from "../placement/deliver.ts";
 import { findWork } from "../placement/find-work.ts";
 import { findWorkers } from "../placement/find-workers.ts";
@@ -21,10 +23,10 @@ import { sendEvents } from "./events.ts";
 import { emptyOutboxes } from "./outboxes.ts";
 
 /**
- * Effects run in this order. Vacancies come first, so that a task which an outbox creates can go straight to a slot, and
+ * Effects run in this order. Vacancies come first, so that a task which a group admits or an outbox creates can go straight to a slot, and
  * matching waits for such tasks, so that they compete for the slot. Reasons are worked out once matching has settled.
  */
-export const STAGES = ["vacancies", "outboxes", "matching", "reviews"] as const;
+export const STAGES = ["vacancies", "groups", "outboxes", "matching", "reviews"] as const;
 
 type Group<Type extends Effect["type"]> = [EffectOf<Type>, ...EffectOf<Type>[]];
 
@@ -34,6 +36,8 @@ export interface Handler<Type extends Effect["type"]> {
   does: string;
   /** Effects with the same key are run by one call. Without it, all of the type are. */
   keyOf?(effect: EffectOf<Type>): string;
+  /** Many of them are done more cheaply together by the dispatch function, so a caller waits for a few at the most. */
+  sharesReads?: true;
   /** A handler that gets some of its work done in spite of failures gives those beside its effects. */
   run(ctx: Context, effects: Group<Type>): Promise<Effect[] | { effects: Effect[]; failures: unknown[] } | undefined>;
   /** About how many calls in series it needs, if that is less than a pass does. */
@@ -86,6 +90,13 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
       ),
     defer: (ctx, { members }) => deferWorkers(ctx, { workers: members.map(({ worker }) => worker) }),
   },
+  settleGroup: {
+    stage: "groups",
+    does: "settle a group",
+    keyOf: ({ group }) => groupId(group),
+    run: settleGroup,
+    defer: (ctx, { group }) => ctx.wakeups.settleGroup(group),
+  },
   emptyOutbox: { stage: "outboxes", does: "run what an item owes", run: emptyOutboxes },
   failUndeliverable: {
     stage: "outboxes",
@@ -105,6 +116,7 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
     stage: "matching",
     does: "find workers for parked tasks",
     calls: 4,
+    sharesReads: true,
     keyOf: ({ scope }) => queueId(scope),
     run: findWorkers,
     defer: (ctx, { scope }) => ctx.wakeups.findWorkers(scope),
@@ -140,6 +152,7 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
   reviewAddresses: {
     stage: "reviews",
     does: "review addresses",
+    sharesReads: true,
     keyOf: ({ scope }) => queueId(scope),
     run: (ctx, [first, ...others]) => reviewAddresses(ctx, [first.scope, ...others.map(({ scope }) => scope)]),
     defer(ctx, { scope }) {

@@ -3,6 +3,8 @@ import { groupBy } from "../../protocol/collections.ts";
 import type { Owed, OwedEffect } from "../../rules/outbox.ts";
 import type { Context } from "../context.ts";
 import { releaseTasks, updateChains } from "../features/chains/chains.ts";
+import { wakeSuccessors } from "../features/claims/claims.ts";
+import { keepPermits } from "../features/groups/permits.ts";
 import { collectSequenceInputs, fileInputs } from "../features/sequences/inputs.ts";
 import { reportItems, startItems } from "../features/sequences/window.ts";
 import { createTasks } from "../placement/create.ts";
@@ -29,6 +31,8 @@ const HANDLERS: { [Type in OwedEffect["type"]]: Handler<Type> } = {
   releaseTask: releaseTasks,
   updateChain: updateChains,
   reportItem: reportItems,
+  keepPermit: keepPermits,
+  wakeSuccessor: wakeSuccessors,
   fileInputs,
   startItems,
   collectInputs: collectSequenceInputs,

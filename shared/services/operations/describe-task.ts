@@ -13,7 +13,7 @@ import { readQueue } from "../../store/queues.ts";
 import { findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { notFound } from "../features/chains/chains.ts";
-import { explain, observe } from "../placement/census.ts";
+import { explainTasks, observe } from "../placement/census.ts";
 
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
 const COUNTED_POOL = 32;
@@ -21,12 +21,14 @@ const COUNTED_POOL = 32;
 const timeIfSet = (time: number | undefined) => (time === undefined ? undefined : isoTime(time));
 
 function stateFields(task: Task): Partial<TaskDescription> {
-  const { status } = task;
+  const { status, debounce, run } = task;
   switch (status.state) {
     case "delayed":
-      return { nextRunAt: isoTime(status.until) };
+      return debounce?.after === undefined || run > 0
+        ? { nextRunAt: isoTime(status.until) }
+        : { waitsForTask: debounce.after };
     case "parked":
-      return { parkedAt: isoTime(status.since) };
+      return { parkedAt: isoTime(status.since), waitsForGroup: status.forGroup };
     case "running":
       return { startedAt: isoTime(status.since), worker: status.worker, extendedTo: timeIfSet(status.extendedTo) };
     case "suspended":
@@ -46,10 +48,7 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
     const queue = await readQueue(ctx.table, ctx.config, ofQueue[0]);
     const seen = await observe(ctx, queue, ofQueue.map(addressOf), COUNTED_POOL);
     const lanes = groupBy(ofQueue, (task) => addressId(addressOf(task)) + laneOf(task));
-    return inParallel(lanes, async (ofLane) => {
-      const diagnosis = await explain(ctx, addressOf(ofLane[0]), laneOf(ofLane[0]), seen);
-      return ofLane.map((task) => [task, diagnosis] as const);
-    });
+    return inParallel(lanes, async (ofLane) => [...(await explainTasks(ctx, ofLane, seen))]);
   });
   return new Map(byQueue.flat(2));
 }
@@ -82,6 +81,8 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       createdAt: isoTime(task.createdAt),
       retryUntil: timeIfSet(task.retryUntil),
       ...stateFields(task),
+      uniqueKey: task.unique?.key,
+      debounceKey: task.debounce?.key,
       input,
       headers: headers as TaskDescription["headers"],
       progress,

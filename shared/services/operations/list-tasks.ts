@@ -4,13 +4,15 @@ import { compareText, upTo } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import type { Page, TaskDescription } from "../../protocol/tasks.ts";
 import { traitsOf } from "../../rules/calls.ts";
-import { addressId } from "../../rules/census.ts";
+import { type AddressRef, addressId } from "../../rules/census.ts";
 import { errorOf } from "../../rules/endings.ts";
+import { type GroupRef, lineOf } from "../../rules/groups.ts";
 import type { Control } from "../../rules/queue.ts";
 import { hasTags } from "../../rules/tags.ts";
 import type { Task } from "../../rules/task.ts";
 import { slotsOn } from "../../rules/worker.ts";
 import { placeKey, readPointers } from "../../store/backlog.ts";
+import { listWaitingGroups, readGroup } from "../../store/groups.ts";
 import { listControls, readQueue } from "../../store/queues.ts";
 import { after } from "../../store/table.ts";
 import { findTasks } from "../../store/tasks.ts";
@@ -36,15 +38,49 @@ const inBacklogOrder: Source = async function* (ctx, queues, { activity }, [last
     .filter(({ name }) => name >= lastBacklog)
     .sort((a, b) => compareText(a.name, b.name));
   for (const { address, part, name } of backlogs) {
-    let place = name === lastBacklog ? lastPlace : undefined;
-    do {
-      const pointers = await readPointers(ctx.table, address, part, { from: place && after(place), limit: PAGE_SIZE });
-      const places = pointers.map((pointer) => placeKey(pointer.place));
-      yield pointers.map(({ id }, index) => ({ id, at: [name, places[index] ?? ""] }));
-      place = places[PAGE_SIZE - 1];
-    } while (place !== undefined);
+    yield* inOneBacklog(ctx, address, part, name, name === lastBacklog ? lastPlace : undefined);
   }
+  const namespace = queues[0]?.namespace;
+  if (namespace !== undefined) yield* inLines(ctx, namespace, [lastBacklog, lastPlace]);
 };
+
+async function* inOneBacklog(ctx: Context, address: AddressRef, partition: number, name: string, lastPlace?: string) {
+  let place = lastPlace;
+  do {
+    const pointers = await readPointers(ctx.table, address, partition, {
+      from: place && after(place),
+      limit: PAGE_SIZE,
+    });
+    const places = pointers.map((pointer) => placeKey(pointer.place));
+    yield pointers.map(({ id }, index): Candidate => ({ id, at: [name, places[index] ?? ""] }));
+    place = places[PAGE_SIZE - 1];
+  } while (place !== undefined);
+}
+
+/** The name of a group's line in a position. It sorts after that of every backlog. */
+const LINE = "~";
+
+/** The tasks that wait for their groups, by key. */
+async function* inLines(ctx: Context, namespace: string, [lastName = "", lastPlace]: (string | undefined)[]) {
+  const inLine = (key: string, place?: string) => inOneBacklog(ctx, lineOf({ namespace, key }), 0, LINE + key, place);
+  let lastKey = lastName.startsWith(LINE) ? lastName.slice(LINE.length) : undefined;
+  if (lastKey !== undefined) yield* inLine(lastKey, lastPlace);
+  do {
+    const keys = await listWaitingGroups(ctx.table, namespace, { after: lastKey, limit: PAGE_SIZE });
+    for (const key of keys) yield* inLine(key);
+    lastKey = keys[PAGE_SIZE - 1];
+  } while (lastKey !== undefined);
+}
+
+/** A group's tasks that are running or parked: first those that hold its permits, by id, and then its line. */
+async function* inGroup(ctx: Context, ref: GroupRef, { state }: Filter, [lastName = "", last]: Position) {
+  if (lastName !== LINE) {
+    const permits = (await readGroup(ctx.table, ref))?.group.permits.values() ?? [];
+    const ids = new Set([...permits].map(({ taskId }) => taskId).filter((id) => id > (last ?? "")));
+    yield [...ids].sort(compareText).map((id): Candidate => ({ id, at: ["permits", id] }));
+  }
+  if (state === "parked") yield* inOneBacklog(ctx, lineOf(ref), 0, LINE, lastName === LINE ? last : undefined);
+}
 
 const inSlots: Source = async function* (ctx, queues, _filter, [last = ""]) {
   const slots = await inParallel(queues, async (queue) =>
@@ -68,7 +104,7 @@ async function* inPages(source: AsyncGenerator<Candidate[]>): AsyncGenerator<Can
 const standsFor = ({ createdAt }: Candidate, task: Task) => createdAt === undefined || createdAt === task.createdAt;
 
 function matches(task: Task, filter: Filter): boolean {
-  const { queue, state, activity, fairnessKey, errorCode, tags = {}, since, until } = filter;
+  const { queue, state, activity, fairnessKey, group, errorCode, tags = {}, since, until } = filter;
   const same = (wanted: string | undefined, actual: string | undefined) => wanted === undefined || wanted === actual;
   return (
     traitsOf(task).onRecord &&
@@ -76,6 +112,7 @@ function matches(task: Task, filter: Filter): boolean {
     same(state, task.status.state) &&
     same(activity, task.activity) &&
     same(fairnessKey, task.options.fairnessKey) &&
+    same(group, task.options.group?.key) &&
     same(errorCode, (errorOf(task) ?? task.lastError)?.code) &&
     hasTags(task, tags) &&
     task.createdAt >= (since ?? 0) &&
@@ -95,6 +132,10 @@ function readCursor(cursor: string | undefined): Position {
 async function candidatesFor(ctx: Context, namespace: string, filter: Filter, from: Position) {
   if (Object.keys(filter.tags ?? {}).length > 0) {
     return { pages: withEveryTag(ctx, namespace, filter, from), mostPages: FEWEST_PAGES_READ };
+  }
+  const { group: key, state, order } = filter;
+  if (key !== undefined && order === undefined && (state === "parked" || state === "running")) {
+    return { pages: inPages(inGroup(ctx, { namespace, key }, filter, from)), mostPages: FEWEST_PAGES_READ };
   }
   const queues =
     filter.queue === undefined

@@ -13,6 +13,7 @@ import { endProbe, markStopping, startProbe } from "../../store/workers.ts";
 import { isMissingQueue, restoreInbox, sendToInbox } from "../../transport/inboxes.ts";
 import type { Context } from "../context.ts";
 import { slotCheckTime } from "../placement/assign.ts";
+import { doubtPermitsOf } from "../placement/group-entry.ts";
 import { afterAttemptLimit } from "../placement/timers.ts";
 import { changeTasks } from "../placement/transitions.ts";
 import { type Effect, reviewQueuesOf, type WithEffects } from "../writes/effect.ts";
@@ -46,7 +47,7 @@ export async function vacate(
       runsUnder(task, left[index]?.token ?? "") ? decide(task) : undefined,
     );
     const { results } = changed;
-    effects.push(...changed.effects);
+    effects.push(...changed.effects, ...results.flatMap(({ found }) => doubtPermitsOf(found)));
     running += results.filter(({ changed }) => changed).length;
     const safe = await inParallel(results, async ({ found, changed }) => changed || fenceTask(ctx.table, found));
     left = left.filter((_, index) => !safe[index]);

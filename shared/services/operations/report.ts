@@ -21,6 +21,7 @@ import { readWorker, renewLease } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { countInTime } from "../placement/budget.ts";
+import { doubtPermitsOf } from "../placement/group-entry.ts";
 import { changeTask, changeTasks } from "../placement/transitions.ts";
 import { type Effect, findWorkFor, reviewQueuesOf } from "../writes/effect.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
@@ -68,13 +69,16 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
     const entry = entries[index] as Entry;
     if (!runsUnder(task, entry.token)) return undefined;
     const { outcome, carried } = readOutcome(entry.outcome);
-    return applyOutcome(task, outcome, carried, ctx.forRules());
+    return { ...applyOutcome(task, outcome, carried, ctx.forRules()), handlerHasEnded: !entry.stillRunning };
   });
   const isStored = ({ token }: Entry, index: number) =>
     results[index]?.changed || results[index]?.found.task?.receipt === token;
   const tried = entries.slice(0, count);
   const refused = tried.filter((entry, index) => !isStored(entry, index));
-  return { stored: tried.filter(isStored), refused, again: entries.slice(count), effects };
+  // An outcome that is sent again may have been stored by a function that died before it told the task's group.
+  const repeats = results.filter(({ changed }, index) => !changed && isStored(tried[index] as Entry, index));
+  const reminders = repeats.flatMap(({ found }) => doubtPermitsOf(found));
+  return { stored: tried.filter(isStored), refused, again: entries.slice(count), effects: [...effects, ...reminders] };
 }
 
 /** One task that cannot be written must not hold up its neighbours, nor the lease. */

@@ -1,14 +1,16 @@
-import { inParallel, together } from "../../parallel.ts";
+import { inParallel, PARALLEL_CALLS, together } from "../../parallel.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { formatDuration } from "../../protocol/duration.ts";
 import { type ErrorData, reviveError, TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
+import { canonicalJson } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { type Submission, type SubmitAnswer, submission } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import { validate } from "../../protocol/validate.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
+import { hasHeard, type KeyRef, keyOf } from "../../rules/claims.ts";
 import { errorData } from "../../rules/endings.ts";
 import type { NewTask } from "../../rules/task-fields.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
@@ -16,6 +18,7 @@ import { isDraining } from "../../store/deployment.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Call, taskOfCall } from "../features/calls/calls.ts";
+import { submitWithKey } from "../features/claims/claims.ts";
 import { countInTime } from "../placement/budget.ts";
 import {
   type Creation,
@@ -27,8 +30,9 @@ import {
   newTask,
 } from "../placement/create.ts";
 import { undeclaredRefusal } from "../placement/declarations.ts";
+import type { Snapshots } from "../placement/transitions.ts";
 import { announceRefusal } from "../placement/waits.ts";
-import { effectsOf } from "../writes/effect.ts";
+import { type Effect, effectsOf } from "../writes/effect.ts";
 
 const NOT_REACHED: ErrorData = {
   ...errorData("UNAVAILABLE", "The control plane is slow, and did not get to this task in time. Submit it again."),
@@ -37,7 +41,8 @@ const NOT_REACHED: ErrorData = {
 
 /** Checks what a schema cannot, and throws the refusal. `id` is used where the submission has none. */
 export function toTask(ctx: Context, namespace: string, parsed: Submission, id?: string): NewTask {
-  const { queue, activity, input, headers, id: ownId, namespace: ownNamespace, delay, runAt, ...options } = parsed;
+  const { queue, activity, input, headers, id: ownId, namespace: ownNamespace, delay, runAt, ...rest } = parsed;
+  const { unique, debounce, ...options } = rest;
   const now = ctx.now();
   if (runAt !== undefined && runAt - now > LIMITS.longestWaitMs) {
     const rule = `must be at most ${formatDuration(LIMITS.longestWaitMs)} ahead`;
@@ -46,11 +51,23 @@ export function toTask(ctx: Context, namespace: string, parsed: Submission, id?:
     });
   }
   const identity = { namespace: ownNamespace ?? namespace, id: ownId ?? id ?? randomId(ctx.random) };
-  return newTask({ ...identity, queue, activity, input, headers, options, runAt: delay ? now + delay : runAt });
+  return newTask({
+    ...identity,
+    queue,
+    activity,
+    input,
+    headers,
+    unique,
+    debounce,
+    options,
+    runAt: delay ? now + delay : runAt,
+  });
 }
 
 function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
-  if (task.digest === wanted.digest) return { ok: true, id: task.id, created };
+  // A task that holds the submit's key is its answer, whatever input it came with.
+  const sharesKey = keyOf(wanted) !== undefined && canonicalJson(keyOf(task) ?? null) === canonicalJson(keyOf(wanted));
+  if (sharesKey || task.digest === wanted.digest) return { ok: true, id: task.id, created };
   const field = task.queue !== wanted.queue ? "queue" : task.activity !== wanted.activity ? "activity" : "input";
   const message = `Task ${quote(task.id)} already exists with a different ${field}. Use a new id for new work.`;
   return { ok: false, error: errorData("ID_CONFLICT", message, { id: task.id, field }) };
@@ -59,8 +76,9 @@ function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
 /** A drain refuses all but the repeats of submits that were accepted before it. */
 function answerDuringDrain(lookup: Lookup): SubmitAnswer {
   const task = existingTask(lookup);
-  const isRepeat = task?.digest === lookup.wanted.digest;
-  return isRepeat ? { ok: true, id: task.id, created: false } : { ok: false, error: NOT_ACCEPTING };
+  return task?.digest === lookup.wanted.digest
+    ? { ok: true, id: task.id, created: false }
+    : { ok: false, error: NOT_ACCEPTING };
 }
 
 const addressFor = (ctx: Context, { wanted }: Lookup) => addressOf(firstDraft(ctx, wanted));
@@ -78,24 +96,72 @@ async function refuseUndeclared(ctx: Context, lookups: readonly Lookup[]) {
   return { refusals: new Map(results.flatMap(({ refusals }) => refusals)), effects: effectsOf(results) };
 }
 
+/** Whether a submit is answered by the task that already has its id. A debounced one must also have given it its input. */
+function isRepeat(lookup: Lookup): boolean {
+  const task = existingTask(lookup);
+  const { debounce, id } = lookup.wanted;
+  const wasCreatedForIt = debounce !== undefined && task?.debounce?.key === debounce.key && !hasHeard(task, id);
+  return task !== undefined && !(wasCreatedForIt && task.digest !== lookup.wanted.digest);
+}
+
+/** Answers the submits that have a unique or debounce key. Those of one key are taken in order, while there is time. */
+async function acceptWithKeys(ctx: Context, lookups: readonly Lookup[]) {
+  const refOf = ({ wanted }: Lookup) => keyOf(wanted) as KeyRef;
+  const answers = new Map<Lookup, SubmitAnswer>();
+  const effects: Effect[] = [];
+  await inParallel(
+    groupBy(lookups, (lookup) => canonicalJson(refOf(lookup))),
+    async (ofKey, keyIndex) => {
+      for (const [index, lookup] of ofKey.entries()) {
+        if ((index > 0 || keyIndex >= PARALLEL_CALLS) && !ctx.hasTime()) return;
+        try {
+          const submitted = await submitWithKey(ctx, lookup.wanted, refOf(lookup));
+          effects.push(...submitted.effects);
+          answers.set(lookup, answerFor(lookup.wanted, submitted.creation));
+        } catch (error) {
+          if (!(error instanceof TaskberthError) || error.retryable) throw error;
+          answers.set(lookup, { ok: false, error: error.toJSON() });
+        }
+      }
+    },
+  );
+  return { answers, effects };
+}
+
+async function acceptWithoutKeys(ctx: Context, lookups: readonly Lookup[], snapshots?: Snapshots) {
+  const { creations, effects } = await createMissing(ctx, lookups, snapshots);
+  const answers = lookups.map(
+    (lookup, index) => [lookup, answerFor(lookup.wanted, creations[index] as Creation)] as const,
+  );
+  return { answers: new Map(answers), effects };
+}
+
 /** Accepts or refuses callers' new work, with an answer for each. It takes as many, from the first, as it has time for. */
 export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<SubmitAnswer[]> {
   const [draining, { lookups, snapshots }] = await together(isDraining(ctx.table), lookUp(ctx, tasks));
   if (draining) return lookups.map(answerDuringDrain);
 
-  const fresh = lookups.filter((lookup) => !existingTask(lookup));
+  const fresh = lookups.filter((lookup) => !isRepeat(lookup));
   const addressIds = fresh.map((lookup) => addressId(addressFor(ctx, lookup)));
   const inTime = fresh.slice(0, countInTime(ctx, addressIds));
   const undeclared = await refuseUndeclared(ctx, inTime);
   const welcome = inTime.filter((lookup) => !undeclared.refusals.has(lookup));
-  const { creations, effects } = await createMissing(ctx, welcome, snapshots);
-  await runEffects(ctx, [...effects, ...undeclared.effects]);
+  const hasKey = ({ wanted }: Lookup) => keyOf(wanted) !== undefined;
+  const [plain, keyed] = await together(
+    acceptWithoutKeys(
+      ctx,
+      welcome.filter((lookup) => !hasKey(lookup)),
+      snapshots,
+    ),
+    acceptWithKeys(ctx, welcome.filter(hasKey)),
+  );
+  await runEffects(ctx, effectsOf([plain, keyed, undeclared]));
 
-  const created = new Map(welcome.map((lookup, index) => [lookup, creations[index]]));
   return lookups.map((lookup) => {
-    const existing = existingTask(lookup);
-    const creation = existing ? { task: existing, created: false } : created.get(lookup);
-    if (creation) return answerFor(lookup.wanted, creation);
+    const answer = plain.answers.get(lookup) ?? keyed.answers.get(lookup);
+    if (answer) return answer;
+    const task = isRepeat(lookup) ? existingTask(lookup) : undefined;
+    if (task) return answerFor(lookup.wanted, { task, created: false });
     return { ok: false, error: undeclared.refusals.get(lookup) ?? NOT_REACHED };
   });
 }

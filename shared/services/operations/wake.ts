@@ -6,8 +6,10 @@ import type { Address } from "../../rules/address.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
 import { queueId } from "../../rules/queue.ts";
 import { roomOf } from "../../rules/worker.ts";
+import { CLAIM } from "../../store/claims.ts";
 import { type Due, TIMER_REACH_MS } from "../../store/due.ts";
 import { EVENT } from "../../store/events.ts";
+import { groupRefOf } from "../../store/groups.ts";
 import { type Key, prefixOf } from "../../store/keys.ts";
 import { payloadRefOf } from "../../store/payloads.ts";
 import { KIND } from "../../store/pools.ts";
@@ -22,6 +24,7 @@ import { readWorker, readWorkers, workerIdOf } from "../../store/workers.ts";
 import { EARLY_MS, type Wakeup } from "../../transport/wakeups.ts";
 import type { Context } from "../context.ts";
 import { runEffectsOfMessage } from "../effects/dispatcher.ts";
+import { checkClaim } from "../features/claims/claims.ts";
 import { wakeSchedule } from "../features/schedules/occurrences.ts";
 import { carryOutDeletion } from "../features/sequences/deletion.ts";
 import { closeAppendAttempt } from "../features/sequences/inputs.ts";
@@ -114,6 +117,10 @@ async function checkByQueue(ctx: Context, due: readonly Stored<Address>[]): Prom
   return effects.flat();
 }
 
+/** A group has several timers, and settling it does no harm, so it is settled whichever has come. */
+const wakeGroups: Waker = async (_, timers) =>
+  timers.map(({ key, at }) => ({ type: "settleGroup", group: groupRefOf(key), woken: true, check: at === 0 }));
+
 /** By the first part of the partition key. */
 const WAKERS = new Map<string, Waker>([
   ["T", documentWaker(TASK, wakeTasksInTime)],
@@ -125,6 +132,8 @@ const WAKERS = new Map<string, Waker>([
   ["SQ", documentWaker(SEQUENCE)],
   ["SA", documentWaker(APPEND_ATTEMPT, whileThereIsTime(closeAppendAttempt))],
   ["SD", documentWaker(DELETION, whileThereIsTime(carryOutDeletion))],
+  ["U", documentWaker(CLAIM, whileThereIsTime(checkClaim))],
+  ["GR", wakeGroups],
   ["W", whileThereIsTime(wakeWorker)],
   ["P", whileThereIsTime(wakePayload)],
 ]);

@@ -10,6 +10,7 @@ import type { Context } from "../context.ts";
 import { findWorkFor } from "../writes/effect.ts";
 import { allWritten, type Change, type Written, writeTask } from "../writes/tasks.ts";
 import { type Delivery, deliver } from "./deliver.ts";
+import { groupStartTimes } from "./group-rate.ts";
 import { type Portion, portionsFor, reserve } from "./reserve.ts";
 
 /** A task to hand to a worker, with the start time that a rate limit reserved for it. */
@@ -42,9 +43,8 @@ function readySince({ found, next }: Change, now: number): number {
   return found.task === undefined ? next.createdAt : now;
 }
 
-function newAssignment(ctx: Context, worker: Profile, { change, notBefore }: Handover, bank?: number): Assignment {
+function newAssignment(ctx: Context, worker: Profile, { change, notBefore }: Handover, token: string): Assignment {
   const now = ctx.now();
-  const token = randomId(ctx.random, TOKEN_LENGTH) + (bank ?? "");
   const since = Math.ceil(notBefore ?? now);
   const pickupBy = Math.ceil(since + pickupWindow(ctx.config.workerLease));
   const status = { state: "running", token, worker: worker.id, since, pickupBy } as const;
@@ -52,6 +52,16 @@ function newAssignment(ctx: Context, worker: Profile, { change, notBefore }: Han
   const queue = worker.queues.indexOf(task.queue);
   const slot = { token, taskId: task.id, queue, suspect: isSuspect(task), pickupBy, checkAt: slotCheckTime(ctx, task) };
   return { change, task, slot, readyAt: readySince(change, now), notBefore };
+}
+
+/** Puts off the starts that a group's rate limit binds. This comes after the reservation, so that no start time is wasted. */
+async function withGroupStarts(ctx: Context, worker: Profile, assignments: Assignment[]): Promise<Assignment[]> {
+  const times = await groupStartTimes(ctx, assignments);
+  return assignments.map((assignment) => {
+    const { change, slot } = assignment;
+    const notBefore = times.get(assignment);
+    return notBefore === undefined ? assignment : newAssignment(ctx, worker, { change, notBefore }, slot.token);
+  });
 }
 
 /** Moves a task to `running`. A failure is returned, so that the tasks beside it are still delivered. */
@@ -82,11 +92,13 @@ async function assignPortion(
   claimant: Claimant,
 ): Promise<Assigned> {
   const { tasks: handovers, bank } = portion;
-  const assignments = handovers.map((handover) => newAssignment(ctx, worker, handover, bank));
-  const slots = assignments.map(({ slot }) => slot);
+  const newToken = () => randomId(ctx.random, TOKEN_LENGTH) + (bank ?? "");
+  const planned = handovers.map((handover) => newAssignment(ctx, worker, handover, newToken()));
+  const slots = planned.map(({ slot }) => slot);
   const { held, full } = await reserve(ctx, worker, { ...portion, tasks: slots }, claimant);
   if (!held) return { saved: [], effects: [], refused: handovers.map(({ change }) => change), full };
 
+  const assignments = await withGroupStarts(ctx, worker, planned);
   const starts = await inParallel(assignments, (assignment) => start(ctx, assignment));
   const started = assignments.filter((_, index) => starts[index]?.saved.length === 1);
   measure(ctx, started, claimant);

@@ -2,6 +2,7 @@ import { inParallel } from "../../parallel.ts";
 import { groupBy, leastBy, sumOf, upTo } from "../../protocol/collections.ts";
 import type { Address } from "../../rules/address.ts";
 import { estimateSize, type Lane, type Place } from "../../rules/backlog.ts";
+import type { AddressRef } from "../../rules/census.ts";
 import { afterBand, type Pointer, readPointers, readSample } from "../../store/backlog.ts";
 import type { Context } from "../context.ts";
 
@@ -43,7 +44,7 @@ function summarise(pointers: [Pointer, ...Pointer[]], estimate?: { total: number
  */
 export async function measureBacklog(
   ctx: Context,
-  address: Address,
+  address: AddressRef & Pick<Address, "partitions">,
   { exact, sample }: { exact: number; sample: number },
 ) {
   const pointers: Pointer[] = [];

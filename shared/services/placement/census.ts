@@ -1,20 +1,24 @@
 import { inParallel, together } from "../../parallel.ts";
 import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
 import { capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../../rules/admission.ts";
-import type { Lane } from "../../rules/backlog.ts";
+import { type Lane, laneOf } from "../../rules/backlog.ts";
 import {
   type AddressRef,
   addressId,
+  addressOf,
   type Diagnosis,
   diagnose,
   type PoolSample,
   takeCensus,
 } from "../../rules/census.ts";
+import { emptyGroup, type GroupRef, groupId, groupOf, isInLine, obstacleIn } from "../../rules/groups.ts";
 import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, type QueueSettings, queueId } from "../../rules/queue.ts";
 import { LEAD_MS, nextStart } from "../../rules/rate.ts";
+import type { Task } from "../../rules/task.ts";
 import { isLive, type Profile, serves, type Worker } from "../../rules/worker.ts";
 import { readWaitingAt } from "../../store/gates.ts";
+import { readGroup } from "../../store/groups.ts";
 import { lastDeparture, leavePools, readMembers } from "../../store/pools.ts";
 import { BUCKET, bucketKey, readQueue } from "../../store/queues.ts";
 import { rosterList } from "../../store/rosters.ts";
@@ -151,4 +155,28 @@ export async function explain(ctx: Context, address: AddressRef, lane: Lane, see
 export async function explainNow(ctx: Context, address: AddressRef, known?: QueueSettings): Promise<Diagnosis> {
   const queue = known ?? (await readQueue(ctx.table, ctx.config, address));
   return explain(ctx, address, "plain", await observe(ctx, queue, [address]));
+}
+
+/** Why each of some parked tasks of one lane of one address waits. Those that wait for their group say so. */
+export async function explainTasks(
+  ctx: Context,
+  tasks: readonly [Task, ...Task[]],
+  seen: Observation,
+): Promise<Map<Task, Diagnosis>> {
+  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen);
+  const diagnoses = new Map(tasks.map((task) => [task, ofAddress]));
+  const refOf = (task: Task) => groupOf(task) as GroupRef;
+  await inParallel(
+    groupBy(tasks.filter(isInLine), (task) => groupId(refOf(task))),
+    async (inLine) => {
+      const ref = refOf(inLine[0]);
+      const group = (await readGroup(ctx.table, ref))?.group ?? emptyGroup(ref);
+      for (const task of inLine) {
+        // If its group would admit it, its reason is what it will meet next.
+        const reason = obstacleIn(group, task, ctx.now());
+        if (reason) diagnoses.set(task, { reason, census: ofAddress.census });
+      }
+    },
+  );
+  return diagnoses;
 }

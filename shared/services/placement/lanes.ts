@@ -5,6 +5,7 @@ import { upTo } from "../../protocol/collections.ts";
 import { SECOND } from "../../protocol/limits.ts";
 import type { Address } from "../../rules/address.ts";
 import type { Lane } from "../../rules/backlog.ts";
+import type { AddressRef } from "../../rules/census.ts";
 import type { Head } from "../../rules/plan.ts";
 import { isIn, type Task, type TaskIn } from "../../rules/task.ts";
 import { afterPointer, inLane, keyOfPointer, type Pointer, placeKey, readPointers } from "../../store/backlog.ts";
@@ -64,14 +65,14 @@ export async function removeDead(ctx: Context, inspected: readonly Inspected[]):
 
 /** The first pointers of one lane of one partition of an address. */
 export interface LaneHead extends Head<Pointer> {
-  address: Address;
+  address: AddressRef;
   partition: number;
   lane: Lane;
   /** The last pointer that was read, whether or not it is still among `pointers`. */
   last?: Pointer;
 }
 
-export function unreadHead(address: Address, partition: number, lane: Lane): LaneHead {
+export function unreadHead(address: AddressRef, partition: number, lane: Lane): LaneHead {
   return { address, partition, lane, pointers: [], more: true };
 }
 
@@ -126,7 +127,7 @@ export async function scanHeads(
   ctx: Context,
   firstHeads: readonly LaneHead[],
   choose: (heads: readonly LaneHead[]) => Pointer[],
-  canStart: (task: TaskIn<"parked">) => boolean = () => true,
+  canStart: (found: Parked) => boolean = () => true,
 ): Promise<Scan> {
   let heads = [...firstHeads];
   let ahead: Pointer[] = [];
@@ -142,7 +143,7 @@ export async function scanHeads(
 
     const useless = new Set<Pointer>();
     for (const inspected of await inspect(ctx, [...new Set([...chosen, ...ahead])])) {
-      if (inspected.state === "parked" && canStart(inspected.found.task)) {
+      if (inspected.state === "parked" && canStart(inspected.found)) {
         startable.set(inspected.pointer, inspected.found);
       } else {
         useless.add(inspected.pointer);

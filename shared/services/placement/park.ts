@@ -5,7 +5,7 @@ import { isOpenFor } from "../../rules/address.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
 import { pausedFor } from "../../rules/queue.ts";
-import { type Draft, isReturning } from "../../rules/task.ts";
+import { type Draft, isIn, isReturning } from "../../rules/task.ts";
 import { firstCheck } from "../../rules/waiting.ts";
 import { keyOfPointer, type Pointer, placeKey, putPointers } from "../../store/backlog.ts";
 import { addressIn, type QueueView } from "../../store/queues.ts";
@@ -67,14 +67,19 @@ async function openFirst(ctx: Context, view: QueueView, openings: readonly Openi
   return effects.flat();
 }
 
+/** The clocks of a task that parks. One that moves between its group's line and a backlog has been parked all along. */
+export function clocksFor({ found: { task: before }, next }: Change, now: number, pausedMs: number) {
+  if (!isIn(before, "parked")) return { since: now, pausedMs, checkAt: firstCheck(next, now) };
+  return { since: before.status.since, pausedMs: before.status.pausedMs, checkAt: before.status.checkAt };
+}
+
 function writeParked(ctx: Context, view: QueueView, { change, task, pointer }: Parking): Promise<Written> {
   const { since, partition } = pointer;
+  const clocks = clocksFor(change, since, pausedFor(view.control, since));
   const status = {
     state: "parked",
-    since,
     pointer: { partition, place: placeKey(pointer.place) },
-    pausedMs: pausedFor(view.control, since),
-    checkAt: firstCheck(task, since),
+    ...clocks,
   } as const;
   return writeTask(ctx, change, { ...task, status }, (current) => holdsPlace(current, pointer));
 }

@@ -4,6 +4,7 @@ import { groupBy, rotated, sumOf } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
 import { capacityOf, isRestrained, restraintsOf } from "../../rules/admission.ts";
 import type { VirtualTime } from "../../rules/backlog.ts";
+import type { AddressRef } from "../../rules/census.ts";
 import { type Plan, plan } from "../../rules/plan.ts";
 import { LEAD_MS, NEW_WORKER_LEAD_MS } from "../../rules/rate.ts";
 import { overdueClock } from "../../rules/waiting.ts";
@@ -111,7 +112,8 @@ async function clearPassedOver(ctx: Context, { passedOver }: Scan): Promise<Effe
 export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult> {
   const { view, workers, takers } = await readTakers(ctx, gate);
   const now = ctx.now();
-  const roomFor = (address: Address) => sumOf(takers, (worker) => (serves(worker, address) ? roomOf(worker, now) : 0));
+  const roomFor = (address: AddressRef) =>
+    sumOf(takers, (worker) => (serves(worker, address) ? roomOf(worker, now) : 0));
   const addresses = view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0 && roomFor(doc) > 0);
 
   const { rateLimit } = view;
@@ -129,7 +131,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
 
   const situation = { pool: takers.map((worker) => capacityOf(worker, now)), restraints, time: gate.time };
   const choose = (current: readonly LaneHead[]) => plan(current, situation).picks.map(({ pointer }) => pointer);
-  const scan = await scanHeads(ctx, heads, choose, (task) => !overdueClock(task, view.control, ctx.now()));
+  const scan = await scanHeads(ctx, heads, choose, ({ task }) => !overdueClock(task, view.control, ctx.now()));
   const planned = plan(scan.heads, situation);
   if (planned.throttled) ctx.meter.add("Throttles", 1, view);
 

@@ -2,8 +2,9 @@ import { inParallel, together } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { quote } from "../../protocol/text.ts";
 import { addressOf } from "../../rules/census.ts";
+import { backlogOf } from "../../rules/groups.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
-import { type Draft, isIn, isReturning, type Task } from "../../rules/task.ts";
+import { type Decision, type Draft, isIn, isReturning, type Task } from "../../rules/task.ts";
 import { pointerKey } from "../../store/backlog.ts";
 import { readQueue } from "../../store/queues.ts";
 import { contended } from "../../store/table.ts";
@@ -12,6 +13,7 @@ import type { Context } from "../context.ts";
 import type { Effect, WithEffects } from "../writes/effect.ts";
 import { discardPayloads } from "../writes/payloads.ts";
 import { allWritten, type Change, prepareChange, type Written, writeTask } from "../writes/tasks.ts";
+import { enterGroups, needsPermit, tellGroup } from "./group-entry.ts";
 import { park } from "./park.ts";
 import { type QueueSnapshot, syncMatch } from "./sync-match.ts";
 import { likelyVacant } from "./vacancies.ts";
@@ -48,7 +50,7 @@ async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void
   const keys = saved.flatMap(({ change: { found, next } }) => {
     const { task } = found;
     return isIn(task, "parked") && next.status.state !== "parked"
-      ? [pointerKey(addressOf(task), task.status.pointer)]
+      ? [pointerKey(backlogOf(task), task.status.pointer)]
       : [];
   });
   await ctx.attempt("remove old pointers", () => ctx.table.removeAll(keys));
@@ -56,18 +58,26 @@ async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void
 
 const needsNoPlace = (draft: Draft): draft is Task => draft.status.state !== "ready";
 
-/** Writes each change, unless its task has changed since it was found. */
-async function commit(ctx: Context, changes: readonly Change[], snapshots?: Snapshots): Promise<Written> {
+/** Writes each change, unless its task has changed since it was found. A ready task passes its group first. */
+async function commit(ctx: Context, proposed: readonly Change[], snapshots?: Snapshots): Promise<Written> {
+  const { admitted, joinLines } = await enterGroups(ctx, proposed.filter(needsPermit));
+  const changes = proposed.flatMap((change) => (needsPermit(change) ? (admitted.get(change) ?? []) : [change]));
   const ready = changes.filter(({ next }) => !needsNoPlace(next));
   const queues = groupBy(ready, ({ next }) => queueId(next));
   const others = changes.flatMap((change) => (needsNoPlace(change.next) ? [{ change, task: change.next }] : []));
-  const parts = await together(
+  const [placed, stored, joined] = await together(
     inParallel(queues, (group) => place(ctx, group, snapshots)),
     inParallel(others, ({ change, task }) => writeTask(ctx, change, task)),
+    joinLines(),
   );
-  const written = allWritten(parts.flat());
+  const written = allWritten([...placed, ...stored, joined]);
   await removeOldPointers(ctx, written);
-  return written;
+
+  const saved = new Set(written.saved.map(({ change }) => change));
+  const news = [...changes, ...joined.saved.map(({ change }) => change)].flatMap((change) =>
+    tellGroup(change, saved.has(change)),
+  );
+  return { saved: written.saved, effects: [...written.effects, ...news] };
 }
 
 export interface ChangedTask {
@@ -79,7 +89,7 @@ export interface ChangedTask {
 }
 
 /** Answers undefined to leave the task alone. It may be shown the result of its own earlier decision. */
-export type Decide = (found: Found, index: number) => Draft | undefined;
+export type Decide = (found: Found, index: number) => Decision | undefined;
 
 function discarding({ found, newRefs }: Change): Effect[] {
   return newRefs.length > 0 ? [{ type: "discardPayloads", task: found.ref, refs: newRefs }] : [];
@@ -119,12 +129,12 @@ export async function changeTasks(
     const changes = prepared.map(({ change }) => change);
     const written = await commitOrDiscard(ctx, changes, attempt === 1 ? snapshots : undefined);
 
-    const saved = new Map(written.saved.map(({ change, found }) => [change, found]));
+    const saved = new Map(written.saved.map(({ change, found }) => [change.found, found]));
     for (const { index, change } of prepared) {
-      const found = saved.get(change);
+      const found = saved.get(change.found);
       if (found) results[index] = { found, changed: true, before: change.found.task };
     }
-    const lost = prepared.filter(({ change }) => !saved.has(change));
+    const lost = prepared.filter(({ change }) => !saved.has(change.found));
     effects.push(...written.effects, ...lost.flatMap(({ change }) => discarding(change)));
     if (!lost[0]) return { results, effects };
     if (attempt === ATTEMPTS) throw contended(`Task ${quote(lost[0].change.found.ref.id)}`);

@@ -19,7 +19,7 @@ import type { Found } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf, type WithEffects } from "../writes/effect.ts";
 import { storeEvents } from "../writes/events.ts";
-import { explain, explainNow, observe } from "./census.ts";
+import { explainNow, explainTasks, observe } from "./census.ts";
 import { holdsPlace, inspect, type Parked, removeDead } from "./lanes.ts";
 import { changeTasks } from "./transitions.ts";
 
@@ -63,15 +63,18 @@ function withLaterCheck(task: TaskIn<"parked">, { control }: QueueSettings, now:
 async function enforceInLane(ctx: Context, queue: QueueSettings, parked: [Parked, ...Parked[]]) {
   const now = ctx.now();
   const address = addressOf(parked[0].task);
-  const tasks = parked.map(({ task }) => task);
-  const diagnosis = tasks.some((task) => mayEndWait(task, queue.control, now))
-    ? await explain(ctx, address, laneOf(parked[0].task), await observe(ctx, queue, [address]))
-    : undefined;
-  const errorFor = (task: TaskIn<"parked">) => diagnosis && waitError(task, queue, diagnosis, now);
+  const [first, ...others] = parked.map(({ task }) => task).filter((task) => mayEndWait(task, queue.control, now));
+  const explained = first ? await explainTasks(ctx, [first, ...others], await observe(ctx, queue, [address])) : [];
+  const diagnoses = new Map([...explained].map(([{ id }, diagnosis]) => [id, diagnosis]));
+  const errorFor = (task: TaskIn<"parked">) => {
+    const diagnosis = diagnoses.get(task.id);
+    return diagnosis && waitError(task, queue, diagnosis, now);
+  };
 
-  const firstRefused = tasks.find(errorFor);
+  const firstRefused = parked.map(({ task }) => task).find(errorFor);
+  const diagnosis = firstRefused && diagnoses.get(firstRefused.id);
   const oldest = firstRefused && { id: firstRefused.id, since: firstRefused.status.since };
-  const announced = diagnosis && oldest ? await announceRefusal(ctx, address, diagnosis, { oldest }) : [];
+  const announced = diagnosis ? await announceRefusal(ctx, address, diagnosis, { oldest }) : [];
   const { results, effects } = await changeTasks(ctx, parked, ({ task }) => {
     if (!isIn(task, "parked")) return undefined;
     const error = errorFor(task);

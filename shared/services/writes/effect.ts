@@ -1,7 +1,8 @@
 import type { Abort } from "../../protocol/workers.ts";
+import type { GroupRef } from "../../rules/groups.ts";
 import type { Outbox } from "../../rules/outbox.ts";
 import type { QueueRef } from "../../rules/queue.ts";
-import type { TaskIn, TaskRef } from "../../rules/task.ts";
+import type { Draft, TaskIn, TaskRef } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
 import type { StoredEvent } from "../../store/events.ts";
 import type { AddressScope, QueueView } from "../../store/queues.ts";
@@ -43,6 +44,21 @@ export type Effect =
   | { type: "withdrawVacancies"; members: readonly Member[] }
   /** Work out afresh why the tasks of some addresses wait. */
   | { type: "reviewAddresses"; scope: AddressScope }
+  /** Free a group's permits that are done with, and grant what is free to the tasks that wait. */
+  | {
+      type: "settleGroup";
+      group: GroupRef;
+      /** The ids of permits that are known to be free. */
+      freed?: readonly string[];
+      /** The ids of tasks whose permits may be. */
+      doubtful?: readonly string[];
+      /** Tasks that have just joined its line. */
+      joined?: readonly Draft[];
+      /** A timer of the group has come. */
+      woken?: boolean;
+      /** Look at every permit, whether or not a check is due. */
+      check?: boolean;
+    }
   /** Tell a worker that a run is over. */
   | { type: "abortRun"; task: TaskIn<"running">; reason: Abort["reason"] }
   /** Fail a task that is too large to be sent to its worker. */

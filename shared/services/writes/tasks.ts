@@ -3,7 +3,7 @@ import { traitsOf } from "../../rules/calls.ts";
 import { withFollowUps } from "../../rules/follow-ups.ts";
 import { heldPayloads, newOwnership, ownPayloads, refsOf, replacePayloads } from "../../rules/payloads.ts";
 import { tagAuditTime } from "../../rules/tags.ts";
-import { type Draft, isIn, type Task } from "../../rules/task.ts";
+import { type Decision, type Draft, isIn, type Task } from "../../rules/task.ts";
 import { needsItem } from "../../store/payloads.ts";
 import { TAG_ENTRY, tagKeys } from "../../store/tags.ts";
 import { type Found, findTask, storedTask, TASK, taskKey } from "../../store/tasks.ts";
@@ -41,7 +41,7 @@ async function storeTagEntries(ctx: Context, found: Found, draft: Draft): Promis
 }
 
 /** Adds what a decision owes, and stores its large payloads and its tags' entries, which must exist before it is written. */
-export async function prepareChange(ctx: Context, found: Found, decision: Draft): Promise<Change> {
+export async function prepareChange(ctx: Context, found: Found, decision: Decision): Promise<Change> {
   const draft = withFollowUps(found.task, decision, ctx.forRules());
   const holder = { type: "task", namespace: draft.namespace, id: draft.id } as const;
   const moving = inParallel(heldPayloads(draft).filter(needsItem), async (payload) => {

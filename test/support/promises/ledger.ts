@@ -69,7 +69,9 @@ export class Ledger {
   }
 
   pointerOf(task: Task) {
-    return this.get(pointerKey({ ...task, node: task.options.node }, task.status.pointer));
+    const line = { namespace: task.namespace, queue: "", activity: task.options.group?.key };
+    const backlog = task.status.forGroup ? line : { ...task, node: task.options.node };
+    return this.get(pointerKey(backlog, task.status.pointer));
   }
 
   /** What holds a task's queue back on purpose, and since when its controls are as they are. */

@@ -1,0 +1,98 @@
+// A unique or debounce key names at most one task that is still to end, which later submits with the key are given.
+import * as z from "zod";
+import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
+import { readyAt } from "./attempts.ts";
+import { digest } from "./digest.ts";
+import type { RuleContext } from "./endings.ts";
+import { owe } from "./outbox.ts";
+import { type Draft, hasEnded, type Task } from "./task.ts";
+import type { NewTask } from "./task-fields.ts";
+
+export interface KeyRef {
+  namespace: string;
+  use: "unique" | "debounce";
+  key: string;
+}
+
+export function keyOf({
+  namespace,
+  unique,
+  debounce,
+}: Pick<NewTask, "namespace" | "unique" | "debounce">): KeyRef | undefined {
+  if (unique) return { namespace, use: "unique", key: unique.key };
+  return debounce && { namespace, use: "debounce", key: debounce.key };
+}
+
+/** A claim is written before its task. It is never a lock: whether the key is taken is read from the task. */
+export const claimSchema = z.object({
+  namespace: z.string(),
+  use: z.enum(["unique", "debounce"]),
+  key: z.string(),
+  taskId: z.string(),
+  /** The debounced task that was at work when this one was submitted. */
+  after: z.string().optional(),
+  claimedAt: z.number(),
+  /** When to see whether the claim can be removed. */
+  checkAt: z.number(),
+});
+export type Claim = z.output<typeof claimSchema>;
+
+/** Longer than any function runs, so that a task which has not been created by then never will be. */
+const CREATION_MS = 60 * SECOND;
+/** A claim's check only tidies up, so it is far enough ahead to need no message of its own. */
+const FIRST_CHECK_MS = 20 * MINUTE;
+
+export function newClaim(ref: KeyRef, taskId: string, after: string | undefined, now: number): Claim {
+  return { ...ref, taskId, after, claimedAt: now, checkAt: now + FIRST_CHECK_MS };
+}
+
+export const mayStillBeCreated = ({ claimedAt }: Claim, now: number): boolean => now - claimedAt < CREATION_MS;
+
+export function withLaterCheck(claim: Claim, now: number): Claim {
+  return { ...claim, checkAt: Math.ceil(now + Math.max(FIRST_CHECK_MS, now - claim.claimedAt)) };
+}
+
+const REQUESTS_REMEMBERED = 20;
+
+/** Whether a debounced task has already taken in the submit that came with this id. */
+export const hasHeard = (task: Task | undefined, requestId: string): boolean =>
+  task?.debounce?.heard?.includes(digest(requestId)) ?? false;
+
+/** Whether a debounced task can still be given another input. */
+export const isStillWaiting = (task: Task): boolean => task.run === 0 && !hasEnded(task);
+
+/** A task that waits for another is delayed without an end in sight, and that one's end wakes it. */
+export const untilWoken = (now: number): number => now + LIMITS.longestWaitMs;
+
+/** The task to create for the first submit of a burst. */
+export function firstOfBurst(wanted: NewTask, { taskId, after }: Claim, now: number): NewTask {
+  const { debounce } = wanted;
+  if (!debounce) return { ...wanted, id: taskId };
+  const dueAt = now + debounce.window;
+  const state = { ...debounce, dueAt, after, heard: [digest(wanted.id)] };
+  return { ...wanted, id: taskId, debounce: state, runAt: after === undefined ? dueAt : untilWoken(now) };
+}
+
+/** Gives a waiting task the input of a later submit, and puts it off by that submit's window. */
+export function debounced(task: Task, later: NewTask, now: number): Draft | undefined {
+  if (!task.debounce || !later.debounce || !isStillWaiting(task) || hasHeard(task, later.id)) return undefined;
+  const { maxWait = Number.POSITIVE_INFINITY, after, heard = [] } = task.debounce;
+  const dueAt = Math.min(now + later.debounce.window, task.createdAt + maxWait);
+  const debounce = { ...task.debounce, dueAt, heard: [...heard, digest(later.id)].slice(-REQUESTS_REMEMBERED) };
+  const keepsItsPlace = after !== undefined || (task.status.state === "parked" && dueAt <= now);
+  return { ...task, input: later.input, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
+}
+
+/** Lets a task go on whose predecessor has ended. */
+export function afterPredecessor(task: Task, now: number): Draft | undefined {
+  if (task.debounce?.after === undefined || task.status.state !== "delayed" || task.run > 0) return undefined;
+  const { after: _, ...debounce } = task.debounce;
+  return { ...task, debounce, status: readyAt(debounce.dueAt ?? now, now) };
+}
+
+/** The end of a debounced job lets the next one for its key start. */
+export function followDebounce(task: Draft, { now }: RuleContext): Draft {
+  const isContinued = task.status.state === "completed" && task.status.continuedAs !== undefined;
+  if (!task.debounce || isContinued) return task;
+  return owe(task, [{ type: "wakeSuccessor", namespace: task.namespace, key: task.debounce.key, at: now }], now);
+}

@@ -1,0 +1,201 @@
+// A group limits how many of its tasks run, and how fast they start. A task needs one of the group's permits before it is
+// placed, and waits for it in the group's line, so that a full group holds up nobody else.
+import * as z from "zod";
+import { canonicalJson } from "../protocol/json.ts";
+import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
+import type { Reason } from "../protocol/queues.ts";
+import { type AddressRef, addressOf } from "./census.ts";
+import type { RuleContext } from "./endings.ts";
+import { owe } from "./outbox.ts";
+import { bucketSchema, FULL_BUCKET, secondsUntilWake, takeStarts } from "./rate.ts";
+import { type Draft, isIn, type Task } from "./task.ts";
+import { storedLimits } from "./task-fields.ts";
+
+export interface GroupRef {
+  namespace: string;
+  key: string;
+}
+
+export const groupId = ({ namespace, key }: GroupRef): string => JSON.stringify([namespace, key]);
+
+export function groupOf({ namespace, options }: Draft): GroupRef | undefined {
+  return options.group && { namespace, key: options.group.key };
+}
+
+export const permitSchema = z.object({
+  taskId: z.string(),
+  grantedAt: z.number(),
+  /** A permit is granted before its task is written. This is the revision that the task had then; none for a new task. */
+  from: z.string().optional(),
+  /** Its task has taken a start time from the group's rate limit. */
+  started: z.literal(true).optional(),
+  /** Its task has moved on, but the handler may not have stopped. The permit lasts for as long as this slot does. */
+  slot: z.object({ worker: z.string(), token: z.string() }).optional(),
+});
+export type Permit = z.output<typeof permitSchema>;
+
+export const groupStateSchema = z.object({
+  namespace: z.string(),
+  key: z.string(),
+  /** The limits last submitted, and when the task that brought them was. */
+  submitted: storedLimits.extend({ ordered: z.boolean().optional() }),
+  submittedAt: z.number(),
+  override: storedLimits.optional(),
+  paused: z.boolean().optional(),
+  /** In an ordered group, the first task of the chain whose turn it is. */
+  turn: z.string().optional(),
+  bucket: bucketSchema.optional(),
+  /** Since when its line may have tasks. Unset while it has none. */
+  openedAt: z.number().optional(),
+  /** When its line was last found empty. */
+  closedAt: z.number().optional(),
+  /** The place last given in an ordered group's line, so that the clocks of different functions cannot reorder it. */
+  lastArrival: z.number().optional(),
+  checkAt: z.number().optional(),
+});
+export type GroupState = z.output<typeof groupStateSchema>;
+
+export interface Group extends GroupState {
+  /** By permit id. */
+  permits: ReadonlyMap<string, Permit>;
+}
+
+export const emptyGroup = ({ namespace, key }: GroupRef): Group => ({
+  namespace,
+  key,
+  submitted: {},
+  submittedAt: 0,
+  permits: new Map(),
+});
+
+/** A line is stored as the backlog of an address. No queue has an empty name, so it is never a real one. */
+export const lineOf = ({ namespace, key }: GroupRef): AddressRef => ({ namespace, queue: "", activity: key });
+
+export const isInLine = (task: Draft | undefined): boolean =>
+  task?.status.state === "parked" && task.status.forGroup === true;
+
+/** The backlog in which a parked task has its pointer. */
+export function backlogOf(task: Draft): AddressRef {
+  const group = groupOf(task);
+  return group && isInLine(task) ? lineOf(group) : addressOf(task);
+}
+
+/** The id by which a task's whole chain is known. */
+export const jobOf = ({ id, chain }: Pick<Draft, "id" | "chain">): string => chain?.root ?? id;
+
+export function limitsOf({ submitted, override }: GroupState) {
+  const { concurrency, rateLimit } = override ?? submitted;
+  const ordered = submitted.ordered === true;
+  const withBurst = rateLimit && { perSecond: rateLimit.perSecond, burst: rateLimit.burst ?? 1 };
+  return { concurrency: ordered ? 1 : concurrency, rateLimit: withBurst, ordered };
+}
+
+/** Takes over the limits of the task that was submitted last. A continuation only repeats those of its chain. */
+export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
+  let next = group;
+  for (const { options, createdAt, chain, run } of tasks) {
+    const isNews = (run === 0 && !chain && createdAt >= next.submittedAt) || next.submittedAt === 0;
+    if (!options.group || !isNews) continue;
+    const { key: _, ...submitted } = options.group;
+    if (canonicalJson(submitted) !== canonicalJson(next.submitted))
+      next = { ...next, submitted, submittedAt: createdAt };
+  }
+  return next;
+}
+
+const unstartedIn = ({ permits }: Group) => [...permits.values()].filter(({ started }) => !started).length;
+
+/**
+ * How many more permits the rate limit allows. A start time is taken only when a task starts, so those that have a permit
+ * and have not started are counted against the times that are to be had. They cannot then pile up and start together.
+ */
+function roomInRate(group: Group, now: number): number {
+  const { rateLimit } = limitsOf(group);
+  if (!rateLimit) return Number.POSITIVE_INFINITY;
+  const { starts } = takeStarts(group.bucket ?? FULL_BUCKET, rateLimit, LIMITS.groupConcurrency, now);
+  return starts.length - unstartedIn(group);
+}
+
+/** A group's admission rule: why this task may not have a permit now, or undefined if it may. */
+export function obstacleIn(group: Group, task: Pick<Draft, "id" | "chain">, now: number): Reason | undefined {
+  const { concurrency = LIMITS.groupConcurrency, ordered } = limitsOf(group);
+  if (group.paused) return "GROUP_PAUSED";
+  if (group.permits.size >= concurrency) return "GROUP_AT_LIMIT";
+  if (ordered && group.turn !== undefined && group.turn !== jobOf(task)) return "GROUP_AT_LIMIT";
+  return roomInRate(group, now) > 0 ? undefined : "GROUP_RATE_LIMITED";
+}
+
+/** How many permits could be granted now, leaving aside whose turn it is. */
+export function roomIn(group: Group, now: number): number {
+  const { concurrency = LIMITS.groupConcurrency } = limitsOf(group);
+  return group.paused ? 0 : Math.max(0, Math.min(concurrency - group.permits.size, roomInRate(group, now)));
+}
+
+export function grant(group: Group, task: Draft, permitId: string, permit: Permit): Group {
+  const turn = limitsOf(group).ordered ? jobOf(task) : undefined;
+  return { ...group, turn, permits: new Map([...group.permits, [permitId, permit]]) };
+}
+
+/** The task with a permit, ready to be placed. `paced` says that it must take a start time from its group. */
+export function withPermit(task: Draft, group: Group, id: string): Draft {
+  const paced = limitsOf(group).rateLimit !== undefined || undefined;
+  const status = task.status.state === "ready" ? task.status : ({ state: "ready" } as const);
+  return { ...task, permit: { id, paced }, status };
+}
+
+/** The task without its permit, where nothing else has to be owed for that. */
+export const withoutPermit = ({ permit: _, ...task }: Draft): Draft => task;
+
+/**
+ * A task holds its permit while it waits for a worker and while it runs. If a run is ended for it, by a cancel, a timeout
+ * or the loss of its worker, the handler may go on for a while, so the group is told to keep the permit as long as the slot.
+ */
+export function followPermit(
+  before: Task | undefined,
+  next: Draft,
+  handlerHasEnded: boolean,
+  { now }: RuleContext,
+): Draft {
+  const group = before && groupOf(before);
+  if (!before?.permit || !group || next.status.state === before.status.state) return next;
+  if (!isIn(before, "running") || handlerHasEnded) return withoutPermit(next);
+  const slot = { worker: before.status.worker, token: before.status.token };
+  return owe(withoutPermit(next), [{ type: "keepPermit", group, permitId: before.permit.id, slot }], now);
+}
+
+/** Longer than any function runs, so that no task can still join a line that was seen open. */
+const LINGER_MS = 60 * SECOND;
+const CHECK_MS = { soonest: MINUTE, latest: 8 * MINUTE };
+
+/** Whether the group has no work, and its removal would change nothing. */
+function isAtRest(group: Group, now: number): boolean {
+  const lingers = group.closedAt !== undefined && now < group.closedAt + LINGER_MS;
+  const hasWork = group.permits.size > 0 || group.openedAt !== undefined || group.turn !== undefined;
+  return !hasWork && !lingers && (group.bucket?.fullAt ?? 0) <= now;
+}
+
+export const canBeRemoved = (group: Group, now: number): boolean =>
+  isAtRest(group, now) && !group.paused && group.override === undefined;
+
+/** When to check a group for lost work: less often the longer it has been as it is, and never once it is at rest. */
+export function nextGroupCheck(group: Group, now: number): number | undefined {
+  if (isAtRest(group, now)) return undefined;
+  const grants = [...group.permits.values()].map(({ grantedAt }) => grantedAt);
+  const since = Math.min(group.openedAt ?? now, ...grants);
+  return Math.ceil(now + Math.min(CHECK_MS.latest, Math.max(CHECK_MS.soonest, (now - since) / 2)));
+}
+
+/** A wake-up this late is taken for lost. */
+const WAKE_GRACE_MS = 3 * SECOND;
+
+/** Notes when to look at the line again, if its tasks wait for start times and no message is expected by then. */
+export function withWakeUp(group: Group, now: number): Group {
+  const { rateLimit } = limitsOf(group);
+  const { bucket } = group;
+  const isWaitingForTime = group.openedAt !== undefined && !group.paused && roomInRate(group, now) <= 0;
+  if (!rateLimit?.perSecond || !bucket || bucket.fullAt <= now || !isWaitingForTime) return group;
+  const wakeAt = Math.round(now) + secondsUntilWake(bucket, rateLimit, now) * SECOND;
+  const isExpected = bucket.wakeAt !== undefined && bucket.wakeAt > now - WAKE_GRACE_MS && bucket.wakeAt <= wakeAt;
+  // The group's own checks come sooner than a distant start time.
+  return isExpected || wakeAt - now > CHECK_MS.latest ? group : { ...group, bucket: { ...bucket, wakeAt } };
+}

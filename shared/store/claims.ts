@@ -1,0 +1,12 @@
+import { type Claim, claimSchema, type KeyRef } from "../rules/claims.ts";
+import { NOT_IN_FORMAT_1 } from "./format-1.ts";
+import { joinKey, type Key } from "./keys.ts";
+import type { ItemType } from "./table.ts";
+
+export const claimKey = ({ namespace, use, key }: KeyRef): Key => ({ pk: joinKey("U", namespace, use, key), sk: "U" });
+
+export const CLAIM: ItemType<Claim> = {
+  schema: claimSchema,
+  dueAt: ({ checkAt }) => checkAt,
+  format1: NOT_IN_FORMAT_1,
+};
