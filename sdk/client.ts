@@ -23,6 +23,7 @@ import { Results } from "./client/results.ts";
 import { type Store, Submitter } from "./client/submitter.ts";
 import { Task } from "./client/task.ts";
 import { Connection, type Role } from "./connection.ts";
+import { type Groups, groupsOf } from "./groups.ts";
 import { type Intake, intakeOf } from "./intake.ts";
 import { middlewareList, throughLayers } from "./middleware.ts";
 import { type Schedules, schedulesOf } from "./schedules.ts";
@@ -44,6 +45,15 @@ interface SubmitSettings extends TaskOptions, Scope {
   delay?: Duration;
   /** Start no sooner than this time. */
   runAt?: Date | string;
+  /** While a task with this key is unfinished, the submit gives that task, with `created: false`. */
+  unique?: { key: string };
+  /** Submits of one key become one task, which runs `window` after the last of them, with its input. */
+  debounce?: {
+    key: string;
+    window: Duration;
+    /** The task runs no later than this after the first submit, however many follow. */
+    maxWait?: Duration;
+  };
 }
 
 export type SubmitRequest<A = Activities> = SubmitSettings & ActivityInput<A>;
@@ -65,6 +75,7 @@ const role = oneOf(["producer", "worker", "operator"]);
 export class Client<A extends HandlersOf<A> = Activities> {
   readonly tasks: Tasks;
   readonly queues: Queues;
+  readonly groups: Groups;
   readonly workers: Workers;
   readonly events: Events;
   readonly schedules: Schedules<A>;
@@ -82,6 +93,7 @@ export class Client<A extends HandlersOf<A> = Activities> {
     this.#results = new Results(this.#connection);
     this.tasks = tasksOf(this.#connection);
     this.queues = queuesOf(this.#connection);
+    this.groups = groupsOf(this.#connection);
     this.workers = workersOf(this.#connection);
     this.events = eventsOf(this.#connection);
     this.schedules = schedulesOf(this.#connection, this.#results);

@@ -4,6 +4,7 @@ import "./bundled-require.ts";
 export type { Duration } from "../shared/protocol/duration.ts";
 export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
 export type { ClusterEvent } from "../shared/protocol/events.ts";
+export type { GroupDescription, GroupLimits, GroupOptions } from "../shared/protocol/groups.ts";
 export type { SetAsideMessage } from "../shared/protocol/intake.ts";
 export type {
   Census,

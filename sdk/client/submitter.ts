@@ -191,13 +191,17 @@ export class Submitter {
       if (!answer) passing = asTaskberthError("a task went unanswered");
       else if (!answer.ok && isTransient(answer.error)) passing = reviveError(answer.error);
       else {
-        const { id, namespace } = entry.wire;
-        entry.answer(answer.ok ? { id, namespace, created: answer.created || entry.ownId } : reviveError(answer.error));
+        entry.answer(answer.ok ? acceptance(entry, answer) : reviveError(answer.error));
         open.delete(entry);
       }
     }
     return passing;
   }
+}
+
+/** With a unique or debounce key, the answer may name another task than the one that was sent. */
+function acceptance({ wire, ownId }: Entry, { id, created }: { id: string; created: boolean }): Accepted {
+  return { id, namespace: wire.namespace, created: created || (ownId && id === wire.id) };
 }
 
 /** A timeout and a closed client bring an error of ours, and a caller's signal brings anything. */
