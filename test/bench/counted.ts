@@ -7,7 +7,7 @@ import { bundleFunctions } from "../../scripts/bundle.ts";
 import { QUEUES } from "../../shared/platform.ts";
 import type { Ledger, Usage } from "./meter.ts";
 import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, perMillion, SCHEDULER_TICK_PRICE } from "./prices.ts";
-import { atMost, breakdown, type Findings, figure, money, percent, ratio, results, table } from "./report.ts";
+import { atMost, breakdown, type Findings, figure, money, percent, ratio, table } from "./report.ts";
 import { atRest, bySyncMatch, throughBacklog } from "./scenarios.ts";
 import { median } from "./workload.ts";
 
@@ -41,7 +41,7 @@ export async function cost(): Promise<Findings> {
   ];
   const all = { backlog, "sync match": sync, ...variants };
   return {
-    tables: [results(rows)],
+    tables: [rows],
     details: Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)),
   };
 }
@@ -98,7 +98,7 @@ export async function scale(): Promise<Findings> {
   );
   const all = { "20 workers": wide, "20 workers, live": live, "4 partitions": split };
   return {
-    tables: [results(rows), limits],
+    tables: [rows, limits],
     details: [...Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)), ...keys],
   };
 }
@@ -141,7 +141,7 @@ export async function idle(): Promise<Findings> {
   const details = Object.entries({ "no worker": empty, "one worker": one }).map(([name, { ledger }]) =>
     breakdown(`an hour (dollars a month): ${name}`, ledger, 1, HOURS_A_MONTH),
   );
-  return { tables: [results(rows)], details };
+  return { tables: [rows], details };
 }
 
 export async function holding(): Promise<Findings> {
@@ -158,5 +158,5 @@ export async function holding(): Promise<Findings> {
   const details = Object.entries({ "100": few, "100,000": many }).map(([name, { ledger }]) =>
     breakdown(`an hour (dollars a month): ${name} parked`, ledger, 1, HOURS_A_MONTH),
   );
-  return { tables: [results(rows)], details };
+  return { tables: [rows], details };
 }

@@ -9,7 +9,7 @@ import {
   withLongIds,
 } from "./fleet-scenarios.ts";
 import { perMillion } from "./prices.ts";
-import { atMost, type Findings, figure, money, percent, profile, type Row, ratio, results } from "./report.ts";
+import { atMost, type Findings, figure, money, percent, profile, type Row, ratio } from "./report.ts";
 
 interface Measured {
   rows: Row[];
@@ -144,5 +144,5 @@ export async function fleet({ only = Object.keys(MEASURES), size = undefined, pr
     rows.push(...measured.rows);
     if (profiled) details.push(...Object.entries(measured.runs).flatMap(([title, run]) => profile(title, run)));
   }
-  return { tables: [results(rows)], details };
+  return { tables: [rows], details };
 }

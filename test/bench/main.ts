@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { MEASURE_NAMES } from "./fleet.ts";
-import type { Findings } from "./report.ts";
+import { type Findings, forPage, forTerminal } from "./report.ts";
 
 const PAGE = new URL("../../docs/performance.md", import.meta.url);
 
@@ -63,9 +63,11 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS).
   console.log(`\n## ${name}\n`);
   const began = Date.now();
   const { tables, details = [] }: Findings = await (await import(`./${SECTIONS[name]}.ts`))[name](choices);
-  const text = [...tables, ...(["counted", "fleet"].includes(SECTIONS[name]) ? [] : [machine])].join("\n\n");
-  console.log([...details, text, `(${Math.round((Date.now() - began) / 1000)} s)`].join("\n\n"));
+  const shown = ["timed", "cold-start"].includes(SECTIONS[name]) ? [...tables, machine] : tables;
+  const took = `(${Math.round((Date.now() - began) / 1000)} s)`;
+  console.log([...details, ...shown.map(forTerminal), took].join("\n\n"));
   if (!values.write) continue;
+  const text = shown.map(forPage).join("\n\n");
   const between = new RegExp(`(?<=<!-- ${name} -->\n)[^]*?(?=<!-- /${name} -->)`);
   const page = readFileSync(PAGE, "utf8");
   if (!between.test(page)) {

@@ -33,7 +33,7 @@ export function table(head: string[], rows: string[][]): string {
   return [head, widths.map((width) => "-".repeat(width)), ...rows].map(line).join("\n");
 }
 
-export const results = (rows: Row[]): string =>
+const withTargets = (rows: Row[]): string =>
   table(
     ["measure", "result", "target"],
     rows.map(({ measure, result, target = "", met }) => [
@@ -42,6 +42,15 @@ export const results = (rows: Row[]): string =>
       met === false ? `${target}: **missed**` : target,
     ]),
   );
+
+/** The terminal shows each result beside its target. */
+export const forTerminal = (found: string | Row[]): string => (typeof found === "string" ? found : withTargets(found));
+
+export function forPage(found: string | Row[]): string {
+  if (typeof found === "string") return found;
+  const cells = found.map(({ measure, result }) => [measure, result]);
+  return table(["measure", "result"], cells);
+}
 
 /** A ledger by kind of call, dearest first. Counts are divided by `per`, and dollars multiplied by `scale`. */
 export function breakdown(title: string, ledger: Ledger, per: number, scale: number): string {
@@ -78,8 +87,8 @@ export function profile(title: string, { ledger, tasks }: { ledger: Ledger; task
 }
 
 export interface Findings {
-  /** What the performance page shows. */
-  tables: string[];
+  /** What the performance page shows: finished tables, or rows of results. */
+  tables: (string | Row[])[];
   /** Breakdowns, for the terminal only. */
   details?: string[];
 }

@@ -1,6 +1,6 @@
 // The sections that time real processes.
 import { setTimeout } from "node:timers/promises";
-import { type Findings, figure, ratio, results, table } from "./report.ts";
+import { type Findings, figure, ratio, table } from "./report.ts";
 import { type Rig, SETTLE_MS, startRig } from "./rig.ts";
 import { byCallers, median } from "./workload.ts";
 
@@ -98,5 +98,5 @@ export async function peers(): Promise<Findings> {
     row("throughput with `submitMany`", ours.batched / temporal.callers, "at least 3 times", (value) => value >= 3),
     row("throughput with 32 callers", ours.callers / temporal.callers, "ahead", (value) => value > 1),
   ];
-  return { tables: [timings(all), results(rows)] };
+  return { tables: [timings(all), rows] };
 }
