@@ -71,6 +71,33 @@ async function runTasks(world: World, producer) {
   return worker;
 }
 
+/** Fills a group's line, operates the group, and joins a unique and a debounced task. */
+async function runGroupsAndKeys(world: World, producer, operator) {
+  const group = { key: "tenant", concurrency: 1, rateLimit: { perSecond: 1 } };
+  await operator.groups.pause(group.key);
+  const waiting = await producer.submitMany(Array(3).fill({ ...echo, group }));
+  await operator.groups.setLimits(group.key, { concurrency: 1, rateLimit: { perSecond: 0.5 } });
+  await operator.groups.describe(group.key);
+  await read(operator.groups.list());
+  await read(operator.tasks.list({ group: group.key, state: "parked" }));
+  await operator.groups.resume(group.key);
+  await Promise.all(waiting.map(({ task }) => task.result()));
+  await operator.groups.setLimits(group.key, null);
+
+  const ordered = { key: "ledger", ordered: true };
+  const slow = await producer.submit({ queue: "work", activity: "slow", group: ordered });
+  const next = await producer.submit({ queue: "work", activity: "chain", group: ordered });
+  await world.sleep("1s");
+  await slow.cancel();
+  await next.result();
+
+  for (const keyed of [{ unique: { key: "once" }, delay: "5s" }, { debounce: { key: "burst", window: "5s" } }]) {
+    const first = await producer.submit({ ...echo, ...keyed });
+    expect(await producer.submit({ ...echo, ...keyed })).toMatchObject({ id: first.id, created: false });
+    await first.result();
+  }
+}
+
 async function runSequence(world: World, producer, operator) {
   await operator.sequences.create({ name: "items", queue: "work", activity: "reject" });
   await producer.sequences.append("items", [large, 2]);
@@ -92,7 +119,8 @@ async function runIntake(world: World, operator) {
   await send(echo);
   await world.sleep("10s");
   await operator.undrain();
-  for (const body of [echo, { ...echo, queue: "idle" }, { nonsense: true }]) await send(body);
+  const keyed = { ...echo, group: { key: "intake", concurrency: 1 }, unique: { key: "intake" } };
+  for (const body of [echo, keyed, { ...echo, queue: "idle" }, { nonsense: true }]) await send(body);
   const { id } = await world.until(async () => (await read(operator.intake.list()))[0]);
   await operator.intake.describe(id);
   await operator.intake.replay(id).catch(() => {});
@@ -187,6 +215,7 @@ beforeAll(async () => {
     await operator.ping("operator");
     world.sqs.create(`${inboxPrefix("taskberth")}strayInbox001`, { visibilityMs: 1000, retentionMs: 1000 });
     const worker = await runTasks(world, producer);
+    await runGroupsAndKeys(world, producer, operator);
     await runSequence(world, producer, operator);
     await runIntake(world, operator);
     await failMessages(world);
