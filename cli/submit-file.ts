@@ -1,11 +1,12 @@
 import { setFlagsFromString } from "node:v8";
+import type { SubmitRequest } from "../sdk/index.ts";
 import { positionOf, type Source } from "../shared/files/text-file.ts";
 import { parseDuration } from "../shared/protocol/duration.ts";
 import { asTaskberthError, type ErrorData } from "../shared/protocol/errors.ts";
 import { submission } from "../shared/protocol/tasks.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { REFUSALS_SHOWN, stopsTheRest } from "./bulk.ts";
-import { Failure, Reported } from "./failure.ts";
+import { badUsage, Failure, Reported } from "./failure.ts";
 import { type Input, type Inputs, parseInputs } from "./input-file.ts";
 import type { Invocation } from "./invocation.ts";
 import { render, safeJson } from "./output/text.ts";
@@ -19,6 +20,8 @@ type Request = ReturnType<typeof asTaskOptions<TaskOptionFlags>> & { queue: stri
 export interface FileFlags {
   file: string;
   idPrefix?: string;
+  /** Whether each value of the file is a task with its own fields, and not just an input. */
+  asTasks?: boolean;
   wait?: boolean;
   waitTimeout?: string;
 }
@@ -43,11 +46,43 @@ export async function submitFile(cli: Invocation, request: Request, flags: FileF
   setFlagsFromString("--heap-growing-percent=20");
   const source = await fileArgument(flags.file, cli.io);
   const inputs = parseInputs(source);
-  const submitted = await submitAll(cli, request, inputs, flags.idPrefix);
+  const taskAt = taskMaker(request, flags);
+  if (flags.asTasks) checkEach(source, inputs, taskAt);
+  // Otherwise the tasks differ only in their inputs, which are checked, and their ids, of which the last is the longest.
+  else validate(submission, taskAt(undefined, inputs.count), "task");
+  const submitted = await submitAll(cli, inputs, taskAt);
   const entries = flags.wait ? await awaitAll(cli, submitted, flags.waitTimeout) : submitted;
   const failure = failureOf(entries, source, flags.wait ? "gave no result" : "made no task");
   await cli.terminal.answerAtLength(cli.terminal.json ? asJson(entries, failure) : asLines(entries, flags));
   if (failure) throw cli.terminal.json ? new Reported(failure) : failure;
+}
+
+/** Makes the task for a value of the file, which is counted from 1. */
+type TaskMaker = (value: unknown, position: number) => SubmitRequest;
+
+/** A task's own fields win over the flags. */
+function taskMaker(request: Request, { idPrefix, asTasks }: FileFlags): TaskMaker {
+  return (value, position) => {
+    const id = idPrefix === undefined ? undefined : `${idPrefix}${position}`;
+    return { ...request, id, ...(asTasks ? (value as Partial<SubmitRequest>) : { input: value }) };
+  };
+}
+
+function checkEach(source: Source, inputs: Inputs, taskAt: TaskMaker): void {
+  let position = 0;
+  for (const { value, offset } of inputs) {
+    try {
+      if (typeof value !== "object" || value === null || Array.isArray(value)) {
+        throw badUsage('With --as-tasks, each value must be an object, such as {"input":1}.');
+      }
+      if ("namespace" in value) throw badUsage("A file goes to one namespace, which --namespace names.");
+      position += 1;
+      validate(submission, taskAt(value, position), "task");
+    } catch (error) {
+      const { line } = positionOf(source, offset);
+      throw badUsage(`${source.name}, line ${line}: ${asTaskberthError(error).message}`);
+    }
+  }
 }
 
 function* pagesOf(inputs: Inputs): Generator<Input[]> {
@@ -63,25 +98,22 @@ function* pagesOf(inputs: Inputs): Generator<Input[]> {
   if (page.length > 0) yield page;
 }
 
-async function submitAll(cli: Invocation, request: Request, inputs: Inputs, idPrefix: string | undefined) {
+async function submitAll(cli: Invocation, inputs: Inputs, taskAt: TaskMaker) {
   const { terminal } = cli;
-  const idAt = (position: number) => (idPrefix === undefined ? undefined : `${idPrefix}${position}`);
-  // The requests differ only in their inputs, which are checked, and their ids, of which the last is the longest.
-  validate(submission, { ...request, id: idAt(inputs.count) }, "task");
-
   const client = await cli.client();
   const all = new PackedPages<Entry>();
   const onProgress = ({ done }: { done: number }) =>
     terminal.progress(`${all.length + done} of ${count(inputs.count, "task")} submitted…`);
   let created = 0;
   let repeats = 0;
+  let joined = 0;
   let fault: ErrorData | undefined;
   for (const page of pagesOf(inputs)) {
     if (fault) {
       all.add(page.map(({ offset }) => ({ offset, error: fault })));
       continue;
     }
-    const requests = page.map(({ value }, index) => ({ ...request, id: idAt(all.length + index + 1), input: value }));
+    const requests = page.map(({ value }, index) => taskAt(value, all.length + index + 1));
     const entries = (await client.submitMany(requests, { onProgress })).map((answer, index): Entry => {
       const offset = page[index]?.offset ?? 0;
       if (!answer.ok) return { offset, error: answer.error.toJSON() };
@@ -89,13 +121,17 @@ async function submitAll(cli: Invocation, request: Request, inputs: Inputs, idPr
     });
     all.add(entries);
     created += entries.filter((entry) => entry.created === true).length;
-    repeats += entries.filter((entry) => entry.created === false).length;
+    const found = entries.flatMap(({ id, created }, index) => (created === false ? id === requests[index]?.id : []));
+    repeats += found.filter((isOwnId) => isOwnId).length;
+    joined += found.filter((isOwnId) => !isOwnId).length;
     const lastError = entries.at(-1)?.error;
     // Its details are about one task, and the rest are never sent.
     if (lastError && stopsTheRest(lastError)) fault = { ...lastError, details: {} };
   }
   if (!terminal.json) {
-    terminal.note(`${count(created, "task")} submitted${repeats > 0 ? `; ${repeats} already there` : ""}.`);
+    const there = repeats > 0 ? `; ${repeats} already there` : "";
+    const merged = joined > 0 ? `; ${joined} joined a task with the same key` : "";
+    terminal.note(`${count(created, "task")} submitted${there}${merged}.`);
   }
   return all;
 }

@@ -1,5 +1,6 @@
 import { readSource, readStream, type Source } from "../shared/files/text-file.ts";
 import { parseJson } from "../shared/files/written-json.ts";
+import type { GroupOptions } from "../shared/protocol/groups.ts";
 import type { TextMap } from "../shared/protocol/metadata.ts";
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { badUsage } from "./failure.ts";
@@ -7,16 +8,63 @@ import type { Io } from "./output/terminal.ts";
 
 const FILE_LIMIT_MIB = 128;
 
-export type TaskOptionFlags = Omit<TaskOptions<string>, "retry" | "tags"> & {
+interface GroupFlags {
+  group?: string;
+  groupConcurrency?: number;
+  groupRate?: number;
+  groupBurst?: number;
+  groupOrdered?: boolean;
+}
+
+export interface TaskOptionFlags extends Omit<TaskOptions<string>, "retry" | "tags" | "group">, GroupFlags {
   maxAttempts?: number;
   retryFor?: string;
   tag?: TextMap;
-};
+}
+
+export interface KeyFlags {
+  unique?: string;
+  debounce?: string;
+  debounceWindow?: string;
+  debounceMaxWait?: string;
+}
 
 /** Turns the flags that spell task options into those options. Other flags pass through. */
-export function asTaskOptions<Flags extends TaskOptionFlags>({ maxAttempts, retryFor, tag, ...rest }: Flags) {
+export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
+  const { maxAttempts, retryFor, tag, group, groupConcurrency, groupRate, groupBurst, groupOrdered, ...rest } = flags;
   const retry = maxAttempts === undefined && retryFor === undefined ? undefined : { maxAttempts, for: retryFor };
-  return { ...rest, retry, tags: tag };
+  return {
+    ...rest,
+    retry,
+    tags: tag,
+    group: asGroup({ group, groupConcurrency, groupRate, groupBurst, groupOrdered }),
+  };
+}
+
+function asGroup(flags: GroupFlags): GroupOptions | undefined {
+  const {
+    group: key,
+    groupConcurrency: concurrency,
+    groupRate: perSecond,
+    groupBurst: burst,
+    groupOrdered: ordered,
+  } = flags;
+  const limitFlags = "--group-concurrency, --group-rate or --group-ordered";
+  const hasLimit = concurrency !== undefined || perSecond !== undefined || ordered === true;
+  if (burst !== undefined && perSecond === undefined) throw badUsage("--group-burst goes with --group-rate.");
+  if (key === undefined && hasLimit) throw badUsage(`Name the group with --group, to use ${limitFlags}.`);
+  if (key === undefined) return undefined;
+  if (!hasLimit) throw badUsage(`--group needs a limit: ${limitFlags}.`);
+  return { key, concurrency, rateLimit: perSecond === undefined ? undefined : { perSecond, burst }, ordered };
+}
+
+/** Turns the flags for a unique or debounce key into the fields of a submit. */
+export function asKeys({ unique, debounce: key, debounceWindow: window, debounceMaxWait: maxWait }: KeyFlags) {
+  if (key !== undefined && window !== undefined) return { debounce: { key, window, maxWait } };
+  if (key !== undefined) throw badUsage("--debounce needs --debounce-window, such as 10s.");
+  if ((window ?? maxWait) !== undefined)
+    throw badUsage("--debounce-window and --debounce-max-wait go with --debounce.");
+  return unique === undefined ? {} : { unique: { key: unique } };
 }
 
 /** Reads JSON that was typed as an argument. */

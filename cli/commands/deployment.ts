@@ -3,6 +3,7 @@ import type { ClusterEvent } from "../../shared/protocol/events.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { commandWriter } from "../explain/finding.ts";
+import { waitingGroups } from "../explain/group-survey.ts";
 import { explainDeployment, lookAround, surveyQueues } from "../explain/survey.ts";
 import type { Invocation } from "../invocation.ts";
 import { answerList, collect, TABLE_ROWS } from "../listing.ts";
@@ -15,7 +16,11 @@ export async function status(cli: Invocation): Promise<void> {
   const client = await cli.client();
   const around = await lookAround(client, cli.target);
   const { status, workers, now, command } = around;
-  const reports = await surveyQueues(client, around);
+  const [reports, { groups, more }] = await Promise.all([surveyQueues(client, around), waitingGroups(client)]);
+  const inGroups = count(
+    sumOf(groups, ({ waiting }) => waiting),
+    "task",
+  );
   const namespace = cli.target.namespace ?? DEFAULT_NAMESPACE;
   const others = status.namespaces.filter((other) => other !== namespace);
   const used = sumOf(workers, (worker) => worker.slotsInUse);
@@ -32,6 +37,10 @@ export async function status(cli: Invocation): Promise<void> {
       ],
       Namespace: [namespace, others.length > 0 ? [`; "taskberth why" also covers ${names(others)}`] : ""],
       Workers: workers.length > 0 ? `${workers.length}, using ${used} of ${count(slots, "slot")}` : "none",
+      "Waiting in groups":
+        groups.length > 0
+          ? [`${more ? "over " : ""}${inGroups}, not counted below: `, styled("cyan", command("group list"))]
+          : null,
       "Last sweep": status.lastSweepAt ? relative(status.lastSweepAt, now) : "none yet",
     }),
     "",

@@ -1,6 +1,7 @@
 import type { Client } from "../../sdk/index.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import { nearest, quote } from "../../shared/protocol/text.ts";
+import { surveyGroupsOn } from "../explain/group-survey.ts";
 import { lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
@@ -23,6 +24,7 @@ export async function describe(cli: Invocation, name: string): Promise<void> {
     lookAround(client, cli.target),
     warnIfUnknown(cli, client, name),
   ]);
+  const inGroups = cli.terminal.json ? [] : await surveyGroupsOn(client, name, around);
   const { backlog, rates, workers } = queue;
   const priorities = table(backlog.byPriority, {
     PRIORITY: ({ priority }) => (priority === 0 ? "calls" : String(priority)),
@@ -41,7 +43,7 @@ export async function describe(cli: Invocation, name: string): Promise<void> {
     }),
     ...section("Backlog", backlog.byPriority, priorities),
     ...section("Workers", workers, workersTable(workers)),
-    ...findingsView(reportQueue(queue, around).findings, cli.terminal.width),
+    ...findingsView([...reportQueue(queue, around).findings, ...inGroups], cli.terminal.width),
   ]);
 }
 

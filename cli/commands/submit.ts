@@ -3,7 +3,7 @@ import { quote } from "../../shared/protocol/text.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
 import { type FileFlags, submitFile } from "../submit-file.ts";
-import { asTaskOptions, jsonArgument, type TaskOptionFlags } from "../task-flags.ts";
+import { asKeys, asTaskOptions, jsonArgument, type KeyFlags, type TaskOptionFlags } from "../task-flags.ts";
 import { awaitResult, resultView } from "../waiting.ts";
 
 export async function submit(
@@ -11,18 +11,32 @@ export async function submit(
   queue: string,
   activity: string,
   json: string | undefined,
-  flags: TaskOptionFlags & Partial<FileFlags> & { header?: TextMap },
+  flags: TaskOptionFlags & KeyFlags & Partial<FileFlags> & { id?: string; header?: TextMap },
 ): Promise<void> {
-  const { file, idPrefix, wait, waitTimeout, header, ...options } = flags;
+  const { file, idPrefix, asTasks, wait, waitTimeout, header, ...ofTask } = flags;
+  const { unique, debounce, debounceWindow, debounceMaxWait, ...options } = ofTask;
+  const keys = asKeys({ unique, debounce, debounceWindow, debounceMaxWait });
   const request = { queue, activity, headers: header, ...asTaskOptions(options) };
   if (file !== undefined && json !== undefined) throw badUsage("Give either a JSON input or --file, not both.");
+  if (file !== undefined && (unique ?? debounce) !== undefined) {
+    throw badUsage("One key would make one task of the whole file. Give each task its own key, with --as-tasks.");
+  }
   if (file !== undefined) return submitFile(cli, request, { ...flags, file });
   if (idPrefix !== undefined) throw badUsage("--id-prefix goes with --file. One task takes --id.");
+  if (asTasks) throw badUsage("--as-tasks goes with --file.");
 
   const input = jsonArgument(json);
-  const { id, created } = await (await cli.client()).submit({ ...request, input });
-  if (!created) cli.terminal.note(`${quote(id)} was already there, so nothing new was submitted.`);
+  const { id, created } = await (await cli.client()).submit({ ...request, ...keys, input });
+  if (!created) cli.terminal.note(whyNotCreated(id, flags));
   if (!wait) return cli.terminal.answer({ id, created }, [id]);
   const result = await awaitResult(cli, id, waitTimeout);
   cli.terminal.answer({ id, created, state: "completed", result: result ?? null }, resultView(result));
+}
+
+function whyNotCreated(id: string, { id: ownId, unique, debounce }: KeyFlags & { id?: string }): string {
+  if (id === ownId || (unique ?? debounce) === undefined)
+    return `${quote(id)} was already there, so nothing new was submitted.`;
+  return unique === undefined
+    ? `${quote(id)} was already waiting with the debounce key ${quote(debounce)}, and now has this input.`
+    : `${quote(id)} is unfinished and has the unique key ${quote(unique)}, so nothing new was submitted.`;
 }

@@ -2,7 +2,7 @@ import type { Client } from "../../sdk/index.ts";
 import { describeDuration, formatDuration } from "../../shared/protocol/duration.ts";
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
-import { trim } from "../../shared/protocol/text.ts";
+import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
 import type { Level } from "../explain/finding.ts";
 import type { Invocation } from "../invocation.ts";
@@ -10,7 +10,7 @@ import { answerListing } from "../listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
 import { atLevel, section, timeView } from "../output/views.ts";
-import { relative } from "../output/words.ts";
+import { groupLimits, relative } from "../output/words.ts";
 import { awaitResult, resultView } from "../waiting.ts";
 
 export type FilterFlags = Omit<TaskFilter, "tags"> & { node?: string; tag?: TextMap };
@@ -29,11 +29,13 @@ export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & 
       ID: ({ id }) => id,
       QUEUE: ({ queue }) => queue,
       ACTIVITY: ({ activity }) => activity,
+      ...(tasks.some(({ options }) => options.group) && { GROUP: ({ options }) => options.group?.key }),
       STATE: stateView,
       ATTEMPT: ({ attempt }) => attempt,
       SUBMITTED: ({ createdAt }) => relative(createdAt, now),
-      NOTE: ({ reason, error, nextRunAt }) =>
+      NOTE: ({ reason, error, nextRunAt, waitsForTask }) =>
         reason ??
+        (waitsForTask && `after ${waitsForTask}`) ??
         (error ? `${error.code}: ${trim(error.message, 60)}` : nextRunAt && `due ${relative(nextRunAt, now)}`),
     }),
   );
@@ -54,12 +56,15 @@ export async function describe(cli: Invocation, id: string): Promise<void> {
     ...record({
       Task: task.id,
       State: [stateView(task), task.reason ? ` (${task.reason})` : ""],
+      "Waits for": awaited(task),
       Queue: task.queue,
       Activity: task.activity,
       Attempt: task.attempt,
       Worker: task.worker,
       "Workers lost": task.workerLosses || null,
       Options: optionsView(task.options),
+      "Unique key": task.uniqueKey,
+      "Debounce key": task.debounceKey,
       Headers: payloadView(task.headers),
       Schedule: task.schedule,
       Sequence: task.sequence && `${task.sequence}, item ${task.index}`,
@@ -87,6 +92,11 @@ export async function result(cli: Invocation, id: string, { timeout }: { timeout
   cli.terminal.answer({ id, state: "completed", result: value ?? null }, resultView(value));
 }
 
+function awaited({ waitsForGroup, waitsForTask, options }: TaskDescription): string | undefined {
+  if (waitsForGroup) return `a permit of the group ${quote(options.group?.key)}`;
+  return waitsForTask && `the end of the task ${quote(waitsForTask)}`;
+}
+
 function stateView({ state, reason }: TaskDescription): Text {
   return atLevel(reason ? levelOf(reason) : (STATE_LEVELS[state] ?? "held"), state);
 }
@@ -97,11 +107,12 @@ export function payloadView(value: unknown): Text | undefined {
   return text.length > 1000 ? [trim(text, 1000), dim(" (--json gives all of it)")] : text;
 }
 
-export function optionsView({ retry, tags = {}, ...options }: Options): string | undefined {
+export function optionsView({ retry, tags = {}, group, ...options }: Options): string | undefined {
   const written = Object.entries({ ...options, ...retry }).map(([key, value]) => {
     if (key === "for") return `retry for ${formatDuration(Number(value))}`;
     return `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`;
   });
   const tagged = Object.entries(tags).map(([name, value]) => `tag ${name}=${value}`);
-  return [...written, ...tagged].join(", ") || undefined;
+  const grouped = group ? [`group ${group.key} (${groupLimits(group)})`] : [];
+  return [...written, ...grouped, ...tagged].join(", ") || undefined;
 }

@@ -6,8 +6,10 @@ import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { nearest, quote } from "../../shared/protocol/text.ts";
 import { type Finding, type Surroundings, worstFirst } from "../explain/finding.ts";
+import { surveyGroups, surveyGroupsOn } from "../explain/group-survey.ts";
 import { explainBlockage, explainDeployment, lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
-import { explainFailures, explainTask } from "../explain/task.ts";
+import { explainFailures } from "../explain/task.ts";
+import { Tracer } from "../explain/tracer.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
 import { collect } from "../listing.ts";
@@ -60,19 +62,25 @@ async function aboutEverything(
   const namespaces = [...new Set([home, ...(cli.target.namespace === undefined ? here.status.namespaces : [])])];
   const findings: Finding[] = [];
   const queues: QueueDescription[] = [];
+  let groupsHoldTasks = false;
   for (const namespace of namespaces) {
     cli.terminal.progress(`Looking at ${quote(namespace)}…`);
     const client = await cli.client(namespace);
     const around = namespace === home ? here : await lookAround(client, { ...cli.target, namespace });
-    const [reports, troubles] = await Promise.all([surveyQueues(client, around), pastTroubles(client, around)]);
+    const [reports, inGroups, troubles] = await Promise.all([
+      surveyQueues(client, around),
+      surveyGroups(client, around),
+      pastTroubles(client, around),
+    ]);
+    groupsHoldTasks ||= inGroups.length > 0;
     queues.push(...reports.map(({ queue }) => queue));
-    const found = [...reports.flatMap((report) => report.findings), ...troubles];
+    const found = [...reports.flatMap((report) => report.findings), ...inGroups, ...troubles];
     findings.push(...(namespace === home ? found : found.map((finding) => ({ ...finding, namespace }))));
   }
   const calm = `Nothing is waiting for a worker, on ${count(queues.length, "queue")} in ${names(namespaces)}.`;
   return {
     about: { kind: "deployment", namespaces },
-    preface: queues.some(({ unserved }) => unserved.length > 0) ? undefined : calm,
+    preface: groupsHoldTasks || queues.some(({ unserved }) => unserved.length > 0) ? undefined : calm,
     findings: findings.sort(worstFirst),
   };
 }
@@ -100,11 +108,19 @@ async function aboutQueue(client: Client, queue: QueueDescription, around: Surro
     workers.length > 0
       ? `It has ${count(workers.length, "worker")}, and ${count(running, "task")} running.`
       : "It has no workers, so a new task would wait.";
+  const [inGroups, troubles] = await Promise.all([
+    surveyGroupsOn(client, name, around),
+    pastTroubles(client, around, name),
+  ]);
+  const waits = [...reportQueue(queue, around).findings, ...inGroups].sort(worstFirst);
   // The cause of a wait comes before older failures, however mild it is: it is what was asked.
-  const findings = [...reportQueue(queue, around).findings, ...(await pastTroubles(client, around, name))];
+  const findings = [...waits, ...troubles];
   return {
     about: { kind: "queue", queue: name },
-    preface: unserved.length > 0 ? undefined : `Nothing is waiting on ${quote(name)}. ${staffing}`,
+    preface:
+      unserved.length > 0
+        ? undefined
+        : `Nothing is waiting${inGroups.length > 0 ? " for a worker" : ""} on ${quote(name)}. ${staffing}`,
     findings,
   };
 }
@@ -122,7 +138,7 @@ async function aboutTask(client: Client, first: TaskDescription, around: Surroun
       links > 0
         ? `${quote(first.id)} was continued, ${count(links, "step")} on, as the task below.${further}`
         : undefined,
-    findings: [explainTask(task, await client.queues.describe(task.queue), around)],
+    findings: [await new Tracer(client, around).explainTask(task)],
   };
 }
 

@@ -1,12 +1,13 @@
 import type { Client } from "../../sdk/index.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
+import { stepsOf } from "../chains.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { lookAround } from "../explain/survey.ts";
-import { explainTask } from "../explain/task.ts";
+import { Tracer } from "../explain/tracer.ts";
 import type { TargetFlags } from "../invocation.ts";
 import { collect } from "../listing.ts";
 import { seriesOf } from "./history.ts";
-import { detailed, stepsOf, taskRow } from "./jobs.ts";
+import { detailed, taskRow } from "./jobs.ts";
 import type { Monitor } from "./monitor.ts";
 import { paceOf } from "./pace.ts";
 import { patrol } from "./patrol.ts";
@@ -61,13 +62,14 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
       ]);
       const steps = await stepsOf(client, task);
       const latest = steps.at(-1) ?? task;
-      const queue = await client.queues.describe(latest.queue, { namespace });
+      const tracer = new Tracer(client, around);
+      const finding = await tracer.explainTask(latest);
       return {
         task: detailed(task),
         latest: detailed(latest),
         steps: steps.map(taskRow),
-        finding: explainTask(latest, queue, around),
-        refreshMs: paceOf(3 + steps.length),
+        finding,
+        refreshMs: paceOf(2 + steps.length + tracer.calls),
       };
     },
 

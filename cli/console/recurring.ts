@@ -3,10 +3,11 @@ import { inParallel } from "../../shared/parallel.ts";
 import { sumOf } from "../../shared/protocol/collections.ts";
 import type { ScheduleDescription } from "../../shared/protocol/schedules.ts";
 import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
+import { findTask } from "../chains.ts";
 import { levelOf } from "../explain/address.ts";
 import type { Level } from "../explain/finding.ts";
 import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
-import { findTask, jobOf } from "./jobs.ts";
+import { jobOf } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
 import type { Reading } from "./reading.ts";
 

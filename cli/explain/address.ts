@@ -35,9 +35,11 @@ const ACCOUNTS: Record<string, (known: Case) => Account> = {
   DISPATCH_DELAYED: dispatchDelayed,
 };
 
+const HELD_ON_PURPOSE = ["RATE_LIMITED", "QUEUE_PAUSED", "GROUP_AT_LIMIT", "GROUP_RATE_LIMITED", "GROUP_PAUSED"];
+
 export function levelOf(reason: string): Level {
   if (nobodyServes(reason)) return "stuck";
-  return reason === "RATE_LIMITED" || reason === "QUEUE_PAUSED" ? "held" : "slow";
+  return HELD_ON_PURPOSE.includes(reason) ? "held" : "slow";
 }
 
 /** Says why an address's tasks are parked, from the workers that there are and the ones that there were. */

@@ -18,6 +18,10 @@ export interface Finding {
   /** A reason for waiting, an error code or a task's state. */
   reason: string;
   queue?: string;
+  /** The key of the group that the tasks wait in. */
+  group?: string;
+  /** Where they wait for other tasks, the `reason` of those. */
+  rootReason?: string;
   /** Set where it is not the namespace that was asked about. */
   namespace?: string;
   headline: string;

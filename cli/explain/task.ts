@@ -17,10 +17,17 @@ const BEFORE_RETRYING: Record<string, string> = {
   PAYLOAD_TOO_LARGE: "Have the handler store its result elsewhere and return a key",
 };
 
-/** Says where a task stands and why. `queue` is the task's own. */
+export const subjectOf = ({ id, activity, queue }: TaskDescription): string =>
+  `The task ${quote(id)} (${quote(activity)} on ${quote(queue)})`;
+
+/** The tasks that a parked task waits with on its queue. */
+export function parkedAddress({ activity, options }: TaskDescription, queue: QueueDescription) {
+  return queue.unserved.find((each) => each.activity === activity && each.node === (options.node ?? null));
+}
+
+/** Says where a task stands and why, as far as it and its own `queue` tell. `Tracer` follows a wait for other tasks. */
 export function explainTask(task: TaskDescription, queue: QueueDescription, around: Surroundings): Finding {
   const { now, command } = around;
-  const subject = `The task ${quote(task.id)} (${quote(task.activity)} on ${quote(task.queue)})`;
   const when = (time: string | undefined) => (time ? ` ${relative(time, now)}` : "");
   const lastError = task.error ? [`Its last attempt ended in ${task.error.code}: ${gist(task.error)}`] : [];
   const cancel = { advice: "To give it up", command: command("tasks cancel", [task.id]) };
@@ -28,7 +35,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
     level,
     reason: task.reason ?? (task.state === "failed" ? task.error?.code : undefined) ?? task.state.toUpperCase(),
     queue: task.queue,
-    headline: `${subject} ${state}.`,
+    headline: `${subjectOf(task)} ${state}.`,
     facts,
     remedies,
   });
@@ -36,8 +43,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
   switch (task.state) {
     case "parked": {
       const waited = `has waited for ${span(now - Date.parse(task.parkedAt ?? task.createdAt))}`;
-      const node = task.options.node ?? null;
-      const address = queue.unserved.find((each) => each.activity === task.activity && each.node === node);
+      const address = parkedAddress(task, queue);
       if (!address) return finding(levelOf(task.reason ?? ""), waited, ["It is being matched to a worker."], []);
       const { level, reason, facts, remedies } = explainAddress(queue, address, around, task.id);
       const company =
@@ -46,7 +52,11 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
     }
     case "delayed": {
       const verb = task.error ? "be tried again" : task.run > 0 ? "run again" : "start";
-      const facts = [...lastError, ...(task.retryUntil ? [`Its retry.for runs out${when(task.retryUntil)}.`] : [])];
+      const facts = [
+        ...windowFacts(task),
+        ...lastError,
+        ...(task.retryUntil ? [`Its retry.for runs out${when(task.retryUntil)}.`] : []),
+      ];
       const runNow = { advice: "To run it now", command: command("tasks run-now", [task.id]) };
       return finding(task.error ? "slow" : "held", `is due to ${verb}${when(task.nextRunAt)}`, facts, [runNow, cancel]);
     }
@@ -93,6 +103,31 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       );
     }
   }
+}
+
+/** Says why a debounced task waits. `earlier` is the finding on the task before it, or on the step that it has reached. */
+export function explainWaitForTask(task: TaskDescription, earlier: Finding, { command }: Surroundings): Finding {
+  const rule = `It was submitted with the debounce key ${quote(task.debounceKey)} after that task had begun, and the two never overlap.`;
+  return {
+    level: earlier.level === "stuck" ? "stuck" : "held",
+    reason: "DELAYED",
+    rootReason: earlier.rootReason ?? earlier.reason,
+    queue: task.queue,
+    headline: `${subjectOf(task)} starts once ${quote(task.waitsForTask)} has ended.`,
+    facts: [rule, earlier.headline, ...earlier.facts],
+    remedies: [
+      ...earlier.remedies,
+      { advice: `To give up ${quote(task.id)} instead`, command: command("tasks cancel", [task.id]) },
+    ],
+  };
+}
+
+/** A continuation keeps the debounce key of its job, but its delay is its own. */
+function windowFacts({ id, debounceKey, run }: TaskDescription): string[] {
+  if (debounceKey === undefined || run > 0 || id.startsWith("cont:")) return [];
+  return [
+    `It waits for its debounce window. Another submit with the key ${quote(debounceKey)} replaces its input and puts it off, up to its maxWait if it has one.`,
+  ];
 }
 
 /** One finding for each kind of failure. `partial` says that `failed` is not all there is. */

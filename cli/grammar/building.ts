@@ -90,6 +90,11 @@ export function withTaskOptions(command: Command): Command {
     )
     .option("--max-worker-losses <n>", "workers that may die under the task (default: 10)", whole(1))
     .option("--tag <name=value>", "a tag to find the task by; repeat it for up to 8", pairs)
+    .option("--group <key>", "share the limits below with all tasks of this key, on any queue")
+    .option("--group-concurrency <n>", "the group's tasks that may run at once", whole(1, LIMITS.groupConcurrency))
+    .option("--group-rate <per-second>", "the group's tasks started a second", numeric)
+    .option("--group-burst <n>", "those that may start at once under that rate (default: 1)", whole(1))
+    .option("--group-ordered", "run the group's tasks one at a time, in the order submitted")
     .optionsGroup("Options:");
 }
 

@@ -1,4 +1,5 @@
 import { type Command, Option } from "commander";
+import { LIMITS } from "../../shared/protocol/limits.ts";
 import { type Bind, duration, examples, family, LIMIT, moment, numeric, whole, YES } from "./building.ts";
 import { CONSOLE_PORT, port } from "./developing.ts";
 
@@ -74,6 +75,8 @@ function declareActing(program: Command, bind: Bind): void {
     .option("--clear", "go back to the configuration's limit")
     .action(queues("limit"));
 
+  declareGroup(program, bind);
+
   const fleet = bind(() => import("../commands/workers.ts"));
   const workers = family(program, "workers|worker", "list and cordon workers", [
     "workers --queue render",
@@ -114,4 +117,35 @@ function declareActing(program: Command, bind: Bind): void {
   const drain = program.command("drain").description("stop accepting new tasks, in every namespace");
   examples(drain.option(...YES).action(deployment("drain")), ["drain --deployment staging --yes"]);
   examples(program.command("undrain").description("accept new tasks again").action(deployment("undrain")), ["undrain"]);
+}
+
+function declareGroup(program: Command, bind: Bind): void {
+  const run = bind(() => import("../commands/group.ts"));
+  const group = family(program, "group|groups", "list, inspect, pause and limit groups of tasks", [
+    "group describe tenant-7",
+    "group pause tenant-7",
+    "group limit tenant-7 --concurrency 10 --rate 5",
+    "group limit tenant-7 --clear",
+  ]);
+  group
+    .command("list", { isDefault: true })
+    .description("list the groups that have tasks waiting (the default)")
+    .option(...LIMIT)
+    .action(run("list"));
+  group
+    .command("describe <key>")
+    .alias("show")
+    .description("show the limits, and what runs and waits")
+    .action(run("describe"));
+  group.command("pause <key>").description("start nothing new; submits are still accepted").action(run("pause"));
+  group.command("resume <key>").description("undo a pause").action(run("resume"));
+  group
+    .command("limit <key>")
+    .alias("override")
+    .description("replace both limits that its tasks were submitted with, until --clear")
+    .option("-c, --concurrency <n>", "tasks that may run at once", whole(1, LIMITS.groupConcurrency))
+    .option("--rate <per-second>", "tasks started a second; fractions and 0 are allowed", numeric)
+    .option("--burst <n>", "tasks that may start at once under that rate (default: 1)", whole(1))
+    .option("--clear", "go back to the limits last submitted")
+    .action(run("limit"));
 }

@@ -9,6 +9,7 @@ function withFilter(command: Command): Command {
     .option("--activity <name>", "of this activity")
     .option("--node <name>", "pinned to this node")
     .option("--fairness-key <key>", "with this fairness key")
+    .option("--group <key>", "in this group")
     .option("--tag <name=value>", "with this tag; repeat it to ask for several", pairs)
     .option("--error-code <code>", "with this error, such as TIMED_OUT")
     .option("--since <time>", "submitted since this ISO time, or this long ago", moment)
@@ -28,9 +29,21 @@ export function declareTasks(program: Command, bind: Bind): void {
     .option("-f, --file <file>", "JSON Lines or a JSON array of inputs; - reads standard input")
     .addOption(new Option("--id <id>", "the task's id; a repeat submits nothing new").conflicts("file"))
     .option("--id-prefix <text>", "number a file's ids from 1 after this, so that it is safe to submit again")
+    .option("--as-tasks", 'each value of the file is a whole task, such as {"input":1,"unique":{"key":"a"}}')
     .option("--header <name=value>", "text for the handler, beside the input; repeat it for more", pairs)
     .option("--delay <duration>", "start after this long", duration)
     .addOption(new Option("--run-at <time>", "start at this ISO time").conflicts("delay"))
+    .addOption(
+      new Option("--unique <key>", "while a task with this key is unfinished, give that one").conflicts("debounce"),
+    )
+    .addOption(
+      new Option("--debounce <key>", "merge the submits of this key into one task, with the last input").conflicts([
+        "delay",
+        "runAt",
+      ]),
+    )
+    .option("--debounce-window <duration>", "run it this long after the last submit", duration)
+    .option("--debounce-max-wait <duration>", "but no later than this after the first", duration)
     .option("-w, --wait", "wait, and print the result")
     .addOption(
       new Option("--wait-timeout <duration>", "give up waiting after this long, leaving the task alone")
@@ -41,6 +54,8 @@ export function declareTasks(program: Command, bind: Bind): void {
   examples(withTaskOptions(submit), [
     `submit render resize '{"width":640}' --wait`,
     "submit render resize --file images.jsonl --id-prefix batch7- --priority 5",
+    "submit render export --group tenant-7 --group-concurrency 2 --unique export-7",
+    "submit search reindex --debounce doc-12 --debounce-window 10s",
   ]);
 
   const reading = bind(() => import("../commands/tasks.ts"));

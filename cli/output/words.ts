@@ -31,3 +31,16 @@ export function relative(time: string, now: number): string {
 export function perSecond(rate: number): string {
   return `${rate.toLocaleString("en-US", { maximumSignificantDigits: 3 })}/s`;
 }
+
+interface Limits {
+  concurrency?: number | null;
+  rateLimit?: { perSecond: number; burst?: number } | null;
+  ordered?: boolean;
+}
+
+/** "2 at once, 5/s with a burst of 1". Empty where a group has no limit. */
+export function groupLimits({ concurrency, rateLimit, ordered }: Limits): string {
+  const atOnce = ordered ? "one at a time in order" : concurrency && `${concurrency} at once`;
+  const rate = rateLimit && `${perSecond(rateLimit.perSecond)} with a burst of ${rateLimit.burst ?? 1}`;
+  return [atOnce, rate].filter(Boolean).join(", ");
+}

@@ -171,3 +171,19 @@ it("shows a reason and an event type that it does not know", async () => {
   await sees(/MoonRose\s*books\s*height: 3/);
   await page.unrouteAll({ behavior: "ignoreErrors" });
 });
+
+it("says on a task's page what its group waits for", async () => {
+  const { page, client, sees, visit } = await openConsole();
+  const group = { key: "tenant-7", concurrency: 1 };
+  await client.submit({ queue: "gpu", activity: "train", id: "first", group });
+  await client.submit({ ...place, id: "second", group });
+  const finding = page.getByRole("article");
+  await visit("task?id=second");
+  await sees(/The group is full.*"first" holds the permit. It is parked on "gpu"/, finding);
+  await sees("tenant-7 (1 at once)");
+  await client.groups.pause(group.key);
+  await sees('An operator paused "tenant-7".', finding);
+  await client.groups.setLimits(group.key, { rateLimit: { perSecond: 0 } });
+  await client.groups.resume(group.key);
+  await sees("limits the group to 0/s, so nothing starts.", finding);
+});

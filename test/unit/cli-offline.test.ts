@@ -63,6 +63,18 @@ describe("bad usage", () => {
     ["tasks --since yesterday", /or a duration ago/],
     ["queue limit render", /either a rate/],
     ["queue limit render 1,5", /must be a number/],
+    ["submit q a --group g", /--group needs a limit/],
+    ["submit q a --group-ordered", /Name the group with --group/],
+    ["submit q a --group g --group-concurrency 1001", /from 1 to 1000/],
+    ["submit q a --group g --group-concurrency 2 --group-burst 2", /--group-burst goes with --group-rate/],
+    ["submit q a --debounce k", /needs --debounce-window/],
+    ["submit q a --debounce-max-wait 1m", /go with --debounce/],
+    ["submit q a --debounce k --unique k", /cannot be used with/],
+    ["submit q a --unique k --file x", /one task of the whole file/],
+    ["submit q a --as-tasks", /goes with --file/],
+    ["group limit g", /either --concurrency or --rate or both, or --clear/],
+    ["group limit g --rate 0 --clear", /either --concurrency or --rate or both, or --clear/],
+    ["group limit g --concurrency 2 --burst 2", /--burst goes with --rate/],
     ["intake replay", /ids of messages, or --all/],
     ["work absent.js --queue render", /absent\.js is not a file/],
     ["status", /endpoint must be a URL/],
@@ -111,6 +123,27 @@ describe("config check", () => {
 
   it("shows a person the queues and when each schedule fires", async () => {
     expect((await check(config)).stdout).toMatch(/1 queue and 1 schedule.*render +strict.*nightly .*T00:00:00/s);
+  });
+
+  it("takes a group in a queue's defaults and in a schedule", async () => {
+    const group = { key: "vendor", concurrency: 2, rateLimit: { perSecond: 0.5, burst: 3 } };
+    const grouped = {
+      queues: [{ name: "render", defaults: { group } }],
+      schedules: [{ ...config.schedules[0], group }],
+    };
+    expect((await check(grouped, "--json")).json).toMatchObject(grouped);
+  });
+
+  it.each([
+    [{ group: { key: "g" } }, /defaults\.group must have concurrency, rateLimit or ordered/],
+    [{ group: { key: "g", ordered: true, concurrency: 2 } }, /group\.concurrency must be 1/],
+    [{ unique: { key: "k" } }, /unique/],
+    [{ debounce: { key: "k", window: "1s" } }, /debounce/],
+  ])("refuses the defaults %j", async (defaults, message) => {
+    expect(await check({ queues: [{ name: "q", defaults }] })).toMatchObject({
+      status: 2,
+      stderr: expect.stringMatching(message),
+    });
   });
 
   it("exits with 2 and names the line of a fault", async () => {
@@ -186,6 +219,18 @@ describe("the manual", () => {
   it("has a runbook entry for every reason", () => {
     const page = read("docs/runbook.md");
     expect(REASONS.filter((reason) => !page.includes(`### ${reason}`))).toEqual([]);
+  });
+});
+
+describe("a file of whole tasks", () => {
+  it.each([
+    ["7", /line 2: With --as-tasks, each value must be an object/],
+    ['{"namespace":"other"}', /line 2: A file goes to one namespace/],
+    ['{"group":{"key":"g"}}', /line 2: .*group must have concurrency/],
+    ['{"width":640}', /line 2: .*width/],
+  ])("is refused before anything is sent if it holds %s", async (line, message) => {
+    const { status, stderr } = await taskberth("submit q a --as-tasks --file -", { stdin: `{"input":1}\n${line}\n` });
+    expect([status, stderr]).toEqual([2, expect.stringMatching(message)]);
   });
 });
 

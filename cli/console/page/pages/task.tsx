@@ -1,5 +1,6 @@
 import type { ErrorData } from "../../../../shared/protocol/errors.ts";
 import type { AttemptDescription } from "../../../../shared/protocol/tasks.ts";
+import { groupLimits } from "../../../output/words.ts";
 import { briefSpan } from "../format.ts";
 import {
   Facts,
@@ -92,6 +93,7 @@ function ErrorPanels({ error: { code, message, details } }: { error: ErrorData }
 
 function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
   const when = (time?: string) => time && <When time={time} />;
+  const { group } = task.options;
   const facts = {
     State: <TaskBadge task={task} />,
     Job: latest.id === task.id ? undefined : <TaskBadge task={latest} />,
@@ -103,6 +105,10 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
     Attempt: task.attempt,
     Node: task.options.node,
     Priority: task.options.priority,
+    Group: group && `${group.key} (${groupLimits(group)})`,
+    "Unique key": task.uniqueKey,
+    "Debounce key": task.debounceKey,
+    "Waits for": task.waitsForTask && <TaskLink id={task.waitsForTask} />,
     Worker: task.worker && <WorkerLink id={task.worker} />,
     "Workers lost": task.workerLosses || undefined,
     Submitted: when(task.createdAt),

@@ -1,0 +1,210 @@
+import { groupBy } from "../../shared/protocol/collections.ts";
+import type { GroupDescription } from "../../shared/protocol/groups.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
+import { nobodyServes, type QueueDescription } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import { count, names, perSecond, span } from "../output/words.ts";
+import { explainAddress } from "./address.ts";
+import type { Finding, Remedy, Surroundings } from "./finding.ts";
+import { explainTask, parkedAddress, subjectOf } from "./task.ts";
+
+/** A task that others wait for, with its own queue. */
+export interface Blocker {
+  task: TaskDescription;
+  queue: QueueDescription;
+}
+
+/** A group, and what has been read of the tasks that stand in its way. */
+export interface GroupCase {
+  group: GroupDescription;
+  /** The first few of those that hold its permits. */
+  holders: Blocker[];
+  /** The step that the job whose turn it is has reached, where that job holds no permit. */
+  turn?: Blocker;
+}
+
+type Account = Pick<Finding, "level" | "facts" | "remedies" | "rootReason">;
+
+/** What keeps a group's waiting tasks back now. Undefined where it has room for them. */
+export function reasonOf(group: GroupDescription, turn?: Blocker): string | undefined {
+  if (group.paused) return "GROUP_PAUSED";
+  if (group.permits >= (group.concurrency ?? LIMITS.groupConcurrency)) return "GROUP_AT_LIMIT";
+  if (turn && !turn.task.waitsForGroup) return "GROUP_AT_LIMIT";
+  return group.rateLimit ? "GROUP_RATE_LIMITED" : undefined;
+}
+
+/** Says why the tasks in a group's line wait. */
+export function explainGroup(known: GroupCase, around: Surroundings): Finding {
+  const { key, waiting, estimated, oldestWaitMs } = known.group;
+  const tasks = `${estimated ? "About " : ""}${count(waiting, "task")}`;
+  const wait = waiting === 1 ? `has waited in the group ${quote(key)}` : `wait in the group ${quote(key)}, the oldest`;
+  return { group: key, headline: `${tasks} ${wait} for ${span(oldestWaitMs)}.`, ...account(known, around) };
+}
+
+/** The same for one of those tasks. */
+export function explainWaitInGroup(task: TaskDescription, known: GroupCase, around: Surroundings): Finding {
+  const { key, waiting, estimated } = known.group;
+  const waited = span(around.now - Date.parse(task.parkedAt ?? task.createdAt));
+  const { facts, ...rest } = account(known, around);
+  const company = `${estimated ? "About " : ""}${count(waiting, "task")} wait in the group.`;
+  return {
+    ...rest,
+    queue: task.queue,
+    group: key,
+    headline: `${subjectOf(task)} has waited for ${waited} in the group ${quote(key)}.`,
+    facts: waiting > 1 ? [...facts, company] : facts,
+  };
+}
+
+function account(known: GroupCase, around: Surroundings): Account & { reason: string } {
+  const reason = reasonOf(known.group, known.turn);
+  switch (reason) {
+    case "GROUP_PAUSED":
+      return { reason, ...paused(known.group, around) };
+    case "GROUP_AT_LIMIT":
+      return { reason, ...(known.turn ? outOfTurn(known.group, known.turn, around) : full(known, around)) };
+    case "GROUP_RATE_LIMITED":
+      return { reason, ...rateLimited(known, around) };
+    default:
+      return {
+        reason: "DISPATCH_DELAYED",
+        level: "slow",
+        facts: ["The group has room, and the control plane has not given out the permit yet."],
+        remedies: [{ advice: "If it lasts, check the deployment", command: around.command("doctor") }],
+      };
+  }
+}
+
+function paused({ key }: GroupDescription, { command }: Surroundings): Account {
+  return {
+    level: "held",
+    facts: [`An operator paused ${quote(key)}. It accepts tasks and starts none; a deploy does not undo that.`],
+    remedies: [{ advice: "Resume it", command: command("group resume", [key]) }],
+  };
+}
+
+function full({ group, holders }: GroupCase, around: Surroundings): Account {
+  const { key, permits, ordered, overridden } = group;
+  const limit = count(group.concurrency ?? LIMITS.groupConcurrency, "task");
+  const rule = ordered
+    ? "The group is ordered, so it runs one task at a time"
+    : `The group is full: ${overridden ? "an operator's override" : "it"} allows ${limit} at once`;
+  const unnamed = permits > holders.length ? `, among ${permits} in all` : "";
+  const who = names(holders.map(({ task }) => task.id));
+  const held =
+    holders.length > 0 ? `, and ${who} ${permits === 1 ? "holds the permit" : "hold permits"}${unnamed}` : "";
+  const root = explainHolders(holders, around);
+  const isStuck = root.level === "stuck" && group.running === 0;
+  const raise = {
+    advice: "Raise the limit, if what the tasks call can take it",
+    command: around.command("group limit", [key], { concurrency: "N", ...rateFlags(group) }),
+  };
+  // More permits would only go to tasks that wait in the same place.
+  const wouldHelp = !ordered && holders.some(({ task }) => !isParkedOnQueue(task));
+  return {
+    ...root,
+    level: isStuck ? "stuck" : "held",
+    facts: [`${rule}${held}.`, ...root.facts],
+    remedies: [...root.remedies, ...(wouldHelp ? [...clearOverride(group, around), raise] : [])],
+  };
+}
+
+function outOfTurn({ turn }: GroupDescription, { task, queue }: Blocker, around: Surroundings): Account {
+  const root = explainTask(task, queue, around);
+  const continued = task.id === turn ? "" : `, which was continued as ${quote(task.id)}`;
+  const further = { advice: "Follow the job further", command: around.command("why --task", [task.id]) };
+  const rule = `The group is ordered, and it is the turn of ${quote(turn)}${continued}. A job keeps its turn until it ends.`;
+  if (task.continuedAs !== undefined) return { level: "held", facts: [rule], remedies: [further] };
+  return {
+    level: root.level === "stuck" ? "stuck" : "held",
+    rootReason: root.reason,
+    facts: [rule, root.headline, ...root.facts],
+    remedies: root.remedies,
+  };
+}
+
+function rateLimited({ group, holders }: GroupCase, around: Surroundings): Account {
+  const { key, overridden, waiting, concurrency } = group;
+  const { perSecond: rate = 0, burst = 1 } = group.rateLimit ?? {};
+  const effect = rate === 0 ? ", so nothing starts" : `, with a burst of ${burst}`;
+  const rule = `${overridden ? "An operator's override limits the group" : "The group is limited"} to ${perSecond(rate)}${effect}.`;
+  const unstarted = holders.filter(({ task }) => isParkedOnQueue(task));
+  const root = explainHolders(unstarted, around);
+  if (root.level === "stuck" && group.permits - group.running >= burst) {
+    const who = names(unstarted.map(({ task }) => task.id));
+    return { ...root, facts: [rule, `Its next starts are kept for ${who}.`, ...root.facts] };
+  }
+  const kept = group.ordered ? undefined : concurrency?.toString();
+  const raise = {
+    advice: "Raise the limit, if what the tasks call can take it",
+    command: around.command("group limit", [key], { rate: "PER_SECOND", concurrency: kept }),
+  };
+  return {
+    level: "held",
+    facts: [rule, ...(rate > 0 ? [`At that rate its waiting tasks take ${span((waiting / rate) * 1000)}.`] : [])],
+    remedies: [...clearOverride(group, around), raise],
+  };
+}
+
+/** An override replaces both limits, so a command that raises one has to repeat the other. */
+function rateFlags({ rateLimit }: GroupDescription) {
+  return rateLimit ? { rate: String(rateLimit.perSecond), burst: String(rateLimit.burst) } : {};
+}
+
+function clearOverride({ key, overridden }: GroupDescription, { command }: Surroundings): Remedy[] {
+  const advice = "Go back to the limits that the tasks were submitted with";
+  return overridden ? [{ advice, command: command("group limit --clear", [key]) }] : [];
+}
+
+const isParkedOnQueue = ({ state, waitsForGroup }: TaskDescription) => state === "parked" && !waitsForGroup;
+
+/** Says what the holders of permits are doing, those in the same case together. They are stuck only if each is. */
+function explainHolders(holders: Blocker[], around: Surroundings): Account {
+  const caseOf = ({ task }: Blocker) =>
+    JSON.stringify(isParkedOnQueue(task) ? [task.queue, task.activity, task.options.node] : task.state === "running");
+  const accounts = groupBy(holders, caseOf).map((alike) => explainAlike(alike, holders.length, around));
+  const stuck = accounts.filter(({ level }) => level === "stuck");
+  return {
+    level: stuck.length > 0 && stuck.length === accounts.length ? "stuck" : "held",
+    rootReason: (stuck[0] ?? accounts[0])?.rootReason,
+    facts: accounts.flatMap(({ facts }) => facts),
+    remedies: accounts.flatMap(({ remedies }) => remedies),
+  };
+}
+
+function explainAlike(alike: [Blocker, ...Blocker[]], among: number, around: Surroundings): Account {
+  const [{ task, queue }] = alike;
+  const one = alike.length === 1;
+  const all = one ? "It" : alike.length === 2 ? "Both" : "They";
+  const who = alike.length === among ? all : names(alike.map((each) => each.task.id));
+  const are = `${who} ${one ? "is" : "are"}`;
+
+  if (task.state === "running") {
+    const since = span(around.now - Date.parse(task.startedAt ?? task.createdAt));
+    const facts = [one ? `${who} has been running for ${since}.` : `${are} running, the first for ${since}.`];
+    return { level: "fine", rootReason: "RUNNING", facts, remedies: [] };
+  }
+  if (!isParkedOnQueue(task)) {
+    return {
+      level: "held",
+      rootReason: "HANDLER_NOT_STOPPED",
+      facts: [
+        `${are} no longer running. A handler that ignores its abort keeps its permit until it returns, or its worker ends.`,
+      ],
+      remedies: [{ advice: "If it lasts, find the worker whose slot it holds", command: workersOf(task, around) }],
+    };
+  }
+  const address = parkedAddress(task, queue);
+  if (!address) return { level: "held", facts: [`${are} being matched to a worker.`], remedies: [] };
+  const { level, reason, facts, remedies } = explainAddress(queue, address, around, one ? task.id : undefined);
+  const unserved = nobodyServes(reason) ? `, where nobody serves ${quote(task.activity)}` : "";
+  return {
+    level,
+    rootReason: reason,
+    facts: [`${are} parked on ${quote(task.queue)}${unserved}.`, ...facts],
+    remedies,
+  };
+}
+
+const workersOf = ({ queue }: TaskDescription, { command }: Surroundings) => command("workers", [], { queue });
