@@ -36,3 +36,16 @@ it("the webhook example waits as long as it is asked to, for up to three days", 
     "stays-down: failed at attempt 8, after 70 hours",
   ]);
 });
+
+it("the tenants example caps each tenant, keeps an order, and merges repeated submits", async () => {
+  expect(await linesOf("tenants")).toEqual([
+    "acme: 2 may run, 3 wait",
+    "globex: 1 may run, 4 wait",
+    "second invoice: created false, same task true",
+    "exported 10 pages",
+    "posted: open",
+    "posted: deposit",
+    "posted: close",
+    "indexed revision 3",
+  ]);
+});
