@@ -1,19 +1,11 @@
-import { groupBy } from "../../shared/protocol/collections.ts";
 import type { GroupDescription } from "../../shared/protocol/groups.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import { nobodyServes, type QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
-import { explainAddress } from "./address.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
-import { explainTask, parkedAddress, subjectOf } from "./task.ts";
-
-/** A task that others wait for, with its own queue. */
-export interface Blocker {
-  task: TaskDescription;
-  queue: QueueDescription;
-}
+import { type Account, type Blocker, explainHolders, isParkedOnQueue } from "./holders.ts";
+import { explainTask, subjectOf } from "./task.ts";
 
 /** A group, and what has been read of the tasks that stand in its way. */
 export interface GroupCase {
@@ -24,10 +16,8 @@ export interface GroupCase {
   turn?: Blocker;
 }
 
-type Account = Pick<Finding, "level" | "facts" | "remedies" | "rootReason">;
-
 /** What keeps a group's waiting tasks back now. Undefined where it has room for them. */
-export function reasonOf(group: GroupDescription, turn?: Blocker): string | undefined {
+function reasonOf(group: GroupDescription, turn?: Blocker): string | undefined {
   if (group.paused) return "GROUP_PAUSED";
   if (group.permits >= (group.concurrency ?? LIMITS.groupConcurrency)) return "GROUP_AT_LIMIT";
   if (turn && !turn.task.waitsForGroup) return "GROUP_AT_LIMIT";
@@ -46,7 +36,9 @@ export function explainGroup(known: GroupCase, around: Surroundings): Finding {
 export function explainWaitInGroup(task: TaskDescription, known: GroupCase, around: Surroundings): Finding {
   const { key, waiting, estimated } = known.group;
   const waited = span(around.now - Date.parse(task.parkedAt ?? task.createdAt));
-  const { facts, ...rest } = account(known, around);
+  // In a long job, the step that has the turn may be this very task, beyond the steps that were read.
+  const turn = task.reason === "GROUP_RATE_LIMITED" ? undefined : known.turn;
+  const { facts, ...rest } = account({ ...known, turn }, around);
   const company = `${estimated ? "About " : ""}${count(waiting, "task")} wait in the group.`;
   return {
     ...rest,
@@ -156,55 +148,3 @@ function clearOverride({ key, overridden }: GroupDescription, { command }: Surro
   const advice = "Go back to the limits that the tasks were submitted with";
   return overridden ? [{ advice, command: command("group limit --clear", [key]) }] : [];
 }
-
-const isParkedOnQueue = ({ state, waitsForGroup }: TaskDescription) => state === "parked" && !waitsForGroup;
-
-/** Says what the holders of permits are doing, those in the same case together. They are stuck only if each is. */
-function explainHolders(holders: Blocker[], around: Surroundings): Account {
-  const caseOf = ({ task }: Blocker) =>
-    JSON.stringify(isParkedOnQueue(task) ? [task.queue, task.activity, task.options.node] : task.state === "running");
-  const accounts = groupBy(holders, caseOf).map((alike) => explainAlike(alike, holders.length, around));
-  const stuck = accounts.filter(({ level }) => level === "stuck");
-  return {
-    level: stuck.length > 0 && stuck.length === accounts.length ? "stuck" : "held",
-    rootReason: (stuck[0] ?? accounts[0])?.rootReason,
-    facts: accounts.flatMap(({ facts }) => facts),
-    remedies: accounts.flatMap(({ remedies }) => remedies),
-  };
-}
-
-function explainAlike(alike: [Blocker, ...Blocker[]], among: number, around: Surroundings): Account {
-  const [{ task, queue }] = alike;
-  const one = alike.length === 1;
-  const all = one ? "It" : alike.length === 2 ? "Both" : "They";
-  const who = alike.length === among ? all : names(alike.map((each) => each.task.id));
-  const are = `${who} ${one ? "is" : "are"}`;
-
-  if (task.state === "running") {
-    const since = span(around.now - Date.parse(task.startedAt ?? task.createdAt));
-    const facts = [one ? `${who} has been running for ${since}.` : `${are} running, the first for ${since}.`];
-    return { level: "fine", rootReason: "RUNNING", facts, remedies: [] };
-  }
-  if (!isParkedOnQueue(task)) {
-    return {
-      level: "held",
-      rootReason: "HANDLER_NOT_STOPPED",
-      facts: [
-        `${are} no longer running. A handler that ignores its abort keeps its permit until it returns, or its worker ends.`,
-      ],
-      remedies: [{ advice: "If it lasts, find the worker whose slot it holds", command: workersOf(task, around) }],
-    };
-  }
-  const address = parkedAddress(task, queue);
-  if (!address) return { level: "held", facts: [`${are} being matched to a worker.`], remedies: [] };
-  const { level, reason, facts, remedies } = explainAddress(queue, address, around, one ? task.id : undefined);
-  const unserved = nobodyServes(reason) ? `, where nobody serves ${quote(task.activity)}` : "";
-  return {
-    level,
-    rootReason: reason,
-    facts: [`${are} parked on ${quote(task.queue)}${unserved}.`, ...facts],
-    remedies,
-  };
-}
-
-const workersOf = ({ queue }: TaskDescription, { command }: Surroundings) => command("workers", [], { queue });

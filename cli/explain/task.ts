@@ -107,7 +107,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
 
 /** Says why a debounced task waits. `earlier` is the finding on the task before it, or on the step that it has reached. */
 export function explainWaitForTask(task: TaskDescription, earlier: Finding, { command }: Surroundings): Finding {
-  const rule = `It was submitted with the debounce key ${quote(task.debounceKey)} after that task had begun, and the two never overlap.`;
+  const rule = `It was submitted with the debounce key ${quote(task.debounceKey)} after that task had begun.`;
   return {
     level: earlier.level === "stuck" ? "stuck" : "held",
     reason: "DELAYED",

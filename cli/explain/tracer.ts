@@ -5,7 +5,8 @@ import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { findTask, stepsOf } from "../chains.ts";
 import type { Finding, Surroundings } from "./finding.ts";
-import { type Blocker, explainGroup, explainWaitInGroup, type GroupCase } from "./group.ts";
+import { explainGroup, explainWaitInGroup, type GroupCase } from "./group.ts";
+import type { Blocker } from "./holders.ts";
 import { explainTask, explainWaitForTask } from "./task.ts";
 
 const HOLDERS_READ = 5;

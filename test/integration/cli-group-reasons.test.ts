@@ -2,6 +2,7 @@ import { describe, expect, it } from "vitest";
 import { surveyGroups, surveyGroupsOn } from "../../cli/explain/group-survey.ts";
 import { lookAround } from "../../cli/explain/survey.ts";
 import { Tracer } from "../../cli/explain/tracer.ts";
+import { collect } from "../../cli/listing.ts";
 import { simulate, type World } from "../support/world/index.ts";
 
 const pair = { key: "tenant", concurrency: 2 };
@@ -25,6 +26,7 @@ function withWorker(body) {
       suspend: (_, ctx) => ctx.suspend(),
       fail: () => Promise.reject(new Error("No luck.")),
       toSuspend: (_, ctx) => ctx.continueWith({ activity: "suspend" }),
+      forEver: (_, ctx) => ctx.continueWith({ activity: "forEver" }),
       toGpu: (_, ctx) => ctx.continueWith({ queue: "gpu", activity: "train" }),
     };
     await world.worker({ queues: ["cpu"], concurrency: 10, activities });
@@ -140,6 +142,14 @@ describe("a task in a group with a rate limit", () => {
       });
     }));
 });
+
+it("blames the rate limit, not the turn, where a long ordered job waits for its own next start", () =>
+  withWorker(async ({ world, client, submit, why }) => {
+    await submit("first", "forEver", { group: { ...ordered, rateLimit: { perSecond: 0.001, burst: 30 } } });
+    await world.sleep("30s");
+    const [step] = await collect(client.tasks.list({ group: ordered.key, state: "parked" }));
+    expect(await why(step.id)).toMatchObject({ level: "held", reason: "GROUP_RATE_LIMITED" });
+  }));
 
 describe("a debounced task", () => {
   const debounce = { key: "doc", window: "1s" };

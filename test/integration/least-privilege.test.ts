@@ -17,7 +17,10 @@ const ROLES = [...FUNCTIONS, ...Object.keys(CALLERS)];
 
 const config = {
   queues: [{ name: "work", taskEvents: true, metrics: true, partitions: 2 }, { name: "idle" }],
-  schedules: [{ name: "declared", cron: "* * * * *", queue: "work", activity: "echo" }],
+  schedules: [
+    { name: "declared", cron: "* * * * *", queue: "work", activity: "echo" },
+    { name: "grouped", cron: "*/5 * * * *", queue: "work", activity: "echo", group: { key: "cron", ordered: true } },
+  ],
 };
 const large = "x".repeat(20_000);
 const echo = { queue: "work", activity: "echo", input: large };
