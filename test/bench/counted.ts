@@ -5,14 +5,13 @@ import { Taskberth } from "../../infra/index.ts";
 import { WIRING } from "../../infra/wiring.ts";
 import { bundleFunctions } from "../../scripts/bundle.ts";
 import { QUEUES } from "../../shared/platform.ts";
-import type { Ledger, Usage } from "./meter.ts";
+import type { Ledger } from "./meter.ts";
 import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, perMillion, SCHEDULER_TICK_PRICE } from "./prices.ts";
 import { atMost, breakdown, type Findings, figure, money, percent, ratio, table } from "./report.ts";
-import { atRest, bySyncMatch, throughBacklog } from "./scenarios.ts";
+import { atRest, bySyncMatch, ceiling, throughBacklog } from "./scenarios.ts";
 import { median } from "./workload.ts";
 
 const TASKS = 2000;
-const PARTITION_LIMITS = { writeUnits: 1000, readUnits: 3000 };
 /** An event source keeps five long polls of 20 s open. */
 const IDLE_POLLS_AN_HOUR = 5 * 180;
 
@@ -45,10 +44,6 @@ export async function cost(): Promise<Findings> {
     details: Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)),
   };
 }
-
-/** How many tasks a second would fill a DynamoDB partition that bears `usage` for `tasks` of them. */
-const ceiling = (usage: Partial<Usage>, tasks: number) =>
-  Math.min(...Object.entries(PARTITION_LIMITS).map(([what, limit]) => (limit * tasks) / (usage[what] ?? 0)));
 
 /** The hottest key that is one worker's, and the hottest of the others. */
 function hottest({ keys, tasks, tasksByWorker }: Awaited<ReturnType<typeof throughBacklog>>) {

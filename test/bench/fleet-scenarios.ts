@@ -41,7 +41,7 @@ async function submitAll(world: World, jobs: ReturnType<typeof job>[]) {
 }
 
 /** The world keeps every answer, and DynamoDB's would fill the memory in a large fleet. The meter needs none of them. */
-function forgetTableReplies(world: World): void {
+export function forgetTableReplies(world: World): void {
   let next = 0;
   world.intercept(() => {
     for (; next < world.calls.length && world.calls[next].sentAt < world.now - SECOND; next++) {

@@ -9,13 +9,7 @@ import {
   withLongIds,
 } from "./fleet-scenarios.ts";
 import { perMillion } from "./prices.ts";
-import { atMost, type Findings, figure, money, percent, profile, type Row, ratio } from "./report.ts";
-
-interface Measured {
-  rows: Row[];
-  /** What the rows were worked out from, by title. A run without `tasks` is profiled as a whole. */
-  runs: Record<string, Parameters<typeof profile>[1]>;
-}
+import { atMost, type Findings, figure, type Measured, measureEach, money, percent, ratio } from "./report.ts";
 
 interface Measure {
   /** How many workers, nodes, slots or queues it has by default. */
@@ -132,17 +126,12 @@ const ON_REQUEST: Record<string, Measure> = {
   "four-slots-alone": { size: 2000, run: (workers) => steady(workers, 4, 10) },
 };
 
-export const MEASURE_NAMES = Object.keys({ ...MEASURES, ...ON_REQUEST });
+export const FLEET_MEASURES = Object.keys({ ...MEASURES, ...ON_REQUEST });
 
-export async function fleet({ only = Object.keys(MEASURES), size = undefined, profiled = false }): Promise<Findings> {
-  const rows: Row[] = [];
-  const details: string[] = [];
-  for (const name of only) {
-    console.error(`Measuring ${name}`);
+export function fleet({ only = Object.keys(MEASURES), size = undefined, profiled = false }): Promise<Findings> {
+  const run = (name: string) => {
     const measure = MEASURES[name] ?? ON_REQUEST[name];
-    const measured = await measure.run(size ?? measure.size);
-    rows.push(...measured.rows);
-    if (profiled) details.push(...Object.entries(measured.runs).flatMap(([title, run]) => profile(title, run)));
-  }
-  return { tables: [rows], details };
+    return measure.run(size ?? measure.size);
+  };
+  return measureEach(only, run, profiled);
 }

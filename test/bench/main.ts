@@ -1,7 +1,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";
-import { MEASURE_NAMES } from "./fleet.ts";
+import { FLEET_MEASURES } from "./fleet.ts";
+import { GROUP_MEASURES } from "./groups.ts";
 import { type Findings, forPage, forTerminal } from "./report.ts";
 
 const PAGE = new URL("../../docs/performance.md", import.meta.url);
@@ -13,6 +14,7 @@ const SECTIONS = {
   bundles: "cold-start",
   cost: "counted",
   fleet: "fleet",
+  groups: "groups",
   scale: "counted",
   idle: "counted",
   holding: "counted",
@@ -21,8 +23,10 @@ const SECTIONS = {
 
 const USAGE = `Usage: npm run bench -- [SECTION...] [--write]
        npm run bench -- fleet [--only MEASURE]... [--size N] [--profile]
+       npm run bench -- groups [--only MEASURE]... [--profile]
 Sections: ${Object.keys(SECTIONS).join(", ")}. Default: all but local, which is Taskberth's part of peers.
-Measures: ${MEASURE_NAMES.join(", ")}.
+Measures of groups: ${GROUP_MEASURES.join(", ")}.
+Measures of fleet: ${FLEET_MEASURES.join(", ")}.
   Those that end in -alone run only when named, on 2,000 workers by default.
 --write    puts the figures into docs/performance.md.
 --size     sets the number of workers, nodes, slots or queues; a comparison is with a tenth of it.
@@ -50,7 +54,10 @@ function readArguments() {
 
 const { values, positionals } = readArguments();
 for (const name of positionals) if (!Object.hasOwn(SECTIONS, name)) refuse(`There is no section "${name}".`);
-for (const name of values.only ?? []) if (!MEASURE_NAMES.includes(name)) refuse(`There is no measure "${name}".`);
+const measures =
+  positionals.length === 1 ? { fleet: FLEET_MEASURES, groups: GROUP_MEASURES }[positionals[0]] : undefined;
+if (values.only && !measures) refuse("--only takes one section, fleet or groups.");
+for (const name of values.only ?? []) if (!measures.includes(name)) refuse(`There is no measure "${name}".`);
 if (values.size !== undefined && !/^[1-9]\d*$/.test(values.size)) refuse("--size must be a whole number above 0.");
 if (values.write && (values.only || values.size)) refuse("--write takes whole sections, at their own sizes.");
 const choices = { only: values.only, size: values.size && Number(values.size), profiled: values.profile };

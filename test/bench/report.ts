@@ -92,3 +92,26 @@ export interface Findings {
   /** Breakdowns, for the terminal only. */
   details?: string[];
 }
+
+export interface Measured {
+  rows: Row[];
+  /** What the rows were worked out from, by title. A run without `tasks` is profiled as a whole. */
+  runs: Record<string, Parameters<typeof profile>[1]>;
+}
+
+/** Runs the named measures of a section, one after another. */
+export async function measureEach(
+  names: string[],
+  run: (name: string) => Promise<Measured>,
+  profiled: boolean,
+): Promise<Findings> {
+  const rows: Row[] = [];
+  const details: string[] = [];
+  for (const name of names) {
+    console.error(`Measuring ${name}`);
+    const measured = await run(name);
+    rows.push(...measured.rows);
+    if (profiled) details.push(...Object.entries(measured.runs).flatMap(([title, one]) => profile(title, one)));
+  }
+  return { tables: [rows], details };
+}
