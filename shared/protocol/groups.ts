@@ -53,7 +53,7 @@ export interface GroupDescription {
   holders: string[];
   /** In an ordered group, the first task of the job whose turn it is. */
   turn: string | null;
-  /** How many tasks wait for a permit. It is exact up to 1,000; beyond that `estimated` is true. */
+  /** How many tasks wait for a permit. Beyond 1,000 it is `estimated`. A submit that failed midway may count for a while. */
   waiting: number;
   estimated: boolean;
   oldestWaitMs: number;

@@ -31,6 +31,8 @@ export const claimSchema = z.object({
   taskId: z.string(),
   /** The debounced task that was at work when this one was submitted. */
   after: z.string().optional(),
+  /** The submits that the key's earlier task took in, so that a resend of one does not replace a later input. */
+  heard: z.array(z.string()).optional(),
   claimedAt: z.number(),
   /** When to see whether the claim can be removed. */
   checkAt: z.number(),
@@ -42,8 +44,8 @@ const CREATION_MS = 60 * SECOND;
 /** A claim's check only tidies up, so it is far enough ahead to need no message of its own. */
 const FIRST_CHECK_MS = 20 * MINUTE;
 
-export function newClaim(ref: KeyRef, taskId: string, after: string | undefined, now: number): Claim {
-  return { ...ref, taskId, after, claimedAt: now, checkAt: now + FIRST_CHECK_MS };
+export function newClaim(ref: KeyRef, taskId: string, earlier: Pick<Claim, "after" | "heard">, now: number): Claim {
+  return { ...ref, ...earlier, taskId, claimedAt: now, checkAt: now + FIRST_CHECK_MS };
 }
 
 export const mayStillBeCreated = ({ claimedAt }: Claim, now: number): boolean => now - claimedAt < CREATION_MS;
@@ -54,9 +56,23 @@ export function withLaterCheck(claim: Claim, now: number): Claim {
 
 const REQUESTS_REMEMBERED = 20;
 
-/** Whether a debounced task has already taken in the submit that came with this id. */
-export const hasHeard = (task: Task | undefined, requestId: string): boolean =>
-  task?.debounce?.heard?.includes(digest(requestId)) ?? false;
+/** A submit that comes again with its id and another input is a new one. */
+const requestOf = (submit: NewTask) => digest(`${submit.id} ${submit.digest}`);
+
+const withRequest = (heard: readonly string[], submit: NewTask) =>
+  [...heard, requestOf(submit)].slice(-REQUESTS_REMEMBERED);
+
+/** Whether a debounced task has already taken in this submit. */
+export const hasHeard = (task: Task | undefined, submit: NewTask): boolean =>
+  task?.debounce?.heard?.includes(requestOf(submit)) ?? false;
+
+/** Whether a task is a submit's answer because it has the submit's key, whatever input it came with. */
+export function answersByKey(task: Task, submit: NewTask): boolean {
+  const [held, wanted] = [keyOf(task), keyOf(submit)];
+  if (!wanted || held?.use !== wanted.use || held.key !== wanted.key) return false;
+  // The id of a unique task names one input, as any other id does.
+  return wanted.use === "debounce" || task.id !== submit.id || task.unique?.standIn === true;
+}
 
 /** Whether a debounced task can still be given another input. */
 export const isStillWaiting = (task: Task): boolean => task.run === 0 && !hasEnded(task);
@@ -65,22 +81,29 @@ export const isStillWaiting = (task: Task): boolean => task.run === 0 && !hasEnd
 export const untilWoken = (now: number): number => now + LIMITS.longestWaitMs;
 
 /** The task to create for the first submit of a burst. */
-export function firstOfBurst(wanted: NewTask, { taskId, after }: Claim, now: number): NewTask {
-  const { debounce } = wanted;
-  if (!debounce) return { ...wanted, id: taskId };
+export function firstOfBurst(wanted: NewTask, { taskId, after, heard = [] }: Claim, now: number): NewTask {
+  const { unique, debounce } = wanted;
+  if (unique && taskId !== wanted.id) return { ...wanted, id: taskId, unique: { ...unique, standIn: true } };
+  if (!debounce) return wanted;
   const dueAt = now + debounce.window;
-  const state = { ...debounce, dueAt, after, heard: [digest(wanted.id)] };
+  const state = { ...debounce, dueAt, after, heard: withRequest(heard, wanted) };
   return { ...wanted, id: taskId, debounce: state, runAt: after === undefined ? dueAt : untilWoken(now) };
 }
 
 /** Gives a waiting task the input of a later submit, and puts it off by that submit's window. */
 export function debounced(task: Task, later: NewTask, now: number): Draft | undefined {
-  if (!task.debounce || !later.debounce || !isStillWaiting(task) || hasHeard(task, later.id)) return undefined;
+  if (!task.debounce || !later.debounce || !isStillWaiting(task) || hasHeard(task, later)) return undefined;
   const { maxWait = Number.POSITIVE_INFINITY, after, heard = [] } = task.debounce;
   const dueAt = Math.min(now + later.debounce.window, task.createdAt + maxWait);
-  const debounce = { ...task.debounce, dueAt, heard: [...heard, digest(later.id)].slice(-REQUESTS_REMEMBERED) };
+  const debounce = { ...task.debounce, dueAt, heard: withRequest(heard, later) };
   const keepsItsPlace = after !== undefined || (task.status.state === "parked" && dueAt <= now);
   return { ...task, input: later.input, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
+}
+
+/** Ends the window of a task that waits for its predecessor, which it must still not overlap. */
+export function withoutWindow(task: Task, now: number): Draft | undefined {
+  const { debounce } = task;
+  return debounce?.after === undefined || task.run > 0 ? undefined : { ...task, debounce: { ...debounce, dueAt: now } };
 }
 
 /** Lets a task go on whose predecessor has ended. */

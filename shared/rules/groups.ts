@@ -97,11 +97,16 @@ export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
     const isNews = (run === 0 && !chain && createdAt >= next.submittedAt) || next.submittedAt === 0;
     if (!options.group || !isNews) continue;
     const { key: _, ...submitted } = options.group;
-    if (canonicalJson(submitted) !== canonicalJson(next.submitted))
-      next = { ...next, submitted, submittedAt: createdAt };
+    const isSame = canonicalJson(submitted) === canonicalJson(next.submitted);
+    if (isSame && createdAt === next.submittedAt) continue;
+    next = { ...next, submitted: isSame ? next.submitted : submitted, submittedAt: createdAt };
   }
   return next;
 }
+
+/** The same limits need not be written again for every submit of a burst, so their time is kept to the second. */
+export const hasLimitsOf = (stored: Group, next: Group): boolean =>
+  stored.submitted === next.submitted && next.submittedAt - stored.submittedAt < SECOND;
 
 const unstartedIn = ({ permits }: Group) => [...permits.values()].filter(({ started }) => !started).length;
 

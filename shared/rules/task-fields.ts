@@ -77,7 +77,8 @@ export const firstFields = z.object({
   /** The id of the last `runNow`. A chain passes it on, so that a repeat does not start the next task early. */
   ranNowBy: z.string().optional(),
   origin: origin.optional(),
-  unique: z.object({ key: z.string() }).optional(),
+  /** `standIn` says that another submit created the task, under the id of the one that had claimed the key. */
+  unique: z.object({ key: z.string(), standIn: z.literal(true).optional() }).optional(),
   /** Every task of a debounced chain has it, so that whichever ends the chain lets the next one start. */
   debounce: z
     .object({

@@ -77,15 +77,15 @@ export async function runEffects(ctx: Context, effects: readonly Effect[]): Prom
 
 /**
  * Runs the effects that a wake-up message stands for. It always begins them, since a message that only passed its work on
- * to the next would circle for ever. It throws if one fails, so that the message comes again with a backoff. `repeatable`
- * says that the message would then ask for the same effects; otherwise those that failed get messages of their own.
+ * to the next would circle for ever. It throws if one fails, so that the message comes again with a backoff. `comesAgain`
+ * says which effects the message would then ask for once more; the others that failed get messages of their own.
  */
 export async function runEffectsOfMessage(
   ctx: Context,
   effects: readonly Effect[],
-  { repeatable = true } = {},
+  comesAgain: (effect: Effect) => boolean = () => true,
 ): Promise<void> {
   const failures = await dispatch(ctx, effects, true);
-  if (!repeatable) for (const { group } of failures) defer(ctx, group);
+  for (const { group } of failures) if (!comesAgain(group[0])) defer(ctx, group);
   if (failures[0]) throw failures[0].error;
 }

@@ -3,6 +3,7 @@ import { encodePayload } from "../../protocol/json.ts";
 import type { ResumeOutcome, TaskState } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import { traitsOf } from "../../rules/calls.ts";
+import { withoutWindow } from "../../rules/claims.ts";
 import { cancel, revive } from "../../rules/endings.ts";
 import { type Resume, resume, wakes } from "../../rules/resumes.ts";
 import { isIn, type Task, type TaskRef } from "../../rules/task.ts";
@@ -68,7 +69,8 @@ export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string):
     if (task.ranNowBy === requestId) return undefined;
     if (isIn(task, "delayed")) {
       wasDelayed = true;
-      return { ...task, ranNowBy: requestId, status: { state: "ready" } };
+      const released = withoutWindow(task, ctx.now()) ?? { ...task, status: { state: "ready" } };
+      return { ...released, ranNowBy: requestId };
     }
     // Its time came between this request's read and its write.
     if (wasDelayed && !isIn(task, "cancelled")) return undefined;

@@ -10,7 +10,7 @@ import { type Submission, type SubmitAnswer, submission } from "../../protocol/t
 import { quote } from "../../protocol/text.ts";
 import { validate } from "../../protocol/validate.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
-import { hasHeard, type KeyRef, keyOf } from "../../rules/claims.ts";
+import { answersByKey, hasHeard, type KeyRef, keyOf } from "../../rules/claims.ts";
 import { errorData } from "../../rules/endings.ts";
 import type { NewTask } from "../../rules/task-fields.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
@@ -65,9 +65,7 @@ export function toTask(ctx: Context, namespace: string, parsed: Submission, id?:
 }
 
 function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
-  // A task that holds the submit's key is its answer, whatever input it came with.
-  const sharesKey = keyOf(wanted) !== undefined && canonicalJson(keyOf(task) ?? null) === canonicalJson(keyOf(wanted));
-  if (sharesKey || task.digest === wanted.digest) return { ok: true, id: task.id, created };
+  if (task.digest === wanted.digest || answersByKey(task, wanted)) return { ok: true, id: task.id, created };
   const field = task.queue !== wanted.queue ? "queue" : task.activity !== wanted.activity ? "activity" : "input";
   const message = `Task ${quote(task.id)} already exists with a different ${field}. Use a new id for new work.`;
   return { ok: false, error: errorData("ID_CONFLICT", message, { id: task.id, field }) };
@@ -99,9 +97,10 @@ async function refuseUndeclared(ctx: Context, lookups: readonly Lookup[]) {
 /** Whether a submit is answered by the task that already has its id. A debounced one must also have given it its input. */
 function isRepeat(lookup: Lookup): boolean {
   const task = existingTask(lookup);
-  const { debounce, id } = lookup.wanted;
-  const wasCreatedForIt = debounce !== undefined && task?.debounce?.key === debounce.key && !hasHeard(task, id);
-  return task !== undefined && !(wasCreatedForIt && task.digest !== lookup.wanted.digest);
+  if (!task) return false;
+  const { wanted } = lookup;
+  const sharesKey = wanted.debounce !== undefined && task.debounce?.key === wanted.debounce.key;
+  return !sharesKey || task.digest === wanted.digest || hasHeard(task, wanted);
 }
 
 /** Answers the submits that have a unique or debounce key. Those of one key are taken in order, while there is time. */

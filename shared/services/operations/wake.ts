@@ -150,7 +150,8 @@ async function wakeItems(ctx: Context, timers: [Due, ...Due[]]): Promise<void> {
 
   const parts = await isolatingFailures(timers, (some) => waker(ctx, some));
   const effects = parts.flatMap((part) => (part.ok ? part.result : []));
-  await runEffectsOfMessage(ctx, effects, { repeatable: false });
+  // Most items have moved their due time on by now. A group's message always settles it, so a second would only multiply.
+  await runEffectsOfMessage(ctx, effects, ({ type }) => prefix === "GR" && type === "settleGroup");
   const failed = parts.find((part) => !part.ok);
   if (failed) throw failed.error;
 }

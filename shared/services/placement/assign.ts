@@ -56,7 +56,7 @@ function newAssignment(ctx: Context, worker: Profile, { change, notBefore }: Han
 
 /** Puts off the starts that a group's rate limit binds. This comes after the reservation, so that no start time is wasted. */
 async function withGroupStarts(ctx: Context, worker: Profile, assignments: Assignment[]): Promise<Assignment[]> {
-  const times = await groupStartTimes(ctx, assignments);
+  const times = await groupStartTimes(ctx, worker, assignments);
   return assignments.map((assignment) => {
     const { change, slot } = assignment;
     const notBefore = times.get(assignment);

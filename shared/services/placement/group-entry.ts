@@ -9,6 +9,7 @@ import {
   grant,
   groupId,
   groupOf,
+  hasLimitsOf,
   jobOf,
   limitsOf,
   lineOf,
@@ -69,6 +70,10 @@ function enter(current: Group, entrants: readonly Entrant[], now: number, mayGra
   }
   const admitted = inTurn.filter(({ permitId }) => group.permits.has(permitId));
   if (admitted.length === entrants.length) return { group, admitted, arrival: now };
+
+  const isUnchanged =
+    !ordered && admitted.length === 0 && current.openedAt !== undefined && hasLimitsOf(current, group);
+  if (isUnchanged) return { group: current, admitted, arrival: now };
 
   const arrival = ordered ? Math.max(now, (group.lastArrival ?? 0) + 1) : now;
   if (ordered) group = { ...group, lastArrival: arrival };

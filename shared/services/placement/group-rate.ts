@@ -1,8 +1,9 @@
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { type Group, type GroupRef, groupId, groupOf, limitsOf, withWakeUp } from "../../rules/groups.ts";
-import { FULL_BUCKET, LEAD_MS, takeStarts } from "../../rules/rate.ts";
+import { FULL_BUCKET, LEAD_MS, NEW_WORKER_LEAD_MS, takeStarts } from "../../rules/rate.ts";
 import type { Draft } from "../../rules/task.ts";
+import type { Profile } from "../../rules/worker.ts";
 import type { Context } from "../context.ts";
 import { changeGroup } from "../writes/groups.ts";
 
@@ -13,15 +14,15 @@ export interface Starter {
 }
 
 /** Takes the next start times, however far ahead. They are near, since permits are granted only for times that are. */
-function takeTimes(current: Group, starters: readonly Starter[], now: number) {
+function takeTimes(current: Group, starters: readonly Starter[], worker: Profile, now: number) {
   const { rateLimit } = limitsOf(current);
   const times = new Map<Starter, number>();
   if (!rateLimit?.perSecond) return { group: current, times };
   let bucket = current.bucket ?? FULL_BUCKET;
   const permits = new Map(current.permits);
   for (const starter of starters) {
-    const leadMs = Math.max(LEAD_MS, (starter.notBefore ?? now) - now);
-    const taken = takeStarts(bucket, rateLimit, 1, now, leadMs, Number.POSITIVE_INFINITY);
+    const earliest = Math.max(now + LEAD_MS, worker.registeredAt + NEW_WORKER_LEAD_MS, starter.notBefore ?? now);
+    const taken = takeStarts(bucket, rateLimit, 1, now, earliest - now, Number.POSITIVE_INFINITY);
     bucket = taken.bucket;
     times.set(starter, taken.starts[0] ?? now);
     const id = starter.task.permit?.id ?? "";
@@ -32,12 +33,16 @@ function takeTimes(current: Group, starters: readonly Starter[], now: number) {
 }
 
 /** The start times of those tasks whose groups have a rate limit. Other tasks cost nothing here. */
-export async function groupStartTimes(ctx: Context, starters: readonly Starter[]): Promise<Map<Starter, number>> {
+export async function groupStartTimes(
+  ctx: Context,
+  worker: Profile,
+  starters: readonly Starter[],
+): Promise<Map<Starter, number>> {
   const refOf = ({ task }: Starter) => groupOf(task) as GroupRef;
   const paced = starters.filter(({ task }) => task.permit?.paced);
   const groups = groupBy(paced, (starter) => groupId(refOf(starter)));
   const taken = await inParallel(groups, (ofGroup) =>
-    changeGroup(ctx, refOf(ofGroup[0]), (group) => takeTimes(group, ofGroup, ctx.now())),
+    changeGroup(ctx, refOf(ofGroup[0]), (group) => takeTimes(group, ofGroup, worker, ctx.now())),
   );
   return new Map(taken.flatMap(({ times }) => [...times]));
 }

@@ -80,16 +80,15 @@ async function joinBurst(ctx: Context, wanted: NewTask, found: Found): Promise<T
     found,
     ({ task }) => task && debounced(task, wanted, ctx.now()),
   );
-  if (!after.task || !hasHeard(after.task, wanted.id)) return { effects };
+  if (!after.task || !hasHeard(after.task, wanted)) return { effects };
   return { creation: { task: after.task, created: false }, effects: [...effects, ...(await wakeIfFree(ctx, after))] };
 }
 
 async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> {
   const { namespace } = ref;
   const stored = await ctx.table.get(CLAIM, claimKey(ref));
-  const claimAfter = (after?: string) =>
-    claimAndCreate(ctx, wanted, newClaim(ref, wanted.id, after, ctx.now()), stored);
-  if (!stored) return claimAfter();
+  const claimAnew = () => claimAndCreate(ctx, wanted, newClaim(ref, wanted.id, {}, ctx.now()), stored);
+  if (!stored) return claimAnew();
   const claim = stored.doc;
   const found = await findTask(ctx.table, { namespace, id: claim.taskId });
   const wasCreated = storedTask(found) !== undefined && claim.taskId !== wanted.id;
@@ -100,15 +99,16 @@ async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> 
   const isOwn = holder?.id === wanted.id;
   const isAtWork = holder !== undefined && (await isUnfinished(ctx, found));
   if (ref.use === "unique")
-    return holder && (isOwn || isAtWork) ? { creation: { task: holder, created: false }, effects: [] } : claimAfter();
+    return holder && (isOwn || isAtWork) ? { creation: { task: holder, created: false }, effects: [] } : claimAnew();
 
   if (holder && isAtWork) refuseOtherWork(holder, wanted, ref);
-  if (holder && (hasHeard(holder, wanted.id) || isStillWaiting(holder))) return joinBurst(ctx, wanted, found);
+  if (holder && (hasHeard(holder, wanted) || isStillWaiting(holder))) return joinBurst(ctx, wanted, found);
   // Where the waiting task has been cancelled, the one before it may still be at work.
   const predecessor = isAtWork ? holder : await findUnfinished(ctx, namespace, claim.after);
   // This submit was too late for the task under its id, which another submit created for it, so it needs a new id.
   const id = isOwn ? randomId(ctx.random) : wanted.id;
-  return claimAndCreate(ctx, wanted, newClaim(ref, id, predecessor?.id, ctx.now()), stored);
+  const earlier = { after: predecessor?.id, heard: holder?.debounce?.heard };
+  return claimAndCreate(ctx, wanted, newClaim(ref, id, earlier, ctx.now()), stored);
 }
 
 /** Gives a submit with a unique or debounce key its task: the one that holds the key, or a new one. */
