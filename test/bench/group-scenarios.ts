@@ -4,12 +4,10 @@ import { SECOND } from "../../shared/protocol/limits.ts";
 import type { World } from "../support/world/index.ts";
 import { forgetTableReplies } from "./fleet-scenarios.ts";
 import { Meter } from "./meter.ts";
-import { allRun, inWorld, startWorkers } from "./scenarios.ts";
+import { allRun, inWorld } from "./scenarios.ts";
 import { accepted, input, median, QUEUE, times } from "./workload.ts";
 
 type Limits = Omit<GroupOptions, "key">;
-
-const WORKERS = 8;
 
 const inGroup = (tenant: number, limits?: Limits) => ({
   queue: QUEUE,
@@ -28,14 +26,27 @@ export interface GroupLoad {
   perSecond?: number;
   /** Handlers take a random time up to this. */
   handlerMs?: number;
+  workers?: number;
+  slots?: number;
 }
 
-/** Runs tasks on workers with room to spare. The meter runs on until the idle groups have been removed. */
-export function throughGroups({ tasks, keys, limits, perSecond, handlerMs = 2 * SECOND }: GroupLoad) {
+/** Runs tasks to their end. The meter runs on until the idle groups have been removed. */
+export function throughGroups({
+  tasks,
+  keys,
+  limits,
+  perSecond,
+  handlerMs = 2 * SECOND,
+  workers = 8,
+  slots = 32,
+}: GroupLoad) {
   return inWorld(async (world) => {
     forgetTableReplies(world);
     const dice = world.dice("load");
-    await startWorkers(world, WORKERS, handlerMs > 0 ? () => world.sleep(dice.between(0, handlerMs)) : undefined);
+    const noop = handlerMs > 0 ? () => world.sleep(dice.between(0, handlerMs)) : async () => {};
+    await Promise.all(
+      times(workers, () => world.worker({ queues: [QUEUE], concurrency: slots, activities: { noop } })),
+    );
     const client = world.client({ role: "producer" });
     const requests = times(tasks, (index) => inGroup(index % keys, limits));
     const meter = new Meter(world);

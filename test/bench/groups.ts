@@ -6,18 +6,17 @@ import { ceiling } from "./scenarios.ts";
 
 const milliseconds = (ms: number) => `${figure(ms)} ms`;
 
+const STEADY = { tasks: 400, keys: 10, perSecond: 10 };
+const BATCH = { tasks: 400, keys: 10 };
+const SMALL_WORKERS = { workers: 24, slots: 1 };
+
 /** Each load is run without groups and with them. */
 const LOADS = {
-  "one at a time, permits free": { tasks: 1000, keys: 10, perSecond: 10, limits: { concurrency: 20 } },
-  "one at a time, with a rate too": {
-    tasks: 1000,
-    keys: 10,
-    perSecond: 10,
-    limits: { concurrency: 20, rateLimit: { perSecond: 10, burst: 10 } },
-  },
-  "all at once, 100 keys of 2 permits": { tasks: 2000, keys: 100, limits: { concurrency: 2 } },
-  "all at once, 10 keys of 2 permits": { tasks: 1000, keys: 10, limits: { concurrency: 2 } },
-  "all at once, 100 ordered keys": { tasks: 1000, keys: 100, limits: { ordered: true } },
+  "one at a time, permits free": { ...STEADY, limits: { concurrency: 20 } },
+  "the same, with a rate too": { ...STEADY, limits: { concurrency: 20, rateLimit: { perSecond: 10, burst: 10 } } },
+  "a batch that waits in line, 24 workers of 1 slot": { ...BATCH, ...SMALL_WORKERS, limits: { concurrency: 2 } },
+  "the same, ordered": { ...BATCH, ...SMALL_WORKERS, keys: 20, limits: { ordered: true } },
+  "a batch that waits in line, 8 workers of 32 slots": { ...BATCH, limits: { concurrency: 2 } },
 };
 
 async function addedCost(): Promise<Measured> {
@@ -34,9 +33,9 @@ async function addedCost(): Promise<Measured> {
 }
 
 async function manyKeys(): Promise<Measured> {
-  const load = { tasks: 10_000, perSecond: 40, limits: { concurrency: 20 } };
-  const few = await throughGroups({ ...load, keys: 10 });
-  const many = await throughGroups({ ...load, keys: 10_000 });
+  const load = { perSecond: 40, limits: { concurrency: 20 } };
+  const few = await throughGroups({ ...load, tasks: 2000, keys: 10 });
+  const many = await throughGroups({ ...load, tasks: 10_000, keys: 10_000 });
   const row = atMost("cost a task with 10,000 keys, beside 10", perMillion(many) / perMillion(few), 1.2, ratio);
   return { rows: [row], runs: { "10 keys": few, "10,000 keys": many } };
 }
@@ -61,13 +60,13 @@ async function waiting(): Promise<Measured> {
 
 async function oneKey(): Promise<Measured> {
   const load = { keys: 1, handlerMs: 0 };
-  const single = await throughGroups({ ...load, tasks: 200, limits: { concurrency: 1 } });
+  const single = await throughGroups({ ...load, tasks: 100, limits: { concurrency: 1 } });
   const rows = [
     atMost("from a handler's end to the start of the next in line, median", single.handOverMs, 150, milliseconds),
     { measure: "tasks a second through one key of 1 permit", result: figure(single.perSecond) },
   ];
   for (const concurrency of [16, 64]) {
-    const run = await throughGroups({ ...load, tasks: 2000, limits: { concurrency } });
+    const run = await throughGroups({ ...load, tasks: 1000, limits: { concurrency } });
     const ofGroup = [...run.keys].filter(([key]) => key.includes("tenant-"));
     const allowed = Math.min(...ofGroup.map(([, usage]) => ceiling(usage, run.tasks)));
     const perSecond = Math.min(run.perSecond, allowed);

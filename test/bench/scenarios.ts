@@ -15,7 +15,7 @@ const PARTITION_LIMITS = { writeUnits: 1000, readUnits: 3000 };
 export const ceiling = (usage: Partial<Usage>, tasks: number) =>
   Math.min(...Object.entries(PARTITION_LIMITS).map(([what, limit]) => (limit * tasks) / (usage[what] ?? 0)));
 
-export function startWorkers(world: World, count: number, noop = async () => {}) {
+function startWorkers(world: World, count: number, noop = async () => {}) {
   return Promise.all(times(count, () => world.worker({ queues: [QUEUE], concurrency: SLOTS, activities: { noop } })));
 }
 
