@@ -113,9 +113,17 @@ export function afterPredecessor(task: Task, now: number): Draft | undefined {
   return { ...task, debounce, status: readyAt(debounce.dueAt ?? now, now) };
 }
 
+function owingWakeUp(task: Draft, key: string, now: number): Draft {
+  return owe(task, [{ type: "wakeSuccessor", namespace: task.namespace, key, at: now }], now);
+}
+
 /** The end of a debounced job lets the next one for its key start. */
 export function followDebounce(task: Draft, { now }: RuleContext): Draft {
   const isContinued = task.status.state === "completed" && task.status.continuedAs !== undefined;
-  if (!task.debounce || isContinued) return task;
-  return owe(task, [{ type: "wakeSuccessor", namespace: task.namespace, key: task.debounce.key, at: now }], now);
+  return task.debounce && !isContinued ? owingWakeUp(task, task.debounce.key, now) : task;
+}
+
+/** The predecessor of a new task may have ended meanwhile without seeing it, so the task looks for itself. */
+export function followNewSuccessor(task: Draft, { now }: RuleContext): Draft {
+  return task.debounce?.after === undefined ? task : owingWakeUp(task, task.debounce.key, now);
 }

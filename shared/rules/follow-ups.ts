@@ -1,7 +1,7 @@
 // Where features hear of what happens to a task, so that the code which changes a task need not know of them.
 import { followCall } from "./calls.ts";
 import { followChain } from "./chains.ts";
-import { followDebounce } from "./claims.ts";
+import { followDebounce, followNewSuccessor } from "./claims.ts";
 import type { RuleContext } from "./endings.ts";
 import { followPermit } from "./groups.ts";
 import { followItem } from "./sequence-state.ts";
@@ -9,20 +9,22 @@ import { type Decision, type Draft, hasEnded, type Task } from "./task.ts";
 import { followWithEvent } from "./task-events.ts";
 
 /** A task is `revived` by a retry after its end, and `released` when the retention of a kept task begins. */
-type Milestone = "ended" | "revived" | "released";
+type Milestone = "created" | "ended" | "revived" | "released";
 
 /** Gives the task with the effects that a feature needs in its outbox. It may also change the task's retention. */
 type FollowUp = (task: Draft, rules: RuleContext) => Draft;
 
 /** A chain's first task is told the retention of its last, so `followChain` comes after those that change it. */
 const FOLLOW_UPS: Record<Milestone, FollowUp[]> = {
+  created: [followNewSuccessor],
   ended: [followCall, followItem, followChain, followDebounce, followWithEvent],
   revived: [followItem, followChain],
   released: [followChain],
 };
 
 function milestoneOf(before: Task | undefined, next: Draft): Milestone | undefined {
-  if (!before || !hasEnded(before)) return hasEnded(next) ? "ended" : undefined;
+  if (!before) return hasEnded(next) ? "ended" : "created";
+  if (!hasEnded(before)) return hasEnded(next) ? "ended" : undefined;
   if (!hasEnded(next)) return "revived";
   return before.status.expiresAt === undefined && next.status.expiresAt !== undefined ? "released" : undefined;
 }

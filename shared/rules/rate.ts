@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { SECOND } from "../protocol/limits.ts";
 import type { RateLimit } from "../protocol/queues.ts";
+import type { Profile, Worker } from "./worker.ts";
 
 /** A queue's token bucket, kept as the generic cell rate algorithm keeps it: one time. */
 export const bucketSchema = z.object({
@@ -20,9 +21,14 @@ export const FULL_BUCKET: Bucket = { fullAt: 0, perSecond: 0, spare: [] };
 /** Start times leave this long for the delivery, so that a late arrival does not crowd the next start. */
 export const LEAD_MS = 40;
 /** A worker is given work as it registers, before it has begun to poll. */
-export const NEW_WORKER_LEAD_MS = 500;
+const NEW_WORKER_LEAD_MS = 500;
 /** SQS delays are whole seconds, so start times are reserved a little more than one ahead. */
 export const HORIZON_MS = 1200;
+
+/** How long start times must leave for the delivery to this worker. One that has not reported yet is new. */
+export function leadFor(worker: Profile | Worker): number {
+  return "seenAt" in worker && worker.seenAt === worker.registeredAt ? NEW_WORKER_LEAD_MS : LEAD_MS;
+}
 
 function reckon(bucket: Bucket, { perSecond, burst }: RateLimit, now: number) {
   const interval = SECOND / perSecond;

@@ -1,7 +1,7 @@
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { type Group, type GroupRef, groupId, groupOf, limitsOf, withWakeUp } from "../../rules/groups.ts";
-import { FULL_BUCKET, LEAD_MS, NEW_WORKER_LEAD_MS, takeStarts } from "../../rules/rate.ts";
+import { FULL_BUCKET, leadFor, takeStarts } from "../../rules/rate.ts";
 import type { Draft } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
 import type { Context } from "../context.ts";
@@ -21,7 +21,7 @@ function takeTimes(current: Group, starters: readonly Starter[], worker: Profile
   let bucket = current.bucket ?? FULL_BUCKET;
   const permits = new Map(current.permits);
   for (const starter of starters) {
-    const earliest = Math.max(now + LEAD_MS, worker.registeredAt + NEW_WORKER_LEAD_MS, starter.notBefore ?? now);
+    const earliest = Math.max(now + leadFor(worker), starter.notBefore ?? now);
     const taken = takeStarts(bucket, rateLimit, 1, now, earliest - now, Number.POSITIVE_INFINITY);
     bucket = taken.bucket;
     times.set(starter, taken.starts[0] ?? now);

@@ -6,7 +6,7 @@ import { capacityOf, isRestrained, restraintsOf } from "../../rules/admission.ts
 import type { VirtualTime } from "../../rules/backlog.ts";
 import type { AddressRef } from "../../rules/census.ts";
 import { type Plan, plan } from "../../rules/plan.ts";
-import { LEAD_MS, NEW_WORKER_LEAD_MS } from "../../rules/rate.ts";
+import { LEAD_MS, leadFor } from "../../rules/rate.ts";
 import { overdueClock } from "../../rules/waiting.ts";
 import { type Profile, roomOf, serves, type Worker } from "../../rules/worker.ts";
 import { keyOfPointer, type Pointer } from "../../store/backlog.ts";
@@ -118,7 +118,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
 
   const { rateLimit } = view;
   const throttle = rateLimit && addresses.length > 0 ? await Throttle.read(ctx, view, rateLimit) : undefined;
-  const leadMs = takers.some(({ seenAt, registeredAt }) => seenAt === registeredAt) ? NEW_WORKER_LEAD_MS : LEAD_MS;
+  const leadMs = Math.max(LEAD_MS, ...takers.map(leadFor));
   const restraints = restraintsOf(view, throttle?.available(MOST_PER_LANE, leadMs));
   const unread = addresses.flatMap(({ doc }) =>
     startableLanes(doc, view).map((lane) => unreadHead(doc, gate.partition, lane)),

@@ -52,13 +52,11 @@ async function wakeIfFree(ctx: Context, found: Found): Promise<Effect[]> {
 /** `creation` is undefined where somebody else came first, and the key has to be read again. */
 type Try = WithEffects<{ creation?: Creation }>;
 
-/** Creates the task that a claim names. Its predecessor may have ended meanwhile without seeing it, so that is looked at. */
+/** Creates the task that a claim names. */
 async function createClaimed(ctx: Context, wanted: NewTask, claim: Claim): Promise<Try> {
   const { creations, effects } = await createTasks(ctx, [firstOfBurst(wanted, claim, ctx.now())]);
   const [creation] = creations;
-  if (!creation?.created) return { effects };
-  const woken = claim.after === undefined ? [] : await wakeIfFree(ctx, await findTask(ctx.table, creation.task));
-  return { creation, effects: [...effects, ...woken] };
+  return { creation: creation?.created ? creation : undefined, effects };
 }
 
 async function claimAndCreate(ctx: Context, wanted: NewTask, claim: Claim, previous?: Stored<Claim>): Promise<Try> {
