@@ -36,6 +36,20 @@ describe("a group's rate limit", () => {
     }),
   );
 
+  it.each([{ perSecond: 0.5 }, { perSecond: 3, burst: 2 }])("of %o binds tasks that piled up unserved", (rateLimit) =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      const tasks = [];
+      for (const n of upTo(7)) {
+        tasks.push(await client.submit(job({ input: n, group: paced(rateLimit) })));
+        await world.sleep("5s");
+      }
+      await Promise.all([serveAmply(world), serveAmply(world)]);
+      await results(tasks);
+      expectPace(world.runs, rateLimit);
+    }),
+  );
+
   it("binds tasks that piled up behind busy slots", () =>
     simulate({}, async (world) => {
       const client = world.client();
