@@ -3,6 +3,7 @@ import { BrokenPromise } from "../support/promises/index.ts";
 import { isCrowded } from "../support/simulation/crowd.ts";
 import { mutant } from "../support/simulation/mutants.ts";
 import { runSeed } from "../support/simulation/run-seed.ts";
+import { hasTenants } from "../support/simulation/tenants.ts";
 import { HAZARDS, OUTAGES } from "../support/simulation/weather.ts";
 
 const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1).filter((seed) => !isCrowded(seed));
@@ -13,7 +14,7 @@ const replayable = (seed) =>
   });
 
 describe("the simulation", { timeout: 600_000 }, () => {
-  it("keeps the six promises under every hazard", async () => {
+  it("keeps the seven promises under every hazard", async () => {
     const struck = new Set();
     for (const seed of [...seeds(10), 13, 23, 33, 43]) {
       const { strikes } = await replayable(seed);
@@ -68,12 +69,47 @@ describe("the simulation", { timeout: 600_000 }, () => {
       find: 'obstacle ?? "DISPATCH_DELAYED"',
       put: 'obstacle ?? "POLLERS_AT_CAPACITY"',
     },
+    {
+      without: "a group's cap",
+      promise: 7,
+      file: "shared/rules/groups.ts",
+      find: "group.permits.size >= concurrency",
+      put: "group.permits.size > concurrency",
+    },
+    {
+      without: "the permit of a handler that outlives its run",
+      promise: 7,
+      file: "shared/rules/groups.ts",
+      find: "|| handlerHasEnded)",
+      put: "|| true)",
+    },
+    {
+      without: "an ordered group's turn",
+      promise: 7,
+      file: "shared/rules/groups.ts",
+      find: "limitsOf(group).ordered ? jobOf(task) : undefined",
+      put: "undefined",
+    },
+    {
+      without: "the look at a unique key's task",
+      promise: 7,
+      file: "shared/services/features/claims/claims.ts",
+      find: "(isOwn || isAtWork)",
+      put: "isOwn",
+    },
+    {
+      without: "the freeing of a permit",
+      promise: 5,
+      file: "shared/services/placement/group-entry.ts",
+      find: "freed: [before]",
+      put: "freed: []",
+    },
   ])("turns red without $without", async ({ promise, ...mutation }, { annotate }) => {
     const handlers = await mutant(mutation);
     // Every fifth seed has no hazards, and only those are held to promptness throughout. An outage is slow, and adds nothing here.
-    for (const seed of seeds(200).filter((seed) =>
-      promise === 5 ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3,
-    )) {
+    const suits = (seed) => (promise === 5 ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3);
+    const needsTenants = /group|claims/.test(mutation.file);
+    for (const seed of seeds(400).filter((seed) => suits(seed) && hasTenants(seed) === needsTenants)) {
       const error = await runSeed(seed, handlers).catch((thrown) => thrown);
       if (error instanceof BrokenPromise && error.promise === promise)
         return void (await annotate(`Seed ${seed}: ${error.message}`));

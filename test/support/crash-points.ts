@@ -7,10 +7,12 @@ export interface Scenario<Given, Acted> extends WorldOptions {
   arrange?(world: World): Promise<Given>;
   /** Every AWS call that anyone makes during this is a crash point. It must allow for recovery taking minutes. */
   act(world: World, given: Given): Promise<Acted>;
-  /** What must be true once the world has come to rest, beyond the six promises. */
+  /** What must be true once the world has come to rest, beyond the seven promises. */
   check?(world: World, acted: Acted, given: Given): Promise<void> | void;
   /** Workers also die after each of their calls, and are replaced. For an `act` that never waits on a worker object. */
   workersDie?: boolean;
+  /** The calls to crash, where other scenarios cover the rest. `CRASHES=all` crashes them all. */
+  focus?(call: Call): boolean;
 }
 
 /** The fault of a call's first attempt, and of the AWS SDK's own retries of it. */
@@ -33,7 +35,7 @@ const AFTERMATH_MS = 200;
 
 /**
  * Declares a test that runs `scenario` once without faults, and then once for every AWS call in it and every way in
- * which that call can crash. Each run is held to the six promises. `CRASH_POINT=N TRACE=1` replays one point.
+ * which that call can crash. Each run is held to the seven promises. `CRASH_POINT=N TRACE=1` replays one point.
  */
 export function crashPoints<Given, Acted>(name: string, scenario: Scenario<Given, Acted>): void {
   it(name, async ({ annotate }) => {
@@ -43,7 +45,8 @@ export function crashPoints<Given, Acted>(name: string, scenario: Scenario<Given
     const failures: Error[] = [];
     let runs = 0;
     for (const [index, call] of points.entries()) {
-      if (only && Number(only) !== index) continue;
+      const isChosen = only ? Number(only) === index : EXHAUSTIVE || (scenario.focus?.(call) ?? true);
+      if (!isChosen) continue;
       for (const crash of CHOSEN.filter((candidate) => applies(candidate, call, scenario))) {
         runs++;
         await runOnce(scenario, { index, crash, expected: call }).catch((cause) => {
@@ -57,8 +60,16 @@ export function crashPoints<Given, Acted>(name: string, scenario: Scenario<Given
         cause: failures[0].cause,
       });
     }
+    if (runs === 0 && !only) throw new Error("The scenario's focus leaves no crash point.");
     await annotate(`${points.length} crash points, ${runs} runs`);
   });
+}
+
+/** Crash points at the calls about a group, its line or a claim, and at the writes of tasks. */
+export function keyedCrashPoints<Given, Acted>(name: string, scenario: Scenario<Given, Acted>): void {
+  const focus = ({ body, operation, subject }: Call) =>
+    /"(GR#|U#|B#default##)/.test(body) || (operation === "PutItem" && subject.startsWith("T#"));
+  crashPoints(name, { ...scenario, focus });
 }
 
 function applies(crash: Crash, { actor, operation }: Call, { workersDie = false }): boolean {
@@ -72,7 +83,7 @@ function applies(crash: Crash, { actor, operation }: Call, { workersDie = false 
 
 /** Gives the first attempts of the calls that were made during `act`. */
 function runOnce<Given, Acted>(
-  { arrange, act, check, workersDie: _, ...options }: Scenario<Given, Acted>,
+  { arrange, act, check, workersDie: _, focus: __, ...options }: Scenario<Given, Acted>,
   point?: { index: number; crash: Crash; expected: Call },
 ): Promise<Call[]> {
   return simulate(options, async (world) => {

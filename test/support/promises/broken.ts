@@ -5,6 +5,7 @@ const PROMISES = {
   4: "no silent wait",
   5: "no lost wake-up",
   6: "no leak",
+  7: "no group over its limit, and no key held twice",
 };
 
 export type PromiseNumber = keyof typeof PROMISES;

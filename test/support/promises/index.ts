@@ -1,20 +1,24 @@
 import { DAY } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
+import { GroupLimits } from "./group-limits.ts";
+import { Groups } from "./groups.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
-import { RECOVERY_MS, SETTLE_MS, watchPromptness } from "./promptness.ts";
+import { RECOVERY_MS, SETTLE_MS, watchLines, watchPromptness } from "./promptness.ts";
 import { Reasons } from "./reasons.ts";
 import { type Complaint, leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
+import { Turns } from "./turns.ts";
 
 export { BrokenPromise };
 
 /** Skips of 15 minutes, which is SQS's longest delay. */
 const WIND_DOWN_SKIPS = 12;
 
-/** Holds a world to the six promises of docs/architecture.md, from now on. A breach ends the test at once. */
+/** Holds a world to the seven promises of docs/architecture.md, from now on. A breach ends the test at once. */
 export class Promises {
   readonly #ledger: Ledger;
+  readonly #groups: Groups;
   readonly reasons: Reasons;
   #disturbedUntil = Number.NEGATIVE_INFINITY;
 
@@ -24,11 +28,16 @@ export class Promises {
   ) {
     this.#ledger = new Ledger(world);
     new Safety(world, this.#ledger);
-    watchPromptness(world, this.#ledger, { healedAt: () => this.#healedAt(), slowCallMs, skewMs });
-    this.reasons = new Reasons(world, this.#ledger, skewMs);
+    this.#groups = new Groups(this.#ledger);
+    new GroupLimits(world, this.#ledger, this.#groups, skewMs);
+    new Turns(world, this.#ledger);
+    const allowance = { healedAt: () => this.#healedAt(), slowCallMs, skewMs };
+    watchPromptness(world, this.#ledger, allowance);
+    watchLines(world, this.#ledger, this.#groups, allowance);
+    this.reasons = new Reasons(world, this.#ledger, this.#groups, skewMs);
   }
 
-  /** The tasks that wait for a worker. */
+  /** The tasks that wait for a worker or for their group. */
   get parked() {
     return [...this.#ledger.unfinished.values()]
       .map(({ doc }) => doc)
@@ -66,12 +75,13 @@ export class Promises {
   async atRest(): Promise<void> {
     const { world } = this;
     const ledger = this.#ledger;
-    const complaint = () => first(unrest(world, ledger));
+    const complaint = () => first(unrest(world, ledger, this.#groups));
     await world.until(() => !complaint(), { within: RECOVERY_MS }).catch(() => raise(complaint()));
     for (const task of this.parked) {
       await this.reasons.check(task);
       const { reason } = await world.client({ namespace: task.namespace }).task(task.id).describe();
-      if (reason !== trueReason(world, ledger, task)) raise([4, `task ${task.id} is described as ${reason}`]);
+      if (reason !== trueReason(world, ledger, this.#groups, task))
+        raise([4, `task ${task.id} is described as ${reason}`]);
     }
   }
 
@@ -81,6 +91,11 @@ export class Promises {
     const ledger = this.#ledger;
     if (ledger.draining) await world.client().undrain();
     for (const { namespace, name } of ledger.schedules) await world.client({ namespace }).schedules.pause(name);
+    for (const { doc } of ledger.all("GR")) {
+      const { groups } = world.client({ namespace: doc.namespace });
+      if (doc.paused) await groups.resume(doc.key);
+      if (doc.override) await groups.setLimits(doc.key, null);
+    }
     const serving = world.workers.filter(({ actor, stopped }) => actor.state === "running" && !stopped);
     await Promise.all(serving.map((worker) => worker.stop({ grace: 0 })));
 
@@ -92,7 +107,7 @@ export class Promises {
       await Promise.all(live.map(({ doc }) => world.client({ namespace: doc.namespace }).task(doc.id).cancel()));
       await world.sleep("1s");
       await world.until(() => world.functions.running === 0);
-      const complaint = first(leftovers(world, ledger));
+      const complaint = first(leftovers(world, ledger, this.#groups));
       if (!complaint) break;
       if (skips === WIND_DOWN_SKIPS) raise(complaint);
       await world.skip("15m");

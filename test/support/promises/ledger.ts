@@ -24,6 +24,12 @@ export const owedBy = (doc, type?: string) =>
   (doc.outbox?.effects ?? []).filter((effect) => type === undefined || effect.type === type);
 export const tokensOf = (worker?: Entry) => Object.keys(worker?.item.slots?.M ?? {});
 
+/** The task that a change has assigned to a worker, if it has done that. */
+export function startedBy({ kind, before, after }: Change): Task | undefined {
+  const status = kind === "T" ? after?.doc.status : undefined;
+  return status?.state === "running" && status.token !== before?.doc.status?.token ? after.doc : undefined;
+}
+
 export const serves = ({ namespace = "default", queues }, task: Task) =>
   namespace === task.namespace && queues.includes(task.queue);
 export const offers = ({ activities, node }, task: Task) =>
@@ -62,6 +68,15 @@ export class Ledger {
   task(namespace: string, id: string): Task | undefined {
     const doc = this.get(taskKey({ namespace, id }))?.doc;
     return doc?.id === undefined ? undefined : doc;
+  }
+
+  /** The task at which a job stands, even if it is still to be created; undefined once the job has ended. */
+  currentOf(namespace: string, id: string): Task | undefined {
+    const task = this.task(namespace, id);
+    if (!task || !hasEnded(task)) return task;
+    const next = task.status.continuedAs;
+    if (next === undefined) return undefined;
+    return this.task(namespace, next) ? this.currentOf(namespace, next) : owedBy(task, "createTask")[0]?.task;
   }
 
   worker(id: string) {

@@ -1,7 +1,9 @@
 import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { groupId, groupOf } from "../../../shared/rules/groups.ts";
 import { queueId } from "../../../shared/rules/queue.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
+import type { Groups } from "./groups.ts";
 import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
 import { SUSPECT_LOSSES } from "./reasons.ts";
 
@@ -46,7 +48,9 @@ export function watchPromptness(world: World, ledger: Ledger, allowance: Allowan
   let looking = false;
 
   const look = () => {
-    const parked = [...ledger.unfinished.values()].filter(({ doc }) => doc.status.state === "parked");
+    const parked = [...ledger.unfinished.values()].filter(
+      ({ doc: { status } }) => status.state === "parked" && !status.forGroup,
+    );
     looking = parked.length > 0 && roomSince.size > 0;
     let healedAt: number | undefined;
     for (const { doc: task, at } of parked) {
@@ -84,6 +88,45 @@ export function watchPromptness(world: World, ledger: Ledger, allowance: Allowan
       lastStarts.set(queueId(after.doc), Math.max(status.since, lastStarts.get(queueId(after.doc)) ?? 0));
     }
     if (looking || (kind !== "W" && kind !== "T")) return;
+    looking = true;
+    world.timeline.after(LOOK_EVERY_MS, look);
+  });
+}
+
+/** Where calls are slow, handing a permit on may take this many in a row, for two callers that contend. */
+const CALLS_PER_PERMIT = 30;
+
+/** No task may stay in the line of a group that has a permit for it, except during a fault and the recovery from it. */
+export function watchLines(world: World, ledger: Ledger, groups: Groups, allowance: Allowance): void {
+  const promptMs = PROMPT_MS + 2 * allowance.skewMs + CALLS_PER_PERMIT * allowance.slowCallMs;
+  /** For each group, since when it has had a permit for a waiting task and granted none. */
+  let freeSince = new Map<string, number>();
+  let looking = false;
+
+  const look = () => {
+    const inLine = [...ledger.unfinished.values()].map(({ doc }) => doc).filter(({ status }) => status.forGroup);
+    const admissible = inLine.filter((task) => !groups.obstacle(task, world.now));
+    const ids = admissible.map((task) => groupId(groupOf(task)));
+    freeSince = new Map(ids.map((id) => [id, freeSince.get(id) ?? world.now]));
+    for (const [id, since] of freeSince) {
+      const waited = world.now - since;
+      if (waited <= promptMs) continue;
+      // A permit that a fault has stranded also holds up the tasks that come later.
+      if (world.now < allowance.healedAt() + RECOVERY_MS + promptMs) freeSince.delete(id);
+      else {
+        const task = admissible[ids.indexOf(id)];
+        world.fail(new BrokenPromise(5, `task ${task.id} has waited for ${waited} ms beside a free permit`));
+      }
+    }
+    looking = inLine.length > 0;
+    if (looking) world.timeline.after(LOOK_EVERY_MS, look);
+  };
+
+  ledger.listeners.push(({ kind, before, after }) => {
+    if (kind !== "T" || !after?.doc.status) return;
+    const { permit, status } = after.doc;
+    if (permit && permit.id !== before?.doc.permit?.id) freeSince.delete(groupId(groupOf(after.doc)));
+    if (looking || !status.forGroup) return;
     looking = true;
     world.timeline.after(LOOK_EVERY_MS, look);
   });

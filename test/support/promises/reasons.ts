@@ -1,6 +1,7 @@
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
+import type { Groups } from "./groups.ts";
 import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
 
 /** A task that has lost this many workers waits for a worker that has no other like it. */
@@ -21,13 +22,14 @@ export class Reasons {
   constructor(
     private readonly world: World,
     private readonly ledger: Ledger,
+    private readonly groups: Groups,
     /** How far the clock of a function may be off. */
     private readonly skewMs: number,
   ) {
     const observe = () => {
       for (const observer of this.#observers) observer();
     };
-    ledger.listeners.push(({ kind }) => ["W", "Q", "R"].includes(kind) && observe());
+    ledger.listeners.push(({ kind }) => ["W", "Q", "R", "GR"].includes(kind) && observe());
     // Leases lapse and configurations change without a write, so it also looks whenever a function makes a call.
     world.intercept(({ actor }) => void (actor.isFunction && observe()));
   }
@@ -36,21 +38,26 @@ export class Reasons {
   async check(task): Promise<void> {
     const { namespace, queue, activity, options, id } = task;
     const client = this.world.client({ namespace });
-    await this.#hold(task, `task ${id}`, async () => {
+    await this.#hold(`task ${id}`, this.#truthsOf(task), async () => {
       const description = await client.task(id).describe();
       return description.state === "parked" ? (description.reason ?? "no reason") : undefined;
     });
-    await this.#hold(task, `the address of task ${id}`, async () => {
+    const ofAddress = (now: number) => this.#trueAt(task, now);
+    await this.#hold(`the address of task ${id}`, ofAddress, async () => {
       const { unserved } = await client.queues.describe(queue);
       return unserved.find((entry) => entry.activity === activity && entry.node === (options.node ?? null))?.reason;
     });
   }
 
-  async #hold(task, subject: string, describe: () => Promise<string | undefined>): Promise<void> {
+  async #hold(
+    subject: string,
+    trueAt: (now: number) => Iterable<string>,
+    describe: () => Promise<string | undefined>,
+  ): Promise<void> {
     const truths = new Set<string>();
     const observe = () => {
       for (const offset of new Set([0, -this.skewMs, this.skewMs])) {
-        for (const reason of this.#trueAt(task, this.world.now + offset)) truths.add(reason);
+        for (const reason of trueAt(this.world.now + offset)) truths.add(reason);
       }
     };
     observe();
@@ -61,6 +68,24 @@ export class Reasons {
     this.checked[given] = (this.checked[given] ?? 0) + 1;
     if (truths.has(given)) return;
     throw new BrokenPromise(4, `${subject} is described as ${given}, when only ${[...truths].join(" or ")} was true`);
+  }
+
+  /**
+   * Follows a task through one description. Its group's reasons count once it has been seen in the line, and those of
+   * its address once it has been seen outside it, or with nothing but a rate between it and a permit.
+   */
+  #truthsOf(task) {
+    const ofAddress = new Set<string>();
+    let wasInLine = false;
+    let wasAdmissible = false;
+    return (now: number): string[] => {
+      const isInLine = Boolean(this.ledger.task(task.namespace, task.id).status.forGroup);
+      wasInLine ||= isInLine;
+      const ofGroup = wasInLine ? [...this.groups.storedReasons(task, now)] : [];
+      wasAdmissible ||= !isInLine || ofGroup.every((reason) => reason === "GROUP_RATE_LIMITED");
+      for (const reason of this.#trueAt(task, now)) ofAddress.add(reason);
+      return wasAdmissible ? [...ofGroup, ...ofAddress] : ofGroup;
+    };
   }
 
   /** Several reasons can be true at once, such as a pause and an empty pool. */

@@ -1,9 +1,11 @@
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { groupOf } from "../../../shared/rules/groups.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
 import type { PromiseNumber } from "./broken.ts";
+import { type Groups, permitsOf } from "./groups.ts";
 import { type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
 import { isUndeclared } from "./reasons.ts";
 
@@ -16,7 +18,11 @@ const liveWorkers = (world: World) =>
   world.workers.filter(({ actor, id, stopped }) => actor.state === "running" && id !== undefined && !stopped);
 
 /** Why a task has to wait, going by the processes that really run; undefined if it does not have to. */
-export function trueReason(world: World, ledger: Ledger, task: Task): string | undefined {
+export function trueReason(world: World, ledger: Ledger, groups: Groups, task: Task): string | undefined {
+  return task.status.forGroup ? groups.obstacle(task, world.now) : reasonOfAddress(world, ledger, task);
+}
+
+function reasonOfAddress(world: World, ledger: Ledger, task: Task): string | undefined {
   const { paused, rateLimit } = ledger.restraint(task);
   if (paused) return "QUEUE_PAUSED";
   if (rateLimit?.perSecond === 0) return "RATE_LIMITED";
@@ -33,7 +39,7 @@ export function trueReason(world: World, ledger: Ledger, task: Task): string | u
 }
 
 /** Whatever keeps the world from being at rest. */
-export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
+export function* unrest(world: World, ledger: Ledger, groups: Groups): Generator<Complaint> {
   for (const { doc: task, item } of ledger.unfinished.values()) {
     const { id, status, outbox } = task;
     const dueAt = status.until ?? status.checkAt;
@@ -41,8 +47,13 @@ export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
     else if (status.state === "running") yield [1, `task ${id} is still running`];
     else if (dueAt <= world.now + SOON_MS) yield [1, `task ${id} is still ${status.state}`];
     else if (dueAt !== undefined && !item.dk) yield [1, `task ${id} is ${status.state}, and not in the due index`];
+    else if (status.forGroup) yield* needlessWait(world, groups, task);
     else if (status.state === "parked") yield* silence(world, ledger, task);
+    else if (task.run === 0 && task.debounce?.after && !ledger.currentOf(task.namespace, task.debounce.after)) {
+      yield [5, `task ${id} still waits for ${task.debounce.after}, which has ended`];
+    }
   }
+  yield* strandedPermits(ledger, groups);
   for (const { body } of world.queues.intake.messages) {
     if (!ledger.draining) yield [1, `the intake queue still holds ${body.slice(0, 100)}`];
   }
@@ -67,9 +78,26 @@ export function* unrest(world: World, ledger: Ledger): Generator<Complaint> {
   for (const { id, actor } of live) if (!ledger.worker(id)) yield [5, `${actor.name} runs, and is not registered`];
 }
 
+function* needlessWait(world: World, groups: Groups, task: Task): Generator<Complaint> {
+  // A rate holds a task back for good only if it would still do so with a full bucket.
+  const obstacle = groups.obstacle(task, Math.max(world.now, groups.item(groupOf(task))?.doc.bucket?.fullAt ?? 0));
+  if (!obstacle) yield [5, `task ${task.id} is still in line, though its group could admit it`];
+}
+
+/** At rest no handler runs, so every permit and turn must be that of an unfinished task. */
+function* strandedPermits(ledger: Ledger, groups: Groups): Generator<Complaint> {
+  for (const group of ledger.all("GR")) {
+    const { key, turn } = group.doc;
+    const held = groups.members(group.doc).map(({ permit }) => permit?.id);
+    for (const id of permitsOf(group)) if (!held.includes(id)) yield [6, `no task holds the permit ${id} of ${key}`];
+    if (turn !== undefined && !groups.isTurnInUse(group.doc))
+      yield [6, `${turn} has ended, and has the turn in ${key}`];
+  }
+}
+
 function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint> {
   const { id, namespace, queue, activity, options } = task;
-  const reason = trueReason(world, ledger, task);
+  const reason = reasonOfAddress(world, ledger, task);
   if (!reason) return yield [5, `task ${id} is still parked, though a worker could take it`];
   const recorded = ledger.get(addressKey({ ...task, node: options.node }))?.doc.reason;
   if (recorded !== reason) return yield [4, `task ${id} waits for ${reason}, and its address says ${recorded}`];
@@ -91,7 +119,16 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
 }
 
 /** Items that stand for work or for workers. */
-const TRANSIENT = { B: "pointer", W: "worker", Q: "address", M: "pool member", K: "roster", V: "vacancy" };
+const TRANSIENT = {
+  B: "pointer",
+  W: "worker",
+  Q: "address",
+  M: "pool member",
+  K: "roster",
+  V: "vacancy",
+  GR: "group",
+  U: "claim",
+};
 
 /** Payload items that nothing refers to. A function that dies leaves them for their audit. */
 export function* strayPayloads(world: World, ledger: Ledger): Generator<Complaint> {
@@ -113,8 +150,8 @@ export function* strayInputs(ledger: Ledger): Generator<Complaint> {
 }
 
 /** Whatever is left when every task has ended and every worker has gone. */
-export function* leftovers(world: World, ledger: Ledger): Generator<Complaint> {
-  yield* unrest(world, ledger);
+export function* leftovers(world: World, ledger: Ledger, groups: Groups): Generator<Complaint> {
+  yield* unrest(world, ledger, groups);
   for (const [kind, name] of Object.entries(TRANSIENT)) {
     for (const { item, late } of ledger.all(kind)) {
       // A membership that a late request puts back goes when its pool is next read.

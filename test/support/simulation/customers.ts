@@ -47,10 +47,11 @@ export class Customers {
   }
 
   /** Does one thing that a producer might do. */
-  async act(): Promise<void> {
+  async act(only?: "meddle"): Promise<void> {
     const roll = this.#dice.random();
     try {
-      if (roll < 0.45) await this.#submit();
+      if (only) await this.#meddle();
+      else if (roll < 0.45) await this.#submit();
       else if (roll < 0.6)
         await this.#submitMany(Array.from({ length: this.#dice.between(2, 4) }, () => this.#newOrder()));
       else if (roll < 0.7) this.#sendToIntake();
@@ -69,6 +70,20 @@ export class Customers {
     await this.#submitMany(orders).catch((error) => {
       if (!excusable(error, this.weather)) throw error;
     });
+  }
+
+  /** Submits some tasks with `options`: in one request, one after another, or through the intake queue. */
+  async submitSeveral(count: number, options: object): Promise<void> {
+    const orders = Array.from({ length: count }, () => this.#newOrder());
+    for (const { request } of orders) Object.assign(request, options);
+    const roll = this.#dice.random();
+    try {
+      if (roll < 0.45) await this.#submitMany(orders);
+      else if (roll < 0.9) for (const order of orders) await this.#submit(order);
+      else for (const order of orders) this.#sendToIntake(order);
+    } catch (error) {
+      if (!excusable(error, this.weather)) throw error;
+    }
   }
 
   /** Gives every approval that is still owed. */
@@ -93,6 +108,8 @@ export class Customers {
       if (request.tags) ok(await this.#isListed(order), `${id} is not listed once by its tags`);
       const task = this.#client.task(id);
       if (request.activity === "unserved" && (await task.describe()).state === "parked") continue;
+      // An unserved task keeps its permit. The check at rest has seen that whoever is still in line has to be.
+      if ("group" in request && (await this.#isInLine(id))) continue;
       await task.result({ timeout: "1s" }).then(
         (result) => deepStrictEqual(result, resultOf(request.input), `${id} has the wrong result`),
         (error) =>
@@ -102,6 +119,11 @@ export class Customers {
           ),
       );
     }
+  }
+
+  async #isInLine(id: string): Promise<boolean> {
+    const { continuedAs, waitsForGroup = false } = await this.#client.task(id).describe();
+    return continuedAs ? this.#isInLine(continuedAs) : waitsForGroup;
   }
 
   async #isListed({ id, request: { tags } }: Order): Promise<boolean> {
@@ -145,8 +167,7 @@ export class Customers {
     return order;
   }
 
-  async #submit(): Promise<void> {
-    const order = this.#newOrder();
+  async #submit(order = this.#newOrder()): Promise<void> {
     const submit = async () => {
       await this.#client.submit(order.request);
       order.accepted = true;
@@ -162,8 +183,7 @@ export class Customers {
     }
   }
 
-  #sendToIntake(): void {
-    const order = this.#newOrder();
+  #sendToIntake(order = this.#newOrder()): void {
     this.world.queues.intake.send(order.request);
     order.accepted = true;
   }

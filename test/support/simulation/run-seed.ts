@@ -8,11 +8,14 @@ import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
 import { deafenWorker, inspect, misspellQueue } from "./inspector.ts";
 import { newConfig, Operators } from "./operators.ts";
+import { Repeaters } from "./repeaters.ts";
 import { Series } from "./series.ts";
+import { hasTenants, Tenants } from "./tenants.ts";
 import { MAX_SKEW_MS, Weather } from "./weather.ts";
 
 const BUSY_MS = 15 * SECOND;
 const ACTIONS = 12;
+const TENANT_ACTIONS = 9;
 /** More tasks than the slots that are sure to be left, so that some have to park. */
 const TASKS_AFTER_HEALING = 8;
 
@@ -43,6 +46,8 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     const customers = new Customers(world, weather);
     const operators = new Operators(world, weather);
     const series = new Series(world, weather);
+    const tenants = new Tenants(world, weather, customers);
+    const repeaters = new Repeaters(world, weather);
     if (seed % 10 === 7) await misspellQueue(world);
     if (seed % 10 === 9) await deafenWorker(world, promises);
     await series.begin();
@@ -51,7 +56,9 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await weather.storm(BUSY_MS, () =>
       Promise.all([
         fleet.churn(world.now + BUSY_MS),
-        bustle(world, customers, operators, series),
+        bustle(world, "bustle", ACTIONS, (dice) => (dice.chance(0.75) ? customers : dice.pick([operators, series]))),
+        hasTenants(seed) &&
+          bustle(world, "tenancy", TENANT_ACTIONS, (dice) => (dice.chance(0.7) ? tenants : repeaters)),
         inspect(world, weather, promises, world.now + BUSY_MS),
         crowded && crowd(world, fleet, customers, BUSY_MS),
       ]),
@@ -64,6 +71,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     promises.heal();
 
     await operators.restore();
+    await tenants.restore();
     await fleet.reinforce();
     await series.end();
     await world.until(() => world.queues.intake.messages.size === 0, { within: "20m" });
@@ -76,6 +84,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     }
     await customers.audit();
     await series.audit();
+    await repeaters.audit();
     const virtualMs = world.now - start.getTime();
     await promises.afterWork();
     return {
@@ -90,12 +99,12 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
 }
 
 /** Actions come in bursts, so that they meet. */
-function bustle(world: World, customers: Customers, operators: Operators, series: Series) {
-  const dice = world.dice("bustle");
-  const bursts = Array.from({ length: ACTIONS / 3 }, () => dice.between(0, BUSY_MS));
+function bustle(world: World, name: string, actions: number, pickParty: (dice: Dice) => { act(): Promise<void> }) {
+  const dice = world.dice(name);
+  const bursts = Array.from({ length: actions / 3 }, () => dice.between(0, BUSY_MS));
   return Promise.all(
-    Array.from({ length: ACTIONS }, async () => {
-      const party = dice.chance(0.75) ? customers : dice.pick([operators, series]);
+    Array.from({ length: actions }, async () => {
+      const party = pickParty(dice);
       await world.sleep(dice.pick(bursts) + dice.between(0, dice.pick([50, 1000])));
       await party.act();
     }),
