@@ -50,6 +50,14 @@ export function newClaim(ref: KeyRef, taskId: string, earlier: Pick<Claim, "afte
 
 export const mayStillBeCreated = ({ claimedAt }: Claim, now: number): boolean => now - claimedAt < CREATION_MS;
 
+/** A function that begins by then ends within the time for creating the task. */
+const FRESH_MS = 5 * SECOND;
+
+/** The claim to write before creating its task for another submit, or undefined if the stored one is recent enough. */
+export function renewal(claim: Claim, now: number): Claim | undefined {
+  return now - claim.claimedAt < FRESH_MS ? undefined : { ...claim, claimedAt: now, checkAt: now + FIRST_CHECK_MS };
+}
+
 export function withLaterCheck(claim: Claim, now: number): Claim {
   return { ...claim, checkAt: Math.ceil(now + Math.max(FIRST_CHECK_MS, now - claim.claimedAt)) };
 }

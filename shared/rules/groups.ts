@@ -27,8 +27,8 @@ export const permitSchema = z.object({
   grantedAt: z.number(),
   /** A permit is granted before its task is written. This is the revision that the task had then; none for a new task. */
   from: z.string().optional(),
-  /** Its task has taken a start time from the group's rate limit. */
-  started: z.literal(true).optional(),
+  /** It was granted under a rate limit, from which its task has yet to take a start time. */
+  unstarted: z.literal(true).optional(),
   /** Its task has moved on, but the handler may not have stopped. The permit lasts for as long as this slot does. */
   slot: z.object({ worker: z.string(), token: z.string() }).optional(),
 });
@@ -108,7 +108,7 @@ export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
 export const hasLimitsOf = (stored: Group, next: Group): boolean =>
   stored.submitted === next.submitted && next.submittedAt - stored.submittedAt < SECOND;
 
-const unstartedIn = ({ permits }: Group) => [...permits.values()].filter(({ started }) => !started).length;
+const unstartedIn = ({ permits }: Group) => [...permits.values()].filter(({ unstarted }) => unstarted).length;
 
 /**
  * How many more permits the rate limit allows. A start time is taken only when a task starts, so those that have a permit
@@ -137,8 +137,9 @@ export function roomIn(group: Group, now: number): number {
 }
 
 export function grant(group: Group, task: Draft, permitId: string, permit: Permit): Group {
-  const turn = limitsOf(group).ordered ? jobOf(task) : undefined;
-  return { ...group, turn, permits: new Map([...group.permits, [permitId, permit]]) };
+  const { ordered, rateLimit } = limitsOf(group);
+  const granted: Permit = rateLimit ? { ...permit, unstarted: true } : permit;
+  return { ...group, turn: ordered ? jobOf(task) : undefined, permits: new Map(group.permits).set(permitId, granted) };
 }
 
 /** The task with a permit, ready to be placed. `paced` says that it must take a start time from its group. */

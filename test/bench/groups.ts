@@ -14,6 +14,12 @@ const SMALL_WORKERS = { workers: 24, slots: 1 };
 const LOADS = {
   "one at a time, permits free": { ...STEADY, limits: { concurrency: 20 } },
   "the same, with a rate too": { ...STEADY, limits: { concurrency: 20, rateLimit: { perSecond: 10, burst: 10 } } },
+  "one at a time, with about 50 permits of one key held": {
+    tasks: 600,
+    keys: 1,
+    perSecond: 50,
+    limits: { concurrency: 100 },
+  },
   "a batch that waits in line, 24 workers of 1 slot": { ...BATCH, ...SMALL_WORKERS, limits: { concurrency: 2 } },
   "the same, ordered": { ...BATCH, ...SMALL_WORKERS, keys: 20, limits: { ordered: true } },
   "a batch that waits in line, 8 workers of 32 slots": { ...BATCH, limits: { concurrency: 2 } },

@@ -20,10 +20,15 @@ describe("a group", () => {
     ["overridden", { submitted: { concurrency: 1, ...slow }, override: { concurrency: 5 } }, 5, undefined],
     ["ordered and overridden", { submitted: { ordered: true }, override: { concurrency: 5 } }, 1, undefined],
     ["within its burst", { submitted: slow }, 2, undefined],
-    ["waiting for its burst to start", { submitted: slow, permits: permits(2) }, 0, "GROUP_RATE_LIMITED"],
+    [
+      "waiting for its burst to start",
+      { submitted: slow, permits: permits(2, { unstarted: true }) },
+      0,
+      "GROUP_RATE_LIMITED",
+    ],
     ["out of start times", { submitted: slow, bucket: spent }, 0, "GROUP_RATE_LIMITED"],
-    ["uncapped, with 999 running", { submitted: slow, permits: permits(999, { started: true }) }, 1, undefined],
-    ["uncapped, with 1,000", { submitted: slow, permits: permits(1000, { started: true }) }, 0, "GROUP_AT_LIMIT"],
+    ["uncapped, with 999 running", { submitted: slow, permits: permits(999) }, 1, undefined],
+    ["uncapped, with 1,000", { submitted: slow, permits: permits(1000) }, 0, "GROUP_AT_LIMIT"],
   ])("that is %s admits what its limits allow", (_name, fields, room, reason) => {
     expect(roomIn(group(fields), NOW)).toBe(room);
     expect(obstacleIn(group(fields), { id: "new" }, NOW)).toBe(reason);

@@ -10,8 +10,9 @@ import { type Submission, type SubmitAnswer, submission } from "../../protocol/t
 import { quote } from "../../protocol/text.ts";
 import { validate } from "../../protocol/validate.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
-import { answersByKey, hasHeard, type KeyRef, keyOf } from "../../rules/claims.ts";
+import { answersByKey, hasHeard, keyOf } from "../../rules/claims.ts";
 import { errorData } from "../../rules/endings.ts";
+import { groupId } from "../../rules/groups.ts";
 import type { NewTask } from "../../rules/task-fields.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
 import { isDraining } from "../../store/deployment.ts";
@@ -32,7 +33,7 @@ import {
 import { undeclaredRefusal } from "../placement/declarations.ts";
 import type { Snapshots } from "../placement/transitions.ts";
 import { announceRefusal } from "../placement/waits.ts";
-import { type Effect, effectsOf } from "../writes/effect.ts";
+import { type Effect, effectsOf, type WithEffects } from "../writes/effect.ts";
 
 const NOT_REACHED: ErrorData = {
   ...errorData("UNAVAILABLE", "The control plane is slow, and did not get to this task in time. Submit it again."),
@@ -103,31 +104,56 @@ function isRepeat(lookup: Lookup): boolean {
   return !sharesKey || task.digest === wanted.digest || hasHeard(task, wanted);
 }
 
-/** Answers the submits that have a unique or debounce key. Those of one key are taken in order, while there is time. */
-async function acceptWithKeys(ctx: Context, lookups: readonly Lookup[]) {
-  const refOf = ({ wanted }: Lookup) => keyOf(wanted) as KeyRef;
+/** Names the ordered group that a submit is for, if it is for one. */
+function orderedGroupOf(ctx: Context, { wanted }: Lookup): string | undefined {
+  const { group } = firstDraft(ctx, wanted).options;
+  return group?.ordered ? groupId({ namespace: wanted.namespace, key: group.key }) : undefined;
+}
+
+/** Splits submits into those that can be stored together, and the series that must be taken in order because of keys. */
+function seriesOf(ctx: Context, lookups: readonly Lookup[]) {
+  const keyed = lookups.filter(({ wanted }) => keyOf(wanted));
+  const groupsWithKeys = new Set(keyed.map((lookup) => orderedGroupOf(ctx, lookup)));
+  const seriesId = (lookup: Lookup) => {
+    const group = keyed.length > 0 ? orderedGroupOf(ctx, lookup) : undefined;
+    const key = keyOf(lookup.wanted);
+    return group !== undefined && groupsWithKeys.has(group) ? group : key && canonicalJson(key);
+  };
+  const inSeries = lookups.filter((lookup) => seriesId(lookup) !== undefined);
+  return {
+    plain: lookups.filter((lookup) => seriesId(lookup) === undefined),
+    series: groupBy(inSeries, (lookup) => seriesId(lookup) ?? ""),
+  };
+}
+
+async function createOne(ctx: Context, lookup: Lookup): Promise<WithEffects<{ creation: Creation }>> {
+  const key = keyOf(lookup.wanted);
+  if (key) return submitWithKey(ctx, lookup.wanted, key);
+  const { creations, effects } = await createMissing(ctx, [lookup]);
+  return { creation: creations[0] as Creation, effects };
+}
+
+/** Takes the submits of each series one after another, while there is time. */
+async function acceptInSeries(ctx: Context, allSeries: readonly Lookup[][]) {
   const answers = new Map<Lookup, SubmitAnswer>();
   const effects: Effect[] = [];
-  await inParallel(
-    groupBy(lookups, (lookup) => canonicalJson(refOf(lookup))),
-    async (ofKey, keyIndex) => {
-      for (const [index, lookup] of ofKey.entries()) {
-        if ((index > 0 || keyIndex >= PARALLEL_CALLS) && !ctx.hasTime()) return;
-        try {
-          const submitted = await submitWithKey(ctx, lookup.wanted, refOf(lookup));
-          effects.push(...submitted.effects);
-          answers.set(lookup, answerFor(lookup.wanted, submitted.creation));
-        } catch (error) {
-          if (!(error instanceof TaskberthError) || error.retryable) throw error;
-          answers.set(lookup, { ok: false, error: error.toJSON() });
-        }
+  await inParallel(allSeries, async (series, seriesIndex) => {
+    for (const [index, lookup] of series.entries()) {
+      if ((index > 0 || seriesIndex >= PARALLEL_CALLS) && !ctx.hasTime()) return;
+      try {
+        const submitted = await createOne(ctx, lookup);
+        effects.push(...submitted.effects);
+        answers.set(lookup, answerFor(lookup.wanted, submitted.creation));
+      } catch (error) {
+        if (!(error instanceof TaskberthError) || error.retryable) throw error;
+        answers.set(lookup, { ok: false, error: error.toJSON() });
       }
-    },
-  );
+    }
+  });
   return { answers, effects };
 }
 
-async function acceptWithoutKeys(ctx: Context, lookups: readonly Lookup[], snapshots?: Snapshots) {
+async function acceptTogether(ctx: Context, lookups: readonly Lookup[], snapshots?: Snapshots) {
   const { creations, effects } = await createMissing(ctx, lookups, snapshots);
   const answers = lookups.map(
     (lookup, index) => [lookup, answerFor(lookup.wanted, creations[index] as Creation)] as const,
@@ -145,15 +171,8 @@ export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<S
   const inTime = fresh.slice(0, countInTime(ctx, addressIds));
   const undeclared = await refuseUndeclared(ctx, inTime);
   const welcome = inTime.filter((lookup) => !undeclared.refusals.has(lookup));
-  const hasKey = ({ wanted }: Lookup) => keyOf(wanted) !== undefined;
-  const [plain, keyed] = await together(
-    acceptWithoutKeys(
-      ctx,
-      welcome.filter((lookup) => !hasKey(lookup)),
-      snapshots,
-    ),
-    acceptWithKeys(ctx, welcome.filter(hasKey)),
-  );
+  const split = seriesOf(ctx, welcome);
+  const [plain, keyed] = await together(acceptTogether(ctx, split.plain, snapshots), acceptInSeries(ctx, split.series));
   await runEffects(ctx, effectsOf([plain, keyed, undeclared]));
 
   return lookups.map((lookup) => {

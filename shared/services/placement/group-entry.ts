@@ -146,7 +146,11 @@ async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readon
 
   const { saved, effects } = allWritten(writes);
   const { namespace, key } = group;
-  const look: Effect = { type: "settleGroup", group: { namespace, key }, joined: changes.map(({ next }) => next) };
+  const joined = changes.map(({ next }) => next);
+  // A task that has a permit already got it from a function that died, and must not wait behind it.
+  const holders = new Set([...group.permits.values()].map(({ taskId }) => taskId));
+  const doubtful = joined.map(({ id }) => id).filter((id) => holders.has(id));
+  const look: Effect = { type: "settleGroup", group: { namespace, key }, joined, doubtful };
   return { saved, effects: [...effects, look] };
 }
 

@@ -27,7 +27,7 @@ function takeTimes(current: Group, starters: readonly Starter[], worker: Profile
     times.set(starter, taken.starts[0] ?? now);
     const id = starter.task.permit?.id ?? "";
     const permit = permits.get(id);
-    if (permit) permits.set(id, { ...permit, started: true });
+    if (permit) permits.set(id, { ...permit, unstarted: undefined });
   }
   return { group: withWakeUp({ ...current, bucket, permits }, now), times };
 }

@@ -16,6 +16,14 @@ describe("an ordered group", () => {
       expect(peak(world.runs)).toBe(1);
     }));
 
+  it("keeps the order of a submitMany in which some tasks have unique keys", () =>
+    simulate({}, async (world) => {
+      await serveAmply(world);
+      const fields = (n) => ({ input: n, group: ORDERED, unique: n % 3 < 2 ? { key: `u${n}` } : undefined });
+      await results(await submitAll(world.client(), 6, fields));
+      expect(inputsRun(world)).toEqual(upTo(6));
+    }));
+
   it("keeps the order of submits that follow one another while its line empties and fills", () =>
     simulate({}, async (world) => {
       await serveAmply(world);

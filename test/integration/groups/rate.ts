@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { expectTask, job } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { results, submitAll } from "../dispatch/scene.ts";
-import { peak, serveAmply, submitWork, upTo } from "./scene.ts";
+import { occupy, peak, serveAmply, submitWork, upTo } from "./scene.ts";
 
 /** A start may be this late, which brings it closer to the next. */
 const DELIVERY_MS = 50;
@@ -128,5 +128,16 @@ describe("a group's rate limit", () => {
       await expectTask(task, { state: "parked", reason: "GROUP_RATE_LIMITED" });
       await client.groups.setLimits("g", { rateLimit: { perSecond: 1 } });
       expect(await task.result({ timeout: "5s" })).toEqual({ n: 1 });
+    }));
+});
+
+describe("a rate that is added to a busy group", () => {
+  it("does not count the tasks that are already running", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      await serveAmply(world);
+      for (const _ of upTo(3)) await occupy(client, { key: "g", concurrency: 10 });
+      const task = await client.submit(job({ input: "paced", group: paced({ perSecond: 1 }) }));
+      expect(await task.result({ timeout: "5s" })).toBe("paced");
     }));
 });

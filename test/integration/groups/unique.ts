@@ -160,3 +160,25 @@ describe("a unique key", () => {
       await world.until(() => storedAbout(world, unique.key).length === 0);
     }));
 });
+
+describe("a unique key whose first submit died after claiming it", () => {
+  it("still has one task, when the submit that stands in is slow and the claim is about to lapse", () =>
+    simulate({}, async (world) => {
+      const writesTask = (call) => call.operation === "PutItem" && call.subject.startsWith("T#");
+      const began = world.now;
+      const heal = world.intercept((call) => (writesTask(call) ? "fail" : undefined));
+      await failure(world.client().submit(keyed({ input: 1 }), { timeout: "2s" }));
+      await world.sleep(began + 59_000 - world.now);
+      heal();
+
+      const stop = world.intercept((call) => {
+        if (!writesTask(call)) return undefined;
+        stop();
+        return { stallMs: 2500 };
+      });
+      const slow = world.client().submit(keyed({ input: 2 }));
+      await world.sleep(1500);
+      const quick = await world.client().submit(keyed({ input: 3 }));
+      expect((await slow).id).toBe(quick.id);
+    }));
+});

@@ -73,7 +73,7 @@ export class Groups {
     const group = this.item(groupOf(task));
     const { cap, ordered, paused } = termsOf(group);
     const permits = Object.values(group?.item.permits.M ?? {});
-    const unstarted = permits.filter(({ S }) => !JSON.parse(S.split("\n")[0]).started).length;
+    const unstarted = permits.filter(({ S }) => JSON.parse(S.split("\n")[0]).unstarted).length;
     const isAnothersTurn = ordered && ![undefined, jobOf(task)].includes(group.doc.turn);
     if (paused) yield "GROUP_PAUSED";
     if (permits.length >= cap || isAnothersTurn) yield "GROUP_AT_LIMIT";

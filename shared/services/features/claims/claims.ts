@@ -15,6 +15,7 @@ import {
   keyOf,
   mayStillBeCreated,
   newClaim,
+  renewal,
   withLaterCheck,
 } from "../../../rules/claims.ts";
 import type { Owed } from "../../../rules/outbox.ts";
@@ -90,7 +91,10 @@ async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> 
   const claim = stored.doc;
   const found = await findTask(ctx.table, { namespace, id: claim.taskId });
   const wasCreated = storedTask(found) !== undefined && claim.taskId !== wanted.id;
-  if (!found.task && !wasCreated && mayStillBeCreated(claim, ctx.now())) return createClaimed(ctx, wanted, claim);
+  if (!found.task && !wasCreated && mayStillBeCreated(claim, ctx.now())) {
+    const renewed = renewal(claim, ctx.now());
+    return renewed ? claimAndCreate(ctx, wanted, renewed, stored) : createClaimed(ctx, wanted, claim);
+  }
 
   const ofKey = found.task && keyOf(found.task);
   const holder = ofKey?.use === ref.use && ofKey.key === ref.key ? found.task : undefined;

@@ -51,7 +51,7 @@ export async function keepPermits(ctx: Context, owed: readonly Owed<"keepPermit"
     const { taskId } = await changeGroup(ctx, ref, (group) => {
       const permit = group.permits.get(permitId);
       if (!permit || permit.slot) return { group, taskId: permit?.taskId };
-      const permits = new Map(group.permits).set(permitId, { ...permit, slot, started: true });
+      const permits = new Map(group.permits).set(permitId, { ...permit, slot, unstarted: undefined });
       return { group: { ...group, permits }, taskId: permit.taskId };
     });
     return taskId === undefined ? [] : [{ type: "settleGroup", group: ref, doubtful: [taskId] }];
