@@ -29,10 +29,12 @@ async function readRule({ connection, once }: Examined) {
   const { deployment } = connection.target;
   const [Name, EventBusName] = [pagingRuleName(deployment), busName(deployment)];
   const rule = `the rule ${Name} on the bus ${EventBusName}`;
-  const events = new EventBridgeClient(connection.settings);
+  const events = new EventBridgeClient(connection.clientSettings());
   const explainMissing = (error: unknown): never => {
     if (!isNamed(error, "ResourceNotFoundException")) throw error;
-    return broken(`Nothing pages, since ${rule} does not exist, or the bus does not. Check the stack for drift.`);
+    return broken(
+      `Nothing pages, since ${rule} does not exist, or the bus does not. Check the stack for drift. A stack of release 1 names the rule otherwise.`,
+    );
   };
   try {
     const { State, Arn } = await connection.aws(needing("events:DescribeRule", rule), once, (abortSignal) =>
@@ -52,7 +54,7 @@ async function readRule({ connection, once }: Examined) {
 
 async function readTopic({ connection, once }: Examined, TopicArn: string): Promise<Record<string, string>> {
   const attempted = needing("sns:GetTopicAttributes", `the topic ${TopicArn}`);
-  const sns = new SNSClient(connection.settings);
+  const sns = new SNSClient(connection.clientSettings());
   const explain = (error: Error): never => {
     if (isNamed(error, "NotFoundException")) broken(`The topic ${TopicArn} does not exist, so no alarm is heard.`);
     // SNS has a name of its own for what other services call AccessDenied.

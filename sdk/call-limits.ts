@@ -22,5 +22,9 @@ export const limitFields = {
 const limits = fields(limitFields);
 const scopedLimits = fields({ ...scopeFields, ...limitFields });
 
-export const readLimits = (options: CallLimits = {}) => validate(limits, options, "options");
+/** A number is the index that `ids.map(client.intake.delete)` passes along, and sets no limit. */
+export function readLimits(options: CallLimits = {}) {
+  return validate(limits, typeof options === "number" ? {} : options, "options");
+}
+
 export const readScopedLimits = (options: ScopedLimits = {}) => validate(scopedLimits, options, "options");

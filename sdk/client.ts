@@ -5,6 +5,7 @@ import type { DeploymentStatus } from "../shared/protocol/queues.ts";
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { quote } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
+import { onAbort } from "./abort.ts";
 import type { Activities, ActivityInput, HandlersOf, ResultOf } from "./activities.ts";
 import { type CallLimits, limitFields, readLimits } from "./call-limits.ts";
 import type { ClientMiddleware } from "./client/middleware.ts";
@@ -20,7 +21,7 @@ import {
 } from "./client/operator.ts";
 import { type CallSettings, request } from "./client/request.ts";
 import { Results } from "./client/results.ts";
-import { type Store, Submitter } from "./client/submitter.ts";
+import { givenUp, type Store, Submitter } from "./client/submitter.ts";
 import { Task } from "./client/task.ts";
 import { Connection, type Role } from "./connection.ts";
 import { type Groups, groupsOf } from "./groups.ts";
@@ -107,7 +108,7 @@ export class Client<A extends HandlersOf<A> = Activities> {
     options?: CallLimits,
   ): Promise<Task<ResultOf<A[Name]>>> {
     return this.#connection.limited(readLimits(options), (signal) =>
-      this.#create<ResultOf<A[Name]>>("submit", request, (final) => this.#submitter.one(final, signal)),
+      this.#create<ResultOf<A[Name]>>("submit", request, (final) => this.#submitter.one(final, signal), signal),
     );
   }
 
@@ -121,11 +122,12 @@ export class Client<A extends HandlersOf<A> = Activities> {
       throw new TaskberthError("INVALID_REQUEST", `submitMany takes a list of tasks; got ${quote(requests)}.`);
     }
     const all = [...requests];
-    const submit = (request: unknown, store: Store) => this.#create<ResultOf<A[Name]>>("submit", request, store);
     const onProgress = (done: number) => options.onProgress?.({ done, total: all.length });
-    const answers = await this.#connection.limited(limits, (signal) =>
-      this.#submitter.many(all, submit, { signal, onProgress }),
-    );
+    const answers = await this.#connection.limited(limits, (signal) => {
+      const submit = (request: unknown, store: Store) =>
+        this.#create<ResultOf<A[Name]>>("submit", request, store, signal);
+      return this.#submitter.many(all, submit, { signal, onProgress });
+    });
     return answers.map((answer) =>
       answer.status === "fulfilled" ? { ok: true, task: answer.value } : { ok: false, error: refusal(answer.reason) },
     );
@@ -182,13 +184,29 @@ export class Client<A extends HandlersOf<A> = Activities> {
   }
 
   /** Takes a new task through the middleware to `store`. */
-  async #create<Result>(kind: "submit" | "call" | "query", written: unknown, store: Store): Promise<Task<Result>> {
+  async #create<Result>(
+    kind: "submit" | "call" | "query",
+    written: unknown,
+    store: Store,
+    signal?: AbortSignal,
+  ): Promise<Task<Result>> {
     const layers = this.#middleware.map(
       (layer) => (request: SubmitRequest, next: (request: SubmitRequest) => Promise<Task>) =>
         layer(request, next, { kind }),
     );
-    const core = async (request: SubmitRequest) => new Task(this.#connection, this.#results, await store(request));
-    const task = await throughLayers(layers, written as SubmitRequest, core);
+    let storing = 0;
+    const core = async (request: SubmitRequest) => {
+      storing++;
+      return new Task(this.#connection, this.#results, await store(request).finally(() => storing--));
+    };
+    const task = await new Promise((resolve, reject) => {
+      const through = Promise.resolve(throughLayers(layers, written as SubmitRequest, core));
+      // A store that is under way gives up by itself, with an error that names its task.
+      const stopListening = onAbort(layers.length > 0 ? signal : undefined, () => {
+        if (storing === 0) reject(kind === "submit" ? givenUp(signal?.reason) : signal?.reason);
+      });
+      through.then(resolve, reject).finally(stopListening);
+    });
     if (task instanceof Task) return task as Task<Result>;
     const message = `A client middleware gave ${quote(task)} in place of a task. Write "return next(request)".`;
     throw new TaskberthError("INVALID_REQUEST", message);
@@ -197,11 +215,16 @@ export class Client<A extends HandlersOf<A> = Activities> {
   async #ask(kind: "call" | "query", written: unknown, options?: CallLimits): Promise<unknown> {
     return this.#connection.limited(readLimits(options), async (signal) => {
       const answers = new Map<string, Promise<unknown>>();
-      const task = await this.#create(kind, written, async (final) => {
-        const { id, namespace, answer } = await request(this.#connection, this.#results, kind, final, signal);
-        answers.set(id, answer);
-        return { id, namespace, created: true };
-      });
+      const task = await this.#create(
+        kind,
+        written,
+        async (final) => {
+          const { id, namespace, answer } = await request(this.#connection, this.#results, kind, final, signal);
+          answers.set(id, answer);
+          return { id, namespace, created: true };
+        },
+        signal,
+      );
       // Middleware may answer with a task of its own finding.
       return answers.get(task.id) ?? task.result({ signal });
     });

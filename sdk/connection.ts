@@ -88,13 +88,13 @@ export class Connection {
     this.clock = this.#internals?.clock ?? steadyClock;
     this.random = this.#internals?.random ?? systemRandom;
     this.settings = awsSettings(this.target, options);
-    this.lambda = this.#internals?.lambda ?? withoutVersionNotice(() => new LambdaClient(this.#clientSettings()));
+    this.lambda = this.#internals?.lambda ?? withoutVersionNotice(() => new LambdaClient(this.clientSettings()));
     setMaxListeners(0, this.#closing.signal);
   }
 
   /** Has its own sockets, so long polls never hold up an invoke. */
   get sqs(): SQSClient {
-    this.#sqs ??= this.#internals?.sqs ?? new SQSClient({ ...this.#clientSettings(), useQueueUrlAsEndpoint: false });
+    this.#sqs ??= this.#internals?.sqs ?? new SQSClient({ ...this.clientSettings(), useQueueUrlAsEndpoint: false });
     return this.#sqs;
   }
 
@@ -178,7 +178,8 @@ export class Connection {
     this.#sqs?.destroy();
   }
 
-  #clientSettings() {
+  /** What an AWS client needs to go where this connection goes, by the same proxy. */
+  clientSettings() {
     return { ...this.settings, requestHandler: requestHandler(this.proxy, this.closed) };
   }
 

@@ -205,7 +205,7 @@ function acceptance({ wire, ownId }: Entry, { id, created }: { id: string; creat
 }
 
 /** A timeout and a closed client bring an error of ours, and a caller's signal brings anything. */
-function givenUp(reason: unknown): TaskberthError {
+export function givenUp(reason: unknown): TaskberthError {
   if (reason instanceof TaskberthError) return reason;
   return new TaskberthError("ABORTED", "The submit's signal aborted before it had an answer.", { cause: reason });
 }

@@ -11,7 +11,8 @@ const blame = new AsyncLocalStorage<(error: unknown) => void>();
 
 /**
  * Runs `lastAct` before an uncaught error ends the process, until the function returned is called. Where the
- * application listens for such errors itself, what follows is its decision and nothing is done here.
+ * application listens for such errors itself, what follows is its decision and nothing is done here. Nor is it for an
+ * error that no run answers for: a task that caused it must be counted as having lost its worker, or it would go round for ever.
  */
 export function beforeCrash(lastAct: () => Promise<void>): () => void {
   if (lastActs.size === 0) process.on("uncaughtExceptionMonitor", postponeCrash);
@@ -30,6 +31,7 @@ export function answeringFor<Result>(work: () => Result, onUncaught: (error: unk
 /** Node calls this before it looks for an `uncaughtException` listener, so one that is added here hears this error. */
 function postponeCrash(error: unknown): void {
   if (process.listenerCount("uncaughtException") > 0 || process.hasUncaughtExceptionCaptureCallback()) return;
+  if (!blame.getStore()) return;
   const tellCulprit = (uncaught: unknown) => blame.getStore()?.(uncaught);
   process.on("uncaughtException", tellCulprit);
   const done = Promise.allSettled([...lastActs].map((lastAct) => lastAct()));

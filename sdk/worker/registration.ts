@@ -104,6 +104,7 @@ export class Registration {
 
   /** Acts on an answer, whichever thread it was given to. */
   obey(answer: ReportAnswer): void {
+    this.#answeredAt = this.#host.connection.clock.now();
     if (answer.status === "expired") this.#close("WORKER_LOST");
     else {
       this.cordoned = answer.cordoned;
@@ -197,7 +198,6 @@ export class Registration {
   }
 
   #answered(answer: ReportAnswer, sentAt: number, heartbeat?: Heartbeat): void {
-    this.#answeredAt = this.#host.connection.clock.now();
     this.#time.observe(answer.now, sentAt);
     this.obey(answer);
     if (!heartbeat || this.#closing.signal.aborted) return;

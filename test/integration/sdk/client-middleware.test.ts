@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { Client } from "../../../sdk/index.ts";
 import { job, serve } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
-import { failure, sent } from "./stage.ts";
+import { collect, failure, sent } from "./stage.ts";
 
 const sentIds = (world) => sent(world, "submit").map(({ tasks }) => tasks.map(({ id }) => id));
 const jobs = (...ids) => ids.map((id) => job({ id }));
@@ -29,6 +29,18 @@ describe("a client's middleware", () => {
       const slow = (request, next) => world.sleep({ a: 300, b: 200, c: 100 }[request.id]).then(() => next(request));
       await world.client({ middleware: [slow] }).submitMany(jobs("a", "b", "c"));
       expect(sentIds(world)).toEqual([["a", "b", "c"]]);
+    }));
+
+  it("cannot hold a call beyond its timeout, or store a task afterwards", () =>
+    simulate({}, async (world) => {
+      const client = world.client({ middleware: [(request, next) => world.sleep("1m").then(() => next(request))] });
+      const [limit, began] = [{ timeout: "1s" }, world.now];
+      await expect(client.submit(job(), limit)).rejects.toMatchObject({ code: "WAIT_TIMEOUT" });
+      await expect(client.call(job(), limit)).rejects.toMatchObject({ code: "WAIT_TIMEOUT" });
+      expect(await client.submitMany([job()], limit)).toMatchObject([{ error: { code: "WAIT_TIMEOUT" } }]);
+      expect(world.now - began).toBeLessThan(10_000);
+      await world.sleep("2m");
+      expect(await collect(client.tasks.list())).toEqual([]);
     }));
 
   it("may let tasks through one at a time", () =>

@@ -117,6 +117,15 @@ describe("a worker's process", () => {
     },
   );
 
+  it("hands nothing back for an error that no run answers for, so that its cause counts a lost worker", async () => {
+    const local = await deployLocally();
+    const task = await local.client().submit(job({ activity: "throwInListener" }));
+    const worker = launchWorker({ TASKBERTH_ENDPOINT: local.endpoint });
+    expect(await worker.exited).toBe(1);
+    expect(worker.errors()).toMatch(/^Error: bad row/m);
+    expect(await task.describe()).toMatchObject({ state: "running", run: 1 });
+  });
+
   it("leaves uncaught errors to an application that listens, ignores the wall clock, and warns of nothing", async () => {
     const local = await deployLocally();
     const run = async (activity) =>
