@@ -34,6 +34,9 @@ async function useEverything(world) {
   await started(world);
   const tasks = await client.submitMany(Object.keys(activities).map((activity) => job({ activity, ...OPTIONS })));
   const [failing, waiting, napping] = tasks.map(({ task }) => task);
+  const grouped = await client.submit(job({ delay: "1d", group: { key: "g", concurrency: 1 }, unique: { key: "u" } }));
+  await grouped.runNow();
+  await client.submit(job({ debounce: { key: "d", window: "1d", maxWait: "2d" } }));
   await client.submit(job({ queue: "other", id: "parked", runAt: new Date(world.now), scheduleToStartTimeout: "1d" }));
   await client.call(job({ timeout: "1m", node: "n" }));
   await reaches(world, failing, "failed");
@@ -45,6 +48,8 @@ async function useEverything(world) {
   await client.queues.describe("q");
   await client.queues.resume("q");
   await client.queues.setRateLimit("q", { perSecond: 50, burst: 5 });
+  for (const verb of ["describe", "resume"]) await client.groups[verb]("g");
+  await client.groups.setLimits("g", { concurrency: 2, rateLimit: { perSecond: 5, burst: 1 } });
   await client.workers.uncordon(worker.id);
   await everything(client.tasks.list({ queue: "q", state: "failed", since: new Date(0), until: new Date(world.now) }));
   await everything(client.events.list({ since: new Date(0) }));
@@ -68,7 +73,8 @@ async function useEverything(world) {
   await intake.describe(id);
   await expect(intake.replay(id)).rejects.toThrow();
   await intake.delete("gone");
-  for (const part of ["queues", "workers", "schedules", "sequences", "intake"]) await everything(client[part].list());
+  for (const part of ["queues", "groups", "workers", "schedules", "sequences", "intake"])
+    await everything(client[part].list());
 }
 
 const eventsOf = (world, id) =>
