@@ -87,7 +87,7 @@ describe("the simulation", { timeout: 600_000 }, () => {
       without: "an ordered group's turn",
       promise: 7,
       file: "shared/rules/groups.ts",
-      find: "limitsOf(group).ordered ? jobOf(task) : undefined",
+      find: "ordered ? jobOf(task) : undefined",
       put: "undefined",
     },
     {
