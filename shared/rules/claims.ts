@@ -23,6 +23,11 @@ export function keyOf({
   return debounce && { namespace, use: "debounce", key: debounce.key };
 }
 
+export function hasKey(task: Task, { use, key }: KeyRef): boolean {
+  const held = keyOf(task);
+  return held?.use === use && held.key === key;
+}
+
 /** A claim is written before its task. It is never a lock: whether the key is taken is read from the task. */
 export const claimSchema = z.object({
   namespace: z.string(),
@@ -76,8 +81,8 @@ export const hasHeard = (task: Task | undefined, submit: NewTask): boolean =>
 
 /** Whether a task is a submit's answer because it has the submit's key, whatever input it came with. */
 export function answersByKey(task: Task, submit: NewTask): boolean {
-  const [held, wanted] = [keyOf(task), keyOf(submit)];
-  if (!wanted || held?.use !== wanted.use || held.key !== wanted.key) return false;
+  const wanted = keyOf(submit);
+  if (!wanted || !hasKey(task, wanted)) return false;
   // The id of a unique task names one input, as any other id does.
   return wanted.use === "debounce" || task.id !== submit.id || task.unique?.standIn === true;
 }

@@ -129,3 +129,8 @@ export async function advanceTag(table: Table, share: Share, floor: number, dist
   }
   throw contended("A fairness key");
 }
+
+/** Removes the pointer of each entry. */
+export function removePointersOf(table: Table, entries: readonly { pointer: Pointer }[]): Promise<void> {
+  return table.removeAll(entries.map(({ pointer }) => keyOfPointer(pointer)));
+}

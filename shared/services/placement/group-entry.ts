@@ -20,7 +20,7 @@ import {
 import { stillOwed } from "../../rules/outbox.ts";
 import { pausedFor, queueId } from "../../rules/queue.ts";
 import { DEFAULT_OPTIONS, type Draft, hasEnded, isIn } from "../../rules/task.ts";
-import { keyOfPointer, type Pointer, placeKey, putPointers } from "../../store/backlog.ts";
+import { type Pointer, placeKey, putPointers, removePointersOf } from "../../store/backlog.ts";
 import { PERMITS_PER_WRITE } from "../../store/groups.ts";
 import { readQueue } from "../../store/queues.ts";
 import type { Found } from "../../store/tasks.ts";
@@ -140,9 +140,7 @@ async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readon
   // Tasks of an ordered group are written one by one, so that a failure leaves no gap for a resend to fill out of order.
   const writes = await inParallel(joiners, writeJoiner, ordered ? 1 : undefined);
   const lost = joiners.filter((_, index) => writes[index]?.saved.length === 0);
-  await ctx.attempt("remove unused pointers", () =>
-    ctx.table.removeAll(lost.map(({ pointer }) => keyOfPointer(pointer))),
-  );
+  await ctx.attempt("remove unused pointers", () => removePointersOf(ctx.table, lost));
 
   const { saved, effects } = allWritten(writes);
   const { namespace, key } = group;

@@ -8,7 +8,7 @@ import type { Lane } from "../../rules/backlog.ts";
 import type { AddressRef } from "../../rules/census.ts";
 import type { Head } from "../../rules/plan.ts";
 import { isIn, type Task, type TaskIn } from "../../rules/task.ts";
-import { afterPointer, inLane, keyOfPointer, type Pointer, placeKey, readPointers } from "../../store/backlog.ts";
+import { afterPointer, inLane, type Pointer, placeKey, readPointers, removePointersOf } from "../../store/backlog.ts";
 import { type Found, fenceTask, findTasks } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 
@@ -58,7 +58,7 @@ export async function removeDead(ctx: Context, inspected: readonly Inspected[]):
   for (const batch of batches(inspected.filter(isDead), CLEARED_AT_ONCE)) {
     const safe = await inParallel(batch, async ({ state, found }) => state === "stale" || fenceTask(ctx.table, found));
     const removable = batch.filter((_, index) => safe[index]);
-    await ctx.table.removeAll(removable.map(({ pointer }) => keyOfPointer(pointer)));
+    await removePointersOf(ctx.table, removable);
     if (!ctx.hasTime()) return;
   }
 }

@@ -7,7 +7,7 @@ import { addressId, addressOf } from "../../rules/census.ts";
 import { pausedFor } from "../../rules/queue.ts";
 import { type Draft, isIn, isReturning } from "../../rules/task.ts";
 import { firstCheck } from "../../rules/waiting.ts";
-import { keyOfPointer, type Pointer, placeKey, putPointers } from "../../store/backlog.ts";
+import { type Pointer, placeKey, putPointers, removePointersOf } from "../../store/backlog.ts";
 import { addressIn, type QueueView } from "../../store/queues.ts";
 import type { Context } from "../context.ts";
 import type { Effect } from "../writes/effect.ts";
@@ -90,7 +90,7 @@ function writeParked(ctx: Context, view: QueueView, { change, task, pointer }: P
  */
 async function finishParking(ctx: Context, openings: readonly Opening[], lost: readonly Parking[]): Promise<Effect[]> {
   try {
-    await ctx.table.removeAll(lost.map(({ pointer }) => keyOfPointer(pointer)));
+    await removePointersOf(ctx.table, lost);
     return (await inParallel(openings, (opening) => openAddress(ctx, opening))).flat();
   } catch (error) {
     ctx.fault("Could not finish parking; it will be tried again", error);

@@ -9,7 +9,7 @@ import { type Plan, plan } from "../../rules/plan.ts";
 import { LEAD_MS, leadFor } from "../../rules/rate.ts";
 import { overdueClock } from "../../rules/waiting.ts";
 import { type Profile, roomOf, serves, type Worker } from "../../rules/worker.ts";
-import { keyOfPointer, type Pointer } from "../../store/backlog.ts";
+import { type Pointer, removePointersOf } from "../../store/backlog.ts";
 import type { HeldGate } from "../../store/gates.ts";
 import { type QueueView, readQueue, withNodes } from "../../store/queues.ts";
 import type { Stored } from "../../store/table.ts";
@@ -89,10 +89,7 @@ async function startPicks(ctx: Context, picks: Pick[], throttle: Throttle | unde
   const unusedTimes = picks
     .filter(({ change }) => !savedChanges.has(change))
     .flatMap(({ notBefore }) => notBefore ?? []);
-  await together(
-    ctx.table.removeAll(started.map(({ pointer }) => keyOfPointer(pointer))),
-    throttle?.giveBack(unusedTimes),
-  );
+  await together(removePointersOf(ctx.table, started), throttle?.giveBack(unusedTimes));
   return { started, effects };
 }
 

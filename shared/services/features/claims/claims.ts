@@ -10,9 +10,9 @@ import {
   debounced,
   firstOfBurst,
   hasHeard,
+  hasKey,
   isStillWaiting,
   type KeyRef,
-  keyOf,
   mayStillBeCreated,
   newClaim,
   renewal,
@@ -96,8 +96,7 @@ async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> 
     return renewed ? claimAndCreate(ctx, wanted, renewed, stored) : createClaimed(ctx, wanted, claim);
   }
 
-  const ofKey = found.task && keyOf(found.task);
-  const holder = ofKey?.use === ref.use && ofKey.key === ref.key ? found.task : undefined;
+  const holder = found.task && hasKey(found.task, ref) ? found.task : undefined;
   const isOwn = holder?.id === wanted.id;
   const isAtWork = holder !== undefined && (await isUnfinished(ctx, found));
   if (ref.use === "unique")
