@@ -80,8 +80,10 @@ export function backlogOf(task: Draft): AddressRef {
   return group && isInLine(task) ? lineOf(group) : addressOf(task);
 }
 
-/** The id by which a task's whole chain is known. */
-export const jobOf = ({ id, chain }: Pick<Draft, "id" | "chain">): string => chain?.root ?? id;
+/** The job whose turn a task needs: its own chain, unless it descends from a task of the same ordered group. */
+export function jobOf({ id, chain, turns, options }: Draft): string {
+  return turns?.find(({ key }) => key === options.group?.key)?.job ?? chain?.root ?? id;
+}
 
 export function limitsOf({ submitted, override }: GroupState) {
   const { concurrency, rateLimit } = override ?? submitted;
@@ -90,11 +92,11 @@ export function limitsOf({ submitted, override }: GroupState) {
   return { concurrency: ordered ? 1 : concurrency, rateLimit: withBurst, ordered };
 }
 
-/** Takes over the limits of the task that was submitted last. A continuation only repeats those of its chain. */
+/** Takes over the limits of the task that was submitted last. A continuation or a child only repeats those of its job. */
 export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
   let next = group;
-  for (const { options, createdAt, chain, run } of tasks) {
-    const isNews = (run === 0 && !chain && createdAt >= next.submittedAt) || next.submittedAt === 0;
+  for (const { options, createdAt, chain, parent, run } of tasks) {
+    const isNews = (run === 0 && !chain && !parent && createdAt >= next.submittedAt) || next.submittedAt === 0;
     if (!options.group || !isNews) continue;
     const { key: _, ...submitted } = options.group;
     const isSame = canonicalJson(submitted) === canonicalJson(next.submitted);
@@ -122,7 +124,7 @@ function roomInRate(group: Group, now: number): number {
 }
 
 /** A group's admission rule: why this task may not have a permit now, or undefined if it may. */
-export function obstacleIn(group: Group, task: Pick<Draft, "id" | "chain">, now: number): Reason | undefined {
+export function obstacleIn(group: Group, task: Draft, now: number): Reason | undefined {
   const { concurrency = LIMITS.groupConcurrency, ordered } = limitsOf(group);
   if (group.paused) return "GROUP_PAUSED";
   if (group.permits.size >= concurrency) return "GROUP_AT_LIMIT";

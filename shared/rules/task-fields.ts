@@ -94,6 +94,10 @@ export const firstFields = z.object({
     .optional(),
   /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
   chain: z.object({ root: z.string(), link: z.number() }).optional(),
+  /** The task that made it, by `continueWith` or `fork`. Format 1 did not record it. */
+  parent: z.string().optional(),
+  /** The jobs whose turns it runs under, in the ordered groups of the tasks that it descends from by forks. */
+  turns: z.array(z.object({ key: z.string(), job: z.string() })).optional(),
   /** Set for a `call` or `query`. Only rules/calls.ts reads it. */
   request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
 });

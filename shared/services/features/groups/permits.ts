@@ -8,6 +8,7 @@ import { hasEnded } from "../../../rules/task.ts";
 import { type Found, fenceTask, findTask, findTasks } from "../../../store/tasks.ts";
 import { readWorker } from "../../../store/workers.ts";
 import type { Context } from "../../context.ts";
+import { firstDraft } from "../../placement/create.ts";
 import type { Effect } from "../../writes/effect.ts";
 import { changeGroup } from "../../writes/groups.ts";
 import { endOfChain } from "../chains/chains.ts";
@@ -42,7 +43,7 @@ export async function isTurnOver(ctx: Context, { namespace, key }: Group, turn: 
   const { task } = await endOfChain(ctx, await findTask(ctx.table, { namespace, id: turn }));
   if (!task) return true;
   if (continuedAs(task) === undefined) return hasEnded(task) || groupOf(task)?.key !== key;
-  return !stillOwed(task, "createTask").some((owed) => owed.task.options.group?.key === key);
+  return !stillOwed(task, "createTask").some((owed) => groupOf(firstDraft(ctx, owed.task))?.key === key);
 }
 
 /** Ties permits to the slots of handlers that may still be running. Those slots may be free already, so each is looked at. */
