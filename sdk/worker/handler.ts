@@ -1,8 +1,9 @@
 import * as z from "zod";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
+import { continuation } from "../../shared/protocol/jobs.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { continuation, type RunOutcome } from "../../shared/protocol/workers.ts";
+import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities.ts";
 import { isInputRefusal } from "../activity.ts";
 import { snapshot } from "../payload.ts";

@@ -3,6 +3,7 @@ import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
 import { type GroupDescription, groupLimits } from "./groups.ts";
 import { intakeOperatorApi } from "./intake.ts";
+import type { ChildrenPage } from "./jobs.ts";
 import { HOUR, LIMITS } from "./limits.ts";
 import { headers } from "./metadata.ts";
 import { type Done, takes } from "./operation.ts";
@@ -26,6 +27,7 @@ import {
   taskFilter,
 } from "./tasks.ts";
 import {
+  childrenRequest,
   progressReport,
   type Registered,
   type ReportAnswer,
@@ -61,7 +63,8 @@ export const producerApi = {
   ).gives<{ id: string }>(),
   /** Answers in order, and for fewer ids than were asked where the results would not fit. */
   results: takes(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives<TaskResult[]>(),
-  describe: takes(fields({ id: taskId })).gives<TaskDescription>(),
+  /** With `follow`, it describes the step that the task's chain has reached. */
+  describe: takes(fields({ id: taskId, follow: flag.optional() })).gives<TaskDescription>(),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
   cancel: takes(fields({ id: taskId })).gives<{ state: TaskState }>(),
   resume: takes(
@@ -79,6 +82,8 @@ export const workerApi = {
   report: takes(report).gives<ReportAnswer>(),
   /** `stored` is false under a stale token. */
   progress: takes(progressReport).gives<{ stored: boolean }>(),
+  /** Throws INVALID_STATE under a stale token, and for a task that is no join. */
+  children: takes(childrenRequest).gives<ChildrenPage>(),
   /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */
   deregister: takes(fields({ worker: workerId })).gives<Done>(),
 };

@@ -10,6 +10,7 @@ export type ErrorCode =
   | "WORKER_UNAVAILABLE"
   | "NO_RECENT_POLLER"
   | "ACTIVITY_FAILED"
+  | "CHILD_FAILED"
   | "REJECTED"
   | "TIMED_OUT"
   | "WORKER_LOST"

@@ -24,6 +24,11 @@ export const LIMITS = {
   partitions: 64,
   /** Also the most that run at once in a group that has only a rate limit. */
   groupConcurrency: 1000,
+  forkChildren: 10_000,
+  /** The children and the join of one fork together, as JSON. */
+  forkBytes: 4 * 1024 * 1024,
+  /** Forks within the children of forks. */
+  forkDepth: 32,
   pendingResumes: 32,
   resumeKeys: 1000,
 } as const;

@@ -128,6 +128,10 @@ export const taskFilter = fields({
   errorCode: name.optional(),
   /** The key of their group. */
   group: name.optional(),
+  /** The id of their job's first task. Without `order` or `tags`, each task comes before its children and its next step. */
+  root: taskId.optional(),
+  /** The id of the task that made them. */
+  parent: taskId.optional(),
   /** A task must have every one of them. */
   tags: tags.optional(),
   /** Bounds on the time of submission; both are inclusive. */
@@ -148,12 +152,30 @@ export interface AttemptDescription {
   error: { code: string; message: string };
 }
 
+/** The children of a fork. Those of a job that has failed or been cancelled count as cancelled even if they never started. */
+export interface ChildCounts {
+  total: number;
+  completed: number;
+  failed: number;
+  cancelled: number;
+}
+
 export interface TaskDescription {
   id: string;
   namespace: string;
   queue: string;
   activity: string;
   state: TaskState;
+  /** The first task of its job, which may be this one. */
+  root: string;
+  /** The task that made it, by `continueWith` or `fork`. */
+  parent?: string;
+  /** Its place among the children of its fork. The later steps of a child have it too. */
+  childIndex?: number;
+  /** The children that it has forked or, for a join, those that it joins. */
+  children?: ChildCounts;
+  /** Set while it is suspended for its children: the ids of up to 50 that are unfinished, or are just being created. */
+  waitsForChildren?: string[];
   /** Why a parked task waits, with the census of its address. */
   reason?: Reason;
   census?: Census;

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
+import { continuation, forkFields } from "./jobs.ts";
 import { LIMITS } from "./limits.ts";
-import { optionChangeFields } from "./tasks.ts";
 import { WIRE_VERSION } from "./versions.ts";
 
 const ID_RULE = "must be 12 to 32 letters and digits";
@@ -33,16 +33,6 @@ export interface Registered {
   now: number;
 }
 
-export const continuation = fields({
-  activity: name,
-  input: payload,
-  queue: name.optional(),
-  delay: duration().optional(),
-  ...optionChangeFields,
-});
-
-export type Continuation = z.output<typeof continuation>;
-
 const thrown = { message: z.string(), name: z.string().optional(), stack: z.string().optional() };
 
 /** How a run ended. */
@@ -58,6 +48,7 @@ export const runOutcome = z.discriminatedUnion(
     fields({ type: z.literal("slept"), duration: duration(), input: payload }),
     fields({ type: z.literal("suspended"), key: name.optional(), input: payload, timeout: duration(1).optional() }),
     fields({ type: z.literal("continued"), request: continuation }),
+    fields({ type: z.literal("forked"), ...forkFields }),
     // The handler's answer cannot be used, and another attempt would give the same: the task fails at once.
     fields({
       type: z.literal("unusable"),
@@ -135,6 +126,9 @@ export const progressReport = fields({
   extendBy: duration(1).optional(),
 });
 
+/** A join asks for the outcomes of its fork's children, from the one with the index `from`. */
+export const childrenRequest = fields({ token, taskId, from: integer(0, LIMITS.forkChildren) });
+
 const textMap = z.record(z.string(), z.string()).optional();
 
 const assignment = z.object({
@@ -160,6 +154,8 @@ const assignment = z.object({
   progressTimeoutMs: z.number().optional(),
   lastProgress: payload,
   resumeValue: payload,
+  /** Set for a join: how many children its fork had. */
+  children: z.number().optional(),
   sequence: z.string().optional(),
   index: z.number().optional(),
   scheduledTime: z.string().optional(),

@@ -1,30 +1,37 @@
 // A chain is a task and the tasks that `continueWith` has made from it, one after another.
 import { randomId } from "../protocol/ids.ts";
-import type { Continuation } from "../protocol/workers.ts";
+import type { Continuation } from "../protocol/jobs.ts";
 import { digest } from "./digest.ts";
 import { end, keep, type RuleContext } from "./endings.ts";
+import { ownOptions } from "./jobs.ts";
 import { type Owed, owe } from "./outbox.ts";
 import { type Draft, hasEnded, isIn, mergeOptions, type Task } from "./task.ts";
 import type { NewTask, Payload } from "./task-fields.ts";
 
-type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options" | "runAt" | "resumes">;
+type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options" | "runAt" | "resumes" | "joins">;
 
 /** The task that follows `parent` in its chain. */
 export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
   const chain = { root: parent.chain?.root ?? parent.id, link: (parent.chain?.link ?? 0) + 1 };
-  const { namespace, origin, headers, ranNowBy } = parent;
+  const { namespace, origin, headers, ranNowBy, root, depth, turns, childIndex, seat } = parent;
   const debounce = parent.debounce && { key: parent.debounce.key, window: parent.debounce.window };
-  return { ...fields, namespace, origin, headers, ranNowBy, debounce, chain, digest: digest(parent.id), createdAt };
+  const inherited = { namespace, origin, headers, ranNowBy, debounce, root, depth, turns, childIndex, seat };
+  return { ...fields, ...inherited, chain, parent: parent.id, digest: digest(parent.id), createdAt };
 }
 
 /** Completes a task, and owes the creation of the next one in the same write. */
-export function continueWith(task: Task, request: Continuation, input: Payload | undefined, rules: RuleContext): Task {
-  const { now, random } = rules;
-  const { activity, queue = task.queue, input: _, delay, ...ownOptions } = request;
-  const id = `cont:${randomId(random)}`;
-  const options = mergeOptions(task.options, ownOptions);
+export function continueWith(
+  task: Task,
+  request: Continuation,
+  input: Payload | undefined,
+  rules: RuleContext,
+  { id, joins }: Pick<NewTask, "id" | "joins"> = { id: `cont:${randomId(rules.random)}` },
+): Task {
+  const { now } = rules;
+  const { activity, queue = task.queue, input: _, delay, ...changes } = request;
+  const options = mergeOptions(ownOptions(task), changes);
   const runAt = delay && now + delay;
-  const next = nextInChain(task, { id, queue, activity, input, options, runAt, resumes: task.resumes }, now);
+  const next = nextInChain(task, { id, queue, activity, input, options, runAt, resumes: task.resumes, joins }, now);
   // A payload item has one holder, so large headers move to the next task.
   const headers = task.headers && "json" in task.headers ? task.headers : undefined;
   const ended = end({ ...task, headers, resumes: undefined }, { state: "completed", continuedAs: id }, rules);

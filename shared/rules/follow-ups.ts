@@ -3,7 +3,9 @@ import { followCall } from "./calls.ts";
 import { followChain } from "./chains.ts";
 import { followDebounce, followNewSuccessor } from "./claims.ts";
 import type { RuleContext } from "./endings.ts";
+import { childReport, followForks, keepChild } from "./forks.ts";
 import { followPermit } from "./groups.ts";
+import { type OwedEffect, owe } from "./outbox.ts";
 import { followItem } from "./sequence-state.ts";
 import { type Decision, type Draft, hasEnded, type Task } from "./task.ts";
 import { followWithEvent } from "./task-events.ts";
@@ -17,10 +19,19 @@ type FollowUp = (task: Draft, rules: RuleContext) => Draft;
 /** A chain's first task is told the retention of its last, so `followChain` comes after those that change it. */
 const FOLLOW_UPS: Record<Milestone, FollowUp[]> = {
   created: [followNewSuccessor],
-  ended: [followCall, followItem, followChain, followDebounce, followWithEvent],
-  revived: [followItem, followChain],
-  released: [followChain],
+  ended: [followCall, followItem, keepChild, followChain, followForks, followDebounce, followWithEvent],
+  revived: [followItem, followChain, followForks],
+  released: [followChain, followForks],
 };
+
+/**
+ * What the end of a task owes without storing it, where its worker has reported that end. The slot stands in for the
+ * outbox, which saves three writes: whoever frees the slot must run these first, so they survive any crash.
+ */
+export function owedBySlot(task: Draft): OwedEffect[] {
+  const report = childReport(task);
+  return report ? [report] : [];
+}
 
 function milestoneOf(before: Task | undefined, next: Draft): Milestone | undefined {
   if (!before) return hasEnded(next) ? "ended" : "created";
@@ -35,5 +46,6 @@ export function withFollowUps(before: Task | undefined, decision: Decision, rule
   const next = followPermit(before, draft, handlerHasEnded, rules);
   const milestone = milestoneOf(before, next);
   const followUps = milestone ? FOLLOW_UPS[milestone] : [];
-  return followUps.reduce((task, followUp) => followUp(task, rules), next);
+  const followed = followUps.reduce((task, followUp) => followUp(task, rules), next);
+  return milestone === "ended" && !handlerHasEnded ? owe(followed, owedBySlot(followed), rules.now) : followed;
 }

@@ -3,7 +3,7 @@ import { canonicalJson } from "../protocol/json.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { eventSchema } from "./events.ts";
 import { batchSchema } from "./sequence.ts";
-import { newTaskSchema } from "./task-fields.ts";
+import { newTaskSchema, storedSeat } from "./task-fields.ts";
 
 const sequence = z.object({ namespace: z.string(), name: z.string(), incarnation: z.string() });
 
@@ -30,6 +30,16 @@ const owedEffect = z.discriminatedUnion("type", [
     taskId: z.string(),
     completed: z.boolean(),
     at: z.number(),
+  }),
+  // Has a fork see what its parent and its join now ask of it.
+  z.object({ type: z.literal("settleFork"), namespace: z.string(), id: z.string() }),
+  // Tells a fork that the last step of one of its children has ended.
+  z.object({
+    type: z.literal("reportChild"),
+    namespace: z.string(),
+    taskId: z.string(),
+    seat: storedSeat,
+    state: z.enum(["completed", "failed", "cancelled"]),
   }),
   // Ties a group's permit to the slot of a handler that may still be running.
   z.object({

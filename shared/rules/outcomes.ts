@@ -1,10 +1,12 @@
 import type { ErrorData } from "../protocol/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import { trim } from "../protocol/text.ts";
 import type { RunOutcome } from "../protocol/workers.ts";
 import { failAttempt, handBack, interrupt, readyAt, remember, timeOut } from "./attempts.ts";
 import { traitsOf } from "./calls.ts";
 import { continueWith } from "./chains.ts";
 import { end, errorData, fail, type RuleContext } from "./endings.ts";
+import { waitForChildren } from "./forks.ts";
 import { suspend } from "./resumes.ts";
 import type { Draft, TaskIn } from "./task.ts";
 import type { Payload } from "./task-fields.ts";
@@ -19,6 +21,18 @@ export function carriedBy(outcome: RunOutcome): { field: string; value: unknown 
   return { field: "input", value: "input" in outcome ? outcome.input : undefined };
 }
 
+/** Why a task may not end its run in this way, if it may not. */
+export function refusalOf(task: Draft, { type }: RunOutcome): string | undefined {
+  const { runsOnce, noun } = traitsOf(task);
+  if (runsOnce && ["slept", "suspended", "continued", "forked"].includes(type)) {
+    return `The handler of a ${noun} must answer: it cannot sleep, suspend, continue or fork.`;
+  }
+  const isTooDeep = type === "forked" && (task.depth ?? 0) >= LIMITS.forkDepth;
+  return isTooDeep
+    ? `Forks can be nested ${LIMITS.forkDepth} deep, and this task is already below that many.`
+    : undefined;
+}
+
 /** What a run's outcome makes of its task. `carried` is the value that `carriedBy` names. */
 export function applyOutcome(
   running: TaskIn<"running">,
@@ -31,11 +45,8 @@ export function applyOutcome(
   const failForGood = (error: ErrorData) => fail(remember(task, error, now), error, rules);
   const message = "message" in outcome ? trim(outcome.message, MESSAGE_LENGTH) : "";
 
-  const { runsOnce, noun } = traitsOf(task);
-  if (runsOnce && ["slept", "suspended", "continued"].includes(outcome.type)) {
-    const why = `The handler of a ${noun} must answer: it cannot sleep, suspend or continue.`;
-    return failForGood(errorData("INVALID_REQUEST", why));
-  }
+  const refusal = refusalOf(task, outcome);
+  if (refusal) return failForGood(errorData("INVALID_REQUEST", refusal));
   switch (outcome.type) {
     case "completed":
       return end(task, { state: "completed", result: carried }, rules);
@@ -60,5 +71,7 @@ export function applyOutcome(
       return suspend({ ...task, input: carried ?? task.input }, outcome.key, outcome.timeout && now + outcome.timeout);
     case "continued":
       return continueWith(task, outcome.request, carried, rules);
+    case "forked":
+      return waitForChildren(task, outcome.children.length, rules);
   }
 }

@@ -14,17 +14,17 @@ export interface Resume {
 }
 
 /** Names the suspend that a task is in. A run suspends at most once. */
-export function suspensionOf({ id, createdAt, run, status }: Task): string | undefined {
-  return status.state === "suspended" ? digest([id, createdAt, run]) : undefined;
+export function suspensionOf({ id, createdAt, run, status, fork }: Task): string | undefined {
+  return status.state === "suspended" && !fork ? digest([id, createdAt, run]) : undefined;
 }
 
 /** Two keys must be the same; no key on either side matches anything. */
 const answers = (resumeKey?: string, suspendKey?: string) =>
   resumeKey === undefined || suspendKey === undefined || resumeKey === suspendKey;
 
-/** Whether a resume with this key wakes the task at once. */
-export const wakes = ({ status }: Task, key: string | undefined): boolean =>
-  status.state === "suspended" && answers(key, status.key);
+/** Whether a resume with this key wakes the task at once. One that waits for its children keeps it for its join. */
+export const wakes = ({ status, fork }: Task, key: string | undefined): boolean =>
+  status.state === "suspended" && !fork && answers(key, status.key);
 
 /** Wakes the task, or keeps the resume for a later suspend. Undefined where its key or request was heard before. */
 export function resume(task: Task, { requestId, key, value, suspension }: Resume): Draft | undefined {

@@ -62,6 +62,22 @@ const resumes = z.object({
   heard: z.array(z.string()),
 });
 
+export const childCounts = z.object({
+  total: z.number(),
+  completed: z.number(),
+  failed: z.number(),
+  cancelled: z.number(),
+});
+
+/** Where a child stands in its fork: see rules/fork-windows.ts. Each retry of the job begins a new `round`. */
+export const storedSeat = z.object({
+  fork: z.string(),
+  window: z.number(),
+  number: z.number(),
+  position: z.number(),
+  round: z.number(),
+});
+
 /** What a task is given when it is created. */
 export const firstFields = z.object({
   namespace: z.string(),
@@ -96,6 +112,14 @@ export const firstFields = z.object({
   chain: z.object({ root: z.string(), link: z.number() }).optional(),
   /** The task that made it, by `continueWith` or `fork`. Format 1 did not record it. */
   parent: z.string().optional(),
+  /** Set below a fork: the first task of the whole job, how many forks lie between, and its index in the last of them. */
+  root: z.string().optional(),
+  depth: optionalNumber,
+  childIndex: optionalNumber,
+  /** A child has it, and passes it along its chain, until its fork releases it. */
+  seat: storedSeat.optional(),
+  /** Set on a join: the fork whose children it reads. */
+  joins: z.object({ id: z.string(), counts: childCounts }).optional(),
   /** The jobs whose turns it runs under, in the ordered groups of the tasks that it descends from by forks. */
   turns: z.array(z.object({ key: z.string(), job: z.string() })).optional(),
   /** Set for a `call` or `query`. Only rules/calls.ts reads it. */

@@ -3,7 +3,7 @@ import { isoTime } from "../protocol/clock.ts";
 import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { OptionChanges, Options } from "../protocol/tasks.ts";
 import { outboxSchema } from "./outbox.ts";
-import { firstFields, storedError, storedPayload } from "./task-fields.ts";
+import { childCounts, firstFields, storedError, storedPayload } from "./task-fields.ts";
 
 const optionalNumber = z.number().optional();
 const payload = storedPayload.optional();
@@ -53,6 +53,10 @@ export type StatusOf<State extends Status["state"]> = Extract<Status, { state: S
 export const taskSchema = firstFields.extend({
   createdAt: z.number(),
   partition: z.number(),
+  /** The names of the options that came from its queue's defaults, which what it starts does not inherit. */
+  defaulted: z.array(z.string()).optional(),
+  /** The fork that it has made. It is suspended until the children have ended, and then keeps their counts. */
+  fork: z.object({ id: z.string(), total: z.number(), round: z.number(), counts: childCounts.optional() }).optional(),
   progress: payload,
   resumeValue: payload,
   attempt: z.number(),

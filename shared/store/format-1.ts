@@ -33,12 +33,16 @@ function withOutbox<Doc extends HasOutbox>(doc: Doc, effects: OwedEffect[], dueA
 }
 
 /** The fields in which a task, a schedule or a sequence can hold something that release 1 would drop or ignore. */
-type Additions = Partial<Pick<Task, "outbox" | "headers" | "status" | "unique" | "debounce">> & { options?: Options };
+type Additions = Partial<
+  Pick<Task, "outbox" | "headers" | "status" | "unique" | "debounce" | "fork" | "joins" | "root">
+> & { options?: Options };
 
-function needsFormat2({ outbox, headers, options, status, unique, debounce }: Additions): boolean {
+function needsFormat2({ outbox, headers, options, status, unique, debounce, fork, joins, root }: Additions): boolean {
   const extendedTo = status?.state === "running" ? status.extendedTo : undefined;
   const ofOptions = [options?.tags, options?.retry?.for, options?.group];
-  return [outbox, headers, unique, debounce, extendedTo, ...ofOptions].some((field) => field !== undefined);
+  return [outbox, headers, unique, debounce, fork, joins, root, extendedTo, ...ofOptions].some(
+    (field) => field !== undefined,
+  );
 }
 
 /** Writes an item that format 1 can express, with the empty fields that it requires. */

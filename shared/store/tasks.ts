@@ -4,9 +4,10 @@ import type { TaskState } from "../protocol/tasks.ts";
 import { traitsOf } from "../rules/calls.ts";
 import { ownPayloads, refsOf } from "../rules/payloads.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import { type Draft, hasEnded, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
+import { type Draft, hasEnded, isIn, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
 import { TASK_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
+import { payloadBytes } from "./payloads.ts";
 import { type ItemType, LAST, type Span, type Stored, type Table } from "./table.ts";
 
 /** Stands where no task does, so that a stalled attempt to create one fails. */
@@ -106,6 +107,15 @@ export function foundIn(stored: Stored<TaskItem>, now: number): Found {
 /** The task that an item holds, even one that is past its retention. */
 export const storedTask = ({ stored }: Found): Task | undefined =>
   stored && "id" in stored.doc ? stored.doc : undefined;
+
+/** Room for an error with its stack, however it is escaped. */
+const ERROR_BYTES = 40_000;
+
+/** About how much of an answer a task's result or error takes. */
+export function outcomeBytes({ task }: Found): number {
+  if (isIn(task, "completed")) return payloadBytes(task.status.result);
+  return isIn(task, "failed") ? ERROR_BYTES : 0;
+}
 
 /** Fails every write that expects the item as it was found. False where it has changed already. */
 export async function fenceTask(table: Table, found: Found): Promise<boolean> {

@@ -1,9 +1,13 @@
 import { inParallel, isolatingFailures } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
+import { owedBySlot } from "../../rules/follow-ups.ts";
 import type { Owed, OwedEffect } from "../../rules/outbox.ts";
+import type { Task } from "../../rules/task.ts";
 import type { Context } from "../context.ts";
 import { releaseTasks, updateChains } from "../features/chains/chains.ts";
 import { wakeSuccessors } from "../features/claims/claims.ts";
+import { reportChildren } from "../features/forks/reports.ts";
+import { settleForks } from "../features/forks/settle.ts";
 import { keepPermits } from "../features/groups/permits.ts";
 import { collectSequenceInputs, fileInputs } from "../features/sequences/inputs.ts";
 import { reportItems, startItems } from "../features/sequences/window.ts";
@@ -31,6 +35,8 @@ const HANDLERS: { [Type in OwedEffect["type"]]: Handler<Type> } = {
   releaseTask: releaseTasks,
   updateChain: updateChains,
   reportItem: reportItems,
+  settleFork: settleForks,
+  reportChild: reportChildren,
   keepPermit: keepPermits,
   wakeSuccessor: wakeSuccessors,
   fileInputs,
@@ -40,6 +46,12 @@ const HANDLERS: { [Type in OwedEffect["type"]]: Handler<Type> } = {
 
 function handle<Type extends OwedEffect["type"]>(ctx: Context, type: Type, effects: readonly Owed<Type>[]) {
   return HANDLERS[type](ctx, effects);
+}
+
+/** Runs what the slots of some tasks owe for them. Those slots must not be freed until this has returned. */
+export async function runOwedBySlots(ctx: Context, tasks: readonly Task[]): Promise<Effect[]> {
+  const byType = groupBy(tasks.flatMap(owedBySlot), ({ type }) => type);
+  return (await inParallel(byType, (owed) => handle(ctx, owed[0].type, owed))).flat();
 }
 
 type Owner = EffectOf<"emptyOutbox">;

@@ -5,19 +5,24 @@ import { quote } from "../../protocol/text.ts";
 import { traitsOf } from "../../rules/calls.ts";
 import { withoutWindow } from "../../rules/claims.ts";
 import { cancel, revive } from "../../rules/endings.ts";
+import { reviveInJob } from "../../rules/forks.ts";
 import { type Resume, resume, wakes } from "../../rules/resumes.ts";
-import { isIn, type Task, type TaskRef } from "../../rules/task.ts";
+import { type Draft, isIn, type Task, type TaskRef } from "../../rules/task.ts";
 import { inline } from "../../rules/task-fields.ts";
+import { findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { changeEndOfChain } from "../features/chains/chains.ts";
-import type { Effect } from "../writes/effect.ts";
+
+async function changeJob(ctx: Context, ref: TaskRef, decide: (task: Task) => Draft | undefined) {
+  const changed = await changeEndOfChain(ctx, await findTask(ctx.table, ref), decide);
+  await runEffects(ctx, changed.effects);
+  return changed;
+}
 
 /** A running task is cancelled at once; its slot is freed when its worker reports that the handler has stopped. */
 export async function cancelTask(ctx: Context, ref: TaskRef): Promise<{ state: TaskState }> {
-  const { task, before, effects } = await changeEndOfChain(ctx, ref, (current) => cancel(current, ctx.forRules()));
-  const abort: Effect[] = isIn(before, "running") ? [{ type: "abortRun", task: before, reason: "CANCELLED" }] : [];
-  await runEffects(ctx, [...effects, ...abort]);
+  const { task } = await changeJob(ctx, ref, (current) => cancel(current, ctx.forRules()));
   return { state: task.status.state };
 }
 
@@ -27,8 +32,7 @@ export async function resumeTask(
   request: Omit<Resume, "value"> & { value?: unknown },
 ): Promise<{ outcome: ResumeOutcome }> {
   const value = inline(encodePayload(request.value, "value"));
-  const { before, effects } = await changeEndOfChain(ctx, ref, (task) => resume(task, { ...request, value }));
-  await runEffects(ctx, effects);
+  const { before } = await changeJob(ctx, ref, (task) => resume(task, { ...request, value }));
   if (!before) return { outcome: "repeated" };
   return { outcome: wakes(before, request.key) ? "woken" : "kept" };
 }
@@ -49,23 +53,22 @@ export async function retryTask(
   const input = inline(encodePayload(changes.input, "input"));
   const isPlain = !input && !fresh;
   let wasRetriable = false;
-  const { effects } = await changeEndOfChain(ctx, ref, (task) => {
+  await changeJob(ctx, ref, (task) => {
     if (task.retriedBy === requestId) return undefined;
     if (canBeRetried(task)) {
       wasRetriable = true;
-      return revive(task, requestId, { input, fresh });
+      return reviveInJob(task, revive(task, requestId, { input, fresh }), !isPlain, ctx.forRules());
     }
     // Somebody else's retry came between this one's read and its write, and has done all that a plain one asks.
     if (wasRetriable && isPlain) return undefined;
     throw wrongState(task, "only a failed or cancelled task can be retried");
   });
-  await runEffects(ctx, effects);
 }
 
 /** Ends a delay, a sleep or the wait between two attempts. */
 export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string): Promise<void> {
   let wasDelayed = false;
-  const { effects } = await changeEndOfChain(ctx, ref, (task) => {
+  await changeJob(ctx, ref, (task) => {
     if (task.ranNowBy === requestId) return undefined;
     if (isIn(task, "delayed")) {
       wasDelayed = true;
@@ -76,5 +79,4 @@ export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string):
     if (wasDelayed && !isIn(task, "cancelled")) return undefined;
     throw wrongState(task, "only a delayed task can be run now");
   });
-  await runEffects(ctx, effects);
 }

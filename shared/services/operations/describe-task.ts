@@ -5,14 +5,17 @@ import type { TaskDescription } from "../../protocol/tasks.ts";
 import { laneOf } from "../../rules/backlog.ts";
 import { addressId, addressOf, type Diagnosis } from "../../rules/census.ts";
 import { errorOf } from "../../rules/endings.ts";
+import { parentOf, rootOf } from "../../rules/jobs.ts";
 import { queueId } from "../../rules/queue.ts";
 import { suspensionOf } from "../../rules/resumes.ts";
 import { isIn, originFields, type Task, type TaskRef } from "../../rules/task.ts";
 import type { Payload } from "../../rules/task-fields.ts";
 import { readQueue } from "../../store/queues.ts";
-import { findTask } from "../../store/tasks.ts";
+import { type Found, findTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
-import { notFound } from "../features/chains/chains.ts";
+import { runEffects } from "../effects/dispatcher.ts";
+import { changeEndOfChain, createOwedSteps, notFound } from "../features/chains/chains.ts";
+import { describeChildren } from "../features/forks/outcomes.ts";
 import { explainTasks, observe } from "../placement/census.ts";
 
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
@@ -55,16 +58,19 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
 
 /** Without `whole`, payloads that are stored apart from their task are left out. */
 export async function describeTasks(ctx: Context, tasks: readonly Task[], { whole = false } = {}) {
+  // The task that `continuedAs` names must be there for whoever asks for it next.
+  await runEffects(ctx, await createOwedSteps(ctx, tasks));
   const diagnoses = await diagnosesOf(ctx, tasks);
   const load = (payload?: Payload) =>
     whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;
   return inParallel(tasks, async (task): Promise<TaskDescription> => {
     const { id, namespace, queue, activity, attempt, run, options, status } = task;
-    const [input, headers, progress, result] = await together(
+    const [input, headers, progress, result, children] = await together(
       load(task.input),
       load(task.headers),
       load(task.progress),
       load(status.state === "completed" ? status.result : undefined),
+      describeChildren(ctx, task),
     );
     return {
       id,
@@ -72,6 +78,10 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       queue,
       activity,
       state: status.state,
+      root: rootOf(task),
+      parent: parentOf(task),
+      childIndex: task.childIndex,
+      ...children,
       ...diagnoses.get(task),
       attempt,
       run,
@@ -98,8 +108,15 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
   });
 }
 
-export async function describeTask(ctx: Context, ref: TaskRef): Promise<TaskDescription> {
-  const { task } = await findTask(ctx.table, ref);
+async function latestStep(ctx: Context, first: Found): Promise<Task> {
+  const { task, effects } = await changeEndOfChain(ctx, first, () => undefined);
+  await runEffects(ctx, effects);
+  return task;
+}
+
+export async function describeTask(ctx: Context, ref: TaskRef, { follow = false } = {}): Promise<TaskDescription> {
+  const found = await findTask(ctx.table, ref);
+  const task = follow ? await latestStep(ctx, found) : found.task;
   const [description] = task ? await describeTasks(ctx, [task], { whole: true }) : [];
   if (!description) throw notFound(ref);
   return description;

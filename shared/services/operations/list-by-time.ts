@@ -2,6 +2,7 @@
 import type * as z from "zod";
 import { inParallel } from "../../parallel.ts";
 import { present } from "../../protocol/collections.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
 import type { taskFilter } from "../../protocol/tasks.ts";
 import type { Control } from "../../rules/queue.ts";
 import { listTagged } from "../../store/tags.ts";
@@ -19,6 +20,14 @@ export interface Candidate {
 }
 
 export const PAGE_SIZE = 100;
+
+export function readPosition<Value>(schema: z.ZodType<Value>, json: string): Value {
+  try {
+    return schema.parse(JSON.parse(json));
+  } catch (cause) {
+    throw new TaskberthError("INVALID_REQUEST", "Invalid request: cursor is not from an earlier page.", { cause });
+  }
+}
 
 const asCandidate = ({ id, createdAt, order }: ListEntry): Candidate => ({ id, createdAt, at: [order] });
 

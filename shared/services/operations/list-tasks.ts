@@ -1,12 +1,12 @@
 import * as z from "zod";
 import { inParallel } from "../../parallel.ts";
 import { compareText, upTo } from "../../protocol/collections.ts";
-import { TaskberthError } from "../../protocol/errors.ts";
 import type { Page, TaskDescription } from "../../protocol/tasks.ts";
 import { traitsOf } from "../../rules/calls.ts";
 import { type AddressRef, addressId } from "../../rules/census.ts";
 import { errorOf } from "../../rules/endings.ts";
 import { type GroupRef, lineOf } from "../../rules/groups.ts";
+import { parentOf, rootOf } from "../../rules/jobs.ts";
 import type { Control } from "../../rules/queue.ts";
 import { hasTags } from "../../rules/tags.ts";
 import type { Task } from "../../rules/task.ts";
@@ -19,12 +19,21 @@ import { findTasks } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { readPool } from "../placement/census.ts";
 import { describeTasks } from "./describe-task.ts";
-import { type Candidate, type Filter, ofQueues, PAGE_SIZE, type Position, withEveryTag } from "./list-by-time.ts";
+import { inJob } from "./list-by-job.ts";
+import {
+  type Candidate,
+  type Filter,
+  ofQueues,
+  PAGE_SIZE,
+  type Position,
+  readPosition,
+  withEveryTag,
+} from "./list-by-time.ts";
 
 /** A request reads at least this many pages of candidates before it answers with less than a page of tasks. */
 const FEWEST_PAGES_READ = 5;
 
-const positionSchema = z.array(z.string().min(1).max(1000)).max(2);
+const positionSchema = z.array(z.string().min(1).max(16_000)).max(2);
 
 /** Gives the candidates that come after a position, in order, some at a time. */
 type Source = (ctx: Context, queues: Control[], filter: Filter, from: Position) => AsyncGenerator<Candidate[]>;
@@ -104,7 +113,7 @@ async function* inPages(source: AsyncGenerator<Candidate[]>): AsyncGenerator<Can
 const standsFor = ({ createdAt }: Candidate, task: Task) => createdAt === undefined || createdAt === task.createdAt;
 
 function matches(task: Task, filter: Filter): boolean {
-  const { queue, state, activity, fairnessKey, group, errorCode, tags = {}, since, until } = filter;
+  const { queue, state, activity, fairnessKey, group, root, parent, errorCode, tags = {}, since, until } = filter;
   const same = (wanted: string | undefined, actual: string | undefined) => wanted === undefined || wanted === actual;
   return (
     traitsOf(task).onRecord &&
@@ -113,19 +122,13 @@ function matches(task: Task, filter: Filter): boolean {
     same(activity, task.activity) &&
     same(fairnessKey, task.options.fairnessKey) &&
     same(group, task.options.group?.key) &&
+    same(root, rootOf(task)) &&
+    same(parent, parentOf(task)) &&
     same(errorCode, (errorOf(task) ?? task.lastError)?.code) &&
     hasTags(task, tags) &&
     task.createdAt >= (since ?? 0) &&
     task.createdAt <= (until ?? Number.POSITIVE_INFINITY)
   );
-}
-
-function readCursor(cursor: string | undefined): Position {
-  try {
-    return positionSchema.parse(JSON.parse(cursor ?? "[]"));
-  } catch (cause) {
-    throw new TaskberthError("INVALID_REQUEST", "Invalid request: cursor is not from an earlier page.", { cause });
-  }
 }
 
 /** The candidates a page at a time, and how many of those pages one request reads. */
@@ -134,6 +137,9 @@ async function candidatesFor(ctx: Context, namespace: string, filter: Filter, fr
     return { pages: withEveryTag(ctx, namespace, filter, from), mostPages: FEWEST_PAGES_READ };
   }
   const { group: key, state, order } = filter;
+  if ((filter.root ?? filter.parent) !== undefined && order === undefined) {
+    return { pages: inPages(inJob(ctx, namespace, filter, from)), mostPages: FEWEST_PAGES_READ };
+  }
   if (key !== undefined && order === undefined && (state === "parked" || state === "running")) {
     return { pages: inPages(inGroup(ctx, { namespace, key }, filter, from)), mostPages: FEWEST_PAGES_READ };
   }
@@ -153,7 +159,12 @@ function sourceFor({ state, order }: Filter): Source {
 
 /** Tasks come newest first, except that with no `order` or `tags`, parked ones come in backlog order and running ones by id. */
 export async function listTasks(ctx: Context, namespace: string, filter: Filter, cursor?: string) {
-  const { pages, mostPages } = await candidatesFor(ctx, namespace, filter, readCursor(cursor));
+  const { pages, mostPages } = await candidatesFor(
+    ctx,
+    namespace,
+    filter,
+    readPosition(positionSchema, cursor ?? "[]"),
+  );
   const tasks = new Map<string, Task>();
   const answer = async (last?: Candidate): Promise<Page<TaskDescription>> => ({
     items: await describeTasks(ctx, [...tasks.values()]),

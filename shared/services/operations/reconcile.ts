@@ -12,6 +12,7 @@ import { fenceTask, findTasks } from "../../store/tasks.ts";
 import { endProbe, markStopping, startProbe } from "../../store/workers.ts";
 import { isMissingQueue, restoreInbox, sendToInbox } from "../../transport/inboxes.ts";
 import type { Context } from "../context.ts";
+import { runOwedBySlots } from "../effects/outboxes.ts";
 import { slotCheckTime } from "../placement/assign.ts";
 import { doubtPermitsOf } from "../placement/group-entry.ts";
 import { afterAttemptLimit } from "../placement/timers.ts";
@@ -30,7 +31,8 @@ const tasksIn = (ctx: Context, { namespace }: Worker, slots: readonly Slot[]) =>
 
 /**
  * Makes slots safe to free: a task that runs in one is given over to `decide`, and any other is fenced, so that a
- * stalled start cannot land afterwards. `running` is the number that were running.
+ * stalled start cannot land afterwards. What the slot owes for a run that was reported is done now.
+ * `running` is the number that were running.
  */
 export async function vacate(
   ctx: Context,
@@ -48,6 +50,10 @@ export async function vacate(
     );
     const { results } = changed;
     effects.push(...changed.effects, ...results.flatMap(({ found }) => doubtPermitsOf(found)));
+    const reported = results.flatMap(({ found: { task } }, index) =>
+      task?.receipt === left[index]?.token && task ? [task] : [],
+    );
+    effects.push(...(await runOwedBySlots(ctx, reported)));
     running += results.filter(({ changed }) => changed).length;
     const safe = await inParallel(results, async ({ found, changed }) => changed || fenceTask(ctx.table, found));
     left = left.filter((_, index) => !safe[index]);

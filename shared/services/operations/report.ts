@@ -1,28 +1,23 @@
-import type * as z from "zod";
-import { isolatingFailures, together } from "../../parallel.ts";
+import { inParallel, isolatingFailures, together } from "../../parallel.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { encodePayload } from "../../protocol/json.ts";
 import { validate } from "../../protocol/validate.ts";
-import {
-  type progressReport,
-  type Report,
-  type ReportAnswer,
-  type RunOutcome,
-  runOutcome,
-} from "../../protocol/workers.ts";
-import { extendAttempt } from "../../rules/attempts.ts";
-import { applyOutcome, carriedBy } from "../../rules/outcomes.ts";
-import { runsUnder } from "../../rules/task.ts";
+import { type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../../protocol/workers.ts";
+import { checkFork } from "../../rules/fork-state.ts";
+import { applyOutcome, carriedBy, refusalOf } from "../../rules/outcomes.ts";
+import { runsUnder, type Task } from "../../rules/task.ts";
 import { inline, type Payload } from "../../rules/task-fields.ts";
 import type { Profile, Worker } from "../../rules/worker.ts";
 import type { QueueView } from "../../store/queues.ts";
-import { findTask, findTasks } from "../../store/tasks.ts";
+import { findTasks } from "../../store/tasks.ts";
 import { readWorker, renewLease } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
+import { runOwedBySlots } from "../effects/outboxes.ts";
+import { prepareFork } from "../features/forks/parent.ts";
 import { countInTime } from "../placement/budget.ts";
 import { doubtPermitsOf } from "../placement/group-entry.ts";
-import { changeTask, changeTasks } from "../placement/transitions.ts";
+import { changeTasks } from "../placement/transitions.ts";
 import { type Effect, findWorkFor, reviewQueuesOf } from "../writes/effect.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
 import { holdFor, readQueuesOf } from "./register.ts";
@@ -49,6 +44,7 @@ async function profileOf(ctx: Context, id: string): Promise<Profile | undefined>
 function readOutcome(sent: unknown): { outcome: RunOutcome; carried?: Payload } {
   try {
     const outcome = validate(runOutcome, sent, "outcome");
+    if (outcome.type === "forked") checkFork(outcome);
     const { value, field } = carriedBy(outcome);
     return { outcome, carried: inline(encodePayload(value, field)) };
   } catch (error) {
@@ -58,6 +54,14 @@ function readOutcome(sent: unknown): { outcome: RunOutcome; carried?: Payload } 
   }
 }
 
+/** Reads an outcome, and stores what must exist before it is written. Undefined where its run is over. */
+async function prepareOutcome(ctx: Context, entry: Entry, task: Task | undefined) {
+  if (!runsUnder(task, entry.token)) return undefined;
+  const read = readOutcome(entry.outcome);
+  if (read.outcome.type === "forked" && !refusalOf(task, read.outcome)) await prepareFork(ctx, task, read.outcome);
+  return read;
+}
+
 async function recordBatch(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
   const refs = entries.map(({ taskId }) => ({ namespace, id: taskId }));
   const founds = await findTasks(ctx.table, refs);
@@ -65,20 +69,26 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
     ctx,
     founds.map(({ task }) => task?.queue ?? ""),
   );
+  const tried = entries.slice(0, count);
+  const outcomes = await inParallel(tried, (entry, index) => prepareOutcome(ctx, entry, founds[index]?.task));
   const { results, effects } = await changeTasks(ctx, founds.slice(0, count), ({ task }, index) => {
-    const entry = entries[index] as Entry;
-    if (!runsUnder(task, entry.token)) return undefined;
-    const { outcome, carried } = readOutcome(entry.outcome);
-    return { ...applyOutcome(task, outcome, carried, ctx.forRules()), handlerHasEnded: !entry.stillRunning };
+    const { token, stillRunning } = tried[index] as Entry;
+    const read = outcomes[index];
+    if (!read || !runsUnder(task, token)) return undefined;
+    return { ...applyOutcome(task, read.outcome, read.carried, ctx.forRules()), handlerHasEnded: !stillRunning };
   });
   const isStored = ({ token }: Entry, index: number) =>
     results[index]?.changed || results[index]?.found.task?.receipt === token;
-  const tried = entries.slice(0, count);
   const refused = tried.filter((entry, index) => !isStored(entry, index));
   // An outcome that is sent again may have been stored by a function that died before it told the task's group.
   const repeats = results.filter(({ changed }, index) => !changed && isStored(tried[index] as Entry, index));
   const reminders = repeats.flatMap(({ found }) => doubtPermitsOf(found));
-  return { stored: tried.filter(isStored), refused, again: entries.slice(count), effects: [...effects, ...reminders] };
+  const reported = results.flatMap(({ found }, index) =>
+    found.task?.receipt === tried[index]?.token && found.task ? [found.task] : [],
+  );
+  const owed = await runOwedBySlots(ctx, reported);
+  const allEffects = [...effects, ...reminders, ...owed];
+  return { stored: tried.filter(isStored), refused, again: entries.slice(count), effects: allEffects };
 }
 
 /** One task that cannot be written must not hold up its neighbours, nor the lease. */
@@ -164,17 +174,4 @@ export async function report(
   ]);
   const tokens = { refused: tokensOf(recorded.refused), again: tokensOf(recorded.again) };
   return { status: "registered", now, leaseMs, cordoned: worker.cordoned, abort: reconciled?.abort ?? [], ...tokens };
-}
-
-export async function storeProgress(ctx: Context, namespace: string, args: z.output<typeof progressReport>) {
-  const progress = inline(encodePayload(args.details, "progress"));
-  const found = await findTask(ctx.table, { namespace, id: args.taskId });
-  const { changed, effects } = await changeTask(ctx, found, ({ task }) => {
-    if (!runsUnder(task, args.token)) return undefined;
-    const now = ctx.now();
-    const heard = { ...task, progress: progress ?? task.progress, status: { ...task.status, progressAt: now } };
-    return args.extendBy === undefined ? heard : extendAttempt(heard, now + args.extendBy);
-  });
-  await runEffects(ctx, effects);
-  return { stored: changed };
 }

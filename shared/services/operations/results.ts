@@ -4,8 +4,7 @@ import { LIMITS } from "../../protocol/limits.ts";
 import type { TaskResult } from "../../protocol/tasks.ts";
 import { errorOf } from "../../rules/endings.ts";
 import { isIn } from "../../rules/task.ts";
-import { payloadBytes } from "../../store/payloads.ts";
-import { type Found, findTasks } from "../../store/tasks.ts";
+import { type Found, findTasks, outcomeBytes } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { settleCall } from "../features/calls/calls.ts";
@@ -14,13 +13,6 @@ import { effectsOf } from "../writes/effect.ts";
 
 /** Links followed for one id in one request; the caller goes on from there. */
 const MOST_LINKS = 20;
-/** Room for an error with its stack, however it is escaped. */
-const ERROR_BYTES = 40_000;
-
-function answerBytes({ task }: Found): number {
-  if (isIn(task, "completed")) return payloadBytes(task.status.result);
-  return isIn(task, "failed") ? ERROR_BYTES : 0;
-}
 
 async function toResult(ctx: Context, { ref, task }: Found): Promise<TaskResult> {
   if (!task) return { status: "failed", error: notFound(ref).toJSON() };
@@ -38,6 +30,6 @@ export async function readResults(ctx: Context, namespace: string, ids: readonly
   const settled = await inParallel(firsts, async (first) => settleCall(ctx, await endOfChain(ctx, first, MOST_LINKS)));
   await runEffects(ctx, effectsOf(settled));
   const lasts = settled.map(({ found }) => found);
-  const [fitting] = batches(lasts, lasts.length, { bytes: LIMITS.batchBytes, of: answerBytes });
+  const [fitting] = batches(lasts, lasts.length, { bytes: LIMITS.batchBytes, of: outcomeBytes });
   return inParallel(fitting ?? [], (found) => toResult(ctx, found));
 }

@@ -9,6 +9,7 @@ import { roomOf } from "../../rules/worker.ts";
 import { CLAIM } from "../../store/claims.ts";
 import { type Due, TIMER_REACH_MS } from "../../store/due.ts";
 import { EVENT } from "../../store/events.ts";
+import { FORK } from "../../store/forks.ts";
 import { groupRefOf } from "../../store/groups.ts";
 import { type Key, prefixOf } from "../../store/keys.ts";
 import { payloadRefOf } from "../../store/payloads.ts";
@@ -25,6 +26,7 @@ import { EARLY_MS, type Wakeup } from "../../transport/wakeups.ts";
 import type { Context } from "../context.ts";
 import { runEffectsOfMessage } from "../effects/dispatcher.ts";
 import { checkClaim } from "../features/claims/claims.ts";
+import { wakeForks } from "../features/forks/settle.ts";
 import { wakeSchedule } from "../features/schedules/occurrences.ts";
 import { carryOutDeletion } from "../features/sequences/deletion.ts";
 import { closeAppendAttempt } from "../features/sequences/inputs.ts";
@@ -133,6 +135,7 @@ const WAKERS = new Map<string, Waker>([
   ["SA", documentWaker(APPEND_ATTEMPT, whileThereIsTime(closeAppendAttempt))],
   ["SD", documentWaker(DELETION, whileThereIsTime(carryOutDeletion))],
   ["U", documentWaker(CLAIM, whileThereIsTime(checkClaim))],
+  ["FK", documentWaker(FORK, wakeForks)],
   ["GR", wakeGroups],
   ["W", whileThereIsTime(wakeWorker)],
   ["P", whileThereIsTime(wakePayload)],

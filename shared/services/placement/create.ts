@@ -5,8 +5,9 @@ import { decodePayload, encodePayload } from "../../protocol/json.ts";
 import type { TextMap } from "../../protocol/metadata.ts";
 import { readyAt } from "../../rules/attempts.ts";
 import { digest } from "../../rules/digest.ts";
+import { withDefaults } from "../../rules/jobs.ts";
 import { queueId } from "../../rules/queue.ts";
-import { type Draft, mergeOptions, type Task } from "../../rules/task.ts";
+import type { Draft, Task } from "../../rules/task.ts";
 import { inline, type NewTask } from "../../rules/task-fields.ts";
 import { type Found, findTasks, storedTask } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
@@ -30,7 +31,7 @@ export function firstDraft(ctx: Context, { runAt, ...fields }: NewTask, spread =
   const { defaults, partitions } = queueConfig(ctx.config, fields.namespace, fields.queue);
   return {
     ...fields,
-    options: mergeOptions(defaults, fields.options),
+    ...withDefaults(defaults, fields.options),
     createdAt: fields.createdAt ?? now,
     partition: spread % partitions,
     attempt: 1,

@@ -46,6 +46,7 @@ async function toAssignment(ctx: Context, { task, readyAt, notBefore }: Delivery
     progressTimeoutMs: task.options.progressTimeout,
     lastProgress,
     resumeValue,
+    children: task.joins?.counts.total,
     ...origin,
   };
 }

@@ -6,7 +6,7 @@ import { continuedAs, trackChain } from "../../../rules/chains.ts";
 import { release } from "../../../rules/endings.ts";
 import { type Owed, stillOwed } from "../../../rules/outbox.ts";
 import { type Draft, isIn, type Task, type TaskRef } from "../../../rules/task.ts";
-import { type Found, findTask, TASK, taskKey } from "../../../store/tasks.ts";
+import { type Found, findTask, findTasks, TASK, taskKey } from "../../../store/tasks.ts";
 import type { Context } from "../../context.ts";
 import { createTasks } from "../../placement/create.ts";
 import { type ChangedTask, changeTask } from "../../placement/transitions.ts";
@@ -42,17 +42,44 @@ export async function endOfChain(ctx: Context, from: Found, mostSteps = Number.P
   return found;
 }
 
+/** The same for many chains. Each first task names its chain's latest, so that usually takes one more batch of reads. */
+export async function endsOfChains(ctx: Context, firsts: readonly Found[]): Promise<Found[]> {
+  const refs = firsts.flatMap(({ ref, task }) => {
+    const id = continuedAs(task);
+    return id === undefined ? [] : [{ ...ref, id }];
+  });
+  const latest = new Map((await findTasks(ctx.table, refs)).map((found) => [found.ref.id, found]));
+  return inParallel(firsts, (first) => {
+    const next = latest.get(continuedAs(first.task) ?? "");
+    return endOfChain(ctx, next?.task ? next : first);
+  });
+}
+
 /** The task with which a chain is at work or has ended. Undefined between two tasks, and past the retention. */
 export const currentTask = ({ task }: Found): Task | undefined => (continuedAs(task) === undefined ? task : undefined);
 
-/** Changes the last task of a chain, even as the chain grows. Throws NOT_FOUND where there is none. */
+/** Creates the next steps that some tasks still owe, for a caller that cannot wait for their outboxes. */
+export async function createOwedSteps(ctx: Context, tasks: readonly Task[]): Promise<Effect[]> {
+  const owed = tasks.flatMap((task) => stillOwed(task, "createTask")).map(({ task }) => task);
+  return owed.length > 0 ? (await createTasks(ctx, owed)).effects : [];
+}
+
+function aborting({ before, found }: ChangedTask): Effect[] {
+  const isCancelledRun = isIn(before, "running") && isIn(found.task, "cancelled");
+  return isCancelledRun ? [{ type: "abortRun", task: before, reason: "CANCELLED" }] : [];
+}
+
+/**
+ * Changes the last task of a chain, even as the chain grows, and aborts its handler if that ends a run. Throws NOT_FOUND
+ * where there is none.
+ */
 export async function changeEndOfChain(
   ctx: Context,
-  ref: TaskRef,
+  first: Found,
   decide: (task: Task) => Draft | undefined,
 ): Promise<WithEffects<ChangedTask & { task: Task }>> {
   const effects: Effect[] = [];
-  let found = await findTask(ctx.table, ref);
+  let found = first;
   for (;;) {
     const result = await changeTask(ctx, await endOfChain(ctx, found), (current) => {
       const task = currentTask(current);
@@ -61,11 +88,10 @@ export async function changeEndOfChain(
     found = result.found;
     effects.push(...result.effects);
     if (!found.task) throw notFound(found.ref);
-    if (currentTask(found)) return { ...result, task: found.task, effects };
+    if (currentTask(found)) return { ...result, task: found.task, effects: [...effects, ...aborting(result)] };
 
     // The change is meant for the next task, so that one is created now if it is still owed.
-    const owed = stillOwed(found.task, "createTask").map(({ task }) => task);
-    effects.push(...(await createTasks(ctx, owed)).effects);
+    effects.push(...(await createOwedSteps(ctx, [found.task])));
   }
 }
 

@@ -1,0 +1,43 @@
+// A job is a task and all that descends from it, by `continueWith` and by `fork`.
+
+import type * as z from "zod";
+import type { ErrorData } from "./errors.ts";
+import { duration, fields, integer, list, name, oneOf, payload } from "./fields.ts";
+import { LIMITS } from "./limits.ts";
+import { optionChangeFields } from "./tasks.ts";
+
+/** A task that a handler starts: the next step, a child or a join. It inherits the options that it does not give. */
+export const continuation = fields({
+  activity: name,
+  input: payload,
+  queue: name.optional(),
+  delay: duration().optional(),
+  ...optionChangeFields,
+});
+export type Continuation = z.output<typeof continuation>;
+
+export const forkFields = {
+  children: list(continuation, 0, LIMITS.forkChildren),
+  /** Runs once all the children have ended. Without it, the job's result is the array of their results. */
+  join: continuation.optional(),
+  /** How many children may be unfinished at once; by default, all. */
+  concurrency: integer(1, Number.MAX_SAFE_INTEGER).optional(),
+  /** Whether a child that fails for good or is cancelled ends the job, which is the default, or lets the others go on. */
+  onFailure: oneOf(["cancel", "continue"]).optional(),
+};
+export type ForkRequest = z.output<z.ZodObject<typeof forkFields>>;
+
+/** How one child ended. Where it was continued, that is how its last step did. */
+export interface ChildOutcome {
+  index: number;
+  id: string;
+  state: "completed" | "failed" | "cancelled";
+  result?: unknown;
+  error?: ErrorData;
+}
+
+/** Some children, in order. `next` is the index from which to ask for more. */
+export interface ChildrenPage {
+  children: ChildOutcome[];
+  next?: number;
+}
