@@ -162,22 +162,56 @@ it("shows users' text as text on every page", async () => {
   await sees(MARKUP, page.getByRole("region", { name: "Attempts" }));
 });
 
+it("follows an address that is entered just as the page is first drawn", async () => {
+  const { page, client, server, sees } = await openConsole();
+  await client.submit({ id: "photo", queue: "render", activity: "resize" });
+  await page.addInitScript(() => {
+    // A browser tells of a new address in a later task. Here that comes after the first drawing's effects have run.
+    addEventListener("hashchange", (event) => event.isTrusted && event.stopImmediatePropagation());
+    new MutationObserver((_, observer) => {
+      if (!document.querySelector("nav")) return;
+      observer.disconnect();
+      location.hash = "#/task?id=photo";
+    }).observe(document, { childList: true, subtree: true });
+  });
+  await page.goto("about:blank");
+  await page.goto(server.url);
+  await page.waitForURL(/namespace=/);
+  await page.evaluate(() => dispatchEvent(new Event("hashchange")));
+
+  expect(new URL(page.url()).hash).toBe("#/task?namespace=default&id=photo");
+  await sees('The task "photo"');
+});
+
+it("changes its title together with what it shows", async () => {
+  const { page, client, sees } = await openConsole();
+  await sees("Nothing is waiting for a worker.");
+  await page.evaluate(() => {
+    new MutationObserver(() => {
+      if (document.querySelector("nav .count")) window.titleWithCount ??= document.title;
+    }).observe(document.body, { childList: true, subtree: true });
+  });
+  await client.submit({ queue: "render", activity: "resize" });
+  await sees("NO_LIVE_POLLERS");
+  expect(await page.evaluate(() => window.titleWithCount)).toMatch(/^\(1\)/);
+});
+
 it("keeps what is being typed while the page updates", async () => {
   const { page, client, sees, go } = await openConsole();
   await go("Tasks");
   await page.getByLabel("Queue", { exact: true }).fill("ren");
   await client.submit({ id: "first", queue: "render", activity: "resize" });
   await client.submit({ id: "second", queue: "email", activity: "send" });
-  await sees("second");
+  await sees(/^second$/);
 
   await page.keyboard.type("der\n");
-  await page.getByText("second").waitFor({ state: "detached" });
+  await page.getByText(/^second$/).waitFor({ state: "detached" });
   await sees(/^first$/);
 });
 
 it("says so when a task is unknown, and when its server has gone, and recovers when it is back", async () => {
-  const { page, server, serve, sees } = await openConsole();
-  await page.goto(`${server.url}/#/task?id=absent`);
+  const { page, server, serve, sees, visit } = await openConsole();
+  await visit("task?id=absent");
   await sees('"absent"');
   await server.stop();
   await sees("does not answer", page.getByRole("alert"));

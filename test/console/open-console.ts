@@ -11,7 +11,10 @@ beforeAll(async () => {
 });
 afterAll(() => browser?.close());
 
-/** A page on a deployment of its own. The test fails if the page throws, breaks its policy, or asks for anything remote. */
+/**
+ * A page on a deployment of its own. The test fails if the page throws, breaks its policy, or asks for anything remote.
+ * A failed test prints the page's address and what it showed.
+ */
 export async function openConsole({ config = {}, dashboard = undefined, ...pageOptions } = {}) {
   const local = await deployLocally({ config });
   const relay = await startRelay(local.endpoint);
@@ -27,7 +30,11 @@ export async function openConsole({ config = {}, dashboard = undefined, ...pageO
     (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
   );
   page.on("request", (request) => request.url().startsWith("http://127.0.0.1:") || faults.push(request.url()));
-  onTestFinished(async () => {
+  onTestFinished(async ({ task }) => {
+    if (task.result?.state === "fail") {
+      const shown = await page.locator("body").innerText().catch(String);
+      console.error(`The page at ${page.url()} showed:\n${shown}`);
+    }
     await page.close();
     await server.stop();
     expect(faults).toEqual([]);
@@ -52,7 +59,11 @@ export async function openConsole({ config = {}, dashboard = undefined, ...pageO
       await page.getByRole("navigation").getByRole("link", { name }).click();
       await page.getByRole("heading", { name, level: 1 }).waitFor();
     },
-    visit: (address) => page.goto(`${server.url}/#/${address}`),
+    /** Waits until the page has taken up the address, which it shows by adding the namespace to it. */
+    async visit(address) {
+      await page.goto(`${server.url}/#/${address}`);
+      await page.waitForURL(/[?&]namespace=/);
+    },
     sees: (text, scope = page.getByRole("main")) => scope.getByText(text).first().waitFor(),
     isTold: (text) => page.getByRole("status").getByText(text).waitFor(),
     /** Submits a task and waits until it is in `state`. */

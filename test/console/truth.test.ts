@@ -82,7 +82,10 @@ it("says that a falling backlog is falling", async () => {
     concurrency: 1,
     activities: { post: () => new Promise((done) => waiting.push(done)) },
   });
-  await client.submitMany(Array(12).fill(place));
+  // The slot is taken first, or a reading could find all twelve tasks waiting and count the fall from there.
+  await client.submit(place);
+  await until(() => waiting.length === 1);
+  await client.submitMany(Array(11).fill(place));
   await sees("11 waiting");
   for (let finished = 0; finished < 8; finished++) (await until(() => waiting.shift()))();
   await sees("backlog has fallen from 11 to 3");

@@ -1,5 +1,5 @@
 import type { ComponentType } from "preact";
-import { useEffect, useRef } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { ActionsProvider } from "./actions.tsx";
 import { clock } from "./format.ts";
 import { EventsPage } from "./pages/events.tsx";
@@ -13,7 +13,7 @@ import { Heading, Unanswered } from "./parts.tsx";
 import { PlaceContext, usePlace } from "./place.ts";
 import type { Polled } from "./poll.ts";
 import { useOutage, usePoll } from "./polls.ts";
-import { addressOf, type Route, useRoute } from "./route.ts";
+import { addressOf, nameNamespace, type Route, useRoute } from "./route.ts";
 import type { Answer } from "./server.ts";
 
 interface Page {
@@ -64,10 +64,7 @@ function Console({ route, status, failing }: { route: Route; status: Answer<"sta
   const { View, under } = PAGES.get(name) ?? OVERVIEW;
   const overview = usePoll("overview", { namespace, queue: name === "" ? parameters.queue : undefined });
   const address = addressOf(name, { namespace, ...parameters });
-  // An address that is copied from the browser must name its namespace too.
-  useEffect(() => {
-    if (route.namespace === undefined) history.replaceState(null, "", address);
-  }, [route]);
+  useEffect(() => nameNamespace(status.home), [route]);
 
   const place = { namespace, parameters, status, overview, now: Date.parse(status.now), outOfDate: Boolean(failing) };
   return (
@@ -109,7 +106,7 @@ function Sidebar({ current }: { current: string }) {
   const stuck = overview.value ? stuckCount(overview.value) : 0;
   const prefix = outOfDate ? "(out of date) " : stuck > 0 ? `(${stuck}) ` : "";
   const title = `${prefix}${status.deployment} · Taskberth`;
-  useEffect(() => {
+  useLayoutEffect(() => {
     document.title = title;
   }, [title]);
 

@@ -23,6 +23,15 @@ function currentRoute(): Route {
   return { page, namespace: namespace || undefined, parameters };
 }
 
+/**
+ * Adds the namespace to an address that has none, so that it means the same wherever it is pasted.
+ * The address is read anew: it may have changed since the page was drawn, and writing the drawn one would undo that.
+ */
+export function nameNamespace(home: string): void {
+  const { page, namespace, parameters } = currentRoute();
+  if (namespace === undefined) history.replaceState(null, "", addressOf(page, { namespace: home, ...parameters }));
+}
+
 export function useRoute(): Route {
   const [route, setRoute] = useState(currentRoute);
   useEffect(() => {
