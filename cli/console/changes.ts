@@ -1,6 +1,5 @@
 import * as z from "zod";
 import type { Client } from "../../sdk/index.ts";
-import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { fields, list, name, taskId } from "../../shared/protocol/fields.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -34,23 +33,13 @@ export function consoleChanges(client: Client) {
   const { queues, workers, schedules, sequences } = client;
   const seen = { id: taskId, run: z.number() };
   const item = { name, index: z.number() };
-  const resuming = new Set<string>();
 
   return {
     "tasks.retry": change(seen, (task, { namespace }) => retryTask(client, namespace, task)),
     "tasks.cancel": change({ id: taskId }, ({ id }, { namespace }) => cancelTask(client, namespace, id)),
-    "tasks.resume": change({ ...seen, json: z.string() }, async (task, { namespace }) => {
-      // Two pages that answered at the same moment would both find the task suspended.
-      const key = JSON.stringify([namespace, task.id]);
-      if (resuming.has(key)) {
-        throw new TaskberthError(
-          "INVALID_STATE",
-          `${quote(task.id)} is being resumed already. Your value was not sent.`,
-        );
-      }
-      resuming.add(key);
-      return resumeTask(client, namespace, task, task.json).finally(() => resuming.delete(key));
-    }),
+    "tasks.resume": change({ id: taskId, suspension: name, json: z.string() }, (answer, { namespace }) =>
+      resumeTask(client, namespace, answer),
+    ),
     "tasks.bulk": change({ verb: bulkVerb, ids: list(taskId, 1, LIMITS.batchItems) }, ({ verb, ids }, { namespace }) =>
       changeTasks(client, namespace, verb, ids),
     ),

@@ -7,10 +7,24 @@ import { findTask, stepsOf } from "../chains.ts";
 export type TaskRow = ReturnType<typeof taskRow>;
 
 export function taskRow(task: TaskDescription) {
-  const { id, queue, activity, state, reason, attempt, run, createdAt, suspendedOn, continuedAs } = task;
+  const { id, queue, activity, state, reason, attempt, run, createdAt, suspendedOn, suspension, continuedAs } = task;
   const error = task.error && { code: task.error.code, message: task.error.message };
   const stuck = nobodyServes(reason);
-  return { id, queue, activity, state, reason, stuck, attempt, run, createdAt, suspendedOn, continuedAs, error };
+  return {
+    id,
+    queue,
+    activity,
+    state,
+    reason,
+    stuck,
+    attempt,
+    run,
+    createdAt,
+    suspendedOn,
+    suspension,
+    continuedAs,
+    error,
+  };
 }
 
 /** A task as its own page shows it. */

@@ -40,23 +40,26 @@ export async function cancelTask(client: Client, namespace: string, id: string):
 }
 
 /**
- * The control plane keeps a resume that finds no suspend, and gives it to the next one. So the task is looked at first.
- * Somebody else may still answer between that look and the resume, which is why the answer says only what was sent.
+ * Answers only the `suspension` that the operator saw: the control plane refuses the resume once that is over. The task
+ * is looked at first for its key, and to say what has become of it.
  */
-export async function resumeTask(client: Client, namespace: string, { id, run }: Seen, json: string): Promise<string> {
+export async function resumeTask(
+  client: Client,
+  namespace: string,
+  { id, suspension, json }: { id: string; suspension: string; json: string },
+): Promise<string> {
   const value = json.trim() === "" ? undefined : parseJson({ name: "The value", text: json }).value;
   const task = client.task(id, { namespace });
-  const stillWaits = (current: TaskDescription) => current.state === "suspended" && current.run === run;
   const before = await task.describe();
-  if (!stillWaits(before)) {
+  if (before.suspension !== suspension) {
     const now = before.state === "suspended" ? "now waits for another resume" : standing(before);
     throw refusal(`${quote(id)} has stopped waiting for this answer, and ${now}. Your value was not sent.`);
   }
-  await task.resume(value, { key: before.suspendedOn });
-  if (stillWaits(await task.describe())) {
-    throw refusal(
-      `${quote(id)} is still suspended: it has had a resume with this key before, and only the first counts.`,
-    );
+  const key = before.suspendedOn;
+  const { outcome } = await task.resume(value, { key, suspension });
+  // Without a key, only this very request can have been heard before, when the SDK had to send it again.
+  if (outcome === "repeated" && key !== undefined) {
+    throw refusal(`${quote(id)} has already had a resume with the key ${quote(key)}, and only the first counts.`);
   }
   return `${quote(id)} was sent your resume, and has stopped waiting.`;
 }

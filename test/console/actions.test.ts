@@ -123,6 +123,24 @@ it("keeps a late answer from the next suspend, and keeps what was typed", async 
   expect(await page.getByLabel("Value, as JSON").inputValue()).toBe('"late"');
 });
 
+it("keeps an answer from the next suspend when somebody else answers while it is on its way", async () => {
+  const { page, relay, worker, go, row, press, sees, submitUntil } = await openConsole();
+  await worker({ queues: ["books"], activities: { post: (_, ctx) => ctx.suspend() } });
+  const task = await submitUntil("suspended", { ...place, id: "invoice" });
+  const second = { state: "suspended", run: 2 };
+  await go("Tasks");
+  await press(row("invoice"), "Resume");
+  const release = relay.hold("resume");
+  await press(page, "Yes, resume");
+  await until(() => relay.calls("resume") === 1);
+  await task.resume("first");
+  await until(async () => expect(await task.describe()).toMatchObject(second) ?? true);
+
+  release();
+  await sees("is not in the suspension that this resume is for", page.getByRole("dialog"));
+  expect(await task.describe()).toMatchObject(second);
+});
+
 it("cancels and retries all that match, beyond the page, and only those that were agreed to", async () => {
   const { page, client, worker, visit, press, sees, isTold, stateOf, submitUntil } = await openConsole();
   await client.submitMany(Array(120).fill({ queue: "render", activity: "resize" }));

@@ -20,7 +20,7 @@ it("pages through every task once, in either order, and filters by time", async 
   await client.submitMany(ids.map((id) => ({ ...place, id })));
   const shown = () => page.locator("tbody td:first-child").allInnerTexts();
 
-  for (const address of ["tasks", "tasks?state=parked"]) {
+  for (const address of ["tasks", "tasks?order=oldest", "tasks?state=parked&order=oldest", "tasks?state=parked"]) {
     await visit(address);
     const seen = [];
     for (const size of [100, 100, 11]) {

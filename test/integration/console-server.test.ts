@@ -76,6 +76,7 @@ it.each([
   ["/api/task?id=absent", undefined, 404],
   ["/api/tasks?state=sleepy", undefined, 400],
   ["/api/tasks?skip=many", undefined, 400],
+  ["/api/tasks?order=sideways", undefined, 400],
   ["/api/overview?namespace=", undefined, 400],
   ["/api/selection?verb=delete", undefined, 400],
   ["/api/tasks.retry", "{", 400],
@@ -105,10 +106,25 @@ it("sends one of two resumes that come at once, and keeps the other from the nex
     const { state, run } = await task.describe();
     return state === "suspended" && run;
   };
-  const body = JSON.stringify({ id: task.id, run: await until(suspendedRun), json: "1" });
+  const suspension = await until(async () => (await task.describe()).suspension);
+  const body = JSON.stringify({ id: task.id, suspension, json: "1" });
   const replies = await Promise.all([1, 2].map(() => send("/api/tasks.resume", asJson, body)));
   expect(replies.map(({ status }) => status).sort()).toEqual([200, 409]);
   expect(await until(suspendedRun)).toBe(2);
+  await worker.stop();
+});
+
+it("refuses a resume with a key that the task has already had", async () => {
+  const activities = { ask: (_, ctx) => ctx.suspend({ key: "finance" }) };
+  const worker = await local.worker({ queues: ["render"], activities });
+  const task = await local.client().submit({ queue: "render", activity: "ask" });
+  await task.resume("first", { key: "finance" });
+  const suspension = await until(async () => {
+    const { run, suspension } = await task.describe();
+    return run === 2 && suspension;
+  });
+  const reply = await send("/api/tasks.resume", asJson, JSON.stringify({ id: task.id, suspension, json: "" }));
+  expect(JSON.parse(reply.body).error.message).toContain('already had a resume with the key "finance"');
   await worker.stop();
 });
 

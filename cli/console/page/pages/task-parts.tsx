@@ -43,16 +43,16 @@ export const TASK_COLUMNS: Column<TaskRow>[] = [
   { name: "Note", kind: "prose", cell: taskNote },
 ];
 
-export function taskActions({ id, run, state, suspendedOn }: TaskRow) {
+export function taskActions({ id, run, state, suspendedOn, suspension }: TaskRow) {
   const key = suspendedOn === undefined ? "" : `, which waits for ${quote(suspendedOn)}`;
   return (
     <>
       {state === "failed" && <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} />}
-      {state === "suspended" && (
+      {suspension !== undefined && (
         <ChangeButton
           label="Resume"
           name="tasks.resume"
-          args={{ id, run, json: "" }}
+          args={{ id, suspension, json: "" }}
           question={`Resume ${quote(id)}${key}?`}
           takesValue
         />

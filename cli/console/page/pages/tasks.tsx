@@ -37,7 +37,7 @@ const fieldsFor = (state = ""): Field[] => [
 export function TasksPage() {
   const { namespace, parameters, status, href } = usePlace();
   const polled = usePoll("tasks", { namespace, ...parameters });
-  const { order, upTo: _, skip, ...filter } = parameters;
+  const { order, from: _, skip, ...filter } = parameters;
   const { state } = filter;
   const next = polled.value?.next;
   const empty =
