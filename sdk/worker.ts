@@ -1,4 +1,5 @@
 import { EventEmitter, setMaxListeners } from "node:events";
+import { formatDuration } from "../shared/protocol/duration.ts";
 import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
 import { randomId } from "../shared/protocol/ids.ts";
 import { SECOND } from "../shared/protocol/limits.ts";
@@ -11,12 +12,21 @@ import { beforeCrash } from "./worker/crashes.ts";
 import type { WorkerEvents } from "./worker/events.ts";
 import type { Health, HealthProblem } from "./worker/health.ts";
 import type { Host } from "./worker/host.ts";
-import { readGrace, readWorkerOptions, type StopOptions, type WorkerOptions } from "./worker/options.ts";
+import {
+  type RunOptions,
+  readGrace,
+  readRunOptions,
+  readWorkerOptions,
+  type StopOptions,
+  type WorkerOptions,
+} from "./worker/options.ts";
 import { Registration } from "./worker/registration.ts";
+import { processProtection } from "./worker/scale-in-protection.ts";
 import { Slots } from "./worker/slots.ts";
 import { Standby } from "./worker/standby.ts";
 import { onStopSignal } from "./worker/stop-signals.ts";
 import { describeThrown } from "./worker/thrown.ts";
+import { Workload } from "./worker/workload.ts";
 
 /** How long an id is offered for: no longer than the quickest expiry, which is two of the shortest lease. */
 const ID_LIFE_MS = 4 * SECOND;
@@ -50,16 +60,19 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
     this.#profile = profile;
     this.#ownsProcess = !(INTERNALS in options);
     setMaxListeners(0, this.#stopping.signal);
+    const connection = new Connection(options);
+    const trouble = (error: TaskberthError) => {
+      settings.logger.error(error.message, { code: error.code, worker: this.id });
+      this.#emit("error", error);
+    };
     this.#host = {
       ...settings,
-      connection: new Connection(options),
+      connection,
+      workload: new Workload(connection.clock, trouble, this.#ownsProcess ? processProtection() : undefined),
       slots: new Slots(profile.concurrency),
       stopping: this.#stopping.signal,
       emit: (name, ...event) => this.#emit(name, event[0]),
-      trouble: (error) => {
-        settings.logger.error(error.message, { code: error.code, worker: this.id });
-        this.#emit("error", error);
-      },
+      trouble,
     };
   }
 
@@ -95,14 +108,18 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
     await this.#stopped.finally(cancel);
   }
 
-  /** Starts, and resolves once SIGINT, SIGTERM or `stop` has stopped the worker. A second signal ends the grace. */
-  async run(options: StopOptions = {}): Promise<void> {
-    const grace = readGrace(options);
+  /**
+   * Starts, and resolves once SIGINT, SIGTERM, `stop` or `exitWhenIdle` has stopped the worker. A second signal ends the
+   * grace.
+   */
+  async run(options: RunOptions = {}): Promise<void> {
+    const { grace, exitWhenIdle } = readRunOptions(options);
     const stopListening = onStopSignal(() => void this.stop({ grace: this.#stopped ? 0 : grace }));
     try {
       await this.start().catch((error: unknown) => {
         if (error !== this.#stopping.signal.reason) throw error;
       });
+      if (exitWhenIdle !== undefined) this.#stopWhenIdle(exitWhenIdle, grace);
       await whenAborted(this.#stopping.signal);
       await this.#stopped;
       // The process is about to end with its error, and the caller must not exit as if all were well.
@@ -121,6 +138,15 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
     if (this.#stopped) return [{ code: "WORKER_STOPPING", message: "The worker is stopping, or has stopped." }];
     if (this.#registration && !this.#registration.isOver) return this.#registration.problems();
     return [{ code: "NOT_REGISTERED", message: "The worker is not registered with the control plane." }];
+  }
+
+  #stopWhenIdle(idleMs: number, grace: number): void {
+    if (this.#stopped) return;
+    this.#host.workload.whenIdleFor(idleMs, () => {
+      if (this.#stopped) return;
+      this.#host.logger.info(`The worker has had no task for ${formatDuration(idleMs)}, and is stopping.`);
+      void this.stop({ grace });
+    });
   }
 
   #stopForCrash(): Promise<void> {
@@ -195,7 +221,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
   }
 
   async #stop(): Promise<void> {
-    const { connection, standby, trouble } = this.#host;
+    const { connection, standby, workload, trouble } = this.#host;
     this.#stopping.abort(new TaskberthError("WORKER_STOPPING", "The worker is stopping."));
     if (this.#registering) await waitFor(connection.clock, this.#registering, PARTING_CALL_MS);
     if (this.#registration) {
@@ -205,6 +231,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
         .catch((error: unknown) => trouble(asTaskberthError(error)));
     }
     connection.close();
+    await workload.close();
     await standby?.close();
     this.#forgetCrashes?.();
   }

@@ -188,7 +188,7 @@ export class Access {
 const constructOf = (grantee: IGrantable) => [grantee.grantPrincipal, grantee as unknown].find(Construct.isConstruct);
 
 /** Answers cdk-nag for one resource, in the spelling that it reports, so that any other wildcard is still found. */
-function acknowledgeWildcard(grantee: IGrantable, arn: string, reason: string): void {
+export function acknowledgeWildcard(grantee: IGrantable, arn: string, reason: string): void {
   const scope = constructOf(grantee);
   if (!scope) return;
   const resolved = Stack.of(scope).resolve(arn);

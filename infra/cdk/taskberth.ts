@@ -1,6 +1,7 @@
 import { Lazy, RemovalPolicy, Stack } from "aws-cdk-lib";
 import type { Metric, MetricOptions } from "aws-cdk-lib/aws-cloudwatch";
 import type { ITable } from "aws-cdk-lib/aws-dynamodb";
+import type { BaseService } from "aws-cdk-lib/aws-ecs";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
 import type { Grant, IGrantable } from "aws-cdk-lib/aws-iam";
 import type { ILogGroup } from "aws-cdk-lib/aws-logs";
@@ -8,6 +9,7 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import type { Environment } from "../../functions/environment.ts";
+import type { Config } from "../../shared/protocol/config.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { dimensionValue } from "../../shared/protocol/metrics.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
@@ -15,6 +17,7 @@ import { Access, CALLER_PERMISSIONS } from "./access.ts";
 import { createAlarms } from "./alarms.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DemandQueues } from "./demand.ts";
+import { checkFleet, type FleetOptions, followDemand, protectBusyWorkers } from "./fleet.ts";
 import { createFunctions } from "./functions.ts";
 import { createLogGroup } from "./logs.ts";
 import { deploymentMetric } from "./metrics.ts";
@@ -50,6 +53,7 @@ export class Taskberth extends Construct {
   readonly logGroup: ILogGroup;
 
   readonly #access: Access;
+  readonly #config: Config;
   readonly #demandQueues: DemandQueues;
 
   constructor(scope: Construct, id: string, props: TaskberthProps = {}) {
@@ -92,6 +96,7 @@ export class Taskberth extends Construct {
     this.table = table;
     this.logGroup = logGroup;
     this.#access = access;
+    this.#config = config;
     this.#demandQueues = demandQueues;
   }
 
@@ -111,8 +116,23 @@ export class Taskberth extends Construct {
   }
 
   /**
-   * A queue's running tasks plus the parked ones that could run, once a minute and zero included. A fleet that scales
-   * on it starts from nothing, and does not shrink under busy workers. Calling this turns the metric on.
+   * Gives an ECS service one worker for every `slotsPerWorker` of a queue's demand, rounded up. Its task role gets
+   * `grantWork`, and its busy workers protect themselves from scale-in.
+   *
+   * @example
+   * taskberth.scaleFleet(renderers, { queue: "render", slotsPerWorker: 4, maxWorkers: 20 });
+   */
+  scaleFleet(service: BaseService, options: FleetOptions): void {
+    const fleet = checkFleet(service, options, this.#config);
+    const demand = this.metricDemand(fleet.queue, { namespace: fleet.namespace, period: fleet.scaleInAfter });
+    followDemand(service, demand, fleet);
+    protectBusyWorkers(service);
+    this.grantWork(service.taskDefinition.taskRole);
+  }
+
+  /**
+   * A queue's running tasks plus the parked ones that could run, once a minute and zero included. It is for fleets that
+   * `scaleFleet` does not cover. Calling this turns the metric on.
    */
   metricDemand(queue: string, options: MetricOptions & { namespace?: string } = {}): Metric {
     const { namespace = DEFAULT_NAMESPACE, ...metricOptions } = options;

@@ -5,12 +5,14 @@ import type { WorkerEvents } from "./events.ts";
 import type { Logger } from "./logger.ts";
 import type { Slots } from "./slots.ts";
 import type { Standby } from "./standby.ts";
+import type { Workload } from "./workload.ts";
 
 /** What a worker lends to its registrations and runs, and keeps from one registration to the next. */
 export interface Host {
   connection: Connection;
   handlers: ReadonlyMap<string, Handler>;
   slots: Slots;
+  workload: Workload;
   standby?: Standby;
   logger: Logger;
   stopping: AbortSignal;

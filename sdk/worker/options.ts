@@ -33,6 +33,11 @@ export interface StopOptions {
   grace?: Duration;
 }
 
+export interface RunOptions extends StopOptions {
+  /** Stops once the worker has had no task for this long, from 1 s. Default: never. */
+  exitWhenIdle?: Duration;
+}
+
 const isLogger = (value: unknown) => LEVELS.every((level) => typeof (value as Logger | null)?.[level] === "function");
 
 /** Every member of a plain object must be a handler. An instance may hold state beside its methods. */
@@ -67,6 +72,7 @@ const workerOptions = fields({
 });
 const profile = fields(workerProfile);
 const stopOptions = fields({ grace: duration().default(25 * SECOND) });
+const runOptions = fields({ ...stopOptions.shape, exitWhenIdle: duration(SECOND).optional() });
 
 export function readWorkerOptions(written: unknown) {
   const options = validate(workerOptions, written, "worker options");
@@ -83,3 +89,5 @@ export function readWorkerOptions(written: unknown) {
 }
 
 export const readGrace = (written: StopOptions): number => validate(stopOptions, written, "options").grace;
+
+export const readRunOptions = (written: RunOptions) => validate(runOptions, written, "options");

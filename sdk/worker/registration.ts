@@ -156,6 +156,7 @@ export class Registration {
     const { token, taskId, pickupBy } = assignment;
     if (this.#held.has(token) || this.#seen.has(token) || pickupBy < this.#time.cutoff()) return;
     this.#seen.set(token, pickupBy);
+    const done = this.#host.workload.add(assignment.timeoutMs);
     const run = new Run(assignment, this.id, this.#host, this.#time);
     if (this.#abortedEarly.delete(token) || this.#host.stopping.aborted) run.abort("WORKER_STOPPING");
 
@@ -168,6 +169,7 @@ export class Registration {
       const { vacated } = await run.ended;
       if (vacated) await vacated.then(() => this.#reporter.released(token));
       this.#held.delete(token);
+      done();
     });
   }
 

@@ -84,13 +84,14 @@ export class Run {
 
   async #live(): Promise<Ending> {
     const { notBefore = 0, deadline } = this.#assignment;
-    const { connection, slots } = this.#host;
+    const { connection, slots, workload } = this.#host;
     const { signal } = this.#abort;
     if (deadline !== undefined) this.#limit("deadline", deadline - this.#time.earliest);
     while (!signal.aborted && this.#time.likely < notBefore) {
       await connection.clock.sleep(notBefore - this.#time.likely, signal);
     }
     const admitted = await slots.take(signal);
+    if (admitted) await workload.whenProtected();
     // Without a turn of the event loop to itself, a finished handler could time out while its neighbours block.
     if (admitted) await connection.clock.sleep(0);
     if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");

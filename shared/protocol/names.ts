@@ -14,3 +14,6 @@ export const functionName = (deployment: string, id: FunctionId): string => `${d
 
 /** An inbox's name is this, then its worker's id. */
 export const inboxPrefix = (deployment: string): string => `${deployment}_inbox_`;
+
+/** `scaleFleet` sets this to "true" in a service's containers, which tells busy workers to protect their ECS task. */
+export const ECS_PROTECTION_VARIABLE = "TASKBERTH_ECS_PROTECTION";

@@ -6,6 +6,7 @@ import { AwsSolutionsChecks } from "cdk-nag";
 import { describe, expect, test } from "vitest";
 import { Taskberth } from "../../infra/index.ts";
 import { TaskberthStack } from "../../infra/stack.ts";
+import { newService } from "./fleet.ts";
 import { PYTHON, ROOT, run } from "./programs.ts";
 import { ENV, useStacks } from "./template.ts";
 
@@ -36,21 +37,45 @@ function nagFindings(app): string[] {
   return violations.map(({ ruleName, violatingResources }) => `${ruleName} ${violatingResources[0].constructPath}`);
 }
 
+async function lintFindings(define): Promise<string> {
+  const app = newApp({ "@aws-cdk/core:validateAgainstDefaultRules": true });
+  const { artifactId } = define(app);
+  const { templateFullPath } = app.synth().getStackArtifact(artifactId);
+  // conda's launcher of cfn-lint does not start.
+  const cfnLint = "import sys; from cfnlint.runner import main; sys.exit(main())";
+  const args = ["--template", templateFullPath, "--ignore-checks", ...Object.keys(CFN_LINT_IGNORES)];
+  return (await run(PYTHON, ["-c", cfnLint, ...args])).trim();
+}
+
 describe.each(Object.entries(STACKS))("%s", (_, define) => {
   test("passes CDK's own validation and cfn-lint", async () => {
-    const app = newApp({ "@aws-cdk/core:validateAgainstDefaultRules": true });
-    const { artifactId } = define(app);
-    const { templateFullPath } = app.synth().getStackArtifact(artifactId);
-    // conda's launcher of cfn-lint does not start.
-    const cfnLint = "import sys; from cfnlint.runner import main; sys.exit(main())";
-    const args = ["--template", templateFullPath, "--ignore-checks", ...Object.keys(CFN_LINT_IGNORES)];
-    expect((await run(PYTHON, ["-c", cfnLint, ...args])).trim()).toBe("");
+    expect(await lintFindings(define)).toBe("");
   });
 
   test("passes cdk-nag", () => {
     const app = newApp();
     define(app);
     expect(nagFindings(app)).toEqual([]);
+  });
+});
+
+describe("a stack that scales a fleet", () => {
+  const define = (app) => {
+    const stack = new Stack(app, "Consumer", { env: ENV });
+    new Taskberth(stack, "Tasks").scaleFleet(newService(stack), { queue: "render", slotsPerWorker: 4, maxWorkers: 45 });
+    return stack;
+  };
+
+  test("passes CDK's own validation and cfn-lint", async () => {
+    expect(await lintFindings(define)).toBe("");
+  });
+
+  // That rule covers a whole task definition, so an answer from the construct would hide the user's own variables.
+  test("leaves one finding of cdk-nag to its owner: the container has an environment variable", () => {
+    const app = newApp();
+    define(app);
+    app.synth();
+    expect(nagFindings(app)).toEqual(["AwsSolutions-ECS2 Consumer/RenderersTask/Resource"]);
   });
 });
 

@@ -1,0 +1,106 @@
+import { ArnFormat, Aspects, Duration, Stack } from "aws-cdk-lib";
+import { ScalableTarget } from "aws-cdk-lib/aws-applicationautoscaling";
+import type { Metric } from "aws-cdk-lib/aws-cloudwatch";
+import { BaseService, ContainerDefinition } from "aws-cdk-lib/aws-ecs";
+import { Grant } from "aws-cdk-lib/aws-iam";
+import * as z from "zod";
+import { type Config, declaredQueue } from "../../shared/protocol/config.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { fields, integer, name } from "../../shared/protocol/fields.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
+import { ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
+import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
+import { nearest, quote } from "../../shared/protocol/text.ts";
+import { validate } from "../../shared/protocol/validate.ts";
+import { acknowledgeWildcard } from "./access.ts";
+import { refuseTokens } from "./props.ts";
+import { createScalingPolicies } from "./scaling-policies.ts";
+
+export interface FleetOptions {
+  /** The queue whose demand sets the size of the service. */
+  readonly queue: string;
+  /** @default "default" */
+  readonly namespace?: string;
+  /** How many of the queue's tasks one ECS task runs at once. That is usually its worker's `concurrency`. */
+  readonly slotsPerWorker: number;
+  /** From 1 to 5,000. */
+  readonly maxWorkers: number;
+  /** @default 0 */
+  readonly minWorkers?: number;
+  /**
+   * The service is sized for the highest demand of this long a time, so that a short lull does not shrink it.
+   * Give whole minutes, from 1 to 60.
+   * @default 5 minutes
+   */
+  readonly scaleInAfter?: Duration;
+}
+
+/** The most tasks that ECS runs in one service. */
+const LARGEST_SERVICE = 5000;
+
+function isWholeMinutesUpToAnHour(value: unknown): boolean {
+  if (!(value instanceof Duration) || value.isUnresolved()) return false;
+  const minutes = value.toMinutes({ integral: false });
+  return Number.isInteger(minutes) && minutes >= 1 && minutes <= 60;
+}
+
+const fleetOptions = fields({
+  queue: name,
+  namespace: name.default(DEFAULT_NAMESPACE),
+  slotsPerWorker: integer(1, LIMITS.concurrency),
+  maxWorkers: integer(1, LARGEST_SERVICE),
+  minWorkers: integer(0, LARGEST_SERVICE).default(0),
+  scaleInAfter: z
+    .custom<Duration>(isWholeMinutesUpToAnHour, "must be a CDK Duration of 1 to 60 whole minutes")
+    .default(() => Duration.minutes(5)),
+} satisfies Record<keyof FleetOptions, z.ZodType>).refine((fleet) => fleet.minWorkers <= fleet.maxWorkers, {
+  path: ["minWorkers"],
+  message: "must not be above maxWorkers",
+});
+
+/** Fails at synthesis on a fleet that would deploy and then never start a worker. */
+export function checkFleet(service: unknown, options: FleetOptions, config: Config): Required<FleetOptions> {
+  const refuse = (why: string) => new TaskberthError("INVALID_REQUEST", `Invalid scaleFleet: ${why}.`);
+  if (!(service instanceof BaseService)) {
+    throw refuse("the service must be an ECS service that this app defines, such as a FargateService or an Ec2Service");
+  }
+  refuseTokens({ ...options, scaleInAfter: undefined }, "scaleFleet");
+  const fleet = validate(fleetOptions, options, "scaleFleet");
+  const { queue, namespace } = fleet;
+  if (config.queues.length === 0 || declaredQueue(config, namespace, queue)) return fleet;
+
+  const names = config.queues.filter((each) => each.namespace === namespace).map((each) => each.name);
+  const hint =
+    names.length > 0 ? `the nearest is ${quote(nearest(queue, names))}` : `the namespace ${quote(namespace)} has none`;
+  throw refuse(`${quote(queue)} is not a declared queue; ${hint}`);
+}
+
+/** Makes the service's desired count follow the demand. */
+export function followDemand(service: BaseService, demand: Metric, fleet: Required<FleetOptions>): void {
+  const taskCount = service.autoScaleTaskCount({ minCapacity: fleet.minWorkers, maxCapacity: fleet.maxWorkers });
+  // CDK's own `scaleOnMetric` takes 40 steps at most, so the policies are attached to the target beneath it.
+  for (const target of taskCount.node.children) {
+    if (target instanceof ScalableTarget) createScalingPolicies(target, demand, fleet);
+  }
+}
+
+/** Lets the service's workers protect their ECS tasks from scale-in, and tells them to. */
+export function protectBusyWorkers(service: BaseService): void {
+  const { taskDefinition, cluster } = service;
+  const tasks = Stack.of(service).formatArn({
+    service: "ecs",
+    resource: "task",
+    resourceName: `${cluster.clusterName}/*`,
+    arnFormat: ArnFormat.SLASH_RESOURCE_NAME,
+  });
+  const grantee = taskDefinition.taskRole;
+  Grant.addToPrincipal({ grantee, actions: ["ecs:UpdateTaskProtection"], resourceArns: [tasks] });
+  acknowledgeWildcard(grantee, tasks, "ECS names each task at run time, within its cluster.");
+
+  // An aspect also reaches the containers that are added after this call.
+  Aspects.of(taskDefinition).add({
+    visit(node) {
+      if (node instanceof ContainerDefinition) node.addEnvironment(ECS_PROTECTION_VARIABLE, "true");
+    },
+  });
+}
