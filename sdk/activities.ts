@@ -10,13 +10,14 @@ export type Activities = Record<string, Handler>;
 /** Like `Activities`, but an interface satisfies it too. */
 export type HandlersOf<A> = { [Name in keyof A]: Handler };
 
-export type InputOf<H> = H extends (input: infer Input, ctx: Context) => unknown ? Input : never;
+/** It leaves the result alone, so that handlers can name their own type in `Context<typeof activities>`. */
+export type InputOf<H> = H extends (input: infer Input, ctx: never) => void ? Input : never;
 
-/** What a handler's task ends with, as JSON delivers it. After a `continueWith` that is up to another handler. */
+/** What a handler's task ends with, as JSON delivers it. After a `continueWith` or a `fork`, other handlers decide. */
 export type ResultOf<H> = H extends (...args: never[]) => infer Returned ? Final<Awaited<Returned>> : never;
 
 type Final<Returned> = Returned extends Outcome
-  ? Returned extends { type: "continued" }
+  ? Returned extends { type: "continued" | "forked" }
     ? unknown
     : never
   : Delivered<Returned>;

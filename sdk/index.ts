@@ -6,6 +6,7 @@ export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
 export type { ClusterEvent } from "../shared/protocol/events.ts";
 export type { GroupDescription, GroupLimits, GroupOptions } from "../shared/protocol/groups.ts";
 export type { SetAsideMessage } from "../shared/protocol/intake.ts";
+export type { ChildOutcome } from "../shared/protocol/jobs.ts";
 export type {
   Census,
   DeploymentStatus,
@@ -25,7 +26,7 @@ export type { Task } from "./client/task.ts";
 export { type CallRequest, Client, type ClientOptions, type SubmitRequest, type SubmitResult } from "./client.ts";
 export type { ScheduleRequest } from "./schedules.ts";
 export type { SequenceRequest } from "./sequences.ts";
-export type { Context, Outcome } from "./worker/context.ts";
+export type { Context, Continuation, ForkOptions, Outcome } from "./worker/context.ts";
 export type { WorkerEvents } from "./worker/events.ts";
 export type { Health } from "./worker/health.ts";
 export type { Logger } from "./worker/logger.ts";

@@ -1,14 +1,19 @@
 import { TaskberthError } from "../shared/protocol/errors.ts";
+import type { ChildOutcome } from "../shared/protocol/jobs.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
 import type { Delivered } from "./delivered.ts";
 import { snapshot } from "./payload.ts";
+import { notAJoin } from "./worker/children.ts";
 import type { Context, Outcome } from "./worker/context.ts";
 import { readExtension, runHandler, type Surroundings } from "./worker/handler.ts";
 import { silentLogger } from "./worker/logger.ts";
 
 type Given<Returned> = Returned extends Outcome ? Returned : Delivered<Returned>;
 
-interface Listeners {
+/** What a test gives in place of the context's methods. */
+interface StandIns {
+  /** Makes the task a join. A child's `index` and `id` may be left out, and so may a `state` that its `error` implies. */
+  children: readonly Partial<ChildOutcome>[];
   progress(details: unknown): unknown;
   extend(ms: number): unknown;
 }
@@ -17,14 +22,15 @@ interface Listeners {
  * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
  * Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
  *
- * @param overrides Any of the context's values, and `progress` or `extend` to see what the handler reports.
+ * @param overrides Any of the context's values, the `children` of a join, and `progress` or `extend` to see what the
+ * handler reports.
  * @example
  * await runActivity(poll, { job: 7 }, { attempt: 2 }); // { type: "slept", duration: 30000 }
  */
 export async function runActivity<Input, Returned>(
   handler: (input: Input, ctx: Context) => Returned,
   input?: NoInfer<Input>,
-  overrides: Partial<Omit<Surroundings, keyof Listeners> & Listeners> = {},
+  overrides: Partial<Omit<Surroundings, keyof StandIns> & StandIns> = {},
 ): Promise<Given<Awaited<Returned>>> {
   const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, {
     taskId: "test",
@@ -41,6 +47,7 @@ export async function runActivity<Input, Returned>(
     lastProgress: undefined,
     resumeValue: undefined,
     ...overrides,
+    children: (() => childrenOf(overrides)) as Surroundings["children"],
     async progress(details) {
       const { value } = snapshot(details, "progress");
       await overrides.progress?.(value);
@@ -53,4 +60,14 @@ export async function runActivity<Input, Returned>(
   if (outcome.type === "threw") throw thrown;
   if (outcome.type === "unusable") throw thrown ?? new TaskberthError(outcome.code, outcome.message);
   return (outcome.type === "completed" ? outcome.result : outcome) as Given<Awaited<Returned>>;
+}
+
+async function* childrenOf(join: { taskId?: string; children?: StandIns["children"] }): AsyncGenerator<ChildOutcome> {
+  const { taskId = "test", children } = join;
+  if (!children) throw notAJoin(taskId);
+  for (const [index, child] of children.entries()) {
+    const state = child.error ? "failed" : "completed";
+    const result = snapshot(child.result, "result").value;
+    yield { index, id: `${taskId}:${index}`, state, ...child, result };
+  }
 }

@@ -7,11 +7,13 @@ import type { Connection } from "../connection.ts";
 import { snapshot } from "../payload.ts";
 import type { Results } from "./results.ts";
 import type { Accepted } from "./submitter.ts";
+import { watchJob } from "./watch.ts";
 
+const describeOptions = fields({ follow: flag.optional(), ...limitFields });
 const resumeOptions = fields({ key: name.optional(), suspension: name.optional(), ...limitFields });
 const retryOptions = fields({ input: payload, fresh: flag.optional(), ...limitFields });
 
-/** A handle on one task. All but `describe` follow it through every `continueWith`. */
+/** A handle on one task. All but a plain `describe` follow it through every `continueWith` and `fork`. */
 export class Task<Result = unknown> {
   readonly id: string;
   readonly namespace: string;
@@ -37,9 +39,18 @@ export class Task<Result = unknown> {
     return (await this.#results.wait({ id: this.id, namespace: this.namespace, timeoutMs, signal })) as Result;
   }
 
-  /** The task as it stands, with the reason if it is parked. */
-  async describe(options?: CallLimits): Promise<TaskDescription> {
-    return this.#connection.producer("describe", { id: this.id }, this.#scoped(options));
+  /** The task as it stands, with the reason if it is parked. With `follow`, the step that its job has reached. */
+  async describe(options: { follow?: boolean } & CallLimits = {}): Promise<TaskDescription> {
+    const { follow, ...limits } = validate(describeOptions, options, "options");
+    return this.#connection.producer("describe", { id: this.id, follow: follow || undefined }, this.#scoped(limits));
+  }
+
+  /**
+   * What `describe({ follow: true })` gives, at once and then at each change, until the job has ended in any way.
+   * It reads about once a second, through outages too, so a state that lasts less than that may be missed.
+   */
+  async *watch(options?: CallLimits): AsyncIterable<TaskDescription> {
+    yield* watchJob(this.#connection, { id: this.id, ...this.#scoped(options) });
   }
 
   /** Cancels the task in any state. One that has already ended keeps its outcome, which `state` shows. */

@@ -12,7 +12,7 @@ interface Turn {
   pinned: boolean;
 }
 
-const FIRST_GAP_MS = 10;
+export const FIRST_GAP_MS = 10;
 const LONGEST_GAP_MS = SECOND;
 const GAP_GROWTH = 1.4;
 /** How many tasks may each have a timer. */
@@ -21,6 +21,9 @@ const CLOSE = 200;
 const BATCH = 100;
 const PAGE = 32;
 const LARGEST_PAGE = 500;
+
+/** The gap between two reads of one task grows for as long as it is unfinished. */
+export const nextGap = (gapMs: number): number => Math.min(LONGEST_GAP_MS, Math.ceil(gapMs * GAP_GROWTH));
 
 /**
  * Decides which awaited tasks to read, since every read is billed.
@@ -70,7 +73,7 @@ export class Watchlist<Watch extends Watched> {
     for (const [watch, turn] of this.#close) {
       if (turn.dueAt - turn.gapMs / 4 > now) continue;
       turn.dueAt = now + turn.gapMs;
-      turn.gapMs = Math.min(LONGEST_GAP_MS, Math.ceil(turn.gapMs * GAP_GROWTH));
+      turn.gapMs = nextGap(turn.gapMs);
       due.push(watch);
     }
     return due;

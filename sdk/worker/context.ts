@@ -1,11 +1,13 @@
 import type { Duration } from "../../shared/protocol/duration.ts";
+import type { ChildOutcome } from "../../shared/protocol/jobs.ts";
 import type { OptionChanges } from "../../shared/protocol/tasks.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
+import type { Activities, ActivityInput } from "../activities.ts";
 import type { Logger } from "./logger.ts";
 
 declare const madeByContext: unique symbol;
 
-type Chosen = "slept" | "suspended" | "continued" | "rejected" | "retried";
+type Chosen = "slept" | "suspended" | "continued" | "forked" | "rejected" | "retried";
 
 /**
  * What a handler returns in place of a value. It frees the slot and, except for `retry`, uses up no attempt. Only the
@@ -15,16 +17,34 @@ export type Outcome<Type extends Chosen = Chosen> = Readonly<Extract<RunOutcome,
   readonly [madeByContext]: true;
 };
 
-/** The task that follows. It inherits this task's queue, headers and options, except for those given; `null` clears an option. */
-export interface Continuation extends OptionChanges {
-  activity: string;
-  input?: unknown;
+interface StepSettings extends OptionChanges {
   queue?: string;
   delay?: Duration;
 }
 
-/** What a handler is told about its task, and what it can do with it. */
-export interface Context {
+/**
+ * A task that a handler starts: the next step, a child or a join. It inherits this task's queue, headers and options,
+ * except for those given; `null` clears an option.
+ */
+export type Continuation<A = Activities> = StepSettings & ActivityInput<A>;
+
+export interface ForkOptions<A = Activities> {
+  /** Runs once all the children have ended. Without it, the job's result is the array of their results. */
+  join?: Continuation<A>;
+  /** How many children may be unfinished at once; by default, all. */
+  concurrency?: number;
+  /**
+   * With `cancel`, the default, the first child that fails for good or is cancelled cancels the rest, and the job fails
+   * as CHILD_FAILED. With `continue`, all the children run, and the join sees how each ended.
+   */
+  onFailure?: "cancel" | "continue";
+}
+
+/**
+ * What a handler is told about its task, and what it can do with it. Give it the type of your activities to have the
+ * names and inputs in `continueWith` and `fork` checked.
+ */
+export interface Context<A = Activities> {
   readonly taskId: string;
   readonly namespace: string;
   readonly queue: string;
@@ -66,7 +86,11 @@ export interface Context {
   /** Return this to wait for `task.resume`, with the same `key` if there is one. At `timeout` the task fails. */
   suspend(options?: { key?: string; input?: unknown; timeout?: Duration }): Outcome<"suspended">;
   /** Return this to complete the task and start another, exactly once. */
-  continueWith(request: Continuation): Outcome<"continued">;
+  continueWith(request: Continuation<A>): Outcome<"continued">;
+  /** Return this to start up to 10,000 children, exactly once. The task holds no slot while it waits for them. */
+  fork(children: readonly Continuation<A>[], options?: ForkOptions<A>): Outcome<"forked">;
+  /** In the join of a fork: how each child ended, in order. It reads a page at a time, and waits out an outage. */
+  children<Result = unknown>(): AsyncIterable<ChildOutcome & { result?: Result }>;
   /** Return this to fail the task for good, as REJECTED. */
   reject(message: string): Outcome<"rejected">;
 }

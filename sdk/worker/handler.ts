@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
-import { continuation } from "../../shared/protocol/jobs.ts";
+import { checkFork, continuation, forkFields } from "../../shared/protocol/jobs.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities.ts";
@@ -10,7 +10,7 @@ import { snapshot } from "../payload.ts";
 import type { Context, Outcome } from "./context.ts";
 import { describeThrown } from "./thrown.ts";
 
-type Makers = Pick<Context, "sleep" | "suspend" | "continueWith" | "reject" | "retry">;
+type Makers = Pick<Context, "sleep" | "suspend" | "continueWith" | "fork" | "reject" | "retry">;
 
 /** A context, less the methods that make outcomes. */
 export type Surroundings = Omit<Context, keyof Makers>;
@@ -24,6 +24,9 @@ export interface Verdict {
 const sleepArguments = fields({ duration: duration() });
 const suspendOptions = fields({ key: name.optional(), input: payload, timeout: duration(1).optional() });
 const retryOptions = fields({ after: duration().optional(), error: z.unknown().optional() });
+const { children: childList, ...forkOptionFields } = forkFields;
+const forkArguments = fields({ children: childList });
+const forkOptions = fields(forkOptionFields);
 const extendArguments = fields({ duration: duration(1) });
 
 /** The milliseconds that `ctx.extend` was given. */
@@ -62,6 +65,15 @@ export async function runHandler(handler: Handler, input: unknown, surroundings:
     continueWith: maker("continueWith", (written) => {
       const request = validate(continuation, written, "ctx.continueWith");
       return { type: "continued", request: { ...request, input: copy(request.input) } };
+    }),
+    fork: maker("fork", (children, options = {}) => {
+      const request = {
+        ...validate(forkArguments, { children }, "ctx.fork"),
+        ...validate(forkOptions, options, "ctx.fork options"),
+      };
+      checkFork(request);
+      // The copy keeps later changes to an input from reaching its child.
+      return { type: "forked", ...JSON.parse(JSON.stringify(request)) };
     }),
     retry: maker("retry", (written = {}) => {
       const { after, error = "The handler asked for a retry." } = validate(retryOptions, written, "ctx.retry");

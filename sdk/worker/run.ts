@@ -7,6 +7,7 @@ import type { Abort, Assignment, RunOutcome } from "../../shared/protocol/worker
 import type { Handler } from "../activities.ts";
 import { snapshot } from "../payload.ts";
 import { after, waitFor } from "../timing.ts";
+import { readChildren } from "./children.ts";
 import type { ControlTime } from "./control-time.ts";
 import { answeringFor } from "./crashes.ts";
 import type { StartedEvent } from "./events.ts";
@@ -145,6 +146,7 @@ export class Run {
       log: withFields(this.#host.logger, { taskId, queue, activity, attempt }),
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
+      children: (() => readChildren(this.#host, this.#assignment, this.#abort.signal)) as Surroundings["children"],
       progress: (details) => safeToIgnore(this.#storeProgress(details)),
       extend: (duration) => safeToIgnore(this.#extend(duration)),
     };

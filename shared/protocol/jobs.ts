@@ -1,8 +1,10 @@
 // A job is a task and all that descends from it, by `continueWith` and by `fork`.
 
 import type * as z from "zod";
-import type { ErrorData } from "./errors.ts";
+import { sumOf } from "./collections.ts";
+import { type ErrorData, TaskberthError } from "./errors.ts";
 import { duration, fields, integer, list, name, oneOf, payload } from "./fields.ts";
+import { encodePayload } from "./json.ts";
 import { LIMITS } from "./limits.ts";
 import { optionChangeFields } from "./tasks.ts";
 
@@ -26,6 +28,21 @@ export const forkFields = {
   onFailure: oneOf(["cancel", "continue"]).optional(),
 };
 export type ForkRequest = z.output<z.ZodObject<typeof forkFields>>;
+
+export const bytesOf = (step: Continuation) => Buffer.byteLength(JSON.stringify(step));
+export const stepsOf = ({ children, join }: ForkRequest) => (join ? [...children, join] : children);
+
+/** Throws for what a schema cannot check. */
+export function checkFork(request: ForkRequest): void {
+  for (const [index, { input }] of request.children.entries()) encodePayload(input, ["children", index, "input"]);
+  encodePayload(request.join?.input, ["join", "input"]);
+  const bytes = sumOf(stepsOf(request), bytesOf);
+  if (bytes <= LIMITS.forkBytes) return;
+  const message =
+    `The fork's children are ${bytes} bytes of JSON; the limit is ${LIMITS.forkBytes} (4 MiB). ` +
+    "Pass keys in place of data, or let each child fork a part.";
+  throw new TaskberthError("PAYLOAD_TOO_LARGE", message);
+}
 
 /** How one child ended. Where it was continued, that is how its last step did. */
 export interface ChildOutcome {

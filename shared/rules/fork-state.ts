@@ -1,9 +1,7 @@
 // A fork's own item. Its parent says what should happen to the children, and this item says how far that has got.
 import * as z from "zod";
 import { batches } from "../protocol/batches.ts";
-import { sumOf } from "../protocol/collections.ts";
-import { TaskberthError } from "../protocol/errors.ts";
-import type { Continuation, ForkRequest } from "../protocol/jobs.ts";
+import { bytesOf, type Continuation, type ForkRequest, stepsOf } from "../protocol/jobs.ts";
 import { encodePayload } from "../protocol/json.ts";
 import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
 import { digest } from "./digest.ts";
@@ -48,21 +46,6 @@ export type Fork = z.output<typeof forkSchema>;
 export const runningStage = (round: number): number => 2 * round;
 export const roundOf = ({ stage }: Fork): number => Math.floor(stage / 2);
 export const isStopping = ({ stage }: Fork): boolean => stage % 2 === 1;
-
-const bytesOf = (step: Continuation) => Buffer.byteLength(JSON.stringify(step));
-const stepsOf = ({ children, join }: ForkRequest) => (join ? [...children, join] : children);
-
-/** Throws for what a schema cannot check. */
-export function checkFork(request: ForkRequest): void {
-  for (const [index, { input }] of request.children.entries()) encodePayload(input, ["children", index, "input"]);
-  encodePayload(request.join?.input, ["join", "input"]);
-  const bytes = sumOf(stepsOf(request), bytesOf);
-  if (bytes <= LIMITS.forkBytes) return;
-  const message =
-    `The fork's children are ${bytes} bytes of JSON; the limit is ${LIMITS.forkBytes} (4 MiB). ` +
-    "Pass keys in place of data, or let each child fork a part.";
-  throw new TaskberthError("PAYLOAD_TOO_LARGE", message);
-}
 
 /** A list is within one read unit, unless one child alone is larger. */
 const LIST_SIZE = { bytes: 3800, of: bytesOf };

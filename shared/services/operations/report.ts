@@ -1,9 +1,9 @@
 import { inParallel, isolatingFailures, together } from "../../parallel.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
+import { checkFork } from "../../protocol/jobs.ts";
 import { encodePayload } from "../../protocol/json.ts";
 import { validate } from "../../protocol/validate.ts";
 import { type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../../protocol/workers.ts";
-import { checkFork } from "../../rules/fork-state.ts";
 import { applyOutcome, carriedBy, refusalOf } from "../../rules/outcomes.ts";
 import { runsUnder, type Task } from "../../rules/task.ts";
 import { inline, type Payload } from "../../rules/task-fields.ts";
