@@ -29,7 +29,12 @@ async function useEverything(world) {
   await (await serve(world)).stop();
   // By then SQS lets a replayed registration use the inbox's name again.
   await world.skip("1m");
-  const worker = await serve(world, activities, { concurrency: 8, node: "n" });
+  const forking = {
+    split: (_input, ctx) =>
+      ctx.fork([job(), job(OPTIONS)], { join: job({ activity: "gather" }), concurrency: 1, onFailure: "continue" }),
+    gather: (_input, ctx) => everything(ctx.children()),
+  };
+  const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n" });
   await client.submit(job({ activity: "hold" }));
   await started(world);
   const tasks = await client.submitMany(Object.keys(activities).map((activity) => job({ activity, ...OPTIONS })));
@@ -39,6 +44,10 @@ async function useEverything(world) {
   await client.submit(job({ debounce: { key: "d", window: "1d", maxWait: "2d" } }));
   await client.submit(job({ queue: "other", id: "parked", runAt: new Date(world.now), scheduleToStartTimeout: "1d" }));
   await client.call(job({ timeout: "1m", node: "n" }));
+  const parent = await client.submit(job({ activity: "split" }));
+  await parent.result();
+  await parent.describe({ follow: true });
+  for (const filter of [{ root: parent.id }, { parent: parent.id }]) await everything(client.tasks.list(filter));
   await reaches(world, failing, "failed");
   await Promise.all([failing.retry(), waiting.resume(1, { key: "k" }), napping.cancel()]);
 

@@ -43,6 +43,12 @@ const newWorker = (world: World) =>
       wait: (_, ctx) => ctx.resumeValue ?? ctx.suspend(),
       chain: (_, ctx) => ctx.continueWith({ activity: "echo", input: large }),
       reject: (_, ctx) => ctx.reject("No."),
+      split: (_, ctx) =>
+        ctx.fork(
+          ["slow", "chain", "echo"].map((activity) => ({ activity, input: large })),
+          { concurrency: 2, join: { activity: "gather" } },
+        ),
+      gather: async (_, ctx) => (await read(ctx.children())).map(({ state }) => state),
     },
   });
 
@@ -99,6 +105,17 @@ async function runGroupsAndKeys(world: World, producer, operator) {
     expect(await producer.submit({ ...echo, ...keyed })).toMatchObject({ id: first.id, created: false });
     await first.result();
   }
+}
+
+/** Forks, cancels the job while a child runs, retries it to its join, and waits until the fork has been removed. */
+async function runJob(world: World, producer, operator) {
+  const task = await producer.submit({ queue: "work", activity: "split" });
+  await world.until(async () => (await task.describe({ follow: true })).children?.completed === 2);
+  await task.cancel();
+  await task.retry();
+  expect(await task.result()).toEqual(["completed", "completed", "completed"]);
+  await read(operator.tasks.list({ root: task.id }));
+  await world.until(() => !world.table.dump().some(({ pk }) => /^F[KL]#/.test(pk.S)));
 }
 
 async function runSequence(world: World, producer, operator) {
@@ -219,6 +236,7 @@ beforeAll(async () => {
     world.sqs.create(`${inboxPrefix("taskberth")}strayInbox001`, { visibilityMs: 1000, retentionMs: 1000 });
     const worker = await runTasks(world, producer);
     await runGroupsAndKeys(world, producer, operator);
+    await runJob(world, producer, operator);
     await runSequence(world, producer, operator);
     await runIntake(world, operator);
     await failMessages(world);
