@@ -28,9 +28,9 @@ interface StepSettings extends OptionChanges {
  */
 export type Continuation<A = Activities> = StepSettings & ActivityInput<A>;
 
-export interface ForkOptions<A = Activities> {
+export interface ForkOptions<Join = Continuation> {
   /** Runs once all the children have ended. Without it, the job's result is the array of their results. */
-  join?: Continuation<A>;
+  join?: Join;
   /** How many children may be unfinished at once; by default, all. */
   concurrency?: number;
   /**
@@ -42,7 +42,12 @@ export interface ForkOptions<A = Activities> {
 
 /**
  * What a handler is told about its task, and what it can do with it. Give it the type of your activities to have the
- * names and inputs in `continueWith` and `fork` checked.
+ * names and inputs in `continueWith` and `fork` checked. Those two have a type parameter that no caller needs to give:
+ * it lets a typed context stand for an untyped one, and the other way round.
+ *
+ * @example
+ * type JobContext = Context<typeof activities>;
+ * const activities = { split: (input: Video, ctx: JobContext) => ctx.fork(segmentsOf(input)), transcode };
  */
 export interface Context<A = Activities> {
   readonly taskId: string;
@@ -86,9 +91,12 @@ export interface Context<A = Activities> {
   /** Return this to wait for `task.resume`, with the same `key` if there is one. At `timeout` the task fails. */
   suspend(options?: { key?: string; input?: unknown; timeout?: Duration }): Outcome<"suspended">;
   /** Return this to complete the task and start another, exactly once. */
-  continueWith(request: Continuation<A>): Outcome<"continued">;
+  continueWith<Known extends A = A>(request: Continuation<Known>): Outcome<"continued">;
   /** Return this to start up to 10,000 children, exactly once. The task holds no slot while it waits for them. */
-  fork(children: readonly Continuation<A>[], options?: ForkOptions<A>): Outcome<"forked">;
+  fork<Known extends A = A>(
+    children: readonly Continuation<Known>[],
+    options?: ForkOptions<Continuation<Known>>,
+  ): Outcome<"forked">;
   /** In the join of a fork: how each child ended, in order. It reads a page at a time, and waits out an outage. */
   children<Result = unknown>(): AsyncIterable<ChildOutcome & { result?: Result }>;
   /** Return this to fail the task for good, as REJECTED. */

@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { collect } from "../../cli/listing.ts";
 import { runActivity } from "../../sdk/testing.ts";
 
 describe("runActivity", () => {
@@ -57,4 +58,53 @@ it("gives a handler headers and tags, and shows its extension and its retry", as
   expect(extensions).toEqual([60_000]);
   await expect(runActivity((_input, ctx) => ctx.extend("soon"))).rejects.toThrow(/ctx\.extend: duration must be/);
   await expect(runActivity((_input, ctx) => void ctx.retry())).rejects.toThrow(/return ctx\.retry/);
+});
+
+describe("runActivity with a fork", () => {
+  const fork = (children, options?) => runActivity((_input, ctx) => ctx.fork(children, options));
+
+  it("gives the children and the join as they were when the handler forked", async () => {
+    const handler = (_input, ctx) => {
+      const input = { at: new Date(0) };
+      const outcome = ctx.fork([{ activity: "a", input, timeout: "1m", node: null }], { join: { activity: "b" } });
+      input.at = new Date(1);
+      return outcome;
+    };
+    expect(await runActivity(handler)).toEqual({
+      type: "forked",
+      children: [{ activity: "a", input: { at: "1970-01-01T00:00:00.000Z" }, timeout: 60_000, node: null }],
+      join: { activity: "b" },
+    });
+  });
+
+  const good = { activity: "a" };
+  it.each([
+    ["a misspelt key", [good, { activty: "a" }], {}, /children\[1\]\.activty is not a known key/],
+    ["a bad option", [good, good, { ...good, priority: 9 }], {}, /children\[2\]\.priority must be/],
+    ["an input that is not JSON", [good, { ...good, input: 1n }], {}, /children\[1\]\.input is the BigInt/],
+    ["too large an input", [{ ...good, input: "x".repeat(300_000) }], {}, /children\[0\]\.input is 300002 bytes/],
+    ["too many children", Array(10_001).fill(good), {}, /children must be a list of 0 to 10000 entries/],
+    ["too much in all", Array(17).fill({ ...good, input: "x".repeat(250_000) }), {}, /the limit is 4194304/],
+    ["no list", good, {}, /children must be a list/],
+    ["a bad join", [good], { join: {} }, /join\.activity must be text/],
+    ["a misspelt option", [good], { concurency: 2 }, /the nearest is "concurrency"/],
+  ])("refuses %s", async (_name, children, options, message) => {
+    await expect(fork(children, options)).rejects.toThrow(message);
+  });
+
+  it("refuses a fork that is not returned", async () => {
+    await expect(runActivity((_input, ctx) => void ctx.fork([]))).rejects.toThrow(/return ctx\.fork/);
+  });
+
+  it("gives a join its children, and fills in what the test leaves out", async () => {
+    const join = (_input, ctx) => collect(ctx.children());
+    const error = { code: "REJECTED", message: "no" };
+    const children = [{ result: new Date(0) }, { error }, { id: "own", state: "cancelled" }];
+    expect(await runActivity(join, undefined, { children })).toEqual([
+      { index: 0, id: "test:0", state: "completed", result: "1970-01-01T00:00:00.000Z" },
+      { index: 1, id: "test:1", state: "failed", error },
+      { index: 2, id: "own", state: "cancelled" },
+    ]);
+    await expect(runActivity(join)).rejects.toThrow(/is not the join of a fork/);
+  });
 });

@@ -62,6 +62,18 @@ it("links later runs and continuations, each in a trace of its own, and marks th
   });
 });
 
+it("links a fork's children and its join to the job's submit", () => {
+  const split = (_input, ctx) => ctx.fork([{ activity: "echo" }, { activity: "echo" }], { join: { activity: "echo" } });
+  return traced({ split }, async (client) => {
+    await (await client.submit(job({ activity: "split" }))).result();
+    const [submit] = spans("submit q").map(idOf);
+    const runs = spans("process q");
+    expect(runs[0].attributes["taskberth.outcome"]).toBe("forked");
+    expect(runs.map(parentOf)).toEqual([submit, undefined, undefined, undefined]);
+    expect(runs.map(linksOf)).toEqual([[], [submit], [submit], [submit]]);
+  });
+});
+
 it("links the run of a delayed task, and gives a schedule's run a trace of its own", () =>
   traced({}, async (client) => {
     await (await client.submit(job({ delay: "1m" }))).result();
