@@ -100,9 +100,13 @@ export function reviveInJob(task: Task, revived: Draft, startsOver: boolean, { n
     const message = `Task ${quote(task.id)} is a child of a fork, and cannot be retried alone. Retry its job, ${quote(root)}.`;
     throw new TaskberthError("INVALID_STATE", message, { details: { state: task.status.state, root } });
   }
-  if (!task.fork) return revived;
-  if (startsOver) return owingSettlement({ ...revived, fork: undefined }, [task.fork.id], now);
-  return { ...revived, fork: { ...task.fork, round: task.fork.round + 1 }, status: { state: "suspended" } };
+  return startsOver ? owingSettlement({ ...revived, fork: undefined }, [task.fork?.id], now) : inNextRound(revived);
+}
+
+/** A revived task that has forked waits for its children again, so that those which completed do not run twice. */
+function inNextRound(revived: Draft): Draft {
+  const { fork } = revived;
+  return fork ? { ...revived, fork: { ...fork, round: fork.round + 1 }, status: { state: "suspended" } } : revived;
 }
 
 /** What the last step of a child has to tell its fork once it has ended. */
@@ -127,7 +131,7 @@ export function restartChild(child: Task, round: number, { now }: RuleContext): 
   const moved = inRound(child, round);
   if (!moved || !hasEnded(moved)) return moved;
   const report = childReport(moved);
-  return report?.state === "completed" ? owe(moved, [report], now) : revive(moved, `round ${round}`);
+  return report?.state === "completed" ? owe(moved, [report], now) : inNextRound(revive(moved, `round ${round}`));
 }
 
 /** Cancels a seated child. It is marked with the round even if it has ended, so that a stalled restart does nothing. */
