@@ -9,6 +9,7 @@ const PROMISES = {
 };
 
 export type PromiseNumber = keyof typeof PROMISES;
+export type Complaint = [promise: PromiseNumber, what: string];
 
 export class BrokenPromise extends Error {
   constructor(

@@ -1,12 +1,13 @@
 import { DAY } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
-import { BrokenPromise } from "./broken.ts";
+import { BrokenPromise, type Complaint } from "./broken.ts";
+import { Forks, strayForks } from "./forks.ts";
 import { GroupLimits } from "./group-limits.ts";
 import { Groups } from "./groups.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
 import { RECOVERY_MS, SETTLE_MS, watchLines, watchPromptness } from "./promptness.ts";
 import { Reasons } from "./reasons.ts";
-import { type Complaint, leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
+import { leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
 import { Turns } from "./turns.ts";
 
@@ -19,6 +20,7 @@ const WIND_DOWN_SKIPS = 12;
 export class Promises {
   readonly #ledger: Ledger;
   readonly #groups: Groups;
+  readonly #forks: Forks;
   readonly reasons: Reasons;
   #disturbedUntil = Number.NEGATIVE_INFINITY;
 
@@ -34,6 +36,7 @@ export class Promises {
     const allowance = { healedAt: () => this.#healedAt(), slowCallMs, skewMs };
     watchPromptness(world, this.#ledger, allowance);
     watchLines(world, this.#ledger, this.#groups, allowance);
+    this.#forks = new Forks(world, this.#ledger, allowance);
     this.reasons = new Reasons(world, this.#ledger, this.#groups, skewMs);
   }
 
@@ -75,7 +78,7 @@ export class Promises {
   async atRest(): Promise<void> {
     const { world } = this;
     const ledger = this.#ledger;
-    const complaint = () => first(unrest(world, ledger, this.#groups));
+    const complaint = () => first(unrest(world, ledger, this.#groups)) ?? first(this.#forks.unrest());
     await world.until(() => !complaint(), { within: RECOVERY_MS }).catch(() => raise(complaint()));
     for (const task of this.parked) {
       await this.reasons.check(task);
@@ -115,6 +118,10 @@ export class Promises {
 
     // Only a fault leaves a payload behind, but any append may lose a race.
     if (!this.#troubled()) raise(first(strayPayloads(world, ledger)));
+    if (first(strayForks(ledger))) {
+      resumeTicks();
+      await this.#outlastForks();
+    }
     const stray = () => first(strayPayloads(world, ledger)) ?? first(strayInputs(ledger));
     if (stray()) {
       resumeTicks();
@@ -122,6 +129,20 @@ export class Promises {
       await world.until(() => !stray()).catch(() => {});
     }
     raise(stray());
+  }
+
+  /** The fork of a job that did not complete is kept for a retry, and each level of nesting for one more retention. */
+  async #outlastForks(): Promise<void> {
+    const { world } = this;
+    const forks = () => this.#ledger.all("FK").filter(({ item }) => item.sk.S === "F");
+    const nextCheck = () => Math.min(...forks().map(({ doc }) => doc.checkAt ?? Number.POSITIVE_INFINITY));
+    const isQuiet = () => world.functions.running === 0 && this.#ledger.unfinished.size === 0;
+    for (let due = nextCheck(); Number.isFinite(due); due = nextCheck()) {
+      await world.skip(Math.max(0, due - world.now));
+      const hasMovedOn = () => nextCheck() > due && isQuiet();
+      await world.until(hasMovedOn).catch(() => raise(first(strayForks(this.#ledger))));
+    }
+    raise(first(strayForks(this.#ledger)));
   }
 }
 

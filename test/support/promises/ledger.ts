@@ -30,6 +30,13 @@ export function startedBy({ kind, before, after }: Change): Task | undefined {
   return status?.state === "running" && status.token !== before?.doc.status?.token ? after.doc : undefined;
 }
 
+/** The outcome that was reported under a token to the invocation that made a call. */
+export function reportedOutcome(world: World, call: Call | undefined, token: string) {
+  const invocation = world.invocations.findLast(({ actor }) => actor === call?.actor);
+  const { outcomes = [] } = JSON.parse(invocation?.event ?? "{}").args ?? {};
+  return outcomes.find((entry) => entry.token === token)?.outcome;
+}
+
 export const serves = ({ namespace = "default", queues }, task: Task) =>
   namespace === task.namespace && queues.includes(task.queue);
 export const offers = ({ activities, node }, task: Task) =>
@@ -77,6 +84,15 @@ export class Ledger {
     const next = task.status.continuedAs;
     if (next === undefined) return undefined;
     return this.task(namespace, next) ? this.currentOf(namespace, next) : owedBy(task, "createTask")[0]?.task;
+  }
+
+  /** The text of a payload, wherever it is stored. */
+  json(payload?: { json?: string; ref?: string }): string | undefined {
+    return payload?.json ?? (payload && this.get({ pk: `P#${payload.ref}`, sk: "P" })?.item.json.S);
+  }
+
+  value(payload?: { json?: string; ref?: string }): unknown {
+    return payload && JSON.parse(this.json(payload));
   }
 
   worker(id: string) {

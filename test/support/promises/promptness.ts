@@ -34,6 +34,14 @@ export interface Allowance {
   skewMs: number;
 }
 
+/** How long something prompt may take, if it needs so many calls in a row. */
+export const promptMsFor = ({ skewMs, slowCallMs }: Allowance, calls: number) =>
+  PROMPT_MS + 2 * skewMs + calls * slowCallMs;
+
+/** Whether a fault may be the cause of a wait that has lasted `promptMs`. */
+export const isRecovering = (world: World, allowance: Allowance, promptMs: number) =>
+  world.now < allowance.healedAt() + RECOVERY_MS + promptMs;
+
 const hasRoom = (worker?: Entry) =>
   worker?.item.phase.S === "open" &&
   !worker.item.cordoned.BOOL &&
@@ -98,7 +106,7 @@ const CALLS_PER_PERMIT = 30;
 
 /** No task may stay in the line of a group that has a permit for it, except during a fault and the recovery from it. */
 export function watchLines(world: World, ledger: Ledger, groups: Groups, allowance: Allowance): void {
-  const promptMs = PROMPT_MS + 2 * allowance.skewMs + CALLS_PER_PERMIT * allowance.slowCallMs;
+  const promptMs = promptMsFor(allowance, CALLS_PER_PERMIT);
   /** For each group, since when it has had a permit for a waiting task and granted none. */
   let freeSince = new Map<string, number>();
   let looking = false;
@@ -112,7 +120,7 @@ export function watchLines(world: World, ledger: Ledger, groups: Groups, allowan
       const waited = world.now - since;
       if (waited <= promptMs) continue;
       // A permit that a fault has stranded also holds up the tasks that come later.
-      if (world.now < allowance.healedAt() + RECOVERY_MS + promptMs) freeSince.delete(id);
+      if (isRecovering(world, allowance, promptMs)) freeSince.delete(id);
       else {
         const task = admissible[ids.indexOf(id)];
         world.fail(new BrokenPromise(5, `task ${task.id} has waited for ${waited} ms beside a free permit`));

@@ -4,12 +4,10 @@ import { groupOf } from "../../../shared/rules/groups.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
-import type { PromiseNumber } from "./broken.ts";
+import type { Complaint } from "./broken.ts";
 import { type Groups, permitsOf } from "./groups.ts";
 import { type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
 import { isUndeclared } from "./reasons.ts";
-
-export type Complaint = [promise: PromiseNumber, what: string];
 
 /** What is due later than this is waiting on purpose. */
 const SOON_MS = 2 * MINUTE;

@@ -4,12 +4,15 @@ import type { Task } from "../../../shared/rules/task.ts";
 import type { Invocation } from "../world/functions.ts";
 import type { Call, Run, World } from "../world/index.ts";
 import { BrokenPromise, type PromiseNumber } from "./broken.ts";
-import { type Change, hasEnded, type Ledger, owedBy, tokensOf } from "./ledger.ts";
+import { type Change, hasEnded, type Ledger, owedBy, reportedOutcome, tokensOf } from "./ledger.ts";
 
 /** How far clocks may be apart. */
 const SKEW_MS = 2 * SECOND;
 
 const payloadsOf = (task: Task) => [...JSON.stringify(task).matchAll(/[{,]"ref":"(\w+)"/g)].map(([, ref]) => ref);
+
+/** A task that waits for its children is completed by them, which `Forks` checks. */
+const isParent = ({ fork, status }: Task) => fork !== undefined && status.state === "suspended";
 
 /** What must hold at every instant, whatever goes wrong. It is checked at every write, answer and handler start. */
 export class Safety {
@@ -59,23 +62,20 @@ export class Safety {
       const retried = status.state !== "completed" && after.retriedBy !== before.retriedBy;
       const unchanged = isDeepStrictEqual(outcome(before), outcome(after));
       this.#require(unchanged || retried, 3, () => `task ${id} was ${status.state}, and was changed by "${call}"`);
-    } else if (after.receipt !== before.receipt || after.status.state === "completed") {
+    } else if (after.receipt !== before.receipt || (after.status.state === "completed" && !isParent(before))) {
       this.#outcomeRecorded(before, after, call);
     }
   }
 
   #outcomeRecorded({ id, status, run }: Task, after: Task, call?: Call): void {
-    const invocation = this.world.invocations.findLast(({ actor }) => actor === call?.actor);
-    const { outcomes = [] } = JSON.parse(invocation?.event ?? "{}").args ?? {};
-    const reported = outcomes.find(({ token }) => token === status.token)?.outcome;
+    const reported = reportedOutcome(this.world, call, status.token);
     this.#require(reported, 3, () => `task ${id} was given an outcome that was not reported under its token`);
     if (!reported || after.status.state !== "completed") return;
     const ran = this.world.runs.some(
       (candidate) => candidate.taskId === id && candidate.run === run && candidate.endedAt,
     );
     this.#require(ran, 3, () => `task ${id} is completed, though its run ${run} has not ended`);
-    const { result } = after.status;
-    const stored = result?.json ?? (result && this.ledger.get({ pk: `P#${result.ref}`, sk: "P" })?.item.json.S);
+    const stored = this.ledger.json(after.status.result);
     this.#require(stored === JSON.stringify(reported.result), 3, () => `task ${id} has another result than its run`);
   }
 
