@@ -1,12 +1,14 @@
 // A group limits how many of its tasks run, and how fast they start. A task needs one of the group's permits before it is
 // placed, and waits for it in the group's line, so that a full group holds up nobody else.
 import * as z from "zod";
+import { groupBy } from "../protocol/collections.ts";
 import { canonicalJson } from "../protocol/json.ts";
 import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { Reason } from "../protocol/queues.ts";
 import { type AddressRef, addressOf } from "./census.ts";
 import type { RuleContext } from "./endings.ts";
 import { owe } from "./outbox.ts";
+import { countHeld, type Holdings, type Permit } from "./permits.ts";
 import { bucketSchema, FULL_BUCKET, secondsUntilWake, takeStarts } from "./rate.ts";
 import { type Draft, isIn, type Task } from "./task.ts";
 import { storedLimits } from "./task-fields.ts";
@@ -22,24 +24,23 @@ export function groupOf({ namespace, options }: Draft): GroupRef | undefined {
   return options.group && { namespace, key: options.group.key };
 }
 
-export const permitSchema = z.object({
-  taskId: z.string(),
-  grantedAt: z.number(),
-  /** A permit is granted before its task is written. This is the revision that the task had then; none for a new task. */
-  from: z.string().optional(),
-  /** It was granted under a rate limit, from which its task has yet to take a start time. */
-  unstarted: z.literal(true).optional(),
-  /** Its task has moved on, but the handler may not have stopped. The permit lasts for as long as this slot does. */
-  slot: z.object({ worker: z.string(), token: z.string() }).optional(),
-});
-export type Permit = z.output<typeof permitSchema>;
+/** Splits items by the groups of their tasks, and leaves out those whose tasks have none. */
+export function byGroup<Item>(items: readonly Item[], taskOf: (item: Item) => Draft) {
+  const grouped = items.flatMap((item) => {
+    const ref = groupOf(taskOf(item));
+    return ref ? [{ ref, item }] : [];
+  });
+  return groupBy(grouped, ({ ref }) => groupId(ref)).map((members) => ({
+    ref: members[0].ref,
+    members: members.map(({ item }) => item),
+  }));
+}
 
 export const groupStateSchema = z.object({
   namespace: z.string(),
   key: z.string(),
-  /** The limits last submitted, and when the task that brought them was. */
+  /** The limits last submitted. */
   submitted: storedLimits.extend({ ordered: z.boolean().optional() }),
-  submittedAt: z.number(),
   override: storedLimits.optional(),
   paused: z.boolean().optional(),
   /** In an ordered group, the first task of the chain whose turn it is. */
@@ -55,9 +56,16 @@ export const groupStateSchema = z.object({
 });
 export type GroupState = z.output<typeof groupStateSchema>;
 
-export interface Group extends GroupState {
-  /** By permit id. */
-  permits: ReadonlyMap<string, Permit>;
+/** Whoever has undertaken to grant a group's free permits, so that others need not race for them. */
+export interface Settler {
+  id: string;
+  since: number;
+}
+
+export interface Group extends GroupState, Holdings {
+  /** When the task that brought the `submitted` limits was submitted. */
+  submittedAt: number;
+  settler?: Settler;
 }
 
 export const emptyGroup = ({ namespace, key }: GroupRef): Group => ({
@@ -66,6 +74,7 @@ export const emptyGroup = ({ namespace, key }: GroupRef): Group => ({
   submitted: {},
   submittedAt: 0,
   permits: new Map(),
+  filed: new Set(),
 });
 
 /** A line is stored as the backlog of an address. No queue has an empty name, so it is never a real one. */
@@ -92,6 +101,14 @@ export function limitsOf({ submitted, override }: GroupState) {
   return { concurrency: ordered ? 1 : concurrency, rateLimit: withBurst, ordered };
 }
 
+export const capOf = (group: GroupState): number => limitsOf(group).concurrency ?? LIMITS.groupConcurrency;
+
+/** Whether a newcomer gets a permit whenever fewer than the cap are held. */
+export function isOnlyCapped(group: GroupState): boolean {
+  const { rateLimit, ordered } = limitsOf(group);
+  return !rateLimit && !ordered && !group.paused && group.openedAt === undefined;
+}
+
 /** Takes over the limits of the task that was submitted last. A continuation or a child only repeats those of its job. */
 export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
   let next = group;
@@ -107,8 +124,10 @@ export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
 }
 
 /** The same limits need not be written again for every submit of a burst, so their time is kept to the second. */
+export const LIMITS_TIME_MS = SECOND;
+
 export const hasLimitsOf = (stored: Group, next: Group): boolean =>
-  stored.submitted === next.submitted && next.submittedAt - stored.submittedAt < SECOND;
+  stored.submitted === next.submitted && next.submittedAt - stored.submittedAt < LIMITS_TIME_MS;
 
 const unstartedIn = ({ permits }: Group) => [...permits.values()].filter(({ unstarted }) => unstarted).length;
 
@@ -125,17 +144,28 @@ function roomInRate(group: Group, now: number): number {
 
 /** A group's admission rule: why this task may not have a permit now, or undefined if it may. */
 export function obstacleIn(group: Group, task: Draft, now: number): Reason | undefined {
-  const { concurrency = LIMITS.groupConcurrency, ordered } = limitsOf(group);
+  const { ordered } = limitsOf(group);
   if (group.paused) return "GROUP_PAUSED";
-  if (group.permits.size >= concurrency) return "GROUP_AT_LIMIT";
+  if (countHeld(group) >= capOf(group)) return "GROUP_AT_LIMIT";
   if (ordered && group.turn !== undefined && group.turn !== jobOf(task)) return "GROUP_AT_LIMIT";
   return roomInRate(group, now) > 0 ? undefined : "GROUP_RATE_LIMITED";
 }
 
 /** How many permits could be granted now, leaving aside whose turn it is. */
 export function roomIn(group: Group, now: number): number {
-  const { concurrency = LIMITS.groupConcurrency } = limitsOf(group);
-  return group.paused ? 0 : Math.max(0, Math.min(concurrency - group.permits.size, roomInRate(group, now)));
+  return group.paused ? 0 : Math.max(0, Math.min(capOf(group) - countHeld(group), roomInRate(group, now)));
+}
+
+export const hasRoomForLine = (group: Group, now: number): boolean =>
+  group.openedAt !== undefined && roomIn(group, now) > 0;
+
+/** A settler that has not written by then is no longer relied on. */
+const SETTLER_MS = SECOND;
+
+/** Whether somebody else is bound to look at the line after this moment. The end of a turn is not left to another. */
+export function hasOtherSettler({ settler, openedAt, turn }: Group, me: string, now: number): boolean {
+  const isAtWork = settler !== undefined && settler.id !== me && Math.abs(now - settler.since) < SETTLER_MS;
+  return isAtWork && openedAt !== undefined && turn === undefined;
 }
 
 export function grant(group: Group, task: Draft, permitId: string, permit: Permit): Group {
@@ -178,8 +208,8 @@ const CHECK_MS = { soonest: MINUTE, latest: 8 * MINUTE };
 /** Whether the group has no work, and its removal would change nothing. */
 function isAtRest(group: Group, now: number): boolean {
   const lingers = group.closedAt !== undefined && now < group.closedAt + LINGER_MS;
-  const hasWork = group.permits.size > 0 || group.openedAt !== undefined || group.turn !== undefined;
-  return !hasWork && !lingers && (group.bucket?.fullAt ?? 0) <= now;
+  const hasWork = countHeld(group) > 0 || group.openedAt !== undefined || group.turn !== undefined;
+  return !hasWork && !lingers && !group.book && (group.bucket?.fullAt ?? 0) <= now;
 }
 
 export const canBeRemoved = (group: Group, now: number): boolean =>
@@ -189,7 +219,8 @@ export const canBeRemoved = (group: Group, now: number): boolean =>
 export function nextGroupCheck(group: Group, now: number): number | undefined {
   if (isAtRest(group, now)) return undefined;
   const grants = [...group.permits.values()].map(({ grantedAt }) => grantedAt);
-  const since = Math.min(group.openedAt ?? now, ...grants);
+  // The times of filed permits are not at hand, and the last submit stands in for them.
+  const since = Math.min(group.openedAt ?? now, group.filed.size > 0 ? group.submittedAt : now, ...grants);
   return Math.ceil(now + Math.min(CHECK_MS.latest, Math.max(CHECK_MS.soonest, (now - since) / 2)));
 }
 

@@ -1,57 +1,44 @@
-// A group's permits are a map of their own, beside its document. Granting one is a conditional write under the group's
-// revision. Freeing one needs no condition and leaves the revision alone, so that tasks which end never contend.
-import type { AttributeValue } from "@aws-sdk/client-dynamodb";
+// The writes of a group's item. A decision about the group is written under its revision. The three writes that a busy
+// group makes most are not, so that they seldom contend: a grant where nobody waits, a freeing, and a filing.
 import type { Random } from "../protocol/clock.ts";
+import { present } from "../protocol/collections.ts";
 import { randomId } from "../protocol/ids.ts";
 import { quote } from "../protocol/text.ts";
-import { FORMAT_VERSION } from "../protocol/versions.ts";
 import {
   canBeRemoved,
+  capOf,
   type Group,
   type GroupRef,
-  groupStateSchema,
+  isOnlyCapped,
+  LIMITS_TIME_MS,
   nextGroupCheck,
-  type Permit,
-  permitSchema,
+  type Settler,
 } from "../rules/groups.ts";
-import { dueAttributes } from "./due.ts";
-import { joinKey, type Key, splitKey } from "./keys.ts";
-import { type Item, keyItem, numeric, text } from "./requests.ts";
-import { after, contended, parseAttribute, type Table } from "./table.ts";
+import type { Book, HeldPermit } from "../rules/permits.ts";
+import {
+  attributesOf,
+  decodeGroup,
+  documentOf,
+  encodeBook,
+  encodePlaces,
+  encodeSettler,
+  groupKey,
+  INDEX_ATTRIBUTES,
+  numberSet,
+  type StoredGroup,
+  waitingList,
+} from "./group-item.ts";
+import { type Key, splitKey } from "./keys.ts";
+import { encodePermit } from "./permits.ts";
+import { keyItem, numeric, text } from "./requests.ts";
+import { after, contended, type Table } from "./table.ts";
+import { Update } from "./update.ts";
 
-/** Keeps an expression well within DynamoDB's limits. */
-export const PERMITS_PER_WRITE = 64;
-
-export interface StoredGroup {
-  group: Group;
-  rev: string;
-  /** Names whoever freed a permit last. */
-  lastFreer?: string;
-}
-
-export const groupKey = ({ namespace, key }: GroupRef): Key => ({ pk: joinKey("GR", namespace, key), sk: "GR" });
+export { groupKey, type StoredGroup };
 
 export function groupRefOf({ pk }: Key): GroupRef {
   const [, namespace = "", key = ""] = splitKey(pk);
   return { namespace, key };
-}
-
-const waitingList = (namespace: string) => joinKey("GR", namespace);
-
-/** A task's id is kept apart from the JSON, where escaping could make a full group's item too large. */
-function encodePermit({ taskId, ...rest }: Permit): AttributeValue {
-  return text(`${JSON.stringify(rest)}\n${taskId}`);
-}
-
-function decodePermit(entry: string): Permit {
-  const [json = "", taskId] = entry.split("\n");
-  return permitSchema.loose().parse({ ...JSON.parse(json), taskId });
-}
-
-function decodeGroup(item: Item): StoredGroup {
-  const state = parseAttribute(item, "doc", { schema: groupStateSchema });
-  const permits = Object.entries(item.permits?.M ?? {}).map(([id, { S = "" }]) => [id, decodePermit(S)] as const);
-  return { group: { ...state, permits: new Map(permits) }, rev: item.rev?.S ?? "", lastFreer: item.lastFreer?.S };
 }
 
 export async function readGroup(table: Table, ref: GroupRef): Promise<StoredGroup | undefined> {
@@ -65,69 +52,140 @@ export async function listWaitingGroups(table: Table, namespace: string, page: {
   return (await table.list(waitingList(namespace), { from, limit: page.limit })).map(({ order }) => order);
 }
 
-/** Frees up to `PERMITS_PER_WRITE` permits, and gives the group as it then is. */
-export async function freePermits(table: Table, ref: GroupRef, ids: readonly string[], freer: string) {
-  const paths = ids.map((_, index) => `permits.#p${index}`);
-  const item = await table.requests.update(groupKey(ref), {
-    UpdateExpression: `SET lastFreer = :freer REMOVE ${paths.join(", ")}`,
-    ConditionExpression: "attribute_exists(pk)",
-    ExpressionAttributeNames: Object.fromEntries(ids.map((id, index) => [`#p${index}`, id])),
-    ExpressionAttributeValues: { ":freer": text(freer) },
-    ReturnValues: "ALL_NEW",
-  });
+/** Gives the group as it then is, or undefined where a condition failed. */
+async function send(table: Table, ref: GroupRef, update: Update): Promise<StoredGroup | undefined> {
+  const item = await table.requests.update(groupKey(ref), update.request());
   return item && decodeGroup(item);
 }
 
-const INDEX_ATTRIBUTES = ["dk", "dt", "lk", "ls"];
+const pathOf = (update: Update, permitId: string) => `permits.${update.name(permitId)}`;
 
-/** A group's check only makes up for faults, so it is given no message of its own, and waits for the sweep. */
-function attributesOf({ permits: _, ...state }: Group, rev: string): Item {
-  const key = groupKey(state);
+/** The condition that no permit has been filed since the group was read. */
+const sameBook = (update: Update, { book }: Group) =>
+  book ? `book = ${update.value(encodeBook(book))}` : "attribute_not_exists(book)";
+
+/**
+ * Frees up to `PERMITS_PER_WRITE` permits, and names `settler` unless the group has one. Undefined where one of the
+ * permits is no longer where it was found.
+ */
+export function freePermits(table: Table, group: Group, permits: readonly HeldPermit[], settler?: Settler) {
+  const update = new Update();
+  for (const { id } of permits.filter(({ place }) => place === undefined)) {
+    const path = pathOf(update, id);
+    update.act("REMOVE", path);
+    update.require(`attribute_exists(${path})`);
+  }
+  const places = permits.map(({ place }) => place).filter(present);
+  if (group.book && places.length > 0) {
+    update.act("ADD", `freed ${update.value(numberSet(places))}`);
+    update.require(`begins_with(book, ${update.value(text(group.book.id))})`);
+  }
+  if (settler) update.act("SET", `settler = if_not_exists(settler, ${update.value(encodeSettler(settler))})`);
+  return send(table, group, update);
+}
+
+/** Gives a group a book, unless it has one. This comes before its first page, so that no page is without a way to it. */
+export function openBook(table: Table, ref: GroupRef, random: Random) {
+  const update = new Update();
+  const book = encodeBook({ id: randomId(random, 8), nextPage: 0 });
+  update.act("SET", `book = if_not_exists(book, ${update.value(book)})`);
+  update.set("rev", text(randomId(random, 12)));
+  update.require("attribute_exists(pk)");
+  return send(table, ref, update);
+}
+
+/**
+ * Replaces the records of permits by their places on the book's next page, and takes the freed places out of `filed`.
+ * The number of permits held stays the same. Undefined where a record has changed, or somebody else has filed.
+ */
+export function filePermits(table: Table, { group, freed }: StoredGroup, book: Book, permits: readonly HeldPermit[]) {
+  const update = new Update();
+  for (const { id, place: _, ...record } of permits) {
+    const path = pathOf(update, id);
+    update.act("REMOVE", path);
+    update.require(`${path} = ${update.value(encodePermit(record))}`);
+  }
+  update.set("filed", encodePlaces([...group.filed, ...permits.map(({ place }) => place).filter(present)]));
+  if (freed.length > 0) update.act("DELETE", `freed ${update.value(numberSet(freed))}`);
+  update.set("book", encodeBook({ ...book, nextPage: book.nextPage + 1 }));
+  update.require(sameBook(update, group));
+  return send(table, group, update);
+}
+
+async function create(table: Table, group: Group, rev: string): Promise<StoredGroup | undefined> {
+  const permits = Object.fromEntries([...group.permits].map(([id, permit]) => [id, encodePermit(permit)]));
+  const item = { ...keyItem(groupKey(group)), ...attributesOf(group, rev), permits: { M: permits } };
+  const created = await table.requests.put(item, {
+    ConditionExpression: "attribute_not_exists(pk) OR (rev = :rev AND attribute_not_exists(book))",
+    ExpressionAttributeValues: { ":rev": text(rev) },
+  });
+  return created ? decodeGroup(item) : undefined;
+}
+
+/** How the permits of a group differ from those that it had. */
+function changesOf(before: Group, group: Group) {
+  const written = [...group.permits].filter(([id, permit]) => before.permits.get(id) !== permit);
   return {
-    v: numeric(FORMAT_VERSION),
-    rev: text(rev),
-    doc: text(JSON.stringify(state)),
-    ...(state.checkAt === undefined ? {} : dueAttributes({ key, at: state.checkAt }, "far")),
-    ...(state.openedAt === undefined ? {} : { lk: text(waitingList(state.namespace)), ls: text(state.key) }),
+    added: written.filter(([id]) => !before.permits.has(id)),
+    amended: written.filter(([id]) => before.permits.has(id)),
+    removed: [...before.permits.keys()].filter((id) => !group.permits.has(id)),
+    vacated: [...before.filed].filter((place) => !group.filed.has(place)),
   };
 }
 
-function create(table: Table, group: Group, rev: string): Promise<boolean> {
-  const permits = Object.fromEntries([...group.permits].map(([id, permit]) => [id, encodePermit(permit)]));
-  const item = { ...keyItem(groupKey(group)), ...attributesOf(group, rev), permits: { M: permits } };
-  return table.requests.put(item, {
-    ConditionExpression: "attribute_not_exists(pk) OR rev = :rev",
-    ExpressionAttributeValues: { ":rev": text(rev) },
-  });
+/** Whether all that is new is grants, and all that could stand in their way is the group's cap. */
+function isPlainGrant({ group: before, doc }: StoredGroup, group: Group): boolean {
+  const { added, amended, removed, vacated } = changesOf(before, group);
+  const onlyAdds = added.length > 0 && amended.length + removed.length + vacated.length === 0;
+  return onlyAdds && isOnlyCapped(group) && documentOf(group) === doc && group.settler === before.settler;
 }
 
-function update(table: Table, previous: StoredGroup, group: Group, rev: string): Promise<Item | undefined> {
-  const before = previous.group.permits;
-  const changed = [...group.permits].filter(([id, permit]) => before.get(id) !== permit);
-  const freed = [...before.keys()].filter((id) => !group.permits.has(id));
+/**
+ * Adds permits if the limits are as they were read and there is still room, whatever else has been granted meanwhile.
+ * The filed permits can only have become fewer while the book is the same. The new revision makes any decision lose that
+ * has not seen these grants.
+ */
+function plainGrant({ group: before, doc }: StoredGroup, group: Group, rev: string): Update {
+  const update = new Update();
+  const { added } = changesOf(before, group);
+  const paths = added.map(([id, permit]) => [pathOf(update, id), permit] as const);
+  for (const [path, permit] of paths) update.set(path, encodePermit(permit));
+  update.set("rev", text(rev));
+  update.set("submittedAt", numeric(group.submittedAt));
+
+  const mostBefore = update.value(numeric(capOf(group) - group.filed.size - added.length));
+  const isResend = paths.map(([path]) => `attribute_exists(${path})`).join(" AND ");
+  update.require(`(size(permits) <= ${mostBefore} OR ${isResend})`);
+  update.require(`doc = ${update.value(text(doc))}`);
+  update.require(sameBook(update, before));
+  update.require(`submittedAt < ${update.value(numeric(group.submittedAt + LIMITS_TIME_MS))}`);
+  return update;
+}
+
+function revision({ group: before, rev: oldRev }: StoredGroup, group: Group, rev: string): Update {
+  const update = new Update();
   const attributes = attributesOf(group, rev);
-  const sets = [
-    ...Object.keys(attributes).map((name) => `${name} = :${name}`),
-    ...changed.map((_, index) => `permits.#c${index} = :c${index}`),
-  ];
-  const removals = [
-    ...INDEX_ATTRIBUTES.filter((name) => !(name in attributes)),
-    ...freed.map((_, index) => `permits.#f${index}`),
-  ];
+  for (const [name, value] of Object.entries(attributes)) update.set(name, value);
+  update.act("REMOVE", ...INDEX_ATTRIBUTES.filter((name) => !(name in attributes)));
+  if (before.settler && !group.settler) update.act("REMOVE", "settler");
+
+  const { added, amended, removed, vacated } = changesOf(before, group);
+  for (const [id, permit] of [...added, ...amended]) update.set(pathOf(update, id), encodePermit(permit));
+  for (const id of removed) update.act("REMOVE", pathOf(update, id));
+  if (before.book && !group.book) update.act("REMOVE", "book", "filed", "freed");
+  else if (vacated.length > 0) update.act("ADD", `freed ${update.value(numberSet(vacated))}`);
+
+  // A filing leaves the revision alone. It must not come between a record's reading and its removal, or before a resend.
+  const [old, own] = [update.value(text(oldRev)), update.value(text(rev))];
+  const unfiled = sameBook(update, before);
+  update.require(
+    removed.length > 0 ? `rev IN (${old}, ${own}) AND ${unfiled}` : `(rev = ${old} OR rev = ${own} AND ${unfiled})`,
+  );
   // A permit that is only being amended must still be there, or the write would bring back one that has been freed.
-  const amended = changed.flatMap(([id], index) => (before.has(id) ? [`attribute_exists(permits.#c${index})`] : []));
-  const names = [...changed.map(([id], index) => [`#c${index}`, id]), ...freed.map((id, index) => [`#f${index}`, id])];
-  return table.requests.update(groupKey(group), {
-    UpdateExpression: `SET ${sets.join(", ")}${removals.length > 0 ? ` REMOVE ${removals.join(", ")}` : ""}`,
-    ConditionExpression: ["rev IN (:old, :rev)", ...amended].join(" AND "),
-    ExpressionAttributeNames: names.length > 0 ? Object.fromEntries(names) : undefined,
-    ExpressionAttributeValues: {
-      ...Object.fromEntries(Object.entries(attributes).map(([name, value]) => [`:${name}`, value])),
-      ...Object.fromEntries(changed.map(([, permit], index) => [`:c${index}`, encodePermit(permit)])),
-      ":old": text(previous.rev),
-    },
-    ReturnValues: "ALL_NEW",
-  });
+  for (const [id] of amended) update.require(`attribute_exists(${pathOf(update, id)})`);
+  // Tasks that have joined the line since it was read may rely on a settler to look at it.
+  if (before.openedAt !== undefined && group.openedAt === undefined) update.require("attribute_not_exists(settler)");
+  return update;
 }
 
 /**
@@ -149,9 +207,9 @@ export async function saveGroup(
   const rev = randomId(random, 12);
   const wakeAt = group.bucket?.wakeAt;
   if (wakeAt !== undefined && wakeAt !== previous?.group.bucket?.wakeAt) table.arm(groupKey(group), wakeAt);
-  if (!previous) return (await create(table, group, rev)) ? { group, rev } : "lost";
-  const item = await update(table, previous, group, rev);
-  return item ? decodeGroup(item) : "lost";
+  if (!previous) return (await create(table, group, rev)) ?? "lost";
+  const update = isPlainGrant(previous, group) ? plainGrant(previous, group, rev) : revision(previous, group, rev);
+  return (await send(table, group, update)) ?? "lost";
 }
 
 export const groupContended = ({ key }: GroupRef) => contended(`The group ${quote(key)}`);

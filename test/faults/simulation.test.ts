@@ -73,8 +73,8 @@ describe("the simulation", { timeout: 600_000 }, () => {
       without: "a group's cap",
       promise: 7,
       file: "shared/rules/groups.ts",
-      find: "group.permits.size >= concurrency",
-      put: "group.permits.size > concurrency",
+      find: "countHeld(group) >= capOf(group)",
+      put: "countHeld(group) > capOf(group)",
     },
     {
       without: "the permit of a handler that outlives its run",

@@ -3,17 +3,11 @@ import { name } from "../../protocol/fields.ts";
 import type { GroupDescription } from "../../protocol/groups.ts";
 import type { Page } from "../../protocol/tasks.ts";
 import { validate } from "../../protocol/validate.ts";
-import {
-  emptyGroup,
-  type Group,
-  type GroupRef,
-  type GroupState,
-  limitsOf,
-  lineOf,
-  withoutPermit,
-} from "../../rules/groups.ts";
+import { emptyGroup, type GroupRef, type GroupState, limitsOf, lineOf, withoutPermit } from "../../rules/groups.ts";
+import { countHeld, type Permit } from "../../rules/permits.ts";
 import { isIn } from "../../rules/task.ts";
 import { listWaitingGroups, readGroup } from "../../store/groups.ts";
+import { readPermits } from "../../store/permits.ts";
 import { type Found, findTasks } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
@@ -26,8 +20,8 @@ const MOST_HOLDERS = 100;
 const LINE_DEPTH = { exact: 1000, sample: 400 };
 
 /** The tasks that hold a group's permits, the longest first. */
-function findHolders(ctx: Context, { namespace, permits }: Group): Promise<Found[]> {
-  const byAge = [...permits.values()].sort((a, b) => a.grantedAt - b.grantedAt);
+function findHolders(ctx: Context, { namespace }: GroupRef, permits: readonly Permit[]): Promise<Found[]> {
+  const byAge = permits.toSorted((a, b) => a.grantedAt - b.grantedAt);
   const ids = new Set(byAge.map(({ taskId }) => taskId));
   return findTasks(
     ctx.table,
@@ -38,11 +32,11 @@ function findHolders(ctx: Context, { namespace, permits }: Group): Promise<Found
 export async function describeGroup(ctx: Context, ref: GroupRef): Promise<GroupDescription> {
   const group = (await readGroup(ctx.table, ref))?.group ?? emptyGroup(ref);
   const [holders, line] = await together(
-    findHolders(ctx, group),
+    readPermits(ctx.table, group).then((permits) => findHolders(ctx, ref, permits)),
     measureBacklog(ctx, { ...lineOf(ref), partitions: 1 }, LINE_DEPTH),
   );
   // An idle group may be stored for a minute more, and describes as it will once it has gone.
-  const isIdle = !line && group.permits.size === 0 && group.turn === undefined;
+  const isIdle = !line && countHeld(group) === 0 && group.turn === undefined;
   const { concurrency = null, rateLimit = null, ordered } = limitsOf(isIdle ? { ...group, submitted: {} } : group);
   return {
     ...ref,
@@ -52,7 +46,7 @@ export async function describeGroup(ctx: Context, ref: GroupRef): Promise<GroupD
     overridden: group.override !== undefined,
     paused: group.paused === true,
     running: holders.filter(({ task }) => isIn(task, "running")).length,
-    permits: group.permits.size,
+    permits: countHeld(group),
     holders: holders.slice(0, MOST_HOLDERS).map((found) => found.ref.id),
     turn: group.turn ?? null,
     waiting: line?.size ?? 0,
@@ -72,9 +66,10 @@ export async function listGroups(ctx: Context, namespace: string, cursor?: strin
 /** Changes what operators have set. Tasks that have a permit and have not started ask for one again, under the new terms. */
 async function operate(ctx: Context, ref: GroupRef, settings: Partial<GroupState>): Promise<void> {
   const { group } = await changeGroup(ctx, ref, (current) => ({ group: { ...current, ...settings } }));
-  const holders = settings.paused === false ? [] : await findHolders(ctx, group);
+  const permits = settings.paused === false ? [] : await readPermits(ctx.table, group);
+  const holders = await findHolders(ctx, ref, permits);
   const recalled = await changeTasks(ctx, holders, ({ task }) => {
-    const holdsOldPermit = isIn(task, "parked") && task.permit && group.permits.has(task.permit.id);
+    const holdsOldPermit = isIn(task, "parked") && permits.some(({ id }) => id === task.permit?.id);
     return holdsOldPermit ? { ...withoutPermit(task), status: { state: "ready" } } : undefined;
   });
   await runEffects(ctx, [...recalled.effects, { type: "settleGroup", group: ref, check: true }]);

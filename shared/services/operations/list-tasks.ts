@@ -13,6 +13,7 @@ import type { Task } from "../../rules/task.ts";
 import { slotsOn } from "../../rules/worker.ts";
 import { placeKey, readPointers } from "../../store/backlog.ts";
 import { listWaitingGroups, readGroup } from "../../store/groups.ts";
+import { readPermits } from "../../store/permits.ts";
 import { listControls, readQueue } from "../../store/queues.ts";
 import { after } from "../../store/table.ts";
 import { findTasks } from "../../store/tasks.ts";
@@ -84,8 +85,9 @@ async function* inLines(ctx: Context, namespace: string, [lastName = "", lastPla
 /** A group's tasks that are running or parked: first those that hold its permits, by id, and then its line. */
 async function* inGroup(ctx: Context, ref: GroupRef, { state }: Filter, [lastName = "", last]: Position) {
   if (lastName !== LINE) {
-    const permits = (await readGroup(ctx.table, ref))?.group.permits.values() ?? [];
-    const ids = new Set([...permits].map(({ taskId }) => taskId).filter((id) => id > (last ?? "")));
+    const stored = await readGroup(ctx.table, ref);
+    const permits = stored ? await readPermits(ctx.table, stored.group) : [];
+    const ids = new Set(permits.map(({ taskId }) => taskId).filter((id) => id > (last ?? "")));
     yield [...ids].sort(compareText).map((id): Candidate => ({ id, at: ["permits", id] }));
   }
   if (state === "parked") yield* inOneBacklog(ctx, lineOf(ref), 0, LINE, lastName === LINE ? last : undefined);

@@ -1,15 +1,17 @@
 // The way into a group: a ready task either takes a permit at once, or joins the group's line.
-import { inParallel } from "../../parallel.ts";
+import { inParallel, together } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { randomId } from "../../protocol/ids.ts";
+import { SECOND } from "../../protocol/limits.ts";
 import { priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
 import {
+  byGroup,
   type Group,
   type GroupRef,
   grant,
-  groupId,
   groupOf,
   hasLimitsOf,
+  isOnlyCapped,
   jobOf,
   limitsOf,
   lineOf,
@@ -18,10 +20,11 @@ import {
   withPermit,
 } from "../../rules/groups.ts";
 import { stillOwed } from "../../rules/outbox.ts";
+import { newPermitId, PERMITS_PER_WRITE, unfiledIn } from "../../rules/permits.ts";
 import { pausedFor, queueId } from "../../rules/queue.ts";
 import { DEFAULT_OPTIONS, type Draft, hasEnded, isIn } from "../../rules/task.ts";
 import { type Pointer, placeKey, putPointers, removePointersOf } from "../../store/backlog.ts";
-import { PERMITS_PER_WRITE } from "../../store/groups.ts";
+import { readLatestPermits } from "../../store/permits.ts";
 import { readQueue } from "../../store/queues.ts";
 import type { Found } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
@@ -105,6 +108,20 @@ async function readPauses(ctx: Context, changes: readonly Change[]): Promise<Map
   return new Map(pauses);
 }
 
+/** A request whose function has died is sent again within this time. */
+const RESEND_MS = 40 * SECOND;
+
+/**
+ * Those of these tasks that have a permit already. They got it from a function that died, and must not wait behind it.
+ * Such a permit was granted before the line opened, so pages are read for it only while the line is young.
+ */
+async function withOrphanedPermits(ctx: Context, group: Group, tasks: readonly Draft[]): Promise<string[]> {
+  const isYoung = ctx.now() - (group.openedAt ?? 0) < RESEND_MS;
+  const permits = isYoung ? await readLatestPermits(ctx.table, group) : unfiledIn(group);
+  const holders = new Set(permits.map(({ taskId }) => taskId));
+  return tasks.map(({ id }) => id).filter((id) => holders.has(id));
+}
+
 /** Parks tasks in an open line. As in a backlog, the pointers are written first, and the line is looked at afterwards. */
 async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readonly Change[]): Promise<Written> {
   if (changes.length === 0) return { saved: [], effects: [] };
@@ -120,7 +137,8 @@ async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readon
     const from = change.found.stored?.rev;
     return { change, pointer: { id: change.next.id, since, from, rank, address: lineOf(group), partition: 0, place } };
   });
-  const pauses = await readPauses(ctx, changes);
+  const joined = changes.map(({ next }) => next);
+  const [pauses, doubtful] = await together(readPauses(ctx, changes), withOrphanedPermits(ctx, group, joined));
   await putPointers(
     ctx.table,
     joiners.map(({ pointer }) => pointer),
@@ -144,22 +162,22 @@ async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readon
 
   const { saved, effects } = allWritten(writes);
   const { namespace, key } = group;
-  const joined = changes.map(({ next }) => next);
-  // A task that has a permit already got it from a function that died, and must not wait behind it.
-  const holders = new Set([...group.permits.values()].map(({ taskId }) => taskId));
-  const doubtful = joined.map(({ id }) => id).filter((id) => holders.has(id));
   const look: Effect = { type: "settleGroup", group: { namespace, key }, joined, doubtful };
   return { saved, effects: [...effects, look] };
 }
 
-/** After this many lost writes a task joins the line, which needs no write while the line stays open. */
-const GRANT_ATTEMPTS = 2;
+/**
+ * After this many lost writes a task joins the line, which needs no write while the line stays open. Grants that only a
+ * cap limits do not lose to one another, so they are worth more tries.
+ */
+const grantAttempts = (group: Group) => (isOnlyCapped(group) ? 8 : 2);
 
 async function enterGroup(ctx: Context, ref: GroupRef, changes: readonly Change[]) {
-  const entrants = changes.map((change) => ({ change, permitId: randomId(ctx.random, 8) }));
-  const entry = await changeGroup(ctx, ref, (group, attempt) =>
-    enter(group, entrants, Math.floor(ctx.now()), attempt < GRANT_ATTEMPTS),
-  );
+  let entrants: Entrant[] = [];
+  const entry = await changeGroup(ctx, ref, (group, attempt) => {
+    if (attempt === 0) entrants = changes.map((change) => ({ change, permitId: newPermitId(group, ctx.random) }));
+    return enter(group, entrants, Math.floor(ctx.now()), attempt < grantAttempts(group));
+  });
   const waiting = entrants.filter((entrant) => !entry.admitted.includes(entrant)).map(({ change }) => change);
   const admitted = entry.admitted.map(({ change, permitId }) => {
     const withIt: Change = { ...change, next: withPermit(change.next, entry.group, permitId) };
@@ -170,11 +188,8 @@ async function enterGroup(ctx: Context, ref: GroupRef, changes: readonly Change[
 
 /** Gives, for each task that can have a permit, its change with that permit. `joinLines` then parks the others. */
 export async function enterGroups(ctx: Context, changes: readonly Change[]) {
-  const refOf = ({ next }: Change) => groupOf(next) as GroupRef;
-  const entered = await inParallel(
-    groupBy(changes, (change) => groupId(refOf(change))),
-    (ofGroup) => enterGroup(ctx, refOf(ofGroup[0]), ofGroup),
-  );
+  const groups = byGroup(changes, ({ next }) => next);
+  const entered = await inParallel(groups, ({ ref, members }) => enterGroup(ctx, ref, members));
   return {
     admitted: new Map(entered.flatMap(({ admitted }) => admitted)),
     joinLines: async () => allWritten(await inParallel(entered, ({ joinLine }) => joinLine())),

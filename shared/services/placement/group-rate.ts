@@ -1,6 +1,5 @@
 import { inParallel } from "../../parallel.ts";
-import { groupBy } from "../../protocol/collections.ts";
-import { type Group, type GroupRef, groupId, groupOf, limitsOf, withWakeUp } from "../../rules/groups.ts";
+import { byGroup, type Group, limitsOf, withWakeUp } from "../../rules/groups.ts";
 import { FULL_BUCKET, leadFor, takeStarts } from "../../rules/rate.ts";
 import type { Draft } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
@@ -38,11 +37,10 @@ export async function groupStartTimes(
   worker: Profile,
   starters: readonly Starter[],
 ): Promise<Map<Starter, number>> {
-  const refOf = ({ task }: Starter) => groupOf(task) as GroupRef;
   const paced = starters.filter(({ task }) => task.permit?.paced);
-  const groups = groupBy(paced, (starter) => groupId(refOf(starter)));
-  const taken = await inParallel(groups, (ofGroup) =>
-    changeGroup(ctx, refOf(ofGroup[0]), (group) => takeTimes(group, ofGroup, worker, ctx.now())),
+  const groups = byGroup(paced, ({ task }) => task);
+  const taken = await inParallel(groups, ({ ref, members }) =>
+    changeGroup(ctx, ref, (group) => takeTimes(group, members, worker, ctx.now())),
   );
   return new Map(taken.flatMap(({ times }) => [...times]));
 }

@@ -1,7 +1,20 @@
 import { emptyGroup, type Group, type GroupRef } from "../../rules/groups.ts";
-import { groupContended, readGroup, saveGroup } from "../../store/groups.ts";
+import { groupContended, readGroup, type StoredGroup, saveGroup } from "../../store/groups.ts";
+import { removePages } from "../../store/permits.ts";
 import type { Context } from "../context.ts";
+import { fileIfDue } from "./filing.ts";
 import { BUSY_ITEM_ATTEMPTS } from "./outbox.ts";
+
+/** Saves a group as `saveGroup` does, and keeps its pages in step. */
+export async function writeGroup(ctx: Context, previous: StoredGroup | undefined, next: Group) {
+  const saved = await saveGroup(ctx.table, previous, next, ctx.random);
+  if (saved === "lost") return saved;
+  const before = previous?.group ?? emptyGroup(next);
+  // A filer that died may have left the next page of a book that is now closed.
+  if (before.book && !next.book) await removePages(ctx.table, next, before.book, [before.book.nextPage]);
+  if (saved) await fileIfDue(ctx, before, next, saved);
+  return saved;
+}
 
 /**
  * Reads a group, decides and writes, until the write holds. `decide` gives the next group, or the same one to leave it
@@ -10,15 +23,15 @@ import { BUSY_ITEM_ATTEMPTS } from "./outbox.ts";
 export async function changeGroup<Decision extends { group: Group }>(
   ctx: Context,
   ref: GroupRef,
-  decide: (group: Group, attempt: number) => Decision,
+  decide: (group: Group, attempt: number) => Decision | Promise<Decision>,
 ): Promise<Decision> {
   for (let attempt = 0; attempt < BUSY_ITEM_ATTEMPTS; attempt++) {
     await ctx.table.backOff(attempt);
     const stored = await readGroup(ctx.table, ref);
     const current = stored?.group ?? emptyGroup(ref);
-    const decision = decide(current, attempt);
+    const decision = await decide(current, attempt);
     if (decision.group === current) return decision;
-    if ((await saveGroup(ctx.table, stored, decision.group, ctx.random)) !== "lost") return decision;
+    if ((await writeGroup(ctx, stored, decision.group)) !== "lost") return decision;
   }
   throw groupContended(ref);
 }

@@ -4,7 +4,7 @@ import { groupId, groupOf } from "../../../shared/rules/groups.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import type { Run, World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
-import { type Groups, permitsOf, termsOf } from "./groups.ts";
+import { type Groups, termsOf } from "./groups.ts";
 import { type Change, type Ledger, startedBy, tokensOf } from "./ledger.ts";
 
 const runId = (namespace: string, taskId: string, run: number) => JSON.stringify([namespace, taskId, run]);
@@ -44,9 +44,10 @@ export class GroupLimits {
     const id = groupId(after.doc);
     const isNewPace = !this.#paces.has(id) || !isDeepStrictEqual(this.#paces.get(id).rateLimit, rateLimit);
     if (isNewPace) this.#paces.set(id, { rateLimit, starts: [] });
-    for (const permit of permitsOf(after)) {
+    const earlier = new Set(this.groups.permitsOf(before));
+    for (const permit of this.groups.permitsOf(after)) {
       this.#caps.set(permit, Math.max(cap, this.#caps.get(permit) ?? 0));
-      if (permitsOf(before).includes(permit)) continue;
+      if (earlier.has(permit)) continue;
       this.#rates.set(permit, this.#paces.get(id).rateLimit);
       this.#require(!paused, `the group ${after.doc.key} granted a permit while it was paused`);
     }
@@ -57,8 +58,8 @@ export class GroupLimits {
     const permit = task.permit?.id;
     this.#assigned.set(runId(task.namespace, task.id, task.run), task);
     const group = this.groups.item(ref);
-    this.#require(permitsOf(group).includes(permit), `task ${task.id} runs without a permit of ${ref.key}`);
-    this.#require(group?.doc.submittedAt, `the group ${ref.key} has lost the limits that were submitted`);
+    this.#require(this.groups.permitsOf(group).includes(permit), `task ${task.id} runs without a permit of ${ref.key}`);
+    this.#require(Number(group?.item.submittedAt.N), `the group ${ref.key} has lost the limits that were submitted`);
     const running = this.groups.members(ref).filter(({ status }) => status.state === "running");
     const cap = this.#caps.get(permit);
     const ids = running.map(({ id }) => id);

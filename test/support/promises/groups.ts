@@ -1,8 +1,11 @@
+import { inflateRawSync } from "node:zlib";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import { type GroupRef, groupId, groupOf, jobOf } from "../../../shared/rules/groups.ts";
+import { PERMITS_PER_WRITE } from "../../../shared/rules/permits.ts";
 import { HORIZON_MS, LEAD_MS } from "../../../shared/rules/rate.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { groupKey } from "../../../shared/store/groups.ts";
+import { joinKey } from "../../../shared/store/keys.ts";
 import { type Entry, hasEnded, type Ledger, tokensOf } from "./ledger.ts";
 
 /** The limits in force by a group's item. */
@@ -12,7 +15,13 @@ export function termsOf(group?: Entry) {
   return { cap: submitted.ordered ? 1 : concurrency, rateLimit, ordered: Boolean(submitted.ordered), paused };
 }
 
-export const permitsOf = (group?: Entry) => Object.keys(group?.item.permits.M ?? {});
+/** The places on a group's pages that are held, by its item. */
+function filedPlaces({ item }: Entry): number[] {
+  const gaps = item.filed ? JSON.parse(inflateRawSync(Buffer.from(item.filed.B, "base64")).toString()) : [];
+  const places: number[] = [];
+  for (const gap of gaps) places.push((places.at(-1) ?? 0) + gap);
+  return places.filter((place) => !item.freed?.NS.includes(String(place)));
+}
 
 /** How long after `now` a group's next start would be, if `unstarted` tasks went first. */
 function waitForStart(group: Entry | undefined, unstarted: number, now: number): number {
@@ -39,6 +48,17 @@ export class Groups {
 
   item(ref: GroupRef): Entry | undefined {
     return this.ledger.get(groupKey(ref));
+  }
+
+  /** The ids of the permits that are held, in a group's item or on its pages. */
+  permitsOf(group?: Entry): string[] {
+    if (!group) return [];
+    const pk = joinKey("GP", group.doc.namespace, group.doc.key, group.item.book?.S.split(" ")[0] ?? "");
+    const filed = filedPlaces(group).map((place) => {
+      const page = this.ledger.get({ pk, sk: String(Math.floor(place / PERMITS_PER_WRITE)) });
+      return page?.item.ids.L[place % PERMITS_PER_WRITE].S ?? `at ${place}, whose page has gone`;
+    });
+    return [...Object.keys(group.item.permits.M), ...filed];
   }
 
   /** The group's tasks that have not ended. */
@@ -73,10 +93,10 @@ export class Groups {
     const group = this.item(groupOf(task));
     const { cap, ordered, paused } = termsOf(group);
     const permits = Object.values(group?.item.permits.M ?? {});
-    const unstarted = permits.filter(({ S }) => JSON.parse(S.split("\n")[0]).unstarted).length;
+    const unstarted = permits.filter(({ S }) => S.split("\n")[2].includes("unstarted")).length;
     const isAnothersTurn = ordered && ![undefined, jobOf(task)].includes(group.doc.turn);
     if (paused) yield "GROUP_PAUSED";
-    if (permits.length >= cap || isAnothersTurn) yield "GROUP_AT_LIMIT";
+    if (this.permitsOf(group).length >= cap || isAnothersTurn) yield "GROUP_AT_LIMIT";
     if (waitForStart(group, unstarted, now) > 0) yield "GROUP_RATE_LIMITED";
   }
 }

@@ -5,7 +5,7 @@ import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
 import type { Complaint } from "./broken.ts";
-import { type Groups, permitsOf } from "./groups.ts";
+import type { Groups } from "./groups.ts";
 import { type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
 import { isUndeclared } from "./reasons.ts";
 
@@ -87,7 +87,8 @@ function* strandedPermits(ledger: Ledger, groups: Groups): Generator<Complaint> 
   for (const group of ledger.all("GR")) {
     const { key, turn } = group.doc;
     const held = groups.members(group.doc).map(({ permit }) => permit?.id);
-    for (const id of permitsOf(group)) if (!held.includes(id)) yield [6, `no task holds the permit ${id} of ${key}`];
+    for (const id of groups.permitsOf(group))
+      if (!held.includes(id)) yield [6, `no task holds the permit ${id} of ${key}`];
     if (turn !== undefined && !groups.isTurnInUse(group.doc))
       yield [6, `${turn} has ended, and has the turn in ${key}`];
   }
@@ -125,6 +126,7 @@ const TRANSIENT = {
   K: "roster",
   V: "vacancy",
   GR: "group",
+  GP: "page of permits",
   U: "claim",
 };
 

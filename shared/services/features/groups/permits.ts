@@ -1,23 +1,28 @@
-// Finds the permits that no task holds any more.
+// Frees permits, and finds those that no task holds any more.
 import { inParallel } from "../../../parallel.ts";
 import { SECOND } from "../../../protocol/limits.ts";
 import { continuedAs } from "../../../rules/chains.ts";
-import { type Group, groupOf, type Permit } from "../../../rules/groups.ts";
+import { type Group, groupOf, hasRoomForLine } from "../../../rules/groups.ts";
 import { type Owed, stillOwed } from "../../../rules/outbox.ts";
+import { type HeldPermit, PERMITS_PER_WRITE, withoutPermits } from "../../../rules/permits.ts";
 import { hasEnded } from "../../../rules/task.ts";
+import { freePermits, groupContended, readGroup, type StoredGroup } from "../../../store/groups.ts";
+import { findPermits, readPermits } from "../../../store/permits.ts";
 import { type Found, fenceTask, findTask, findTasks } from "../../../store/tasks.ts";
 import { readWorker } from "../../../store/workers.ts";
 import type { Context } from "../../context.ts";
 import { firstDraft } from "../../placement/create.ts";
 import type { Effect } from "../../writes/effect.ts";
+import { fileIfDue } from "../../writes/filing.ts";
 import { changeGroup } from "../../writes/groups.ts";
+import { BUSY_ITEM_ATTEMPTS } from "../../writes/outbox.ts";
 import { endOfChain } from "../chains/chains.ts";
 
 /** A function that has not written the task of a permit by then is taken for dead. */
 const GRANT_MS = 30 * SECOND;
 
-async function isUnused(ctx: Context, id: string, permit: Permit, found: Found): Promise<boolean> {
-  const { slot } = permit;
+async function isUnused(ctx: Context, permit: HeldPermit, found: Found): Promise<boolean> {
+  const { id, slot } = permit;
   if (slot) return !(await readWorker(ctx.table, slot.worker))?.slots.some(({ token }) => token === slot.token);
   const { task, stored } = found;
   if (task?.permit?.id === id || stillOwed(task, "keepPermit").some(({ permitId }) => permitId === id)) return false;
@@ -27,15 +32,49 @@ async function isUnused(ctx: Context, id: string, permit: Permit, found: Found):
 }
 
 /**
- * The ids of those permits, of the tasks named or of all, that are no longer in use. They must be removed under the
- * revision at which the group was read, since `keepPermits` may have tied one of them to a slot in the meantime.
+ * Frees permits without contending for the group, and gives it as it then is. If that makes room for its line, `me`
+ * becomes its settler, unless it has one.
  */
-export async function unusedPermits(ctx: Context, group: Group, taskIds: readonly string[] | "all"): Promise<string[]> {
-  const permits = [...group.permits].filter(([, { taskId }]) => taskIds === "all" || taskIds.includes(taskId));
-  const refs = permits.map(([, { taskId }]) => ({ namespace: group.namespace, id: taskId }));
+export async function free(ctx: Context, read: StoredGroup | undefined, done: readonly HeldPermit[], me: string) {
+  let [stored, left] = [read, done];
+  for (let losses = 0; stored && left.length > 0; ) {
+    const { group } = stored;
+    const some = left.slice(0, PERMITS_PER_WRITE);
+    const next = withoutPermits(group, some);
+    const settler = hasRoomForLine(next, ctx.now()) ? { id: me, since: Math.floor(ctx.now()) } : undefined;
+    const saved = await freePermits(ctx.table, group, some, settler);
+    if (saved) {
+      await fileIfDue(ctx, group, next, saved);
+      [stored, left] = [saved, left.slice(some.length)];
+    } else {
+      if (++losses === BUSY_ITEM_ATTEMPTS) throw groupContended(group);
+      stored = await readGroup(ctx.table, group);
+      left = await findAgain(ctx, stored, left);
+    }
+  }
+  return stored;
+}
+
+/** Where these permits are in a later reading of their group. Those that were freed or tied to a slot are left out. */
+async function findAgain(ctx: Context, stored: StoredGroup | undefined, permits: readonly HeldPermit[]) {
+  const slots = new Map(permits.map(({ id, slot }) => [id, slot?.token]));
+  const found = stored ? await findPermits(ctx.table, stored.group, [...slots.keys()]) : [];
+  return found.filter(({ id, slot }) => slots.get(id) === slot?.token);
+}
+
+/** Frees those permits, of the tasks named or of all, that are no longer in use, and gives the group as it then is. */
+export async function freeUnused(ctx: Context, stored: StoredGroup, taskIds: readonly string[] | "all", me: string) {
+  const { group } = stored;
+  const held = await readPermits(ctx.table, group);
+  const permits = held.filter(({ taskId }) => taskIds === "all" || taskIds.includes(taskId));
+  if (permits.length === 0) return stored;
+  const refs = permits.map(({ taskId }) => ({ namespace: group.namespace, id: taskId }));
   const founds = await findTasks(ctx.table, refs);
-  const unused = await inParallel(permits, ([id, permit], index) => isUnused(ctx, id, permit, founds[index] as Found));
-  return permits.filter((_, index) => unused[index]).map(([id]) => id);
+  const verdicts = await inParallel(permits, (permit, index) => isUnused(ctx, permit, founds[index] as Found));
+  const unused = permits.filter((_, index) => verdicts[index]);
+  // `keepPermits` may have tied one of them to a slot before its task was read, which only a later reading shows.
+  const later = await readGroup(ctx.table, group);
+  return free(ctx, later, await findAgain(ctx, later, unused), me);
 }
 
 /** Whether the chain whose turn it is has ended, or has gone on outside the group. */
@@ -49,11 +88,14 @@ export async function isTurnOver(ctx: Context, { namespace, key }: Group, turn: 
 /** Ties permits to the slots of handlers that may still be running. Those slots may be free already, so each is looked at. */
 export async function keepPermits(ctx: Context, owed: readonly Owed<"keepPermit">[]): Promise<Effect[]> {
   const effects = await inParallel(owed, async ({ group: ref, permitId, slot }): Promise<Effect[]> => {
-    const { taskId } = await changeGroup(ctx, ref, (group) => {
-      const permit = group.permits.get(permitId);
-      if (!permit || permit.slot) return { group, taskId: permit?.taskId };
-      const permits = new Map(group.permits).set(permitId, { ...permit, slot, unstarted: undefined });
-      return { group: { ...group, permits }, taskId: permit.taskId };
+    const { taskId } = await changeGroup(ctx, ref, async (group) => {
+      const [held] = await findPermits(ctx.table, group, [permitId]);
+      if (!held || held.slot) return { group, taskId: held?.taskId };
+      // A page never changes, so the record of a filed permit comes back into the group's item.
+      const { id, place: _, ...permit } = held;
+      const without = withoutPermits(group, [held]);
+      const permits = new Map(without.permits).set(id, { ...permit, slot, unstarted: undefined });
+      return { group: { ...without, permits }, taskId: permit.taskId };
     });
     return taskId === undefined ? [] : [{ type: "settleGroup", group: ref, doubtful: [taskId] }];
   });
