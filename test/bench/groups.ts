@@ -1,5 +1,6 @@
 // The section on groups. Its figures are counts and modelled times, and so the same on every machine.
-import { behindOneKey, throughGroups } from "./group-scenarios.ts";
+import { SECOND } from "../../shared/protocol/limits.ts";
+import { behindOneKey, type GroupLoad, throughGroups } from "./group-scenarios.ts";
 import { perMillion } from "./prices.ts";
 import { atMost, type Findings, figure, type Measured, measureEach, money, type Row, ratio } from "./report.ts";
 import { ceiling } from "./scenarios.ts";
@@ -10,30 +11,46 @@ const STEADY = { tasks: 400, keys: 10, perSecond: 10 };
 const BATCH = { tasks: 400, keys: 10 };
 const SMALL_WORKERS = { workers: 24, slots: 1 };
 
+/** Loads on one key, under which it holds about so many permits. */
+const HOLDING_50 = { tasks: 600, keys: 1 };
+const HOLDING_200 = { tasks: 1200, keys: 1, handlerMs: 4 * SECOND, workers: 10 };
+const HOLDING_900 = { tasks: 3000, keys: 1, handlerMs: 18 * SECOND, workers: 36 };
+const OVERLOADED = { tasks: 800, keys: 1, perSecond: 60, limits: { concurrency: 50 } };
+
 /** Each load is run without groups and with them. */
 const LOADS = {
   "one at a time, permits free": { ...STEADY, limits: { concurrency: 20 } },
   "the same, with a rate too": { ...STEADY, limits: { concurrency: 20, rateLimit: { perSecond: 10, burst: 10 } } },
-  "one at a time, with about 50 permits of one key held": {
-    tasks: 600,
-    keys: 1,
-    perSecond: 50,
-    limits: { concurrency: 100 },
-  },
   "a batch that waits in line, 24 workers of 1 slot": { ...BATCH, ...SMALL_WORKERS, limits: { concurrency: 2 } },
   "the same, ordered": { ...BATCH, ...SMALL_WORKERS, keys: 20, limits: { ordered: true } },
   "a batch that waits in line, 8 workers of 32 slots": { ...BATCH, limits: { concurrency: 2 } },
 };
 
-async function addedCost(): Promise<Measured> {
+const BUSY_KEY_LOADS = {
+  "50 a second, about 50 permits held": { ...HOLDING_50, perSecond: 50, limits: { concurrency: 100 } },
+  "the same, with a rate too": {
+    ...HOLDING_50,
+    perSecond: 50,
+    limits: { concurrency: 100, rateLimit: { perSecond: 100, burst: 100 } },
+  },
+  "100 a second, about 200 held": { ...HOLDING_200, perSecond: 100, limits: { concurrency: 400 } },
+  "100 a second, about 900 held": { ...HOLDING_900, perSecond: 100, limits: { concurrency: 1000 } },
+  "a batch in line for 50 permits": { ...HOLDING_50, limits: { concurrency: 50 } },
+  "a batch in line for 200": { ...HOLDING_200, limits: { concurrency: 200 } },
+  "a batch in line for 1,000": { ...HOLDING_900, limits: { concurrency: 1000 } },
+  "60 a second in line for 50, on 50 slots": { ...OVERLOADED, workers: 5, slots: 10 },
+  "the same, beside idle workers": OVERLOADED,
+};
+
+async function addedCost(what: string, loads: Record<string, GroupLoad>): Promise<Measured> {
   const rows: Row[] = [];
   const runs = {};
-  for (const [name, load] of Object.entries(LOADS)) {
+  for (const [name, load] of Object.entries(loads)) {
     const plain = await throughGroups({ ...load, limits: undefined });
     const grouped = await throughGroups(load);
-    const row = atMost(`added to a million tasks: ${name}`, perMillion(grouped) - perMillion(plain), 4, money);
+    const row = atMost(`added to a million ${what}: ${name}`, perMillion(grouped) - perMillion(plain), 4, money);
     rows.push({ ...row, result: `${row.result} (to ${money(perMillion(plain))})` });
-    Object.assign(runs, { [`${name}, without groups`]: plain, [name]: grouped });
+    Object.assign(runs, { [`${what}: ${name}, without groups`]: plain, [`${what}: ${name}`]: grouped });
   }
   return { rows, runs };
 }
@@ -85,7 +102,13 @@ async function oneKey(): Promise<Measured> {
   return { rows, runs: { "one key of 1 permit": single } };
 }
 
-const MEASURES = { "added-cost": addedCost, "many-keys": manyKeys, waiting, "one-key": oneKey };
+const MEASURES = {
+  "added-cost": () => addedCost("tasks", LOADS),
+  "busy-key": () => addedCost("of one key", BUSY_KEY_LOADS),
+  "many-keys": manyKeys,
+  waiting,
+  "one-key": oneKey,
+};
 
 export const GROUP_MEASURES = Object.keys(MEASURES);
 

@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { keyedCrashPoints } from "../support/crash-points.ts";
+import { crashPoints, keyedCrashPoints } from "../support/crash-points.ts";
 import { expectTask, job, serve, started, UNHURRIED } from "../support/stage.ts";
 
 // Every run is also held to the seventh promise, and to leaving no group, permit or pointer behind.
@@ -19,6 +19,12 @@ async function holderAndWaiter(world, work) {
   return { holder, waiter: await submit(world, ONE, "waiter") };
 }
 
+/** Enough permits that their records are filed, and that a freeing is a write of its own. */
+const BUSY = { key: "tenant", concurrency: 9 };
+const submitNine = (world, fields) =>
+  world.client().submitMany(Array.from({ length: 9 }, (_, input) => job({ group: BUSY, input, ...fields })));
+const isAboutPermits = ({ body }) => /"G[RP]#/.test(body);
+
 const waiterCompletes = (_world, _acted, { waiter }) => expectTask(waiter, { state: "completed", result: "waiter" });
 
 describe("at every crash point", () => {
@@ -36,6 +42,28 @@ describe("at every crash point", () => {
 
   keyedCrashPoints("a report hands the permit to the next task", {
     arrange: (world) => holderAndWaiter(world, () => world.sleep("500ms")),
+    act: (world) => started(world, 2),
+    check: waiterCompletes,
+  });
+
+  crashPoints("a large submit files its permits", {
+    config: UNHURRIED,
+    focus: isAboutPermits,
+    act: (world) => submitNine(world, {}),
+    async check(world) {
+      expect(await world.client().groups.describe("tenant")).toMatchObject({ permits: 9, waiting: 0 });
+    },
+  });
+
+  crashPoints("a report hands a filed permit to the next task", {
+    config: UNHURRIED,
+    focus: isAboutPermits,
+    async arrange(world) {
+      await serveTwo(world, { work: () => world.sleep("2s") });
+      await submit(world, BUSY, "holder", { activity: "work" });
+      await submitNine(world, { activity: "unserved" }).then((answers) => answers[8].task.cancel());
+      return { waiter: await submit(world, BUSY, "waiter") };
+    },
     act: (world) => started(world, 2),
     check: waiterCompletes,
   });

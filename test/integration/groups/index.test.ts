@@ -1,5 +1,6 @@
 // The topics share one process, since starting a process costs more than most of them do.
 import "./concurrency.ts";
+import "./busy.ts";
 import "./rate.ts";
 import "./ordered.ts";
 import "./operating.ts";

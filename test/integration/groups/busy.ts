@@ -1,0 +1,131 @@
+// Groups that hold so many permits that their records are filed on pages.
+import { describe, expect, it } from "vitest";
+import { itemBytes } from "../../../infra/local/dynamodb-limits.ts";
+import { Promises } from "../../support/promises/index.ts";
+import { expectTask, job, started, UNHURRIED } from "../../support/stage.ts";
+import { simulate, type World } from "../../support/world/index.ts";
+import { results } from "../dispatch/scene.ts";
+import { occupy, peak, serveAmply, storedAbout, submitWork, upTo } from "./scene.ts";
+
+const capped = (concurrency: number) => ({ key: "busy", concurrency });
+const HOLD = { activity: "hold" };
+const isGroupWrite = ({ operation, subject }) => operation === "UpdateItem" && subject.startsWith("GR#");
+const pages = (world: World) => world.table.dump().filter(({ pk }) => pk.S.startsWith("GP#"));
+
+/** Lets the next submit read its group, and holds back its grant for two seconds. */
+async function stalledGrant(world: World, group) {
+  let isStalled = false;
+  const stop = world.intercept((call) => {
+    if (!isGroupWrite(call)) return undefined;
+    stop();
+    isStalled = true;
+    return { stallMs: 2000 };
+  });
+  const submitted = occupy(world.client(), group);
+  await world.until(() => isStalled);
+  return { submitted };
+}
+
+describe("a busy group", () => {
+  it("keeps its item within one write unit while 60 permits are held, and still names their holders", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      const client = world.client();
+      const sizes = [];
+      world.table.watchers.add((_, item) => item?.pk.S.startsWith("GR#") && sizes.push(itemBytes(item)));
+      const ids = [];
+      for (const _ of upTo(60)) ids.push((await occupy(client, capped(100))).id);
+      expect(Math.max(...sizes)).toBeLessThanOrEqual(1024);
+      expect(await client.groups.describe("busy")).toMatchObject({ permits: 60, holders: ids });
+      const listed = [];
+      for await (const { id } of client.tasks.list({ group: "busy" })) listed.push(id);
+      expect(listed.toSorted()).toEqual(ids.toSorted());
+    }));
+
+  it("works through its line at its cap, and leaves nothing stored", () =>
+    simulate({}, async (world) => {
+      new Promises(world);
+      await serveAmply(world, { vary: (n) => world.sleep(1000 + 37 * n) });
+      await results(await submitWork(world.client(), capped(12), upTo(48), { activity: "vary" }));
+      expect(peak(world.runs)).toBe(12);
+      expect(world.runs).toHaveLength(48);
+      expect(pages(world)).not.toEqual([]);
+      await world.sleep("3m");
+      expect(storedAbout(world, "busy")).toEqual([]);
+    }));
+
+  it("gives exactly its cap to submits that come at the same moment", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      await submitWork(world.client(), capped(14), upTo(7));
+      await Promise.all(upTo(16).map(() => occupy(world.client(), capped(14))));
+      await world.sleep("1s");
+      expect(await world.client().groups.describe("busy")).toMatchObject({ permits: 14, waiting: 9 });
+    }));
+
+  it("loses no write to another grant while it has room", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      await occupy(world.client(), capped(20));
+      const { submitted } = await stalledGrant(world, capped(20));
+      await occupy(world.client(), capped(20));
+      await expectTask(await submitted, { reason: "NO_LIVE_POLLERS" });
+      expect(world.calls.filter(isGroupWrite).map(({ error }) => error)).toEqual([undefined, undefined]);
+    }));
+
+  it.each([
+    ["is paused", (client) => client.groups.pause("busy"), "GROUP_PAUSED"],
+    ["is overridden", (client) => client.groups.setLimits("busy", { concurrency: 7 }), "GROUP_AT_LIMIT"],
+    ["gives out its last permits", (client) => submitWork(client, capped(14), upTo(2), HOLD), "GROUP_AT_LIMIT", 12],
+    ["fills up and files", (client) => submitWork(client, capped(14), upTo(7), HOLD), "GROUP_AT_LIMIT"],
+  ])("refuses a grant that was decided before it %s", (_name, change, reason, held = 7) =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      await serveAmply(world);
+      await submitWork(client, capped(14), upTo(held), HOLD);
+      const { submitted } = await stalledGrant(world, capped(14));
+      await change(client);
+      await expectTask(await submitted, { state: "parked", reason });
+    }),
+  );
+
+  it("keeps a filed permit for a handler that is cancelled and goes on", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      await serveAmply(world, { deaf: (n) => world.sleep(n === 0 ? "20s" : "1h") });
+      const [first] = await submitWork(client, capped(10), upTo(10), { activity: "deaf" });
+      await started(world, 10);
+      const next = await submitWork(client, capped(10), ["next"]);
+      await first.cancel();
+      await results(next);
+      const gap = world.runs[10].startedAt - world.runs.find(({ input }) => input === 0).endedAt;
+      expect(gap).toBeGreaterThanOrEqual(0);
+      expect(gap).toBeLessThan(1000);
+    }));
+
+  it("takes back filed permits when it is paused", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      const client = world.client();
+      await submitWork(client, capped(10), upTo(10));
+      await client.groups.pause("busy");
+      expect(await client.groups.describe("busy")).toMatchObject({ permits: 0, waiting: 10 });
+    }));
+});
+
+describe("a submit whose function dies after taking its permits", () => {
+  it.each([
+    ["the only one", 1, "PutItem GR#"],
+    ["all ten, and filed them", 10, "UpdateItem GR#"],
+  ])("does not wait behind them when it is sent again, where it took %s", (_name, count, lastCall) =>
+    simulate({}, async (world) => {
+      await serveAmply(world);
+      const stop = world.intercept(({ operation, subject }) => {
+        const isLast = `${operation} ${subject}`.startsWith(lastCall) && (count === 1 || pages(world).length > 0);
+        if (!isLast) return undefined;
+        stop();
+        return "die";
+      });
+      await world.client().submitMany(upTo(count).map(() => job({ ...HOLD, group: capped(count) })));
+      await world.sleep("1s");
+      expect(world.calls.filter(({ fault }) => fault === "die")).toHaveLength(1);
+      expect(world.runs).toHaveLength(count);
+    }),
+  );
+});
