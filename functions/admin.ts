@@ -21,7 +21,7 @@ import {
   skipItem,
   stopSequence,
 } from "../shared/services/operations/sequences.ts";
-import { cordonWorker, listWorkers } from "../shared/services/operations/workers.ts";
+import { cordonWorker, listWorkers, restoreWorker } from "../shared/services/operations/workers.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 
@@ -39,6 +39,7 @@ export const createHandler = defineFunction(
       overrideRateLimit(ctx, { namespace, queue: name }, rateLimit ?? undefined),
     "workers.list": (ctx, { cursor }, namespace) => listWorkers(ctx, namespace, cursor),
     "workers.cordon": (ctx, { id, cordoned }, namespace) => cordonWorker(ctx, namespace, id, cordoned),
+    "workers.restore": (ctx, { id }, namespace) => restoreWorker(ctx, namespace, id),
     "groups.list": (ctx, { cursor }, namespace) => listGroups(ctx, namespace, cursor),
     "groups.describe": (ctx, { key }, namespace) => describeGroup(ctx, { namespace, key }),
     "groups.pause": (ctx, { key, paused }, namespace) => pauseGroup(ctx, { namespace, key }, paused),

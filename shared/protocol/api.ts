@@ -14,6 +14,7 @@ import {
   rateLimit,
   type WorkerDescription,
 } from "./queues.ts";
+import { requires, resources } from "./requirements.ts";
 import { scheduleOperatorApi } from "./schedules.ts";
 import { sequenceOperatorApi, sequenceProducerApi } from "./sequences.ts";
 import {
@@ -58,6 +59,8 @@ export const producerApi = {
       input: payload,
       headers: headers.optional(),
       node: name.optional(),
+      requires: requires.optional(),
+      needs: resources.optional(),
       timeout: duration(1, HOUR),
     }),
   ).gives<{ id: string }>(),
@@ -101,6 +104,8 @@ export const operatorApi = {
   "queues.limit": takes(fields({ name, rateLimit: rateLimit.nullable() })).gives<Done>(),
   "workers.list": takes(fields({ cursor })).gives<Page<WorkerDescription>>(),
   "workers.cordon": takes(fields({ id: workerId, cordoned: flag })).gives<Done>(),
+  /** Ends every quarantine of a worker, and says how many there were. */
+  "workers.restore": takes(fields({ id: workerId })).gives<{ restored: number }>(),
   /** Those that have tasks waiting. */
   "groups.list": takes(fields({ cursor })).gives<Page<GroupDescription>>(),
   "groups.describe": takes(fields({ key: name })).gives<GroupDescription>(),

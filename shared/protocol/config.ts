@@ -20,6 +20,8 @@ const queue = fields({
   recentPollerWindow: writtenDuration().default(20 * SECOND),
   rateLimit: rateLimit.optional(),
   partitions: integer(1, LIMITS.partitions).default(1),
+  /** Set a worker aside for an activity that it fails while others succeed. */
+  quarantine: flag.default(true),
   /** Publish TaskCompleted and TaskFailed. */
   taskEvents: flag.default(false),
   /** Emit this queue's own metrics beside the totals. */

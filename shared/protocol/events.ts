@@ -1,4 +1,5 @@
 import type { Census, Policy, Reason } from "./queues.ts";
+import type { Requires, Resources } from "./requirements.ts";
 
 /** The source of every event on the bus; an event's type is its detail-type. */
 export const EVENT_SOURCE = "taskberth";
@@ -10,6 +11,8 @@ export type EventType =
   | "DispatchRestored"
   | "DispatchRefused"
   | "WorkerExpired"
+  | "WorkerQuarantined"
+  | "WorkerRestored"
   | "ScheduleSkipped"
   | "SequenceBlocked"
   | "TaskCompleted"
@@ -30,6 +33,8 @@ export type AddressEventDetail = {
   queue: string;
   activity: string;
   node: string | null;
+  requires?: Requires;
+  needs?: Resources;
   reason: Reason;
   policy: Policy;
   census: Census;

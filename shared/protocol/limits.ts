@@ -19,6 +19,13 @@ export const LIMITS = {
   /** Payloads in one request or response, under the 6 MB of a Lambda invoke. */
   batchBytes: 4 * 1024 * 1024,
   concurrency: 1000,
+  /** A worker's units are reserved in one item, which must hold all its slots. */
+  concurrencyWithResources: 256,
+  /** A worker's labels, or a task's conditions on them, as JSON. */
+  labelBytes: 2048,
+  labelChoices: 64,
+  resources: 8,
+  resourceUnits: 1024,
   queuesPerWorker: 32,
   activitiesPerWorker: 500,
   partitions: 64,

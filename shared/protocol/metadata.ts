@@ -9,22 +9,29 @@ export type TextMap = Record<string, string>;
 const NAME_RULE = `needs a name of 1 to ${LIMITS.nameBytes} bytes, with no control characters or white space at its ends`;
 
 /** Zod would leave a key named `__proto__` out in silence. */
-function refuseProto(written: TextMap, context: z.RefinementCtx): TextMap {
+function refuseProto<Written>(written: Written, context: z.RefinementCtx): Written {
   if (Object.hasOwn(Object(written), "__proto__")) {
     context.addIssue({ code: "custom", message: 'must not use the name "__proto__"', input: written });
   }
   return written;
 }
 
-function textMap(value: z.ZodType<string>, fits: (map: TextMap) => boolean, limit: string) {
+/** An object whose keys users choose. `values` says what it holds, and `limit` what `fits` asks. */
+export function namedMap<Value>(
+  value: z.ZodType<Value, Value>,
+  values: string,
+  fits: (map: Record<string, Value>) => boolean,
+  limit: string,
+) {
   const map = z.record(name, value, {
-    error: ({ code }) => (code === "invalid_key" ? NAME_RULE : "must be an object whose values are text"),
+    error: ({ code }) => (code === "invalid_key" ? NAME_RULE : `must be an object whose values are ${values}`),
   });
-  return z.preprocess(refuseProto, map.refine(fits, limit));
+  return z.preprocess(refuseProto<Record<string, Value>>, map.refine(fits, limit));
 }
 
-export const tags = textMap(
+export const tags = namedMap(
   name,
+  "text",
   (map) => Object.keys(map).length <= LIMITS.tags,
   `must have at most ${LIMITS.tags} entries`,
 );
@@ -32,8 +39,9 @@ export const tags = textMap(
 const bytesOf = (map: TextMap) => sumOf(Object.entries(map).flat(), (text) => Buffer.byteLength(text));
 
 /** An empty set is read as none, so that it is neither sent nor stored. */
-export const headers = textMap(
+export const headers = namedMap(
   z.string("must be text"),
+  "text",
   (map) => bytesOf(map) <= LIMITS.headerBytes,
   `must be at most ${LIMITS.headerBytes} bytes (8 KiB) of names and values in all`,
 ).transform((map) => (Object.keys(map).length > 0 ? map : undefined));

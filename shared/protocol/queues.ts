@@ -1,4 +1,5 @@
 import { fields, integer, number } from "./fields.ts";
+import type { Labels, Requires, Resources } from "./requirements.ts";
 
 export const REASONS = [
   "NO_QUEUE_DECLARATION",
@@ -41,6 +42,17 @@ export interface RateLimit {
   burst: number;
 }
 
+/** A worker is set aside for one activity of one queue. */
+export interface Quarantine {
+  queue: string;
+  activity: string;
+  since: string;
+  /** The evidence, as a sentence. */
+  summary: string;
+  /** From when it is next tried with one task. */
+  nextTrialAt: string;
+}
+
 export interface WorkerDescription {
   id: string;
   node: string | null;
@@ -48,6 +60,11 @@ export interface WorkerDescription {
   activities: string[];
   concurrency: number;
   slotsInUse: number;
+  /** Each of these is left out where the worker has none. */
+  labels?: Labels;
+  resources?: Resources;
+  resourcesInUse?: Resources;
+  quarantined?: Quarantine[];
   /** `silent` has missed its lease and will be expired; `unreachable` heartbeats but does not pick up. */
   status: "active" | "starting" | "cordoned" | "stopping" | "unreachable" | "silent";
   registeredAt: string;
@@ -58,7 +75,14 @@ export interface WorkerDescription {
 export interface UnservedAddress {
   activity: string;
   node: string | null;
+  /** Tasks with different requirements wait at different addresses. */
+  requires?: Requires;
+  needs?: Resources;
+  /** The worker that takes no smaller task until it has the units for one of these. */
+  earmarkedWorker?: string;
   reason: Reason;
+  /** With POLLERS_INCOMPATIBLE, what the tasks require or need that no live worker has, in words. */
+  gap?: string;
   /** With NO_QUEUE_DECLARATION, the declared queue whose name is most like this one's. */
   nearestQueue?: string;
   waiting: number;

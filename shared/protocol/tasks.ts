@@ -6,11 +6,16 @@ import { debounceOptions, type GroupOptions, groupOptions, uniqueOptions } from 
 import { RESERVED_ID_PREFIXES } from "./limits.ts";
 import { headers, type TextMap, tags } from "./metadata.ts";
 import type { Census, Reason } from "./queues.ts";
+import { type Requires, type Resources, requires, resources } from "./requirements.ts";
 
 /** How a task is placed, ordered, bounded and retried. */
 export interface TaskOptions<D extends Duration = Duration> {
   /** Run only on workers of this node. */
   node?: string;
+  /** Run only on workers with these labels: equal to a value, one of a list, or within `{ min, max }`. */
+  requires?: Requires;
+  /** Whole units of a worker's resources that each run has to itself, beside one slot. */
+  needs?: Resources;
   /** 1 (first) to 5; default 3. Strict: a lower priority waits for as long as a higher one has work. */
   priority?: number;
   /** Tasks of one priority share the workers between their keys. */
@@ -48,6 +53,8 @@ export type OptionChanges<D extends Duration = Duration> = {
 export function optionFields<Span extends z.ZodType<number>>(span: (min?: number) => Span) {
   return {
     node: name.optional(),
+    requires: requires.optional(),
+    needs: resources.optional(),
     priority: integer(1, 5).optional(),
     fairnessKey: name.optional(),
     fairnessWeight: number(0.001, 1000).optional(),
@@ -181,6 +188,8 @@ export interface TaskDescription {
   census?: Census;
   /** With NO_QUEUE_DECLARATION, the declared queue whose name is most like that of its own. */
   nearestQueue?: string;
+  /** With POLLERS_INCOMPATIBLE, what it requires or needs that no live worker has, in words. */
+  gap?: string;
   /** Whether a parked task waits for a permit of its group, and not for a worker. */
   waitsForGroup?: boolean;
   /** The key that it was submitted with. */
@@ -205,6 +214,8 @@ export interface TaskDescription {
   /** How long `ctx.extend` lets the running attempt go on. */
   extendedTo?: string;
   worker?: string;
+  /** Until its next run, the workers that it avoids because it has failed on them. */
+  avoids?: string[];
   suspendedOn?: string;
   /** Names the suspend that the task is in. A `resume` that gives it answers no other. */
   suspension?: string;

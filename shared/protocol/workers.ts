@@ -2,6 +2,8 @@ import * as z from "zod";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
 import { continuation, forkFields } from "./jobs.ts";
 import { LIMITS } from "./limits.ts";
+import type { Quarantine } from "./queues.ts";
+import { labels, resources } from "./requirements.ts";
 import { WIRE_VERSION } from "./versions.ts";
 
 const ID_RULE = "must be 12 to 32 letters and digits";
@@ -21,10 +23,24 @@ export const workerProfile = {
   activities: distinct(LIMITS.activitiesPerWorker),
   node: name.optional(),
   concurrency: integer(1, LIMITS.concurrency),
+  labels: labels.optional(),
+  resources: resources.optional(),
 };
 
+/** The rule that a profile's fields keep together, as the arguments of `refine`. */
+export const fitsOneItem: [
+  (profile: { concurrency: number; resources?: object }) => boolean,
+  { path: string[]; message: string },
+] = [
+  ({ concurrency, resources = {} }) =>
+    concurrency <= LIMITS.concurrencyWithResources || Object.keys(resources).length === 0,
+  { path: ["concurrency"], message: `must be at most ${LIMITS.concurrencyWithResources} for a worker with resources` },
+];
+
 /** `cordoned` carries an operator's cordon over from an expired registration. */
-export const registration = fields({ worker: workerId, ...workerProfile, cordoned: flag.optional() });
+export const registration = fields({ worker: workerId, ...workerProfile, cordoned: flag.optional() }).refine(
+  ...fitsOneItem,
+);
 
 export interface Registered {
   inboxUrl: string;
@@ -110,6 +126,8 @@ export interface ReportAnswer {
   now: number;
   leaseMs: number;
   cordoned: boolean;
+  /** The activities that it is set aside for. It is left out where there are none. */
+  quarantined?: Quarantine[];
   /** Tokens whose outcomes were stale. Do not send them again. */
   refused: string[];
   /** Tokens whose outcomes could not be stored this time. Send them again. */
@@ -140,6 +158,8 @@ const assignment = z.object({
   input: payload,
   headers: textMap,
   tags: textMap,
+  /** For a task with `needs`: the numbers of the units that are its own, by resource. */
+  resources: z.record(z.string(), z.array(z.number())).optional(),
   attempt: z.number(),
   run: z.number(),
   /** When the task became ready to run. */

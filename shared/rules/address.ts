@@ -8,12 +8,18 @@ import type { AddressRef, Diagnosis } from "./census.ts";
 import { addressEvent, type Event, type Waiting } from "./events.ts";
 import { outboxSchema, owe } from "./outbox.ts";
 import type { QueueSettings } from "./queue.ts";
+import { requirementFields, requirementOf } from "./requirements.ts";
 
 export const addressSchema = z.object({
   namespace: z.string(),
   queue: z.string(),
   activity: z.string(),
   node: z.string().optional(),
+  ...requirementFields,
+  /** The worker that is being kept for its first task: see placement/earmarks.ts. */
+  earmarked: z.string().optional(),
+  /** A task that avoids some workers has parked since it opened. */
+  hasRetries: z.boolean().optional(),
   /** Every partition and lane that may hold a pointer. Neither shrinks while the record lasts. */
   partitions: z.number(),
   lanes: z.array(laneSchema),
@@ -41,10 +47,19 @@ export type Address = z.output<typeof addressSchema>;
 
 export const isOpen = (address: Address): boolean => address.openedAt !== undefined;
 
-/** Whether its checks and passes reach these lanes, in this many partitions. */
-export function isOpenFor(address: Address, lanes: Lane[], partitions: number): boolean {
-  return isOpen(address) && partitions <= address.partitions && lanes.every((lane) => address.lanes.includes(lane));
+/** What an address's record has to know of the pointers that it may have. */
+export type Reach = Pick<Address, "lanes" | "partitions" | "hasRetries">;
+
+/** Whether its checks and passes reach such pointers. */
+export function isOpenFor(address: Address, { lanes, partitions, hasRetries }: Reach): boolean {
+  const hasLanes = lanes.every((lane) => address.lanes.includes(lane));
+  return (
+    isOpen(address) && partitions <= address.partitions && hasLanes && (!hasRetries || address.hasRetries === true)
+  );
 }
+
+/** Whether a worker with room may leave some of its tasks waiting, and yet take others. */
+export const isSelective = ({ lanes, hasRetries }: Address): boolean => hasRetries || lanes.includes("suspect");
 
 /** The lanes whose tasks may start. */
 export function startableLanes(address: Address, queue: QueueSettings): Lane[] {
@@ -67,16 +82,29 @@ export const retiresAt = ({ idleAt = 0 }: Address): number => idleAt + LINGER_MS
 /** The record with these lanes and partitions open; the same record where they already are. */
 export function open(
   current: Address | undefined,
-  { namespace, queue, activity, node }: AddressRef,
-  { lanes, partitions, now }: { lanes: Lane[]; partitions: number; now: number },
+  ref: AddressRef,
+  { now, ...reach }: Reach & { now: number },
 ): Address {
+  const { namespace, queue, activity, node } = ref;
+  const { lanes, partitions, hasRetries } = reach;
   const checkAt = now + FIRST_CHECK_MS;
-  const address = current ?? { namespace, queue, activity, node, partitions, lanes: [], size: 0, checkAt };
-  if (isOpenFor(address, lanes, partitions)) return address;
+  const address = current ?? {
+    namespace,
+    queue,
+    activity,
+    node,
+    ...requirementOf(ref),
+    partitions,
+    lanes: [],
+    size: 0,
+    checkAt,
+  };
+  if (isOpenFor(address, reach)) return address;
   return {
     ...address,
     partitions: Math.max(address.partitions, partitions),
     lanes: [...new Set([...address.lanes, ...lanes])],
+    hasRetries: address.hasRetries || hasRetries || undefined,
     openedAt: address.openedAt ?? now,
     idleAt: undefined,
     checkAt: Math.min(address.checkAt, checkAt),
@@ -97,8 +125,19 @@ function publish(address: Address, events: Event[], now: number): Address {
 
 /** Marks an empty address idle. With `served`, the census under which its last task started, that is a recovery. */
 export function idle(address: Address, config: QueueConfig, now: number, served?: Census): Address {
-  const { openedAt, reason, reasonSince, unservedSince, delayedSince, announced, paged, oldestAt, ...lasting } =
-    address;
+  const {
+    openedAt,
+    reason,
+    reasonSince,
+    unservedSince,
+    delayedSince,
+    announced,
+    paged,
+    oldestAt,
+    earmarked,
+    hasRetries,
+    ...lasting
+  } = address;
   const checkAt = Math.min(address.checkAt, now + FIRST_CHECK_MS);
   // A busy queue fills and empties all the time, which is logged once. A new outage is logged again.
   const logged = nobodyServes(address.logged) || announced ? undefined : address.logged;

@@ -1,15 +1,43 @@
 // Whether a task may start on a worker. Sync match, the pass and the reason that users see all ask here, so the reason
 // cannot disagree with what happens.
+
 import { leastBy } from "../protocol/collections.ts";
-import type { Lane } from "./backlog.ts";
+import type { Resources } from "../protocol/requirements.ts";
+import { type Lane, laneOf, priorityOf } from "./backlog.ts";
+import { type AddressRef, addressOf, requirementId } from "./census.ts";
+import { quarantinesIn, type Work } from "./conduct.ts";
 import type { QueueSettings } from "./queue.ts";
+import { hasUnitsFor, valueIn } from "./requirements.ts";
+import { avoidedBy, type Draft } from "./task.ts";
+import { type Earmark, freeUnits, lessUnits, usefulUnits } from "./units.ts";
 import { isLive, type Profile, serves, type Worker } from "./worker.ts";
 
 /** What a task asks of a worker. */
-export interface Need {
-  activity: string;
-  node?: string;
+export interface Need extends AddressRef {
   lane: Lane;
+  /** Without it, the task passes no earmark and is no trial. */
+  priority?: number;
+  /** The workers that it would rather wait than run on. */
+  avoid?: readonly string[];
+  /** Every live worker that could run it is quarantined, so one of those has to. */
+  lastResort?: boolean;
+}
+
+export function needOf(task: Draft): Need {
+  return { ...addressOf(task), lane: laneOf(task), priority: priorityOf(task), avoid: avoidedBy(task) };
+}
+
+/** Some of the live workers of an address that are not quarantined for it, and whether it may have more. */
+export interface Alternatives {
+  ids: readonly string[];
+  more: boolean;
+}
+
+/** A task avoids workers only while it has another to go to. Where that has not been looked into, it is assumed. */
+export function avoidance(avoided: readonly string[] | undefined = [], alternatives?: Alternatives) {
+  const { ids = [], more = true } = alternatives ?? {};
+  const hasAnother = more || ids.some((id) => !avoided.includes(id));
+  return { avoid: hasAnother ? avoided : [], lastResort: !more && ids.length === 0 };
 }
 
 /** What holds a queue's tasks back on purpose. */
@@ -29,6 +57,10 @@ export interface Capacity {
   reachable: boolean;
   room: number;
   hasSuspect: boolean;
+  freeUnits?: Resources;
+  earmark?: Earmark;
+  /** What it is set aside for, and whether it may be tried with one such task now. */
+  quarantines?: readonly (Work & { trialIsDue: boolean })[];
 }
 
 /** From the nearest to a start to the furthest from one. */
@@ -56,6 +88,9 @@ export function capacityOf(worker: Worker, now: number): Capacity {
     reachable: worker.probe === undefined,
     room: worker.concurrency - worker.slots.length,
     hasSuspect: worker.slots.some((slot) => slot.suspect),
+    freeUnits: freeUnits(worker),
+    earmark: worker.earmark,
+    quarantines: quarantinesIn(worker.conduct).map((one) => ({ ...one, trialIsDue: one.trialAt <= now })),
   };
 }
 
@@ -73,6 +108,31 @@ export function couldStart(lane: Lane, restraints: Restraints): boolean {
   return !heldBackBy(lane, restraints) && !lacksStart(lane, restraints);
 }
 
+const quarantineFor = (need: Need, { quarantines }: Capacity) =>
+  need.lastResort
+    ? undefined
+    : quarantines?.find(({ queue, activity }) => queue === need.queue && activity === need.activity);
+
+/** Whether the task would rather wait for another worker. A call has only one run, so it is never a trial. */
+function shuns(need: Need, capacity: Capacity): boolean {
+  const quarantine = quarantineFor(need, capacity);
+  const mayBeTrial = quarantine?.trialIsDue && (need.priority ?? 0) > 0;
+  return need.avoid?.includes(capacity.worker.id) || (quarantine !== undefined && !mayBeTrial);
+}
+
+/** An earmark keeps units from every task that does not come strictly before the one that it is for. */
+function isKeptFrom(need: Need, { earmark, worker }: Capacity): boolean {
+  const wantsSameUnits = earmark?.resources.some((name) => valueIn(need.needs, name) !== undefined);
+  if (!earmark || !wantsSameUnits || earmark.requirement === requirementId(need)) return false;
+  const queuesAhead = worker.queues.indexOf(earmark.queue) - worker.queues.indexOf(need.queue);
+  return queuesAhead < 0 || (queuesAhead === 0 && (need.priority ?? earmark.priority) >= earmark.priority);
+}
+
+function hasRoomFor(need: Need, capacity: Capacity): boolean {
+  if (capacity.room <= 0 || (need.lane === "suspect" && capacity.hasSuspect)) return false;
+  return hasUnitsFor(capacity.freeUnits, need.needs) && !isKeptFrom(need, capacity);
+}
+
 /** The admission rule: why the task may not start on this worker now, or undefined if it may. */
 export function obstacleTo(need: Need, restraints: Restraints, capacity: Capacity | undefined): Obstacle | undefined {
   const heldBack = heldBackBy(need.lane, restraints);
@@ -81,8 +141,8 @@ export function obstacleTo(need: Need, restraints: Restraints, capacity: Capacit
   if (!serves(capacity.worker, need)) return "POLLERS_INCOMPATIBLE";
   if (!capacity.reachable) return "POLLERS_UNREACHABLE";
   if (lacksStart(need.lane, restraints)) return "RATE_LIMITED";
-  if (capacity.room <= 0) return "POLLERS_AT_CAPACITY";
-  return need.lane === "suspect" && capacity.hasSuspect ? "POLLERS_AT_CAPACITY" : undefined;
+  // A task that shuns this worker is waiting for room on another.
+  return hasRoomFor(need, capacity) && !shuns(need, capacity) ? undefined : "POLLERS_AT_CAPACITY";
 }
 
 /** Why the task may start on none of these workers: the obstacle of the one that comes nearest to taking it. */
@@ -96,6 +156,30 @@ export function deal(need: Need, restraints: Restraints, pool: readonly Capacity
   const index = pool.findIndex((capacity) => obstacleTo(need, restraints, capacity) === undefined);
   const taker = pool[index];
   if (!taker) return undefined;
-  const afterwards = { ...taker, room: taker.room - 1, hasSuspect: taker.hasSuspect || need.lane === "suspect" };
-  return { worker: taker.worker, pool: [...pool.slice(index + 1), ...pool.slice(0, index), afterwards] };
+  const trial = quarantineFor(need, taker);
+  const afterwards = {
+    ...taker,
+    room: taker.room - 1,
+    hasSuspect: taker.hasSuspect || need.lane === "suspect",
+    freeUnits: lessUnits(taker.freeUnits, need.needs),
+    earmark: taker.earmark && taker.earmark.requirement !== requirementId(need) ? taker.earmark : undefined,
+    quarantines: taker.quarantines?.map((one) => (one === trial ? { ...one, trialIsDue: false } : one)),
+  };
+  const others = [...pool.slice(index + 1), ...pool.slice(0, index)];
+  return { worker: taker.worker, isTrial: trial !== undefined, pool: [...others, afterwards] };
+}
+
+/** Keeps a worker for a task that lacks only units: the one with the most that smaller tasks could otherwise take. */
+export function earmarkFor(need: Need & { priority: number }, restraints: Restraints, pool: readonly Capacity[]) {
+  const useful = (capacity: Capacity) => usefulUnits(capacity.freeUnits, need.needs);
+  const wouldAdmit = (capacity: Capacity) =>
+    obstacleTo(need, restraints, { ...capacity, freeUnits: capacity.worker.resources }) === undefined;
+  const candidates = pool.filter(
+    (one) => !one.earmark && !quarantineFor(need, one) && useful(one) > 0 && wouldAdmit(one),
+  );
+  const kept = leastBy(candidates, (capacity) => -useful(capacity));
+  const requirement = requirementId(need);
+  if (!kept || requirement === undefined) return undefined;
+  const earmark = { queue: need.queue, requirement, resources: Object.keys(need.needs ?? {}), priority: need.priority };
+  return { worker: kept.worker, earmark, pool: pool.map((one) => (one === kept ? { ...one, earmark } : one)) };
 }

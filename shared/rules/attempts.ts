@@ -4,7 +4,7 @@ import type { Options } from "../protocol/tasks.ts";
 import { quote, trim } from "../protocol/text.ts";
 import { traitsOf } from "./calls.ts";
 import { errorData, fail, type RuleContext } from "./endings.ts";
-import { DEFAULT_OPTIONS, type Draft, type TaskIn } from "./task.ts";
+import { DEFAULT_OPTIONS, type Draft, MOST_AVOIDED, type TaskIn } from "./task.ts";
 
 type Running = TaskIn<"running">;
 export type AttemptClock = "timeout" | "progressTimeout";
@@ -43,11 +43,21 @@ function nextAttemptAt(task: Running, afterMs: number | undefined, { now, random
   return now + afterMs <= retryUntil ? now + afterMs : undefined;
 }
 
-/** Uses up an attempt: the task is retried after `afterMs` or a backoff, or has failed. */
+/** Notes the worker of a failed run, so that the next run can go to another. */
+function blameWorker(task: Running, charged?: true): Running {
+  const failure = { worker: task.status.worker, at: task.status.since, charged };
+  return { ...task, failedOn: [...(task.failedOn ?? []), failure].slice(-MOST_AVOIDED) };
+}
+
+/** Uses up an attempt, unless the run was free: the task is retried after `afterMs` or a backoff, or has failed. */
 export function failAttempt(task: Running, error: ErrorData, rules: RuleContext, afterMs?: number): Draft {
+  if (task.status.free && !traitsOf(task).runsOnce) {
+    const excused = blameWorker(remember(task, error, rules.now));
+    return { ...excused, lastError: error, status: readyAt(rules.now + (afterMs ?? 0), rules.now) };
+  }
   const forMs = task.options.retry?.for;
   const retryUntil = task.retryUntil ?? (forMs && task.status.since + forMs);
-  const failed = { ...remember(task, error, rules.now), retryUntil };
+  const failed = { ...blameWorker(remember(task, error, rules.now), true), retryUntil };
   const retryAt = nextAttemptAt(failed, afterMs, rules);
   if (retryAt === undefined) {
     return fail(failed, { ...error, details: { ...error.details, attempts: task.attempt } }, rules);

@@ -1,22 +1,34 @@
 import { sumOf } from "../protocol/collections.ts";
 import { type Config, declaredQueue } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
+import { canonicalJson } from "../protocol/json.ts";
 import type { Census, Reason } from "../protocol/queues.ts";
 import { nearest, quote } from "../protocol/text.ts";
-import type { Kind } from "./kinds.ts";
+import { digest } from "./digest.ts";
+import { type Kind, offering } from "./kinds.ts";
 import type { QueueRef } from "./queue.ts";
+import { describeGap, describeRequirement, hasRequirement, type Requirement, requirementOf } from "./requirements.ts";
 import { isLive, serves, type Worker } from "./worker.ts";
 
-export interface AddressRef extends QueueRef {
+export interface AddressRef extends QueueRef, Requirement {
   activity: string;
   node?: string;
 }
 
-export const addressId = ({ namespace, queue, activity, node }: AddressRef): string =>
-  JSON.stringify([namespace, queue, activity, node]);
+export function addressId(address: AddressRef): string {
+  const { namespace, queue, activity, node, requires, needs } = address;
+  const plain = JSON.stringify([namespace, queue, activity, node]);
+  return hasRequirement(address) ? plain + canonicalJson({ requires, needs }) : plain;
+}
 
-export function addressOf(task: QueueRef & { activity: string; options: { node?: string } }): AddressRef {
-  return { namespace: task.namespace, queue: task.queue, activity: task.activity, node: task.options.node };
+/** A short name for an address with a requirement, by which keys and messages know it. Other addresses have none. */
+export function requirementId(address: AddressRef): string | undefined {
+  return hasRequirement(address) ? digest(addressId(address)).slice(0, 10) : undefined;
+}
+
+export function addressOf(task: QueueRef & { activity: string; options: { node?: string } & Requirement }): AddressRef {
+  const { namespace, queue, activity, options } = task;
+  return { namespace, queue, activity, node: options.node, ...requirementOf(options) };
 }
 
 /** What has been read of a pool at one moment. */
@@ -44,7 +56,7 @@ export function takeCensus(address: AddressRef, { workers, kinds, now }: PoolSam
   return {
     workersInPool: count(live, kinds),
     workersServingActivity,
-    compatibleWorkers: address.node === undefined ? workersServingActivity : compatible.length,
+    compatibleWorkers: address.node === undefined ? count(compatible, offering(kinds, address)) : compatible.length,
     lastCompatiblePollerAgeMs: seenAt === 0 ? null : Math.max(0, now - seenAt),
   };
 }
@@ -54,6 +66,20 @@ export interface Diagnosis {
   reason: Reason;
   census: Census;
   nearestQueue?: string;
+  gap?: string;
+}
+
+/** What an address requires that none of the live workers which have its activity and its node can give. */
+export function gapAt(address: AddressRef, { workers, kinds, now }: PoolSample, census: Census): string | undefined {
+  const { activity, node, queue } = address;
+  const near = workers.filter((worker) => isLive(worker, now) && serves(worker, { activity, node }));
+  if (!hasRequirement(address) || near.length === 0 || census.compatibleWorkers > 0) return undefined;
+  const counted = node === undefined ? offering(kinds, { activity }).filter(({ live }) => live) : [];
+  const offers = [...near, ...counted.filter((kind) => !offering([kind], address)[0])];
+  const count = node === undefined ? census.workersServingActivity : near.length;
+  const which = count < census.workersInPool ? " that could otherwise take it" : "";
+  const text = `the ${count === 1 ? "worker" : `${count} workers`} of ${quote(queue)}${which}`;
+  return describeGap(address, offers, { text, count });
 }
 
 /** Where queues are declared and this one is not, the declared queue whose name is most like its own. */
@@ -80,9 +106,11 @@ export function lastPollerAge({ lastCompatiblePollerAgeMs: age }: Census): strin
   return age === null ? "never" : `${describeDuration(age)} ago`;
 }
 
-export function describeAddress({ namespace, queue, activity, node }: AddressRef): string {
+export function describeAddress(address: AddressRef): string {
+  const { namespace, queue, activity, node } = address;
+  const needing = hasRequirement(address) ? ` (with ${describeRequirement(address)})` : "";
   const where = namespace === "default" ? "" : ` in namespace ${quote(namespace)}`;
-  return `activity ${quote(activity)}${node === undefined ? "" : ` for node ${quote(node)}`} on queue ${quote(queue)}${where}`;
+  return `activity ${quote(activity)}${needing}${node === undefined ? "" : ` for node ${quote(node)}`} on queue ${quote(queue)}${where}`;
 }
 
 const CAUSES: Record<Reason, string> = {
@@ -100,11 +128,11 @@ const CAUSES: Record<Reason, string> = {
 };
 
 /** A reason and its census, as the end of a sentence. */
-export function describeReason({ reason, census, nearestQueue }: Diagnosis): string {
+export function describeReason({ reason, census, nearestQueue, gap }: Diagnosis): string {
   const hint = nearestQueue === undefined ? "" : `; the nearest declared queue is ${quote(nearestQueue)}`;
   const { workersInPool, workersServingActivity, compatibleWorkers } = census;
   return (
-    `${CAUSES[reason]}${hint} (${reason}). Workers: ${workersInPool} in the pool, ${workersServingActivity} with the ` +
+    `${CAUSES[reason]}${hint}${gap === undefined ? "" : `: the task ${gap}`} (${reason}). Workers: ${workersInPool} in the pool, ${workersServingActivity} with the ` +
     `activity, ${compatibleWorkers} compatible; last compatible poller seen: ${lastPollerAge(census)}.`
   );
 }

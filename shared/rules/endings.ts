@@ -64,6 +64,7 @@ interface RetryChanges {
 /** Runs a failed or cancelled task again, with a full set of attempts. */
 export function revive(task: Task, requestId: string, { input = task.input, fresh }: RetryChanges = {}): Draft {
   const progress = fresh ? undefined : task.progress;
-  const attempts = { attempt: 1, losses: 0, retryUntil: undefined };
+  const failedOn = task.failedOn?.map(({ worker, at }) => ({ worker, at }));
+  const attempts = { attempt: 1, losses: 0, retryUntil: undefined, failedOn };
   return { ...task, ...attempts, input, progress, retriedBy: requestId, status: { state: "ready" } };
 }

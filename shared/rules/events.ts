@@ -3,7 +3,10 @@ import type { QueueConfig } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import type { AddressEventDetail } from "../protocol/events.ts";
 import { type AddressRef, addressId, type Diagnosis, describeAddress, describeReason } from "./census.ts";
+import type { Work } from "./conduct.ts";
 import { digest } from "./digest.ts";
+import { requirementOf } from "./requirements.ts";
+import type { Profile } from "./worker.ts";
 
 export const eventSchema = z.object({
   /** Raising an id that is already stored does nothing. */
@@ -56,6 +59,7 @@ export function addressEvent(type: string, address: AddressRef, circumstances: C
     queue,
     activity,
     node,
+    ...requirementOf(address),
     reason,
     policy: config.policy,
     census,
@@ -67,4 +71,16 @@ export function addressEvent(type: string, address: AddressRef, circumstances: C
   // The prefix lists a recovery before whatever follows it in the same millisecond.
   const id = `${type === "DispatchRestored" ? 0 : 1}${digest([type, addressId(address), reason, episode])}`;
   return { id, namespace, type, time: now, detail };
+}
+
+/** One quarantine has one event of each type, however often it is raised. */
+export function quarantineEvent(
+  type: "WorkerQuarantined" | "WorkerRestored",
+  { id: worker, namespace, node }: Profile,
+  { queue, activity }: Work,
+  { since, summary }: { since: number; summary: string },
+  now: number,
+): Event {
+  const detail = { namespace, worker, node: node ?? null, queue, activity, summary };
+  return { id: digest([type, worker, queue, activity, since]), namespace, type, time: now, detail };
 }

@@ -1,8 +1,10 @@
-// The workers of a pool that have the same activities are of one kind. Whatever would otherwise read a whole pool reads
-// its kinds, which are few.
+// The workers of a pool that have the same activities, labels and resources are of one kind. Whatever would otherwise
+// read a whole pool reads its kinds, which are few.
+
 import * as z from "zod";
 import { SECOND } from "../protocol/limits.ts";
 import { digest } from "./digest.ts";
+import { hasOffer, meets, offerFields, offerOf, type Requirement } from "./requirements.ts";
 import type { Profile } from "./worker.ts";
 
 export const kindSchema = z.object({
@@ -10,6 +12,7 @@ export const kindSchema = z.object({
   namespace: z.string(),
   queue: z.string(),
   activities: z.array(z.string()),
+  ...offerFields,
   /** How many of its workers were live at its last roll call. It is unset until the first. */
   live: z.number().optional(),
   /** When its next roll call is due, at which the leases of all its workers are checked together. */
@@ -17,15 +20,19 @@ export const kindSchema = z.object({
   emptySince: z.number().optional(),
 });
 export type Kind = z.output<typeof kindSchema>;
-export type KindRef = Pick<Kind, "id" | "namespace" | "queue" | "activities">;
+export type KindRef = Pick<Kind, "id" | "namespace" | "queue" | "activities" | "labels" | "resources">;
 
 /** A worker has a kind in each of its pools. */
-export function kindOf({ namespace, activities }: Profile, queue: string): KindRef {
-  return { id: digest([namespace, queue, activities.toSorted()]), namespace, queue, activities };
+export function kindOf(worker: Profile, queue: string): KindRef {
+  const { namespace, activities } = worker;
+  const offer = offerOf(worker);
+  const id = digest([namespace, queue, activities.toSorted(), ...(hasOffer(offer) ? [offer] : [])]);
+  return { id, namespace, queue, activities, ...offer };
 }
 
-export const offering = (kinds: readonly Kind[], { activity }: { activity: string }): Kind[] =>
-  kinds.filter(({ activities }) => activities.includes(activity));
+/** The kinds that have an activity, and meet its requirement. */
+export const offering = (kinds: readonly Kind[], need: { activity: string } & Requirement): Kind[] =>
+  kinds.filter((kind) => kind.activities.includes(need.activity) && meets(kind, need));
 
 /** A kind with more live workers than this is counted again only at its usual time. */
 const SMALL_KIND = 32;

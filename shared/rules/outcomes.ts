@@ -21,6 +21,11 @@ export function carriedBy(outcome: RunOutcome): { field: string; value: unknown 
   return { field: "input", value: "input" in outcome ? outcome.input : undefined };
 }
 
+/** Whether the handler did its work, or failed in a way that another worker might not. Other outcomes are neither. */
+export const isSuccess = ({ type }: RunOutcome): boolean =>
+  ["completed", "continued", "forked", "slept", "suspended"].includes(type);
+export const isFailure = ({ type }: RunOutcome): boolean => ["threw", "retried", "timedOut"].includes(type);
+
 /** Why a task may not end its run in this way, if it may not. */
 export function refusalOf(task: Draft, { type }: RunOutcome): string | undefined {
   const { runsOnce, noun } = traitsOf(task);
@@ -41,7 +46,11 @@ export function applyOutcome(
   rules: RuleContext,
 ): Draft {
   const { now } = rules;
-  const task = { ...running, receipt: running.status.token };
+  const task = {
+    ...running,
+    receipt: running.status.token,
+    failedOn: isSuccess(outcome) ? undefined : running.failedOn,
+  };
   const failForGood = (error: ErrorData) => fail(remember(task, error, now), error, rules);
   const message = "message" in outcome ? trim(outcome.message, MESSAGE_LENGTH) : "";
 

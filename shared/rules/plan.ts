@@ -1,10 +1,21 @@
-import { type Capacity, deal, isRestrained, obstacleToAll, type Restraints } from "./admission.ts";
+import {
+  type Alternatives,
+  avoidance,
+  type Capacity,
+  deal,
+  earmarkFor,
+  isRestrained,
+  obstacleToAll,
+  type Restraints,
+} from "./admission.ts";
 import { bestOf, type Place, type VirtualTime } from "./backlog.ts";
+import type { AddressRef } from "./census.ts";
+import type { Earmark } from "./units.ts";
 import type { Profile } from "./worker.ts";
 
 /** The first pointers of one lane of one address. */
 export interface Head<Pointer> {
-  address: { activity: string; node?: string };
+  address: AddressRef & { earmarked?: string };
   pointers: readonly Pointer[];
   /** Whether the lane goes on beyond `pointers`. */
   more: boolean;
@@ -12,7 +23,11 @@ export interface Head<Pointer> {
 
 export interface Plan<Pointer> {
   /** Best first, each with the virtual time once it has started. */
-  picks: { pointer: Pointer; worker: Profile; time: VirtualTime }[];
+  picks: { pointer: Pointer; worker: Profile; isTrial: boolean; time: VirtualTime }[];
+  /** The workers to keep for tasks that need more units than are free. */
+  earmarks: { address: Head<Pointer>["address"]; worker: Profile; earmark: Earmark }[];
+  /** A retry that avoids these workers was stepped over. */
+  skipped: boolean;
   /** The rate limit held a task back. */
   throttled: boolean;
 }
@@ -22,15 +37,18 @@ export interface Situation {
   pool: readonly Capacity[];
   restraints: Restraints;
   time: VirtualTime;
+  /** By address, where they have been read. */
+  alternatives?: ReadonlyMap<AddressRef, Alternatives | undefined>;
+  /** The addresses that may earmark a worker. */
+  mayEarmark?: readonly AddressRef[];
 }
 
 /** Pairs the best pointers with workers. */
-export function plan<Pointer extends { place: Place }>(
+export function plan<Pointer extends { place: Place; avoid?: string[] }>(
   heads: readonly Head<Pointer>[],
-  { pool, restraints, time }: Situation,
+  { pool, restraints, time, alternatives, mayEarmark = [] }: Situation,
 ): Plan<Pointer> {
-  const picks: Plan<Pointer>["picks"] = [];
-  let throttled = false;
+  const result: Plan<Pointer> = { picks: [], earmarks: [], skipped: false, throttled: false };
   const positions = new Map(heads.map((head) => [head, 0]));
   for (;;) {
     const candidates = [...positions].flatMap(([head, position]) => {
@@ -38,22 +56,30 @@ export function plan<Pointer extends { place: Place }>(
       return pointer ? [{ head, position, pointer, place: pointer.place }] : [];
     });
     const best = bestOf(candidates, time);
-    if (!best) return { picks, throttled };
+    if (!best) return result;
 
     const { head, position, pointer, place } = best.candidate;
-    const need = { ...head.address, lane: place.lane };
+    const { address } = head;
+    const { lane, priority } = place;
+    const need = { ...address, lane, priority, ...avoidance(pointer.avoid, alternatives?.get(address)) };
     const dealt = deal(need, restraints, pool);
-    if (!dealt) {
-      throttled ||= obstacleToAll(need, restraints, pool) === "RATE_LIMITED";
-      positions.delete(head);
-      continue;
-    }
-    pool = dealt.pool;
-    time = best.time;
-    if (isRestrained(place.lane)) restraints = { ...restraints, starts: restraints.starts - 1 };
-    picks.push({ pointer, worker: dealt.worker, time });
-    // The part of the lane that was not read may be better than every other head.
-    if (head.more && position + 1 === head.pointers.length) return { picks, throttled };
     positions.set(head, position + 1);
+    if (dealt) {
+      pool = dealt.pool;
+      time = best.time;
+      if (isRestrained(lane)) restraints = { ...restraints, starts: restraints.starts - 1 };
+      result.picks.push({ pointer, worker: dealt.worker, isTrial: dealt.isTrial, time });
+      // The part of the lane that was not read may be better than every other head.
+      if (head.more && position + 1 === head.pointers.length) return result;
+    } else if (need.avoid.length > 0 && obstacleToAll({ ...need, avoid: [] }, restraints, pool) === undefined) {
+      result.skipped = true;
+    } else {
+      positions.delete(head);
+      result.throttled ||= obstacleToAll(need, restraints, pool) === "RATE_LIMITED";
+      const isFirst = mayEarmark.includes(address) && !result.earmarks.some((one) => one.address === address);
+      const kept = isFirst ? earmarkFor(need, restraints, pool) : undefined;
+      if (kept) result.earmarks.push({ address, worker: kept.worker, earmark: kept.earmark });
+      pool = kept?.pool ?? pool;
+    }
   }
 }

@@ -1,5 +1,7 @@
 // The stored fields that a task shares with what makes tasks: schedules, sequences and effects.
+
 import * as z from "zod";
+import { requirementFields } from "./requirements.ts";
 
 const optionalNumber = z.number().optional();
 
@@ -12,6 +14,7 @@ export const storedLimits = z.object({
 /** Task options as they are stored. */
 export const storedOptions = z.object({
   node: z.string().optional(),
+  ...requirementFields,
   priority: optionalNumber,
   fairnessKey: z.string().optional(),
   fairnessWeight: optionalNumber,

@@ -34,6 +34,8 @@ const status = z.discriminatedUnion("state", [
     progressAt: optionalNumber,
     /** The end of the attempt, where `ctx.extend` has put it beyond its timeout. */
     extendedTo: optionalNumber,
+    /** Its worker is on trial, so a failure uses up no attempt. */
+    free: z.literal(true).optional(),
   }),
   z.object({ state: z.literal("suspended"), key: z.string().optional(), until: optionalNumber }),
   z.object({
@@ -64,6 +66,8 @@ export const taskSchema = firstFields.extend({
   losses: z.number(),
   /** With `retry.for`, when that runs out. The first failed attempt sets it. */
   retryUntil: optionalNumber,
+  /** The workers that it has failed on since a run last went well, with when that run began and whether it cost an attempt. */
+  failedOn: z.array(z.object({ worker: z.string(), at: z.number(), charged: z.literal(true).optional() })).optional(),
   /** How the last attempt failed, while the task goes on. */
   lastError: storedError.optional(),
   history: z
@@ -138,6 +142,14 @@ export const DEFAULT_OPTIONS = {
 
 /** A task that may be killing its workers. Each worker is given one such task at a time. */
 export const isSuspect = (task: Draft): boolean => task.losses >= 2;
+
+/** A task remembers this many of its failed runs. */
+export const MOST_AVOIDED = 10;
+
+/** The workers that a task's next run should not be on. */
+export function avoidedBy({ failedOn }: Draft): string[] | undefined {
+  return failedOn && [...new Set(failedOn.map(({ worker }) => worker))];
+}
 
 /** What a handler, or an operator, is told of where a task came from. */
 export function originFields({ origin }: Draft) {

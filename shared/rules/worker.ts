@@ -1,6 +1,10 @@
 import * as z from "zod";
 import { SECOND } from "../protocol/limits.ts";
 import type { WorkerDescription } from "../protocol/queues.ts";
+import type { Units } from "../protocol/requirements.ts";
+import type { Conduct } from "./conduct.ts";
+import { meets, type Offer, offerFields, type Requirement } from "./requirements.ts";
+import type { Earmark } from "./units.ts";
 
 /** What a worker registered with. It never changes. */
 export const profileSchema = z.object({
@@ -10,6 +14,7 @@ export const profileSchema = z.object({
   activities: z.array(z.string()),
   node: z.string().optional(),
   concurrency: z.number(),
+  ...offerFields,
   registeredAt: z.number(),
   /** How many items hold its slots, if its own does not. */
   banks: z.number().optional(),
@@ -37,6 +42,7 @@ export interface Slot {
   /** An index into the worker's queues. */
   queue: number;
   suspect: boolean;
+  units?: Units;
   pickupBy: number;
   /** When a heartbeat should next read the task. */
   checkAt: number;
@@ -56,6 +62,10 @@ export interface Worker extends Profile {
   /** Until then, its free slots are meant for parked work. */
   heldUntil: number;
   slots: Slot[];
+  /** How many writes have given out units. Each is conditional on this number, so that no unit is given twice. */
+  allotments: number;
+  earmark: Earmark | undefined;
+  conduct: Conduct;
   /** How many tasks it has been given, by queue. */
   dispatched: number[];
   /** Earlier values of `dispatched`, newest first. */
@@ -69,9 +79,17 @@ export const HOLD_MS = SECOND;
 /** How long a worker has to pick up a delivery. */
 export const pickupWindow = (leaseMs: number): number => Math.min(15 * SECOND, Math.max(4 * SECOND, leaseMs / 3));
 
-export function serves(worker: Pick<Profile, "activities" | "node">, need: { activity: string; node?: string }) {
-  return worker.activities.includes(need.activity) && (need.node === undefined || need.node === worker.node);
+/** Whether a worker could run a task if it were doing nothing else. */
+export function serves(
+  worker: Pick<Profile, "activities" | "node"> & Offer,
+  need: { activity: string; node?: string } & Requirement,
+) {
+  const isRightNode = need.node === undefined || need.node === worker.node;
+  return isRightNode && worker.activities.includes(need.activity) && meets(worker, need);
 }
+
+/** Whether more than its profile has been read of a worker. */
+export const wasRead = (worker: Profile): worker is Worker => "slots" in worker;
 
 /** Whether the worker counts in its pools. */
 export function isLive(worker: Worker, now: number): boolean {

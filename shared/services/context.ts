@@ -2,6 +2,7 @@ import type { Platform } from "../platform.ts";
 import { asTaskberthError } from "../protocol/errors.ts";
 import { SECOND } from "../protocol/limits.ts";
 import type { MetricName } from "../protocol/metrics.ts";
+import type { AddressRef } from "../rules/census.ts";
 import type { RuleContext } from "../rules/endings.ts";
 import type { Kind } from "../rules/kinds.ts";
 import type { QueueRef } from "../rules/queue.ts";
@@ -35,6 +36,8 @@ export class Memory {
   readonly kinds = new Cache<{ readAt: number; kinds: Kind[] }>();
   /** By list of vacancies, the worker after which the next read of it begins. */
   readonly lastVacancies = new Cache<Profile | undefined>();
+  /** By the id of an address with a requirement. */
+  readonly requirements = new Cache<AddressRef>();
   /** By worker id. */
   readonly profiles = new Cache<Profile>();
   /** Keeps two batches parked in one millisecond in order. */

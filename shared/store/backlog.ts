@@ -2,7 +2,7 @@ import * as z from "zod";
 import { DAY, SECOND } from "../protocol/limits.ts";
 import { FIRST_FORMAT } from "../protocol/versions.ts";
 import { type Lane, laneSchema, type Place, tagOrder } from "../rules/backlog.ts";
-import type { AddressRef } from "../rules/census.ts";
+import { type AddressRef, requirementId } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
 import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
 import { numeric } from "./requests.ts";
@@ -18,6 +18,8 @@ const pointerSchema = z.object({
   from: z.string().optional(),
   /** Its rank in the address's sample, for the few that are in it. */
   rank: z.number().optional(),
+  /** The workers that the task has failed on, so that a pass for one of them can step over it unread. */
+  avoid: z.array(z.string()).optional(),
 });
 type PointerDoc = z.output<typeof pointerSchema>;
 
@@ -28,7 +30,12 @@ export interface Pointer extends PointerDoc {
   place: Place;
 }
 
-const addressParts = ({ namespace, queue, activity, node }: AddressRef) => [namespace, queue, activity, node ?? ""];
+function addressParts(address: AddressRef): string[] {
+  const { namespace, queue, activity, node = "" } = address;
+  const requirement = requirementId(address);
+  return [namespace, queue, activity, node, ...(requirement === undefined ? [] : [requirement])];
+}
+
 const backlogPk = (address: AddressRef, partition: number) => joinKey("B", ...addressParts(address), partition);
 const sampleList = (parts: string[]) => joinKey("S", ...parts);
 
@@ -66,7 +73,7 @@ export const keyOfPointer = (pointer: Pointer): Key =>
 export function putPointers(table: Table, pointers: readonly Pointer[]): Promise<void> {
   const entry = (pointer: Pointer) => ({
     key: keyOfPointer(pointer),
-    doc: { id: pointer.id, since: pointer.since, from: pointer.from, rank: pointer.rank },
+    doc: { id: pointer.id, since: pointer.since, from: pointer.from, rank: pointer.rank, avoid: pointer.avoid },
   });
   return table.putAll(POINTER, pointers.map(entry));
 }

@@ -1,10 +1,12 @@
 // Format 1 had no shared outbox: each type of item kept what it owed in fields of its own. An item that owes nothing is
 // still written in that format, so that the previous release can read it during a deploy or after a rollback.
+
 import type { Options } from "../protocol/tasks.ts";
 import type { Address } from "../rules/address.ts";
 import { followChain, nextInChain } from "../rules/chains.ts";
 import type { Event } from "../rules/events.ts";
 import { type HasOutbox, type OwedEffect, owe } from "../rules/outbox.ts";
+import type { Requirement } from "../rules/requirements.ts";
 import type { Schedule } from "../rules/schedule-state.ts";
 import type { Batch } from "../rules/sequence.ts";
 import { collect, incarnationOf, itemReport, type Sequence } from "../rules/sequence-state.ts";
@@ -32,15 +34,17 @@ function withOutbox<Doc extends HasOutbox>(doc: Doc, effects: OwedEffect[], dueA
   return effects.length > 0 ? { ...doc, outbox: { effects, dueAt } } : doc;
 }
 
-/** The fields in which a task, a schedule or a sequence can hold something that release 1 would drop or ignore. */
+/** The fields in which a task, an address, a schedule or a sequence can hold something that release 1 would drop or ignore. */
 type Additions = Partial<
   Pick<Task, "outbox" | "headers" | "status" | "unique" | "debounce" | "fork" | "joins" | "root">
-> & { options?: Options };
+> &
+  Requirement & { options?: Options };
 
-function needsFormat2({ outbox, headers, options, status, unique, debounce, fork, joins, root }: Additions): boolean {
+function needsFormat2(doc: Additions): boolean {
+  const { outbox, headers, options, status, unique, debounce, fork, joins, root, requires, needs } = doc;
   const extendedTo = status?.state === "running" ? status.extendedTo : undefined;
-  const ofOptions = [options?.tags, options?.retry?.for, options?.group];
-  return [outbox, headers, unique, debounce, fork, joins, root, extendedTo, ...ofOptions].some(
+  const ofOptions = [options?.tags, options?.retry?.for, options?.group, options?.requires, options?.needs];
+  return [outbox, headers, unique, debounce, fork, joins, root, requires, needs, extendedTo, ...ofOptions].some(
     (field) => field !== undefined,
   );
 }

@@ -4,6 +4,7 @@ import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
 import { type Kind, type KindRef, kindSchema } from "../rules/kinds.ts";
 import type { QueueRef } from "../rules/queue.ts";
+import { hasOffer, meets, type Offer, offerFields, offerOf } from "../rules/requirements.ts";
 import { type Profile, profileSchema, type Worker } from "../rules/worker.ts";
 import { NOT_IN_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";
@@ -54,14 +55,16 @@ export async function readPoolKinds(table: Table, queue: QueueRef): Promise<{ ki
   return { kinds, enrolled: kinds.length < items.length };
 }
 
-const DEPARTURE: ItemType<{ activities: string[]; seenAt: number }> = {
-  schema: z.object({ activities: z.array(z.string()), seenAt: z.number() }),
+const DEPARTURE: ItemType<Offer & { activities: string[]; seenAt: number }> = {
+  schema: z.object({ activities: z.array(z.string()), ...offerFields, seenAt: z.number() }),
   expiresAt: ({ seenAt }) => seenAt + 30 * DAY,
 };
 
-/** Remembers when a worker was last seen. Workers with the same activities share a row, so churn adds none. */
-export function recordDeparture(table: Table, { namespace, queues, activities, node, seenAt }: Worker): Promise<void> {
-  const shape = digest(activities.toSorted());
+/** Remembers when a worker was last seen. Workers of one kind share a row, so churn adds none. */
+export function recordDeparture(table: Table, worker: Worker): Promise<void> {
+  const { namespace, queues, activities, node, seenAt } = worker;
+  const offer = offerOf(worker);
+  const shape = digest([...activities.toSorted(), ...(hasOffer(offer) ? [offer] : [])]);
   const keys = queues.flatMap((queue) =>
     [...new Set(["", node ?? ""])].map((where) => ({
       pk: poolPk({ namespace, queue }),
@@ -70,13 +73,14 @@ export function recordDeparture(table: Table, { namespace, queues, activities, n
   );
   return table.putAll(
     DEPARTURE,
-    keys.map((key) => ({ key, doc: { activities, seenAt } })),
+    keys.map((key) => ({ key, doc: { activities, ...offer, seenAt } })),
   );
 }
 
 /** When a worker that served the address, and has gone, was last seen. */
 export async function lastDeparture(table: Table, address: AddressRef): Promise<number | undefined> {
   const rows = await table.query(DEPARTURE, poolPk(address), withPrefix(joinKey("D", address.node ?? "", "")));
-  const times = rows.filter(({ doc }) => doc.activities.includes(address.activity)).map(({ doc }) => doc.seenAt);
+  const served = rows.filter(({ doc }) => doc.activities.includes(address.activity) && meets(doc, address));
+  const times = served.map(({ doc }) => doc.seenAt);
   return times.length > 0 ? Math.max(...times) : undefined;
 }

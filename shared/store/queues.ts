@@ -1,12 +1,15 @@
 import { inParallel, together } from "../parallel.ts";
 import { present } from "../protocol/collections.ts";
 import { type Config, queueConfig } from "../protocol/config.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type Address, addressSchema, merge } from "../rules/address.ts";
-import type { AddressRef } from "../rules/census.ts";
+import { type AddressRef, requirementId } from "../rules/census.ts";
 import { type Control, controlSchema, type QueueRef, type QueueSettings, queueSettings } from "../rules/queue.ts";
 import { type Bucket, bucketSchema } from "../rules/rate.ts";
+import { hasOffer, meets, type Offer } from "../rules/requirements.ts";
 import { ADDRESS_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";
+import { numeric } from "./requests.ts";
 import { decode, type ItemType, type Span, type Stored, type Table, withPrefix } from "./table.ts";
 
 const queuePk = ({ namespace, queue }: QueueRef) => joinKey("Q", namespace, queue);
@@ -18,11 +21,36 @@ export const CONTROL: ItemType<Control> = {
   listing: ({ namespace, queue }) => ({ list: "Q", order: joinKey(namespace, queue) }),
 };
 
-/** Addresses for a node sort after the queue's own items, by node, so that a reader can leave other nodes' out. */
-export const addressKey = ({ activity, node, ...queue }: AddressRef): Key => ({
-  pk: queuePk(queue),
-  sk: node === undefined ? joinKey("A", activity, "") : joinKey("N", node, activity),
-});
+const requirementKey = (queue: QueueRef, id: string): Key => ({ pk: queuePk(queue), sk: joinKey("R", id) });
+
+/** Addresses with a node or a requirement sort after the queue's own items, so that a reader can leave them out. */
+export function addressKey(address: AddressRef): Key {
+  const { activity, node } = address;
+  const requirement = requirementId(address);
+  if (requirement !== undefined) return requirementKey(address, requirement);
+  return { pk: queuePk(address), sk: node === undefined ? joinKey("A", activity, "") : joinKey("N", node, activity) };
+}
+
+/** One small item has the ids of a queue's open addresses with a requirement. Every view reads it. */
+const openListKey = (queue: QueueRef): Key => ({ pk: queuePk(queue), sk: "B" });
+
+export async function addToOpenList(table: Table, queue: QueueRef, id: string): Promise<void> {
+  await table.requests.update(openListKey(queue), {
+    UpdateExpression: "SET v = :v ADD ids :ids",
+    ExpressionAttributeValues: { ":v": numeric(FORMAT_VERSION), ":ids": { SS: [id] } },
+  });
+}
+
+export async function removeFromOpenList(table: Table, queue: QueueRef, id: string): Promise<void> {
+  const key = openListKey(queue);
+  const left = await table.requests.update(key, {
+    UpdateExpression: "DELETE ids :ids",
+    ConditionExpression: "attribute_exists(pk)",
+    ExpressionAttributeValues: { ":ids": { SS: [id] } },
+    ReturnValues: "ALL_NEW",
+  });
+  if (left && !left.ids) await table.requests.remove(key, { ConditionExpression: "attribute_not_exists(ids)" });
+}
 
 export const ADDRESS: ItemType<Address> = {
   schema: addressSchema,
@@ -36,9 +64,11 @@ export const bucketKey = ({ namespace, queue }: QueueRef): Key => ({ pk: joinKey
 
 export const BUCKET: ItemType<Bucket> = { schema: bucketSchema };
 
-/** A queue's settings, with the addresses that name no node and those of the nodes that were asked for. */
+/** A queue's settings, with the addresses that have no node or requirement, and those others that were asked for. */
 export interface QueueView extends QueueSettings {
   addresses: Stored<Address>[];
+  /** The ids of its open addresses that have a requirement. */
+  openRequirements: string[];
 }
 
 /** Which nodes' addresses to read. An undefined entry adds none. */
@@ -66,32 +96,55 @@ async function readNodeAddresses(table: Table, queue: QueueRef, nodes: Nodes): P
 
 const distinct = (addresses: Stored<Address>[]) => [...new Map(addresses.map((one) => [one.key.sk, one])).values()];
 
-export async function readQueue(table: Table, config: Config, queue: QueueRef, nodes: Nodes = []): Promise<QueueView> {
+/** Those of a queue's addresses with these requirement ids that exist. */
+export async function readRequirements(table: Table, queue: QueueRef, ids: readonly string[] | "all") {
+  if (ids === "all") return table.query(ADDRESS, queuePk(queue), withPrefix(joinKey("R", "")));
+  const keys = [...new Set(ids)].map((id) => requirementKey(queue, id));
+  return (await table.getMany(ADDRESS, keys)).filter(present);
+}
+
+export async function readQueue(
+  table: Table,
+  config: Config,
+  queue: QueueRef,
+  nodes: Nodes = [],
+  requirements: readonly string[] | "all" = nodes === "all" ? "all" : [],
+): Promise<QueueView> {
   const { pk, sk: controlSk } = controlKey(queue);
-  const [items, ofNodes] = await together(
+  const [items, ofNodes, ofRequirements] = await together(
     table.queryItems(pk, { to: controlSk }),
     readNodeAddresses(table, queue, nodes),
+    readRequirements(table, queue, requirements),
   );
   const control = items.find((item) => item.sk?.S === controlSk);
+  const openList = items.find((item) => item.sk?.S === openListKey(queue).sk);
   const addresses = await inParallel(
-    items.filter((item) => item !== control),
+    items.filter((item) => item !== control && item !== openList),
     (item) => moveIfMisplaced(table, decode(ADDRESS, item)),
   );
   const declared = queueConfig(config, queue.namespace, queue.queue);
   const settings = queueSettings(declared, control && decode(CONTROL, control).doc);
-  return { ...settings, addresses: distinct([...ofNodes, ...addresses]) };
+  const openRequirements = openList?.ids?.SS?.toSorted() ?? [];
+  return { ...settings, addresses: distinct([...ofNodes, ...addresses, ...ofRequirements]), openRequirements };
+}
+
+export function withAddresses(view: QueueView, more: readonly Stored<Address>[]): QueueView {
+  return { ...view, addresses: distinct([...view.addresses, ...more]) };
 }
 
 /** The view with the addresses of some more nodes. */
 export async function withNodes(table: Table, view: QueueView, nodes: Nodes): Promise<QueueView> {
-  const ofNodes = await readNodeAddresses(table, view, nodes);
-  return { ...view, addresses: distinct([...view.addresses, ...ofNodes]) };
+  return withAddresses(view, await readNodeAddresses(table, view, nodes));
 }
 
-/** Some of a queue's addresses: one, if `activity` is given, and otherwise those that a worker of `node` could serve. */
-export interface AddressScope extends QueueRef {
+/**
+ * Some of a queue's addresses: one, if `activity` is given, and otherwise those that a worker with this node, these labels
+ * and these resources could serve.
+ */
+export interface AddressScope extends QueueRef, Offer {
   activity?: string;
   node?: string;
+  requirement?: string;
   /** Every address of the queue. */
   allNodes?: true;
 }
@@ -99,25 +152,28 @@ export interface AddressScope extends QueueRef {
 /** Reads a queue, and gives the addresses that lie in any of these scopes of it. */
 export async function readScopes(table: Table, config: Config, scopes: readonly [AddressScope, ...AddressScope[]]) {
   const all = scopes.some(({ allNodes }) => allNodes);
-  const view = await readQueue(table, config, scopes[0], all ? "all" : scopes.map(({ node }) => node));
-  const named = new Set(scopes.map(({ activity, node }) => JSON.stringify([activity, node])));
+  const nodes = scopes.map(({ node, requirement }) => (requirement === undefined ? node : undefined));
+  const requirements =
+    all || scopes.some(hasOffer) ? "all" : scopes.map(({ requirement }) => requirement).filter(present);
+  const view = await readQueue(table, config, scopes[0], all ? "all" : nodes, requirements);
+  const nameOf = ({ activity, node, requirement }: AddressScope) => JSON.stringify([activity, node, requirement]);
+  const named = new Set(scopes.map(nameOf));
   const unnamed = scopes.filter(({ activity }) => activity === undefined);
-  const isInScope = ({ activity, node }: Address) =>
+  const isInScope = (address: Address) =>
     all ||
-    named.has(JSON.stringify([activity, node])) ||
-    unnamed.some((scope) => node === undefined || node === scope.node);
+    named.has(nameOf(scopeOf(address))) ||
+    unnamed.some((scope) => (address.node === undefined || address.node === scope.node) && meets(scope, address));
   return { view, addresses: view.addresses.filter(({ doc }) => isInScope(doc)) };
 }
 
-export const scopeOf = ({ namespace, queue, activity, node }: AddressRef): AddressScope => ({
-  namespace,
-  queue,
-  activity,
-  node,
-});
+export function scopeOf(address: AddressRef): AddressScope {
+  const { namespace, queue, activity, node } = address;
+  return { namespace, queue, activity, node, requirement: requirementId(address) };
+}
 
-export function addressIn(view: QueueView, { activity, node }: AddressRef): Stored<Address> | undefined {
-  return view.addresses.find(({ doc }) => doc.activity === activity && doc.node === node);
+export function addressIn(view: QueueView, address: AddressRef): Stored<Address> | undefined {
+  const { sk } = addressKey(address);
+  return view.addresses.find(({ key }) => key.sk === sk);
 }
 
 async function listed<Doc>(table: Table, type: ItemType<Doc>, list: string, span?: Span): Promise<Doc[]> {

@@ -1,15 +1,17 @@
 // Each kind of worker has two lists: its roster, of all its workers, and its vacancies, of those that have room.
+import type * as z from "zod";
 import { inParallel } from "../parallel.ts";
 import { digest } from "../rules/digest.ts";
 import { type KindRef, kindOf } from "../rules/kinds.ts";
+import { offerOf } from "../rules/requirements.ts";
 import { type Profile, profileSchema } from "../rules/worker.ts";
 import { NOT_IN_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { after, type ItemType, type Table, withPrefix } from "./table.ts";
 
 /** What a worker's profile has beyond its kind. */
-const entrySchema = profileSchema.omit({ namespace: true, activities: true });
-const ENTRY: ItemType<Omit<Profile, "namespace" | "activities">> = { schema: entrySchema, format1: NOT_IN_FORMAT_1 };
+const entrySchema = profileSchema.omit({ namespace: true, activities: true, labels: true, resources: true });
+const ENTRY: ItemType<z.output<typeof entrySchema>> = { schema: entrySchema, format1: NOT_IN_FORMAT_1 };
 
 /** The workers of one node stand together, so that a task for that node reads no others. */
 const nodePrefix = (node: string | undefined) => joinKey("W", node === undefined ? "" : digest(node), "");
@@ -45,7 +47,12 @@ class WorkerList {
     const span = withPrefix(node === undefined ? joinKey("W", "") : nodePrefix(node));
     const from = last ? after(nodePrefix(last.node) + last.id) : span.from;
     const entries = await table.query(ENTRY, joinKey(this.#prefix, kind.id), { ...span, from, limit });
-    return entries.map(({ doc }) => ({ ...doc, namespace: kind.namespace, activities: kind.activities }));
+    return entries.map(({ doc }) => ({
+      ...doc,
+      namespace: kind.namespace,
+      activities: kind.activities,
+      ...offerOf(kind),
+    }));
   }
 
   /** Those of the members that are not on their lists. */

@@ -2,8 +2,10 @@ import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { groupBy } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
+import type { Units } from "../protocol/requirements.ts";
 import { bankOf, bankSize } from "../rules/banks.ts";
-import type { Claimant, Profile, Slot } from "../rules/worker.ts";
+import { valueIn } from "../rules/requirements.ts";
+import { type Claimant, type Profile, type Slot, wasRead } from "../rules/worker.ts";
 import { bankKey } from "./banks.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";
 import { type Item, numeric, text } from "./requests.ts";
@@ -27,20 +29,37 @@ function writesFor<One>(workerId: string, slots: readonly One[], tokenOf: (slot:
   return all.map((batch) => ({ key: slotKey(workerId, tokenOf(batch[0])), batch }));
 }
 
+/** A mask of bits for each of the worker's resources, in the order of their names. */
+function encodeUnits({ resources = {} }: Profile, units: Units): string {
+  const maskOf = (name: string) => (valueIn(units, name) ?? []).reduce((mask, unit) => mask | (1n << BigInt(unit)), 0n);
+  const masks = Object.keys(resources).sort().map(maskOf);
+  return masks.map((mask) => mask.toString(16)).join(".");
+}
+
+function decodeUnits({ resources = {} }: Profile, encoded: string): Units {
+  const masks = encoded.split(".").map((digits) => BigInt(`0x${digits}`).toString(2));
+  const unitsIn = (bits = "") => [...bits].reverse().flatMap((bit, unit) => (bit === "1" ? [unit] : []));
+  const names = Object.keys(resources).sort();
+  return Object.fromEntries(names.map((name, index) => [name, unitsIn(masks[index])]));
+}
+
 /**
  * One short string, since every write to a worker is billed on all its slots. Its times are whole seconds since the
  * worker registered, rounded up.
  */
-function slotEntry({ registeredAt }: Profile, { checkAt, pickupBy, queue, suspect, taskId }: Slot): string {
+function slotEntry(worker: Profile, { checkAt, pickupBy, queue, suspect, taskId, units }: Slot): string {
+  const { registeredAt } = worker;
+  const held = units ? [encodeUnits(worker, units)] : [];
   const seconds = (time: number) => Math.ceil((time - registeredAt) / SECOND).toString(36);
-  return joinKey(seconds(checkAt), seconds(pickupBy), `${queue}${suspect ? "s" : ""}`, taskId);
+  return joinKey(seconds(checkAt), seconds(pickupBy), `${queue}${suspect ? "s" : ""}`, taskId, ...held);
 }
 
-export function parseSlot({ registeredAt }: Profile, token: string, entry: string): Slot {
-  const [checkAt = "", pickupBy = "", queue = "", taskId = ""] = splitKey(entry);
-  const time = (seconds: string) => registeredAt + Number.parseInt(seconds, 36) * SECOND;
+export function parseSlot(worker: Profile, token: string, entry: string): Slot {
+  const [checkAt = "", pickupBy = "", queue = "", taskId = "", held] = splitKey(entry);
+  const time = (seconds: string) => worker.registeredAt + Number.parseInt(seconds, 36) * SECOND;
   const times = { checkAt: time(checkAt), pickupBy: time(pickupBy) };
-  return { token, taskId, queue: Number.parseInt(queue, 10), suspect: queue.endsWith("s"), ...times };
+  const units = held === undefined ? undefined : decodeUnits(worker, held);
+  return { token, taskId, units, queue: Number.parseInt(queue, 10), suspect: queue.endsWith("s"), ...times };
 }
 
 export function slotNames(tokens: readonly string[]) {
@@ -56,6 +75,13 @@ function settingSlots(worker: Profile, slots: readonly Slot[]) {
   return { names, paths, values, assignments: paths.map((path, index) => `${path} = :s${index}`).join(", ") };
 }
 
+/** Units were chosen from those that the worker had free when it was read, so nobody may have given any out since. */
+function allotting(worker: Profile, slots: readonly Slot[]): { conditions: string[]; clause: string; values: Item } {
+  if (!wasRead(worker) || !slots.some(({ units }) => units)) return { conditions: [], clause: "", values: {} };
+  const values = { ":allotments": numeric(worker.allotments), ":one": numeric(1) };
+  return { conditions: ["allotments = :allotments"], clause: ", allotments :one", values };
+}
+
 /**
  * Reserves up to `SLOTS_PER_WRITE` slots of one queue, all or none, and gives the room that is left. Undefined can also
  * mean that the write was applied and resent: read the worker to tell.
@@ -63,17 +89,22 @@ function settingSlots(worker: Profile, slots: readonly Slot[]) {
 export async function reserveSlots(table: Table, worker: Profile, slots: readonly Slot[], claimant: Claimant) {
   const { names, values, assignments } = settingSlots(worker, slots);
   const newcomer = claimant.from === "sync";
+  const allotment = allotting(worker, slots);
   const conditions = [
     "phase = :open AND cordoned = :no AND attribute_not_exists(probe) AND leaseUntil > :now",
     "size(slots) <= :mostInUse AND attribute_not_exists(slots.#s0)",
     ...(newcomer ? ["heldUntil <= :now"] : []),
+    // Only admission can tell whether a quarantined worker may have these tasks, and that needs the worker read.
+    ...(wasRead(worker) ? [] : ["attribute_not_exists(quarantined)"]),
+    ...allotment.conditions,
   ];
   const reserved = await table.requests.update(workerKey(worker.id), {
-    UpdateExpression: `SET ${assignments}${newcomer ? "" : ", heldUntil = :never"} ADD d${slots[0]?.queue} :count`,
+    UpdateExpression: `SET ${assignments}${newcomer ? "" : ", heldUntil = :never"} ADD d${slots[0]?.queue} :count${allotment.clause}`,
     ConditionExpression: conditions.join(" AND "),
     ExpressionAttributeNames: names,
     ExpressionAttributeValues: {
       ...values,
+      ...allotment.values,
       ...(newcomer ? {} : { ":never": numeric(0) }),
       ":open": text("open"),
       ":no": { BOOL: false },

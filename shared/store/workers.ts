@@ -1,6 +1,9 @@
 import { inParallel } from "../parallel.ts";
 import { present, sumOf, upTo } from "../protocol/collections.ts";
 import { FIRST_FORMAT, FORMAT_VERSION } from "../protocol/versions.ts";
+import { type Conduct, conductSchema, quarantinesIn } from "../rules/conduct.ts";
+import { hasOffer } from "../rules/requirements.ts";
+import { type Earmark, earmarkSchema } from "../rules/units.ts";
 import {
   type Profile,
   profileSchema,
@@ -46,6 +49,9 @@ function decodeWorker(item: Item, profile: Profile, banks: readonly Item[]): Wor
     leaseUntil: Number(item.leaseUntil?.N),
     heldUntil: Number(item.heldUntil?.N),
     slots: entries.map(([token, entry]) => parseSlot(profile, token, entry.S ?? "")),
+    allotments: Number(item.allotments?.N ?? 0),
+    earmark: item.earmark && parseAttribute(item, "earmark", { schema: earmarkSchema }),
+    conduct: item.conduct ? parseAttribute(item, "conduct", { schema: conductSchema }) : [],
     dispatched: countsIn([item, ...banks], profile, "d"),
     readings: readings.filter(({ at }) => at > 0).sort((a, b) => b.at - a.at),
     watch: parseAttribute(item, "watch", { schema: watchSchema }),
@@ -91,7 +97,7 @@ export async function createWorker(table: Table, profile: Profile, leaseUntil: n
   const watch = { dueAt: leaseUntil };
   const item: Item = {
     ...keyItem(workerKey(profile.id)),
-    v: numeric(profile.banks === undefined ? FIRST_FORMAT : FORMAT_VERSION),
+    v: numeric(profile.banks === undefined && !hasOffer(profile) ? FIRST_FORMAT : FORMAT_VERSION),
     doc: text(JSON.stringify(profile)),
     phase: text("starting"),
     cordoned: { BOOL: cordoned },
@@ -99,6 +105,7 @@ export async function createWorker(table: Table, profile: Profile, leaseUntil: n
     leaseUntil: numeric(leaseUntil),
     heldUntil: numeric(0),
     slots: { M: {} },
+    ...(profile.resources ? { allotments: numeric(0) } : {}),
     lk: text("W"),
     ls: text(joinKey(profile.namespace, profile.id)),
     ...watchAttributes(table, profile.id, watch),
@@ -154,6 +161,25 @@ export function startProbe(table: Table, id: string, nonce: string) {
 export function endProbe(table: Table, id: string, nonce: string) {
   const condition = `${EXISTS} AND (probe = :nonce OR attribute_not_exists(probe))`;
   return set(table, id, { probe: undefined }, condition, { ":nonce": text(nonce) });
+}
+
+/** Sets an attribute that holds JSON, and others with it, unless that one has changed since it was read. */
+async function replaceJson(table: Table, id: string, name: string, read: unknown, changes: Partial<Item>) {
+  const isAsRead = read === undefined ? `attribute_not_exists(${name})` : `${name} = :read`;
+  const isResend = changes[name] ? ` OR ${name} = :${name}` : "";
+  const values: Item = read === undefined ? {} : { ":read": text(JSON.stringify(read)) };
+  return (await set(table, id, changes, `${EXISTS} AND (${isAsRead}${isResend})`, values)) !== undefined;
+}
+
+export function setEarmark(table: Table, { id, earmark: read }: Worker, earmark: Earmark | undefined) {
+  return replaceJson(table, id, "earmark", read, { earmark: earmark && text(JSON.stringify(earmark)) });
+}
+
+/** False where the worker's conduct has changed since it was read. A conduct that has been written is never empty. */
+export function saveConduct(table: Table, { id, conduct: read }: Worker, conduct: Conduct): Promise<boolean> {
+  const quarantined = quarantinesIn(conduct).length > 0 ? { BOOL: true } : undefined;
+  const changes = { conduct: text(JSON.stringify(conduct)), quarantined };
+  return replaceJson(table, id, "conduct", read.length > 0 ? read : undefined, changes);
 }
 
 /** Replaces the notes that a lease check read. False where another check came first. */

@@ -34,6 +34,7 @@ export const wakeupSchema = z.discriminatedUnion("type", [
     /** Find workers for this one address. */
     activity: name.optional(),
     node: name.optional(),
+    requirement: name.optional(),
     /** Marks the message that a rate limit's bucket is expecting. */
     wakeAt: z.number().optional(),
   }),
@@ -80,8 +81,8 @@ export class Wakeups {
   }
 
   /** Has the dispatch function find workers for parked tasks: now, or at the time that a rate limit expects. */
-  findWorkers({ namespace, queue, activity, node }: AddressScope, wakeAt?: number): void {
-    this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, wakeAt });
+  findWorkers({ namespace, queue, activity, node, requirement }: AddressScope, wakeAt?: number): void {
+    this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, requirement, wakeAt });
   }
 
   /** Has a group looked at in full, at once. No timer has the time 0, which is how the two are told apart. */
@@ -118,7 +119,14 @@ export class Wakeups {
       if (ofQueue.length - others.length <= MOST_ADDRESS_MESSAGES) return ofQueue;
       return [
         ...others,
-        { ...ofQueue[0], workers: undefined, activity: undefined, node: undefined, wakeAt: undefined },
+        {
+          ...ofQueue[0],
+          workers: undefined,
+          activity: undefined,
+          node: undefined,
+          requirement: undefined,
+          wakeAt: undefined,
+        },
       ];
     });
   }

@@ -38,7 +38,9 @@ export async function describeQueue(ctx: Context, queue: QueueRef): Promise<Queu
   const [seen, added] = await together(observe(ctx, view, [], Number.POSITIVE_INFINITY), addRate(ctx, view));
   const measured = await inParallel(view.addresses, async ({ doc: address }) => {
     const backlog = await measureBacklog(ctx, address, DESCRIBE_DEPTH);
-    return backlog && { address, backlog, diagnosis: await explain(ctx, address, backlog.lane, seen) };
+    return (
+      backlog && { address, backlog, diagnosis: await explain(ctx, address, backlog.lane, seen, backlog.oldest.avoid) }
+    );
   });
   const waiting = measured.filter(present);
   const now = ctx.now();
@@ -69,6 +71,9 @@ export async function describeQueue(ctx: Context, queue: QueueRef): Promise<Queu
     unserved: waiting.map(({ address, backlog, diagnosis }) => ({
       activity: address.activity,
       node: address.node ?? null,
+      requires: address.requires,
+      needs: address.needs,
+      earmarkedWorker: address.earmarked,
       ...diagnosis,
       waiting: backlog.size,
       since: isoTime(

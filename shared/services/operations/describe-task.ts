@@ -2,13 +2,12 @@ import { inParallel, together } from "../../parallel.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import type { TaskDescription } from "../../protocol/tasks.ts";
-import { laneOf } from "../../rules/backlog.ts";
-import { addressId, addressOf, type Diagnosis } from "../../rules/census.ts";
+import { addressOf, type Diagnosis } from "../../rules/census.ts";
 import { errorOf } from "../../rules/endings.ts";
 import { parentOf, rootOf } from "../../rules/jobs.ts";
 import { queueId } from "../../rules/queue.ts";
 import { suspensionOf } from "../../rules/resumes.ts";
-import { isIn, originFields, type Task, type TaskRef } from "../../rules/task.ts";
+import { avoidedBy, isIn, originFields, type Task, type TaskRef } from "../../rules/task.ts";
 import type { Payload } from "../../rules/task-fields.ts";
 import { readQueue } from "../../store/queues.ts";
 import { type Found, findTask } from "../../store/tasks.ts";
@@ -16,7 +15,7 @@ import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { changeEndOfChain, createOwedSteps, notFound } from "../features/chains/chains.ts";
 import { describeChildren } from "../features/forks/outcomes.ts";
-import { explainTasks, observe } from "../placement/census.ts";
+import { caseOf, explainTasks, observe } from "../placement/census.ts";
 
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
 const COUNTED_POOL = 32;
@@ -50,7 +49,7 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
   const byQueue = await inParallel(groupBy(parked, queueId), async (ofQueue) => {
     const queue = await readQueue(ctx.table, ctx.config, ofQueue[0]);
     const seen = await observe(ctx, queue, ofQueue.map(addressOf), COUNTED_POOL);
-    const lanes = groupBy(ofQueue, (task) => addressId(addressOf(task)) + laneOf(task));
+    const lanes = groupBy(ofQueue, caseOf);
     return inParallel(lanes, async (ofLane) => [...(await explainTasks(ctx, ofLane, seen))]);
   });
   return new Map(byQueue.flat(2));
@@ -91,6 +90,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       createdAt: isoTime(task.createdAt),
       retryUntil: timeIfSet(task.retryUntil),
       ...stateFields(task),
+      avoids: ["parked", "delayed"].includes(status.state) ? avoidedBy(task) : undefined,
       uniqueKey: task.unique?.key,
       debounceKey: task.debounce?.key,
       input,

@@ -12,6 +12,16 @@ import type { Context } from "../context.ts";
 
 const sizeOf = (addresses: Address[]) => sumOf(addresses, ({ size }) => size);
 
+/**
+ * How many parked tasks more workers would start. Those held back on purpose do not count. Those that the live workers
+ * cannot run count as one between them, which keeps one worker there to show it.
+ */
+function demandOf(addresses: Address[]): number {
+  const wanted = addresses.filter(({ reason }) => reason !== "QUEUE_PAUSED" && reason !== "RATE_LIMITED");
+  const runnable = wanted.filter(({ reason }) => reason !== "POLLERS_INCOMPATIBLE");
+  return sizeOf(runnable) + (runnable.length < wanted.length ? 1 : 0);
+}
+
 /** The gauges of one queue, or without one, of the whole deployment. */
 function emitFigures(ctx: Context, addresses: Address[], workers: Worker[], queue?: QueueRef): void {
   const now = ctx.now();
@@ -54,8 +64,6 @@ export async function emitGauges(ctx: Context): Promise<void> {
       ({ namespace, queues }) => namespace === queue.namespace && queues.includes(queue.queue),
     );
     if (optedIn.includes(queue)) emitFigures(ctx, own, pool, queue);
-    // More workers would not start what is held back on purpose.
-    const runnable = own.filter(({ reason }) => reason !== "QUEUE_PAUSED" && reason !== "RATE_LIMITED");
-    ctx.meter.set("Demand", sizeOf(runnable) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length), queue);
+    ctx.meter.set("Demand", demandOf(own) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length), queue);
   }
 }

@@ -3,6 +3,7 @@ import { inParallel, together } from "../../parallel.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import type { Registered, registration } from "../../protocol/workers.ts";
 import { banksFor } from "../../rules/banks.ts";
+import { offerOf } from "../../rules/requirements.ts";
 import { HOLD_MS, type Profile, profileSchema } from "../../rules/worker.ts";
 import { createBanks } from "../../store/banks.ts";
 import { joinPools } from "../../store/pools.ts";
@@ -22,9 +23,9 @@ export function readQueuesOf(ctx: Context, { namespace, queues, node }: Profile)
 }
 
 /** Until when to keep a worker's free slots from newcomers, if there is parked work for it. */
-export function holdFor(ctx: Context, worker: Profile, views: readonly QueueView[]): number | undefined {
-  const waiting = views.some((view) => workFor(view, [worker]).length > 0);
-  return waiting ? ctx.now() + HOLD_MS : undefined;
+export async function holdFor(ctx: Context, worker: Profile, views: readonly QueueView[]): Promise<number | undefined> {
+  const queues = await inParallel(views, (view) => workFor(ctx, view, [worker]));
+  return queues.some(({ hasWork }) => hasWork) ? ctx.now() + HOLD_MS : undefined;
 }
 
 const idIsSpent = (id: string) =>
@@ -50,9 +51,11 @@ export async function register(
   namespace: string,
   args: z.output<typeof registration>,
 ): Promise<Registered> {
-  const { worker: id, cordoned = false, ...offer } = args;
+  const { worker: id, cordoned = false, labels, resources, ...others } = args;
+  const offer = { ...others, ...offerOf({ labels, resources }) };
   const leaseMs = ctx.config.workerLease;
-  const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks: banksFor(offer.concurrency) };
+  const banks = offer.resources ? undefined : banksFor(offer.concurrency);
+  const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks };
   const worker = await storeWorker(ctx, { ...profile, enrolled: true }, cordoned);
   const [inboxUrl, hasFreshBanks] = await together(
     createInbox(ctx.platform, id),
@@ -62,7 +65,8 @@ export async function register(
   if (!hasFreshBanks) throw idIsSpent(id);
   const views = await readQueuesOf(ctx, worker);
   await inParallel(views, (view) => registerQueue(ctx, view));
-  const opened = await openWorker(ctx.table, id, ctx.now() + leaseMs, holdFor(ctx, worker, views) ?? 0);
+  const heldUntil = await holdFor(ctx, worker, views);
+  const opened = await openWorker(ctx.table, id, ctx.now() + leaseMs, heldUntil ?? 0);
   if (!opened) throw idIsSpent(id);
   ctx.log.info("Worker registered", { worker: id, namespace, ...offer });
 

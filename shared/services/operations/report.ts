@@ -4,9 +4,11 @@ import { checkFork } from "../../protocol/jobs.ts";
 import { encodePayload } from "../../protocol/json.ts";
 import { validate } from "../../protocol/validate.ts";
 import { type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../../protocol/workers.ts";
-import { applyOutcome, carriedBy, refusalOf } from "../../rules/outcomes.ts";
-import { runsUnder, type Task } from "../../rules/task.ts";
+import { applyOutcome, carriedBy, isFailure, refusalOf } from "../../rules/outcomes.ts";
+import { isIn, runsUnder, type Task } from "../../rules/task.ts";
 import { inline, type Payload } from "../../rules/task-fields.ts";
+import { freeUnits } from "../../rules/units.ts";
+import { excused } from "../../rules/verdicts.ts";
 import type { Profile, Worker } from "../../rules/worker.ts";
 import type { QueueView } from "../../store/queues.ts";
 import { findTasks } from "../../store/tasks.ts";
@@ -15,12 +17,15 @@ import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { runOwedBySlots } from "../effects/outboxes.ts";
 import { prepareFork } from "../features/forks/parent.ts";
+import { type EndedRun, judgeRuns } from "../features/quarantine/judge.ts";
 import { countInTime } from "../placement/budget.ts";
 import { doubtPermitsOf } from "../placement/group-entry.ts";
 import { changeTasks } from "../placement/transitions.ts";
+import { verdictsFor } from "../placement/trials.ts";
 import { type Effect, findWorkFor, reviewQueuesOf } from "../writes/effect.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
 import { holdFor, readQueuesOf } from "./register.ts";
+import { describeQuarantines } from "./workers.ts";
 
 type Entry = Report["outcomes"][number];
 
@@ -31,6 +36,8 @@ interface Recorded {
   refused: Entry[];
   /** They could not be stored this time, and the worker will send them again. */
   again: Entry[];
+  /** The runs that this report has ended. */
+  ended: EndedRun[];
   effects: Effect[];
 }
 
@@ -59,7 +66,8 @@ async function prepareOutcome(ctx: Context, entry: Entry, task: Task | undefined
   if (!runsUnder(task, entry.token)) return undefined;
   const read = readOutcome(entry.outcome);
   if (read.outcome.type === "forked" && !refusalOf(task, read.outcome)) await prepareFork(ctx, task, read.outcome);
-  return read;
+  const verdicts = await verdictsFor(ctx, isFailure(read.outcome) ? [task] : []);
+  return { ...read, verdicts: verdicts.get(task) ?? [] };
 }
 
 async function recordBatch(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
@@ -75,7 +83,8 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
     const { token, stillRunning } = tried[index] as Entry;
     const read = outcomes[index];
     if (!read || !runsUnder(task, token)) return undefined;
-    return { ...applyOutcome(task, read.outcome, read.carried, ctx.forRules()), handlerHasEnded: !stillRunning };
+    const next = applyOutcome(excused(task, read.verdicts), read.outcome, read.carried, ctx.forRules());
+    return { ...next, handlerHasEnded: !stillRunning };
   });
   const isStored = ({ token }: Entry, index: number) =>
     results[index]?.changed || results[index]?.found.task?.receipt === token;
@@ -87,8 +96,12 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
     found.task?.receipt === tried[index]?.token && found.task ? [found.task] : [],
   );
   const owed = await runOwedBySlots(ctx, reported);
+  const ended = results.flatMap(({ before, found }, index) => {
+    const outcome = outcomes[index]?.outcome;
+    return isIn(before, "running") && outcome && found.task ? [{ task: before, outcome, after: found.task }] : [];
+  });
   const allEffects = [...effects, ...reminders, ...owed];
-  return { stored: tried.filter(isStored), refused, again: entries.slice(count), effects: allEffects };
+  return { stored: tried.filter(isStored), refused, again: entries.slice(count), ended, effects: allEffects };
 }
 
 /** One task that cannot be written must not hold up its neighbours, nor the lease. */
@@ -97,12 +110,13 @@ async function recordOutcomes(ctx: Context, namespace: string, entries: readonly
   const results = parts.map((part): Recorded => {
     if (part.ok) return part.result;
     ctx.fault("Could not record an outcome; its worker will send it again", part.error);
-    return { stored: [], refused: [], again: [...part.items], effects: [] };
+    return { stored: [], refused: [], again: [...part.items], ended: [], effects: [] };
   });
   return {
     stored: results.flatMap(({ stored }) => stored),
     refused: results.flatMap(({ refused }) => refused),
     again: results.flatMap(({ again }) => again),
+    ended: results.flatMap(({ ended }) => ended),
     effects: results.flatMap(({ effects }) => effects),
   };
 }
@@ -124,8 +138,11 @@ function expired(ctx: Context, { refused, again }: Pick<Recorded, "refused" | "a
 function lookForWork(worker: Worker, views: readonly QueueView[], backlogInSight: boolean, gotRoom: boolean): Effect[] {
   if (backlogInSight) return [findWorkFor(worker, { view: views[0] })];
   const look = findWorkFor(worker, { listed: true });
-  // A plain heartbeat has changed nothing, and looks only in case a wake-up was lost.
-  return gotRoom ? [{ type: "listVacancies", workers: [worker] }, look] : [look];
+  if (gotRoom) return [{ type: "listVacancies", workers: [worker] }, look];
+  // A plain heartbeat has changed nothing, and looks only in case a wake-up was lost. With every unit taken, that would
+  // mostly cost a pass for nothing, so it is left to the addresses' checks.
+  const hasNoUnit = worker.resources && Object.values(freeUnits(worker) ?? {}).every((count) => count === 0);
+  return hasNoUnit ? [] : [look];
 }
 
 /** Records outcomes, renews the lease, frees slots, and then looks for more work. */
@@ -142,7 +159,7 @@ export async function report(
   );
 
   const free = tokensToFree(recorded.stored);
-  const heldUntil = holdFor(ctx, profile, views);
+  const heldUntil = await holdFor(ctx, profile, views);
   const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free });
   if (!before) {
     await runEffects(ctx, recorded.effects);
@@ -157,7 +174,8 @@ export async function report(
     before,
     kept.filter(({ token }) => doubtful.has(token)),
   );
-  const worker = { ...before, slots: kept.filter(({ token }) => !doubtful.has(token)) };
+  const judged = await judgeRuns(ctx, before, recorded.ended);
+  const worker = { ...before, conduct: judged.worker.conduct, slots: kept.filter(({ token }) => !doubtful.has(token)) };
   const reconciled = heartbeat && (await reconcile(ctx, worker, heartbeat, tokensOf(recorded.again)));
 
   const wasSilent = before.leaseUntil <= ctx.now();
@@ -168,10 +186,12 @@ export async function report(
   await runEffects(ctx, [
     ...recorded.effects,
     ...takenBack.effects,
+    ...judged.effects,
     ...(reconciled?.effects ?? []),
     ...(wantsWork ? lookForWork(worker, views, heldUntil !== undefined, gotRoom) : []),
     ...(wasSilent ? reviewQueuesOf(worker) : []),
   ]);
   const tokens = { refused: tokensOf(recorded.refused), again: tokensOf(recorded.again) };
-  return { status: "registered", now, leaseMs, cordoned: worker.cordoned, abort: reconciled?.abort ?? [], ...tokens };
+  const standing = { cordoned: worker.cordoned, quarantined: describeQuarantines(worker) };
+  return { status: "registered", now, leaseMs, ...standing, abort: reconciled?.abort ?? [], ...tokens };
 }

@@ -160,13 +160,15 @@ async function wakeItems(ctx: Context, timers: [Due, ...Due[]]): Promise<void> {
 }
 
 async function match(ctx: Context, message: Extract<Wakeup, { type: "match" }>): Promise<void> {
-  const { namespace, queue, activity, node, wakeAt, workers: ids = [] } = message;
+  const { namespace, queue, activity, node, requirement, wakeAt, workers: ids = [] } = message;
   if (ids.length > 0) {
     const workers = (await readWorkers(ctx.table, ids)).filter((worker) => roomOf(worker, ctx.now()) > 0);
     return runEffectsOfMessage(ctx, [{ type: "findWork", queue: { namespace, queue }, workers }]);
   }
   const scope =
-    activity === undefined ? { namespace, queue, allNodes: true as const } : { namespace, queue, activity, node };
+    activity === undefined
+      ? { namespace, queue, allNodes: true as const }
+      : { namespace, queue, activity, node, requirement };
   if (wakeAt === undefined) {
     return runEffectsOfMessage(ctx, [
       { type: "findWorkers", scope },

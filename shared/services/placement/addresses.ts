@@ -1,11 +1,12 @@
 import { type Address, idle, isOpen, nextCheck, retiresAt } from "../../rules/address.ts";
+import { requirementId } from "../../rules/census.ts";
 import type { QueueSettings } from "../../rules/queue.ts";
-import { ADDRESS } from "../../store/queues.ts";
+import { ADDRESS, type QueueView } from "../../store/queues.ts";
 import type { Stored } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import type { Effect, WithEffects } from "../writes/effect.ts";
 import { changeItem } from "../writes/outbox.ts";
-import { openAddress } from "../writes/queues.ts";
+import { openAddress, unlistAsOpen } from "../writes/queues.ts";
 import { measureBacklog } from "./backlog-size.ts";
 import { explainNow } from "./census.ts";
 import { hasWaiting } from "./lanes.ts";
@@ -22,9 +23,18 @@ export async function closeAddress(ctx: Context, queue: QueueSettings, stored: S
     address && isOpen(address) ? idle(address, queue.config, ctx.now(), served) : undefined;
   const closed = await changeItem(ctx, ADDRESS, stored.key, close, { known: { stored } });
 
+  const { earmarked, hasRetries } = closed.before ?? {};
+  if (earmarked !== undefined) ctx.wakeups.findWork(queue, [earmarked]);
+
   const address = closed.stored?.doc;
-  if (!address || !(await hasWaiting(ctx, address))) return closed.effects;
-  const reopened = await openAddress(ctx, { address, lanes: address.lanes, partitions: address.partitions });
+  if (!address || !(await hasWaiting(ctx, address)))
+    return [...closed.effects, ...(await unlistAsOpen(ctx, stored.doc))];
+  const reopened = await openAddress(ctx, {
+    address,
+    lanes: address.lanes,
+    partitions: address.partitions,
+    hasRetries,
+  });
   return [...closed.effects, ...reopened];
 }
 
@@ -35,14 +45,21 @@ export async function closeAddress(ctx: Context, queue: QueueSettings, stored: S
  */
 export async function checkIdleAddress(
   ctx: Context,
-  queue: QueueSettings,
+  queue: QueueView,
   stored: Stored<Address>,
 ): Promise<WithEffects<{ done: boolean }>> {
   const address = stored.doc;
+  const isListed = queue.openRequirements.includes(requirementId(address) ?? "");
+  if (isListed) return { done: false, effects: await unlistAsOpen(ctx, address) };
   const measure = () => measureBacklog(ctx, address, { exact: 1, sample: 1 });
   let left = await measure();
   if (left) {
-    const opening = { address, lanes: address.lanes, partitions: address.partitions };
+    const opening = {
+      address,
+      lanes: address.lanes,
+      partitions: address.partitions,
+      hasRetries: left.oldest.avoid !== undefined,
+    };
     if (await hasWaiting(ctx, address)) return { done: false, effects: await openAddress(ctx, opening) };
     left = await measure();
   }

@@ -1,10 +1,14 @@
 import { inParallel } from "../../parallel.ts";
 import { sumOf } from "../../protocol/collections.ts";
 import { randomId } from "../../protocol/ids.ts";
+import type { Units } from "../../protocol/requirements.ts";
 import { attemptLimit } from "../../rules/attempts.ts";
 import { TOKEN_LENGTH } from "../../rules/banks.ts";
+import { addressOf } from "../../rules/census.ts";
 import { isSuspect, runsUnder, type TaskIn } from "../../rules/task.ts";
-import { type Claimant, type Profile, pickupWindow, type Slot } from "../../rules/worker.ts";
+import { allotUnits } from "../../rules/units.ts";
+import { hasUsedAttempts, type Verdict, withAttemptsBack } from "../../rules/verdicts.ts";
+import { type Claimant, type Profile, pickupWindow, type Slot, wasRead } from "../../rules/worker.ts";
 import { releaseSlots } from "../../store/slots.ts";
 import type { Context } from "../context.ts";
 import { findWorkFor } from "../writes/effect.ts";
@@ -12,15 +16,23 @@ import { allWritten, type Change, type Written, writeTask } from "../writes/task
 import { type Delivery, deliver } from "./deliver.ts";
 import { groupStartTimes } from "./group-rate.ts";
 import { type Portion, portionsFor, reserve } from "./reserve.ts";
+import { claimTrials, verdictsFor } from "./trials.ts";
 
 /** A task to hand to a worker, with the start time that a rate limit reserved for it. */
 export interface Handover {
   change: Change;
   notBefore?: number;
+  /** The worker is quarantined for the task's activity, and is being tried with it. */
+  isTrial?: boolean;
 }
 
-interface Assignment extends Delivery {
-  change: Change;
+/** A hand-over with the units that it takes, and the verdicts that may give its task attempts back. */
+interface Prepared extends Handover {
+  units?: Units;
+  verdicts: readonly Verdict[];
+}
+
+interface Assignment extends Delivery, Prepared {
   slot: Slot;
 }
 
@@ -43,24 +55,34 @@ function readySince({ found, next }: Change, now: number): number {
   return found.task === undefined ? next.createdAt : now;
 }
 
-function newAssignment(ctx: Context, worker: Profile, { change, notBefore }: Handover, token: string): Assignment {
+function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token: string): Assignment {
+  const { change, notBefore, isTrial, units, verdicts } = handover;
   const now = ctx.now();
   const since = Math.ceil(notBefore ?? now);
   const pickupBy = Math.ceil(since + pickupWindow(ctx.config.workerLease));
-  const status = { state: "running", token, worker: worker.id, since, pickupBy } as const;
-  const task = { ...change.next, run: change.next.run + 1, status };
+  const status = { state: "running", token, worker: worker.id, since, pickupBy, free: isTrial || undefined } as const;
+  const task = { ...withAttemptsBack(change.next, verdicts), run: change.next.run + 1, status };
   const queue = worker.queues.indexOf(task.queue);
-  const slot = { token, taskId: task.id, queue, suspect: isSuspect(task), pickupBy, checkAt: slotCheckTime(ctx, task) };
-  return { change, task, slot, readyAt: readySince(change, now), notBefore };
+  const slot = {
+    token,
+    taskId: task.id,
+    queue,
+    suspect: isSuspect(task),
+    units,
+    pickupBy,
+    checkAt: slotCheckTime(ctx, task),
+  };
+  return { ...handover, task, slot, readyAt: readySince(change, now) };
 }
 
 /** Puts off the starts that a group's rate limit binds. This comes after the reservation, so that no start time is wasted. */
 async function withGroupStarts(ctx: Context, worker: Profile, assignments: Assignment[]): Promise<Assignment[]> {
   const times = await groupStartTimes(ctx, worker, assignments);
   return assignments.map((assignment) => {
-    const { change, slot } = assignment;
     const notBefore = times.get(assignment);
-    return notBefore === undefined ? assignment : newAssignment(ctx, worker, { change, notBefore }, slot.token);
+    return notBefore === undefined
+      ? assignment
+      : newAssignment(ctx, worker, { ...assignment, notBefore }, assignment.slot.token);
   });
 }
 
@@ -88,7 +110,7 @@ function measure(ctx: Context, started: Assignment[], { from }: Claimant): void 
 async function assignPortion(
   ctx: Context,
   worker: Profile,
-  portion: Portion<Handover>,
+  portion: Portion<Prepared>,
   claimant: Claimant,
 ): Promise<Assigned> {
   const { tasks: handovers, bank } = portion;
@@ -113,6 +135,20 @@ async function assignPortion(
   return { saved, effects: [...effects, ...undelivered, findWorkFor(worker)], refused: [], full: false };
 }
 
+/** Admission has read the worker if a task needs units or is a trial. Gives nothing where the trial has gone to another. */
+async function prepare(ctx: Context, worker: Profile, handovers: readonly Handover[]): Promise<Prepared[]> {
+  const tasks = handovers.map(({ change }) => change.next);
+  const trials = tasks.filter((_, index) => handovers[index]?.isTrial);
+  if (wasRead(worker) && !(await claimTrials(ctx, worker, trials))) return [];
+  const verdicts = await verdictsFor(ctx, tasks.filter(hasUsedAttempts));
+  const units = wasRead(worker) ? allotUnits(worker, tasks.map(addressOf)) : [];
+  return handovers.map((handover, index) => ({
+    ...handover,
+    units: units[index],
+    verdicts: verdicts.get(handover.change.next) ?? [],
+  }));
+}
+
 /** Hands tasks of one queue to a worker. A task that is neither saved nor refused has been changed by somebody else. */
 export async function assign(
   ctx: Context,
@@ -120,7 +156,7 @@ export async function assign(
   handovers: Handover[],
   claimant: Claimant,
 ): Promise<Assigned> {
-  const portions = await portionsFor(ctx, worker, handovers, claimant);
+  const portions = await portionsFor(ctx, worker, await prepare(ctx, worker, handovers), claimant);
   const results: Assigned[] = [];
   for (const portion of portions) {
     const result = await assignPortion(ctx, worker, portion, claimant);
@@ -130,5 +166,5 @@ export async function assign(
   const tried = sumOf(portions.slice(0, results.length), ({ tasks }) => tasks.length);
   const untried = handovers.slice(tried).map(({ change }) => change);
   const refused = [...results.flatMap((result) => result.refused), ...untried];
-  return { ...allWritten(results), refused, full: results.at(-1)?.full ?? true };
+  return { ...allWritten(results), refused, full: results.at(-1)?.full ?? !wasRead(worker) };
 }

@@ -1,6 +1,6 @@
 import { inParallel, together } from "../../parallel.ts";
 import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
-import { capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../../rules/admission.ts";
+import { avoidance, capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../../rules/admission.ts";
 import { type Lane, laneOf } from "../../rules/backlog.ts";
 import {
   type AddressRef,
@@ -8,6 +8,7 @@ import {
   addressOf,
   type Diagnosis,
   diagnose,
+  gapAt,
   type PoolSample,
   takeCensus,
 } from "../../rules/census.ts";
@@ -15,7 +16,7 @@ import { emptyGroup, type GroupRef, groupId, groupOf, isInLine, obstacleIn } fro
 import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, type QueueSettings, queueId } from "../../rules/queue.ts";
 import { LEAD_MS, nextStart } from "../../rules/rate.ts";
-import type { Task } from "../../rules/task.ts";
+import { avoidedBy, type Task } from "../../rules/task.ts";
 import { isLive, type Profile, serves, type Worker } from "../../rules/worker.ts";
 import { readWaitingAt } from "../../store/gates.ts";
 import { readGroup } from "../../store/groups.ts";
@@ -25,22 +26,17 @@ import { rosterList } from "../../store/rosters.ts";
 import { readWorkers } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
 import { readKinds } from "../writes/rosters.ts";
+import { alternativesTo } from "./avoidance.ts";
+import { readByIds, readUntil } from "./rosters.ts";
 import { findVacant } from "./vacancies.ts";
 
 /** The control plane's own checks read a pool whole up to this size, and sample a larger one. */
 const SMALL_POOL = 8;
-const LARGEST_PAGE = 500;
 
 /** A queue's workers and restraints at one moment. */
 export interface Observation extends PoolSample {
   restraints: Restraints;
 }
-
-const readByIds = (ctx: Context, profiles: readonly Profile[]) =>
-  readWorkers(
-    ctx.table,
-    profiles.map(({ id }) => id),
-  );
 
 /** A worker's item is written before its memberships and deleted after them, so one without an item is a stray. */
 async function readMembersWorkers(ctx: Context, members: readonly Profile[]): Promise<Worker[]> {
@@ -54,28 +50,6 @@ async function readMembersWorkers(ctx: Context, members: readonly Profile[]): Pr
 /** Every worker registered for a queue, live or not. A read that fails throws: it is never taken for an empty pool. */
 export async function readPool(ctx: Context, queue: QueueRef): Promise<Worker[]> {
   return readMembersWorkers(ctx, await readMembers(ctx.table, queue));
-}
-
-/** Reads rosters, in growing pages, until a worker passes `wanted`. Gives all the workers that it read. */
-async function readUntil(
-  ctx: Context,
-  kinds: readonly Kind[],
-  node: string | undefined,
-  wanted: (worker: Worker) => boolean,
-) {
-  const workers: Worker[] = [];
-  for (const kind of kinds) {
-    let after: Profile | undefined;
-    let limit = 1;
-    do {
-      const page = await rosterList.read(ctx.table, kind, { node, after, limit });
-      workers.push(...(await readByIds(ctx, page)));
-      if (workers.some(wanted)) return workers;
-      after = page[limit - 1];
-      limit = Math.min(LARGEST_PAGE, limit * 8);
-    } while (after);
-  }
-  return workers;
 }
 
 /** Workers that have room: those with vacancies, and those that went straight to a gate because they saw a backlog. */
@@ -105,11 +79,11 @@ async function readCompatible(ctx: Context, queue: QueueSettings, kinds: readonl
 /** The workers of a large pool that decide an address's reason. */
 async function sampleFor(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
   const live = (worker: Worker) => isLive(worker, ctx.now());
-  const withActivity = offering(kinds, address);
-  const compatible = await readCompatible(ctx, queue, withActivity, address);
+  const suitable = offering(kinds, address);
+  const compatible = await readCompatible(ctx, queue, suitable, address);
   if (compatible.some((worker) => live(worker) && serves(worker, address))) return compatible;
-  const others = kinds.filter((kind) => !withActivity.includes(kind));
-  const candidates = address.node === undefined ? others : [...withActivity, ...others];
+  const nearestFirst = new Set([...offering(kinds, { activity: address.activity }), ...kinds]);
+  const candidates = [...nearestFirst].filter((kind) => address.node !== undefined || !suitable.includes(kind));
   return [...compatible, ...(await readUntil(ctx, candidates, undefined, live))];
 }
 
@@ -142,13 +116,22 @@ export async function observe(
   return { ...sample, now, restraints: restraintsOf(queue, throttled ? 0 : undefined) };
 }
 
-/** Why the tasks in one lane of an address wait. The address must be one of those observed. */
-export async function explain(ctx: Context, address: AddressRef, lane: Lane, seen: Observation): Promise<Diagnosis> {
+/** Why the tasks in one lane of an address wait, if they avoid these workers. The address must be one of those observed. */
+export async function explain(
+  ctx: Context,
+  address: AddressRef,
+  lane: Lane,
+  seen: Observation,
+  avoid: string[] = [],
+): Promise<Diagnosis> {
   const pool = seen.workers.map((worker) => capacityOf(worker, seen.now));
-  const obstacle = obstacleToAll({ ...address, lane }, seen.restraints, pool);
+  const alternatives = await alternativesTo(ctx, address, seen.workers, [avoid]);
+  const obstacle = obstacleToAll({ ...address, lane, ...avoidance(avoid, alternatives) }, seen.restraints, pool);
   const served = pool.some(({ live, worker }) => live && serves(worker, address));
   const departedAt = served ? undefined : await lastDeparture(ctx.table, address);
-  return diagnose(address, obstacle, takeCensus(address, seen, departedAt), ctx.config);
+  const census = takeCensus(address, seen, departedAt);
+  const gap = obstacle === "POLLERS_INCOMPATIBLE" ? gapAt(address, seen, census) : undefined;
+  return { ...diagnose(address, obstacle, census, ctx.config), ...(gap === undefined ? {} : { gap }) };
 }
 
 /** Why an address's ordinary tasks wait at this moment. */
@@ -157,13 +140,16 @@ export async function explainNow(ctx: Context, address: AddressRef, known?: Queu
   return explain(ctx, address, "plain", await observe(ctx, queue, [address]));
 }
 
-/** Why each of some parked tasks of one lane of one address waits. Those that wait for their group say so. */
+/** Tasks with the same key wait for the same reason, unless they wait for their groups. */
+export const caseOf = (task: Task): string => `${addressId(addressOf(task))}${laneOf(task)} ${avoidedBy(task) ?? ""}`;
+
+/** Why each of some parked tasks of one case waits. Those that wait for their group say so. */
 export async function explainTasks(
   ctx: Context,
   tasks: readonly [Task, ...Task[]],
   seen: Observation,
 ): Promise<Map<Task, Diagnosis>> {
-  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen);
+  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, avoidedBy(tasks[0]));
   const diagnoses = new Map(tasks.map((task) => [task, ofAddress]));
   const refOf = (task: Task) => groupOf(task) as GroupRef;
   await inParallel(

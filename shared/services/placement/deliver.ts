@@ -1,6 +1,7 @@
 import { inParallel, together } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
 import { sqsJson } from "../../protocol/json.ts";
+import type { Units } from "../../protocol/requirements.ts";
 import { WIRE_VERSION } from "../../protocol/versions.ts";
 import type { Abort, Assignment } from "../../protocol/workers.ts";
 import { attemptTimeout } from "../../rules/attempts.ts";
@@ -14,11 +15,12 @@ export interface Delivery {
   task: TaskIn<"running">;
   readyAt: number;
   notBefore?: number;
+  units?: Units;
 }
 
 const ASSIGNMENT_BYTES = MESSAGE_BYTES - 1024;
 
-async function toAssignment(ctx: Context, { task, readyAt, notBefore }: Delivery): Promise<Assignment> {
+async function toAssignment(ctx: Context, { task, readyAt, notBefore, units }: Delivery): Promise<Assignment> {
   const { id, namespace, queue, activity, attempt, run, status } = task;
   const [input, headers, lastProgress, resumeValue] = await together(
     ctx.payloads.load(task.input),
@@ -36,6 +38,7 @@ async function toAssignment(ctx: Context, { task, readyAt, notBefore }: Delivery
     input,
     headers: headers as Assignment["headers"],
     tags: task.options.tags,
+    resources: units,
     attempt,
     run,
     readyAt,

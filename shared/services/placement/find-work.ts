@@ -1,9 +1,11 @@
 // Matching has two ways in. A worker that gets room finds work, and an address that opens finds workers, which then
 // find work. Either way, passes are run for particular workers.
+
 import { inParallel } from "../../parallel.ts";
 import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
-import { type Address, startableLanes } from "../../rules/address.ts";
+import { type Address, isSelective, startableLanes } from "../../rules/address.ts";
 import { addressId } from "../../rules/census.ts";
+import { quarantinesIn } from "../../rules/conduct.ts";
 import { queueId } from "../../rules/queue.ts";
 import { type Profile, serves, type Worker } from "../../rules/worker.ts";
 import { type QueueView, readQueue, scopeOf } from "../../store/queues.ts";
@@ -15,18 +17,31 @@ import { FEWEST_VACANCIES } from "./find-workers.ts";
 import { leaveToDispatch, passAtGate, passesAllowed } from "./gate.ts";
 import { choosePartition, peek } from "./partitions.ts";
 import type { PassResult } from "./pass.ts";
+import { openRequirementsFor, withSomeOf } from "./requirements.ts";
 
 type Search = EffectOf<"findWork">;
 
 /** The most vacancies that are read for an address at a time, once the first few have all been filled. */
 const MOST_VACANCIES = 128;
 
-/** The open addresses that have work for any of the workers. */
-export function workFor(view: QueueView, workers: readonly Profile[]): Address[] {
-  return view.addresses
+/** Whether a queue has work for any of the workers, and the open addresses at which to look for it first. */
+export async function workFor(ctx: Context, view: QueueView, workers: readonly Profile[]) {
+  const required = await openRequirementsFor(ctx, view, workers);
+  // That such an address is listed says enough, unless its lanes or its partitions matter.
+  const mustRead = view.paused || view.rateLimit?.perSecond === 0 || view.control.partitions > 1;
+  const addresses = (mustRead ? await withSomeOf(ctx, view, required) : view).addresses
     .map(({ doc }) => doc)
     .filter((address) => startableLanes(address, view).length > 0)
     .filter((address) => workers.some((worker) => serves(worker, address)));
+  return { view, addresses, hasWork: addresses.length > 0 || (!mustRead && required.length > 0) };
+}
+
+/** An old view that shows work will do, since the pass reads again. One that shows none proves nothing. */
+async function lookAtQueue(ctx: Context, { queue }: Search, workers: readonly Profile[], old: QueueView | undefined) {
+  const known = old && (await workFor(ctx, old, workers));
+  if (known?.hasWork) return known;
+  const nodes = workers.map(({ node }) => node);
+  return workFor(ctx, await readQueue(ctx.table, ctx.config, queue, nodes), workers);
 }
 
 const distinct = <One extends Profile>(workers: readonly One[]) => groupBy(workers, ({ id }) => id).map(([one]) => one);
@@ -81,7 +96,7 @@ async function afterPasses(ctx: Context, before: Progress, partition: number, pa
 }
 
 async function nextPartition(ctx: Context, view: QueueView, addresses: Address[], { workers, exhausted }: Progress) {
-  const partitions = Math.max(...addresses.map((address) => address.partitions));
+  const partitions = Math.max(1, ...addresses.map((address) => address.partitions));
   if (partitions === 1) return 0;
   const heads = await peek(ctx, view, addresses, exhausted);
   const slots = sumOf(workers, ({ concurrency }) => concurrency);
@@ -96,10 +111,12 @@ function findMoreWorkers({ passes, workers, closed }: Progress): Effect[] {
   const count = Math.min(MOST_VACANCIES, FEWEST_VACANCIES * Math.max(1, started));
   const open = passes.flatMap(({ view }) => view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0));
   const full = passes.flatMap((pass) => pass.full);
+  const hasQuarantined = passes.some(({ spare }) => spare.some(({ conduct }) => quarantinesIn(conduct).length > 0));
   // An address is asked for again only if it has used up a worker, so a search that achieves nothing ends here.
   const couldUseMore = (address: Address) => {
     const servedBy = (some: readonly Profile[]) => some.some((worker) => serves(worker, address));
-    return (servedBy(full) && !servedBy(workers)) || (started > 0 && address.lanes.includes("suspect"));
+    const mayRefuseRoom = isSelective(address) || address.needs !== undefined || hasQuarantined;
+    return (servedBy(full) && !servedBy(workers)) || (started > 0 && mayRefuseRoom);
   };
   return open
     .map(({ doc }) => doc)
@@ -132,12 +149,8 @@ async function searchQueue(
       progress = { ...progress, workers: [] };
       break;
     }
-    // An old view that shows work will do, since the pass reads again. One that shows none proves nothing.
-    const known = round === 0 && search.view && workFor(search.view, workers).length > 0 ? search.view : undefined;
-    const nodes = workers.map(({ node }) => node);
-    const view = known ?? (await readQueue(ctx.table, ctx.config, search.queue, nodes));
-    const addresses = workFor(view, workers);
-    if (addresses.length === 0) break;
+    const { view, addresses, hasWork } = await lookAtQueue(ctx, search, workers, round === 0 ? search.view : undefined);
+    if (!hasWork) break;
 
     const partition = await nextPartition(ctx, view, addresses, progress);
     const passes = await passAtGate(ctx, { namespace, queue, partition }, request);

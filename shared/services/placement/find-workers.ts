@@ -1,8 +1,10 @@
 import { inParallel, together } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
+import { capacityOf, obstacleTo, restraintsOf } from "../../rules/admission.ts";
+import { MOST_AVOIDED } from "../../rules/task.ts";
 import type { Worker } from "../../rules/worker.ts";
-import { readScopes, scopeOf } from "../../store/queues.ts";
+import { type QueueView, readScopes, scopeOf } from "../../store/queues.ts";
 import { inPool } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 import { type Effect, type EffectOf, findWorkFor, withdrawing } from "../writes/effect.ts";
@@ -14,8 +16,11 @@ type Request = EffectOf<"findWorkers">;
 /** How many vacancies are read for an address at first. */
 export const FEWEST_VACANCIES = 4;
 
-const refusesSuspects = ({ slots }: Worker, { lanes }: Address) =>
-  lanes.includes("suspect") && slots.some(({ suspect }) => suspect);
+/** Whether a worker would take any of an address's tasks, leaving aside those that have failed on it. */
+function admitsAll(worker: Worker, address: Address, view: QueueView, now: number): boolean {
+  const capacity = capacityOf(worker, now);
+  return startableLanes(address, view).every((lane) => !obstacleTo({ ...address, lane }, restraintsOf(view), capacity));
+}
 
 /** Finds workers with room for the parked tasks of some addresses of one queue, and has those workers find work. */
 export async function findWorkers(ctx: Context, [first, ...others]: [Request, ...Request[]]): Promise<Effect[]> {
@@ -28,11 +33,15 @@ export async function findWorkers(ctx: Context, [first, ...others]: [Request, ..
   const count = Math.max(FEWEST_VACANCIES, ...[first, ...others].map((request) => request.count ?? 0));
   const startable = addresses.map(({ doc }) => doc).filter((address) => startableLanes(address, view).length > 0);
   const found = await inParallel(startable, async (address) => {
-    const usable = (worker: Worker) => !isSpokenFor(worker) && !refusesSuspects(worker, address);
-    const vacant = await findVacant(ctx, kinds, address, { count, usable });
+    const usable = (worker: Worker) => !isSpokenFor(worker) && admitsAll(worker, address, view, ctx.now());
+    const least = address.hasRetries ? MOST_AVOIDED + 1 : 1;
+    const vacant = await findVacant(ctx, kinds, address, { count, usable, least });
     const ranOutOfTime = vacant.more && !vacant.workers.some(usable);
     if (ranOutOfTime) ctx.wakeups.findWorkers(scopeOf(address));
-    return vacant;
+    // A few of the others go to the pass too: it may earmark one, try one, or find that there is no better.
+    const isWanted = (worker: Worker) => usable(worker) || isSpokenFor(worker) || worker.earmark !== undefined;
+    const others = vacant.workers.filter((worker) => !isWanted(worker)).slice(0, count);
+    return { ...vacant, workers: [...vacant.workers.filter(isWanted), ...others] };
   });
 
   const withRoom = found.flatMap(({ workers }) => workers);

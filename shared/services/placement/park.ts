@@ -5,7 +5,7 @@ import { isOpenFor } from "../../rules/address.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
 import { pausedFor } from "../../rules/queue.ts";
-import { type Draft, isIn, isReturning } from "../../rules/task.ts";
+import { avoidedBy, type Draft, isIn, isReturning } from "../../rules/task.ts";
 import { firstCheck } from "../../rules/waiting.ts";
 import { type Pointer, placeKey, putPointers, removePointersOf } from "../../store/backlog.ts";
 import { addressIn, type QueueView } from "../../store/queues.ts";
@@ -30,12 +30,19 @@ function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[
   const batch = randomId(random, 8);
   return changes.map((change, index) => {
     const { next: task, found } = change;
-    const arrival = { time: Math.floor(isReturning(task) ? task.createdAt : memory.lastArrival), batch, index };
+    // A retry keeps its age, so that it soon shows whether the worker that it failed on is to blame.
+    const avoid = avoidedBy(task);
+    const arrival = {
+      time: Math.floor(isReturning(task) || avoid ? task.createdAt : memory.lastArrival),
+      batch,
+      index,
+    };
     const pointer = {
       id: task.id,
       since: now,
       from: found.stored?.rev,
       rank: random() * SAMPLE_EVERY < 1 ? random() : undefined,
+      avoid,
       address: addressOf(task),
       partition: task.partition % view.config.partitions,
       place: { lane: laneOf(task), priority: priorityOf(task), tag: 0, arrival },
@@ -54,6 +61,7 @@ function openingsFor(view: QueueView, parkings: readonly Parking[]): Opening[] {
     address: group[0].pointer.address,
     lanes: [...new Set(group.map(({ pointer }) => pointer.place.lane))],
     partitions: view.config.partitions,
+    hasRetries: group.some(({ pointer }) => pointer.avoid),
   }));
 }
 
@@ -61,7 +69,7 @@ function openingsFor(view: QueueView, parkings: readonly Parking[]): Opening[] {
 async function openFirst(ctx: Context, view: QueueView, openings: readonly Opening[]): Promise<Effect[]> {
   const effects = await inParallel(openings, async (opening) => {
     const stored = addressIn(view, opening.address);
-    const covered = stored && isOpenFor(stored.doc, opening.lanes, opening.partitions);
+    const covered = stored && isOpenFor(stored.doc, opening);
     return covered ? [] : openAddress(ctx, opening, { known: { stored } });
   });
   return effects.flat();

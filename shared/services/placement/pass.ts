@@ -7,6 +7,7 @@ import type { VirtualTime } from "../../rules/backlog.ts";
 import type { AddressRef } from "../../rules/census.ts";
 import { type Plan, plan } from "../../rules/plan.ts";
 import { LEAD_MS, leadFor } from "../../rules/rate.ts";
+import { hasRequirement } from "../../rules/requirements.ts";
 import { overdueClock } from "../../rules/waiting.ts";
 import { type Profile, roomOf, serves, type Worker } from "../../rules/worker.ts";
 import { type Pointer, removePointersOf } from "../../store/backlog.ts";
@@ -17,8 +18,11 @@ import type { Context } from "../context.ts";
 import type { Effect } from "../writes/effect.ts";
 import { allWritten } from "../writes/tasks.ts";
 import { assign, type Handover } from "./assign.ts";
+import { allowForAvoidance } from "./avoidance.ts";
+import { updateEarmarks, withoutStaleEarmark, withoutWorkerKept } from "./earmarks.ts";
 import { CLEARED_AT_ONCE, type LaneHead, readOn, removeDead, type Scan, scanHeads, unreadHead } from "./lanes.ts";
 import { readReadableWorkers } from "./readable-workers.ts";
+import { withRequirementsFor } from "./requirements.ts";
 import { Throttle } from "./throttle.ts";
 import { enforceWaits } from "./waits.ts";
 
@@ -50,24 +54,22 @@ interface Pick extends Handover {
 
 /** Reads the queue, and those of the gate's workers that have room, from a random start. */
 async function readTakers(ctx: Context, gate: HeldGate) {
-  const [queue, { workers }] = await together(
+  const [queue, read] = await together(
     readQueue(ctx.table, ctx.config, gate),
     readReadableWorkers(ctx, gate.workerIds),
   );
+  const workers = await inParallel(read.workers, (worker) => withoutStaleEarmark(ctx, worker));
   const nodes = workers.map(({ node }) => node);
   const takers = workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
-  return {
-    workers,
-    view: await withNodes(ctx.table, queue, nodes),
-    takers: rotated(takers, Math.floor(ctx.random() * takers.length)),
-  };
+  const { view, leftOut } = await withRequirementsFor(ctx, await withNodes(ctx.table, queue, nodes), takers);
+  return { workers, view, leftOut, takers: rotated(takers, Math.floor(ctx.random() * takers.length)) };
 }
 
 /** The planned starts whose tasks have been read. */
 function picksOf(planned: Plan<Pointer>, { startable }: Scan): Pick[] {
-  return planned.picks.flatMap(({ pointer, worker }) => {
+  return planned.picks.flatMap(({ pointer, worker, isTrial }) => {
     const found = startable.get(pointer);
-    return found ? [{ change: { found, next: found.task, newRefs: [] }, pointer, worker }] : [];
+    return found ? [{ change: { found, next: found.task, newRefs: [] }, pointer, worker, isTrial }] : [];
   });
 }
 
@@ -107,7 +109,7 @@ async function clearPassedOver(ctx: Context, { passedOver }: Scan): Promise<Effe
 
 /** Matches the best parked tasks of one partition to the gate's workers: read, plan, reserve, start, and clear up. */
 export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult> {
-  const { view, workers, takers } = await readTakers(ctx, gate);
+  const { view, workers, takers, leftOut } = await readTakers(ctx, gate);
   const now = ctx.now();
   const roomFor = (address: AddressRef) =>
     sumOf(takers, (worker) => (serves(worker, address) ? roomOf(worker, now) : 0));
@@ -120,13 +122,19 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const unread = addresses.flatMap(({ doc }) =>
     startableLanes(doc, view).map((lane) => unreadHead(doc, gate.partition, lane)),
   );
-  const heads = await inParallel(unread, (head) => {
+  const firstHeads = await inParallel(unread, (head) => {
     const starts = isRestrained(head.lane) ? restraints.starts : MOST_PER_LANE;
     // One pointer more than can start shows whether the lane ends there.
     return readOn(ctx, head, Math.min(MOST_PER_LANE, roomFor(head.address), starts) + 1);
   });
 
-  const situation = { pool: takers.map((worker) => capacityOf(worker, now)), restraints, time: gate.time };
+  const docs = addresses.map(({ doc }) => doc);
+  const [{ heads, alternatives }, mayEarmark] = await together(
+    allowForAvoidance(ctx, firstHeads, takers),
+    withoutWorkerKept(ctx, docs),
+  );
+  const pool = takers.map((worker) => capacityOf(worker, now));
+  const situation = { pool, restraints, time: gate.time, alternatives, mayEarmark };
   const choose = (current: readonly LaneHead[]) => plan(current, situation).picks.map(({ pointer }) => pointer);
   const scan = await scanHeads(ctx, heads, choose, ({ task }) => !overdueClock(task, view.control, ctx.now()));
   const planned = plan(scan.heads, situation);
@@ -135,6 +143,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const untimed = picksOf(planned, scan);
   const picks = throttle ? await withStartTimes(throttle, untimed, planned.throttled, leadMs) : untimed;
   const { started, effects } = await startPicks(ctx, picks, throttle);
+  await ctx.attempt("update earmarks", () => updateEarmarks(ctx, takers, started, planned.earmarks));
   const cleared = await clearPassedOver(ctx, scan);
 
   const gone = new Set(started.map(({ pointer }) => pointer));
@@ -144,6 +153,12 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     scan.heads.every((head) => head.address !== address || (!head.more && usedUp(head)));
   const givenTo = ({ id }: Worker) => started.filter(({ worker }) => worker.id === id).length;
   const spare = takers.filter((worker) => givenTo(worker) < roomOf(worker, now));
+  const read = addresses.map((address) => ({ address, emptied: isEmptied(address.doc) }));
+  const isCutShort =
+    !scan.complete || started.length < picks.length || scan.heads.some((head) => head.more && usedUp(head));
+  // What was left out or stepped over is worth another pass only if this one has changed something.
+  const hasProgressed = started.length > 0 || scan.passedOver.some(({ state }) => state !== "coming");
+  const hasClosedOne = read.some(({ address, emptied }) => emptied && hasRequirement(address.doc));
   return {
     gate,
     view,
@@ -151,9 +166,9 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     time: planned.picks.findLast(({ pointer }) => gone.has(pointer))?.time ?? gate.time,
     spare,
     full: workers.filter((worker) => !spare.includes(worker)),
-    more: !scan.complete || started.length < picks.length || scan.heads.some((head) => head.more && usedUp(head)),
+    more: isCutShort || (hasProgressed && (leftOut || planned.skipped)) || (leftOut && hasClosedOne),
     throttled: planned.throttled,
-    read: addresses.map((address) => ({ address, emptied: isEmptied(address.doc) })),
+    read,
     effects: [...effects, ...cleared],
   };
 }

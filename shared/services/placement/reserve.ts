@@ -1,6 +1,7 @@
 import { batches } from "../../protocol/batches.ts";
 import { roomByBank } from "../../rules/banks.ts";
-import { type Claimant, type Profile, roomFor, roomOf, type Slot, type Worker } from "../../rules/worker.ts";
+import { quarantinesIn } from "../../rules/conduct.ts";
+import { type Claimant, type Profile, roomFor, roomOf, type Slot, wasRead } from "../../rules/worker.ts";
 import { reserveInBank, reserveSlots, SLOTS_PER_WRITE } from "../../store/slots.ts";
 import { readWorker } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
@@ -16,13 +17,17 @@ export interface Portion<Task> {
 /** Splits tasks, in order, into portions. A worker with banks is read for that, unless it just has been. Tasks beyond its room are left out. */
 export async function portionsFor<Task>(
   ctx: Context,
-  profile: Profile | Worker,
+  profile: Profile,
   tasks: Task[],
   claimant: Claimant,
 ): Promise<Portion<Task>[]> {
-  if (profile.banks === undefined) return batches(tasks, SLOTS_PER_WRITE).map((batch) => ({ tasks: batch }));
-  const worker = "slots" in profile ? profile : await readWorker(ctx.table, profile.id);
-  if (!worker) return [];
+  if (profile.banks === undefined) {
+    const portions = batches(tasks, SLOTS_PER_WRITE).map((batch) => ({ tasks: batch }));
+    // A write that gives out units is conditional on the worker as it was read, so only one can hold.
+    return profile.resources ? portions.slice(0, 1) : portions;
+  }
+  const worker = wasRead(profile) ? profile : await readWorker(ctx.table, profile.id);
+  if (!worker || (!wasRead(profile) && quarantinesIn(worker.conduct).length > 0)) return [];
   const now = ctx.now();
   const fitting = tasks.slice(0, roomFor(worker, claimant, now));
   const portions: Portion<Task>[] = [];

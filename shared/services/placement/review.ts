@@ -1,7 +1,9 @@
 // A review works out why an address's tasks wait, and records that with the events that a change of reason owes.
+
 import { inParallel, PARALLEL_CALLS } from "../../parallel.ts";
 import { type Address, type Finding, isNews, isOpen, nextCheck, review } from "../../rules/address.ts";
-import { lastPollerAge } from "../../rules/census.ts";
+import { lastPollerAge, requirementId } from "../../rules/census.ts";
+import { isQuarantined } from "../../rules/conduct.ts";
 import { queueId } from "../../rules/queue.ts";
 import { roomOf, serves } from "../../rules/worker.ts";
 import { ADDRESS, type AddressScope, type QueueView, readScopes, scopeOf } from "../../store/queues.ts";
@@ -9,6 +11,7 @@ import { contended, type Stored } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf, findWorkFor, type WithEffects } from "../writes/effect.ts";
 import { afterWrite } from "../writes/outbox.ts";
+import { listAsOpen } from "../writes/queues.ts";
 import { checkIdleAddress, closeAddress } from "./addresses.ts";
 import { type BacklogSize, glanceAtBacklog, measureBacklog } from "./backlog-size.ts";
 import { explain, type Observation, observe } from "./census.ts";
@@ -27,8 +30,19 @@ type Occasion = "check" | "change";
 
 function logReview(ctx: Context, before: Address, { reason }: Address, { census, size, oldest }: Finding): void {
   if (reason === undefined) return;
-  const { namespace, queue, activity, node = null } = before;
-  const fields = { namespace, queue, activity, node, reason, census, waiting: size, oldestTaskId: oldest.id };
+  const { namespace, queue, activity, node = null, requires, needs } = before;
+  const fields = {
+    namespace,
+    queue,
+    activity,
+    node,
+    requires,
+    needs,
+    reason,
+    census,
+    waiting: size,
+    oldestTaskId: oldest.id,
+  };
   const level = reason === before.logged ? "debug" : "warn";
   ctx.log[level](`Dispatch parked: ${reason}`, { ...fields, lastCompatiblePoller: lastPollerAge(census) });
 }
@@ -67,21 +81,37 @@ async function reviewOne(
 ): Promise<Reviewed> {
   const before = stored.doc;
   const ordinary = await explain(ctx, before, "plain", seen);
-  if (occasion === "change" && !isNews(before, ordinary.reason)) return { done: true, effects: [] };
+  if (occasion === "change" && !isNews(before, ordinary.reason)) {
+    // The worker that these tasks were waiting for may be the one that has gone, which leaves them to one that they avoid.
+    const wasAvoiding =
+      before.hasRetries ||
+      before.earmarked !== undefined ||
+      seen.workers.some(({ conduct }) => isQuarantined(conduct, before));
+    return { done: true, effects: wasAvoiding ? matchAgain(before, seen) : [] };
+  }
 
   const backlog = await readBacklog(ctx, before, occasion);
   if (backlog === "in flux") return { done: true, effects: [] };
   if (!backlog) return { done: occasion === "change", effects: await closeAddress(ctx, view, stored) };
 
   const now = ctx.now();
-  const diagnosis = backlog.lane === "plain" ? ordinary : await explain(ctx, before, backlog.lane, seen);
+  const { avoid } = backlog.oldest;
+  const diagnosis =
+    backlog.lane === "plain" && !avoid ? ordinary : await explain(ctx, before, backlog.lane, seen, avoid);
   const finding = { ...diagnosis, size: backlog.size, oldest: backlog.oldest };
   const reviewed = review(before, view, finding, now);
-  const usualCheck = nextCheck(reviewed, view.config, now, view.addresses.length);
+  const usualCheck = nextCheck(
+    reviewed,
+    view.config,
+    now,
+    Math.max(view.addresses.length, view.openRequirements.length),
+  );
   const checkAt = occasion === "check" ? usualCheck : Math.min(usualCheck, reviewed.checkAt);
   const saved = await ctx.table.put(ADDRESS, stored.key, { ...reviewed, checkAt }, stored);
   if (!saved) return { done: false, effects: [] };
 
+  // Whoever opened the address may have died before listing it.
+  if (!view.openRequirements.includes(requirementId(before) ?? "")) await listAsOpen(ctx, before);
   logReview(ctx, before, reviewed, finding);
   const heldBack = diagnosis.reason === "QUEUE_PAUSED" && !before.lanes.includes("query");
   const matching = occasion === "check" && !heldBack ? matchAgain(before, seen) : [];

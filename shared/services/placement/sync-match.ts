@@ -1,7 +1,15 @@
 import { inParallel } from "../../parallel.ts";
 import { groupBy, rotated } from "../../protocol/collections.ts";
 import { isOpen } from "../../rules/address.ts";
-import { type Capacity, capacityOf, couldStart, deal, type Restraints, restraintsOf } from "../../rules/admission.ts";
+import {
+  type Capacity,
+  capacityOf,
+  couldStart,
+  deal,
+  needOf,
+  type Restraints,
+  restraintsOf,
+} from "../../rules/admission.ts";
 import { laneOf, mayOvertake, priorityOf } from "../../rules/backlog.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
@@ -38,12 +46,12 @@ async function startOn(
   restraints: Restraints,
   claimant: Newcomer,
 ) {
-  const dealt: { change: Change; worker: Profile }[] = [];
+  const dealt: { change: Change; worker: Profile; isTrial: boolean }[] = [];
   let pool = capacities;
   for (const change of changes) {
-    const taken = deal({ ...addressOf(change.next), lane: laneOf(change.next) }, restraints, pool);
+    const taken = deal(needOf(change.next), restraints, pool);
     if (!taken) continue;
-    dealt.push({ change, worker: taken.worker });
+    dealt.push({ change, worker: taken.worker, isTrial: taken.isTrial });
     pool = taken.pool;
   }
   const hands = groupBy(dealt, ({ worker }) => worker.id);
@@ -97,11 +105,16 @@ export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, c
   const candidates = rotated(suitable, ctx.memory.nextTurn(queueId(view), ctx.random, eligible.length));
 
   // The usual case is one task and an idle worker, and the reservation's own condition is the only look that it needs.
-  const guesses = eligible.length === 1 && !behindBacklog ? candidates.slice(0, 1) : [];
+  const only = eligible.length === 1 && !behindBacklog ? eligible.map(({ next }) => needOf(next))[0] : undefined;
+  const guesses = only && !only.needs ? candidates.filter(({ id }) => !only.avoid?.includes(id)).slice(0, 1) : [];
   const assumed = guesses.map((worker) => ({ worker, live: true, reachable: true, room: 1, hasSuspect: false }));
   const guessed = await startOn(ctx, assumed, eligible, restraints, claimant);
 
-  const toRead = worthReading(candidates.slice(guesses.length), guessed.unplaced);
+  // A guess that was refused although it has room may be quarantined, and due for a trial.
+  const toRead = worthReading(
+    candidates.filter((worker) => !guessed.filled.includes(worker)),
+    guessed.unplaced,
+  );
   const ids = toRead.map(({ id }) => id);
   const { workers } = await readReadableWorkers(ctx, ids);
   const now = ctx.now();

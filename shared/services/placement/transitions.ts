@@ -1,12 +1,12 @@
 import { inParallel, together } from "../../parallel.ts";
-import { groupBy } from "../../protocol/collections.ts";
+import { groupBy, present } from "../../protocol/collections.ts";
 import { quote } from "../../protocol/text.ts";
-import { addressOf } from "../../rules/census.ts";
+import { addressOf, requirementId } from "../../rules/census.ts";
 import { backlogOf } from "../../rules/groups.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
-import { type Decision, type Draft, isIn, isReturning, type Task } from "../../rules/task.ts";
+import { type Decision, type Draft, hasEnded, isIn, isReturning, type Task } from "../../rules/task.ts";
 import { pointerKey } from "../../store/backlog.ts";
-import { readQueue } from "../../store/queues.ts";
+import { readQueue, scopeOf } from "../../store/queues.ts";
 import { contended } from "../../store/table.ts";
 import { type Found, findTasks } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
@@ -27,9 +27,10 @@ const ATTEMPTS = 12;
 export async function readSnapshot(ctx: Context, queue: QueueRef, tasks: readonly Draft[]): Promise<QueueSnapshot> {
   const ready = tasks.filter(({ status }) => status.state === "ready");
   const nodes = ready.map(({ options }) => options.node);
+  const requirements = ready.map((task) => requirementId(addressOf(task))).filter(present);
   const newcomers = ready.filter((task) => !isReturning(task));
   const [view, vacant] = await together(
-    readQueue(ctx.table, ctx.config, queue, nodes),
+    readQueue(ctx.table, ctx.config, queue, nodes, requirements),
     likelyVacant(ctx, queue, newcomers.map(addressOf)),
   );
   return { view, vacant };
@@ -56,6 +57,12 @@ async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void
   await ctx.attempt("remove old pointers", () => ctx.table.removeAll(keys));
 }
 
+/** A worker may be being kept for a parked task that has just ended. A pass finds out, and lets it go. */
+function freeingEarmark({ change: { found, next } }: Written["saved"][number]): Effect[] {
+  const mayHaveEarmark = isIn(found.task, "parked") && next.options.needs && hasEnded(next);
+  return mayHaveEarmark ? [{ type: "findWorkers", scope: scopeOf(addressOf(next)) }] : [];
+}
+
 const needsNoPlace = (draft: Draft): draft is Task => draft.status.state !== "ready";
 
 /** Writes each change, unless its task has changed since it was found. A ready task passes its group first. */
@@ -77,7 +84,7 @@ async function commit(ctx: Context, proposed: readonly Change[], snapshots?: Sna
   const news = [...changes, ...joined.saved.map(({ change }) => change)].flatMap((change) =>
     tellGroup(change, saved.has(change)),
   );
-  return { saved: written.saved, effects: [...written.effects, ...news] };
+  return { saved: written.saved, effects: [...written.effects, ...news, ...written.saved.flatMap(freeingEarmark)] };
 }
 
 export interface ChangedTask {

@@ -3,7 +3,7 @@ import { inParallel, PARALLEL_CALLS, together } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
 import { groupBy, rotated } from "../../protocol/collections.ts";
 import { SECOND } from "../../protocol/limits.ts";
-import type { AddressRef } from "../../rules/census.ts";
+import { type AddressRef, addressId } from "../../rules/census.ts";
 import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { type Profile, roomOf, type Worker } from "../../rules/worker.ts";
@@ -30,7 +30,7 @@ async function readNextPage(ctx: Context, kind: Kind, node: string | undefined):
 
 async function readPages(ctx: Context, kinds: readonly Kind[], addresses: readonly AddressRef[]): Promise<Profile[]> {
   const inTurn = rotated(kinds, ctx.memory.nextTurn("kinds", ctx.random));
-  const wanted = addresses.flatMap((address) =>
+  const wanted = groupBy(addresses, addressId).flatMap(([address]) =>
     offering(inTurn, address)
       .slice(0, KINDS_TRIED)
       .map((kind) => ({ kind, node: address.node })),
@@ -71,18 +71,17 @@ interface Wanted {
   /** How many vacancies to read at first. */
   count: number;
   usable(worker: Worker): boolean;
+  /** How many usable workers are enough; by default, one. */
+  least?: number;
 }
 
-async function findInKind(
-  ctx: Context,
-  kind: Kind,
-  node: string | undefined,
-  { count, usable }: Wanted,
-): Promise<VacantWorkers> {
+const isEnough = (workers: readonly Worker[], { usable, least = 1 }: Wanted) => workers.filter(usable).length >= least;
+
+async function findInKind(ctx: Context, kind: Kind, node: string | undefined, wanted: Wanted): Promise<VacantWorkers> {
   const workers: Worker[] = [];
   const outdated: Profile[] = [];
   let after: Profile | undefined;
-  let limit = count;
+  let limit = wanted.count;
   do {
     const page = await vacancyList.read(ctx.table, kind, { node, after, limit });
     const withRoom = await readThoseWithRoom(ctx, page);
@@ -91,11 +90,11 @@ async function findInKind(
     after = page[limit - 1];
     limit = Math.max(limit, PAGE);
     // Enough time must be left to withdraw the outdated ones, or the next search would cross them again.
-  } while (after && !workers.some(usable) && ctx.hasTime(6));
+  } while (after && !isEnough(workers, wanted) && ctx.hasTime(6));
   return { workers, outdated, more: after !== undefined };
 }
 
-/** Goes through an address's vacancies until it has found a worker that has room and is `usable`. */
+/** Goes through an address's vacancies until it has found enough workers that have room and are `usable`. */
 export async function findVacant(
   ctx: Context,
   kinds: readonly Kind[],
@@ -106,7 +105,8 @@ export async function findVacant(
   const found: VacantWorkers[] = [];
   for (const some of batches(candidates, PARALLEL_CALLS)) {
     found.push(...(await inParallel(some, (kind) => findInKind(ctx, kind, address.node, wanted))));
-    if (found.some(({ workers }) => workers.some(wanted.usable))) break;
+    const soFar = found.flatMap(({ workers }) => workers);
+    if (isEnough(soFar, wanted)) break;
   }
   return {
     workers: found.flatMap(({ workers }) => workers),

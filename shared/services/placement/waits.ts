@@ -5,8 +5,7 @@ import { queueConfig } from "../../protocol/config.ts";
 import { MINUTE } from "../../protocol/limits.ts";
 import { nobodyServes } from "../../protocol/queues.ts";
 import type { Address } from "../../rules/address.ts";
-import { laneOf } from "../../rules/backlog.ts";
-import { type AddressRef, addressId, addressOf, type Diagnosis, lastPollerAge } from "../../rules/census.ts";
+import { type AddressRef, addressOf, type Diagnosis, lastPollerAge } from "../../rules/census.ts";
 import { fail } from "../../rules/endings.ts";
 import { addressEvent, type Waiting } from "../../rules/events.ts";
 import { type QueueSettings, queueId } from "../../rules/queue.ts";
@@ -19,7 +18,7 @@ import type { Found } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf, type WithEffects } from "../writes/effect.ts";
 import { storeEvents } from "../writes/events.ts";
-import { explainNow, explainTasks, observe } from "./census.ts";
+import { caseOf, explainNow, explainTasks, observe } from "./census.ts";
 import { holdsPlace, inspect, type Parked, removeDead } from "./lanes.ts";
 import { changeTasks } from "./transitions.ts";
 
@@ -92,7 +91,7 @@ export async function enforceWaits(ctx: Context, parked: readonly Parked[]): Pro
     groupBy(parked, ({ task }) => queueId(task)),
     async (ofQueue) => {
       const queue = await readQueue(ctx.table, ctx.config, ofQueue[0].task);
-      const lanes = groupBy(ofQueue, ({ task }) => addressId(addressOf(task)) + laneOf(task));
+      const lanes = groupBy(ofQueue, ({ task }) => caseOf(task));
       return inParallel(lanes, (ofLane) => enforceInLane(ctx, queue, ofLane));
     },
   );

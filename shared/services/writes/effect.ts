@@ -86,6 +86,6 @@ export function findWorkFor(worker: Profile, hints: { listed?: boolean; view?: Q
 }
 
 /** A worker has come, gone or changed, so the reasons of the addresses that it could serve may have changed too. */
-export function reviewQueuesOf({ namespace, queues, node }: Profile): Effect[] {
-  return queues.map((queue) => ({ type: "reviewAddresses", scope: { namespace, queue, node } }));
+export function reviewQueuesOf({ namespace, queues, node, labels, resources }: Profile): Effect[] {
+  return queues.map((queue) => ({ type: "reviewAddresses", scope: { namespace, queue, node, labels, resources } }));
 }

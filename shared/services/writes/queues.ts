@@ -1,8 +1,15 @@
-import { type Address, isOpen, open } from "../../rules/address.ts";
-import type { Lane } from "../../rules/backlog.ts";
-import type { AddressRef } from "../../rules/census.ts";
+import { type Address, isOpen, isSelective, open, type Reach } from "../../rules/address.ts";
+import { type AddressRef, requirementId } from "../../rules/census.ts";
 import type { Control, QueueRef, QueueSettings } from "../../rules/queue.ts";
-import { ADDRESS, addressKey, CONTROL, controlKey, scopeOf } from "../../store/queues.ts";
+import {
+  ADDRESS,
+  addressKey,
+  addToOpenList,
+  CONTROL,
+  controlKey,
+  removeFromOpenList,
+  scopeOf,
+} from "../../store/queues.ts";
 import type { ChangeOptions } from "../../store/table.ts";
 import type { Context } from "../context.ts";
 import type { Effect } from "./effect.ts";
@@ -28,10 +35,25 @@ export async function registerQueue(ctx: Context, queue: QueueSettings): Promise
 }
 
 /** The lanes and partitions in which an address is about to have pointers. */
-export interface Opening {
+export interface Opening extends Reach {
   address: AddressRef;
-  lanes: Lane[];
-  partitions: number;
+}
+
+/** Enters an open address in its queue's list, if it has a requirement. Passes find such addresses only there. */
+export async function listAsOpen(ctx: Context, address: AddressRef): Promise<void> {
+  const id = requirementId(address);
+  if (id !== undefined) await addToOpenList(ctx.table, address, id);
+}
+
+/** Takes an idle address off that list, and then looks at it: whoever has just opened it may have found it still listed. */
+export async function unlistAsOpen(ctx: Context, address: AddressRef): Promise<Effect[]> {
+  const id = requirementId(address);
+  if (id === undefined) return [];
+  await removeFromOpenList(ctx.table, address, id);
+  const current = await ctx.table.get(ADDRESS, addressKey(address));
+  if (!current || !isOpen(current.doc)) return [];
+  await listAsOpen(ctx, address);
+  return [{ type: "findWorkers", scope: scopeOf(address) }];
 }
 
 /**
@@ -40,14 +62,17 @@ export interface Opening {
  */
 export async function openAddress(
   ctx: Context,
-  { address, lanes, partitions }: Opening,
+  { address, ...reach }: Opening,
   options?: ChangeOptions<Address>,
 ): Promise<Effect[]> {
-  const decide = (current?: Address) => open(current, address, { lanes, partitions, now: ctx.now() });
+  const decide = (current?: Address) => open(current, address, { ...reach, now: ctx.now() });
   const { stored, changed, before } = await ctx.table.change(ADDRESS, addressKey(address), decide, options);
   const scope = scopeOf(address);
   const findWorkers: Effect = { type: "findWorkers", scope };
-  if (changed && !(before && isOpen(before))) return [findWorkers, { type: "reviewAddresses", scope }];
-  // Suspects can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing for them.
-  return lanes.includes("query") || stored?.doc.lanes.includes("suspect") ? [findWorkers] : [];
+  if (changed && !(before && isOpen(before))) {
+    await listAsOpen(ctx, address);
+    return [findWorkers, { type: "reviewAddresses", scope }];
+  }
+  // Suspects and retries can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing then.
+  return reach.lanes.includes("query") || (stored && isSelective(stored.doc)) ? [findWorkers] : [];
 }

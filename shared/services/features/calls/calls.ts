@@ -1,6 +1,7 @@
 import type { TextMap } from "../../../protocol/metadata.ts";
 import { traitsOf } from "../../../rules/calls.ts";
 import { fail } from "../../../rules/endings.ts";
+import type { Requirement } from "../../../rules/requirements.ts";
 import { isIn } from "../../../rules/task.ts";
 import type { NewTask } from "../../../rules/task-fields.ts";
 import { NOT_ACCEPTING } from "../../../rules/waiting.ts";
@@ -13,7 +14,7 @@ import { changeTask } from "../../placement/transitions.ts";
 import { enforceWaits } from "../../placement/waits.ts";
 import type { Effect, WithEffects } from "../../writes/effect.ts";
 
-export interface Call {
+export interface Call extends Requirement {
   requestId: string;
   kind: "call" | "query";
   queue: string;
@@ -26,9 +27,9 @@ export interface Call {
 
 /** The task behind a `call` or `query`. */
 export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
-  const { requestId, kind, queue, activity, input, headers, node, timeout } = call;
+  const { requestId, kind, queue, activity, input, headers, node, requires, needs, timeout } = call;
   const request = { kind, deadline: ctx.now() + timeout };
-  const options = { node, timeout };
+  const options = { node, requires, needs, timeout };
   return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });
 }
 

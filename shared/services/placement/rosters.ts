@@ -1,0 +1,60 @@
+// Searches of a pool that stop at the first few workers that will do.
+import type { Alternatives } from "../../rules/admission.ts";
+import type { AddressRef } from "../../rules/census.ts";
+import { isQuarantined } from "../../rules/conduct.ts";
+import { type Kind, offering } from "../../rules/kinds.ts";
+import { isLive, type Profile, type Worker } from "../../rules/worker.ts";
+import { rosterList } from "../../store/rosters.ts";
+import { readWorkers } from "../../store/workers.ts";
+import type { Context } from "../context.ts";
+import { readKinds } from "../writes/rosters.ts";
+
+const LARGEST_PAGE = 500;
+
+export const readByIds = (ctx: Context, profiles: readonly Profile[]): Promise<Worker[]> =>
+  readWorkers(
+    ctx.table,
+    profiles.map(({ id }) => id),
+  );
+
+/** Reads rosters, in growing pages, until `count` workers pass `wanted`. Gives all the workers that it read. */
+export async function readUntil(
+  ctx: Context,
+  kinds: readonly Kind[],
+  node: string | undefined,
+  wanted: (worker: Worker) => boolean,
+  count = 1,
+): Promise<Worker[]> {
+  const workers: Worker[] = [];
+  for (const kind of kinds) {
+    let after: Profile | undefined;
+    let limit = Math.min(LARGEST_PAGE, count);
+    do {
+      const page = await rosterList.read(ctx.table, kind, { node, after, limit });
+      workers.push(...(await readByIds(ctx, page)));
+      if (workers.filter(wanted).length >= count) return workers;
+      after = page[limit - 1];
+      limit = Math.min(LARGEST_PAGE, limit * 8);
+    } while (after);
+  }
+  return workers;
+}
+
+/** At least `count` live workers that serve an address and pass `wanted`, or all that there are. */
+export async function findLive(
+  ctx: Context,
+  address: AddressRef,
+  count: number,
+  wanted: (worker: Worker) => boolean = () => true,
+): Promise<Worker[]> {
+  const kinds = offering(await readKinds(ctx, address), address);
+  const passes = (worker: Worker) => isLive(worker, ctx.now()) && wanted(worker);
+  return (await readUntil(ctx, kinds, address.node, passes, count)).filter(passes);
+}
+
+/** Enough of the workers in good standing to tell whether tasks that avoid up to `avoided` of them have another. */
+export async function findAlternatives(ctx: Context, address: AddressRef, avoided: number): Promise<Alternatives> {
+  const isInGoodStanding = ({ probe, conduct }: Worker) => probe === undefined && !isQuarantined(conduct, address);
+  const workers = await findLive(ctx, address, avoided + 1, isInGoodStanding);
+  return { ids: workers.map(({ id }) => id), more: workers.length > avoided };
+}
