@@ -10,11 +10,13 @@ export type { ChildOutcome } from "../shared/protocol/jobs.ts";
 export type {
   Census,
   DeploymentStatus,
+  Quarantine,
   QueueDescription,
   QueueSummary,
   Reason,
   WorkerDescription,
 } from "../shared/protocol/queues.ts";
+export type { Labels, Requires, Resources } from "../shared/protocol/requirements.ts";
 export type { ScheduleDescription } from "../shared/protocol/schedules.ts";
 export type { SequenceDescription } from "../shared/protocol/sequences.ts";
 export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";

@@ -39,6 +39,8 @@ export async function runActivity<Input, Returned>(
     activity: handler.name || "test",
     headers: {},
     tags: {},
+    labels: {},
+    resources: {},
     attempt: 1,
     run: overrides.attempt ?? 1,
     log: silentLogger,

@@ -69,6 +69,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
       ...settings,
       connection,
       workload: new Workload(connection.clock, trouble, this.#ownsProcess ? processProtection() : undefined),
+      labels: profile.labels,
       slots: new Slots(profile.concurrency),
       stopping: this.#stopping.signal,
       emit: (name, ...event) => this.#emit(name, event[0]),

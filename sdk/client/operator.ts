@@ -46,6 +46,8 @@ export interface Workers {
   /** Gives the worker nothing new; what it is running goes on. */
   cordon(id: string, options?: ScopedLimits): Promise<void>;
   uncordon(id: string, options?: ScopedLimits): Promise<void>;
+  /** Ends every quarantine of the worker at once, and says how many there were. */
+  restore(id: string, options?: ScopedLimits): Promise<{ restored: number }>;
 }
 
 export interface Events {
@@ -131,6 +133,7 @@ export function workersOf(connection: Connection): Workers {
     list: (options) => connection.pages("workers.list", {}, readScopedLimits(options)),
     cordon: setCordoned(true),
     uncordon: setCordoned(false),
+    restore: async (id, options) => connection.operator("workers.restore", { id }, readScopedLimits(options)),
   };
 }
 

@@ -4,13 +4,15 @@ import { duration, fields, name, payload } from "../../shared/protocol/fields.ts
 import { randomId } from "../../shared/protocol/ids.ts";
 import { HOUR, SECOND } from "../../shared/protocol/limits.ts";
 import { headers } from "../../shared/protocol/metadata.ts";
+import { requires, resources } from "../../shared/protocol/requirements.ts";
+import type { TaskOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Connection } from "../connection.ts";
 import { snapshot } from "../payload.ts";
 import { type Scope, scopeFields } from "../target.ts";
 import type { Results } from "./results.ts";
 
-export interface CallSettings extends Scope {
+export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs"> {
   queue: string;
   /** Text for the handler, up to 8 KiB in all. */
   headers?: Record<string, string>;
@@ -26,6 +28,8 @@ const callRequest = fields({
   input: payload,
   headers: headers.optional(),
   node: name.optional(),
+  requires: requires.optional(),
+  needs: resources.optional(),
   timeout: duration(1, HOUR).default(30 * SECOND),
   ...scopeFields,
 });

@@ -1,5 +1,6 @@
 import type { Duration } from "../../shared/protocol/duration.ts";
 import type { ChildOutcome } from "../../shared/protocol/jobs.ts";
+import type { Labels, Units } from "../../shared/protocol/requirements.ts";
 import type { OptionChanges } from "../../shared/protocol/tasks.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Activities, ActivityInput } from "../activities.ts";
@@ -57,6 +58,10 @@ export interface Context<A = Activities> {
   /** What the job was submitted with. Both are empty where it has none. */
   readonly headers: Readonly<Record<string, string>>;
   readonly tags: Readonly<Record<string, string>>;
+  /** The labels of the worker. */
+  readonly labels: Readonly<Labels>;
+  /** The units that this run has to itself, numbered from 0, for each resource that its task `needs`: `{ gpu: [2, 3] }`. */
+  readonly resources: Readonly<Units>;
   /** From 1. Only a throw, a timeout or `retry` uses one up. */
   readonly attempt: number;
   /** From 1. It rises every time that the task is handed to a worker, so it can fence your own writes. */

@@ -1,4 +1,5 @@
 import type { TaskberthError } from "../../shared/protocol/errors.ts";
+import type { Quarantine } from "../../shared/protocol/queues.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 
 export interface StartedEvent {
@@ -27,6 +28,10 @@ export interface WorkerEvents {
   outcome: [OutcomeEvent];
   /** The control plane has answered a heartbeat. */
   heartbeat: [{ id: string; slotsInUse: number; cordoned: boolean }];
+  /** The worker has learnt that it is set aside for one activity of one queue, which it fails while others succeed. */
+  quarantined: [{ id: string } & Quarantine];
+  /** That quarantine has ended. One also ends with its registration, and then `registered` says so. */
+  restored: [{ id: string; queue: string; activity: string }];
   /** Trouble that the worker is dealing with. It is logged too, and needs no listener. */
   error: [TaskberthError];
 }

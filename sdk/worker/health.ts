@@ -1,6 +1,6 @@
 export interface HealthProblem {
   /** An open set. */
-  code: "NOT_REGISTERED" | "CANNOT_POLL" | "CANNOT_HEARTBEAT" | "WORKER_STOPPING" | (string & {});
+  code: "NOT_REGISTERED" | "CANNOT_POLL" | "CANNOT_HEARTBEAT" | "QUARANTINED" | "WORKER_STOPPING" | (string & {});
   message: string;
 }
 

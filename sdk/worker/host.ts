@@ -1,4 +1,5 @@
 import type { TaskberthError } from "../../shared/protocol/errors.ts";
+import type { Labels } from "../../shared/protocol/requirements.ts";
 import type { Handler } from "../activities.ts";
 import type { Connection } from "../connection.ts";
 import type { WorkerEvents } from "./events.ts";
@@ -11,6 +12,7 @@ import type { Workload } from "./workload.ts";
 export interface Host {
   connection: Connection;
   handlers: ReadonlyMap<string, Handler>;
+  labels?: Labels;
   slots: Slots;
   workload: Workload;
   standby?: Standby;

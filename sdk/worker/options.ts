@@ -2,8 +2,9 @@ import * as z from "zod";
 import type { Duration } from "../../shared/protocol/duration.ts";
 import { duration, fields } from "../../shared/protocol/fields.ts";
 import { LIMITS, SECOND } from "../../shared/protocol/limits.ts";
+import type { Labels, Resources } from "../../shared/protocol/requirements.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { workerProfile } from "../../shared/protocol/workers.ts";
+import { fitsOneItem, workerProfile } from "../../shared/protocol/workers.ts";
 import type { Activities, Handler } from "../activities.ts";
 import { middlewareList } from "../middleware.ts";
 import { type ConnectionOptions, connectionFields } from "../target.ts";
@@ -22,7 +23,11 @@ export interface WorkerOptions<A = Activities> extends ConnectionOptions {
   node?: string;
   /** How many handlers run at once, over all the queues; default 10. */
   concurrency?: number;
-  /** Gives a slot out again when its handler has ignored its signal for this long. Default: never. */
+  /** What this worker is, for the `requires` of tasks, such as `{ gpu: "a10g", vram: 24 }`. */
+  labels?: Labels;
+  /** How many whole units it has of each resource, for the `needs` of tasks, such as `{ gpu: 4 }`. */
+  resources?: Resources;
+  /** Gives a slot out again when its handler has ignored its signal for this long, unless it holds units. Default: never. */
   replaceHungAfter?: Duration;
   /** Default: standard error, from `info` up. `false` logs nothing. */
   logger?: Logger | false;
@@ -70,18 +75,19 @@ const workerOptions = fields({
     )
     .optional(),
 });
-const profile = fields(workerProfile);
+const profile = fields(workerProfile).refine(...fitsOneItem);
 const stopOptions = fields({ grace: duration().default(25 * SECOND) });
 const runOptions = fields({ ...stopOptions.shape, exitWhenIdle: duration(SECOND).optional() });
 
 export function readWorkerOptions(written: unknown) {
   const options = validate(workerOptions, written, "worker options");
-  const { queues, node, concurrency, activities, logger = stderrLogger } = options;
+  const { queues, node, concurrency, labels, resources, activities, logger = stderrLogger } = options;
   const wrapped = [...activities].map(
     ([name, handler]) => [name, withMiddleware(handler, options.middleware)] as const,
   );
+  const offered = { queues, node, concurrency, labels, resources, activities: [...activities.keys()] };
   return {
-    profile: validate(profile, { queues, node, concurrency, activities: [...activities.keys()] }, "worker options"),
+    profile: validate(profile, offered, "worker options"),
     handlers: new Map(wrapped),
     replaceHungAfterMs: options.replaceHungAfter,
     logger: adopt(logger || silentLogger),

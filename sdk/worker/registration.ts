@@ -16,6 +16,7 @@ import { ControlTime } from "./control-time.ts";
 import type { HealthProblem } from "./health.ts";
 import type { Host } from "./host.ts";
 import { Inbox } from "./inbox.ts";
+import { Quarantines } from "./quarantines.ts";
 import { Reporter } from "./reporter.ts";
 import { Run } from "./run.ts";
 
@@ -40,6 +41,7 @@ export class Registration {
   readonly #time: ControlTime;
   readonly #inbox: Inbox;
   readonly #reporter: Reporter;
+  readonly #quarantines: Quarantines;
   readonly #closing = new AbortController();
   readonly #held = new Map<string, Held>();
   /** Tokens seen, and aborts that came ahead of their assignments, each with the time until which it matters. */
@@ -58,6 +60,7 @@ export class Registration {
     this.id = id;
     this.closed = whenAborted(closed);
     this.#host = host;
+    this.#quarantines = new Quarantines(host, id);
     this.#leaseMs = registered.leaseMs;
     this.#answeredAt = host.connection.clock.now();
     this.#time = new ControlTime(host.connection.clock);
@@ -99,7 +102,7 @@ export class Registration {
       const message = `No heartbeat has been answered within the lease of ${formatDuration(this.#leaseMs)}.`;
       problems.push({ code: "CANNOT_HEARTBEAT", message });
     }
-    return problems;
+    return [...problems, ...this.#quarantines.problems()];
   }
 
   /** Acts on an answer, whichever thread it was given to. */
@@ -110,6 +113,7 @@ export class Registration {
       this.cordoned = answer.cordoned;
       this.#leaseMs = answer.leaseMs;
       for (const abort of answer.abort) this.#abort(abort);
+      this.#quarantines.update(answer);
     }
   }
 

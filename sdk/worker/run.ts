@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import { type Duration, formatDuration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
+import type { Units } from "../../shared/protocol/requirements.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { Abort, Assignment, RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities.ts";
@@ -45,6 +46,7 @@ const HUNG_AFTER_MS = 5 * SECOND;
 export class Run {
   readonly ended: Promise<Ending>;
   readonly #assignment: Assignment;
+  readonly #units: Units;
   readonly #host: Host;
   readonly #time: ControlTime;
   readonly #progress: Progress;
@@ -59,6 +61,7 @@ export class Run {
 
   constructor(assignment: Assignment, worker: string, host: Host, time: ControlTime) {
     this.#assignment = assignment;
+    this.#units = assignment.resources ?? {};
     this.#host = host;
     this.#time = time;
     const { token, taskId } = assignment;
@@ -91,13 +94,13 @@ export class Run {
     while (!signal.aborted && this.#time.likely < notBefore) {
       await connection.clock.sleep(notBefore - this.#time.likely, signal);
     }
-    const admitted = await slots.take(signal);
+    const admitted = await slots.take(this.#units, signal);
     if (admitted) await workload.whenProtected();
     // Without a turn of the event loop to itself, a finished handler could time out while its neighbours block.
     if (admitted) await connection.clock.sleep(0);
     if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");
     if (!this.#imposed) return this.#execute();
-    if (admitted) slots.give();
+    if (admitted) slots.give(this.#units);
     return { outcome: this.#imposed.outcome };
   }
 
@@ -130,7 +133,7 @@ export class Run {
     this.#announce(started, verdict, runMs);
 
     if (!settled) return { outcome: verdict.outcome, vacated: this.#outlive(handled) };
-    slots.give();
+    slots.give(this.#units);
     // A checkpoint that was not awaited must still land before the outcome makes its token stale.
     await this.#progress.finish();
     return { outcome: verdict.outcome };
@@ -143,6 +146,8 @@ export class Run {
     return {
       ...{ taskId, namespace, queue, activity, attempt, run, headers, tags },
       ...{ lastProgress, resumeValue, sequence, index, scheduledTime },
+      labels: { ...this.#host.labels },
+      resources: structuredClone(this.#units),
       log: withFields(this.#host.logger, { taskId, queue, activity, attempt }),
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
@@ -225,9 +230,14 @@ export class Run {
     this.#host.emit("outcome", { ...started, type: type === "handedBack" ? "aborted" : type, runMs, error });
   }
 
-  /** Keeps the slot for a handler that ignores its signal, until it settles or `replaceHungAfter` has passed. */
+  /**
+   * Keeps the slot for a handler that ignores its signal, until it settles or `replaceHungAfter` has passed. One that
+   * holds units is never replaced, since it may still be using them.
+   */
   async #outlive(handled: Promise<unknown>): Promise<void> {
-    const { connection, slots, replaceHungAfterMs = Number.POSITIVE_INFINITY } = this.#host;
+    const { connection, slots } = this.#host;
+    const holdsUnits = Object.keys(this.#units).length > 0;
+    const replaceHungAfterMs = (holdsUnits ? undefined : this.#host.replaceHungAfterMs) ?? Number.POSITIVE_INFINITY;
     const { taskId, activity } = this.#assignment;
     const settlesWithin = (ms: number) => waitFor(connection.clock, handled, ms, connection.closed);
     const patienceMs = Math.min(HUNG_AFTER_MS, replaceHungAfterMs);
@@ -235,11 +245,11 @@ export class Run {
       const replaced = Number.isFinite(replaceHungAfterMs);
       const message =
         `The ${quote(activity)} handler of task ${quote(taskId)} is still running after its signal aborted. ` +
-        `It keeps its slot ${replaced ? `for ${formatDuration(replaceHungAfterMs)} in all` : "until it ends"}.`;
+        `It keeps its slot${holdsUnits ? " and its units" : ""} ${replaced ? `for ${formatDuration(replaceHungAfterMs)} in all` : "until it ends"}.`;
       this.#host.trouble(new TaskberthError("HANDLER_HUNG", message, { details: { taskId, activity } }));
       await (replaced ? settlesWithin(replaceHungAfterMs - patienceMs) : handled);
     }
-    slots.give();
+    slots.give(this.#units);
   }
 
   #limit(limit: Limit, ms: number | undefined): void {

@@ -108,3 +108,10 @@ describe("runActivity with a fork", () => {
     await expect(runActivity(join)).rejects.toThrow(/is not the join of a fork/);
   });
 });
+
+it("gives a handler the labels and units of the test, and none by default", async () => {
+  const handler = (_input, ctx) => [ctx.labels, ctx.resources];
+  const given = { labels: { vram: 24 }, resources: { gpu: [2, 3] } };
+  expect(await runActivity(handler, null, given)).toEqual([{ vram: 24 }, { gpu: [2, 3] }]);
+  expect(await runActivity(handler)).toEqual([{}, {}]);
+});
