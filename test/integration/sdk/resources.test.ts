@@ -1,5 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { Worker } from "../../../sdk/index.ts";
+import { silentLogger } from "../../../sdk/worker/logger.ts";
+import { Quarantines } from "../../../sdk/worker/quarantines.ts";
 import { job, serve, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { failure, heard } from "./stage.ts";
@@ -103,3 +105,13 @@ it("a quarantine shows in the worker's health, log and events, until an operator
     expect(await client.workers.restore(broken.id)).toEqual({ restored: 0 });
     expect(await failure(client.workers.restore("a".repeat(20)))).toMatchObject({ code: "NOT_FOUND" });
   }));
+
+it("an answer that a later one has overtaken does not end a quarantine", () => {
+  const events = [];
+  const quarantines = new Quarantines({ logger: silentLogger, emit: (name) => events.push(name) }, "worker");
+  quarantines.update({ now: 2, quarantined: [{ queue: "q", activity: "echo", summary: "It failed" }] });
+  quarantines.update({ now: 1 });
+  expect(events).toEqual(["quarantined"]);
+  quarantines.update({ now: 3 });
+  expect(events).toEqual(["quarantined", "restored"]);
+});
