@@ -30,6 +30,8 @@ export const forkSchema = z.object({
   /** The index with which each of its lists begins. They hold the children, and after those the join. */
   lists: z.array(z.number()),
   inherited: firstFields.pick({ queue: true, options: true, headers: true, root: true, depth: true, turns: true }),
+  /** Its parent has been written as waiting for it, so some of its children may exist. */
+  wasAwaited: z.literal(true).optional(),
   /** Twice the round while the children are to run, and one more once they are to stop. It never goes down. */
   stage: z.number(),
   /** How many windows have been brought to that stage. */
@@ -124,10 +126,9 @@ export function newChild(fork: Fork, occupant: Occupant, step: Continuation, rou
 function stageWanted(fork: Fork, parent: Task | undefined): number | undefined {
   if (parent?.fork?.id === fork.id) {
     if (isIn(parent, "completed")) return undefined;
-    return runningStage(parent.fork.round) + (hasEnded(parent) ? 1 : 0);
+    return runningStage(parent.fork.round) + (isIn(parent, "suspended") ? 0 : 1);
   }
-  const hasBegun = fork.stage > 0 || fork.windowsDone > 0;
-  return hasBegun ? runningStage(roundOf(fork)) + 1 : undefined;
+  return fork.wasAwaited ? runningStage(roundOf(fork)) + 1 : undefined;
 }
 
 /**
@@ -148,8 +149,10 @@ const LINGER_MS = 2 * MINUTE;
 /** Until when a retry could need the children's outcomes. It is Infinity where the end of a task will say more. */
 function neededUntil(fork: Fork, parent: Task | undefined, join: Task | undefined, now: number): number | undefined {
   if (runsUnder(parent, fork.token)) return now + FIRST_CHECK_MS;
+  if (waitsFor(parent, fork.id)) return Number.POSITIVE_INFINITY;
+  // A join that is owed and is not there may yet be created, or may have come and gone. Only another look can tell.
   const isJoinOwed = parent?.fork?.id === fork.id && stillOwed(parent, "createTask").length > 0;
-  if (waitsFor(parent, fork.id) || (isJoinOwed && !join)) return Number.POSITIVE_INFINITY;
+  if (isJoinOwed && !join) return now + LINGER_MS;
   const user = join ?? (parent?.fork?.id === fork.id ? parent : undefined);
   if (!user || user.status.state === "completed") return undefined;
   return (hasEnded(user) ? user.status.expiresAt : undefined) ?? Number.POSITIVE_INFINITY;

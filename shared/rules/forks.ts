@@ -90,6 +90,21 @@ export function failForChild(parent: Parent, child: Task, rules: RuleContext): T
   );
 }
 
+/** Has a parent that is being retried wait for its children again. Undefined for a task that has made no fork. */
+export function inNextRound(task: Draft, now: number): Draft | undefined {
+  if (!task.fork) return undefined;
+  const fork = { ...task.fork, round: task.fork.round + 1 };
+  return owingSettlement({ ...task, fork, status: { state: "suspended" } }, [fork.id], now);
+}
+
+/**
+ * A revived parent does not run its handler. In an ordered group it first waits for its turn, and the grant of its permit
+ * begins the round. Its children could otherwise stand in the line behind a task that their own turn holds up for ever.
+ */
+function resumingFork(revived: Draft, now: number): Draft {
+  return revived.options.group?.ordered ? revived : (inNextRound(revived, now) ?? revived);
+}
+
 /**
  * Revives a task that may belong to a fork. A parent waits for its children again, in a new round, unless it `startsOver`
  * and so runs its own handler. A child cannot be revived alone while its fork counts on how it ended.
@@ -100,13 +115,8 @@ export function reviveInJob(task: Task, revived: Draft, startsOver: boolean, { n
     const message = `Task ${quote(task.id)} is a child of a fork, and cannot be retried alone. Retry its job, ${quote(root)}.`;
     throw new TaskberthError("INVALID_STATE", message, { details: { state: task.status.state, root } });
   }
-  return startsOver ? owingSettlement({ ...revived, fork: undefined }, [task.fork?.id], now) : inNextRound(revived);
-}
-
-/** A revived task that has forked waits for its children again, so that those which completed do not run twice. */
-function inNextRound(revived: Draft): Draft {
-  const { fork } = revived;
-  return fork ? { ...revived, fork: { ...fork, round: fork.round + 1 }, status: { state: "suspended" } } : revived;
+  if (startsOver) return owingSettlement({ ...revived, fork: undefined }, [task.fork?.id], now);
+  return resumingFork(revived, now);
 }
 
 /** What the last step of a child has to tell its fork once it has ended. */
@@ -131,7 +141,7 @@ export function restartChild(child: Task, round: number, { now }: RuleContext): 
   const moved = inRound(child, round);
   if (!moved || !hasEnded(moved)) return moved;
   const report = childReport(moved);
-  return report?.state === "completed" ? owe(moved, [report], now) : inNextRound(revive(moved, `round ${round}`));
+  return report?.state === "completed" ? owe(moved, [report], now) : resumingFork(revive(moved, `round ${round}`), now);
 }
 
 /** Cancels a seated child. It is marked with the round even if it has ended, so that a stalled restart does nothing. */

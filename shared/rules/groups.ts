@@ -7,6 +7,7 @@ import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { Reason } from "../protocol/queues.ts";
 import { type AddressRef, addressOf } from "./census.ts";
 import type { RuleContext } from "./endings.ts";
+import { inNextRound } from "./forks.ts";
 import { owe } from "./outbox.ts";
 import { countHeld, type Holdings, type Permit } from "./permits.ts";
 import { bucketSchema, FULL_BUCKET, secondsUntilWake, takeStarts } from "./rate.ts";
@@ -174,8 +175,13 @@ export function grant(group: Group, task: Draft, permitId: string, permit: Permi
   return { ...group, turn: ordered ? jobOf(task) : undefined, permits: new Map(group.permits).set(permitId, granted) };
 }
 
-/** The task with a permit, ready to be placed. `paced` says that it must take a start time from its group. */
-export function withPermit(task: Draft, group: Group, id: string): Draft {
+/**
+ * The task with a permit, ready to be placed. `paced` says that it must take a start time from its group. The parent of a
+ * fork came only for its turn, and goes on to wait for its children.
+ */
+export function withPermit(task: Draft, group: Group, id: string, now: number): Draft {
+  const waiting = inNextRound(task, now);
+  if (waiting) return waiting;
   const paced = limitsOf(group).rateLimit !== undefined || undefined;
   const status = task.status.state === "ready" ? task.status : ({ state: "ready" } as const);
   return { ...task, permit: { id, paced }, status };

@@ -4,7 +4,7 @@ import type { TaskState } from "../protocol/tasks.ts";
 import { traitsOf } from "../rules/calls.ts";
 import { ownPayloads, refsOf } from "../rules/payloads.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import { type Draft, hasEnded, isIn, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
+import { type Draft, type Ended, hasEnded, isIn, type Task, type TaskRef, taskSchema } from "../rules/task.ts";
 import { TASK_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key, sortable, splitKey } from "./keys.ts";
 import { payloadBytes } from "./payloads.ts";
@@ -45,6 +45,14 @@ export function listEntry(order: string): ListEntry {
   return { order, id: order.slice(9), createdAt: Number.parseInt(order.slice(0, 9), 36) };
 }
 
+/**
+ * When the item of a task that has ended may go. A later step of a chain stays for 15 minutes however short the retention,
+ * because the step before it may still owe its creation after a crash, and would otherwise create it again.
+ */
+function removableAt({ status: { expiresAt }, chain, createdAt }: Ended): number | undefined {
+  return chain && expiresAt !== undefined ? Math.max(expiresAt, createdAt + 15 * MINUTE) : expiresAt;
+}
+
 /** When a task next needs attention. A running task has no such time, because its slot stands for it. */
 function taskDueAt(task: Task): number | undefined {
   const { status } = task;
@@ -53,7 +61,8 @@ function taskDueAt(task: Task): number | undefined {
   if (status.state === "delayed" || status.state === "suspended") return status.until;
   // Payload items have no TTL, so that they cannot go before a task that is retried. Their task removes them.
   const hasPayloadItems = refsOf(ownPayloads(task)).length > 0;
-  return hasPayloadItems && !task.outbox && status.expiresAt !== undefined ? status.expiresAt + MINUTE : undefined;
+  const at = hasPayloadItems && !task.outbox ? removableAt({ ...task, status }) : undefined;
+  return at === undefined ? undefined : at + MINUTE;
 }
 
 export const TASK: ItemType<TaskItem> = {
@@ -65,7 +74,7 @@ export const TASK: ItemType<TaskItem> = {
       : undefined,
   expiresAt: (doc) => {
     if (!("id" in doc)) return doc.tombstoneUntil;
-    return hasEnded(doc) && !doc.outbox && taskDueAt(doc) === undefined ? doc.status.expiresAt : undefined;
+    return hasEnded(doc) && !doc.outbox && taskDueAt(doc) === undefined ? removableAt(doc) : undefined;
   },
   outbox: (doc) => ("id" in doc ? doc.outbox : undefined),
   format1: TASK_FORMAT_1,

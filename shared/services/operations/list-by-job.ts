@@ -15,11 +15,21 @@ const branch = z.union([
 ]);
 type Branch = z.output<typeof branch>;
 
+const childrenOf = (fork: string, total: number): Branch[] => (total > 0 ? [{ fork, from: 0, total }] : []);
+
 /** What descends from a task: its children first, and then its next step. */
 function branchesOf(task: Task, latest: string | undefined): Branch[] {
-  const children = task.fork?.total ? [{ fork: task.fork.id, from: 0, total: task.fork.total }] : [];
+  const children = task.fork ? childrenOf(task.fork.id, task.fork.total) : [];
   if (!isIn(task, "completed") || task.status.continuedAs === undefined) return children;
-  return [...children, { id: task.status.continuedAs, latest: task.status.latest?.id ?? latest }];
+  const ahead = task.status.latest?.id ?? (latest === task.id ? undefined : latest);
+  return [...children, { id: task.status.continuedAs, latest: ahead }];
+}
+
+/** Where to go on from a link that is past its retention. If the latest is a join, the children are its parent's. */
+async function shortCut(ctx: Context, namespace: string, missing: string, latest = missing): Promise<Branch[]> {
+  if (latest === missing) return [];
+  const joins = (await findTask(ctx.table, { namespace, id: latest })).task?.joins;
+  return [...(joins ? childrenOf(joins.id, joins.counts.total) : []), { id: latest }];
 }
 
 /** The id that a branch leads to first, the ids that are worth reading with it, and what is left of the branch. */
@@ -46,8 +56,7 @@ export async function* inJob(ctx: Context, namespace: string, filter: Filter, [p
     for (const { ref, task } of await findTasks(ctx.table, unread)) tasks.set(ref.id, task);
 
     const task = tasks.get(id);
-    const shortCut = latest !== undefined && latest !== id ? [{ id: latest }] : [];
-    const below = task ? branchesOf(task, latest) : shortCut;
+    const below = task ? branchesOf(task, latest) : await shortCut(ctx, namespace, id, latest);
     branches = [...(filter.parent === undefined ? below : []), ...rest, ...branches.slice(1)];
     const candidate: Candidate = { id, at: [JSON.stringify(branches)] };
     yield [candidate];

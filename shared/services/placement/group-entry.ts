@@ -180,7 +180,7 @@ async function enterGroup(ctx: Context, ref: GroupRef, changes: readonly Change[
   });
   const waiting = entrants.filter((entrant) => !entry.admitted.includes(entrant)).map(({ change }) => change);
   const admitted = entry.admitted.map(({ change, permitId }) => {
-    const withIt: Change = { ...change, next: withPermit(change.next, entry.group, permitId) };
+    const withIt: Change = { ...change, next: withPermit(change.next, entry.group, permitId, ctx.now()) };
     return [change, withIt] as const;
   });
   return { admitted, joinLine: () => joinLine(ctx, entry, waiting) };
@@ -200,6 +200,9 @@ export async function enterGroups(ctx: Context, changes: readonly Change[]) {
 export function tellGroup({ found, next }: Change, wasSaved: boolean): Effect[] {
   const group = groupOf(next);
   if (!group) return [];
+  // A parent that begins a new round has left unused the permit that brought it its turn.
+  const beginsRound = (next.fork?.round ?? 0) > (found.task?.fork?.round ?? 0);
+  if (beginsRound) return [{ type: "settleGroup", group, doubtful: [next.id] }];
   const before = found.task?.permit?.id;
   const after = next.permit?.id;
   if (!wasSaved)

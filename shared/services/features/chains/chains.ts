@@ -6,7 +6,7 @@ import { continuedAs, trackChain } from "../../../rules/chains.ts";
 import { release } from "../../../rules/endings.ts";
 import { type Owed, stillOwed } from "../../../rules/outbox.ts";
 import { type Draft, isIn, type Task, type TaskRef } from "../../../rules/task.ts";
-import { type Found, findTask, findTasks, TASK, taskKey } from "../../../store/tasks.ts";
+import { type Found, findTask, findTasks, storedTask, TASK, taskKey } from "../../../store/tasks.ts";
 import type { Context } from "../../context.ts";
 import { createTasks } from "../../placement/create.ts";
 import { type ChangedTask, changeTask } from "../../placement/transitions.ts";
@@ -36,7 +36,8 @@ export async function endOfChain(ctx: Context, from: Found, mostSteps = Number.P
     const nextId = continuedAs(task);
     if (!task || nextId === undefined) break;
     const next = await findTask(ctx.table, { namespace: task.namespace, id: await furthestKnown(ctx, task, nextId) });
-    if (!next.task && stillOwed(task, "createTask").length > 0) break;
+    const isOwed = stillOwed(task, "createTask").some((owed) => owed.task.id === next.ref.id);
+    if (isOwed && !storedTask(next)) break;
     found = next;
   }
   return found;

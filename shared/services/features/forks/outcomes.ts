@@ -6,15 +6,15 @@ import type { ChildOutcome, ChildrenPage } from "../../../protocol/jobs.ts";
 import { LIMITS } from "../../../protocol/limits.ts";
 import type { TaskDescription } from "../../../protocol/tasks.ts";
 import { errorOf } from "../../../rules/endings.ts";
-import { type Fork, indexOf, isStopping, NO_TALLY, refOfChild, roundOf } from "../../../rules/fork-state.ts";
+import { type Fork, indexOf, isStopping, NO_TALLY, roundOf } from "../../../rules/fork-state.ts";
 import { countChildren, occupantsOf, type Window } from "../../../rules/fork-windows.ts";
 import { childId, type ForkRef } from "../../../rules/forks.ts";
-import { hasEnded, isIn, type Task } from "../../../rules/task.ts";
+import { type Ended, hasEnded, isIn, type Task } from "../../../rules/task.ts";
 import { readWholeFork } from "../../../store/forks.ts";
 import { payloadBytes } from "../../../store/payloads.ts";
 import { type Found, outcomeBytes } from "../../../store/tasks.ts";
 import type { Context } from "../../context.ts";
-import { currentTask, endsOfChains, notFound } from "../chains/chains.ts";
+import { currentTask, endsOfChains } from "../chains/chains.ts";
 import { findChildren, tallyOf } from "./children.ts";
 
 const PAGE_SIZE = 500;
@@ -25,14 +25,18 @@ async function lastSteps(ctx: Context, fork: ForkRef, indexes: readonly number[]
   return endsOfChains(ctx, await findChildren(ctx, fork, indexes));
 }
 
-const resultOf = ({ task }: Found) => (isIn(task, "completed") ? task.status.result : undefined);
-
-async function outcomeOf(ctx: Context, fork: ForkRef, index: number, last: Found): Promise<ChildOutcome> {
-  const ref = refOfChild(fork, index);
+/** The last step of a child of a finished fork. A slow reader can miss it, where a step before it has just expired. */
+function endingOf(last: Found): Ended {
   const task = currentTask(last);
-  if (!task || !hasEnded(task)) throw notFound(ref);
-  const result = await ctx.payloads.load(resultOf(last));
-  return { index, id: ref.id, state: task.status.state, result, error: errorOf(task) };
+  if (!task || !hasEnded(task)) throw new Error(`task ${last.ref.id} was replaced while it was being read`);
+  return task;
+}
+
+const resultOf = ({ status }: Ended) => (status.state === "completed" ? status.result : undefined);
+
+async function outcomeOf(ctx: Context, fork: ForkRef, index: number, task: Ended): Promise<ChildOutcome> {
+  const result = await ctx.payloads.load(resultOf(task));
+  return { index, id: childId(fork.id, index), state: task.status.state, result, error: errorOf(task) };
 }
 
 /** As many outcomes, from the child with the index `from`, as fit in one answer. */
@@ -40,14 +44,14 @@ export async function readOutcomes(ctx: Context, fork: ForkRef, total: number, f
   const indexes = upTo(Math.max(0, Math.min(PAGE_SIZE, total - from))).map((offset) => from + offset);
   const lasts = await lastSteps(ctx, fork, indexes);
   const [fitting = []] = batches(lasts, PAGE_SIZE, { bytes: LIMITS.batchBytes, of: outcomeBytes });
-  const children = await inParallel(fitting, (last, offset) => outcomeOf(ctx, fork, from + offset, last));
+  const children = await inParallel(fitting, (last, offset) => outcomeOf(ctx, fork, from + offset, endingOf(last)));
   const next = from + children.length;
   return { children, next: next < total ? next : undefined };
 }
 
 /** The JSON of all the children's results, with null for a child that has none. It is not loaded if it is too large. */
 export async function gatherResults(ctx: Context, fork: Fork): Promise<{ json: string } | { bytes: number }> {
-  const results = (await lastSteps(ctx, fork, upTo(fork.total))).map(resultOf);
+  const results = (await lastSteps(ctx, fork, upTo(fork.total))).map(endingOf).map(resultOf);
   const bytes = 1 + sumOf(results, (result) => 1 + (payloadBytes(result) || "null".length));
   if (bytes > LIMITS.payloadBytes) return { bytes };
   return { json: JSON.stringify(await inParallel(results, (result) => ctx.payloads.load(result))) };
@@ -76,7 +80,7 @@ export async function describeChildren(ctx: Context, task: Task): Promise<ChildF
   const whole = await readWholeFork(ctx.table, { namespace: task.namespace, id: own.id });
   if (!whole) return {};
   const { fork, windows } = whole;
-  if (hasEnded(task)) return { children: await countStopped(ctx, fork, windows, own.round) };
+  if (!isIn(task, "suspended")) return { children: await countStopped(ctx, fork, windows, own.round) };
   const seated = seatedIn(fork, windows).sort((a, b) => a - b);
   const waitsForChildren = seated.slice(0, MOST_NAMED).map((index) => childId(fork.id, index));
   return { children: countChildren(fork.total, windows), waitsForChildren };

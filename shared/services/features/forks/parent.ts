@@ -13,7 +13,7 @@ import { readSteps, readWholeFork, storeFork } from "../../../store/forks.ts";
 import { findTask, findTasks } from "../../../store/tasks.ts";
 import type { Context } from "../../context.ts";
 import { changeTask } from "../../placement/transitions.ts";
-import type { Effect } from "../../writes/effect.ts";
+import type { Effect, WithEffects } from "../../writes/effect.ts";
 import { gatherResults } from "./outcomes.ts";
 
 /** Stores the items of a fork, which must exist before the parent is written as waiting for it. */
@@ -49,16 +49,20 @@ export async function finishIfDone(ctx: Context, ref: ForkRef): Promise<Effect[]
 }
 
 /** Fails the parent for the first of these steps that belongs to its present round. That stops the other children. */
-export async function failParent(ctx: Context, fork: Fork, taskIds: readonly string[]): Promise<Effect[]> {
+export async function failParent(
+  ctx: Context,
+  fork: Fork,
+  taskIds: readonly string[],
+): Promise<WithEffects<{ stillWaits: boolean }>> {
   const found = await findParent(ctx, fork);
-  if (!waitsFor(found.task, fork.id)) return [];
+  if (!waitsFor(found.task, fork.id)) return { stillWaits: false, effects: [] };
   const steps = await findTasks(
     ctx.table,
     taskIds.map((id) => ({ namespace: fork.namespace, id })),
   );
-  const { effects } = await changeTask(ctx, found, ({ task: parent }) => {
+  const changed = await changeTask(ctx, found, ({ task: parent }) => {
     if (!waitsFor(parent, fork.id)) return undefined;
     return steps.map(({ task }) => task && failForChild(parent, task, ctx.forRules())).find(Boolean);
   });
-  return effects;
+  return { stillWaits: waitsFor(changed.found.task, fork.id), effects: changed.effects };
 }

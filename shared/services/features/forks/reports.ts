@@ -7,7 +7,7 @@ import type { ForkRef } from "../../../rules/forks.ts";
 import type { Owed } from "../../../rules/outbox.ts";
 import { FORK, forkKey, passSeatsOn, readWindow, SEATS_PER_WRITE } from "../../../store/forks.ts";
 import type { Context } from "../../context.ts";
-import type { Effect } from "../../writes/effect.ts";
+import { type Effect, effectsOf } from "../../writes/effect.ts";
 import { startChildren } from "./children.ts";
 import { failParent, finishIfDone } from "./parent.ts";
 
@@ -43,21 +43,24 @@ async function refill(ctx: Context, ref: ForkRef, reports: [Report, ...Report[]]
   return { emptied: isDone(window), effects };
 }
 
-async function reportToFork(ctx: Context, reports: [Report, ...Report[]]): Promise<Effect[]> {
-  const ref = { namespace: reports[0].namespace, id: reports[0].seat.fork };
-  const failures = reports.filter(({ state }) => state !== "completed");
-  const fork = failures.length > 0 ? await readFork(ctx, ref) : undefined;
-  if (fork?.onFailure === "cancel") {
-    // A failed child keeps its seat, which is how a retry of the job finds it.
-    const [completed, ...others] = reports.filter((report) => !failures.includes(report));
-    const failedIds = failures.map(({ taskId }) => taskId);
-    const failed = await failParent(ctx, fork, failedIds);
-    return completed ? [...failed, ...(await reportToFork(ctx, [completed, ...others]))] : failed;
-  }
+/** Passes the children's seats on, and lets the parent go on if they were the last. */
+async function moveOn(ctx: Context, ref: ForkRef, reports: readonly Report[]): Promise<Effect[]> {
   const windows = groupBy(reports, ({ seat }) => `${seat.window} ${seat.round}`);
   const refills = (await inParallel(windows, (ofWindow) => refill(ctx, ref, ofWindow))).filter(present);
   const finished = refills.some(({ emptied }) => emptied) ? await finishIfDone(ctx, ref) : [];
-  return [...refills.flatMap(({ effects }) => effects), ...finished];
+  return [...effectsOf(refills), ...finished];
+}
+
+async function reportToFork(ctx: Context, reports: [Report, ...Report[]]): Promise<Effect[]> {
+  const ref = { namespace: reports[0].namespace, id: reports[0].seat.fork };
+  const failedIds = reports.filter(({ state }) => state !== "completed").map(({ taskId }) => taskId);
+  const fork = failedIds.length > 0 ? await readFork(ctx, ref) : undefined;
+  if (fork?.onFailure !== "cancel") return moveOn(ctx, ref, reports);
+
+  // Once the job has ended, no child leaves its seat. That starts no further child, and is how a retry finds them.
+  const { stillWaits, effects } = await failParent(ctx, fork, failedIds);
+  const completed = stillWaits ? reports.filter(({ state }) => state === "completed") : [];
+  return [...effects, ...(await moveOn(ctx, ref, completed))];
 }
 
 /** Tells their forks that children have ended. */

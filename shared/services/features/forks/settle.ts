@@ -1,20 +1,22 @@
 // Settling a fork takes one bounded step towards what its parent asks for. While there are more, the fork stays due.
-import { inParallel } from "../../../parallel.ts";
-import { upTo } from "../../../protocol/collections.ts";
+import { inParallel, PARALLEL_CALLS } from "../../../parallel.ts";
+import { batches } from "../../../protocol/batches.ts";
+import { groupBy, present, upTo } from "../../../protocol/collections.ts";
 import { type Fork, isStopping, roundOf, withNextCheck, withWorkToDo } from "../../../rules/fork-state.ts";
 import { occupantsOf, windowCount } from "../../../rules/fork-windows.ts";
 import { type ForkRef, joinId, waitsFor } from "../../../rules/forks.ts";
 import { FORK, forkKey, removeForkParts, setStage } from "../../../store/forks.ts";
+import { keyId } from "../../../store/keys.ts";
 import type { Stored } from "../../../store/table.ts";
 import { findTask } from "../../../store/tasks.ts";
 import type { Context } from "../../context.ts";
-import type { Effect, WithEffects } from "../../writes/effect.ts";
+import { type Effect, effectsOf, type WithEffects } from "../../writes/effect.ts";
 import { releaseChildren, startChildren, stopChildren } from "./children.ts";
 import { findParent, finishIfDone } from "./parent.ts";
 
 const RELEASED_AT_ONCE = 256;
-/** One invocation takes a step for this many forks, and leaves the others to messages. */
-const MOST_STEPS = 4;
+/** One invocation takes steps for forks that have this many children together, and leaves the others to messages. */
+const CHILDREN_AT_ONCE = 2 * RELEASED_AT_ONCE;
 
 type Stepped = WithEffects<{ fork: Fork }>;
 
@@ -51,36 +53,46 @@ async function step(ctx: Context, current: Fork): Promise<Stepped> {
   return { fork: withNextCheck(fork, parent, join, ctx.now()), effects: [...effects, ...finished] };
 }
 
-/** Has a message settle the fork at once. The write also makes any step lose that read the parent before now. */
-async function leaveToMessage(ctx: Context, ref: ForkRef): Promise<void> {
-  await ctx.table.change(FORK, forkKey(ref), (fork) => fork && { ...fork, checkAt: ctx.now() });
-  ctx.wakeups.due(forkKey(ref), ctx.now());
-}
-
-/** The fork is always written, so that of two steps that cross, the one with the later news of the parent decides. */
-export async function settleFork(ctx: Context, stored: Stored<Fork>): Promise<Effect[]> {
+/** The fork is always written, so that a step which read the parent before this one did cannot hold after it. */
+async function takeStep(ctx: Context, stored: Stored<Fork>): Promise<WithEffects<{ held: boolean }>> {
   const { fork, effects } = await step(ctx, stored.doc);
   const isReleased = stored.doc.released !== undefined && (fork.released ?? 0) >= fork.total;
   const held = isReleased ? await ctx.table.remove(stored) : await ctx.table.put(FORK, stored.key, fork, stored);
-  if (!held) await leaveToMessage(ctx, fork);
-  return effects;
+  return { held: Boolean(held), effects };
 }
 
+/** Has a message settle the fork at once. The write also makes any step lose that read the parent before now. */
+async function leaveToMessage(ctx: Context, stored: Stored<Fork>): Promise<void> {
+  const due = (fork?: Fork): Fork | undefined => fork && { ...fork, wasAwaited: true, checkAt: ctx.now() };
+  await ctx.table.change(FORK, stored.key, due, { known: { stored } });
+  ctx.wakeups.due(stored.key, ctx.now());
+}
+
+/** Splits forks into those whose steps one invocation takes together, and the others. */
+function firstFew(forks: readonly Stored<Fork>[]) {
+  const children = ({ doc }: Stored<Fork>) => Math.min(doc.total, RELEASED_AT_ONCE);
+  const [few = []] = batches(forks, PARALLEL_CALLS, { bytes: CHILDREN_AT_ONCE, of: children });
+  return { few, others: forks.slice(few.length) };
+}
+
+/** Acts on news of parents and joins. News must not be lost, so a step that does not hold leaves it to a message. */
 export async function settleForks(ctx: Context, refs: readonly ForkRef[]): Promise<Effect[]> {
-  const effects = await inParallel(refs, async (ref, index) => {
-    if (index >= MOST_STEPS) return leaveToMessage(ctx, ref).then(() => []);
-    const stored = await ctx.table.get(FORK, forkKey(ref));
-    return stored ? settleFork(ctx, stored) : [];
-  });
-  return effects.flat();
+  const keys = groupBy(refs.map(forkKey), keyId).map(([key]) => key);
+  const { few, others } = firstFew((await ctx.table.getMany(FORK, keys)).filter(present));
+  const steps = await inParallel(few, (stored) =>
+    takeStep(ctx, { ...stored, doc: { ...stored.doc, wasAwaited: true } }),
+  );
+  const lost = few.filter((_, index) => !steps[index]?.held);
+  await inParallel([...lost, ...others], (stored) => leaveToMessage(ctx, stored));
+  return effectsOf(steps);
 }
 
-/** Takes the steps that timers have come for. */
+/**
+ * Takes the steps that timers have come for. One that does not hold is dropped, since whoever wrote the fork has seen to
+ * the next. If it asked for another, two series of steps could go on making each other lose.
+ */
 export async function wakeForks(ctx: Context, due: readonly Stored<Fork>[]): Promise<Effect[]> {
-  const effects: Effect[] = [];
-  for (const [index, stored] of due.entries()) {
-    if (index < MOST_STEPS && (index === 0 || ctx.hasTime())) effects.push(...(await settleFork(ctx, stored)));
-    else ctx.wakeups.due(stored.key, ctx.now());
-  }
-  return effects;
+  const { few, others } = firstFew(due);
+  for (const { key } of others) ctx.wakeups.due(key, ctx.now());
+  return effectsOf(await inParallel(few, (stored) => takeStep(ctx, stored)));
 }

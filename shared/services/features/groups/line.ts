@@ -101,7 +101,7 @@ async function placeGranted(ctx: Context, { group, grants }: Settlement): Promis
   const { results, effects } = await changeTasks(ctx, founds, ({ stored }, index) => {
     const granted = grants[index];
     const isUnchanged = granted && stored?.rev === granted.found.stored?.rev;
-    return isUnchanged ? withPermit(granted.found.task, group, granted.permitId) : undefined;
+    return isUnchanged ? withPermit(granted.found.task, group, granted.permitId, ctx.now()) : undefined;
   });
   const doubtful = results.filter(({ changed }) => !changed).map(({ found }) => found.ref.id);
   const { namespace, key } = group;
