@@ -49,3 +49,12 @@ it("the tenants example caps each tenant, keeps an order, and merges repeated su
     "indexed revision 3",
   ]);
 });
+
+it("the media example forks and joins, and after a failure transcodes only what is missing", async () => {
+  expect(await linesOf("media")).toEqual([
+    "waiting: 0 of 5 segments are done",
+    "CHILD_FAILED: child 4: The segment at 40 s is damaged.",
+    "launch.mp4 from 0.ts 10.ts 20.ts 30.ts 40.ts",
+    "segments transcoded in all: 5",
+  ]);
+});
