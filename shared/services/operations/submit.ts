@@ -13,6 +13,7 @@ import { addressId, addressOf } from "../../rules/census.ts";
 import { answersByKey, hasHeard, keyOf } from "../../rules/claims.ts";
 import { errorData } from "../../rules/endings.ts";
 import { groupId } from "../../rules/groups.ts";
+import type { Draft } from "../../rules/task.ts";
 import type { NewTask } from "../../rules/task-fields.ts";
 import { NOT_ACCEPTING } from "../../rules/waiting.ts";
 import { isDraining } from "../../store/deployment.ts";
@@ -80,16 +81,19 @@ function answerDuringDrain(lookup: Lookup): SubmitAnswer {
     : { ok: false, error: NOT_ACCEPTING };
 }
 
-const addressFor = (ctx: Context, { wanted }: Lookup) => addressOf(firstDraft(ctx, wanted));
+/** A submit that is no repeat, with its task as its queue's defaults make it. */
+type Fresh = Lookup & { draft: Draft };
+
+const addressIdOf = ({ draft }: Fresh) => addressId(addressOf(draft));
 
 /** The refusals of new tasks whose queues are not declared, with the events that say so. */
-async function refuseUndeclared(ctx: Context, lookups: readonly Lookup[]) {
-  const addresses = groupBy(lookups, (lookup) => addressId(addressFor(ctx, lookup)));
+async function refuseUndeclared(ctx: Context, lookups: readonly Fresh[]) {
+  const addresses = groupBy(lookups, addressIdOf);
   const results = await inParallel(addresses, async (group) => {
-    const address = addressFor(ctx, group[0]);
+    const address = addressOf(group[0].draft);
     const refusal = await undeclaredRefusal(ctx, address);
     if (!refusal) return { refusals: [], effects: [] };
-    const refusals = group.map((lookup) => [lookup, refusal.error] as const);
+    const refusals = group.map((lookup) => [lookup.wanted, refusal.error] as const);
     return { refusals, effects: await announceRefusal(ctx, address, refusal.diagnosis) };
   });
   return { refusals: new Map(results.flatMap(({ refusals }) => refusals)), effects: effectsOf(results) };
@@ -105,24 +109,23 @@ function isRepeat(lookup: Lookup): boolean {
 }
 
 /** Names the ordered group that a submit is for, if it is for one. */
-function orderedGroupOf(ctx: Context, { wanted }: Lookup): string | undefined {
-  const { group } = firstDraft(ctx, wanted).options;
-  return group?.ordered ? groupId({ namespace: wanted.namespace, key: group.key }) : undefined;
+function orderedGroupOf({ draft: { namespace, options } }: Fresh): string | undefined {
+  return options.group?.ordered ? groupId({ namespace, key: options.group.key }) : undefined;
 }
 
 /** Splits submits into those that can be stored together, and the series that must be taken in order because of keys. */
-function seriesOf(ctx: Context, lookups: readonly Lookup[]) {
-  const keyed = lookups.filter(({ wanted }) => keyOf(wanted));
-  const groupsWithKeys = new Set(keyed.map((lookup) => orderedGroupOf(ctx, lookup)));
-  const seriesId = (lookup: Lookup) => {
-    const group = keyed.length > 0 ? orderedGroupOf(ctx, lookup) : undefined;
+function seriesOf(lookups: readonly Fresh[]) {
+  const groupsWithKeys = new Set(lookups.filter(({ wanted }) => keyOf(wanted)).map(orderedGroupOf));
+  const entries = lookups.map((lookup) => {
+    const group = orderedGroupOf(lookup);
     const key = keyOf(lookup.wanted);
-    return group !== undefined && groupsWithKeys.has(group) ? group : key && canonicalJson(key);
-  };
-  const inSeries = lookups.filter((lookup) => seriesId(lookup) !== undefined);
+    return { lookup, series: group !== undefined && groupsWithKeys.has(group) ? group : key && canonicalJson(key) };
+  });
+  const lookupsOf = (some: typeof entries) => some.map(({ lookup }) => lookup);
+  const inSeries = entries.filter(({ series }) => series !== undefined);
   return {
-    plain: lookups.filter((lookup) => seriesId(lookup) === undefined),
-    series: groupBy(inSeries, (lookup) => seriesId(lookup) ?? ""),
+    plain: lookupsOf(entries.filter(({ series }) => series === undefined)),
+    series: groupBy(inSeries, ({ series }) => series ?? "").map(lookupsOf),
   };
 }
 
@@ -135,7 +138,7 @@ async function createOne(ctx: Context, lookup: Lookup): Promise<WithEffects<{ cr
 
 /** Takes the submits of each series one after another, while there is time. */
 async function acceptInSeries(ctx: Context, allSeries: readonly Lookup[][]) {
-  const answers = new Map<Lookup, SubmitAnswer>();
+  const answers = new Map<NewTask, SubmitAnswer>();
   const effects: Effect[] = [];
   await inParallel(allSeries, async (series, seriesIndex) => {
     for (const [index, lookup] of series.entries()) {
@@ -143,10 +146,10 @@ async function acceptInSeries(ctx: Context, allSeries: readonly Lookup[][]) {
       try {
         const submitted = await createOne(ctx, lookup);
         effects.push(...submitted.effects);
-        answers.set(lookup, answerFor(lookup.wanted, submitted.creation));
+        answers.set(lookup.wanted, answerFor(lookup.wanted, submitted.creation));
       } catch (error) {
         if (!(error instanceof TaskberthError) || error.retryable) throw error;
-        answers.set(lookup, { ok: false, error: error.toJSON() });
+        answers.set(lookup.wanted, { ok: false, error: error.toJSON() });
       }
     }
   });
@@ -156,7 +159,7 @@ async function acceptInSeries(ctx: Context, allSeries: readonly Lookup[][]) {
 async function acceptTogether(ctx: Context, lookups: readonly Lookup[], snapshots?: Snapshots) {
   const { creations, effects } = await createMissing(ctx, lookups, snapshots);
   const answers = lookups.map(
-    (lookup, index) => [lookup, answerFor(lookup.wanted, creations[index] as Creation)] as const,
+    ({ wanted }, index) => [wanted, answerFor(wanted, creations[index] as Creation)] as const,
   );
   return { answers: new Map(answers), effects };
 }
@@ -166,21 +169,23 @@ export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<S
   const [draining, { lookups, snapshots }] = await together(isDraining(ctx.table), lookUp(ctx, tasks));
   if (draining) return lookups.map(answerDuringDrain);
 
-  const fresh = lookups.filter((lookup) => !isRepeat(lookup));
-  const addressIds = fresh.map((lookup) => addressId(addressFor(ctx, lookup)));
-  const inTime = fresh.slice(0, countInTime(ctx, addressIds));
+  const fresh = lookups.flatMap((lookup) =>
+    isRepeat(lookup) ? [] : [{ ...lookup, draft: firstDraft(ctx, lookup.wanted) }],
+  );
+  const inTime = fresh.slice(0, countInTime(ctx, fresh.map(addressIdOf)));
   const undeclared = await refuseUndeclared(ctx, inTime);
-  const welcome = inTime.filter((lookup) => !undeclared.refusals.has(lookup));
-  const split = seriesOf(ctx, welcome);
+  const welcome = inTime.filter(({ wanted }) => !undeclared.refusals.has(wanted));
+  const split = seriesOf(welcome);
   const [plain, keyed] = await together(acceptTogether(ctx, split.plain, snapshots), acceptInSeries(ctx, split.series));
   await runEffects(ctx, effectsOf([plain, keyed, undeclared]));
 
   return lookups.map((lookup) => {
-    const answer = plain.answers.get(lookup) ?? keyed.answers.get(lookup);
+    const { wanted } = lookup;
+    const answer = plain.answers.get(wanted) ?? keyed.answers.get(wanted);
     if (answer) return answer;
     const task = isRepeat(lookup) ? existingTask(lookup) : undefined;
-    if (task) return answerFor(lookup.wanted, { task, created: false });
-    return { ok: false, error: undeclared.refusals.get(lookup) ?? NOT_REACHED };
+    if (task) return answerFor(wanted, { task, created: false });
+    return { ok: false, error: undeclared.refusals.get(wanted) ?? NOT_REACHED };
   });
 }
 
