@@ -2,12 +2,12 @@
 // cannot disagree with what happens.
 
 import { leastBy } from "../protocol/collections.ts";
+import { hasUnitsFor, valueIn } from "../protocol/offers.ts";
 import type { Resources } from "../protocol/requirements.ts";
 import { type Lane, laneOf, priorityOf } from "./backlog.ts";
 import { type AddressRef, addressOf, requirementId } from "./census.ts";
 import { quarantinesIn, type Work } from "./conduct.ts";
 import type { QueueSettings } from "./queue.ts";
-import { hasUnitsFor, valueIn } from "./requirements.ts";
 import { avoidedBy, type Draft } from "./task.ts";
 import { type Earmark, freeUnits, lessUnits, usefulUnits } from "./units.ts";
 import { isLive, type Profile, serves, type Worker } from "./worker.ts";

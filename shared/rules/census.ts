@@ -2,12 +2,13 @@ import { sumOf } from "../protocol/collections.ts";
 import { type Config, declaredQueue } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import { canonicalJson } from "../protocol/json.ts";
+import { describeGap, describeRequirement, type Requirement } from "../protocol/offers.ts";
 import type { Census, Reason } from "../protocol/queues.ts";
 import { nearest, quote } from "../protocol/text.ts";
 import { digest } from "./digest.ts";
 import { type Kind, offering } from "./kinds.ts";
 import type { QueueRef } from "./queue.ts";
-import { describeGap, describeRequirement, hasRequirement, type Requirement, requirementOf } from "./requirements.ts";
+import { hasRequirement, requirementOf } from "./requirements.ts";
 import { isLive, serves, type Worker } from "./worker.ts";
 
 export interface AddressRef extends QueueRef, Requirement {

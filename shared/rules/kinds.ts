@@ -3,8 +3,9 @@
 
 import * as z from "zod";
 import { SECOND } from "../protocol/limits.ts";
+import { meets, type Requirement } from "../protocol/offers.ts";
 import { digest } from "./digest.ts";
-import { hasOffer, meets, offerFields, offerOf, type Requirement } from "./requirements.ts";
+import { hasOffer, offerFields, offerOf } from "./requirements.ts";
 import type { Profile } from "./worker.ts";
 
 export const kindSchema = z.object({

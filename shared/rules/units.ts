@@ -1,8 +1,8 @@
 // The units of a worker's resources. Each belongs to at most one slot, and is free again when that slot is.
 import * as z from "zod";
 import { sumOf, upTo } from "../protocol/collections.ts";
+import { type Offer, valueIn } from "../protocol/offers.ts";
 import type { Resources, Units } from "../protocol/requirements.ts";
-import { type Offer, valueIn } from "./requirements.ts";
 
 /** A worker that is being kept for a task which needs more units than it has free. Smaller tasks may not take them. */
 export const earmarkSchema = z.object({

@@ -1,9 +1,10 @@
 import * as z from "zod";
 import { SECOND } from "../protocol/limits.ts";
+import { meets, type Offer, type Requirement } from "../protocol/offers.ts";
 import type { WorkerDescription } from "../protocol/queues.ts";
 import type { Units } from "../protocol/requirements.ts";
 import type { Conduct } from "./conduct.ts";
-import { meets, type Offer, offerFields, type Requirement } from "./requirements.ts";
+import { offerFields } from "./requirements.ts";
 import type { Earmark } from "./units.ts";
 
 /** What a worker registered with. It never changes. */

@@ -1,12 +1,12 @@
 // Format 1 had no shared outbox: each type of item kept what it owed in fields of its own. An item that owes nothing is
 // still written in that format, so that the previous release can read it during a deploy or after a rollback.
 
+import type { Requirement } from "../protocol/offers.ts";
 import type { Options } from "../protocol/tasks.ts";
 import type { Address } from "../rules/address.ts";
 import { followChain, nextInChain } from "../rules/chains.ts";
 import type { Event } from "../rules/events.ts";
 import { type HasOutbox, type OwedEffect, owe } from "../rules/outbox.ts";
-import type { Requirement } from "../rules/requirements.ts";
 import type { Schedule } from "../rules/schedule-state.ts";
 import type { Batch } from "../rules/sequence.ts";
 import { collect, incarnationOf, itemReport, type Sequence } from "../rules/sequence-state.ts";

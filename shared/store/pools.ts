@@ -1,10 +1,11 @@
 import * as z from "zod";
 import { DAY } from "../protocol/limits.ts";
+import { meets, type Offer } from "../protocol/offers.ts";
 import type { AddressRef } from "../rules/census.ts";
 import { digest } from "../rules/digest.ts";
 import { type Kind, type KindRef, kindSchema } from "../rules/kinds.ts";
 import type { QueueRef } from "../rules/queue.ts";
-import { hasOffer, meets, type Offer, offerFields, offerOf } from "../rules/requirements.ts";
+import { hasOffer, offerFields, offerOf } from "../rules/requirements.ts";
 import { type Profile, profileSchema, type Worker } from "../rules/worker.ts";
 import { NOT_IN_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key } from "./keys.ts";

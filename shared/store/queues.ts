@@ -1,12 +1,13 @@
 import { inParallel, together } from "../parallel.ts";
 import { present } from "../protocol/collections.ts";
 import { type Config, queueConfig } from "../protocol/config.ts";
+import { meets, type Offer } from "../protocol/offers.ts";
 import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type Address, addressSchema, merge } from "../rules/address.ts";
 import { type AddressRef, requirementId } from "../rules/census.ts";
 import { type Control, controlSchema, type QueueRef, type QueueSettings, queueSettings } from "../rules/queue.ts";
 import { type Bucket, bucketSchema } from "../rules/rate.ts";
-import { hasOffer, meets, type Offer } from "../rules/requirements.ts";
+import { hasOffer } from "../rules/requirements.ts";
 import { ADDRESS_FORMAT_1 } from "./format-1.ts";
 import { joinKey, type Key, splitKey } from "./keys.ts";
 import { numeric } from "./requests.ts";

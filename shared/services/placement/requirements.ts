@@ -1,10 +1,11 @@
 // Each requirement has an address of its own, so that tasks which nobody can serve hide no others. A queue's view has
 // only the ids of those that are open, and a pass reads a few of them, so that no work grows with their number.
 import { present, rotated } from "../../protocol/collections.ts";
+import { hasUnitsFor } from "../../protocol/offers.ts";
 import type { AddressRef } from "../../rules/census.ts";
 import { requirementId } from "../../rules/census.ts";
 import { queueId } from "../../rules/queue.ts";
-import { hasOffer, hasUnitsFor } from "../../rules/requirements.ts";
+import { hasOffer } from "../../rules/requirements.ts";
 import { freeUnits } from "../../rules/units.ts";
 import { type Profile, serves, type Worker } from "../../rules/worker.ts";
 import { type QueueView, readRequirements, withAddresses } from "../../store/queues.ts";

@@ -1,7 +1,7 @@
 import type { TextMap } from "../../../protocol/metadata.ts";
+import type { Requirement } from "../../../protocol/offers.ts";
 import { traitsOf } from "../../../rules/calls.ts";
 import { fail } from "../../../rules/endings.ts";
-import type { Requirement } from "../../../rules/requirements.ts";
 import { isIn } from "../../../rules/task.ts";
 import type { NewTask } from "../../../rules/task-fields.ts";
 import { NOT_ACCEPTING } from "../../../rules/waiting.ts";
