@@ -59,7 +59,7 @@ const DESCRIPTIONS: Record<string, string> = {
   redriveInterval: 'How often an occurrence that could not be started is tried again; default "30s".',
 };
 
-const DURATION_PATTERN = "^\\s*(\\d+(\\.\\d+)?\\s*[A-Za-z]+\\s*)+$";
+export const DURATION_PATTERN = "^\\s*(\\d+(\\.\\d+)?\\s*[A-Za-z]+\\s*)+$";
 
 /** The schema of the written configuration. Rules that span several keys are beyond it. */
 export function configJsonSchema(): JsonSchema {

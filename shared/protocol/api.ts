@@ -3,10 +3,10 @@ import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
 import { type GroupDescription, groupLimits } from "./groups.ts";
 import { intakeOperatorApi } from "./intake.ts";
-import type { ChildrenPage } from "./jobs.ts";
+import { childrenPage } from "./jobs.ts";
 import { HOUR, LIMITS } from "./limits.ts";
 import { headers } from "./metadata.ts";
-import { type Done, takes } from "./operation.ts";
+import { type Done, done, takes } from "./operation.ts";
 import {
   type DeploymentStatus,
   type QueueDescription,
@@ -17,29 +17,30 @@ import {
 import { requires, resources } from "./requirements.ts";
 import { scheduleOperatorApi } from "./schedules.ts";
 import { sequenceOperatorApi, sequenceProducerApi } from "./sequences.ts";
+import { taskDescription } from "./task-description.ts";
 import {
   cursor,
   type Page,
-  type ResumeOutcome,
-  type SubmitAnswer,
+  resumeOutcome,
+  submitAnswer,
   type TaskDescription,
-  type TaskResult,
-  type TaskState,
   taskFilter,
+  taskResult,
+  taskState,
 } from "./tasks.ts";
 import {
   childrenRequest,
   progressReport,
-  type Registered,
-  type ReportAnswer,
+  registered,
   registration,
   report,
+  reportAnswer,
   token,
   workerId,
 } from "./workers.ts";
 
 /** Proves that the caller may invoke the function, and that the function can read the table. */
-const ping = takes(fields({})).gives<Done>();
+const ping = takes(fields({})).gives(done);
 
 /** Made by the caller and kept across its retries, so that a repeated request changes nothing. */
 const requestId = token;
@@ -48,7 +49,7 @@ const requestId = token;
 export const producerApi = {
   ping,
   /** Each entry is a `submission`, checked and answered apart. */
-  submit: takes(fields({ tasks: list(z.unknown(), 1, LIMITS.batchItems) })).gives<SubmitAnswer[]>(),
+  submit: takes(fields({ tasks: list(z.unknown(), 1, LIMITS.batchItems) })).gives(z.array(submitAnswer)),
   /** Starts a `call` or `query`. Its task fails by its deadline at the latest; `results` gives the answer. */
   request: takes(
     fields({
@@ -63,32 +64,32 @@ export const producerApi = {
       needs: resources.optional(),
       timeout: duration(1, HOUR),
     }),
-  ).gives<{ id: string }>(),
+  ).gives(z.object({ id: z.string() })),
   /** Answers in order, and for fewer ids than were asked where the results would not fit. */
-  results: takes(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives<TaskResult[]>(),
+  results: takes(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives(z.array(taskResult)),
   /** With `follow`, it describes the step that the task's chain has reached. */
-  describe: takes(fields({ id: taskId, follow: flag.optional() })).gives<TaskDescription>(),
+  describe: takes(fields({ id: taskId, follow: flag.optional() })).gives(taskDescription),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
-  cancel: takes(fields({ id: taskId })).gives<{ state: TaskState }>(),
+  cancel: takes(fields({ id: taskId })).gives(z.object({ state: taskState })),
   resume: takes(
     fields({ id: taskId, requestId, value: payload, key: name.optional(), suspension: name.optional() }),
-  ).gives<{ outcome: ResumeOutcome }>(),
-  retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives<Done>(),
-  runNow: takes(fields({ id: taskId, requestId })).gives<Done>(),
+  ).gives(z.object({ outcome: resumeOutcome })),
+  retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives(done),
+  runNow: takes(fields({ id: taskId, requestId })).gives(done),
   ...sequenceProducerApi,
 };
 
 /** Served by the `census` function. */
 export const workerApi = {
   ping,
-  register: takes(registration).gives<Registered>(),
-  report: takes(report).gives<ReportAnswer>(),
+  register: takes(registration).gives(registered),
+  report: takes(report).gives(reportAnswer),
   /** `stored` is false under a stale token. */
-  progress: takes(progressReport).gives<{ stored: boolean }>(),
+  progress: takes(progressReport).gives(z.object({ stored: z.boolean() })),
   /** Throws INVALID_STATE under a stale token, and for a task that is no join. */
-  children: takes(childrenRequest).gives<ChildrenPage>(),
+  children: takes(childrenRequest).gives(childrenPage),
   /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */
-  deregister: takes(fields({ worker: workerId })).gives<Done>(),
+  deregister: takes(fields({ worker: workerId })).gives(done),
 };
 
 /** Served by the `admin` function. */

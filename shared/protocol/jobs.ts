@@ -1,6 +1,7 @@
 // A job is a task and all that descends from it, by `continueWith` and by `fork`.
 
-import type * as z from "zod";
+import * as z from "zod";
+import { errorData, schemaOf } from "./answers.ts";
 import { sumOf } from "./collections.ts";
 import { type ErrorData, TaskberthError } from "./errors.ts";
 import { duration, fields, integer, list, name, oneOf, payload } from "./fields.ts";
@@ -53,8 +54,14 @@ export interface ChildOutcome {
   error?: ErrorData;
 }
 
+export const childOutcome = schemaOf<ChildOutcome>()({
+  index: z.int(),
+  id: z.string(),
+  state: z.enum(["completed", "failed", "cancelled"]),
+  result: payload,
+  error: errorData.optional(),
+});
+
 /** Some children, in order. `next` is the index from which to ask for more. */
-export interface ChildrenPage {
-  children: ChildOutcome[];
-  next?: number;
-}
+export const childrenPage = z.object({ children: z.array(childOutcome), next: z.int().optional() });
+export type ChildrenPage = z.output<typeof childrenPage>;

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { ErrorData } from "./errors.ts";
+import { errorData } from "./answers.ts";
 import { fields, name } from "./fields.ts";
 import { WIRE_VERSION } from "./versions.ts";
 
@@ -13,25 +13,28 @@ export const envelope = fields({
   args: z.unknown().default({}),
 });
 
-export type Answer<Value = unknown> = { v: typeof WIRE_VERSION } & (
-  | { ok: true; value: Value }
-  | { ok: false; error: ErrorData }
-);
+/** What the invoke returns. The `value` is the operation's own answer. */
+export const answer = z.discriminatedUnion("ok", [
+  z.object({ v: z.literal(WIRE_VERSION), ok: z.literal(true), value: z.unknown() }),
+  z.object({ v: z.literal(WIRE_VERSION), ok: z.literal(false), error: errorData }),
+]);
+export type Answer<Value = unknown> = z.output<typeof answer> & ({ ok: true; value: Value } | { ok: false });
 
 export interface Operation<Args extends z.ZodType = z.ZodType, Value = unknown> {
   args: Args;
-  /** Carries the type of the answer; never set. */
-  value?: Value;
+  /** The schema of the answer. An operator's operation has only the type. */
+  value?: z.ZodType<Value>;
 }
 
 export type Api = Record<string, Operation>;
 export type ArgsOf<Op extends Operation> = z.input<Op["args"]>;
-export type ValueOf<Op extends Operation> = Exclude<Op["value"], undefined>;
+export type ValueOf<Op extends Operation> = z.output<NonNullable<Op["value"]>>;
 
-/** Declares an operation: `takes(schema).gives<Value>()`. Every operation is safe to send twice. */
+/** Declares an operation: `takes(schema).gives(schema)`. Every operation is safe to send twice. */
 export function takes<Args extends z.ZodType>(args: Args) {
-  return { gives: <Value>(): Operation<Args, Value> => ({ args }) };
+  return { gives: <Value>(value?: z.ZodType<Value>): Operation<Args, Value> => ({ args, value }) };
 }
 
 /** The answer of an operation that has nothing to say. */
-export type Done = Record<string, never>;
+export const done = z.object({});
+export type Done = z.output<typeof done>;

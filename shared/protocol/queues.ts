@@ -1,3 +1,5 @@
+import * as z from "zod";
+import { instant, schemaOf } from "./answers.ts";
 import { fields, integer, number } from "./fields.ts";
 import type { Labels, Requires, Resources } from "./requirements.ts";
 
@@ -34,6 +36,13 @@ export interface Census {
   lastCompatiblePollerAgeMs: number | null;
 }
 
+export const census = schemaOf<Census>()({
+  workersInPool: z.int(),
+  workersServingActivity: z.int(),
+  compatibleWorkers: z.int(),
+  lastCompatiblePollerAgeMs: z.number().nullable(),
+});
+
 export type Policy = "strict" | "durable_pending";
 
 export const rateLimit = fields({ perSecond: number(0, 100_000), burst: integer(1, 100_000).default(1) });
@@ -52,6 +61,14 @@ export interface Quarantine {
   /** From when it is next tried with one task. */
   nextTrialAt: string;
 }
+
+export const quarantine = schemaOf<Quarantine>()({
+  queue: z.string(),
+  activity: z.string(),
+  since: instant,
+  summary: z.string(),
+  nextTrialAt: instant,
+});
 
 export interface WorkerDescription {
   id: string;

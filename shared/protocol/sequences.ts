@@ -1,9 +1,11 @@
 import * as z from "zod";
+import { instant, schemaOf } from "./answers.ts";
 import { TaskberthError } from "./errors.ts";
 import { duration, fields, flag, integer, list, name } from "./fields.ts";
 import { encodePayload } from "./json.ts";
 import { LIMITS } from "./limits.ts";
 import { type Done, takes } from "./operation.ts";
+import { describedOptions } from "./task-description.ts";
 import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
@@ -65,11 +67,32 @@ export interface SequenceDescription {
   createdAt: string;
 }
 
+const sequenceDescription = schemaOf<SequenceDescription>()({
+  name: z.string(),
+  namespace: z.string(),
+  queue: z.string(),
+  activity: z.string(),
+  concurrency: z.int(),
+  maxAhead: z.int(),
+  startAfter: z.int(),
+  options: describedOptions,
+  stopped: z.boolean(),
+  head: z.int(),
+  checkpoint: z.int(),
+  running: z.int(),
+  blockedAt: z.int().optional(),
+  blocked: z.array(schemaOf<BlockedItem>()({ index: z.int(), taskId: z.string() })),
+  taskIdPrefix: z.string(),
+  createdAt: instant,
+});
+
 /** The indexes that an `append` was given; both are inclusive. */
 export interface Appended {
   first: number;
   last: number;
 }
+
+const appended = schemaOf<Appended>()({ first: z.int(), last: z.int() });
 
 export const appendFields = {
   inputs: list(z.unknown(), 0, SEQUENCE_LIMITS.appendItems),
@@ -89,10 +112,10 @@ export function encodeInputs(inputs: readonly unknown[]): string[] {
 }
 
 export const sequenceProducerApi = {
-  "sequences.append": takes(fields({ name, requestId: token, ...appendFields })).gives<Appended>(),
+  "sequences.append": takes(fields({ name, requestId: token, ...appendFields })).gives(appended),
   /** Gives the head as it now stands. */
-  "sequences.advance": takes(fields({ name, head: position })).gives<{ head: number }>(),
-  "sequences.describe": takes(fields({ name })).gives<SequenceDescription>(),
+  "sequences.advance": takes(fields({ name, head: position })).gives(z.object({ head: z.int() })),
+  "sequences.describe": takes(fields({ name })).gives(sequenceDescription),
 };
 
 export const sequenceOperatorApi = {

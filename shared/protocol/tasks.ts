@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { errorData } from "./answers.ts";
 import type { Duration } from "./duration.ts";
 import type { ErrorData } from "./errors.ts";
 import { duration, fields, integer, name, number, oneOf, payload, taskId, time, writtenDuration } from "./fields.ts";
@@ -122,9 +123,13 @@ export const submission = submissionWith(duration);
 export const writtenSubmission = submissionWith(writtenDuration);
 export type Submission = z.output<typeof submission>;
 
-export type SubmitAnswer = { ok: true; id: string; created: boolean } | { ok: false; error: ErrorData };
+export const submitAnswer = z.discriminatedUnion("ok", [
+  z.object({ ok: z.literal(true), id: z.string(), created: z.boolean() }),
+  z.object({ ok: z.literal(false), error: errorData }),
+]);
+export type SubmitAnswer = z.output<typeof submitAnswer>;
 
-const taskState = oneOf(["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]);
+export const taskState = oneOf(["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]);
 export type TaskState = z.output<typeof taskState>;
 
 export const taskFilter = fields({
@@ -236,13 +241,16 @@ export interface TaskDescription {
 }
 
 /** A resume has woken its task, is kept for a suspend to come, or repeats a key or a request that was heard before. */
-export type ResumeOutcome = "woken" | "kept" | "repeated";
+export const resumeOutcome = z.enum(["woken", "kept", "repeated"]);
+export type ResumeOutcome = z.output<typeof resumeOutcome>;
 
 /** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
-export type TaskResult =
-  | { status: "pending"; id: string; state: TaskState }
-  | { status: "completed"; result?: unknown }
-  | { status: "failed"; error: ErrorData };
+export const taskResult = z.discriminatedUnion("status", [
+  z.object({ status: z.literal("pending"), id: z.string(), state: taskState }),
+  z.object({ status: z.literal("completed"), result: payload }),
+  z.object({ status: z.literal("failed"), error: errorData }),
+]);
+export type TaskResult = z.output<typeof taskResult>;
 
 export const cursor = z.string("must be the cursor of an earlier page").max(16_384).optional();
 

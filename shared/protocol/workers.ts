@@ -1,8 +1,9 @@
 import * as z from "zod";
+import { textMap } from "./answers.ts";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
 import { continuation, forkFields } from "./jobs.ts";
 import { LIMITS } from "./limits.ts";
-import type { Quarantine } from "./queues.ts";
+import { quarantine } from "./queues.ts";
 import { labels, resources } from "./requirements.ts";
 import { WIRE_VERSION } from "./versions.ts";
 
@@ -42,12 +43,13 @@ export const registration = fields({ worker: workerId, ...workerProfile, cordone
   ...fitsOneItem,
 );
 
-export interface Registered {
-  inboxUrl: string;
-  leaseMs: number;
+export const registered = z.object({
+  inboxUrl: z.string(),
+  leaseMs: z.number(),
   /** The control plane's clock. Every time in this protocol is on it, in milliseconds since the epoch. */
-  now: number;
-}
+  now: z.number(),
+});
+export type Registered = z.output<typeof registered>;
 
 const thrown = { message: z.string(), name: z.string().optional(), stack: z.string().optional() };
 
@@ -120,20 +122,21 @@ const abort = z.object({ token, reason: z.enum(["CANCELLED", "TIMED_OUT", "WORKE
 /** The assignment is over. The worker aborts its handler and reports any outcome, which frees the slot. */
 export type Abort = z.output<typeof abort>;
 
-export interface ReportAnswer {
+export const reportAnswer = z.object({
   /** `expired`: abort every handler of this registration, and register afresh. */
-  status: "registered" | "expired";
-  now: number;
-  leaseMs: number;
-  cordoned: boolean;
+  status: z.enum(["registered", "expired"]),
+  now: z.number(),
+  leaseMs: z.number(),
+  cordoned: z.boolean(),
   /** The activities that it is set aside for. It is left out where there are none. */
-  quarantined?: Quarantine[];
+  quarantined: z.array(quarantine).optional(),
   /** Tokens whose outcomes were stale. Do not send them again. */
-  refused: string[];
+  refused: z.array(token),
   /** Tokens whose outcomes could not be stored this time. Send them again. */
-  again: string[];
-  abort: Abort[];
-}
+  again: z.array(token),
+  abort: z.array(abort),
+});
+export type ReportAnswer = z.output<typeof reportAnswer>;
 
 export const progressReport = fields({
   worker: workerId,
@@ -147,17 +150,15 @@ export const progressReport = fields({
 /** A join asks for the outcomes of its fork's children, from the one with the index `from`. */
 export const childrenRequest = fields({ token, taskId, from: integer(0, LIMITS.forkChildren) });
 
-const textMap = z.record(z.string(), z.string()).optional();
-
-const assignment = z.object({
+export const assignment = z.object({
   token,
   taskId: z.string(),
   namespace: z.string(),
   queue: z.string(),
   activity: z.string(),
   input: payload,
-  headers: textMap,
-  tags: textMap,
+  headers: textMap.optional(),
+  tags: textMap.optional(),
   /** For a task with `needs`: the numbers of the units that are its own, by resource. */
   resources: z.record(z.string(), z.array(z.number())).optional(),
   attempt: z.number(),

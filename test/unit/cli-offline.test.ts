@@ -162,9 +162,7 @@ describe("the shipped JSON Schema", () => {
   ];
 
   it("is current", () => {
-    const remedy =
-      "npm run -s taskberth -- config schema > schema/taskberth.config.schema.json && npx biome format --write schema";
-    expect(shipped, remedy).toEqual(configJsonSchema());
+    expect(shipped, "npm run schema").toEqual(configJsonSchema());
   });
 
   it("describes every key", () => {

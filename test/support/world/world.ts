@@ -7,6 +7,7 @@ import type { Actor } from "./actor.ts";
 import { Deployment, type DeploymentOptions } from "./deployment.ts";
 import type { Interceptor } from "./network.ts";
 import type { LogEntry } from "./output.ts";
+import { holdToSchemas } from "./schemas.ts";
 
 export interface WorldOptions extends Partial<DeploymentOptions> {
   /** How long a test may wait, beyond its own `sleep` and `until`, before it counts as stuck. Default 2 hours. */
@@ -60,6 +61,7 @@ export class World extends Deployment {
     super({ ...options, handlers });
     this.#patienceMs = milliseconds(patience);
     this.#expectedUntil = this.now;
+    holdToSchemas(this, (error) => this.fail(error));
   }
 
   /** Every attempt at an AWS call, in the order sent. */

@@ -1,0 +1,105 @@
+// The schema of `TaskDescription`, whose fields are explained in tasks.ts.
+import * as z from "zod";
+import { errorData, instant, schemaOf, textMap } from "./answers.ts";
+import { payload } from "./fields.ts";
+import type { GroupOptions } from "./groups.ts";
+import { census } from "./queues.ts";
+import { type AttemptDescription, type ChildCounts, type Options, type TaskDescription, taskState } from "./tasks.ts";
+
+const labelValue = z.union([z.string(), z.number()]);
+const bounds = z.object({ min: z.number().optional(), max: z.number().optional() });
+
+const describedGroup = schemaOf<GroupOptions>()({
+  key: z.string(),
+  concurrency: z.int().optional(),
+  rateLimit: z.object({ perSecond: z.number(), burst: z.int().optional() }).optional(),
+  ordered: z.boolean().optional(),
+});
+
+const describedRetry = schemaOf<NonNullable<Options["retry"]>>()({
+  maxAttempts: z.int().optional(),
+  initialDelay: z.number().optional(),
+  maxDelay: z.number().optional(),
+  factor: z.number().optional(),
+  for: z.number().optional(),
+});
+
+export const describedOptions = schemaOf<Options>()({
+  node: z.string().optional(),
+  requires: z.record(z.string(), z.union([labelValue, z.array(labelValue), bounds])).optional(),
+  needs: z.record(z.string(), z.int()).optional(),
+  priority: z.int().optional(),
+  fairnessKey: z.string().optional(),
+  fairnessWeight: z.number().optional(),
+  timeout: z.number().optional(),
+  progressTimeout: z.number().optional(),
+  scheduleToStartTimeout: z.number().optional(),
+  retry: describedRetry.optional(),
+  maxWorkerLosses: z.int().optional(),
+  tags: textMap.optional(),
+  group: describedGroup.optional(),
+});
+
+const attemptDescription = schemaOf<AttemptDescription>()({
+  attempt: z.int(),
+  run: z.int(),
+  worker: z.string(),
+  startedAt: instant,
+  endedAt: instant,
+  error: z.object({ code: z.string(), message: z.string() }),
+});
+
+const childCounts = schemaOf<ChildCounts>()({
+  total: z.int(),
+  completed: z.int(),
+  failed: z.int(),
+  cancelled: z.int(),
+});
+
+export const taskDescription = schemaOf<TaskDescription>()({
+  id: z.string(),
+  namespace: z.string(),
+  queue: z.string(),
+  activity: z.string(),
+  state: taskState,
+  root: z.string(),
+  parent: z.string().optional(),
+  childIndex: z.int().optional(),
+  children: childCounts.optional(),
+  waitsForChildren: z.array(z.string()).optional(),
+  reason: z.string().optional(),
+  census: census.optional(),
+  nearestQueue: z.string().optional(),
+  gap: z.string().optional(),
+  waitsForGroup: z.boolean().optional(),
+  uniqueKey: z.string().optional(),
+  debounceKey: z.string().optional(),
+  waitsForTask: z.string().optional(),
+  attempt: z.int(),
+  run: z.int(),
+  workerLosses: z.int(),
+  options: describedOptions,
+  tags: textMap.optional(),
+  createdAt: instant,
+  parkedAt: instant.optional(),
+  startedAt: instant.optional(),
+  finishedAt: instant.optional(),
+  nextRunAt: instant.optional(),
+  retryUntil: instant.optional(),
+  extendedTo: instant.optional(),
+  worker: z.string().optional(),
+  avoids: z.array(z.string()).optional(),
+  suspendedOn: z.string().optional(),
+  suspension: z.string().optional(),
+  continuedAs: z.string().optional(),
+  input: payload,
+  headers: textMap.optional(),
+  result: payload,
+  progress: payload,
+  error: errorData.optional(),
+  attempts: z.array(attemptDescription),
+  schedule: z.string().optional(),
+  scheduledTime: instant.optional(),
+  sequence: z.string().optional(),
+  index: z.int().optional(),
+});
