@@ -66,16 +66,13 @@ describe("a cancel of the root", () => {
     simulate({}, async (world) => {
       await serveJobs(world);
       const task = await submitFork(world.client(), children(260, "echo", { delay: "1h" }));
-      await world.until(() =>
-        world.calls.some(
-          ({ subject }) => /^FK#.* W#01/.test(subject) && world.invocations.some(({ event }) => event.includes("FK#")),
-        ),
-      );
+      const steps = () =>
+        world.calls.filter(({ operation, body }) => operation === "UpdateItem" && body.includes('"FK#')).length;
+      await world.until(() => steps() === 2);
       await task.cancel();
       await world.sleep("10s");
-      const steps = world.calls.filter(({ operation, subject }) => operation === "UpdateItem" && /^FK#/.test(subject));
       // Three windows are started and stopped, and two steps may each be taken twice where the cancel crosses one.
-      expect(steps.length).toBeLessThanOrEqual(3 + 3 + 2);
+      expect(steps()).toBeLessThanOrEqual(3 + 3 + 2);
       expect(world.table.items().filter(({ doc }) => JSON.stringify(doc ?? "").includes("delayed"))).toEqual([]);
     }));
 

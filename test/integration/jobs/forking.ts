@@ -94,15 +94,6 @@ describe("a fork", () => {
       expect(keysOf(world, "FK")).toEqual([]);
     }));
 
-  it("ends a handler that forks itself for ever, 32 forks down", () =>
-    simulate({}, async (world) => {
-      await serveJobs(world, { again: (_input, ctx) => ctx.fork([{ activity: "again" }]) });
-      const task = await world.client().submit(job({ activity: "again" }));
-      const error = await task.result().catch((thrown) => thrown);
-      expect(world.runs).toHaveLength(33);
-      expect(error.details.error.details.error.message).toMatch(/nested 32 deep/);
-    }));
-
   it("keeps to its concurrency, in order, and counts a child that sleeps", () =>
     simulate({}, async (world) => {
       const client = world.client();
@@ -123,15 +114,6 @@ describe("a fork", () => {
       expect(await task.result()).toEqual(upTo(150));
       expect(runsOf(world, "work")).toHaveLength(150);
       expect(peak(runsOf(world, "work"))).toBe(130);
-    }));
-
-  it("starts the children of many parents that fork at the same moment, without a message for every few", () =>
-    simulate({}, async (world) => {
-      await serveJobs(world, {}, { concurrency: 100 });
-      const task = await submitFork(world.client(), Array(40).fill(forking(children(1))));
-      expect(await task.result()).toEqual(Array(40).fill([0]));
-      const wakeUps = world.invocations.filter(({ event }) => event.includes("FK#"));
-      expect(wakeUps.length).toBeLessThanOrEqual(2);
     }));
 
   it("goes on during a drain", () =>

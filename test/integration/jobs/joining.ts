@@ -96,9 +96,9 @@ describe("a fork without a join", () => {
   it("never gives null for a result that it was too slow to find", () =>
     simulate({ config: { retention: "1s" } }, async (world) => {
       await serveJobs(world);
-      // The middle step's news never reaches the first until the function that gathers has read that first step.
       const last = { activity: "echo", input: "found" };
       const task = await submitFork(world.client(), [{ activity: "pass", input: { activity: "pass", input: last } }]);
+      // The first step still names the middle one when the results are gathered, and that one expires before it is read.
       const isNewsOfChain = ({ operation, subject, body }) =>
         operation === "PutItem" && /:0 T$/.test(subject) && body.includes("latest");
       let stalls = 0;
