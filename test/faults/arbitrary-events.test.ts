@@ -12,6 +12,8 @@ import { sqsRecord } from "../support/world/triggers.ts";
 const SEED = Number(process.env.SEED ?? 1);
 const config = { queues: [{ name: "q", rateLimit: { perSecond: 100 } }, { name: "other" }] };
 const OPTIONS = { priority: 2, fairnessKey: "k", fairnessWeight: 2, timeout: "1h", retry: { maxAttempts: 1 } };
+const OFFER = { labels: { build: "v2", vram: 24 }, resources: { gpu: 2 } };
+const REQUIREMENT = { requires: { build: ["v2", "v3"], vram: { min: 24 } }, needs: { gpu: 1 } };
 const CURSOR = "e30";
 
 /** Uses every operation once, so that the world holds valid requests to corrupt, and things for them to hit. */
@@ -34,8 +36,8 @@ async function useEverything(world) {
       ctx.fork([job(), job(OPTIONS)], { join: job({ activity: "gather" }), concurrency: 1, onFailure: "continue" }),
     gather: (_input, ctx) => everything(ctx.children()),
   };
-  const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n" });
-  await client.submit(job({ activity: "hold" }));
+  const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n", ...OFFER });
+  await client.submit(job({ activity: "hold", ...REQUIREMENT }));
   await started(world);
   const tasks = await client.submitMany(Object.keys(activities).map((activity) => job({ activity, ...OPTIONS })));
   const [failing, waiting, napping] = tasks.map(({ task }) => task);
@@ -59,7 +61,7 @@ async function useEverything(world) {
   await client.queues.setRateLimit("q", { perSecond: 50, burst: 5 });
   for (const verb of ["describe", "resume"]) await client.groups[verb]("g");
   await client.groups.setLimits("g", { concurrency: 2, rateLimit: { perSecond: 5, burst: 1 } });
-  await client.workers.uncordon(worker.id);
+  for (const verb of ["uncordon", "restore"]) await client.workers[verb](worker.id);
   await everything(client.tasks.list({ queue: "q", state: "failed", since: new Date(0), until: new Date(world.now) }));
   await everything(client.events.list({ since: new Date(0) }));
 

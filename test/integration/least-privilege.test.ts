@@ -118,6 +118,24 @@ async function runJob(world: World, producer, operator) {
   await world.until(() => !world.table.dump().some(({ pk }) => /^F[KL]#/.test(pk.S)));
 }
 
+/** Has a worker kept for a large task that requires a label, and a broken worker quarantined and restored. */
+async function runFleet(world: World, producer, operator) {
+  const serve = (render, offer = {}) =>
+    world.worker({ queues: ["work"], concurrency: 2, activities: { render }, ...offer });
+  const render = { queue: "work", activity: "render" };
+  const healthy = await serve(() => world.sleep("1s"), { labels: { vram: 24 }, resources: { gpu: 2 } });
+  await producer.submit({ ...render, needs: { gpu: 1 } });
+  const whole = await producer.submit({ ...render, needs: { gpu: 2 }, requires: { vram: { min: 24 } } });
+  await world.until(() => world.table.dump().some((item) => item.earmark));
+  await whole.result();
+
+  const broken = await serve(() => Promise.reject(new Error("device lost")));
+  const tasks = await producer.submitMany(Array(12).fill(render));
+  await Promise.all(tasks.map(({ task }) => task.result()));
+  expect(await operator.workers.restore(broken.id)).toEqual({ restored: 1 });
+  await Promise.all([healthy.stop(), broken.stop()]);
+}
+
 async function runSequence(world: World, producer, operator) {
   await operator.sequences.create({ name: "items", queue: "work", activity: "reject" });
   await producer.sequences.append("items", [large, 2]);
@@ -237,6 +255,7 @@ beforeAll(async () => {
     const worker = await runTasks(world, producer);
     await runGroupsAndKeys(world, producer, operator);
     await runJob(world, producer, operator);
+    await runFleet(world, producer, operator);
     await runSequence(world, producer, operator);
     await runIntake(world, operator);
     await failMessages(world);
