@@ -4,14 +4,14 @@ import { expect, it, onTestFinished } from "vitest";
 import { deployLocally, until } from "../support/local.ts";
 import { offline } from "./programs.ts";
 
-it("the boto3 worker completes and fails tasks, keeps its lease, and hands back when it is stopped", async () => {
+it("release 1's boto3 worker completes and fails tasks, keeps its lease, and hands back when it is stopped", async () => {
   const local = await deployLocally({ config: { workerLease: "2s" } });
   const client = local.client();
   const submit = (activity: string, input: unknown) =>
     client.submit({ queue: "python", activity, input, retry: { maxAttempts: 1 } });
   const parked = await submit("shout", "tête 🎬");
 
-  const child = spawn(process.env.TASKBERTH_PYTHON ?? "python3", ["examples/worker.py", "python"], {
+  const child = spawn(process.env.TASKBERTH_PYTHON ?? "python3", ["test/fixtures/release-1-worker.py", "python"], {
     env: { ...offline(), TASKBERTH_ENDPOINT: local.endpoint },
     stdio: "inherit",
   });

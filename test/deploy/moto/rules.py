@@ -13,10 +13,12 @@ def install():
     def send_to_targets(rule, event, transform_input=True):
         topics = [target for target in rule.targets if target["Arn"].startswith("arn:aws:sns:")]
         if not topics:
-            return send_to_other_targets(rule, event, transform_input)
+            send_to_other_targets(rule, event, transform_input)
+            return
         for target in topics if rule.event_pattern.matches_event(event) else []:
             transformer = target["InputTransformer"]
             value = EventTemplateParser.parse(transformer["InputTemplate"], transformer["InputPathsMap"], event)
-            sns_backends[rule.account_id][rule.region_name].publish(json.dumps(value), arn=target["Arn"], phone_number=None)
+            sns = sns_backends[rule.account_id][rule.region_name]
+            sns.publish(json.dumps(value), arn=target["Arn"], phone_number=None)
 
     Rule.send_to_targets = send_to_targets

@@ -1,0 +1,28 @@
+"""Workers and a client for Taskberth, a serverless task dispatcher."""
+
+from ._client import Client
+from ._durations import Duration
+from ._errors import TaskberthError
+from ._records import ChildOutcome, Health, TaskDescription
+from ._requests import Continuation, SubmitRequest
+from ._task import Task
+from ._worker.context import Context
+from ._worker.outcomes import Outcome
+from ._worker.signal import Signal
+from ._worker.worker import Worker
+
+__all__ = [
+    "ChildOutcome",
+    "Client",
+    "Context",
+    "Continuation",
+    "Duration",
+    "Health",
+    "Outcome",
+    "Signal",
+    "SubmitRequest",
+    "Task",
+    "TaskDescription",
+    "TaskberthError",
+    "Worker",
+]

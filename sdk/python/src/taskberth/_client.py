@@ -1,0 +1,144 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from ._connection import Connection, random_id, resolve_target
+from ._durations import Duration, seconds
+from ._errors import TaskberthError, invalid
+from ._payloads import ABSENT, snapshot
+from ._producer import Deadline, ask_once, retrying
+from ._requests import CallOptions, CallRequest, SubmitOptions, SubmitRequest, to_wire
+from ._submitter import Submission
+from ._task import Task
+
+if TYPE_CHECKING:
+    import boto3
+    from typing_extensions import Self, Unpack
+
+# The seconds past a call's deadline in which the control plane can still say why there was no answer.
+_VERDICT = 3.0
+# A read that comes this many seconds before its deadline, or later, fails a query that nobody could serve.
+_QUERY_LEAD = 0.25
+
+
+class Client:
+    """Submits tasks and waits for their results. Make one and share it between threads. Its methods block.
+
+    It reaches the deployment named `deployment` on AWS, or the local runtime at `endpoint`. With neither, it reads
+    TASKBERTH_ENDPOINT and TASKBERTH_DEPLOYMENT. Credentials come from `session`, or else from boto3's usual chain.
+    """
+
+    def __init__(
+        self,
+        *,
+        deployment: str | None = None,
+        endpoint: str | None = None,
+        namespace: str = "default",
+        region: str | None = None,
+        session: boto3.Session | None = None,
+        proxy: str | None = None,
+    ) -> None:
+        self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
+
+    def submit(
+        self,
+        queue: str,
+        activity: str,
+        input: Any = ABSENT,
+        *,
+        wait_timeout: Duration | None = None,
+        **options: Unpack[SubmitOptions],
+    ) -> Task:
+        """Returns once the task is stored. `timeout` limits each of its attempts, and `wait_timeout` this call.
+
+        An error that leaves open whether the task was stored has its id in `details`.
+        """
+        request = _request(queue, activity, input, options)
+        [answer] = Submission(self._connection, Deadline(wait_timeout, "wait_timeout")).send([request])
+        if isinstance(answer, TaskberthError):
+            raise answer
+        return answer
+
+    def submit_many(
+        self, requests: Iterable[SubmitRequest], *, wait_timeout: Duration | None = None
+    ) -> list[Task | TaskberthError]:
+        """Submits any number of tasks in order, and gives each one's handle or error. A refusal stops no other."""
+        if isinstance(requests, Mapping | str):
+            raise invalid("requests", f"must be a list of tasks; got {requests!r:.80}")
+        return Submission(self._connection, Deadline(wait_timeout, "wait_timeout")).send(requests)
+
+    def task(self, id: str, *, namespace: str | None = None) -> Task:
+        """The handle of a task whose id you know. Nothing is read until you use it."""
+        return Task(snapshot(id, "id"), namespace or self._connection.target.namespace, False, self._connection)
+
+    def call(
+        self,
+        queue: str,
+        activity: str,
+        input: Any = ABSENT,
+        *,
+        timeout: Duration = "30s",
+        **options: Unpack[CallOptions],
+    ) -> Any:
+        """Runs an activity ahead of the backlog and gives its answer. It runs once, and not after `timeout`."""
+        return self._ask("call", _request(queue, activity, input, options), timeout)
+
+    def query(
+        self,
+        queue: str,
+        activity: str,
+        input: Any = ABSENT,
+        *,
+        timeout: Duration = "30s",
+        **options: Unpack[CallOptions],
+    ) -> Any:
+        """A `call` for reading a worker's state: it also passes a rate limit and a pause."""
+        return self._ask("query", _request(queue, activity, input, options), timeout)
+
+    def close(self) -> None:
+        """Closes the sockets that are idle. A later call opens new ones."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, kind: str, request: Mapping[str, Any], timeout: Duration) -> Any:
+        args = to_wire(request, CallRequest) | {"kind": kind, "requestId": random_id()}
+        namespace = args.pop("namespace", self._connection.target.namespace)
+        allowed = seconds(timeout, "timeout")
+        deadline = Deadline(timeout)
+
+        def store() -> Any:
+            # Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
+            timed = args | {"timeout": math.ceil(deadline.left * 1000)}
+            return ask_once(self._connection, "request", timed, deadline, namespace, least=_VERDICT)
+
+        try:
+            task = self.task(retrying(store, deadline)["id"], namespace=namespace)
+            return _answer(task, deadline)
+        except TaskberthError as error:
+            if error.code != "WAIT_TIMEOUT":
+                raise
+            message = f"The {kind} had no answer in {allowed:g}s, and the control plane did not say why."
+            raise TaskberthError("TIMED_OUT", message, details={"timeout_ms": round(allowed * 1000)}) from error
+
+
+def _request(queue: str, activity: str, input: Any, options: Mapping[str, object]) -> dict[str, Any]:
+    request = {"queue": queue, "activity": activity, **options}
+    return request if input is ABSENT else request | {"input": input}
+
+
+def _answer(task: Task, deadline: Deadline) -> Any:
+    """Reading an overdue request is what fails it, so it is read just before its deadline, and again from then on."""
+    try:
+        return task.result(timedelta(seconds=max(0, deadline.left - _QUERY_LEAD / 2)))
+    except TaskberthError as error:
+        if error.code != "WAIT_TIMEOUT":
+            raise
+    return task.result(timedelta(seconds=_VERDICT))

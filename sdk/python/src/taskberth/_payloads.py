@@ -1,0 +1,110 @@
+"""JSON as the control plane reads it, where every number is a double."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from ._errors import TaskberthError, invalid
+
+PAYLOAD_BYTES = 256 * 1024
+BATCH_BYTES = 4 * 1024 * 1024
+_BATCH_ITEMS = 500
+_DEEPEST = 256
+_LARGEST_EXACT = 2**53
+
+T = TypeVar("T")
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "ABSENT"
+
+
+ABSENT: Any = _Absent()
+"""The default of an argument for which None is a value."""
+
+
+def encode(value: object) -> bytes:
+    # UTF-8 has no lone surrogates, and their backslash form is also their JSON escape.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def decode(text: str | bytes) -> Any:
+    return json.loads(text, parse_int=_whole_number)
+
+
+def _whole_number(digits: str) -> int | float:
+    """JavaScript writes the float 1e20 without an exponent. Read as an int, it could not be sent back."""
+    number = int(digits)
+    return number if abs(number) <= _LARGEST_EXACT else float(number)
+
+
+def snapshot(value: object, field: str, limit: int = PAYLOAD_BYTES) -> Any:
+    """A copy of `value` in plain JSON types. What JSON would distort is refused with its path, as is too much."""
+    copy = _copy(value, (field,), ())
+    size = len(encode(copy))
+    if size > limit:
+        advice = "Store the data elsewhere, such as S3, and pass its key."
+        message = f"{field} is {size} bytes of JSON; the limit is {limit}. {advice}"
+        raise TaskberthError("PAYLOAD_TOO_LARGE", message, details={"field": field, "bytes": size, "limit": limit})
+    return copy
+
+
+def payload_field(name: str, value: object) -> dict[str, Any]:
+    """The payload under its name, or nothing if it is ABSENT."""
+    return {} if value is ABSENT else {name: snapshot(value, name)}
+
+
+def without_none(**fields: object) -> dict[str, Any]:
+    """The protocol leaves optional fields out, and refuses null for them."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def batches(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+    """Splits items, each with its size in bytes, into runs that fit in one request."""
+    batch: list[T] = []
+    total = 0
+    for item, size in sized:
+        if batch and (len(batch) == _BATCH_ITEMS or total + size > BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
+
+
+def _copy(value: object, path: tuple[str | int, ...], ancestors: tuple[int, ...]) -> Any:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        if abs(value) > _LARGEST_EXACT:
+            raise _refusal(path, "is an integer beyond 2^53 (send it as text)")
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _refusal(path, f"is {json.dumps(value)}")
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise _refusal(path, "is bytes (encode them as base64)")
+    if not isinstance(value, list | tuple | Mapping):
+        raise _refusal(path, f"is an instance of {type(value).__name__}")
+    if id(value) in ancestors:
+        raise _refusal(path, "is a circular reference")
+    if len(ancestors) == _DEEPEST:
+        raise _refusal(path, f"is nested deeper than the limit of {_DEEPEST} levels")
+
+    within = (*ancestors, id(value))
+    if not isinstance(value, Mapping):
+        return [_copy(item, (*path, index), within) for index, item in enumerate(value)]
+    for key in value:
+        if not isinstance(key, str):
+            raise _refusal(path, f"has a key that is not text ({key!r:.80})")
+    return {key: _copy(item, (*path, key), within) for key, item in value.items()}
+
+
+def _refusal(path: tuple[str | int, ...], problem: str) -> TaskberthError:
+    root, *keys = path[:12]
+    steps = (f".{key:.80}" if isinstance(key, str) and key.isidentifier() else f"[{key!r:.80}]" for key in keys)
+    return invalid(f"{root}{''.join(steps)}", f"{problem}, which JSON cannot carry")

@@ -1,0 +1,124 @@
+"""What the control plane describes, with its names in snake_case."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+TaskState = Literal["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]
+
+# The keys within these fields are the user's own, and keep their spelling.
+_USER_DATA = {"input", "result", "progress", "headers", "tags", "requires", "needs", "labels", "resources"}
+
+
+def snake_case(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+
+
+class Record(dict[str, Any]):
+    """A dict whose keys can be read as attributes too. A declared field that was left out reads as None."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name in self or name in type(self).__annotations__:
+                return self.get(name)
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+
+
+class ErrorData(Record):
+    code: str
+    message: str
+    retryable: bool
+    details: dict[str, Any]
+
+
+class ChildCounts(Record):
+    total: int
+    completed: int
+    failed: int
+    cancelled: int
+
+
+class ChildOutcome(Record):
+    """How one child of a fork ended. Where it was continued, that is how its last step did."""
+
+    index: int
+    id: str
+    state: Literal["completed", "failed", "cancelled"]
+    result: Any
+    error: ErrorData | None
+
+
+class TaskDescription(Record):
+    """A task as it stands. Times are ISO 8601 text, and the durations in `options` are milliseconds."""
+
+    id: str
+    namespace: str
+    queue: str
+    activity: str
+    state: TaskState
+    root: str
+    parent: str | None
+    child_index: int | None
+    children: ChildCounts | None
+    waits_for_children: list[str] | None
+    reason: str | None
+    census: dict[str, Any] | None
+    nearest_queue: str | None
+    gap: str | None
+    waits_for_group: bool | None
+    unique_key: str | None
+    debounce_key: str | None
+    waits_for_task: str | None
+    attempt: int
+    run: int
+    worker_losses: int
+    options: dict[str, Any]
+    tags: dict[str, str] | None
+    created_at: str
+    parked_at: str | None
+    started_at: str | None
+    finished_at: str | None
+    next_run_at: str | None
+    retry_until: str | None
+    extended_to: str | None
+    worker: str | None
+    avoids: list[str] | None
+    suspended_on: str | None
+    suspension: str | None
+    continued_as: str | None
+    input: Any
+    headers: dict[str, str] | None
+    result: Any
+    progress: Any
+    error: ErrorData | None
+    attempts: list[dict[str, Any]]
+    schedule: str | None
+    scheduled_time: str | None
+    sequence: str | None
+    index: int | None
+
+
+class HealthProblem(Record):
+    code: str
+    message: str
+
+
+class Health(Record):
+    """Whether a worker can be given tasks. One that is busy or cordoned is healthy."""
+
+    ok: bool
+    problems: list[HealthProblem]
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read_record(kind: type[R], sent: Mapping[str, Any]) -> R:
+    return kind({snake_case(key): value if key in _USER_DATA else _read(value) for key, value in sent.items()})
+
+
+def _read(sent: Any) -> Any:
+    if isinstance(sent, list):
+        return [_read(item) for item in sent]
+    return read_record(Record, sent) if isinstance(sent, dict) else sent

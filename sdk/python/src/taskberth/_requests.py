@@ -1,0 +1,152 @@
+"""The shapes of a new task, and their translation to the protocol. The control plane checks the values."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any, TypedDict
+
+from ._durations import Duration, milliseconds
+from ._errors import invalid
+from ._payloads import snapshot
+
+Label = str | float
+
+
+class Bounds(TypedDict, total=False):
+    min: float
+    max: float
+
+
+Retry = TypedDict(
+    "Retry",
+    {"max_attempts": int, "initial_delay": Duration, "max_delay": Duration, "factor": float, "for": Duration},
+    total=False,
+)
+
+
+class RateLimit(TypedDict, total=False):
+    per_second: float
+    burst: int
+
+
+class Group(TypedDict, total=False):
+    key: str
+    concurrency: int
+    rate_limit: RateLimit
+    ordered: bool
+
+
+class Unique(TypedDict):
+    key: str
+
+
+class Debounce(TypedDict, total=False):
+    key: str
+    window: Duration
+    max_wait: Duration
+
+
+class Placement(TypedDict, total=False):
+    node: str | None
+    requires: Mapping[str, Label | Sequence[Label] | Bounds] | None
+    needs: Mapping[str, int] | None
+
+
+class TaskOptions(Placement, total=False):
+    priority: int | None
+    fairness_key: str | None
+    fairness_weight: float | None
+    timeout: Duration | None
+    progress_timeout: Duration | None
+    schedule_to_start_timeout: Duration | None
+    retry: Retry | None
+    max_worker_losses: int | None
+    tags: Mapping[str, str] | None
+    group: Group | None
+
+
+class StepOptions(TaskOptions, total=False):
+    queue: str | None
+    delay: Duration | None
+
+
+class SubmitOptions(TaskOptions, total=False):
+    id: str | None
+    namespace: str | None
+    headers: Mapping[str, str] | None
+    delay: Duration | None
+    run_at: datetime | str | None
+    unique: Unique | None
+    debounce: Debounce | None
+
+
+class CallOptions(Placement, total=False):
+    namespace: str | None
+    headers: Mapping[str, str] | None
+
+
+class _Activity(TypedDict):
+    activity: str
+
+
+class _Address(_Activity):
+    queue: str
+
+
+class Continuation(_Activity, StepOptions, total=False):
+    """A child or a join. It inherits the queue and the options that it does not give, and None clears an option."""
+
+    input: Any
+
+
+class SubmitRequest(_Address, SubmitOptions, total=False):
+    """One task for `submit_many`, with the arguments of `submit` as its keys."""
+
+    input: Any
+
+
+class CallRequest(_Address, CallOptions, total=False):
+    input: Any
+
+
+_NESTED = {"retry": Retry, "group": Group, "rate_limit": RateLimit, "unique": Unique, "debounce": Debounce}
+_DURATIONS = {
+    *("delay", "timeout", "progress_timeout", "schedule_to_start_timeout"),
+    *("initial_delay", "max_delay", "for", "window", "max_wait"),
+}
+
+
+def to_wire(request: object, shape: type, path: str = "") -> dict[str, Any]:
+    """The request as the protocol spells it. `path` leads to it, for errors."""
+    if not isinstance(request, Mapping):
+        raise invalid(path or "A task", f"must be a dict; got {request!r:.80}")
+    wire = {}
+    for key, value in request.items():
+        field = f"{path}.{key}" if path else str(key)
+        if key not in shape.__annotations__:
+            valid = list(shape.__annotations__)
+            [nearest] = difflib.get_close_matches(str(key), valid, n=1, cutoff=0)
+            raise invalid(field, f"is not a known key; the nearest is {nearest!r} (valid keys: {', '.join(valid)})")
+        none_has_meaning = key == "input" or (shape is Continuation and key in TaskOptions.__annotations__)
+        if value is not None or none_has_meaning:
+            wire[_camel_case(key)] = _value_to_wire(key, value, field)
+    return wire
+
+
+def _value_to_wire(key: str, value: object, field: str) -> Any:
+    if value is None:
+        return None
+    if key in _NESTED:
+        return to_wire(value, _NESTED[key], field)
+    if key in _DURATIONS:
+        return milliseconds(value, field)
+    if key == "run_at" and isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise invalid(field, f"must have a time zone; got {value!r}")
+        return value.astimezone(timezone.utc).isoformat(timespec="milliseconds")
+    return snapshot(value, field)
+
+
+def _camel_case(name: str) -> str:
+    return re.sub("_(.)", lambda letter: letter[1].upper(), name)

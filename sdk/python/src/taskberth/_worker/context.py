@@ -1,0 +1,177 @@
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from .._durations import Duration, milliseconds, seconds
+from .._errors import TaskberthError, invalid
+from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_none
+from .._records import ChildOutcome, read_record
+from .._requests import Continuation, Label, StepOptions, to_wire
+from .outcomes import Outcome, Wire, describe_error, usable
+from .signal import Signal
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .run_requests import RunRequests
+
+    _Adapter = logging.LoggerAdapter[logging.Logger]
+else:
+    _Adapter = logging.LoggerAdapter
+
+
+class TaskLog(_Adapter):
+    """Adds the task's fields to each record, beside any `extra` of the caller's."""
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What a handler is told about its task, and what it can do with it."""
+
+    task_id: str
+    namespace: str
+    queue: str
+    activity: str
+    attempt: int
+    """From 1. Only an exception, a timeout or `retry` uses one up."""
+    run: int
+    """From 1. It rises every time that the task is handed to a worker, so it can fence your own writes."""
+    headers: Mapping[str, str]
+    tags: Mapping[str, str]
+    labels: Mapping[str, Label]
+    """The worker's own."""
+    resources: Mapping[str, Sequence[int]]
+    """The numbers of the units that this run has to itself, from 0, by the name of the resource."""
+    last_progress: Any
+    """The last progress that an earlier run stored, or None."""
+    resume_value: Any
+    """The value that the task was last resumed with, or None."""
+    sequence: str | None
+    index: int | None
+    scheduled_time: str | None
+    """For an occurrence of a schedule: when it was due, in ISO 8601."""
+    log: TaskLog
+    signal: Signal
+    """Set when the run is over. `reason.code` is CANCELLED, TIMED_OUT, WORKER_STOPPING or WORKER_LOST."""
+    stopping: Signal
+    """Set when the worker's grace period begins, which is the time to checkpoint."""
+    _requests: RunRequests = field(repr=False)
+    _child_count: int | None = field(repr=False)
+    _made: list[Outcome] = field(repr=False, default_factory=list)
+
+    def progress(self, details: Any = ABSENT) -> Awaitable[None]:
+        """Stores `details`, and restarts the `progress_timeout`. It raises the signal's reason if the run is over.
+
+        In a `def` handler it blocks until they are stored. An `async def` handler awaits it for the same.
+        """
+        checkpoint = {} if details is ABSENT else {"details": snapshot(details, "progress")}
+        return self._requests.progress(checkpoint)
+
+    def extend(self, duration: Duration) -> Awaitable[None]:
+        """Lets this attempt run for `duration` from now, unless it had longer left. It waits as `progress` does."""
+        return self._requests.extend(seconds(duration, "duration"))
+
+    def children(self) -> Children:
+        """In the join of a fork: how each child ended, in order. Read it with `for`, or with `async for`."""
+        if self._child_count is None:
+            message = f"Task {self.task_id!r} is not the join of a fork, so it has no children to read."
+            raise TaskberthError("INVALID_STATE", message, details={"task_id": self.task_id})
+        return Children(self._requests, self._child_count)
+
+    def retry(self, *, after: Duration | None = None, error: object = "The handler asked for a retry.") -> Outcome:
+        """Return this to fail the attempt with `error`, and to wait `after` in place of the backoff."""
+        return self._make("retry", lambda: {"type": "retried", **describe_error(error), **_span("after", after)})
+
+    def sleep(self, duration: Duration, input: Any = ABSENT) -> Outcome:
+        """Return this to run the task again later, with a new `input` if one is given."""
+        return self._make(
+            "sleep",
+            lambda: {"type": "slept", "duration": milliseconds(duration, "duration"), **payload_field("input", input)},
+        )
+
+    def suspend(self, *, key: str | None = None, input: Any = ABSENT, timeout: Duration | None = None) -> Outcome:
+        """Return this to wait for `task.resume`, with the same `key` if there is one. At `timeout` the task fails."""
+
+        def build() -> Wire:
+            named = without_none(type="suspended", key=snapshot(key, "key"))
+            return named | payload_field("input", input) | _span("timeout", timeout)
+
+        return self._make("suspend", build)
+
+    def continue_with(self, activity: str, input: Any = ABSENT, **options: Unpack[StepOptions]) -> Outcome:
+        """Return this to complete the task and start another, which inherits the options that are not given."""
+        request = {"activity": activity, **options} | ({} if input is ABSENT else {"input": input})
+        return self._make("continue_with", lambda: {"type": "continued", "request": to_wire(request, Continuation)})
+
+    def fork(
+        self,
+        children: Iterable[Continuation],
+        *,
+        join: Continuation | None = None,
+        concurrency: int | None = None,
+        on_failure: Literal["cancel", "continue"] = "cancel",
+    ) -> Outcome:
+        """Return this to start up to 10,000 children. The task holds no slot while it waits for them.
+
+        `join` runs once they have all ended; without it, the job's result is the list of their results.
+        """
+
+        def build() -> Wire:
+            if isinstance(children, Mapping | str) or not isinstance(children, Iterable):
+                raise invalid("children", f"must be a list of tasks; got {children!r:.80}")
+            fork = without_none(
+                children=[to_wire(child, Continuation, f"children[{index}]") for index, child in enumerate(children)],
+                join=None if join is None else to_wire(join, Continuation, "join"),
+                concurrency=concurrency,
+                onFailure=on_failure,
+            )
+            return {"type": "forked", **snapshot(fork, "fork", BATCH_BYTES)}
+
+        return self._make("fork", build)
+
+    def reject(self, message: str) -> Outcome:
+        """Return this to fail the task for good, as REJECTED."""
+        return self._make("reject", lambda: {"type": "rejected", "message": describe_error(message)["message"]})
+
+    def _make(self, method: str, build: Callable[[], Wire]) -> Outcome:
+        outcome = Outcome(method, usable(build))
+        self._made.append(outcome)
+        return outcome
+
+
+def _span(name: str, duration: Duration | None) -> Wire:
+    return {} if duration is None else {name: milliseconds(duration, name)}
+
+
+@dataclass(frozen=True)
+class Children:
+    """The outcomes of a join's children, fetched a page at a time as they are read."""
+
+    _requests: RunRequests
+    _count: int
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[ChildOutcome]:
+        if self._requests.is_on_loop():
+            raise TypeError('An "async def" handler reads ctx.children() with "async for".')
+        start = 0
+        while start < self._count:
+            page = self._requests.children(start).result()
+            yield from (read_record(ChildOutcome, child) for child in page["children"])
+            start = page.get("next", self._count)
+
+    async def __aiter__(self) -> AsyncIterator[ChildOutcome]:
+        start = 0
+        while start < self._count:
+            page = await self._requests.children(start)
+            for child in page["children"]:
+                yield read_record(ChildOutcome, child)
+            start = page.get("next", self._count)

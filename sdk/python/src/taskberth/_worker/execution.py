@@ -1,0 +1,112 @@
+"""Calls a handler within its middleware, where each may be a `def` or an `async def`."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .._errors import invalid
+from .context import Context
+from .threads import Threads
+
+
+@dataclass(frozen=True)
+class Step:
+    """A handler or a middleware."""
+
+    function: Callable[..., Any]
+    is_async: bool
+    arity: int
+
+
+def as_step(function: Callable[..., Any], field: str, *signatures: tuple[str, ...]) -> Step:
+    """Checks that `function` can be called with one of `signatures`, and notes the first that fits."""
+    if callable(function):
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        for names in signatures:
+            if _accepts(function, names):
+                return Step(function, is_async, len(names))
+    wanted = " or ".join(f"({', '.join(names)})" for names in signatures)
+    raise invalid(field, f"must be a function that takes {wanted}; got {function!r:.80}")
+
+
+def _accepts(function: Callable[..., Any], arguments: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:
+        # Some built-in functions have no signature. They know nothing of a context.
+        return len(arguments) == 1
+    return True
+
+
+class NotStartedError(Exception):
+    """The run was over before its thread had a turn."""
+
+
+class Execution:
+    """One pass through the steps. An `async def` runs on the loop, and neighbouring `def`s share one thread."""
+
+    def __init__(self, steps: Sequence[Step], ctx: Context, threads: Threads, may_start: Callable[[], bool]) -> None:
+        self.ended_at: float | None = None
+        """When the outermost step ended. The loop may hear of that much later, if another handler holds the GIL."""
+        self._steps = steps
+        self._ctx = ctx
+        self._threads = threads
+        self._may_start = may_start
+        self._loop = asyncio.get_running_loop()
+        self._inner_tasks: list[asyncio.Task[Any]] = []
+        self._thread_calls: list[asyncio.Future[Any]] = []
+
+    async def run(self, input: Any) -> Any:
+        """Ends only once every thread has left the steps, even if it is cancelled, since they still use the slot."""
+        try:
+            return await self._enter(0, input)
+        finally:
+            for task in self._inner_tasks:
+                task.cancel()
+            while busy := [call for call in self._thread_calls if not call.done()]:
+                try:
+                    await asyncio.wait(busy)
+                except asyncio.CancelledError:
+                    continue
+
+    async def _enter(self, depth: int, input: Any) -> Any:
+        if self._steps[depth].is_async:
+            value = self._call(depth, input)
+        else:
+            call = self._threads.run(partial(self._call, depth, input))
+            call.add_done_callback(asyncio.Future.exception)
+            self._thread_calls.append(call)
+            value = await asyncio.shield(call)
+        # A plain decorator makes an `async def` look like a `def` that returns a coroutine.
+        return await value if inspect.iscoroutine(value) else value
+
+    def _enter_from_thread(self, depth: int, input: Any) -> Any:
+        value = self._call(depth, input)
+        if not inspect.iscoroutine(value):
+            return value
+
+        async def on_loop() -> Any:
+            if self._ctx.signal.aborted:
+                value.close()
+                self._ctx.signal.raise_if_aborted()
+            task = asyncio.create_task(value)
+            self._inner_tasks.append(task)
+            return await task
+
+        return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result()
+
+    def _call(self, depth: int, input: Any) -> Any:
+        step = self._steps[depth]
+        if depth == 0 and not self._may_start():
+            raise NotStartedError
+        proceed = partial(self._enter if step.is_async else self._enter_from_thread, depth + 1)
+        value = step.function(*(input, self._ctx, proceed)[: step.arity])
+        if depth == 0 and not inspect.iscoroutine(value):
+            self.ended_at = time.monotonic()
+        return value

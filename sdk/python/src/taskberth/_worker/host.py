@@ -1,0 +1,82 @@
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from .._connection import REQUEST_TIMEOUT, Connection
+from .._errors import TaskberthError
+from .capacity import Capacity
+from .execution import Step
+from .signal import Signal
+from .standby import Standby
+from .threads import Threads
+
+log = logging.getLogger("taskberth")
+
+# Waiting does not mend these.
+_PERMANENT = {"ACCESS_DENIED", "NO_CREDENTIALS", "DEPLOYMENT_NOT_FOUND"}
+# The seconds that stand in for the lease until the first registration has told it.
+_LEASE_AT_FIRST = 10.0
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A worker as its program has described it."""
+
+    connection: Connection
+    profile: Mapping[str, Any]
+    """The arguments of `register`, less the worker's id."""
+    handlers: Mapping[str, Step]
+    middleware: Sequence[Step]
+
+
+class Host:
+    """What a worker lends to its registrations and runs, and keeps from one registration to the next."""
+
+    def __init__(self, setup: Setup, standby: Standby, give_up: Callable[[TaskberthError], None]) -> None:
+        self.setup = setup
+        self.standby = standby
+        self.capacity = Capacity(setup.profile["concurrency"])
+        self.handler_threads = Threads("taskberth-handler")
+        self.request_threads = Threads("taskberth-request")
+        self.stopping = Signal()
+        self.lease = _LEASE_AT_FIRST
+        self.last_busy_at = time.monotonic()
+        self._give_up = give_up
+        # For each permission that has worked: since when it has been refused, or None while it works.
+        self._refused_since: dict[str, float | None] = {}
+
+    @property
+    def timeout(self) -> float:
+        """For any request, so that none outlasts a lease."""
+        return min(REQUEST_TIMEOUT, self.lease)
+
+    async def call(self, op: str, args: Mapping[str, Any]) -> Any:
+        invoke = partial(self.setup.connection.invoke, "census", op, args, self.timeout)
+        return await self.attempt("lambda:InvokeFunction", invoke)
+
+    async def attempt(self, permission: str, request: Callable[[], T]) -> T:
+        """Makes one request, and logs its failure. A failure that is permanent also stops the worker."""
+        try:
+            answer = await self.request_threads.run(request)
+        except TaskberthError as error:
+            if self._is_permanent(permission, error):
+                self._give_up(error)
+            else:
+                log.warning("%s", error)
+            raise
+        self._refused_since[permission] = None
+        return answer
+
+    def _is_permanent(self, permission: str, error: TaskberthError) -> bool:
+        """A permission that has worked is given a lease to come back, since policies take a moment to change."""
+        if error.code not in _PERMANENT:
+            return False
+        if permission not in self._refused_since:
+            return True
+        since = self._refused_since[permission] = self._refused_since[permission] or time.monotonic()
+        return time.monotonic() - since >= self.lease

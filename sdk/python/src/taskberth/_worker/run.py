@@ -1,0 +1,201 @@
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import TaskberthError
+from .._payloads import snapshot
+from .context import Context, TaskLog
+from .control_time import ControlTime
+from .execution import Execution, NotStartedError
+from .host import Host
+from .outcomes import Outcome, Wire, describe_error, handed_back, not_returned, usable
+from .run_requests import RunRequests
+from .signal import Signal, abort
+
+_ABORT_MESSAGES = {
+    "CANCELLED": "The task was cancelled.",
+    "TIMED_OUT": "The attempt timed out.",
+    "WORKER_LOST": "The task is no longer this worker's.",
+    "WORKER_STOPPING": "The worker is stopping, and has handed the task back.",
+}
+# A handler that heeds its signal within so many seconds costs no second report, to release its slot.
+_PROMPT = 0.05
+_HUNG_AFTER = 5.0
+
+_activity_log = logging.getLogger("taskberth.activity")
+
+
+class Run:
+    """One assignment, from its arrival until its handler has let go of its slot."""
+
+    def __init__(self, host: Host, assignment: Mapping[str, Any], worker: str, control_time: ControlTime) -> None:
+        self.token: str = assignment["token"]
+        self.task_id: str = assignment["taskId"]
+        self.is_call = "deadline" in assignment
+        self.signal = Signal()
+        self._host = host
+        self._assignment = assignment
+        self._time = control_time
+        self._loop = asyncio.get_running_loop()
+        self._name = f"The {assignment['activity']!r} handler of task {self.task_id!r}"
+        fields = {name: assignment[name] for name in ("queue", "activity", "attempt")}
+        self._log = TaskLog(_activity_log, {"task_id": self.task_id, **fields})
+        self._requests = RunRequests(host, self, worker)
+        self._execution: Execution | None = None
+        self._limits: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._outcome: asyncio.Future[Wire] = self._loop.create_future()
+        if self.is_call:
+            self._limit("deadline", time.monotonic() + control_time.seconds_until(assignment["deadline"]))
+        self.handling = asyncio.create_task(self._handle())
+        """Ends when the slot and the units are free."""
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._execution is None
+
+    async def outcome(self) -> Wire:
+        """The outcome, once it may be reported. After an abort, `handling` can go on beyond it."""
+        outcome = await asyncio.shield(self._outcome)
+        if not self.handling.done():
+            await asyncio.wait([self.handling], timeout=_PROMPT)
+        await self._requests.finish()
+        return outcome
+
+    async def vacated(self) -> None:
+        await asyncio.wait([self.handling], timeout=_HUNG_AFTER)
+        if not self.handling.done():
+            self._log.error("HANDLER_HUNG: %s ignores its signal. It keeps its slot until it ends.", self._name)
+            await asyncio.wait([self.handling])
+
+    def abort(self, code: str, outcome: Wire | None = None) -> None:
+        """Ends the run, and ignores whatever its handler does next. One that has finished keeps its outcome."""
+        if not self.signal.aborted:
+            message = _ABORT_MESSAGES.get(code, "The run is over.")
+            abort(self.signal, TaskberthError(code, message, details={"task_id": self.task_id}))
+        self._requests.abandon()
+        if not self._outcome.done():
+            self._end(outcome or handed_back(started=not self.is_waiting))
+            self.handling.cancel()
+
+    def heard_from(self, moment: float, extend_to: float | None) -> None:
+        """Moves the limits for a progress report, at once, so that a slow request cannot use up the time left."""
+        self._enforce_limits(moment)
+        if self._outcome.done():
+            return
+        self._restart_progress_limit(moment)
+        if extend_to is not None:
+            self._limit("timeout", max(extend_to, self._limits["timeout"][0]))
+
+    async def _handle(self) -> None:
+        while (wait := self._time.seconds_until(self._assignment.get("notBefore", 0))) > 0:
+            await asyncio.sleep(wait)
+        async with self._host.capacity.holding(self._assignment.get("resources", {})):
+            outcome = await self._execute()
+            if not self._outcome.done():
+                self._end(outcome)
+
+    async def _execute(self) -> Wire:
+        setup = self._host.setup
+        ctx = self._context()
+        self._limit("timeout", time.monotonic() + self._assignment["timeoutMs"] / 1000)
+        self._restart_progress_limit(time.monotonic())
+        try:
+            steps = [*setup.middleware, setup.handlers[ctx.activity]]
+            self._execution = Execution(steps, ctx, self._host.handler_threads, self._may_start)
+            value = await self._execution.run(self._assignment.get("input"))
+            self._enforce_limits(self._execution.ended_at or time.monotonic())
+            return self._returned(value, ctx)
+        except NotStartedError:
+            self._time_out("deadline")
+            return self._outcome.result()
+        except BaseException as error:
+            # This takes in SystemExit, which in a handler fails the attempt and leaves the worker running.
+            self._enforce_limits(time.monotonic())
+            return self._outcome.result() if self._outcome.done() else self._raised(error)
+
+    def _may_start(self) -> bool:
+        """The handler's own thread asks, since native code may have held the GIL from the moment it was dispatched."""
+        return not self.signal.aborted and self._time.latest < self._assignment.get("deadline", math.inf)
+
+    def _returned(self, value: object, ctx: Context) -> Wire:
+        if isinstance(value, Outcome):
+            outcome = value._wire
+        elif ctx._made:
+            outcome = not_returned(ctx._made[0])
+        else:
+            outcome = usable(lambda: {"type": "completed", "result": snapshot(value, "result")})
+        if outcome["type"] == "unusable":
+            self._log.warning("%s gave an answer that cannot be used. %s", self._name, outcome["message"])
+        return outcome
+
+    def _raised(self, error: BaseException) -> Wire:
+        """A shutdown kills child processes and closes connections, so an exception during one uses no attempt.
+
+        A call is not run again, so its caller is given the error, unless that is the stop itself.
+        """
+        is_stopping = self._host.stopping.aborted
+        if is_stopping and isinstance(error, TaskberthError) and error.code == "WORKER_STOPPING":
+            return handed_back(started=True)
+        if is_stopping and not self.is_call:
+            self._log.warning("%s raised during the stop. Its task is handed back.", self._name, exc_info=error)
+            return handed_back(started=True)
+        self._log.warning("%s raised an exception.", self._name, exc_info=error)
+        return {"type": "threw", **describe_error(error)}
+
+    def _context(self) -> Context:
+        sent = self._assignment
+        return Context(
+            task_id=self.task_id,
+            namespace=sent["namespace"],
+            queue=sent["queue"],
+            activity=sent["activity"],
+            attempt=sent["attempt"],
+            run=sent["run"],
+            headers=sent.get("headers", {}),
+            tags=sent.get("tags", {}),
+            labels=dict(self._host.setup.profile.get("labels", {})),
+            resources=sent.get("resources", {}),
+            last_progress=sent.get("lastProgress"),
+            resume_value=sent.get("resumeValue"),
+            sequence=sent.get("sequence"),
+            index=sent.get("index"),
+            scheduled_time=sent.get("scheduledTime"),
+            log=self._log,
+            signal=self.signal,
+            stopping=self._host.stopping,
+            _requests=self._requests,
+            _child_count=sent.get("children"),
+        )
+
+    def _restart_progress_limit(self, moment: float) -> None:
+        if "progressTimeoutMs" in self._assignment:
+            self._limit("progressTimeout", moment + self._assignment["progressTimeoutMs"] / 1000)
+
+    def _limit(self, name: str, due_at: float) -> None:
+        if name in self._limits:
+            self._limits[name][1].cancel()
+        self._limits[name] = due_at, self._loop.call_later(due_at - time.monotonic(), self._on_limit, name, due_at)
+
+    def _on_limit(self, name: str, due_at: float) -> None:
+        ended_at = self._execution.ended_at if self._execution else None
+        if ended_at is None or ended_at > due_at:
+            self._time_out(name)
+
+    def _enforce_limits(self, moment: float) -> None:
+        """A handler that held the GIL or the loop may have passed a limit whose timer has had no chance to fire."""
+        for name, (due_at, _) in self._limits.items():
+            if due_at < moment:
+                self._time_out(name)
+
+    def _time_out(self, limit: str) -> None:
+        if not self._outcome.done():
+            self._log.warning("%s timed out.", self._name)
+            self.abort("TIMED_OUT", {"type": "timedOut", "clock": "timeout" if limit == "deadline" else limit})
+
+    def _end(self, outcome: Wire) -> None:
+        self._outcome.set_result(outcome)
+        for _, timer in self._limits.values():
+            timer.cancel()

@@ -1,0 +1,148 @@
+"""The requests that a handler makes through its context, from the event loop or from any thread."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._durations import backoff
+from .._errors import TaskberthError
+from .threads import Tasks
+
+if TYPE_CHECKING:
+    from .host import Host
+    from .run import Run
+
+# The seconds to wait for the abort that says why a token is stale.
+_EXPLANATION = 1.0
+
+T = TypeVar("T")
+
+
+class Answer(Future[T]):
+    """A thread waits for it with `result`, and a coroutine awaits it."""
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return asyncio.wrap_future(self).__await__()
+
+
+class RunRequests:
+    """Sends one run's progress in order, and reads its children. Both wait out an outage, until the run is over."""
+
+    def __init__(self, host: Host, run: Run, worker: str) -> None:
+        self._host = host
+        self._run = run
+        self._worker = worker
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._tasks = Tasks()
+        self._turn = asyncio.Lock()
+        self._unsent: dict[str, Any] | None = None
+        self._extended_to: float | None = None
+        self._is_finished = False
+
+    def is_on_loop(self) -> bool:
+        return threading.get_ident() == self._loop_thread
+
+    def progress(self, checkpoint: Mapping[str, Any], extend_to: float | None = None) -> Awaitable[None]:
+        answer = self._start(partial(self._store, checkpoint, time.monotonic(), extend_to))
+        if not self.is_on_loop():
+            answer.result()
+        return answer
+
+    def extend(self, duration: float) -> Awaitable[None]:
+        if self._run.is_call:
+            message = "A call or a query cannot be extended, since its caller has set its deadline."
+            raise TaskberthError("INVALID_STATE", message, details={"task_id": self._run.task_id})
+        return self.progress({}, time.monotonic() + duration)
+
+    def children(self, start: int) -> Answer[Any]:
+        return self._start(partial(self._read_children, start))
+
+    async def finish(self) -> None:
+        """A checkpoint that was not awaited must still land before the outcome makes its token stale."""
+        self._is_finished = True
+        if self._tasks.running:
+            await asyncio.wait(self._tasks.running)
+
+    def abandon(self) -> None:
+        self._tasks.cancel()
+
+    def _start(self, request: Callable[[], Coroutine[Any, Any, T]]) -> Answer[T]:
+        self._raise_if_over()
+        answer: Answer[T] = Answer()
+        # A handler that stops awaiting the answer does not cancel the request.
+        answer.set_running_or_notify_cancel()
+
+        def settle(task: asyncio.Task[T]) -> None:
+            try:
+                answer.set_result(task.result())
+            except asyncio.CancelledError:
+                answer.set_exception(self._run.signal.reason or _too_late())
+            except Exception as error:
+                answer.set_exception(error)
+
+        def start() -> None:
+            task = self._tasks.start(request())
+            task.add_done_callback(settle)
+            if self._run.signal.aborted:
+                task.cancel()
+
+        if self.is_on_loop():
+            start()
+        else:
+            self._loop.call_soon_threadsafe(start)
+        return answer
+
+    def _raise_if_over(self) -> None:
+        self._run.signal.raise_if_aborted()
+        if self._is_finished:
+            raise _too_late()
+
+    async def _store(self, checkpoint: Mapping[str, Any], made_at: float, extend_to: float | None) -> None:
+        """A report that waits for its turn is merged with the others that wait, and the newest details stand."""
+        self._run.heard_from(made_at, extend_to)
+        self._unsent = {**(self._unsent or {}), **checkpoint}
+        if extend_to is not None:
+            self._extended_to = max(extend_to, self._extended_to or extend_to)
+        async with self._turn:
+            if self._unsent is None:
+                return
+            sending, extended_to = self._unsent, self._extended_to
+            self._unsent = self._extended_to = None
+
+            def args() -> dict[str, Any]:
+                if extended_to is None:
+                    return {"worker": self._worker, **sending}
+                left_ms = max(1, math.ceil((extended_to - time.monotonic()) * 1000))
+                return {"worker": self._worker, **sending, "extendBy": left_ms}
+
+            answer = await self._persist("progress", args)
+            if not answer["stored"]:
+                await asyncio.sleep(_EXPLANATION)
+                self._run.abort("WORKER_LOST")
+
+    async def _read_children(self, start: int) -> Any:
+        return await self._persist("children", lambda: {"from": start})
+
+    async def _persist(self, op: str, args: Callable[[], Mapping[str, Any]]) -> Any:
+        """An outage is no fault of the handler's, and must not cost it an attempt."""
+        failures = 0
+        while True:
+            try:
+                return await self._host.call(op, {"token": self._run.token, "taskId": self._run.task_id, **args()})
+            except TaskberthError as error:
+                if error.code in ("INVALID_REQUEST", "INVALID_STATE", "PAYLOAD_TOO_LARGE", "NOT_FOUND"):
+                    raise
+            failures += 1
+            await asyncio.sleep(backoff(failures, 5))
+
+
+def _too_late() -> TaskberthError:
+    return TaskberthError("INVALID_STATE", "The context was used after its handler had ended.")

@@ -1,0 +1,197 @@
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from .._connection import Connection, resolve_target
+from .._durations import Duration, seconds
+from .._errors import TaskberthError, invalid
+from .._payloads import snapshot, without_none
+from .._records import Health, HealthProblem
+from .._requests import Label
+from .context import Context
+from .execution import Step, as_step
+from .host import Setup
+from .lifecycle import Lifecycle
+from .stop_signals import on_stop_signal
+
+if TYPE_CHECKING:
+    import boto3
+    from typing_extensions import Self
+
+Handler = Callable[[Any, Context], Any] | Callable[[Any], Any]
+Middleware = Callable[[Any, Context, Callable[[Any], Any]], Any]
+H = TypeVar("H", bound=Handler)
+
+# The worker that the current code runs under, if it is a handler.
+_serving: ContextVar[Worker | None] = ContextVar("taskberth_worker", default=None)
+
+
+class Worker:
+    """Runs the tasks of its `queues`, which are in priority order, up to `concurrency` at once.
+
+    A `def` handler runs on a thread, and an `async def` one on the worker's event loop. The process is never forked.
+    Each `middleware` takes `(input, ctx, next)`, and the first is the outermost. It connects as a `Client` does.
+    """
+
+    def __init__(
+        self,
+        queues: Sequence[str],
+        *,
+        concurrency: int = 10,
+        activities: Mapping[str, Handler] | None = None,
+        middleware: Sequence[Middleware] = (),
+        node: str | None = None,
+        labels: Mapping[str, Label] | None = None,
+        resources: Mapping[str, int] | None = None,
+        deployment: str | None = None,
+        endpoint: str | None = None,
+        namespace: str = "default",
+        region: str | None = None,
+        session: boto3.Session | None = None,
+        proxy: str | None = None,
+    ) -> None:
+        self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
+        profile = without_none(queues=queues, concurrency=concurrency, node=node, labels=labels, resources=resources)
+        self._profile = {name: snapshot(value, name) for name, value in profile.items()}
+        self._middleware = [as_step(layer, "middleware", ("input", "ctx", "next")) for layer in middleware]
+        self._handlers: dict[str, Step] = {}
+        self._lifecycle: Lifecycle | None = None
+        self._loop_thread: threading.Thread | None = None
+        self._is_stopped = False
+        self._ended = threading.Event()
+        for name, handler in (activities or {}).items():
+            self.activity(handler, name=name)
+
+    @overload
+    def activity(self, handler: H, /, *, name: str | None = None) -> H: ...
+    @overload
+    def activity(self, /, *, name: str | None = None) -> Callable[[H], H]: ...
+    def activity(self, handler: H | None = None, /, *, name: str | None = None) -> H | Callable[[H], H]:
+        """Offers a function of `(input, ctx)` or `(input)` as an activity, by its own name unless `name` is given."""
+
+        def offer(handler: H) -> H:
+            step = as_step(handler, "An activity", ("input", "ctx"), ("input",))
+            activity = name or getattr(handler, "__name__", None)
+            if activity is None:
+                raise invalid("name", f"must be given for {handler!r:.80}, which has none of its own")
+            if activity in self._handlers:
+                raise invalid("name", f"{activity!r} is taken by another activity of this worker")
+            if self._lifecycle:
+                raise TaskberthError("INVALID_STATE", f"The worker has started. Add the activity {activity!r} earlier.")
+            self._handlers[activity] = step
+            return handler
+
+        return offer if handler is None else offer(handler)
+
+    @property
+    def id(self) -> str | None:
+        """The id that operators see. It is None before the worker has registered, and changes if it is expired."""
+        registration = self._lifecycle.registration if self._lifecycle else None
+        return registration.id if registration else None
+
+    def health(self) -> Health:
+        """Whether the worker can be given tasks, from what it last saw. It makes no request, and suits any thread."""
+        problems = self._lifecycle.problems() if self._lifecycle else None
+        if problems is None:
+            problems = [HealthProblem(code="NOT_REGISTERED", message="The worker is not registered.")]
+        return Health(ok=not problems, problems=problems)
+
+    def run(self, *, grace: Duration = "25s", exit_when_idle: Duration | None = None) -> None:
+        """Serves until SIGINT, SIGTERM, `stop` or `exit_when_idle` has stopped it. A second signal ends the grace.
+
+        It waits out an outage, but raises where waiting would not help, as when a permission is missing.
+        """
+        _run_on_new_loop(self.run_async(grace=grace, exit_when_idle=exit_when_idle))
+
+    async def run_async(
+        self, *, grace: Duration = "25s", exit_when_idle: Duration | None = None, handle_signals: bool = True
+    ) -> None:
+        """Like `run`, on your own event loop. Cancelling it stops the worker with no grace."""
+        idle_limit = None if exit_when_idle is None else seconds(exit_when_idle, "exit_when_idle")
+        if idle_limit is not None and idle_limit < 1:
+            raise invalid("exit_when_idle", f"must be at least 1s; got {exit_when_idle!r}")
+        await self._serve(seconds(grace, "grace"), idle_limit, handle_signals, on_ready=lambda: None)
+
+    def start(self, *, grace: Duration = "25s") -> None:
+        """Serves on a background thread, and returns once the worker is registered. Call `stop` before exiting."""
+        ready: Future[None] = Future()
+        serving = self._serve(seconds(grace, "grace"), None, False, on_ready=lambda: ready.set_result(None))
+
+        def serve() -> None:
+            try:
+                _run_on_new_loop(serving)
+                raise TaskberthError("WORKER_STOPPING", "The worker was stopped before it had registered.")
+            except Exception as error:
+                # Once the caller has gone on, the log and `health` tell of a failure.
+                if not ready.done():
+                    ready.set_exception(error)
+
+        threading.Thread(target=serve, name="taskberth-worker", daemon=True).start()
+        ready.result()
+
+    def stop(self, *, grace: Duration | None = None) -> None:
+        """Takes no new work, sets `ctx.stopping`, and gives handlers `grace` to finish before it hands them back.
+
+        It returns once the worker has stopped, except in a handler or on the worker's loop, where it cannot wait.
+        """
+        allowed = None if grace is None else seconds(grace, "grace")
+        self._is_stopped = True
+        if self._lifecycle is None or self._ended.is_set():
+            return
+        # The loop is closed if the worker has stopped just now.
+        with suppress(RuntimeError):
+            self._lifecycle.loop.call_soon_threadsafe(self._lifecycle.stop, allowed)
+        if _serving.get() is not self and threading.current_thread() is not self._loop_thread:
+            self._ended.wait()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def _serve(
+        self, grace: float, idle_limit: float | None, handle_signals: bool, on_ready: Callable[[], None]
+    ) -> None:
+        if self._lifecycle or self._is_stopped:
+            raise TaskberthError("INVALID_STATE", "This worker has already been started or stopped. Make a new one.")
+        if not self._handlers:
+            raise invalid("activities", "must not be empty. Put @worker.activity on a function")
+        profile = self._profile | {"activities": snapshot(list(self._handlers), "activities")}
+        setup = Setup(self._connection, profile, self._handlers, self._middleware)
+        self._loop_thread = threading.current_thread()
+        lifecycle = self._lifecycle = Lifecycle(setup, grace, idle_limit, on_ready)
+        if self._is_stopped:
+            # Another thread called `stop` between the check above and now.
+            lifecycle.stop()
+
+        def signalled() -> None:
+            lifecycle.loop.call_soon_threadsafe(lifecycle.signalled)
+
+        outer = _serving.set(self)
+        try:
+            with on_stop_signal(signalled) if handle_signals else nullcontext():
+                await lifecycle.run()
+        finally:
+            _serving.reset(outer)
+            self._ended.set()
+
+
+def _run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:
+    """Unlike `asyncio.run`, it does not wait for ever on a handler that ignores its cancellation."""
+    loop = asyncio.new_event_loop()
+    try:
+        loop.run_until_complete(main)
+    finally:
+        if left := asyncio.all_tasks(loop):
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left, timeout=0.1))
+        loop.close()

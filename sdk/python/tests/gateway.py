@@ -1,0 +1,91 @@
+"""Stands between boto3 and the local runtime, to record requests and to answer some as AWS would in trouble."""
+
+import http.client
+import json
+import threading
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+HANG = "hang"
+LOSE_ANSWER = "lose the answer"
+DENIED = (403, "AccessDeniedException")
+THROTTLED = (429, "TooManyRequestsException")
+
+
+@dataclass
+class Request:
+    op: str
+    """An operation of the protocol, or an action of SQS."""
+    args: dict
+    authorization: str
+
+
+class Gateway:
+    def __init__(self, upstream):
+        self.requests = []
+        self.fault = lambda request: None
+        """Gives HANG, LOSE_ANSWER, a status with an error's name, or None to pass the request on."""
+        self._upstream = urlsplit(upstream).netloc
+        self._closing = threading.Event()
+        gateway = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                with suppress(ConnectionError):
+                    gateway._serve(self)
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def sent(self, op):
+        return [request.args for request in self.requests if request.op == op]
+
+    def heartbeats(self):
+        return [report["heartbeat"] for report in self.sent("report") if "heartbeat" in report]
+
+    def _serve(self, handler):
+        body = handler.rfile.read(int(handler.headers["Content-Length"]))
+        sent = json.loads(body)
+        action = handler.headers.get("X-Amz-Target", "").removeprefix("AmazonSQS.")
+        request = Request(action or sent["op"], sent if action else sent["args"], handler.headers["Authorization"])
+        self.requests.append(request)
+        fault = self.fault(request)
+        if fault == HANG:
+            self._closing.wait()
+        elif fault == LOSE_ANSWER:
+            self._forward(handler, body)
+        elif fault:
+            status, name = fault
+            error = json.dumps({"__type": name, "message": "The gateway refuses this."}).encode()
+            self._answer(handler, status, {"x-amzn-ErrorType": name}, error)
+        else:
+            self._answer(handler, *self._forward(handler, body))
+
+    def _forward(self, handler, body):
+        with closing(http.client.HTTPConnection(self._upstream)) as connection:
+            headers = {**handler.headers, "Host": self._upstream}
+            connection.request("POST", urlsplit(handler.path).path, body, headers)
+            response = connection.getresponse()
+            kept = {name: value for name, value in response.getheaders() if name.lower().startswith("x-amz")}
+            return response.status, kept, response.read()
+
+    def _answer(self, handler, status, headers, body):
+        handler.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(body)
