@@ -23,6 +23,6 @@ export async function crowd(world: World, fleet: Fleet, customers: Customers, bu
   const later = (work: () => Promise<void>) => world.sleep(dice.between(0, 5 * SECOND)).then(work);
   await Promise.all([
     ...Array.from({ length: dice.between(15, 30) }, () => later(() => fleet.lendSlot(busyMs))),
-    ...Array.from({ length: 3 }, () => later(() => customers.flood(dice.between(70, 130), ["plain", "wide"]))),
+    ...Array.from({ length: 2 }, () => later(() => customers.flood(dice.between(70, 130), ["plain", "wide"]))),
   ]);
 }

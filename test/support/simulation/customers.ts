@@ -113,17 +113,15 @@ export class Customers {
       await task.result({ timeout: "1s" }).then(
         (result) => deepStrictEqual(result, resultOf(request.input), `${id} has the wrong result`),
         (error) =>
-          ok(
-            this.#mayFail(order, error.code),
-            `${id} (${request.input.kind}) ended in ${error.code}: ${error.message}`,
-          ),
+          ok(this.#mayFail(order, error), `${id} (${request.input.kind}) ended in ${error.code}: ${error.message}`),
       );
     }
   }
 
   async #isInLine(id: string): Promise<boolean> {
-    const { continuedAs, waitsForGroup = false } = await this.#client.task(id).describe();
-    return continuedAs ? this.#isInLine(continuedAs) : waitsForGroup;
+    const { waitsForChildren, waitsForGroup = false } = await this.#client.task(id).describe({ follow: true });
+    if (!waitsForChildren) return waitsForGroup;
+    return (await Promise.all(waitsForChildren.map((child) => this.#isInLine(child)))).includes(true);
   }
 
   async #isListed({ id, request: { tags } }: Order): Promise<boolean> {
@@ -131,7 +129,9 @@ export class Customers {
     return listed.filter((task) => task.id === id).length === 1;
   }
 
-  #mayFail({ request, cancelled }: Order, code: string): boolean {
+  #mayFail({ request, cancelled }: Order, error): boolean {
+    const isChildUnserved = error.code === "CHILD_FAILED" && error.details.error.code === "WORKER_UNAVAILABLE";
+    const { code } = isChildUnserved ? error.details.error : error;
     const kind = KINDS[request.input.kind];
     if (code === kind.error) return true;
     if (code === "CANCELLED") return Boolean(cancelled);
@@ -227,6 +227,6 @@ export class Customers {
 }
 
 /** The task is not there yet, or not in a state for that. */
-function ignoreUntimely(error): void {
+export function ignoreUntimely(error): void {
   if (error.code !== "NOT_FOUND" && error.code !== "INVALID_STATE") throw error;
 }

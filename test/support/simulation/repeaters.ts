@@ -14,7 +14,7 @@ interface Submit {
   taskId?: string;
 }
 
-const KINDS = ["plain", "plain", "flaky", "rejected", "sleeper", "chain"] as const;
+const KINDS = ["plain", "plain", "flaky", "rejected", "sleeper", "chain", "fork"] as const;
 const KEY = "report";
 
 /** Producers who submit the same work again and again, under one unique key and one debounce key. */

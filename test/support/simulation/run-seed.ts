@@ -7,6 +7,7 @@ import { crowd, isCrowded, SLOW_CALL_MS, slowDown } from "./crowd.ts";
 import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
 import { deafenWorker, inspect, misspellQueue } from "./inspector.ts";
+import { hasJobs, Jobs } from "./jobs.ts";
 import { newConfig, Operators } from "./operators.ts";
 import { Repeaters } from "./repeaters.ts";
 import { Series } from "./series.ts";
@@ -16,6 +17,7 @@ import { MAX_SKEW_MS, Weather } from "./weather.ts";
 const BUSY_MS = 15 * SECOND;
 const ACTIONS = 12;
 const TENANT_ACTIONS = 9;
+const JOBS = 3;
 /** More tasks than the slots that are sure to be left, so that some have to park. */
 const TASKS_AFTER_HEALING = 8;
 
@@ -48,6 +50,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     const series = new Series(world, weather);
     const tenants = new Tenants(world, weather, customers);
     const repeaters = new Repeaters(world, weather);
+    const jobs = new Jobs(world, weather);
     if (seed % 10 === 7) await misspellQueue(world);
     if (seed % 10 === 9) await deafenWorker(world, promises);
     await series.begin();
@@ -59,8 +62,10 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
         bustle(world, "bustle", ACTIONS, (dice) => (dice.chance(0.75) ? customers : dice.pick([operators, series]))),
         hasTenants(seed) &&
           bustle(world, "tenancy", TENANT_ACTIONS, (dice) => (dice.chance(0.7) ? tenants : repeaters)),
+        hasJobs(seed) && bustle(world, "jobs bustle", JOBS, () => jobs),
         inspect(world, weather, promises, world.now + BUSY_MS),
         crowded && crowd(world, fleet, customers, BUSY_MS),
+        crowded && jobs.actWidely(),
       ]),
     );
     // An invocation that stalled may still act, until its timeout.
@@ -76,7 +81,8 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await series.end();
     await world.until(() => world.queues.intake.messages.size === 0, { within: "20m" });
     await customers.approveAll();
-    await promises.atRest();
+    do await promises.atRest();
+    while (await jobs.helpAlong());
     if (!weather.fair) {
       await promises.settle();
       await customers.flood(TASKS_AFTER_HEALING, ["plain", "wide"]);
@@ -85,6 +91,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await customers.audit();
     await series.audit();
     await repeaters.audit();
+    await jobs.audit();
     const virtualMs = world.now - start.getTime();
     await promises.afterWork();
     return {

@@ -3,7 +3,7 @@ import { isoTime } from "../../../shared/protocol/clock.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { excusable } from "./customers.ts";
-import { newPlot } from "./plots.ts";
+import { newPlot, plotsIn } from "./plots.ts";
 import { MAX_SKEW_MS, type Weather } from "./weather.ts";
 
 const NAME = "series";
@@ -39,7 +39,7 @@ export class Series {
 
   async act(): Promise<void> {
     const dice = this.#dice;
-    const plot = () => newPlot(dice, `item${++this.#serial}`, dice.pick(["plain", "plain", "flaky", "chain"]));
+    const plot = () => newPlot(dice, `item${++this.#serial}`, dice.pick(["plain", "plain", "flaky", "chain", "fork"]));
     const inputs = Array.from({ length: dice.between(1, 3) }, plot);
     try {
       const { first } = await this.#client.sequences.append(NAME, inputs);
@@ -96,7 +96,9 @@ export class Series {
     const sequence = await this.#client.sequences.describe(NAME);
     ok(sequence.checkpoint >= known, "The sequence's checkpoint went back");
     for (let index = known + 1; index <= sequence.checkpoint; index++) {
-      const ended = this.world.runs.some(({ taskId, endedAt }) => taskId === sequence.taskIdPrefix + index && endedAt);
+      const { runs } = this.world;
+      const plot = runs.find(({ taskId }) => taskId === sequence.taskIdPrefix + index)?.input;
+      const ended = plot && plotsIn(plot).every(({ tag }) => runs.some((run) => run.input?.tag === tag && run.endedAt));
       ok(ended, `The checkpoint passed item ${index}, which has not run`);
     }
     this.#checkpoint = Math.max(this.#checkpoint, sequence.checkpoint);
