@@ -213,7 +213,11 @@ describe("at every crash point", () => {
       await world.skip("118s");
     },
     act: (world) => world.until(() => !world.table.dump().some(({ pk }) => pk.S.startsWith("FK#")), { within: "15m" }),
-    check: (world) => world.until(() => !world.table.dump().some(({ pk }) => /^(T|FK|FL)#/.test(pk.S))),
+    async check(world) {
+      // The item of a join lasts for 15 minutes after its creation, whatever the retention.
+      await world.skip("15m");
+      await world.until(() => !world.table.items().some(({ pk }) => /^(T|FK|FL)#/.test(pk)));
+    },
     focus: aboutForks,
   });
 });

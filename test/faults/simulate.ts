@@ -20,13 +20,14 @@ const kinds = new Map<string, number[]>();
 const totals: Record<string, number> = {};
 for (let seed = first; seed < first + count; seed++) {
   try {
-    const { calls, runs, virtualMs, strikes, reasons } = await runSeed(seed);
+    const { calls, runs, virtualMs, strikes, reasons, events } = await runSeed(seed);
     const counts = {
       "AWS calls": calls,
       "handler runs": runs,
       "virtual minutes": virtualMs / 60_000,
       ...strikes,
       ...reasons,
+      ...events,
     };
     for (const [name, value] of Object.entries(counts)) totals[name] = (totals[name] ?? 0) + value;
   } catch (error) {

@@ -5,10 +5,12 @@ import { Forks, strayForks } from "./forks.ts";
 import { GroupLimits } from "./group-limits.ts";
 import { Groups } from "./groups.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
+import { Placement } from "./placement.ts";
 import { RECOVERY_MS, SETTLE_MS, watchLines, watchPromptness } from "./promptness.ts";
 import { Reasons } from "./reasons.ts";
 import { leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
+import { Standing } from "./standing.ts";
 import { Turns } from "./turns.ts";
 
 export { BrokenPromise };
@@ -34,10 +36,12 @@ export class Promises {
     new GroupLimits(world, this.#ledger, this.#groups, skewMs);
     new Turns(world, this.#ledger);
     const allowance = { healedAt: () => this.#healedAt(), slowCallMs, skewMs };
-    watchPromptness(world, this.#ledger, allowance);
+    const standing = new Standing(world, this.#ledger);
+    new Placement(world, this.#ledger, standing, allowance);
+    watchPromptness(world, this.#ledger, standing, allowance);
     watchLines(world, this.#ledger, this.#groups, allowance);
     this.#forks = new Forks(world, this.#ledger, allowance);
-    this.reasons = new Reasons(world, this.#ledger, this.#groups, skewMs);
+    this.reasons = new Reasons(world, this.#ledger, this.#groups, standing, skewMs);
   }
 
   /** The tasks that wait for a worker or for their group. */

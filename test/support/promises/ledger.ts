@@ -1,4 +1,5 @@
 import { queueConfig } from "../../../shared/protocol/config.ts";
+import { addressId, addressOf } from "../../../shared/rules/census.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { pointerKey } from "../../../shared/store/backlog.ts";
 import { joinKey, keyId, prefixOf } from "../../../shared/store/keys.ts";
@@ -22,6 +23,9 @@ export const hasEnded = ({ status }: Task) => ["completed", "failed", "cancelled
 /** What an item owes. One that is stored in format 1 owes nothing, unless an earlier release wrote it. */
 export const owedBy = (doc, type?: string) =>
   (doc.outbox?.effects ?? []).filter((effect) => type === undefined || effect.type === type);
+/** Whether a description, or an event, is about a task's address. */
+export const isAddressOf = (task: Task, { node, ...fields }) =>
+  addressId({ ...fields, node: node ?? undefined }) === addressId(addressOf(task));
 export const tokensOf = (worker?: Entry) => Object.keys(worker?.item.slots?.M ?? {});
 
 /** The task that a change has assigned to a worker, if it has done that. */
@@ -30,17 +34,33 @@ export function startedBy({ kind, before, after }: Change): Task | undefined {
   return status?.state === "running" && status.token !== before?.doc.status?.token ? after.doc : undefined;
 }
 
+export const invocationOf = (world: World, call: Call | undefined) =>
+  world.invocations.findLast(({ actor, startedAt }) => actor === call?.actor && startedAt <= call.sentAt);
+
 /** The outcome that was reported under a token to the invocation that made a call. */
 export function reportedOutcome(world: World, call: Call | undefined, token: string) {
-  const invocation = world.invocations.findLast(({ actor }) => actor === call?.actor);
-  const { outcomes = [] } = JSON.parse(invocation?.event ?? "{}").args ?? {};
+  const { outcomes = [] } = JSON.parse(invocationOf(world, call)?.event ?? "{}").args ?? {};
   return outcomes.find((entry) => entry.token === token)?.outcome;
 }
 
 export const serves = ({ namespace = "default", queues }, task: Task) =>
   namespace === task.namespace && queues.includes(task.queue);
-export const offers = ({ activities, node }, task: Task) =>
-  activities.includes(task.activity) && (task.options.node === undefined || task.options.node === node);
+
+function isMetBy(label: string | number | undefined, condition): boolean {
+  const isRange = typeof condition === "object" && !Array.isArray(condition);
+  if (isRange) return Number(label) >= (condition.min ?? -Infinity) && Number(label) <= (condition.max ?? Infinity);
+  return label !== undefined && [condition].flat().map(String).includes(String(label));
+}
+
+/** Whether a worker could run a task if it were doing nothing else. */
+export function offers({ activities, node, labels = {}, resources = {} }, { activity, options }: Task): boolean {
+  const { requires = {}, needs = {} } = options;
+  const hasLabels = Object.entries(requires).every(([name, condition]) => isMetBy(labels[name], condition));
+  const hasUnits = Object.entries(needs).every(([name, count]) => resources[name] >= count);
+  return (
+    activities.includes(activity) && (options.node === undefined || options.node === node) && hasLabels && hasUnits
+  );
+}
 
 /** A copy of the table that is always current. It shares the product's keys, and none of its decisions. */
 export class Ledger {
@@ -101,7 +121,7 @@ export class Ledger {
 
   pointerOf(task: Task) {
     const line = { namespace: task.namespace, queue: "", activity: task.options.group?.key };
-    const backlog = task.status.forGroup ? line : { ...task, node: task.options.node };
+    const backlog = task.status.forGroup ? line : addressOf(task);
     return this.get(pointerKey(backlog, task.status.pointer));
   }
 

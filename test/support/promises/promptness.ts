@@ -1,11 +1,12 @@
 import { MINUTE } from "../../../shared/protocol/limits.ts";
 import { groupId, groupOf } from "../../../shared/rules/groups.ts";
 import { queueId } from "../../../shared/rules/queue.ts";
+import type { Task } from "../../../shared/rules/task.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";
 import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
-import { SUSPECT_LOSSES } from "./reasons.ts";
+import { isOpen, type Standing, SUSPECT_LOSSES } from "./standing.ts";
 
 /** Well under the 5 s of an address's first check, which would otherwise hide a lost wake-up. */
 const PROMPT_MS = 2500;
@@ -43,17 +44,21 @@ export const isRecovering = (world: World, allowance: Allowance, promptMs: numbe
   world.now < allowance.healedAt() + RECOVERY_MS + promptMs;
 
 const hasRoom = (worker?: Entry) =>
-  worker?.item.phase.S === "open" &&
-  !worker.item.cordoned.BOOL &&
-  !worker.item.probe &&
-  tokensOf(worker).length < worker.doc.concurrency;
+  isOpen(worker) && !worker.item.probe && tokensOf(worker).length < worker.doc.concurrency;
 
 /** No parked task may sit beside a free compatible slot, except during a fault and the recovery from it. */
-export function watchPromptness(world: World, ledger: Ledger, allowance: Allowance): void {
+export function watchPromptness(world: World, ledger: Ledger, standing: Standing, allowance: Allowance): void {
   const promptMs = PROMPT_MS + 2 * allowance.skewMs;
   const roomSince = new Map<string, number>();
   const lastStarts = new Map<string, number>();
+  /** When each task was last seen to have a reason not to take each worker's free slot. */
+  const barredAt = new Map<string, number>();
   let looking = false;
+
+  const isBarred = (task: Task, worker: Entry) =>
+    !standing.hasRoomFor(worker, task) ||
+    standing.isKeptFrom(worker, task) ||
+    standing.preferredTo(worker, task, world.now - allowance.skewMs).length > 0;
 
   const look = () => {
     const parked = [...ledger.unfinished.values()].filter(
@@ -62,20 +67,22 @@ export function watchPromptness(world: World, ledger: Ledger, allowance: Allowan
     looking = parked.length > 0 && roomSince.size > 0;
     let healedAt: number | undefined;
     for (const { doc: task, at } of parked) {
-      if (world.now - at <= promptMs) continue;
       const { paused, rateLimit, since } = ledger.restraint(task);
       if (paused || task.losses >= SUSPECT_LOSSES) continue;
       // A start time that went unused may have cost one more interval.
       const allowedAt = rateLimit ? (lastStarts.get(queueId(task)) ?? 0) + 2000 / rateLimit.perSecond : 0;
       for (const [id, free] of roomSince) {
-        const { doc: worker, item } = ledger.worker(id);
-        const waited = world.now - Math.max(at, free, since, allowedAt);
-        if (waited <= promptMs || Number(item.leaseUntil.N) <= world.now) continue;
+        const entry = ledger.worker(id);
+        const { doc: worker, item } = entry;
         if (!serves(worker, task) || !offers(worker, task)) continue;
+        const pair = `${id} ${task.id}`;
+        if (isBarred(task, entry)) barredAt.set(pair, world.now);
+        const waited = world.now - Math.max(at, free, since, allowedAt, barredAt.get(pair) ?? 0);
+        if (waited <= promptMs || Number(item.leaseUntil.N) <= world.now) continue;
         const queuesLookedAt = worker.queues.indexOf(task.queue) + 1;
         if (waited <= promptMs + queuesLookedAt * CALLS_PER_QUEUE * allowance.slowCallMs) continue;
         healedAt ??= allowance.healedAt();
-        if (task.status.since < healedAt + SETTLE_MS && world.now < healedAt + RECOVERY_MS + promptMs) break;
+        if (task.status.since < healedAt + SETTLE_MS && world.now < healedAt + RECOVERY_MS + promptMs) continue;
         world.fail(
           new BrokenPromise(5, `task ${task.id} has been parked for ${waited} ms beside a free slot of ${id}`),
         );

@@ -2,13 +2,8 @@ import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";
-import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
-
-/** A task that has lost this many workers waits for a worker that has no other like it. */
-export const SUSPECT_LOSSES = 2;
-
-const isFull = (worker: Entry) => tokensOf(worker).length >= worker.doc.concurrency;
-const holdsSuspect = ({ item }: Entry) => Object.values(item.slots.M).some(({ S }) => S.split("#")[2].endsWith("s"));
+import { type Entry, isAddressOf, type Ledger, offers, serves } from "./ledger.ts";
+import { isLive, type Standing } from "./standing.ts";
 
 export const isUndeclared = ({ config: { queues } }: World, { namespace, queue }) =>
   queues.length > 0 && !queues.some((declared) => declared.namespace === namespace && declared.name === queue);
@@ -23,6 +18,7 @@ export class Reasons {
     private readonly world: World,
     private readonly ledger: Ledger,
     private readonly groups: Groups,
+    private readonly standing: Standing,
     /** How far the clock of a function may be off. */
     private readonly skewMs: number,
   ) {
@@ -36,16 +32,16 @@ export class Reasons {
 
   /** Describes a waiting task, and its queue, and throws if either gives a reason that was never true meanwhile. */
   async check(task): Promise<void> {
-    const { namespace, queue, activity, options, id } = task;
+    const { namespace, queue, id } = task;
     const client = this.world.client({ namespace });
     await this.#hold(`task ${id}`, this.#truthsOf(task), async () => {
       const description = await client.task(id).describe();
       return description.state === "parked" ? (description.reason ?? "no reason") : undefined;
     });
-    const ofAddress = (now: number) => this.#trueAt(task, now);
+    const ofAddress = (now: number) => this.#trueAt(task, now, []);
     await this.#hold(`the address of task ${id}`, ofAddress, async () => {
       const { unserved } = await client.queues.describe(queue);
-      return unserved.find((entry) => entry.activity === activity && entry.node === (options.node ?? null))?.reason;
+      return unserved.find((entry) => isAddressOf(task, { namespace, queue, ...entry }))?.reason;
     });
   }
 
@@ -83,22 +79,19 @@ export class Reasons {
       wasInLine ||= isInLine;
       const ofGroup = wasInLine ? [...this.groups.storedReasons(task, now)] : [];
       wasAdmissible ||= !isInLine || ofGroup.every((reason) => reason === "GROUP_RATE_LIMITED");
-      for (const reason of this.#trueAt(task, now)) ofAddress.add(reason);
+      for (const reason of this.#trueAt(task, now, this.standing.failedOn(task))) ofAddress.add(reason);
       return wasAdmissible ? [...ofGroup, ...ofAddress] : ofGroup;
     };
   }
 
   /** Several reasons can be true at once, such as a pause and an empty pool. */
-  *#trueAt(task, now: number): Generator<string> {
+  *#trueAt(task, now: number, failedOn: string[]): Generator<string> {
     const { paused, rateLimit } = this.ledger.restraint(task);
     const bucket = this.#bucket(task, now);
     if (paused) yield "QUEUE_PAUSED";
     if (bucket.spent) yield "RATE_LIMITED";
 
-    const pool = this.ledger.all("W").filter(({ doc, item }) => {
-      const live = item.phase.S === "open" && !item.cordoned.BOOL && Number(item.leaseUntil.N) > now;
-      return live && serves(doc, task);
-    });
+    const pool = this.ledger.all("W").filter((worker) => isLive(worker, now) && serves(worker.doc, task));
     const compatible = pool.filter(({ doc }) => offers(doc, task));
     const reachable = compatible.filter(({ item }) => !item.probe);
     if (compatible.length === 0 && isUndeclared(this.world, task)) yield "NO_QUEUE_DECLARATION";
@@ -106,10 +99,14 @@ export class Reasons {
     if (compatible.length === 0) return yield "POLLERS_INCOMPATIBLE";
     if (reachable.length === 0) return yield "POLLERS_UNREACHABLE";
 
-    const withRoom = reachable.filter((worker) => !isFull(worker));
-    const barred = task.losses >= SUSPECT_LOSSES && withRoom.every(holdsSuspect);
-    if (withRoom.length === 0 || barred) yield "POLLERS_AT_CAPACITY";
-    if (withRoom.length > 0 && !paused && (!rateLimit || bucket.hasStart)) yield "DISPATCH_DELAYED";
+    const { standing } = this;
+    const wouldTake = (worker: Entry) =>
+      standing.hasRoomFor(worker, task) && standing.preferredTo(worker, task, now, failedOn).length === 0;
+    const takers = reachable.filter(wouldTake);
+    // A reason is that of all the tasks at an address, so it does not go into which of them could pass an earmark.
+    if (takers.every((worker) => standing.rivalEarmark(worker, task))) yield "POLLERS_AT_CAPACITY";
+    const hasTaker = takers.some((worker) => !standing.isKeptFrom(worker, task));
+    if (hasTaker && !paused && (!rateLimit || bucket.hasStart)) yield "DISPATCH_DELAYED";
   }
 
   /** Near the time of its next token, or after its rate has changed, a bucket can fairly be read either way. */

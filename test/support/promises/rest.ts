@@ -1,12 +1,13 @@
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { addressOf } from "../../../shared/rules/census.ts";
 import { groupOf } from "../../../shared/rules/groups.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
 import type { Complaint } from "./broken.ts";
 import type { Groups } from "./groups.ts";
-import { type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
+import { isAddressOf, type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
 import { isUndeclared } from "./reasons.ts";
 
 /** What is due later than this is waiting on purpose. */
@@ -95,18 +96,16 @@ function* strandedPermits(ledger: Ledger, groups: Groups): Generator<Complaint> 
 }
 
 function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint> {
-  const { id, namespace, queue, activity, options } = task;
+  const { id, namespace, queue } = task;
   const reason = reasonOfAddress(world, ledger, task);
   if (!reason) return yield [5, `task ${id} is still parked, though a worker could take it`];
-  const recorded = ledger.get(addressKey({ ...task, node: options.node }))?.doc.reason;
+  const recorded = ledger.get(addressKey(addressOf(task)))?.doc.reason;
   if (recorded !== reason) return yield [4, `task ${id} waits for ${reason}, and its address says ${recorded}`];
   if (reason === "QUEUE_PAUSED" || reason === "RATE_LIMITED") return;
 
   const { availabilityTimeout, unservedAlarmAfter } = queueConfig(world.config, namespace, queue);
   if (availabilityTimeout <= SOON_MS) return yield [4, `task ${id} has outlasted its queue's availabilityTimeout`];
-  const address = JSON.stringify([namespace, queue, activity, options.node]);
-  const about = ({ detail: d }) => JSON.stringify([d.namespace, d.queue, d.activity, d.node]) === address;
-  const events = world.events.filter((event) => about(event) && event.type !== "DispatchRestored");
+  const events = world.events.filter(({ type, detail }) => isAddressOf(task, detail) && type !== "DispatchRestored");
   if (availabilityTimeout === undefined && !events.some(({ detail }) => detail.reason === reason)) {
     yield [4, `task ${id} waits for ${reason}, and no event says so`];
   }

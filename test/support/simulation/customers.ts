@@ -3,7 +3,7 @@ import { collect } from "../../../cli/listing.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { QUEUES } from "./fleet.ts";
-import { KINDS, newPlot, type Plot, resultOf } from "./plots.ts";
+import { BREAKDOWN, KINDS, newPlot, type Plot, resultOf } from "./plots.ts";
 import { MAX_SKEW_MS, type Weather } from "./weather.ts";
 
 interface Order {
@@ -63,10 +63,10 @@ export class Customers {
   }
 
   /** Submits many plain tasks at once, some of which will not wait long. */
-  async flood(count: number, queues: readonly string[]): Promise<void> {
+  async flood(count: number, queues: readonly string[], options = {}): Promise<void> {
     const dice = this.#dice;
     const orders = Array.from({ length: count }, () => this.#newOrder("plain"));
-    for (const { request } of orders) Object.assign(request, { queue: dice.pick(queues), activity: "common" });
+    for (const { request } of orders) Object.assign(request, { queue: dice.pick(queues), activity: "common" }, options);
     await this.#submitMany(orders).catch((error) => {
       if (!excusable(error, this.weather)) throw error;
     });
@@ -108,8 +108,9 @@ export class Customers {
       if (request.tags) ok(await this.#isListed(order), `${id} is not listed once by its tags`);
       const task = this.#client.task(id);
       if (request.activity === "unserved" && (await task.describe()).state === "parked") continue;
-      // An unserved task keeps its permit. The check at rest has seen that whoever is still in line has to be.
-      if ("group" in request && (await this.#isInLine(id))) continue;
+      // The check at rest has seen that whoever still waits has to: an unserved task keeps its permit, and machines go.
+      if ("group" in request && (await this.#waits(id, ({ waitsForGroup }) => waitsForGroup))) continue;
+      if (request.activity === "render" && (await this.#waits(id, ({ state }) => state === "parked"))) continue;
       await task.result({ timeout: "1s" }).then(
         (result) => deepStrictEqual(result, resultOf(request.input), `${id} has the wrong result`),
         (error) =>
@@ -118,10 +119,13 @@ export class Customers {
     }
   }
 
-  async #isInLine(id: string): Promise<boolean> {
-    const { waitsForChildren, waitsForGroup = false } = await this.#client.task(id).describe({ follow: true });
-    if (!waitsForChildren) return waitsForGroup;
-    return (await Promise.all(waitsForChildren.map((child) => this.#isInLine(child)))).includes(true);
+  /** Whether the step at which a job stands, or a child that it waits for, is in some state. */
+  async #waits(id: string, isInState: (description) => boolean): Promise<boolean> {
+    const description = await this.#client.task(id).describe({ follow: true });
+    const ofChildren = await Promise.all(
+      description.waitsForChildren?.map((child) => this.#waits(child, isInState)) ?? [],
+    );
+    return isInState(description) || ofChildren.includes(true);
   }
 
   async #isListed({ id, request: { tags } }: Order): Promise<boolean> {
@@ -134,6 +138,8 @@ export class Customers {
     const { code } = isChildUnserved ? error.details.error : error;
     const kind = KINDS[request.input.kind];
     if (code === kind.error) return true;
+    // The promises have seen that it went back to a broken machine only if it had no other.
+    if (code === "ACTIVITY_FAILED" && error.message.includes(BREAKDOWN)) return request.activity === "render";
     if (code === "CANCELLED") return Boolean(cancelled);
     if (code === "WORKER_UNAVAILABLE") return request.queue === "impatient" || "scheduleToStartTimeout" in request;
     // A short timeout may catch every attempt, if faults hold each one up.

@@ -62,20 +62,25 @@ export class Fleet {
     await worker.stop({ grace: 5 * SECOND });
   }
 
-  #addAny(): void {
-    const dice = this.#dice;
-    const handler = perform(this.world);
-    const queues = QUEUES.filter(() => dice.chance(0.6));
-    const worker = this.world.newWorker({
-      queues: queues.length === 0 ? ["plain"] : dice.chance(0.5) ? queues : queues.toReversed(),
-      node: dice.pick([undefined, "north", "south"]),
-      concurrency: dice.pick([1, 1, 1, 2, 4, 70]),
-      activities: dice.chance(0.5) ? { common: handler, rare: handler } : { common: handler },
-    });
+  /** Adds a worker that shares in the churn. */
+  add(options: WorldWorker["options"]): void {
+    const worker = this.world.newWorker(options);
     worker.start().then(
       () => this.#serving.add(worker),
       // Its process would exit.
       (error) => (this.weather.fair ? this.world.fail(error) : worker.kill()),
     );
+  }
+
+  #addAny(): void {
+    const dice = this.#dice;
+    const handler = perform(this.world);
+    const queues = QUEUES.filter(() => dice.chance(0.6));
+    this.add({
+      queues: queues.length === 0 ? ["plain"] : dice.chance(0.5) ? queues : queues.toReversed(),
+      node: dice.pick([undefined, "north", "south"]),
+      concurrency: dice.pick([1, 1, 1, 2, 4, 70]),
+      activities: dice.chance(0.5) ? { common: handler, rare: handler } : { common: handler },
+    });
   }
 }

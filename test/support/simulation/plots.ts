@@ -28,6 +28,9 @@ export interface Ending {
   error?: string;
 }
 
+/** What a broken machine throws, whatever the plot. */
+export const BREAKDOWN = "device lost";
+
 const done = ({ tag, padding }: Plot) => ({ tag, padding });
 const plain = (plot: Plot): Plot => ({ ...plot, kind: "plain", joins: undefined });
 const fail = () => {

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { groupBy } from "../../../shared/protocol/collections.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import { Promises } from "../promises/index.ts";
 import { Dice } from "../world/dice.ts";
@@ -8,6 +9,7 @@ import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
 import { deafenWorker, inspect, misspellQueue } from "./inspector.ts";
 import { hasJobs, Jobs } from "./jobs.ts";
+import { hasMachines, Machines } from "./machines.ts";
 import { newConfig, Operators } from "./operators.ts";
 import { Repeaters } from "./repeaters.ts";
 import { Series } from "./series.ts";
@@ -18,6 +20,7 @@ const BUSY_MS = 15 * SECOND;
 const ACTIONS = 12;
 const TENANT_ACTIONS = 9;
 const JOBS = 3;
+const MACHINE_ACTIONS = 6;
 /** More tasks than the slots that are sure to be left, so that some have to park. */
 const TASKS_AFTER_HEALING = 8;
 
@@ -28,6 +31,8 @@ export interface SeedReport {
   strikes: Record<string, number>;
   /** How often each reason was given, and found true. */
   reasons: Record<string, number>;
+  /** How many events of each type were published. */
+  events: Record<string, number>;
   /** Of every call, answer and time: the same for every run of one seed. */
   digest(): string;
 }
@@ -51,9 +56,11 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     const tenants = new Tenants(world, weather, customers);
     const repeaters = new Repeaters(world, weather);
     const jobs = new Jobs(world, weather);
+    const machines = hasMachines(seed) ? new Machines(world, fleet, customers) : undefined;
     if (seed % 10 === 7) await misspellQueue(world);
     if (seed % 10 === 9) await deafenWorker(world, promises);
     await series.begin();
+    machines?.begin();
 
     if (!weather.fair) promises.disturb();
     await weather.storm(BUSY_MS, () =>
@@ -63,6 +70,8 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
         hasTenants(seed) &&
           bustle(world, "tenancy", TENANT_ACTIONS, (dice) => (dice.chance(0.7) ? tenants : repeaters)),
         hasJobs(seed) && bustle(world, "jobs bustle", JOBS, () => jobs),
+        machines && bustle(world, "rendering", MACHINE_ACTIONS, () => machines),
+        machines && world.sleep(BUSY_MS / 3).then(() => machines.renderBatch()),
         inspect(world, weather, promises, world.now + BUSY_MS),
         crowded && crowd(world, fleet, customers, BUSY_MS),
         crowded && jobs.actWidely(),
@@ -86,8 +95,9 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     if (!weather.fair) {
       await promises.settle();
       await customers.flood(TASKS_AFTER_HEALING, ["plain", "wide"]);
-      await promises.atRest();
     }
+    await machines?.aftermath();
+    await promises.atRest();
     await customers.audit();
     await series.audit();
     await repeaters.audit();
@@ -100,6 +110,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
       virtualMs,
       strikes: weather.strikes,
       reasons: promises.reasons.checked,
+      events: Object.fromEntries(groupBy(world.events, ({ type }) => type).map((all) => [all[0].type, all.length])),
       digest: () => digest(world),
     };
   });

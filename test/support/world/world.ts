@@ -30,6 +30,8 @@ export interface Run {
   input: unknown;
   attempt: number;
   run: number;
+  /** The units that it was given. */
+  resources: Record<string, readonly number[]>;
   startedAt: number;
   /** Stays unset where the worker died first. */
   endedAt?: number;
@@ -115,6 +117,7 @@ export class World extends Deployment {
           input,
           attempt: ctx.attempt,
           run: ctx.run,
+          resources: ctx.resources,
           startedAt: this.now,
         };
         this.runs.push(run);
