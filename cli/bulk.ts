@@ -17,6 +17,8 @@ interface Change {
   /** As in "3 tasks were retried". */
   noun: string;
   participle: string;
+  /** As in "2 had moved on", of those for which `apply` gives false. */
+  unchanged?: string;
   /** Gives false where there was nothing left to change. */
   apply(id: string): Promise<boolean>;
 }
@@ -25,7 +27,7 @@ interface Change {
 export async function changeEach(
   terminal: Terminal,
   ids: string[],
-  { noun, participle, apply }: Change,
+  { noun, participle, unchanged = "had moved on", apply }: Change,
 ): Promise<void> {
   const changed: string[] = [];
   const skipped: string[] = [];
@@ -48,7 +50,7 @@ export async function changeEach(
   const outcome = { [participle]: changed.length, skipped: skipped.length };
   const rest =
     skipped.length > 0
-      ? `; ${skipped.length} had moved on, and stayed as ${skipped.length === 1 ? "it was" : "they were"}`
+      ? `; ${skipped.length} ${unchanged}, and stayed as ${skipped.length === 1 ? "it was" : "they were"}`
       : "";
   const [first] = failed;
   if (!first) return terminal.answer(outcome, [`${count(changed.length, noun)} ${participle}${rest}.`]);

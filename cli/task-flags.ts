@@ -2,9 +2,11 @@ import { readSource, readStream, type Source } from "../shared/files/text-file.t
 import { parseJson } from "../shared/files/written-json.ts";
 import type { GroupOptions } from "../shared/protocol/groups.ts";
 import type { TextMap } from "../shared/protocol/metadata.ts";
+import type { Resources } from "../shared/protocol/requirements.ts";
 import type { TaskOptions } from "../shared/protocol/tasks.ts";
 import { badUsage } from "./failure.ts";
 import type { Io } from "./output/terminal.ts";
+import { asRequires } from "./requirement-flags.ts";
 
 const FILE_LIMIT_MIB = 128;
 
@@ -16,10 +18,14 @@ interface GroupFlags {
   groupOrdered?: boolean;
 }
 
-export interface TaskOptionFlags extends Omit<TaskOptions<string>, "retry" | "tags" | "group">, GroupFlags {
+export interface TaskOptionFlags
+  extends Omit<TaskOptions<string>, "retry" | "tags" | "group" | "requires" | "needs">,
+    GroupFlags {
   maxAttempts?: number;
   retryFor?: string;
   tag?: TextMap;
+  require?: string[];
+  need?: Resources;
 }
 
 export interface KeyFlags {
@@ -31,12 +37,15 @@ export interface KeyFlags {
 
 /** Turns the flags that spell task options into those options. Other flags pass through. */
 export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
-  const { maxAttempts, retryFor, tag, group, groupConcurrency, groupRate, groupBurst, groupOrdered, ...rest } = flags;
+  const { maxAttempts, retryFor, tag, require: conditions, need, ...others } = flags;
+  const { group, groupConcurrency, groupRate, groupBurst, groupOrdered, ...rest } = others;
   const retry = maxAttempts === undefined && retryFor === undefined ? undefined : { maxAttempts, for: retryFor };
   return {
     ...rest,
     retry,
     tags: tag,
+    requires: asRequires(conditions),
+    needs: need,
     group: asGroup({ group, groupConcurrency, groupRate, groupBurst, groupOrdered }),
   };
 }

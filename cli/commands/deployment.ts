@@ -3,7 +3,7 @@ import type { ClusterEvent } from "../../shared/protocol/events.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { commandWriter } from "../explain/finding.ts";
-import { waitingGroups } from "../explain/group-survey.ts";
+import { surveyGroupWaits } from "../explain/group-survey.ts";
 import { explainDeployment, lookAround, surveyQueues } from "../explain/survey.ts";
 import type { Invocation } from "../invocation.ts";
 import { answerList, collect, TABLE_ROWS } from "../listing.ts";
@@ -16,7 +16,8 @@ export async function status(cli: Invocation): Promise<void> {
   const client = await cli.client();
   const around = await lookAround(client, cli.target);
   const { status, workers, now, command } = around;
-  const [reports, { groups, more }] = await Promise.all([surveyQueues(client, around), waitingGroups(client)]);
+  const { groups, more, waits } = await surveyGroupWaits(client, around);
+  const reports = await surveyQueues(client, around, waits);
   const inGroups = count(
     sumOf(groups, ({ waiting }) => waiting),
     "task",
@@ -38,9 +39,7 @@ export async function status(cli: Invocation): Promise<void> {
       Namespace: [namespace, others.length > 0 ? [`; "taskberth why" also covers ${names(others)}`] : ""],
       Workers: workers.length > 0 ? `${workers.length}, using ${used} of ${count(slots, "slot")}` : "none",
       "Waiting in groups":
-        groups.length > 0
-          ? [`${more ? "over " : ""}${inGroups}, not counted below: `, styled("cyan", command("group list"))]
-          : null,
+        groups.length > 0 ? [`${more ? "over " : ""}${inGroups}: `, styled("cyan", command("group list"))] : null,
       "Last sweep": status.lastSweepAt ? relative(status.lastSweepAt, now) : "none yet",
     }),
     "",

@@ -1,7 +1,7 @@
 import type { Client } from "../../sdk/index.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import { nearest, quote } from "../../shared/protocol/text.ts";
-import { surveyGroupsOn } from "../explain/group-survey.ts";
+import { surveyGroupsOn, surveyGroupWaits } from "../explain/group-survey.ts";
 import { lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
@@ -12,7 +12,9 @@ import { count, perSecond, span } from "../output/words.ts";
 
 export async function list(cli: Invocation): Promise<void> {
   const client = await cli.client();
-  const reports = await surveyQueues(client, await lookAround(client, cli.target));
+  const around = await lookAround(client, cli.target);
+  const waits = cli.terminal.json ? [] : (await surveyGroupWaits(client, around)).waits;
+  const reports = await surveyQueues(client, around, waits);
   const queues = reports.map(({ queue }) => queue);
   cli.terminal.answer(queues, reports.length > 0 ? queuesTable(reports) : ["No queues."]);
 }

@@ -5,6 +5,7 @@ import { changeEach } from "../bulk.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
 import { count, names } from "../output/words.ts";
+import { type Match, matchOf, selectForCancel, selectForRetry, selectionOf } from "../selection.ts";
 import { jsonArgument } from "../task-flags.ts";
 import { type FilterFlags, matching } from "./tasks.ts";
 
@@ -74,7 +75,7 @@ async function select(
   cli: Invocation,
   given: string[],
   { all, yes, ...filter }: Selection,
-  verb: string,
+  verb: "Retry" | "Cancel" | "Release",
   states: TaskState[],
 ): Promise<string[]> {
   const byFilter = all === true || Object.keys(filter).length > 0;
@@ -87,14 +88,21 @@ async function select(
   }
 
   const client = await cli.client();
-  const queueOf = new Map<string, string>();
+  const found = new Map<string, Match>();
   for (const state of filter.state ? [filter.state] : states) {
-    for await (const { id, queue } of matching(client, { ...filter, state })) {
-      queueOf.set(id, queue);
-      cli.terminal.progress(`${count(queueOf.size, "task")} found…`);
+    for await (const task of matching(client, { ...filter, state })) {
+      found.set(task.id, matchOf(task));
+      cli.terminal.progress(`${count(found.size, "task")} found…`);
     }
   }
-  if (queueOf.size > 0)
-    await cli.terminal.confirm(`${verb} ${count(queueOf.size, "task")} on ${names(queueOf.values())}?`, yes);
-  return [...queueOf.keys()];
+  const matches = [...found.values()];
+  const selectors = {
+    Retry: () => selectForRetry(client, cli.target.namespace, matches),
+    Cancel: () => selectForCancel(matches),
+    Release: () => selectionOf(matches),
+  };
+  const { ids, queues, notes } = await selectors[verb]();
+  cli.terminal.note(...notes);
+  if (ids.length > 0) await cli.terminal.confirm(`${verb} ${count(ids.length, "task")} on ${names(queues)}?`, yes);
+  return ids;
 }

@@ -1,6 +1,8 @@
 import type { Client } from "../../sdk/index.ts";
 import { describeDuration, formatDuration } from "../../shared/protocol/duration.ts";
 import type { TextMap } from "../../shared/protocol/metadata.ts";
+import { describeRequirement } from "../../shared/protocol/offers.ts";
+import type { Resources } from "../../shared/protocol/requirements.ts";
 import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
@@ -9,17 +11,30 @@ import type { Invocation } from "../invocation.ts";
 import { answerListing } from "../listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
-import { atLevel, section, timeView } from "../output/views.ts";
-import { groupLimits, relative } from "../output/words.ts";
+import { atLevel, childrenBar, section, timeView } from "../output/views.ts";
+import { childProgress, groupLimits, pairsOf, relative } from "../output/words.ts";
+import { asRequires, meaningOf } from "../requirement-flags.ts";
 import { awaitResult, resultView } from "../waiting.ts";
 
-export type FilterFlags = Omit<TaskFilter, "tags"> & { node?: string; tag?: TextMap };
+export type FilterFlags = Omit<TaskFilter, "tags"> & {
+  node?: string;
+  tag?: TextMap;
+  require?: string[];
+  need?: Resources;
+  withoutRequirements?: boolean;
+};
 
 const STATE_LEVELS: Partial<Record<TaskState, Level>> = { failed: "failed", completed: "fine", running: "fine" };
 
-export async function* matching(client: Client, { node, tag, ...filter }: FilterFlags): AsyncIterable<TaskDescription> {
-  for await (const task of client.tasks.list({ ...filter, tags: tag }))
-    if (node === undefined || task.options.node === node) yield task;
+/** The control plane does not filter by node or requirement, so that is done here. */
+export async function* matching(client: Client, flags: FilterFlags): AsyncIterable<TaskDescription> {
+  const { node, tag, require: conditions, need: needs, withoutRequirements, ...filter } = flags;
+  const byRequirement = withoutRequirements ?? conditions ?? needs;
+  const wanted = byRequirement && meaningOf({ requires: asRequires(conditions), needs });
+  for await (const task of client.tasks.list({ ...filter, tags: tag })) {
+    const isOnNode = node === undefined || task.options.node === node;
+    if (isOnNode && (!wanted || meaningOf(task.options) === wanted)) yield task;
+  }
 }
 
 export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & { limit?: number }): Promise<void> {
@@ -33,16 +48,22 @@ export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & 
       STATE: stateView,
       ATTEMPT: ({ attempt }) => attempt,
       SUBMITTED: ({ createdAt }) => relative(createdAt, now),
-      NOTE: ({ reason, error, nextRunAt, waitsForTask }) =>
-        reason ??
-        (waitsForTask && `after ${waitsForTask}`) ??
-        (error ? `${error.code}: ${trim(error.message, 60)}` : nextRunAt && `due ${relative(nextRunAt, now)}`),
+      NOTE: (task) => noteOn(task, now),
     }),
   );
 }
 
-export async function describe(cli: Invocation, id: string): Promise<void> {
-  const task = await (await cli.client()).task(id).describe();
+/** What a table says of a task beside its state. */
+export function noteOn(task: TaskDescription, now: number): string | undefined {
+  const { reason, error, nextRunAt, waitsForTask, waitsForChildren, children } = task;
+  if (reason) return reason;
+  if (waitsForChildren && children) return childProgress(children);
+  if (waitsForTask) return `after ${waitsForTask}`;
+  return error ? `${error.code}: ${trim(error.message, 60)}` : nextRunAt && `due ${relative(nextRunAt, now)}`;
+}
+
+export async function describe(cli: Invocation, id: string, { follow }: { follow?: boolean }): Promise<void> {
+  const task = await (await cli.client()).task(id).describe({ follow });
   const { error, attempts } = task;
   const stack = typeof error?.details.stack === "string" ? error.details.stack.split("\n") : [];
   const history = table(attempts, {
@@ -57,10 +78,16 @@ export async function describe(cli: Invocation, id: string): Promise<void> {
       Task: task.id,
       State: [stateView(task), task.reason ? ` (${task.reason})` : ""],
       "Waits for": awaited(task),
+      Gap: task.gap && `It ${task.gap}.`,
+      Job: task.root === task.id ? null : task.root,
+      Parent: task.parent,
+      "Child index": task.childIndex,
+      Children: task.children && childrenBar(task.children),
       Queue: task.queue,
       Activity: task.activity,
       Attempt: task.attempt,
       Worker: task.worker,
+      Avoids: task.avoids?.join(", "),
       "Workers lost": task.workerLosses || null,
       Options: optionsView(task.options),
       "Unique key": task.uniqueKey,
@@ -70,7 +97,7 @@ export async function describe(cli: Invocation, id: string): Promise<void> {
       Sequence: task.sequence && `${task.sequence}, item ${task.index}`,
       "Suspended on": task.suspendedOn,
       Suspension: task.suspension,
-      "Continued as": task.continuedAs,
+      "Continued as": task.continuedAs && [task.continuedAs, dim(" (--follow shows where the job stands)")],
       Submitted: timeView(task.createdAt),
       Started: timeView(task.startedAt),
       "Extended to": timeView(task.extendedTo),
@@ -92,12 +119,13 @@ export async function result(cli: Invocation, id: string, { timeout }: { timeout
   cli.terminal.answer({ id, state: "completed", result: value ?? null }, resultView(value));
 }
 
-function awaited({ waitsForGroup, waitsForTask, options }: TaskDescription): string | undefined {
+function awaited({ waitsForGroup, waitsForTask, waitsForChildren, options }: TaskDescription): string | undefined {
+  if (waitsForChildren) return "its children";
   if (waitsForGroup) return `a permit of the group ${quote(options.group?.key)}`;
   return waitsForTask && `the end of the task ${quote(waitsForTask)}`;
 }
 
-function stateView({ state, reason }: TaskDescription): Text {
+export function stateView({ state, reason }: TaskDescription): Text {
   return atLevel(reason ? levelOf(reason) : (STATE_LEVELS[state] ?? "held"), state);
 }
 
@@ -107,12 +135,13 @@ export function payloadView(value: unknown): Text | undefined {
   return text.length > 1000 ? [trim(text, 1000), dim(" (--json gives all of it)")] : text;
 }
 
-export function optionsView({ retry, tags = {}, group, ...options }: Options): string | undefined {
+export function optionsView({ retry, tags = {}, group, requires, needs, ...options }: Options): string | undefined {
   const written = Object.entries({ ...options, ...retry }).map(([key, value]) => {
     if (key === "for") return `retry for ${formatDuration(Number(value))}`;
     return `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`;
   });
-  const tagged = Object.entries(tags).map(([name, value]) => `tag ${name}=${value}`);
+  const tagged = pairsOf(tags).map((pair) => `tag ${pair}`);
+  const requirement = describeRequirement({ requires, needs });
   const grouped = group ? [`group ${group.key} (${groupLimits(group)})`] : [];
-  return [...written, ...grouped, ...tagged].join(", ") || undefined;
+  return [...written, ...(requirement ? [`needs ${requirement}`] : []), ...grouped, ...tagged].join(", ") || undefined;
 }

@@ -12,13 +12,12 @@ import { explainFailures } from "../explain/task.ts";
 import { Tracer } from "../explain/tracer.ts";
 import { badUsage } from "../failure.ts";
 import type { Invocation } from "../invocation.ts";
+import { latestStep } from "../jobs.ts";
 import { collect } from "../listing.ts";
 import { findingsView } from "../output/views.ts";
 import { count, names } from "../output/words.ts";
 
 const FAILURES_READ = 200;
-/** A handler may continue for ever, so the chain is followed only this far. */
-const LINKS_FOLLOWED = 100;
 
 interface Explanation {
   about:
@@ -126,18 +125,10 @@ async function aboutQueue(client: Client, queue: QueueDescription, around: Surro
 }
 
 async function aboutTask(client: Client, first: TaskDescription, around: Surroundings): Promise<Explanation> {
-  let task = first;
-  let links = 0;
-  for (; task.continuedAs !== undefined && links < LINKS_FOLLOWED; links++) {
-    task = await client.task(task.continuedAs).describe();
-  }
-  const further = task.continuedAs === undefined ? "" : ` The chain goes on with ${quote(task.continuedAs)}.`;
+  const task = await latestStep(client, first);
   return {
     about: { kind: "task", id: task.id, state: task.state },
-    preface:
-      links > 0
-        ? `${quote(first.id)} was continued, ${count(links, "step")} on, as the task below.${further}`
-        : undefined,
+    preface: task.id === first.id ? undefined : `${quote(first.id)} was continued, and has reached the task below.`,
     findings: [await new Tracer(client, around).explainTask(task)],
   };
 }

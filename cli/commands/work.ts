@@ -1,5 +1,7 @@
 import { Console } from "node:console";
 import { type Logger, Worker } from "../../sdk/index.ts";
+import type { TextMap } from "../../shared/protocol/metadata.ts";
+import type { Resources } from "../../shared/protocol/requirements.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { loadActivities } from "../activity-module.ts";
 import { badUsage } from "../failure.ts";
@@ -7,12 +9,16 @@ import { serveHealth } from "../health-server.ts";
 import type { Invocation } from "../invocation.ts";
 import { logLines } from "../output/log.ts";
 import { names } from "../output/words.ts";
+import { labelValue } from "../requirement-flags.ts";
 
 interface Flags {
   queue: string[];
   node?: string;
   concurrency?: number;
+  label?: TextMap;
+  resource?: Resources;
   grace?: string;
+  exitWhenIdle?: string;
   replaceHungAfter?: string;
   quiet?: boolean;
   healthPort?: number;
@@ -25,7 +31,7 @@ const LOGGED_BY_WORKER = ["threw", "timedOut", "unusable"];
 export async function work(
   cli: Invocation,
   file: string,
-  { queue: queues, grace, quiet, healthPort, healthHost, ...settings }: Flags,
+  { queue: queues, label, resource: resources, grace, exitWhenIdle, quiet, healthPort, healthHost, ...settings }: Flags,
 ): Promise<void> {
   const { terminal } = cli;
   if (healthHost !== undefined && healthPort === undefined) throw badUsage("--health-host needs --health-port.");
@@ -35,7 +41,8 @@ export async function work(
   const log = (level: string) => (message: string, fields?: Record<string, unknown>) =>
     terminal.note(...logLines(level, String(message), fields));
   const logger: Logger = { debug() {}, info: log("INFO"), warn: log("WARN"), error: log("ERROR") };
-  const worker = new Worker({ ...cli.target, ...settings, queues, activities, logger });
+  const labels = label && Object.fromEntries(Object.entries(label).map(([name, text]) => [name, labelValue(text)]));
+  const worker = new Worker({ ...cli.target, ...settings, queues, labels, resources, activities, logger });
   const health =
     healthPort === undefined ? undefined : await serveHealth(() => worker.health(), healthPort, healthHost);
 
@@ -55,5 +62,5 @@ export async function work(
   void cli.io
     .interrupted()
     .then(() => logger.info("Stopping once running tasks finish. Signal again to hand them back now."));
-  await worker.run({ grace }).finally(() => health?.stop());
+  await worker.run({ grace, exitWhenIdle }).finally(() => health?.stop());
 }

@@ -1,10 +1,10 @@
 import type { Client } from "../../sdk/index.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
-import { stepsOf } from "../chains.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { lookAround } from "../explain/survey.ts";
 import { Tracer } from "../explain/tracer.ts";
 import type { TargetFlags } from "../invocation.ts";
+import { latestStep } from "../jobs.ts";
 import { collect } from "../listing.ts";
 import { seriesOf } from "./history.ts";
 import { detailed, taskRow } from "./jobs.ts";
@@ -60,8 +60,8 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
         client.task(id, { namespace }).describe(),
         lookAround(client, targetIn(namespace, target)),
       ]);
-      const steps = await stepsOf(client, task);
-      const latest = steps.at(-1) ?? task;
+      const latest = await latestStep(client, task);
+      const steps = latest === task ? [task] : [task, latest];
       const tracer = new Tracer(client, around);
       const finding = await tracer.explainTask(latest);
       return {

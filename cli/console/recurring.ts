@@ -3,11 +3,11 @@ import { inParallel } from "../../shared/parallel.ts";
 import { sumOf } from "../../shared/protocol/collections.ts";
 import type { ScheduleDescription } from "../../shared/protocol/schedules.ts";
 import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
-import { findTask } from "../chains.ts";
-import { levelOf } from "../explain/address.ts";
+import { findAddress, levelOf } from "../explain/address.ts";
 import type { Level } from "../explain/finding.ts";
+import { findTask } from "../jobs.ts";
 import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
-import { jobOf } from "./jobs.ts";
+import { taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
 import type { Reading } from "./reading.ts";
 
@@ -18,10 +18,13 @@ const BLOCKED_ERRORS_READ = 25;
 async function withRuns(client: Client, schedule: ScheduleDescription, most: number) {
   const runs = await inParallel(
     schedule.recentRuns.toReversed().slice(0, most),
-    async (run) => ({ ...run, ...(await jobOf(client, schedule.namespace, run.taskId)) }),
+    async (run) => {
+      const step = await findTask(client, schedule.namespace, run.taskId, { follow: true });
+      return { ...run, task: step && taskRow(step) };
+    },
     REQUESTS_AT_ONCE,
   );
-  return { ...schedule, runs, calls: sumOf(runs, ({ calls }) => calls) };
+  return { ...schedule, runs, calls: runs.length };
 }
 
 export async function listSchedules(client: Client, namespace: string) {
@@ -40,8 +43,7 @@ export async function readSchedule(client: Client, namespace: string, name: stri
 function hindranceOf(sequence: SequenceDescription, { queues }: Reading): { level: Level; reason: string } | undefined {
   const queue = queues.find(({ name }) => name === sequence.queue);
   if (!queue || sequence.running === 0) return undefined;
-  const node = sequence.options.node ?? null;
-  const address = queue.unserved.find((each) => each.activity === sequence.activity && each.node === node);
+  const address = findAddress(queue, { ...sequence.options, activity: sequence.activity });
   if (address) return { level: levelOf(address.reason), reason: address.reason };
   return queue.workers === 0 && queue.silentWorkers > 0 ? { level: "stuck", reason: "WORKERS_SILENT" } : undefined;
 }

@@ -1,13 +1,18 @@
-import { sumOf } from "../../shared/protocol/collections.ts";
+import { describeRequirement, meets, type Requirement } from "../../shared/protocol/offers.ts";
 import {
   nobodyServes,
   type QueueDescription,
   type UnservedAddress,
   type WorkerDescription,
 } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
+import { isChild } from "../jobs.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
+import { meaningOf, offerFlags, requirementFlags } from "../requirement-flags.ts";
+import { capacityFacts } from "./capacity.ts";
 import type { Finding, Level, Remedy, Surroundings } from "./finding.ts";
+import { quarantineAccount } from "./quarantine.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
 import { outlook } from "./trend.ts";
 
@@ -18,8 +23,8 @@ interface Case extends Surroundings {
   pool: WorkerDescription[];
   /** The queue's workers that could run the tasks, whatever their status. */
   fit: WorkerDescription[];
-  /** The one task that was asked about, if any. */
-  taskId?: string;
+  /** The tasks that were asked about. None where the question is about the whole address. */
+  tasks: TaskDescription[];
 }
 
 type Account = Pick<Finding, "facts" | "remedies">;
@@ -42,26 +47,41 @@ export function levelOf(reason: string): Level {
   return HELD_ON_PURPOSE.includes(reason) ? "held" : "slow";
 }
 
+type Place = Requirement & { activity: string; node?: string | null };
+
+/** The same for the tasks of one queue that the same workers could run. */
+export const addressKey = (place: Place): string => JSON.stringify([place.activity, place.node, meaningOf(place)]);
+
+export function findAddress({ unserved }: Pick<QueueDescription, "unserved">, place: Place) {
+  return unserved.find((address) => addressKey(address) === addressKey(place));
+}
+
 /** Says why an address's tasks are parked, from the workers that there are and the ones that there were. */
 export function explainAddress(
   queue: QueueDescription,
   address: UnservedAddress,
   around: Surroundings,
-  taskId?: string,
+  tasks: TaskDescription[] = [],
 ): Finding {
-  const { activity, node, reason, waiting, oldestWaitMs } = address;
+  const { activity, node, waiting, oldestWaitMs } = address;
+  // An address has the reason of its oldest task, and a retry may be waiting for other workers than that one.
+  const reason = tasks[0]?.reason ?? address.reason;
   const pool = queue.workers.filter(({ status }) => !["cordoned", "stopping", "silent"].includes(status));
-  const fit = queue.workers.filter((worker) => worker.activities.includes(activity) && (!node || worker.node === node));
+  const fit = queue.workers.filter(
+    (worker) => worker.activities.includes(activity) && (!node || worker.node === node) && meets(worker, address),
+  );
   const about = queue.backlog.estimated && waiting > 1000 ? "About " : "";
-  const tasks = count(about ? Number(waiting.toPrecision(2)) : waiting, `${quote(activity)} task`);
+  const amount = count(about ? Number(waiting.toPrecision(2)) : waiting, `${quote(activity)} task`);
   const pinned = node ? ` for the node ${quote(node)}` : "";
+  const requirement = describeRequirement(address);
+  const needing = requirement && ` that ${waiting === 1 ? "needs" : "need"} ${requirement}`;
   const wait = waiting === 1 ? `has waited on ${quote(queue.name)}` : `wait on ${quote(queue.name)}, the oldest`;
   return {
     level: levelOf(reason),
     reason,
     queue: queue.name,
-    headline: `${about}${tasks}${pinned} ${wait} for ${span(oldestWaitMs)}.`,
-    ...(ACCOUNTS[reason] ?? unknownReason)({ ...around, queue, address, pool, fit, taskId }),
+    headline: `${about}${amount}${pinned}${needing} ${wait} for ${span(oldestWaitMs)}.`,
+    ...(ACCOUNTS[reason] ?? unknownReason)({ ...around, queue, address, pool, fit, tasks }),
   };
 }
 
@@ -94,6 +114,7 @@ function incompatible(known: Case): Account {
   const activity = quote(address.activity);
   const offering = pool.filter((worker) => worker.activities.includes(address.activity));
   if (pool.length === 0) return noLivePollers(known);
+  if (address.gap) return unserved(known, [`${isAboutOne(known) ? "It" : "Each"} ${address.gap}.`]);
   if (offering.length === 0 || !address.node) {
     const offered = likeliestFirst(
       address.activity,
@@ -121,11 +142,11 @@ function incompatible(known: Case): Account {
 
 /** What the reasons that mean "no fit worker" have in common. */
 function unserved(known: Case, facts: string[]): Account {
-  const { queue, address, fit, command, taskId } = known;
-  const { activity, node, census } = address;
+  const { address, fit, command } = known;
+  const { activity, census } = address;
   const withStatus = (status: string) => fit.filter((worker) => worker.status === status);
   const [cordoned, silent, stopping] = [withStatus("cordoned"), withStatus("silent"), withStatus("stopping")];
-  const them = taskId || address.waiting === 1 ? "it" : "them";
+  const them = isAboutOne(known) ? "it" : "them";
   const could = (some: WorkerDescription[], state: string) =>
     some.length > 0
       ? [`${count(some.length, "worker")} could run ${them}, but ${some.length === 1 ? "is" : "are"} ${state}.`]
@@ -135,6 +156,8 @@ function unserved(known: Case, facts: string[]): Account {
     age === null
       ? `No worker that could run ${them} has been seen in the last 30 days.`
       : `The last worker that could run ${them} was seen ${span(age)} ago.`;
+  const requirement = describeRequirement(address);
+  const having = requirement && `, on a machine that has ${requirement}`;
   const uncordon = {
     advice: "Lift the cordon",
     command: command(
@@ -152,15 +175,32 @@ function unserved(known: Case, facts: string[]): Account {
     ],
     remedies: [
       ...(cordoned.length > 0 ? [uncordon] : []),
-      startWorker(known, `Start a worker that offers ${quote(activity)}; waiting tasks start at once`),
-      {
-        advice: `Or, if nothing should run ${them}, cancel ${them}`,
-        command: taskId
-          ? command("tasks cancel", [taskId])
-          : command("tasks cancel", [], { queue: queue.name, activity, node, state: "parked" }),
-      },
+      startWorker(known, `Start a worker that offers ${quote(activity)}${having}; waiting tasks start at once`),
+      cancelling(known, them),
     ],
   };
+}
+
+const isAboutOne = ({ tasks, address }: Case) => (tasks.length || address.waiting) === 1;
+
+function cancelling({ queue, address, tasks, command }: Case, them: string): Remedy {
+  const [task] = tasks;
+  const advice = `Or, if nothing should run ${them}, cancel`;
+  if (task && tasks.every((each) => isChild(each) && each.root === task.root)) {
+    return { advice: `${advice} the job`, command: command("tasks cancel", [task.root]) };
+  }
+  if (task && tasks.length === 1) return { advice: `${advice} it`, command: command("tasks cancel", [task.id]) };
+  const { activity, node } = address;
+  const asksMore = (other: UnservedAddress) => other.activity === activity && describeRequirement(other) !== "";
+  const filter = {
+    queue: queue.name,
+    activity,
+    node,
+    ...requirementFlags(address),
+    "without-requirements": !asksMore(address) && queue.unserved.some(asksMore),
+    state: "parked",
+  };
+  return { advice: `${advice} ${them}`, command: command("tasks cancel", [], filter) };
 }
 
 function unreachable(known: Case): Account {
@@ -184,14 +224,16 @@ function unreachable(known: Case): Account {
 
 function atCapacity(known: Case): Account {
   const serving = known.fit.filter((worker) => known.pool.includes(worker));
-  const slots = sumOf(serving, (worker) => worker.concurrency);
+  const { queue, address, tasks } = known;
+  const avoids = tasks[0] && (tasks[0].avoids ?? []);
+  const aside = quarantineAccount(serving, { queue: queue.name, activity: address.activity }, known);
+  // A survey of the queue has a finding of its own for each quarantine.
+  const evidence = tasks.length > 0 ? aside.facts : [];
   return {
-    facts: [
-      `${workers(serving, "offers", "offer")} ${quote(known.address.activity)}, with ${count(slots, "slot")} in all and none free.`,
-      outlook(known.queue, known.trend),
-    ],
+    facts: [...capacityFacts({ queue, address, serving, avoids }), ...evidence, outlook(queue, known.trend)],
     remedies: [
-      startWorker(known, "Add a worker, or raise the concurrency"),
+      ...(tasks.length > 0 ? aside.remedies : []),
+      startWorker(known, address.needs ? "Add a worker" : "Add a worker, or raise the concurrency"),
       {
         advice: "See what holds the slots",
         command: known.command("tasks", [], { queue: known.queue.name, state: "running" }),
@@ -259,9 +301,12 @@ function unknownReason({ address: { reason, census } }: Case): Account {
 }
 
 function startWorker({ queue, address, command }: Case, advice: string): Remedy {
-  return { advice, command: command("work", ["MODULE"], { queue: queue.name, node: address.node }) };
+  return {
+    advice,
+    command: command("work", ["MODULE"], { queue: queue.name, node: address.node, ...offerFlags(address) }),
+  };
 }
 
 function workers(some: WorkerDescription[], singular: string, plural: string): string {
-  return `${count(some.length, "worker")} ${some.length === 1 ? singular : plural}`;
+  return count(some.length, `worker ${singular}`, `workers ${plural}`);
 }

@@ -31,6 +31,8 @@ export interface Finding {
 
 /** What an explanation may draw on besides its subject. */
 export interface Surroundings {
+  /** Unset, it is the client's own. */
+  namespace?: string;
   /** The deployment's clock. */
   now: number;
   /** Every worker of the namespace. */
@@ -43,21 +45,25 @@ export interface Surroundings {
 export const worstFirst = (a: { level: Level }, b: { level: Level }): number =>
   LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level);
 
-type Flags = Record<string, string | null | undefined>;
+/** A flag with a list is repeated, and one that is `true` takes no value. */
+type Flags = Record<string, string | string[] | boolean | null | undefined>;
 export type CommandWriter = (verb: string, operands?: string[], flags?: Flags) => string;
 
 /** Writes commands that reach the same deployment and namespace as `target`, whatever characters the names hold. */
 export function commandWriter(target: TargetFlags): CommandWriter {
   return (verb, operands = [], flags = {}) => {
-    const options = Object.entries({ ...flags, ...target }).flatMap(([flag, value]) =>
-      value == null ? [] : `--${flag}${value.startsWith("-") ? "=" : " "}${shellWord(value)}`,
-    );
+    const options = Object.entries({ ...flags, ...target }).flatMap(([flag, value]) => optionWords(flag, value));
     const words = operands.map(shellWord);
     const looksLikeFlag = operands.some((operand) => operand.startsWith("-"));
     return ["taskberth", verb, ...(looksLikeFlag ? [...options, "--", ...words] : [...words, ...options])].join(" ");
   };
 }
 
+function optionWords(flag: string, value: Flags[string]): string[] {
+  if (typeof value === "boolean") return value ? [`--${flag}`] : [];
+  return [value ?? []].flat().map((each) => `--${flag}${each.startsWith("-") ? "=" : " "}${shellWord(each)}`);
+}
+
 function shellWord(word: string): string {
-  return /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  return /^[\w@%+:,./-][\w@%+:,./=-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }

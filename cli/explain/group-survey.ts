@@ -1,8 +1,9 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
-import { sumOf } from "../../shared/protocol/collections.ts";
+import { groupBy, sumOf } from "../../shared/protocol/collections.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { GroupDescription } from "../../shared/protocol/groups.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
 import { count, names } from "../output/words.ts";
@@ -15,8 +16,21 @@ const GROUPS_EXPLAINED = 5;
 const TASKS_READ = 100;
 
 /** The first groups that have tasks waiting, the longest wait first. `more` says that there are others. */
-export async function waitingGroups(client: Client): Promise<{ groups: GroupDescription[]; more: boolean }> {
-  const listed = await collect(client.groups.list(), GROUPS_READ + 1).catch(ifGroupsAreUnknown);
+interface WaitingGroups {
+  groups: GroupDescription[];
+  more: boolean;
+}
+
+/** The tasks of one queue that were seen in one group's line. `isWhole` says that the line was read to its end. */
+export interface GroupWait {
+  queue: string;
+  size: number;
+  isWhole: boolean;
+  finding: Finding;
+}
+
+async function waitingGroups(client: Client, { namespace }: Surroundings): Promise<WaitingGroups> {
+  const listed = await collect(client.groups.list({ namespace }), GROUPS_READ + 1).catch(ifGroupsAreUnknown);
   const groups = listed.slice(0, GROUPS_READ).sort((a, b) => b.oldestWaitMs - a.oldestWaitMs);
   return { groups, more: listed.length > GROUPS_READ };
 }
@@ -29,23 +43,60 @@ function ifGroupsAreUnknown(error: unknown): GroupDescription[] {
 
 /** Says why tasks wait in the namespace's groups. */
 export async function surveyGroups(client: Client, around: Surroundings): Promise<Finding[]> {
-  const { groups, more } = await waitingGroups(client);
-  const findings = await explainFirst(client, groups, around);
+  const waiting = await waitingGroups(client, around);
+  const { findings } = await explainFirst(client, waiting.groups, around);
+  return [...findings, ...explainOthers(waiting, around)];
+}
+
+/** The same, with the queues that those tasks belong to, and how many invocations it took. */
+export async function surveyGroupWaits(client: Client, around: Surroundings) {
+  const waiting = await waitingGroups(client, around);
+  const [{ findings, calls }, samples] = await Promise.all([
+    explainFirst(client, waiting.groups, around),
+    inParallel(waiting.groups, (group) => sampleLine(client, group), REQUESTS_AT_ONCE),
+  ]);
+  const waits = samples.flatMap(({ group, tasks, isWhole }) =>
+    groupBy(tasks, ({ queue }) => queue).map((alike): GroupWait => {
+      const finding = findings.find((each) => each.group === group.key) ?? explainBriefly(group, alike[0], around);
+      return { queue: alike[0].queue, size: alike.length, isWhole, finding };
+    }),
+  );
+  return {
+    ...waiting,
+    findings: [...findings, ...explainOthers(waiting, around)],
+    waits,
+    calls: 1 + calls + samples.length,
+  };
+}
+
+function explainBriefly({ key, waiting }: GroupDescription, task: TaskDescription, { command }: Surroundings): Finding {
+  return {
+    level: "held",
+    reason: task.reason ?? "GROUP_AT_LIMIT",
+    group: key,
+    headline: `${count(waiting, "task waits", "tasks wait")} in the group ${quote(key)}.`,
+    facts: [],
+    remedies: [{ advice: "See why", command: command("group describe", [key]) }],
+  };
+}
+
+function explainOthers({ groups, more }: WaitingGroups, around: Surroundings): Finding[] {
   const others = groups.slice(GROUPS_EXPLAINED);
-  if (others.length === 0) return findings;
+  if (others.length === 0) return [];
   const tasks = sumOf(others, ({ waiting }) => waiting);
   const headline = `${more ? "At least " : ""}${count(others.length, "more group")} ${others.length === 1 ? "has" : "have"} ${count(tasks, "task")} waiting.`;
   const remedies = [{ advice: "List the groups", command: around.command("group list") }];
-  return [...findings, { level: "held", reason: "MORE_GROUPS", headline, facts: [], remedies }];
+  return [{ level: "held", reason: "MORE_GROUPS", headline, facts: [], remedies }];
 }
 
 /** Says why one queue's tasks wait in groups. A group spans queues, so only its tasks can tell which ones it holds back. */
 export async function surveyGroupsOn(client: Client, queue: string, around: Surroundings): Promise<Finding[]> {
-  const { groups, more } = await waitingGroups(client);
-  const samples = await inParallel(groups, (group) => sampleLine(client, group, queue), REQUESTS_AT_ONCE);
-  const holding = samples.filter(({ holdsQueue }) => holdsQueue).map(({ group }) => group);
-  const findings = (await explainFirst(client, holding, around)).map((finding) => ({ ...finding, queue }));
-  const unsure = samples.filter(({ holdsQueue, isWhole }) => !holdsQueue && !isWhole).map(({ group }) => group);
+  const { groups, more } = await waitingGroups(client, around);
+  const samples = await inParallel(groups, (group) => sampleLine(client, group), REQUESTS_AT_ONCE);
+  const holding = samples.filter(({ tasks }) => tasks.some((task) => task.queue === queue)).map(({ group }) => group);
+  const explained = await explainFirst(client, holding, around);
+  const findings = explained.findings.map((finding) => ({ ...finding, queue }));
+  const unsure = samples.filter(({ group, isWhole }) => !holding.includes(group) && !isWhole).map(({ group }) => group);
   const others = [...holding.slice(GROUPS_EXPLAINED), ...unsure].map(({ key }) => key);
   if (others.length === 0 && !more) return findings;
   const unread = [
@@ -57,15 +108,15 @@ export async function surveyGroupsOn(client: Client, queue: string, around: Surr
   return [...findings, { level: "held", reason: "MORE_GROUPS", queue, headline, facts: unread, remedies: [list] }];
 }
 
-async function sampleLine(client: Client, group: GroupDescription, queue: string) {
-  // With the queue in the filter, the listing would read a line to its end to find that none of it matches.
-  const tasks = await collect(client.tasks.list({ group: group.key, state: "parked" }), TASKS_READ);
-  const holdsQueue = tasks.some((task) => task.waitsForGroup && task.queue === queue);
-  return { group, holdsQueue, isWhole: tasks.length < TASKS_READ };
+async function sampleLine(client: Client, group: GroupDescription) {
+  // With a queue in the filter, the listing would read a line to its end to find that none of it matches.
+  const { namespace, key } = group;
+  const parked = await collect(client.tasks.list({ namespace, group: key, state: "parked" }), TASKS_READ);
+  return { group, tasks: parked.filter((task) => task.waitsForGroup), isWhole: parked.length < TASKS_READ };
 }
 
-async function explainFirst(client: Client, groups: GroupDescription[], around: Surroundings): Promise<Finding[]> {
+async function explainFirst(client: Client, groups: GroupDescription[], around: Surroundings) {
   const tracer = new Tracer(client, around);
   const findings = await inParallel(groups.slice(0, GROUPS_EXPLAINED), (group) => tracer.explainGroup(group), 2);
-  return findings.sort(worstFirst);
+  return { findings: findings.sort(worstFirst), calls: tracer.calls };
 }

@@ -5,22 +5,27 @@ import { quote } from "../../shared/protocol/text.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
 import { type Account, type Blocker, explainHolders, isParkedOnQueue } from "./holders.ts";
-import { explainTask, subjectOf } from "./task.ts";
+import { subjectOf } from "./task.ts";
 
 /** A group, and what has been read of the tasks that stand in its way. */
 export interface GroupCase {
   group: GroupDescription;
   /** The first few of those that hold its permits. */
   holders: Blocker[];
-  /** The step that the job whose turn it is has reached, where that job holds no permit. */
-  turn?: Blocker;
+  /** The step that the job whose turn it is has reached, where that job holds no permit and waits for none. */
+  turn?: Turn;
+}
+
+interface Turn {
+  task: TaskDescription;
+  finding: Finding;
 }
 
 /** What keeps a group's waiting tasks back now. Undefined where it has room for them. */
-function reasonOf(group: GroupDescription, turn?: Blocker): string | undefined {
+function reasonOf(group: GroupDescription, turn?: Turn): string | undefined {
   if (group.paused) return "GROUP_PAUSED";
   if (group.permits >= (group.concurrency ?? LIMITS.groupConcurrency)) return "GROUP_AT_LIMIT";
-  if (turn && !turn.task.waitsForGroup) return "GROUP_AT_LIMIT";
+  if (turn) return "GROUP_AT_LIMIT";
   return group.rateLimit ? "GROUP_RATE_LIMITED" : undefined;
 }
 
@@ -36,9 +41,7 @@ export function explainGroup(known: GroupCase, around: Surroundings): Finding {
 export function explainWaitInGroup(task: TaskDescription, known: GroupCase, around: Surroundings): Finding {
   const { key, waiting, estimated } = known.group;
   const waited = span(around.now - Date.parse(task.parkedAt ?? task.createdAt));
-  // In a long job, the step that has the turn may be this very task, beyond the steps that were read.
-  const turn = task.reason === "GROUP_RATE_LIMITED" ? undefined : known.turn;
-  const { facts, ...rest } = account({ ...known, turn }, around);
+  const { facts, ...rest } = account(known, around);
   const company = `${estimated ? "About " : ""}${count(waiting, "task")} wait in the group.`;
   return {
     ...rest,
@@ -55,7 +58,7 @@ function account(known: GroupCase, around: Surroundings): Account & { reason: st
     case "GROUP_PAUSED":
       return { reason, ...paused(known.group, around) };
     case "GROUP_AT_LIMIT":
-      return { reason, ...(known.turn ? outOfTurn(known.group, known.turn, around) : full(known, around)) };
+      return { reason, ...(known.turn ? outOfTurn(known.group, known.turn) : full(known, around)) };
     case "GROUP_RATE_LIMITED":
       return { reason, ...rateLimited(known, around) };
     default:
@@ -102,15 +105,12 @@ function full({ group, holders }: GroupCase, around: Surroundings): Account {
   };
 }
 
-function outOfTurn({ turn }: GroupDescription, { task, queue }: Blocker, around: Surroundings): Account {
-  const root = explainTask(task, queue, around);
+function outOfTurn({ turn }: GroupDescription, { task, finding: root }: Turn): Account {
   const continued = task.id === turn ? "" : `, which was continued as ${quote(task.id)}`;
-  const further = { advice: "Follow the job further", command: around.command("why --task", [task.id]) };
   const rule = `The group is ordered, and it is the turn of ${quote(turn)}${continued}. A job keeps its turn until it ends.`;
-  if (task.continuedAs !== undefined) return { level: "held", facts: [rule], remedies: [further] };
   return {
     level: root.level === "stuck" ? "stuck" : "held",
-    rootReason: root.reason,
+    rootReason: root.rootReason ?? root.reason,
     facts: [rule, root.headline, ...root.facts],
     remedies: root.remedies,
   };

@@ -3,7 +3,7 @@ import { nobodyServes, type QueueDescription } from "../../shared/protocol/queue
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { names, span } from "../output/words.ts";
-import { explainAddress } from "./address.ts";
+import { addressKey, explainAddress } from "./address.ts";
 import type { Finding, Surroundings } from "./finding.ts";
 import { parkedAddress } from "./task.ts";
 
@@ -20,7 +20,11 @@ export const isParkedOnQueue = ({ state, waitsForGroup }: TaskDescription) => st
 /** Says what the holders of permits are doing, those in the same case together. They are stuck only if each is. */
 export function explainHolders(holders: Blocker[], around: Surroundings): Account {
   const caseOf = ({ task }: Blocker) =>
-    JSON.stringify(isParkedOnQueue(task) ? [task.queue, task.activity, task.options.node] : task.state === "running");
+    JSON.stringify(
+      isParkedOnQueue(task)
+        ? [task.queue, addressKey({ ...task.options, activity: task.activity })]
+        : task.state === "running",
+    );
   const accounts = groupBy(holders, caseOf).map((alike) => explainAlike(alike, holders.length, around));
   const stuck = accounts.filter(({ level }) => level === "stuck");
   return {
@@ -55,7 +59,12 @@ function explainAlike(alike: [Blocker, ...Blocker[]], among: number, around: Sur
   }
   const address = parkedAddress(task, queue);
   if (!address) return { level: "held", facts: [`${are} being matched to a worker.`], remedies: [] };
-  const { level, reason, facts, remedies } = explainAddress(queue, address, around, one ? task.id : undefined);
+  const { level, reason, facts, remedies } = explainAddress(
+    queue,
+    address,
+    around,
+    alike.map((each) => each.task),
+  );
   const unserved = nobodyServes(reason) ? `, where nobody serves ${quote(task.activity)}` : "";
   return {
     level,

@@ -1,5 +1,6 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
+import { sumOf } from "../../shared/protocol/collections.ts";
 import { MINUTE } from "../../shared/protocol/limits.ts";
 import type { DeploymentStatus, QueueDescription } from "../../shared/protocol/queues.ts";
 import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
@@ -9,6 +10,8 @@ import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
 import { count, names, relative } from "../output/words.ts";
 import { explainAddress, paused } from "./address.ts";
 import { commandWriter, type Finding, type Level, type Surroundings, worstFirst } from "./finding.ts";
+import type { GroupWait } from "./group-survey.ts";
+import { explainQuarantines } from "./quarantine.ts";
 
 /** The sweep runs once a minute, anywhere within it. */
 const SWEEP_OVERDUE_MS = 5 * MINUTE;
@@ -17,6 +20,8 @@ export interface QueueReport {
   queue: QueueDescription;
   level: Level;
   findings: Finding[];
+  /** How many of its tasks were seen waiting in groups, and whether there may be more. */
+  inGroups?: { size: number; isPartial: boolean };
 }
 
 export async function lookAround(
@@ -25,13 +30,17 @@ export async function lookAround(
 ): Promise<Surroundings & { status: DeploymentStatus }> {
   const { namespace } = target;
   const [status, workers] = await Promise.all([client.status(), collect(client.workers.list({ namespace }))]);
-  return { status, workers, now: Date.parse(status.now), command: commandWriter(target) };
+  return { namespace, status, workers, now: Date.parse(status.now), command: commandWriter(target) };
 }
 
 /** Every queue of the namespace, worst first. */
-export async function surveyQueues(client: Client, around: Surroundings): Promise<QueueReport[]> {
+export async function surveyQueues(
+  client: Client,
+  around: Surroundings,
+  waits: GroupWait[] = [],
+): Promise<QueueReport[]> {
   const queues = await describeQueues(client);
-  return queues.map((queue) => reportQueue(queue, around)).sort(worstFirst);
+  return queues.map((queue) => reportQueue(queue, around, waits)).sort(worstFirst);
 }
 
 export async function describeQueues(client: Client, namespace?: string): Promise<QueueDescription[]> {
@@ -39,7 +48,7 @@ export async function describeQueues(client: Client, namespace?: string): Promis
   return inParallel(listed, ({ name }) => client.queues.describe(name, { namespace }), REQUESTS_AT_ONCE);
 }
 
-export function reportQueue(queue: QueueDescription, around: Surroundings): QueueReport {
+export function reportQueue(queue: QueueDescription, around: Surroundings, waits: GroupWait[] = []): QueueReport {
   const findings = queue.unserved.map((address) => explainAddress(queue, address, around)).sort(worstFirst);
   if (findings.length === 0) findings.push(...explainSilence(queue, around));
   if (queue.paused && !findings.some(({ reason }) => reason === "QUEUE_PAUSED")) {
@@ -52,7 +61,12 @@ export function reportQueue(queue: QueueDescription, around: Surroundings): Queu
       ...paused({ ...around, queue }),
     });
   }
-  return { queue, level: findings[0]?.level ?? "fine", findings };
+  const own = waits.filter((wait) => wait.queue === queue.name);
+  const all = [...findings, ...explainQuarantines(queue, around), ...own.map(({ finding }) => finding)].sort(
+    worstFirst,
+  );
+  const inGroups = { size: sumOf(own, ({ size }) => size), isPartial: own.some(({ isWhole }) => !isWhole) };
+  return { queue, level: all[0]?.level ?? "fine", findings: all, inGroups: own.length > 0 ? inGroups : undefined };
 }
 
 /** A dead worker keeps its tasks until it is expired, so nothing need be parked for its queue to be stuck. */

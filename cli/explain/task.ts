@@ -1,11 +1,14 @@
+import { groupBy } from "../../shared/protocol/collections.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
+import { isChild } from "../jobs.ts";
 import { gist } from "../output/causes.ts";
-import { count, relative, span } from "../output/words.ts";
-import { explainAddress, levelOf } from "./address.ts";
+import { count, names, relative, span } from "../output/words.ts";
+import { explainAddress, findAddress, levelOf } from "./address.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
+import { failedOnlyOnQuarantined, machineToBlame } from "./quarantine.ts";
 
 const BEFORE_RETRYING: Record<string, string> = {
   ACTIVITY_FAILED: "Fix what made the handler throw",
@@ -14,23 +17,49 @@ const BEFORE_RETRYING: Record<string, string> = {
   WORKER_UNAVAILABLE: "Start a worker for it",
   INVALID_INPUT: "Fix the schema, or add --input with one that fits",
   REJECTED: "The handler refused this input on purpose. If that was a mistake, fix the handler",
+  CHILD_FAILED: "Remove what made the child fail (only what did not complete runs again)",
   PAYLOAD_TOO_LARGE: "Have the handler store its result elsewhere and return a key",
 };
+
+/** Tasks that are in the same case. */
+export type Alike = [TaskDescription, ...TaskDescription[]];
 
 export const subjectOf = ({ id, activity, queue }: TaskDescription): string =>
   `The task ${quote(id)} (${quote(activity)} on ${quote(queue)})`;
 
 /** The tasks that a parked task waits with on its queue. */
 export function parkedAddress({ activity, options }: TaskDescription, queue: QueueDescription) {
-  return queue.unserved.find((each) => each.activity === activity && each.node === (options.node ?? null));
+  return findAddress(queue, { ...options, activity });
 }
+
+/** Says why some tasks that are parked at one address wait. The headline is that of the first. */
+export function explainParked(tasks: Alike, queue: QueueDescription, around: Surroundings): Finding {
+  const [task] = tasks;
+  const headline = `${subjectOf(task)} has waited for ${span(around.now - Date.parse(task.parkedAt ?? task.createdAt))}.`;
+  const address = parkedAddress(task, queue);
+  if (!address) {
+    const { reason = "PARKED" } = task;
+    const facts = ["It is being matched to a worker."];
+    return { level: levelOf(reason), reason, queue: task.queue, headline, facts, remedies: [] };
+  }
+  const finding = explainAddress(queue, address, around, tasks);
+  const among = tasks.length === 1 ? "It is one of" : "They are among";
+  const company =
+    address.waiting > tasks.length ? [`${among} ${count(address.waiting, "task")} that wait for this reason.`] : [];
+  return { ...finding, headline, facts: [...finding.facts, ...company, ...lastErrorOf(task)] };
+}
+
+const lastErrorOf = ({ error }: TaskDescription) =>
+  error ? [`Its last attempt ended in ${error.code}: ${gist(error)}`] : [];
 
 /** Says where a task stands and why, as far as it and its own `queue` tell. `Tracer` follows a wait for other tasks. */
 export function explainTask(task: TaskDescription, queue: QueueDescription, around: Surroundings): Finding {
   const { now, command } = around;
   const when = (time: string | undefined) => (time ? ` ${relative(time, now)}` : "");
-  const lastError = task.error ? [`Its last attempt ended in ${task.error.code}: ${gist(task.error)}`] : [];
-  const cancel = { advice: "To give it up", command: command("tasks cancel", [task.id]) };
+  const lastError = lastErrorOf(task);
+  const cancel = isChild(task)
+    ? { advice: "To give up the job", command: command("tasks cancel", [task.root]) }
+    : { advice: "To give it up", command: command("tasks cancel", [task.id]) };
   const finding = (level: Finding["level"], state: string, facts: string[], remedies: Remedy[]): Finding => ({
     level,
     reason: task.reason ?? (task.state === "failed" ? task.error?.code : undefined) ?? task.state.toUpperCase(),
@@ -41,20 +70,16 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
   });
 
   switch (task.state) {
-    case "parked": {
-      const waited = `has waited for ${span(now - Date.parse(task.parkedAt ?? task.createdAt))}`;
-      const address = parkedAddress(task, queue);
-      if (!address) return finding(levelOf(task.reason ?? ""), waited, ["It is being matched to a worker."], []);
-      const { level, reason, facts, remedies } = explainAddress(queue, address, around, task.id);
-      const company =
-        address.waiting > 1 ? [`It is one of ${count(address.waiting, "task")} that wait for this reason.`] : [];
-      return { ...finding(level, waited, [...facts, ...company, ...lastError], remedies), reason };
-    }
+    case "parked":
+      return explainParked([task], queue, around);
     case "delayed": {
       const verb = task.error ? "be tried again" : task.run > 0 ? "run again" : "start";
       const facts = [
         ...windowFacts(task),
         ...lastError,
+        ...(task.avoids?.length
+          ? [`It has failed on ${names(task.avoids)}, and goes to another worker if there is one.`]
+          : []),
         ...(task.retryUntil ? [`Its retry.for runs out${when(task.retryUntil)}.`] : []),
       ];
       const runNow = { advice: "To run it now", command: command("tasks run-now", [task.id]) };
@@ -88,17 +113,19 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       return finding("held", `was cancelled${when(task.finishedAt)}`, [], []);
     case "failed": {
       const { sequence, index } = task;
+      const machine = machineToBlame([task], around);
+      const advice = machine?.advice ?? retryAdvice(task.error?.code);
       const retry =
         sequence === undefined
-          ? command("tasks retry", [task.id])
+          ? command("tasks retry", [isChild(task) ? task.root : task.id])
           : command("sequence retry", [sequence, String(index)]);
       return finding(
         "failed",
         `failed${when(task.finishedAt)}`,
-        [gist(task.error), ...retryForFacts(task)],
+        [gist(task.error), ...retryForFacts(task), ...(machine?.facts ?? [])],
         [
           { advice: "See its input, attempts and stack", command: command("tasks describe", [task.id]) },
-          { advice: retryAdvice(task.error?.code), command: retry },
+          { advice: isChild(task) ? `${advice} its job, if that has failed` : advice, command: retry },
         ],
       );
     }
@@ -123,39 +150,44 @@ export function explainWaitForTask(task: TaskDescription, earlier: Finding, { co
 }
 
 /** A continuation keeps the debounce key of its job, but its delay is its own. */
-function windowFacts({ id, debounceKey, run }: TaskDescription): string[] {
-  if (debounceKey === undefined || run > 0 || id.startsWith("cont:")) return [];
+function windowFacts({ parent, debounceKey, run }: TaskDescription): string[] {
+  if (debounceKey === undefined || run > 0 || parent !== undefined) return [];
   return [
     `It waits for its debounce window. Another submit with the key ${quote(debounceKey)} replaces its input and puts it off, up to its maxWait if it has one.`,
   ];
 }
 
 /** One finding for each kind of failure. `partial` says that `failed` is not all there is. */
-export function explainFailures(
-  failed: TaskDescription[],
-  partial: boolean,
-  { now, command }: Surroundings,
-): Finding[] {
-  const kinds = new Map<string, { latest: TaskDescription; size: number }>();
-  for (const task of failed) {
-    const key = JSON.stringify([task.queue, task.activity, task.error?.code]);
-    const { latest, size } = kinds.get(key) ?? { latest: task, size: 0 };
-    kinds.set(key, { latest: (task.finishedAt ?? "") > (latest.finishedAt ?? "") ? task : latest, size: size + 1 });
-  }
-  return [...kinds.values()].map(({ latest: { id, queue, activity, error, finishedAt, createdAt }, size }) => ({
-    level: "failed",
-    reason: error?.code ?? "FAILED",
-    queue,
-    headline: `${partial ? "At least " : ""}${count(size, `${quote(activity)} task`)} failed on ${quote(queue)}.`,
-    facts: [`${quote(id)} failed ${relative(finishedAt ?? createdAt, now)}: ${gist(error)}`],
-    remedies: [
-      { advice: "See its input, attempts and stack", command: command("tasks describe", [id]) },
-      {
-        advice: retryAdvice(error?.code),
-        command: command("tasks retry", [], { queue, activity, "error-code": error?.code }),
-      },
-    ],
-  }));
+export function explainFailures(failed: TaskDescription[], partial: boolean, around: Surroundings): Finding[] {
+  const { now, command } = around;
+  const kindOf = (task: TaskDescription) =>
+    JSON.stringify([task.queue, task.activity, task.error?.code, failedOnlyOnQuarantined(task, around)]);
+  return groupBy(failed, kindOf).map((alike) => {
+    const latest = alike.reduce((a, b) => ((b.finishedAt ?? "") > (a.finishedAt ?? "") ? b : a));
+    const { id, queue, activity, error, finishedAt, createdAt } = latest;
+    const machine = machineToBlame(alike, around);
+    const look =
+      error?.code === "CHILD_FAILED"
+        ? { advice: "Find the child that failed first", command: command("why --task", [id]) }
+        : { advice: "See its input, attempts and stack", command: command("tasks describe", [id]) };
+    return {
+      level: "failed",
+      reason: error?.code ?? "FAILED",
+      queue,
+      headline: `${partial ? "At least " : ""}${count(alike.length, `${quote(activity)} task`)} failed on ${quote(queue)}.`,
+      facts: [
+        `${quote(id)} failed ${relative(finishedAt ?? createdAt, now)}: ${gist(error)}`,
+        ...(machine?.facts ?? []),
+      ],
+      remedies: [
+        look,
+        {
+          advice: machine?.advice ?? retryAdvice(error?.code),
+          command: command("tasks retry", [], { queue, activity, "error-code": error?.code }),
+        },
+      ],
+    };
+  });
 }
 
 function retryForFacts({ options, retryUntil, attempt }: TaskDescription): string[] {

@@ -1,7 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { formatDuration, parseDuration } from "../../shared/protocol/duration.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { nearest } from "../../shared/protocol/text.ts";
 
 /** Makes actions of a module's functions. The module loads only when one of them runs, which keeps help quick. */
@@ -63,19 +62,29 @@ export function moment(text: string): string {
   throw new InvalidArgumentError("It must be a time such as 2027-01-31T09:00:00Z, or a duration ago such as 2h.");
 }
 
+export const repeated = (value: string, earlier: string[] = []) => [...earlier, value];
+
 /** Collects a flag that is given once for each `name=value`. */
-export function pairs(text: string, earlier: TextMap = {}): TextMap {
-  const cut = text.indexOf("=");
-  if (cut < 1) throw new InvalidArgumentError("It must be a name and a value, such as order=A-17.");
-  const name = text.slice(0, cut);
-  if (Object.hasOwn(earlier, name)) throw new InvalidArgumentError("That name was already given.");
-  return { ...earlier, [name]: text.slice(cut + 1) };
+function named<Value>(example: string, read: (value: string) => Value) {
+  return (text: string, earlier: Record<string, Value> = {}): Record<string, Value> => {
+    const cut = text.indexOf("=");
+    if (cut < 1) throw new InvalidArgumentError(`It must be a name and a value, such as ${example}.`);
+    const name = text.slice(0, cut);
+    if (Object.hasOwn(earlier, name)) throw new InvalidArgumentError("That name was already given.");
+    return { ...earlier, [name]: read(text.slice(cut + 1)) };
+  };
 }
+
+export const pairs = named("order=A-17", String);
+export const labels = named("gpu=a10g", String);
+export const units = named("gpu=2", whole(1, LIMITS.resourceUnits));
 
 export function withTaskOptions(command: Command): Command {
   return command
     .optionsGroup("Task options:")
     .option("--node <name>", "run only on workers of this node")
+    .option("--require <condition>", "a label of the worker: gpu=a10g, gpu=a10g,l4 or 'vram>=24'; repeatable", repeated)
+    .option("--need <name=units>", "units of a worker's resource, such as gpu=2; repeatable", units)
     .option("--priority <n>", "1 (first) to 5 (default: 3)", whole(1, 5))
     .option("--fairness-key <key>", "share the workers between keys")
     .option("--fairness-weight <n>", "the key's share (default: 1)", numeric)

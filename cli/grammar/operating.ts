@@ -78,17 +78,18 @@ function declareActing(program: Command, bind: Bind): void {
   declareGroup(program, bind);
 
   const fleet = bind(() => import("../commands/workers.ts"));
-  const workers = family(program, "workers|worker", "list and cordon workers", [
+  const workers = family(program, "workers|worker", "list, cordon and restore workers", [
     "workers --queue render",
     "workers cordon 7hQx2LmP0aZk4RtY9bNc",
   ]);
   workers
     .command("list", { isDefault: true })
-    .description("list workers and their slots (the default)")
+    .description("list workers, with their slots, labels and quarantines (the default)")
     .option("-q, --queue <name>", "that serve this queue")
     .action(fleet("list"));
   workers.command("cordon <ids...>").description("give workers nothing new").action(fleet("cordon"));
   workers.command("uncordon <ids...>").description("undo a cordon").action(fleet("uncordon"));
+  workers.command("restore <ids...>").description("end workers' quarantines").action(fleet("restore"));
 
   const messages = bind(() => import("../commands/intake.ts"));
   const intake = family(program, "intake", "list and replay intake messages that were set aside", [

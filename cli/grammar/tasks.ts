@@ -1,5 +1,18 @@
 import { type Command, Option } from "commander";
-import { type Bind, duration, examples, family, LIMIT, moment, pairs, withTaskOptions, YES } from "./building.ts";
+import {
+  type Bind,
+  duration,
+  examples,
+  family,
+  LIMIT,
+  moment,
+  pairs,
+  repeated,
+  units,
+  whole,
+  withTaskOptions,
+  YES,
+} from "./building.ts";
 
 function withFilter(command: Command): Command {
   return command
@@ -8,6 +21,11 @@ function withFilter(command: Command): Command {
     .option("--state <state>", "delayed, parked, running, suspended, completed, failed or cancelled")
     .option("--activity <name>", "of this activity")
     .option("--node <name>", "pinned to this node")
+    .option("--require <condition>", "that require just these labels, as submit spells them", repeated)
+    .option("--need <name=units>", "that need just these resources", units)
+    .addOption(new Option("--without-requirements", "that require and need nothing").conflicts(["require", "need"]))
+    .option("--root <id>", "of the job that began as this task")
+    .option("--parent <id>", "made by this task, with fork or continueWith")
     .option("--fairness-key <key>", "with this fairness key")
     .option("--group <key>", "in this group")
     .option("--tag <name=value>", "with this tag; repeat it to ask for several", pairs)
@@ -55,6 +73,7 @@ export function declareTasks(program: Command, bind: Bind): void {
     `submit render resize '{"width":640}' --wait`,
     "submit render resize --file images.jsonl --id-prefix batch7- --priority 5",
     "submit render export --group tenant-7 --group-concurrency 2 --unique export-7",
+    "submit render train --require gpu=a10g,l4 --require 'vram>=24' --need gpu=2",
     "submit search reindex --debounce doc-12 --debounce-window 10s",
   ]);
 
@@ -64,6 +83,7 @@ export function declareTasks(program: Command, bind: Bind): void {
     "tasks --queue render --state failed --since 2h",
     "tasks --tag order=A-17 --order oldest",
     "tasks describe invoice-1042",
+    "tasks tree video-7",
     "tasks retry --queue render --error-code TIMED_OUT",
     `tasks resume invoice-1042 '{"approved":true}' --key finance`,
   ]);
@@ -71,7 +91,18 @@ export function declareTasks(program: Command, bind: Bind): void {
     .addOption(new Option("--order <order>", "by the time of submission").choices(["newest", "oldest"]))
     .option(...LIMIT)
     .action(reading("list"));
-  tasks.command("describe <id>").alias("show").description("show a task with its attempts").action(reading("describe"));
+  tasks
+    .command("describe <id>")
+    .alias("show")
+    .description("show a task with its attempts")
+    .option("--follow", "show the step that it has reached, through every continueWith and join")
+    .action(reading("describe"));
+  tasks
+    .command("tree <id>")
+    .description("draw the job that a task belongs to, with its steps and children")
+    .option("--all", "give every task a line, however many there are")
+    .option("--limit <n>", "read at most this many tasks (default: 20000)", whole(1))
+    .action(bind(() => import("../commands/tree.ts"))("tree"));
   tasks
     .command("result <id>")
     .description("wait for a task, and print its result")

@@ -38,6 +38,11 @@ export class Terminal {
     return isTTY ? Math.min(columns || 80, 110) : Number.POSITIVE_INFINITY;
   }
 
+  /** Whether `progress` shows anything. */
+  get showsProgress(): boolean {
+    return Boolean(this.#io.stderr.isTTY);
+  }
+
   /** Gives a command's one answer: `value` to a script, `lines` to a person. */
   answer(value: unknown, lines: Text[]): void {
     const { stdout } = this.#io;

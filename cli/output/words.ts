@@ -1,9 +1,35 @@
 import { describeDuration } from "../../shared/protocol/duration.ts";
+import { valueIn } from "../../shared/protocol/offers.ts";
+import type { WorkerDescription } from "../../shared/protocol/queues.ts";
+import type { Labels } from "../../shared/protocol/requirements.ts";
+import type { ChildCounts } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 
 /** "1 task", "1,200 tasks". */
-export function count(amount: number, noun: string): string {
-  return `${amount.toLocaleString("en-US")} ${noun}${amount === 1 ? "" : "s"}`;
+export function count(amount: number, noun: string, plural = `${noun}s`): string {
+  return `${amount.toLocaleString("en-US")} ${amount === 1 ? noun : plural}`;
+}
+
+export const childCount = (amount: number): string => count(amount, "child", "children");
+
+export const unfinishedOf = ({ total, completed, failed, cancelled }: ChildCounts): number =>
+  total - completed - failed - cancelled;
+
+/** "37 of 40 children completed, 1 failed". */
+export function childProgress({ total, completed, failed, cancelled }: ChildCounts): string {
+  const others = Object.entries({ failed, cancelled }).filter(([, amount]) => amount > 0);
+  return [
+    `${completed.toLocaleString("en-US")} of ${childCount(total)} completed`,
+    ...others.map(([state, amount]) => count(amount, state, state)),
+  ].join(", ");
+}
+
+/** A worker's labels as "gpu=a10g", or a task's tags. */
+export const pairsOf = (map: Labels = {}): string[] => Object.entries(map).map(([name, value]) => `${name}=${value}`);
+
+/** The units in use of each of a worker's resources, as "gpu 2/4". */
+export function unitsOf({ resources = {}, resourcesInUse }: WorkerDescription): string[] {
+  return Object.entries(resources).map(([name, units]) => `${name} ${valueIn(resourcesInUse, name) ?? 0}/${units}`);
 }
 
 /** Distinct quoted names for a sentence: `"a", "b" and 3 more`. */

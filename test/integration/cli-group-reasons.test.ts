@@ -3,16 +3,11 @@ import { surveyGroups, surveyGroupsOn } from "../../cli/explain/group-survey.ts"
 import { lookAround } from "../../cli/explain/survey.ts";
 import { Tracer } from "../../cli/explain/tracer.ts";
 import { collect } from "../../cli/listing.ts";
+import { told } from "../support/cli.ts";
 import { simulate, type World } from "../support/world/index.ts";
 
 const pair = { key: "tenant", concurrency: 2 };
 const ordered = { key: "ledger", ordered: true };
-
-const told = ({ headline, facts, remedies, ...rest }) => ({
-  ...rest,
-  text: [headline, ...facts].join(" "),
-  commands: remedies.map(({ command }) => command),
-});
 
 /** A world with a worker on "cpu", and none on "gpu". */
 function withWorker(body) {

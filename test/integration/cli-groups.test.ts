@@ -49,6 +49,9 @@ describe("group", () => {
       expect(json.summary).not.toMatch(/Nothing is waiting( on| for a worker, on)/);
     }
     expect((await taskberth("status")).stdout).toMatch(/Waiting in groups +1 task/);
+    for (const line of ["status", "queue list"]) {
+      expect((await taskberth(line)).stdout).toMatch(/WAITING +IN GROUPS.*\nmail +GROUP_PAUSED +0 +1 /s);
+    }
     expect((await taskberth("queue describe mail")).stdout).toContain("GROUP_PAUSED");
 
     const [{ remedies }] = (await taskberth("why letter --json")).json.findings;

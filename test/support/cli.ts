@@ -55,3 +55,10 @@ export function scratchFolder(files: Record<string, string | Buffer> = {}): stri
 }
 
 export const scratchFile = (name: string, content: string | Buffer) => join(scratchFolder({ [name]: content }), name);
+
+/** A finding with its sentences as one text, and its remedies as their commands. */
+export const told = ({ headline, facts, remedies, ...rest }) => ({
+  ...rest,
+  text: [headline, ...facts].join(" "),
+  commands: remedies.map(({ command }) => command),
+});

@@ -1,0 +1,108 @@
+import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { commandLine, scratchFile } from "../support/cli.ts";
+import { type Deployment, startDeployment, until } from "../support/local.ts";
+
+let local: Deployment;
+let taskberth: ReturnType<typeof commandLine>;
+let isMended = false;
+
+beforeAll(async () => {
+  local = await startDeployment();
+  taskberth = commandLine(local.endpoint);
+  const activities = {
+    split: ({ children, ...options }, ctx) => ctx.fork(children, { join: { activity: "quick" }, ...options }),
+    quick: () => "done",
+    flaky: () => (isMended ? "done" : Promise.reject(new Error("No luck."))),
+    approve: (_, ctx) => (ctx.resumeValue ? "approved" : ctx.suspend()),
+  };
+  await local.worker({ queues: ["media"], activities });
+});
+afterAll(() => local.stop());
+
+const split = (id, input) => ["submit", "media", "split", JSON.stringify(input), "--id", id, "--max-attempts", "1"];
+const json = async (line) => (await taskberth(`${line} --json`)).json;
+const reaches = (id, state) => until(async () => (await json(`tasks describe ${id} --follow`)).state === state);
+const suspendedChild = async (id) =>
+  (await until(async () => (await json(`tasks --parent ${id} --state suspended`))[0])).id;
+
+describe("a job", () => {
+  it("shows its progress while it is awaited, and is then drawn, listed and followed", async () => {
+    const line = [...split("video", { children: [{ activity: "quick" }, { activity: "approve" }] }), "--wait"];
+    const inPipe = taskberth.start(line);
+    const onTerminal = taskberth.start(line, { tty: true });
+    await until(() => inPipe.printed.stderr.includes("1 of 2 children completed.\n"));
+    await until(() => onTerminal.printed.stderr.includes("\r\x1b[K██████████░░░░░░░░░░ 1 of 2 children completed"));
+    await taskberth(`tasks resume ${await suspendedChild("video")} true`);
+    expect(await inPipe.ended).toMatchObject({ stdout: '"done"\n', stderr: expect.not.stringContaining("\r") });
+    await onTerminal.ended;
+
+    const ofJob = await json("tasks --root video");
+    expect(ofJob.map(({ activity }) => activity)).toEqual(["split", "quick", "approve", "quick"]);
+    const { stdout } = await taskberth(`tasks tree ${ofJob[1].id}`);
+    expect(stdout.split("\n").slice(1, -1)).toEqual([
+      expect.stringMatching(/^video +split +media +continued +█{20} 2 of 2 children completed$/),
+      expect.stringMatching(/^├─ cont:\S+:0 +quick +media +completed/),
+      expect.stringMatching(/^└─ cont:\S+:1 +approve +media +completed/),
+      expect.stringMatching(/^then cont:\S+:join +quick +media +completed/),
+    ]);
+    expect((await taskberth("tasks describe video --follow")).stdout).toMatch(/Job +video\n.*Result +"done"/s);
+  });
+
+  it("is retried once for its failed child, and a child that its job went on without is left alone", async () => {
+    await taskberth(split("strict", { children: [{ activity: "flaky" }] }));
+    await taskberth(split("lenient", { children: [{ activity: "flaky" }], onFailure: "continue" }));
+    await Promise.all([reaches("strict", "failed"), reaches("lenient", "completed")]);
+    isMended = true;
+    expect(await taskberth("tasks retry --activity flaky --yes")).toMatchObject({
+      stdout: "1 task retried.\n",
+      stderr: expect.stringMatching(/through 1 failed job.*\nLeft out: 1 child,/),
+    });
+    await reaches("strict", "completed");
+  });
+
+  it("is cancelled, and does not fail, when a filter matches its children too", async () => {
+    await taskberth(split("doomed", { children: [{ activity: "approve" }] }));
+    await suspendedChild("doomed");
+    expect((await taskberth("tasks cancel --root doomed --yes")).stdout).toBe("1 task cancelled.\n");
+    await reaches("doomed", "cancelled");
+  });
+});
+
+describe("labels and resources", () => {
+  it("place a task on a worker of the command line, which leaves once it is idle", async () => {
+    const module = scratchFile("gpu.mjs", "export const train = (_, ctx) => [ctx.labels, ctx.resources];");
+    await taskberth("submit gpu train --id fits --require build=1.10 --require vram>=24 --need gpu=2");
+    await taskberth("submit gpu train --id other --require build=1.1");
+    const offer = "--label build=1.10 --label rack=007 --label vram=24 --resource gpu=2";
+    // On a slow machine, a worker may have been idle for its second before the task reaches it.
+    await until(async () => {
+      const { status } = await taskberth(`work ${module} -q gpu ${offer} --exit-when-idle 1s`);
+      return status === 0 && (await json("tasks describe fits")).state === "completed";
+    });
+    expect((await json("tasks result fits")).result).toEqual([
+      { build: "1.10", rack: "007", vram: 24 },
+      { gpu: [0, 1] },
+    ]);
+    expect((await taskberth("tasks describe fits")).stdout).toContain(
+      'needs build "1.10" and vram of at least 24 and 2 of gpu',
+    );
+    expect(await json("tasks -q gpu --require build=1.1")).toMatchObject([{ id: "other", state: "parked" }]);
+    expect(await json("tasks -q gpu --without-requirements")).toEqual([]);
+  });
+
+  it("show among the workers, and a restore says when there was nothing to end", async () => {
+    const offer = { labels: { vram: 24 }, resources: { gpu: 4 } };
+    const { id } = await local.worker({ queues: ["shown"], activities: { train() {} }, ...offer });
+    expect((await taskberth("workers -q shown")).stdout).toMatch(/RESOURCES +LABELS.*gpu 0\/4 +vram=24/s);
+    expect((await taskberth(`worker restore ${id}`)).stdout).toContain("0 workers restored; 1 had no quarantine");
+  });
+
+  it("are taken by schedules and sequences", async () => {
+    const flags = "-q later --activity train --require gpu=a10g,l4 --need gpu=1";
+    await taskberth(`schedule put nightly @yearly ${flags}`);
+    await taskberth(`sequence create frames ${flags}`);
+    for (const line of ["schedule describe nightly", "sequence describe frames"]) {
+      expect((await json(line)).options).toMatchObject({ requires: { gpu: ["a10g", "l4"] }, needs: { gpu: 1 } });
+    }
+  });
+});
