@@ -2,10 +2,18 @@
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { behindOneKey, type GroupLoad, throughGroups } from "./group-scenarios.ts";
 import { perMillion } from "./prices.ts";
-import { atMost, type Findings, figure, type Measured, measureEach, money, type Row, ratio } from "./report.ts";
+import {
+  atMost,
+  type Findings,
+  figure,
+  type Measured,
+  measureEach,
+  milliseconds,
+  money,
+  type Row,
+  ratio,
+} from "./report.ts";
 import { ceiling } from "./scenarios.ts";
-
-const milliseconds = (ms: number) => `${figure(ms)} ms`;
 
 const STEADY = { tasks: 400, keys: 10, perSecond: 10 };
 const BATCH = { tasks: 400, keys: 10 };

@@ -16,6 +16,7 @@ export const figure = (value: number): string =>
 
 export const money = (value: number): string => `$${value.toFixed(2)}`;
 
+export const milliseconds = (ms: number): string => `${figure(ms)} ms`;
 export const ratio = (value: number): string => `${value.toFixed(2)} times`;
 export const percent = (value: number): string => `${(100 * value).toFixed(1)}%`;
 
