@@ -44,10 +44,10 @@ const BUSY_KEY_LOADS = {
   "100 a second, about 200 held": { ...HOLDING_200, perSecond: 100, limits: { concurrency: 400 } },
   "100 a second, about 900 held": { ...HOLDING_900, perSecond: 100, limits: { concurrency: 1000 } },
   "a batch in line for 50 permits": { ...HOLDING_50, limits: { concurrency: 50 } },
-  "a batch in line for 200": { ...HOLDING_200, limits: { concurrency: 200 } },
+  "a batch in line for 200": { ...HOLDING_200, workers: 8, limits: { concurrency: 200 } },
   "a batch in line for 1,000": { ...HOLDING_900, limits: { concurrency: 1000 } },
   "60 a second in line for 50, on 50 slots": { ...OVERLOADED, workers: 5, slots: 10 },
-  "the same, beside idle workers": OVERLOADED,
+  "60 a second in line for 50, beside idle workers": OVERLOADED,
 };
 
 async function addedCost(what: string, loads: Record<string, GroupLoad>): Promise<Measured> {
