@@ -9,3 +9,4 @@ PATH="$PWD/.tools/python/bin:$PATH"
 ruff check .
 ruff format --check .
 (cd sdk/python && mypy && pytest)
+PYTHONPATH=sdk/python/src CONFORMANCE_WORKER="python test/conformance/workers/python.py" npm run test:conformance

@@ -1,0 +1,23 @@
+import { describe, expect, it } from "vitest";
+import { deliveries } from "./scenarios/deliveries.ts";
+import { play } from "./session.ts";
+
+const DUPLICATE = deliveries["runs a duplicate delivery once, during its run and after it"];
+const LATE = deliveries["drops a late delivery, and gets work again after the probe that follows"];
+
+const withFault = (fault) => `node test/conformance/workers/faulty.mjs ${fault}`;
+
+describe.concurrent("the suite", () => {
+  it("passes the faulty worker where it is given no fault", async () => {
+    for (const scenario of [DUPLICATE, LATE]) await play(withFault("none"), scenario);
+  });
+
+  it.each([
+    ["forgetsTokens", /Run 1 of \w+ started twice/, DUPLICATE],
+    ["takesLateDeliveries", /the runs that a late delivery started/, LATE],
+    ["usesItsOwnClock", /not on the control plane's clock/, LATE],
+    ["sendsNulls", /worker\.report\.args\/heartbeat\/probe must be string/, LATE],
+  ])("fails a worker that %s", async (fault, complaint, scenario) => {
+    await expect(play(withFault(fault), scenario)).rejects.toThrow(complaint);
+  });
+});

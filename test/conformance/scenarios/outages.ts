@@ -1,0 +1,114 @@
+import { expect } from "vitest";
+import { demand, refusal } from "../../../infra/local/calls.ts";
+import { HOUR } from "../../../shared/protocol/limits.ts";
+import { DEFAULT_DEPLOYMENT, functionName } from "../../../shared/protocol/names.ts";
+import type { Scenarios } from "../session.ts";
+
+const DOWN = refusal("ServiceUnavailable", "The service is down.", 503);
+const THROTTLED = refusal("TooManyRequestsException", "Rate exceeded.", 429);
+const CRASHED = {
+  status: 200,
+  headers: { "x-amz-function-error": "Unhandled" },
+  body: { errorMessage: "It crashed." },
+};
+const UNAVAILABLE = { v: 1, ok: false, error: { code: "UNAVAILABLE", message: "No.", retryable: true, details: {} } };
+
+export const outages: Scenarios = {
+  "registers through throttling and a crash of the function": {
+    prepare(wire) {
+      const failures = [THROTTLED, CRASHED];
+      wire.failure = ({ service }) => (service === "lambda" ? failures.shift() : undefined);
+    },
+    async run(session) {
+      expect(session.wire.failed).toHaveLength(2);
+      await session.runAnother();
+    },
+  },
+
+  "keeps its handlers and outcomes through an outage": {
+    async run(session) {
+      const { wire, program } = session;
+      const finishing = await session.startWaiting();
+      const lasting = await session.startWaiting();
+      const { token } = await session.assignmentOf(finishing);
+      wire.failure = () => DOWN;
+      // This ends the poll that is under way.
+      await session.send({ type: "addedLater" });
+      program.release(finishing.id);
+
+      await session.until("the worker sends the outcome again", () => session.reportsOf(finishing).length > 1);
+      await session.until("the worker polls", () => wire.failed.some(({ action }) => action === "ReceiveMessage"));
+      // Four heartbeats take about as long as a lease.
+      for (let beats = 0; beats < 4; beats++) {
+        await session.heartbeat("the unacknowledged token", ({ holding }) => holding.includes(token));
+      }
+      wire.failure = undefined;
+
+      await session.runAnother();
+      program.release(lasting.id);
+      for (const task of [finishing, lasting]) {
+        expect(await session.reaches(task, "completed")).toMatchObject({ run: 1, result: "released" });
+      }
+    },
+  },
+
+  "sends an outcome again after a retryable error, after `again` and after a lost answer": {
+    async run(session) {
+      const mishaps = [
+        async () => UNAVAILABLE,
+        async (request, forward) => {
+          const answer = await forward({ ...request, args: { ...request.args, outcomes: [] } });
+          return { ...answer, value: { ...answer.value, again: request.args.outcomes.map(({ token }) => token) } };
+        },
+        async (request, forward) => {
+          await forward(request);
+          throw new Error("The answer is lost.");
+        },
+      ];
+      session.wire.rewrite = (request, forward) => {
+        const mishap = request.args?.outcomes?.length > 0 ? mishaps.shift() : undefined;
+        return mishap ? mishap(request, forward) : forward(request);
+      };
+      const task = await session.submit({ do: "return", value: 1 });
+      await session.until("the worker sends the outcome a fourth time", () => session.reportsOf(task).length > 3);
+      await session.heartbeat("a heartbeat without the finished run", ({ holding }) => holding.length === 0);
+      expect(await session.reaches(task, "completed")).toMatchObject({ run: 1, result: 1 });
+    },
+  },
+
+  // The lease is real here. A slow machine may expire the worker more than once, so no count is asserted.
+  "aborts its handlers when it is expired, and registers under a new id": {
+    workerLease: "4s",
+    async run(session) {
+      const task = await session.startWaiting({}, { maxWorkerLosses: 1000 });
+      const expired = session.registration.args.worker;
+      session.wire.failure = () => DOWN;
+      await session.until("the worker is expired", async () => (await session.workers()).length === 0);
+      session.wire.failure = undefined;
+
+      expect(await session.abortOf(task)).toBe("WORKER_LOST");
+      session.program.release(task.id);
+      expect(await session.reaches(task, "completed")).toMatchObject({ attempt: 1, result: "released" });
+      expect(session.registration.args.worker).not.toBe(expired);
+    },
+  },
+
+  "carries a cordon over to its next registration": {
+    // A worker may give up on an answer after a lease, and would then miss the cordon.
+    toldLeaseMs: HOUR,
+    async run(session) {
+      const { worker } = session.registration.args;
+      await session.client.workers.cordon(worker);
+      // The answer to the first echo tells of the cordon, and the second echo shows that the worker has read it.
+      await session.probe();
+      await session.probe();
+
+      // To the worker, this removal is the same as an expiry.
+      const Payload = JSON.stringify({ v: 1, op: "deregister", args: { worker } });
+      const input = { FunctionName: functionName(DEFAULT_DEPLOYMENT, "census"), Payload };
+      await demand(session.runtime.serve, { service: "lambda", action: "Invoke", input, caller: "suite" });
+      await session.until("the worker registers afresh", () => session.registration.args.worker !== worker);
+      expect(session.registration.args.cordoned).toBe(true);
+    },
+  },
+};

@@ -1,0 +1,55 @@
+// The conformance program for the Node SDK. docs/protocol.md says what it must offer.
+import { appendFileSync, existsSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Context, Worker } from "../../../sdk/index.ts";
+
+const { CONFORMANCE_FOLDER: folder, CONFORMANCE_GRACE_MS: graceMs } = process.env;
+
+function note({ taskId, run }: Context, entry: object): void {
+  appendFileSync(join(folder, "journal"), `${JSON.stringify({ taskId, run, ...entry })}\n`);
+}
+
+const step = (input) => ({ activity: "act", input });
+
+const ACTIONS: Record<string, (input, ctx: Context) => unknown> = {
+  return: ({ value }) => value,
+  repeat: ({ text, times }) => text.repeat(times),
+  context(_input, ctx) {
+    const { taskId, namespace, queue, activity, attempt, run, headers, tags, resources, lastProgress, resumeValue } =
+      ctx;
+    return { taskId, namespace, queue, activity, attempt, run, headers, tags, resources, lastProgress, resumeValue };
+  },
+  throw({ message }) {
+    throw new Error(message);
+  },
+  retry: ({ message, after }, ctx) => ctx.retry({ after, error: new Error(message) }),
+  reject: ({ message }, ctx) => ctx.reject(message),
+  sleep: ({ duration, input }, ctx) => ctx.sleep(duration, input),
+  suspend: ({ key, input }, ctx) => ctx.suspend({ key, input }),
+  continue: ({ input }, ctx) => ctx.continueWith(step(input)),
+  fork: ({ children, join, onFailure }, ctx) => ctx.fork(children.map(step), { join: step(join), onFailure }),
+  async children(_input, ctx) {
+    const rows = [];
+    for await (const { index, state, result, error } of ctx.children())
+      rows.push([index, state, error?.code ?? result]);
+    return rows;
+  },
+  async wait({ deaf }, ctx) {
+    while (!existsSync(join(folder, ctx.taskId))) {
+      if (ctx.signal.aborted && !deaf) return note(ctx, { event: "aborted", reason: ctx.signal.reason.code });
+      await sleep(20);
+    }
+    return "released";
+  },
+};
+
+async function act(input, ctx: Context) {
+  note(ctx, { event: "started" });
+  if (input.progress) await ctx.progress(input.progress);
+  if (input.extend) await ctx.extend(input.extend);
+  return ACTIONS[input.do](input, ctx);
+}
+
+const profile = { queues: ["conformance"], concurrency: 4, labels: { vram: 24 }, resources: { gpu: 2 } };
+await new Worker({ ...profile, activities: { act } }).run({ grace: Number(graceMs) });
