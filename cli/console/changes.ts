@@ -4,7 +4,7 @@ import { fields, list, name, taskId } from "../../shared/protocol/fields.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { cancelTask, changeTasks, resumeTask, retryTask } from "./task-changes.ts";
+import { cancelTask, changeTasks, resumeTask, retryTask, runTaskNow } from "./task-changes.ts";
 import { bulkVerb } from "./task-list.ts";
 
 export type Changes = ReturnType<typeof consoleChanges>;
@@ -30,12 +30,13 @@ function setting(noun: string, outcome: string, set: (name: string, scope: { nam
 
 /** What the page may change. Each change of one thing answers with a sentence that says what happened, and to what. */
 export function consoleChanges(client: Client) {
-  const { queues, workers, schedules, sequences } = client;
+  const { queues, groups, workers, schedules, sequences } = client;
   const seen = { id: taskId, run: z.number() };
   const item = { name, index: z.number() };
 
   return {
     "tasks.retry": change(seen, (task, { namespace }) => retryTask(client, namespace, task)),
+    "tasks.runNow": change(seen, (task, { namespace }) => runTaskNow(client, namespace, task)),
     "tasks.cancel": change({ id: taskId }, ({ id }, { namespace }) => cancelTask(client, namespace, id)),
     "tasks.resume": change({ id: taskId, suspension: name, json: z.string() }, (answer, { namespace }) =>
       resumeTask(client, namespace, answer),
@@ -45,8 +46,14 @@ export function consoleChanges(client: Client) {
     ),
     "queues.pause": setting("queue", "is paused", queues.pause),
     "queues.resume": setting("queue", "is no longer paused", queues.resume),
+    "groups.pause": setting("group", "is paused", groups.pause),
+    "groups.resume": setting("group", "is no longer paused", groups.resume),
     "workers.cordon": setting("worker", "is cordoned", workers.cordon),
     "workers.uncordon": setting("worker", "is no longer cordoned", workers.uncordon),
+    "workers.restore": change({ name }, async (worker, scope) => {
+      const { restored } = await workers.restore(worker.name, scope);
+      return `The worker ${quote(worker.name)} ${restored > 0 ? "is restored" : "was no longer quarantined"}.`;
+    }),
     "schedules.pause": setting("schedule", "is paused", schedules.pause),
     "schedules.resume": setting("schedule", "is no longer paused", schedules.resume),
     "schedules.trigger": change({ name }, async (schedule, scope) => {

@@ -1,29 +1,56 @@
+import type { Client } from "../../sdk/index.ts";
 import { nobodyServes } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { type Entry, outlineOf, readJob } from "../job-tree.ts";
+import { isChild } from "../jobs.ts";
+
+/** With the one more that shows whether the job goes on, these fill two pages of a listing. */
+const TASKS_READ = 199;
+/** What it costs, at most, to list a job and to find where it stands if it has more tasks than are read. */
+const CALLS = { whole: 2, cutShort: 13 };
 
 /** A task as a list shows it. */
 export type TaskRow = ReturnType<typeof taskRow>;
 
 export function taskRow(task: TaskDescription) {
-  const { id, queue, activity, state, reason, attempt, run, createdAt, suspendedOn, suspension, continuedAs } = task;
-  const error = task.error && { code: task.error.code, message: task.error.message };
-  const stuck = nobodyServes(reason);
+  const { id, root, queue, activity, state, reason, attempt, run, createdAt, nextRunAt, continuedAs, children } = task;
+  const hasChildrenToWaitFor = task.waitsForChildren !== undefined;
   return {
     id,
+    root,
     queue,
     activity,
     state,
     reason,
-    stuck,
+    stuck: nobodyServes(reason),
     attempt,
     run,
     createdAt,
-    suspendedOn,
-    suspension,
+    nextRunAt,
+    suspendedOn: task.suspendedOn,
+    // A resume does not wake a task that waits for its children.
+    suspension: hasChildrenToWaitFor ? undefined : task.suspension,
     continuedAs,
-    error,
+    children,
+    hasChildrenToWaitFor,
+    isChild: isChild(task),
+    error: task.error && { code: task.error.code, message: task.error.message },
   };
 }
 
 /** A task as its own page shows it. */
-export const detailed = (task: TaskDescription) => ({ ...taskRow(task), ...task, error: task.error });
+export function detailed(task: TaskDescription) {
+  const row = taskRow(task);
+  return { ...row, ...task, suspension: row.suspension, error: task.error };
+}
+
+function withRows(entry: Entry): Entry<TaskRow> {
+  return "task" in entry ? { ...entry, task: taskRow(entry.task), children: entry.children.map(withRows) } : entry;
+}
+
+/** The outline of a task's job, unless the task is all there is to it, and about how many invocations that took. */
+export async function outlineJob(client: Client, task: TaskDescription) {
+  if ((task.parent ?? task.continuedAs ?? task.children) === undefined) return { calls: 0 };
+  const job = await readJob(client, task, TASKS_READ);
+  return { outline: outlineOf(job, task.id).map(withRows), calls: job.isWhole ? CALLS.whole : CALLS.cutShort };
+}

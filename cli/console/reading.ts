@@ -4,7 +4,15 @@ import { HOUR } from "../../shared/protocol/limits.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { type Finding, worstFirst } from "../explain/finding.ts";
-import { describeQueues, explainBlockage, explainDeployment, lookAround, reportQueue } from "../explain/survey.ts";
+import { surveyGroupWaits } from "../explain/group-survey.ts";
+import {
+  describeQueues,
+  explainBlockage,
+  explainDeployment,
+  lookAround,
+  type QueueReport,
+  reportQueue,
+} from "../explain/survey.ts";
 import { explainFailures } from "../explain/task.ts";
 import type { TargetFlags } from "../invocation.ts";
 import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
@@ -26,7 +34,10 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     describeQueues(client, namespace),
     collect(client.sequences.list({ namespace })),
   ]);
-  const failures = await readFailures(client, namespace, described);
+  const [failures, inGroups] = await Promise.all([
+    readFailures(client, namespace, described),
+    surveyGroupWaits(client, around),
+  ]);
   const samples = withSample(earlier, around.now, described);
 
   const reports = described.map((queue) => {
@@ -35,7 +46,8 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     const failed = failures.tasks.filter((task) => task.queue === queue.name);
     // A sequence's failed item is told once, as its blockage.
     const ordinary = failed.filter((task) => task.sequence === undefined);
-    const waits = reportQueue(queue, { ...around, trend }).findings;
+    const report = reportQueue(queue, { ...around, trend }, inGroups.waits);
+    const waits = report.findings;
     const blockages = sequences
       .filter((sequence) => sequence.queue === queue.name)
       .flatMap((sequence) => explainBlockage(sequence, around));
@@ -44,7 +56,9 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
       ({ finishedAt = "" }) => around.now - Date.parse(finishedAt) < RECENT_FAILURE_MS,
     );
     const [worst] = [...waits, ...blockages, ...(failedLately ? failing : [])].sort(worstFirst);
-    return { row: queueRow(queue, failed.length, worst), findings: [...waits, ...blockages, ...failing] };
+    // A group may hold back several queues, and is told once.
+    const ownWaits = waits.filter(({ group }) => group === undefined);
+    return { row: queueRow(report, failed.length, worst), findings: [...ownWaits, ...blockages, ...failing] };
   });
 
   return {
@@ -52,20 +66,22 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     namespaces: around.status.namespaces,
     workers: around.workers,
     queues: reports.map(({ row }) => row).sort(worstFirst),
-    findings: reports.flatMap(({ findings }) => findings).sort(worstFirst),
+    findings: [...reports.flatMap(({ findings }) => findings), ...inGroups.findings].sort(worstFirst),
     deploymentFindings: explainDeployment(around.status, around),
     moreFailures: failures.partial,
-    refreshMs: paceOf(described.length + around.workers.length / WORKERS_PER_CALL + failures.calls),
+    refreshMs: paceOf(described.length + around.workers.length / WORKERS_PER_CALL + failures.calls + inGroups.calls),
   };
 }
 
-function queueRow(queue: QueueDescription, failed: number, worst: Finding | undefined) {
+function queueRow({ queue, findings, inGroups }: QueueReport, failed: number, worst: Finding | undefined) {
   return {
     ...queue,
     // Workers are sent once, not with each of their queues.
     workers: queue.workers.filter(({ status }) => status === "active").length,
     silentWorkers: queue.workers.filter(({ status }) => status === "silent").length,
     startRate: startRate(queue),
+    inGroups,
+    groupFindings: findings.filter(({ group }) => group !== undefined),
     failed,
     level: worst?.level ?? "fine",
     reason: worst?.reason,

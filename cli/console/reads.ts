@@ -6,8 +6,9 @@ import { Tracer } from "../explain/tracer.ts";
 import type { TargetFlags } from "../invocation.ts";
 import { latestStep } from "../jobs.ts";
 import { collect } from "../listing.ts";
+import { listGroups, readGroup } from "./groups.ts";
 import { seriesOf } from "./history.ts";
-import { detailed, taskRow } from "./jobs.ts";
+import { detailed, outlineJob } from "./jobs.ts";
 import type { Monitor } from "./monitor.ts";
 import { paceOf } from "./pace.ts";
 import { patrol } from "./patrol.ts";
@@ -60,16 +61,15 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
         client.task(id, { namespace }).describe(),
         lookAround(client, targetIn(namespace, target)),
       ]);
-      const latest = await latestStep(client, task);
-      const steps = latest === task ? [task] : [task, latest];
+      const [latest, { outline, calls }] = await Promise.all([latestStep(client, task), outlineJob(client, task)]);
       const tracer = new Tracer(client, around);
       const finding = await tracer.explainTask(latest);
       return {
         task: detailed(task),
         latest: detailed(latest),
-        steps: steps.map(taskRow),
+        outline,
         finding,
-        refreshMs: paceOf(2 + steps.length + tracer.calls),
+        refreshMs: paceOf(3 + calls + tracer.calls),
       };
     },
 
@@ -80,6 +80,8 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
 
     tasks: (namespace: string, query: Query) => listTasks(client, namespace, query),
     selection: (namespace: string, query: Query) => selectTasks(client, namespace, query),
+    groups: (namespace: string) => listGroups(client, namespace),
+    group: (namespace: string, { name = "" }: Query) => readGroup(client, targetIn(namespace, target), name),
     schedules: (namespace: string) => listSchedules(client, namespace),
     schedule: (namespace: string, { name = "" }: Query) => readSchedule(client, namespace, name),
     sequences: async (namespace: string) => listSequences(client, namespace, await watched.read(namespace)),

@@ -45,6 +45,8 @@ function hindranceOf(sequence: SequenceDescription, { queues }: Reading): { leve
   if (!queue || sequence.running === 0) return undefined;
   const address = findAddress(queue, { ...sequence.options, activity: sequence.activity });
   if (address) return { level: levelOf(address.reason), reason: address.reason };
+  const inGroup = queue.groupFindings.find(({ group }) => group === sequence.options.group?.key);
+  if (inGroup) return { level: inGroup.level, reason: inGroup.reason };
   return queue.workers === 0 && queue.silentWorkers > 0 ? { level: "stuck", reason: "WORKERS_SILENT" } : undefined;
 }
 

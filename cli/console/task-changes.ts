@@ -20,14 +20,24 @@ function standing({ state, continuedAs }: TaskDescription): string {
 
 const refusal = (message: string) => new TaskberthError("INVALID_STATE", message);
 
-export async function retryTask(client: Client, namespace: string, { id, run }: Seen): Promise<string> {
+/** The task's handle, unless it has run since the operator saw it. `undone` says what is then not done. */
+async function asSeen(client: Client, namespace: string, { id, run }: Seen, undone: string) {
   const task = client.task(id, { namespace });
   const before = await task.describe();
-  if (before.run !== run) {
-    throw refusal(`${quote(id)} has run again since it was shown, and ${standing(before)}. It was not retried.`);
-  }
+  if (before.run === run) return task;
+  throw refusal(`${quote(id)} has run again since it was shown, and ${standing(before)}. ${undone}`);
+}
+
+export async function retryTask(client: Client, namespace: string, seen: Seen): Promise<string> {
+  const task = await asSeen(client, namespace, seen, "It was not retried.");
   await task.retry();
-  return `${quote(id)} will run again.`;
+  return `${quote(seen.id)} will run again.`;
+}
+
+export async function runTaskNow(client: Client, namespace: string, seen: Seen): Promise<string> {
+  const task = await asSeen(client, namespace, seen, "Nothing was changed.");
+  await task.runNow();
+  return `${quote(seen.id)} is no longer delayed.`;
 }
 
 export async function cancelTask(client: Client, namespace: string, id: string): Promise<string> {
@@ -36,7 +46,9 @@ export async function cancelTask(client: Client, namespace: string, id: string):
   if (before.state === "cancelled") throw refusal(`${quote(id)} had already been cancelled.`);
   const { state } = await task.cancel();
   if (state !== "cancelled") throw refusal(`${quote(id)} had already ${state}, so nothing was cancelled.`);
-  return before.continuedAs === undefined ? `${quote(id)} is cancelled.` : `The job of ${quote(id)} is cancelled.`;
+  return (before.continuedAs ?? before.waitsForChildren) === undefined
+    ? `${quote(id)} is cancelled.`
+    : `The job of ${quote(id)} is cancelled.`;
 }
 
 /**

@@ -2,8 +2,11 @@ import * as z from "zod";
 import type { Client } from "../../sdk/index.ts";
 import { fields, oneOf } from "../../shared/protocol/fields.ts";
 import { type TaskFilter, type TaskState, taskFilter } from "../../shared/protocol/tasks.ts";
+import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
+import { badUsage } from "../failure.ts";
 import { collect, TABLE_ROWS } from "../listing.ts";
+import { type Match, matchOf, selectForCancel, selectForRetry } from "../selection.ts";
 import { type TaskRow, taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
 
@@ -27,19 +30,31 @@ const position = fields({
     .default(0),
 });
 
+/** The page's parameters are those of a listing, except that `tag` is one name and its value. */
+function filterOf({ tag, ...written }: Record<string, string>): TaskFilter {
+  if (tag === undefined) return written;
+  const cut = tag.indexOf("=");
+  if (cut < 1) throw badUsage(`A tag is a name and a value, such as order=A-17; got ${quote(tag)}.`);
+  return { ...written, tags: { [tag.slice(0, cut)]: tag.slice(cut + 1) } };
+}
+
+function isByTime({ order, tags, root, parent, state }: TaskFilter): boolean {
+  if (order ?? tags) return true;
+  return (root ?? parent) === undefined && state !== "parked" && state !== "running";
+}
+
 /** One page of the tasks that match, and the parameters of the next page if there is one. */
 export async function listTasks(client: Client, namespace: string, query: Record<string, string>) {
   const { from: writtenFrom, skip: writtenSkip, ...written } = query;
   const { from, skip } = validate(position, { from: writtenFrom, skip: writtenSkip }, "page");
-  const filter: TaskFilter = written;
+  const filter = filterOf(written);
   const bound = filter.order === "oldest" ? { since: from ?? filter.since } : { until: from ?? filter.until };
   const listing = client.tasks.list({ ...filter, ...bound, namespace });
   const read = (await collect(listing, skip + TABLE_ROWS + 1)).map(taskRow);
   const seen = read.slice(0, skip + TABLE_ROWS);
-  const byTime = filter.order !== undefined || (filter.state !== "parked" && filter.state !== "running");
   return {
     tasks: seen.slice(skip),
-    next: read.length > seen.length ? positionAfter(seen, byTime) : undefined,
+    next: read.length > seen.length ? positionAfter(seen, isByTime(filter)) : undefined,
     refreshMs: paceOf(read.length / TABLE_ROWS),
   };
 }
@@ -53,18 +68,17 @@ function positionAfter(seen: TaskRow[], byTime: boolean): { from?: string; skip:
 
 /** The tasks that match and that `verb` applies to. The operator agrees to these, and exactly these are changed. */
 export async function selectTasks(client: Client, namespace: string, { verb, ...written }: Record<string, string>) {
-  const states: TaskState[] = STATES_FOR[validate(bulkVerb, verb, "verb")];
-  const { state: wanted } = validate(taskFilter, written, "filter");
-  const queueOf = new Map<string, string>();
-  for (const state of states.filter((each) => wanted === undefined || each === wanted)) {
-    for await (const { id, queue } of client.tasks.list({ ...written, state, namespace })) {
-      if (queueOf.size === MOST_SELECTED) return selection(queueOf, true);
-      queueOf.set(id, queue);
+  const chosen = validate(bulkVerb, verb, "verb");
+  const filter = filterOf(written);
+  const { state: wanted } = validate(taskFilter, filter, "filter");
+  const states = STATES_FOR[chosen].filter((each) => wanted === undefined || each === wanted);
+  async function* everyMatch(): AsyncIterable<Match> {
+    for (const state of states) {
+      for await (const task of client.tasks.list({ ...filter, state, namespace })) yield matchOf(task);
     }
   }
-  return selection(queueOf, false);
-}
-
-function selection(queueOf: Map<string, string>, more: boolean) {
-  return { ids: [...queueOf.keys()], queues: [...new Set(queueOf.values())], more };
+  const found = await collect(everyMatch(), MOST_SELECTED + 1);
+  const matches = found.slice(0, MOST_SELECTED);
+  const selection = chosen === "retry" ? await selectForRetry(client, namespace, matches) : selectForCancel(matches);
+  return { ...selection, more: found.length > MOST_SELECTED };
 }

@@ -4,7 +4,7 @@ import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { childCount, unfinishedOf } from "../output/words.ts";
 import { addressKey } from "./address.ts";
-import { type Finding, type Remedy, type Surroundings, worstFirst } from "./finding.ts";
+import { type Finding, type Surroundings, worstFirst } from "./finding.ts";
 import { isParkedOnQueue } from "./holders.ts";
 import { type Alike, subjectOf } from "./task.ts";
 
@@ -36,33 +36,34 @@ function standing(child: TaskDescription, many: number): string {
   return `${are} parked on ${quote(queue)}${isUnoffered ? `, where no worker offers ${quote(activity)}` : ""}`;
 }
 
-/** Says why a parent waits. `looked` is how many of its unfinished children were read, and `cases` what they do. */
+const LIST = new Intl.ListFormat("en-GB");
+
+/**
+ * Says what a parent's children are doing, and why those in the worst case wait. `looked` is how many of its unfinished
+ * children were read.
+ */
 export function explainWaitForChildren(task: TaskDescription, looked: number, cases: ChildCase[]): Finding {
   const { children = { total: 0, completed: 0, failed: 0, cancelled: 0 } } = task;
   const unfinished = unfinishedOf(children);
+  const headline = `${subjectOf(task)} waits for ${unfinished.toLocaleString("en-US")} of ${childCount(children.total)}.`;
+  const about = { reason: "WAITS_FOR_CHILDREN", queue: task.queue, headline };
   const worstCases = cases.toSorted((a, b) => worstFirst(a.finding, b.finding));
   const [worst] = worstCases;
-  const accounts = worstCases.flatMap(({ alike, finding }, at) => {
-    const all = unfinished === 1 ? "It" : "They";
-    const sampled = at === 0 && looked < unfinished ? `Of the first ${looked}, ` : "";
-    const sentence = `${sampled}${alike.length === unfinished ? all : alike.length} ${standing(alike[0], alike.length)}.`;
-    if (alike[0].state === "running") return [sentence];
-    return isParkedOnQueue(alike[0]) ? [sentence, ...finding.facts] : [sentence, finding.headline, ...finding.facts];
-  });
-  const between = unfinished > 0 ? "Its next children are being created." : "Its next step is being started.";
-  return {
-    level: worst?.finding.level ?? "fine",
-    reason: "WAITS_FOR_CHILDREN",
-    rootReason: worst && (worst.finding.rootReason ?? worst.finding.reason),
-    queue: task.queue,
-    headline: `${subjectOf(task)} waits for ${unfinished.toLocaleString("en-US")} of ${childCount(children.total)}.`,
-    facts: worst ? accounts : [between],
-    remedies: distinct(worstCases.flatMap(({ finding }) => finding.remedies)),
-  };
-}
+  if (!worst) {
+    const between = unfinished > 0 ? "Its next children are being created." : "Its next step is being started.";
+    return { ...about, level: "fine", facts: [between], remedies: [] };
+  }
 
-const distinct = (remedies: Remedy[]) =>
-  groupBy(remedies, ({ advice, command }) => command ?? advice).map(([remedy]) => remedy);
+  const all = unfinished === 1 ? "It" : "They";
+  const parts = worstCases.map(
+    ({ alike }) => `${alike.length === unfinished ? all : alike.length} ${standing(alike[0], alike.length)}`,
+  );
+  const summary = `${looked < unfinished ? `Of the first ${looked}, ` : ""}${LIST.format(parts)}.`;
+  const { level, reason, rootReason = reason, headline: ofChild, facts, remedies } = worst.finding;
+  const isNamed = cases.length === 1 && isParkedOnQueue(worst.alike[0]);
+  const cause = level === "fine" ? [] : isNamed ? facts : [ofChild, ...facts];
+  return { ...about, level, rootReason, facts: [summary, ...cause], remedies };
+}
 
 /** Says why a parent failed, by the finding on the descendant that failed first. */
 export function explainFailureOfChild(ofParent: Finding, ofChild: Finding): Finding {

@@ -65,7 +65,7 @@ function explainAlike(alike: [Blocker, ...Blocker[]], among: number, around: Sur
     around,
     alike.map((each) => each.task),
   );
-  const unserved = nobodyServes(reason) ? `, where nobody serves ${quote(task.activity)}` : "";
+  const unserved = nobodyServes(reason) && !address.gap ? `, where nobody serves ${quote(task.activity)}` : "";
   return {
     level,
     rootReason: reason,

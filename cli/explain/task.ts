@@ -166,6 +166,7 @@ export function explainFailures(failed: TaskDescription[], partial: boolean, aro
     const latest = alike.reduce((a, b) => ((b.finishedAt ?? "") > (a.finishedAt ?? "") ? b : a));
     const { id, queue, activity, error, finishedAt, createdAt } = latest;
     const machine = machineToBlame(alike, around);
+    const advice = machine?.advice ?? retryAdvice(error?.code);
     const look =
       error?.code === "CHILD_FAILED"
         ? { advice: "Find the child that failed first", command: command("why --task", [id]) }
@@ -182,7 +183,7 @@ export function explainFailures(failed: TaskDescription[], partial: boolean, aro
       remedies: [
         look,
         {
-          advice: machine?.advice ?? retryAdvice(error?.code),
+          advice: alike.every(isChild) ? `${advice} the jobs that have failed because of this` : advice,
           command: command("tasks retry", [], { queue, activity, "error-code": error?.code }),
         },
       ],

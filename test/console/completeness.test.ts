@@ -1,7 +1,7 @@
 import axe from "axe-core";
 import { expect, it } from "vitest";
 import { until } from "../support/local.ts";
-import { openConsole } from "./open-console.ts";
+import { openConsole, quarantinedWorker } from "./open-console.ts";
 
 const place = { queue: "books", activity: "post" };
 
@@ -82,11 +82,25 @@ it.each([
   });
   const name = "n".repeat(120);
   const long = { queue: name, activity: name };
+  const fork = (depth, ctx) => ctx.fork([{ activity: depth > 0 ? "fork" : name, input: depth - 1 }], { join: long });
   await worker({
     queues: [name],
     node: name,
-    activities: { [name]: (input, ctx) => (input ? ctx.suspend() : ctx.reject(name)) },
+    labels: { [name]: name },
+    resources: { [name]: 4 },
+    activities: { [name]: (input, ctx) => (input ? ctx.suspend() : ctx.reject(name)), fork },
   });
+  await quarantinedWorker({ worker, client }, { queue: `${name}2`, activity: name });
+  await client.submit({
+    id: "job",
+    queue: name,
+    activity: "fork",
+    input: 2,
+    tags: { [name]: name },
+    needs: { [name]: 1 },
+  });
+  const grouped = { queue: name, activity: "unknown", group: { key: name, concurrency: 1 } };
+  await client.submitMany([{ ...grouped, id: `${name}2` }, grouped]);
   await submitUntil("failed", { ...long, id: name });
   await submitUntil("suspended", { ...long, id: "asleep", input: true });
   await client.submit({ queue: name, activity: "unknown" });
@@ -119,6 +133,8 @@ it.each([
     [`?queue=${name}`]: "Activities",
     [`task?id=${name}`]: "Took",
     workers: "Activities",
+    groups: "Permits held by",
+    [`group?name=${name}`]: "Attempt",
     schedules: "Last run",
     [`schedule?name=${name}`]: "Outcome",
     sequences: "Checkpoint",
@@ -131,6 +147,11 @@ it.each([
     await page.locator(`td[data-label="${column}"]`).first().waitFor({ state: "attached" });
     await check(address);
   }
+  await visit("task?id=job");
+  await page.locator(".job ul ul ul ul").waitFor();
+  await check("a job");
+  await visit("task?id=asleep");
+  await page.getByRole("heading", { name: "asleep" }).waitFor();
   await press(page, "Resume");
   await page.getByRole("dialog").waitFor();
   await check("a question");

@@ -139,22 +139,30 @@ it("shows users' text as text on every page", async () => {
   await client.submit({ ...place, id: MARKUP, input: MARKUP, retry: { maxAttempts: 1 } });
   await client.schedules.put({ ...place, name: MARKUP, cron: "@yearly" });
   await client.sequences.create({ ...place, name: MARKUP });
+  await client.groups.pause(MARKUP);
+  await client.submit({ ...place, group: { key: MARKUP, concurrency: 1 }, tags: { [MARKUP]: MARKUP } });
   await sees("NO_LIVE_POLLERS");
-  await worker({ queues: [MARKUP], node: MARKUP, activities: { [MARKUP]: () => Promise.reject(new Error(MARKUP)) } });
+  await worker({
+    queues: [MARKUP],
+    node: MARKUP,
+    labels: { [MARKUP]: MARKUP },
+    activities: { [MARKUP]: () => Promise.reject(new Error(MARKUP)) },
+  });
 
-  for (const name of ["Overview", "Workers", "Schedules", "Sequences", "Events", "Tasks"]) {
+  for (const name of ["Overview", "Workers", "Groups", "Schedules", "Sequences", "Events", "Tasks"]) {
     await go(name);
     await page.getByRole("heading", { name, level: 1 }).waitFor();
     await sees(MARKUP);
     expect(await page.locator("main img").count()).toBe(0);
   }
   for (const [list, region] of [
+    ["Groups", "Holders of its permits"],
     ["Schedules", "Recent runs"],
     ["Sequences", "Blocked items"],
     ["Tasks", "Attempts"],
   ]) {
     await go(list);
-    await page.getByRole("link", { name: MARKUP }).first().click();
+    await page.locator("td:first-child").getByRole("link", { name: MARKUP }).first().click();
     await page.getByRole("region", { name: region }).waitFor();
     await sees(MARKUP);
     expect(await page.locator("main img").count()).toBe(0);

@@ -74,3 +74,17 @@ export async function openConsole({ config = {}, dashboard = undefined, ...pageO
     },
   };
 }
+
+/** Starts a broken worker and a sound one, and gives them tasks until the broken one is set aside. Gives its id. */
+export async function quarantinedWorker({ worker, client }, { queue, activity }) {
+  const activities = { [activity]: () => Promise.reject(new Error("device lost")) };
+  const { id } = await worker({ queues: [queue], node: "gpu-7", activities });
+  const tasks = await client.submitMany(
+    Array(6).fill({ queue, activity, retry: { initialDelay: "1h", maxDelay: "1h" } }),
+  );
+  for (const { task } of tasks) await until(async () => (await task.describe()).state === "delayed");
+  await worker({ queues: [queue], activities: { [activity]: () => null } });
+  for (const { task } of tasks) await task.runNow();
+  await until(async () => (await client.queues.describe(queue)).workers.some(({ quarantined }) => quarantined));
+  return id;
+}

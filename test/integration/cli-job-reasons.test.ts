@@ -74,21 +74,21 @@ describe("a parent", () => {
         level: "stuck",
         rootReason: "NO_LIVE_POLLERS",
         text: expect.stringMatching(
-          /1 waits for children of its own\..*It waits in the group "tenant"\..*"holder" holds the permit\. It is parked on "gpu".*1 is running\.$/,
+          /1 waits for children of its own and 1 is running\..*It waits in the group "tenant"\..*"holder" holds the permit\. It is parked on "gpu"/,
         ),
       });
     }));
 
   it("is followed for a bounded number of calls, however deep its forks go", () =>
     withWorker(async ({ world, submit, why }) => {
+      const later = { activity: "quick", delay: "1h" };
       let job: object = transcode;
-      for (let depth = 0; depth < 24; depth++) job = forking(job, transcode, transcode);
+      for (let depth = 0; depth < 21; depth++) job = forking(job, later, later);
       await submit("video", job);
       await world.sleep("20s");
-      const { calls, level, commands } = await why("video");
+      const { calls, commands } = await why("video");
       expect(calls).toBeLessThan(66);
-      expect(level).toBe("stuck");
-      expect(commands).toContainEqual(expect.stringContaining("taskberth why --task cont:"));
+      expect(commands).toEqual([expect.stringContaining("taskberth why --task cont:")]);
     }));
 
   it("that failed is told the error of the descendant which failed first", () =>

@@ -3,6 +3,7 @@ import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { ActionsProvider } from "./actions.tsx";
 import { clock } from "./format.ts";
 import { EventsPage } from "./pages/events.tsx";
+import { GroupPage, GroupsPage } from "./pages/groups.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { SchedulePage, SchedulesPage } from "./pages/schedules.tsx";
 import { SequencePage, SequencesPage } from "./pages/sequences.tsx";
@@ -29,6 +30,8 @@ const PAGES = new Map<string, Page>([
   ["tasks", { label: "Tasks", View: TasksPage }],
   ["task", { under: "tasks", View: TaskPage }],
   ["workers", { label: "Workers", View: WorkersPage }],
+  ["groups", { label: "Groups", View: GroupsPage }],
+  ["group", { under: "groups", View: GroupPage }],
   ["schedules", { label: "Schedules", View: SchedulesPage }],
   ["schedule", { under: "schedules", View: SchedulePage }],
   ["sequences", { label: "Sequences", View: SequencesPage }],

@@ -41,12 +41,12 @@ export function BulkButton({ verb, filter }: { verb: BulkVerb; filter: Parameter
   const id = JSON.stringify([namespace, verb, filter]);
 
   async function prepare() {
-    const { ids, queues, more } = await read("selection", { ...filter, namespace, verb });
-    if (ids.length === 0) throw new Error(`No ${kind} matches.`);
+    const { ids, queues, notes, more } = await read("selection", { ...filter, namespace, verb });
+    if (ids.length === 0) throw new Error(notes.join(" ") || `No ${kind} matches.`);
     const limit = more ? " More match; do this again for the rest." : "";
     return {
       label,
-      question: `${label} ${count(ids.length, kind)} on ${names(queues)}?${warning}${limit}`,
+      question: [`${label} ${count(ids.length, kind)} on ${names(queues)}?${warning}${limit}`, ...notes].join(" "),
       send: (_: string, onProgress: (text: string) => void) => changeAll(verb, namespace, ids, onProgress),
     };
   }

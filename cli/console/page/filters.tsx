@@ -7,6 +7,8 @@ export interface Field {
   label: string;
   /** Values with their labels, for a field that is chosen from a list. */
   choices?: [value: string, label: string][];
+  /** Shown while a text field is empty. */
+  example?: string;
   /** A time is entered in the browser's zone, and stands in the address in UTC. */
   time?: boolean;
 }
@@ -31,7 +33,7 @@ export function Filters({ page, fields }: { page: string; fields: Field[] }) {
     location.hash = href(page, Object.fromEntries(entries));
   }
 
-  function control({ name, choices, time }: Field) {
+  function control({ name, choices, time, example = "any" }: Field) {
     const applied = parameters[name] ?? "";
     const value = edits[name] ?? (time ? toLocalTime(applied) : applied);
     const id = `filter-${name}`;
@@ -49,7 +51,7 @@ export function Filters({ page, fields }: { page: string; fields: Field[] }) {
     const onInput = ({ currentTarget: { value: typed } }: { currentTarget: HTMLInputElement }) =>
       setEdits((earlier) => ({ ...earlier, [name]: typed }));
     if (time) return <input id={id} type="datetime-local" step={1} value={value} onInput={onInput} />;
-    return <input id={id} type="text" placeholder="any" value={value} onInput={onInput} />;
+    return <input id={id} type="text" placeholder={example} value={value} onInput={onInput} />;
   }
 
   return (
@@ -67,6 +69,28 @@ export function Filters({ page, fields }: { page: string; fields: Field[] }) {
         </div>
       ))}
       <button type="submit">Filter</button>
+    </form>
+  );
+}
+
+/** A box that opens the page of whatever is typed into it. */
+export function GoTo({ page, parameter, label }: { page: string; parameter: string; label: string }) {
+  const { href } = usePlace();
+  const [typed, setTyped] = useState("");
+  return (
+    <form
+      onSubmit={(event) => {
+        event.preventDefault();
+        location.hash = href(page, { [parameter]: typed.trim() });
+      }}
+    >
+      <input
+        aria-label={label}
+        placeholder={`Go to a ${label.toLowerCase()}`}
+        required
+        value={typed}
+        onInput={(event) => setTyped(event.currentTarget.value)}
+      />
     </form>
   );
 }

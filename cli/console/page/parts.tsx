@@ -28,13 +28,21 @@ export function When({ time }: { time: string }) {
 
 export const QueueLink = ({ queue }: { queue: string }) => <a href={usePlace().href("", { queue })}>{queue}</a>;
 
-export function NamedLink({ page, name }: { page: "schedule" | "sequence"; name: string }) {
+export function NamedLink({ page, name }: { page: "group" | "schedule" | "sequence"; name: string }) {
   return <a href={usePlace().href(page, { name })}>{name}</a>;
 }
 
 export function TaskLink({ id }: { id: string }) {
   return (
     <a class="id" href={usePlace().href("task", { id })}>
+      {id}
+    </a>
+  );
+}
+
+export function WorkerLink({ id }: { id: string }) {
+  return (
+    <a class="id" href={usePlace().href("workers", { search: id })}>
       {id}
     </a>
   );
@@ -90,7 +98,7 @@ export function Remedies({ remedies }: { remedies: Remedy[] }) {
   return (
     <ul class="remedies">
       {remedies.map(({ advice, command }) => (
-        <li key={advice}>
+        <li key={command ?? advice}>
           {advice}
           {command && <Command command={command} />}
         </li>
@@ -115,13 +123,15 @@ function Command({ command }: { command: string }) {
   );
 }
 
-export function FindingCard({ finding: { level, reason, queue, headline, facts, remedies } }: { finding: Finding }) {
+export function FindingCard({ finding }: { finding: Finding }) {
+  const { level, reason, queue, group, headline, facts, remedies } = finding;
   return (
     <article class={`finding ${level}`}>
       <div>
         <div class="tags">
           <Badge tone={level}>{reason}</Badge>
           {queue && <QueueLink queue={queue} />}
+          {group && <NamedLink page="group" name={group} />}
         </div>
         <h2>{headline}</h2>
         <p>{facts.join(" ")}</p>

@@ -12,7 +12,7 @@ const SHOWN_AT_FIRST = 5;
 export function Attention({ overview, queue }: { overview: Answer<"overview">; queue?: string }) {
   const { outOfDate } = usePlace();
   const [showAll, setShowAll] = useState(false);
-  const findings = overview.findings.filter((finding) => !queue || finding.queue === queue);
+  const findings = queue ? findingsOn(queue, overview) : overview.findings;
   const elsewhere = queue ? [] : overview.elsewhere;
   const troubled = elsewhere.flatMap(troubleOf).sort(worstFirst);
   const unread = elsewhere.filter(({ findings: found, error }) => !found && !error);
@@ -43,6 +43,13 @@ export function Attention({ overview, queue }: { overview: Answer<"overview">; q
 
 type Queue = Answer<"overview">["queues"][number];
 type Trouble = Pick<Finding, "level" | "reason" | "headline"> & { namespace: string; more: number };
+
+function findingsOn(queue: string, { findings, queues }: Answer<"overview">): Finding[] {
+  const inGroups = queues.find(({ name }) => name === queue)?.groupFindings ?? [];
+  // The groups that were not looked into may hold tasks of any queue.
+  const own = findings.filter((finding) => finding.queue === queue || finding.reason === "MORE_GROUPS");
+  return [...own, ...inGroups].sort(worstFirst);
+}
 
 const isUntouched = ({ declared, workers, level, rates }: Queue) =>
   declared && workers === 0 && level === "fine" && rates.added === 0;

@@ -1,8 +1,20 @@
 import type { ComponentChildren } from "preact";
 import type { ClusterEvent } from "../../../../shared/protocol/events.ts";
+import { quote } from "../../../../shared/protocol/text.ts";
 import { count } from "../../../output/words.ts";
 import { type Field, Filters } from "../filters.tsx";
-import { Badge, Heading, NamedLink, Panel, QueueLink, TaskLink, type Tone, Unanswered, When } from "../parts.tsx";
+import {
+  Badge,
+  Heading,
+  NamedLink,
+  Panel,
+  QueueLink,
+  TaskLink,
+  type Tone,
+  Unanswered,
+  When,
+  WorkerLink,
+} from "../parts.tsx";
 import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import { type Column, Table } from "../table.tsx";
@@ -14,6 +26,8 @@ const TONES: Record<string, Tone> = {
   DispatchRefused: "failed",
   DispatchRestored: "fine",
   WorkerExpired: "slow",
+  WorkerQuarantined: "slow",
+  WorkerRestored: "fine",
   ScheduleSkipped: "slow",
   SequenceBlocked: "stuck",
 };
@@ -35,6 +49,15 @@ function inWords({ type, detail }: ClusterEvent): ComponentChildren {
   if (type === "WorkerExpired") {
     const held = count(Number(detail.tasks), "task");
     return `The worker ${text("worker")} stopped sending heartbeats and was expired. It held ${held}.`;
+  }
+  if (type === "WorkerQuarantined" || type === "WorkerRestored") {
+    const change = type === "WorkerRestored" ? "takes" : "was set aside for";
+    const again = type === "WorkerRestored" ? " again" : "";
+    return (
+      <>
+        The worker <WorkerLink id={text("worker")} /> {change} {quote(detail.activity)} tasks{again}: {text("summary")}.
+      </>
+    );
   }
   if (type === "ScheduleSkipped") {
     const times = [...new Set([text("from"), text("to")])].join(" to ");

@@ -17,6 +17,11 @@ type Queue = Overview["queues"][number];
 
 const sizeText = (size: number, estimated: boolean) => `${estimated ? "≈ " : ""}${amount(size)}`;
 
+function inGroupsText(queues: Queue[]): string {
+  const size = sumOf(queues, ({ inGroups }) => inGroups?.size ?? 0);
+  return `${amount(size)}${queues.some(({ inGroups }) => inGroups?.isPartial) ? "+" : ""}`;
+}
+
 /** The whole namespace or, given `queue`, one queue. */
 export function OverviewPage() {
   const { overview, parameters, status, href } = usePlace();
@@ -83,6 +88,7 @@ function Tiles({ queues, workers }: { queues: Queue[]; workers: WorkerDescriptio
   return (
     <div class="tiles">
       <Tile label="Waiting" value={sizeText(waiting, estimated)} />
+      {queues.some(({ inGroups }) => inGroups) && <Tile label="Waiting in groups" value={inGroupsText(queues)} />}
       <Tile label="Longest wait" value={oldest > 0 ? briefSpan(oldest) : "–"} />
       <Tile label="Workers taking tasks" value={`${amount(active.length)}${ofAll}`} />
       <Tile label="Their slots in use" value={`${amount(used)} of ${amount(slots)}`}>
@@ -125,7 +131,12 @@ function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: 
     figure(
       "Waiting",
       ({ backlog }) => backlog.size,
-      ({ backlog }) => sizeText(backlog.size, backlog.estimated),
+      (queue) => (
+        <>
+          {sizeText(queue.backlog.size, queue.backlog.estimated)}
+          {queue.inGroups && <div class="muted">{inGroupsText([queue])} in groups</div>}
+        </>
+      ),
     ),
     figure(
       "Oldest",

@@ -1,8 +1,10 @@
 import type { TaskState } from "../../../../shared/protocol/tasks.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
+import { childProgress } from "../../../output/words.ts";
 import type { TaskRow } from "../../jobs.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { Badge, Note, QueueLink, TaskLink, type Tone, When } from "../parts.tsx";
+import { usePlace } from "../place.ts";
 import type { Column } from "../table.tsx";
 
 export const STATE_TONES: Record<TaskState, Tone> = {
@@ -21,7 +23,7 @@ export function TaskBadge({ task: { state, stuck, continuedAs } }: { task: TaskR
   return <Badge tone={stuck ? "stuck" : STATE_TONES[state]}>{state}</Badge>;
 }
 
-export function taskNote({ continuedAs, reason, error }: TaskRow) {
+export function taskNote({ continuedAs, reason, error, children, hasChildrenToWaitFor }: TaskRow) {
   if (continuedAs !== undefined) {
     return (
       <span class="note">
@@ -29,7 +31,7 @@ export function taskNote({ continuedAs, reason, error }: TaskRow) {
       </span>
     );
   }
-  const text = reason ?? error?.message;
+  const text = reason ?? (hasChildrenToWaitFor && children ? childProgress(children) : error?.message);
   return text && <Note text={text} />;
 }
 
@@ -43,11 +45,29 @@ export const TASK_COLUMNS: Column<TaskRow>[] = [
   { name: "Note", kind: "prose", cell: taskNote },
 ];
 
-export function taskActions({ id, run, state, suspendedOn, suspension }: TaskRow) {
+/** A child is retried only with its job. */
+const JobLink = ({ root }: { root: string }) => <a href={usePlace().href("task", { id: root })}>See its job</a>;
+
+function effectOfCancel({ hasChildrenToWaitFor, isChild }: TaskRow): string {
+  const own = hasChildrenToWaitFor ? "Its unfinished children are cancelled too." : "A running handler is aborted.";
+  return isChild ? `${own} Its job then fails, unless the fork's onFailure is "continue".` : own;
+}
+
+export function taskActions(task: TaskRow) {
+  const { id, root, run, state, nextRunAt, suspendedOn, suspension, isChild } = task;
   const key = suspendedOn === undefined ? "" : `, which waits for ${quote(suspendedOn)}`;
   return (
     <>
-      {state === "failed" && <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} />}
+      {state === "failed" &&
+        (isChild ? <JobLink root={root} /> : <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} />)}
+      {nextRunAt !== undefined && (
+        <ChangeButton
+          label="Run now"
+          name="tasks.runNow"
+          args={{ id, run }}
+          question={`Run ${quote(id)} now, ahead of its time?`}
+        />
+      )}
       {suspension !== undefined && (
         <ChangeButton
           label="Resume"
@@ -62,7 +82,7 @@ export function taskActions({ id, run, state, suspendedOn, suspension }: TaskRow
           label="Cancel"
           name="tasks.cancel"
           args={{ id }}
-          question={`Cancel ${quote(id)}? A running handler is aborted.`}
+          question={`Cancel ${quote(id)}? ${effectOfCancel(task)}`}
         />
       )}
     </>

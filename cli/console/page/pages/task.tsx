@@ -1,6 +1,8 @@
 import type { ErrorData } from "../../../../shared/protocol/errors.ts";
+import type { TextMap } from "../../../../shared/protocol/metadata.ts";
+import { describeRequirement } from "../../../../shared/protocol/offers.ts";
 import type { AttemptDescription } from "../../../../shared/protocol/tasks.ts";
-import { groupLimits } from "../../../output/words.ts";
+import { groupLimits, pairsOf } from "../../../output/words.ts";
 import { briefSpan } from "../format.ts";
 import {
   Facts,
@@ -14,12 +16,14 @@ import {
   TextPanel,
   Unanswered,
   When,
+  WorkerLink,
 } from "../parts.tsx";
 import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
-import { TASK_COLUMNS, TaskBadge, taskActions } from "./task-parts.tsx";
+import { JobPanel } from "./job.tsx";
+import { TaskBadge, taskActions } from "./task-parts.tsx";
 
 const ATTEMPT_COLUMNS: Column<AttemptDescription>[] = [
   { name: "Attempt", cell: ({ attempt }) => attempt },
@@ -50,18 +54,13 @@ export function TaskPage() {
 }
 
 /** `latest` is the task itself or, where it was continued, the step that its job has reached. */
-function Body({ task, latest, steps, finding }: Answer<"task">) {
-  const continued = steps.length > 1;
-  const ofLatest = continued ? " of the latest step" : "";
+function Body({ task, latest, outline, finding }: Answer<"task">) {
+  const ofLatest = latest.id === task.id ? "" : " of the latest step";
   return (
     <>
       {finding.level !== "fine" && <FindingCard finding={finding} />}
       <TaskFacts task={task} latest={latest} />
-      {continued && (
-        <Panel title="Steps from here">
-          <Table rows={steps} keyOf={({ id }) => id} columns={TASK_COLUMNS} empty="" />
-        </Panel>
-      )}
+      {outline && <JobPanel entries={outline} root={task.root} current={task.id} />}
       <div class="pair">
         <JsonPanel title="Input" value={task.input} />
         <JsonPanel title={`Progress${ofLatest}`} value={latest.progress} />
@@ -96,16 +95,23 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
   const { group } = task.options;
   const facts = {
     State: <TaskBadge task={task} />,
-    Job: latest.id === task.id ? undefined : <TaskBadge task={latest} />,
+    "Latest step": latest.id === task.id ? undefined : <TaskBadge task={latest} />,
     Queue: <QueueLink queue={task.queue} />,
     Activity: task.activity,
+    Parent: task.parent && <TaskLink id={task.parent} />,
     Schedule: task.schedule && <NamedLink page="schedule" name={task.schedule} />,
     Sequence: task.sequence && <NamedLink page="sequence" name={task.sequence} />,
     Item: task.index,
     Attempt: task.attempt,
     Node: task.options.node,
+    Needs: describeRequirement(task.options) || undefined,
+    Tags: task.tags && <TagLinks tags={task.tags} />,
     Priority: task.options.priority,
-    Group: group && `${group.key} (${groupLimits(group)})`,
+    Group: group && (
+      <span class="tags">
+        <NamedLink page="group" name={group.key} /> {groupLimits(group)}
+      </span>
+    ),
     "Unique key": task.uniqueKey,
     "Debounce key": task.debounceKey,
     "Waits for": task.waitsForTask && <TaskLink id={task.waitsForTask} />,
@@ -120,10 +126,15 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
   return <Facts facts={facts} />;
 }
 
-function WorkerLink({ id }: { id: string }) {
+function TagLinks({ tags }: { tags: TextMap }) {
+  const { href } = usePlace();
   return (
-    <a class="id" href={usePlace().href("workers", { search: id })}>
-      {id}
-    </a>
+    <span class="tags">
+      {pairsOf(tags).map((tag) => (
+        <a key={tag} href={href("tasks", { tag })}>
+          {tag}
+        </a>
+      ))}
+    </span>
   );
 }

@@ -1,9 +1,9 @@
-import { useState } from "preact/hooks";
 import { BulkButton } from "../bulk.tsx";
-import { type Field, Filters } from "../filters.tsx";
+import { type Field, Filters, GoTo } from "../filters.tsx";
 import { Heading, Panel, Remedies, Unanswered } from "../parts.tsx";
 import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
+import type { Parameters } from "../route.ts";
 import { Table } from "../table.tsx";
 import { STATE_TONES, TASK_COLUMNS, taskActions } from "./task-parts.tsx";
 
@@ -13,7 +13,15 @@ const OWN_ORDERS = new Map([
   ["running", "by id"],
 ]);
 
-const fieldsFor = (state = ""): Field[] => [
+function ownOrder({ tag, root, parent, state = "" }: Parameters): string {
+  if (tag) return "newest first";
+  return root || parent ? "job order" : (OWN_ORDERS.get(state) ?? "newest first");
+}
+
+/** The fields for a job appear once a link has led to them. */
+const fieldsFor = (filter: Parameters): Field[] => [
+  ...(filter.root ? [{ name: "root", label: "Job" }] : []),
+  ...(filter.parent ? [{ name: "parent", label: "Parent" }] : []),
   {
     name: "state",
     label: "State",
@@ -21,6 +29,8 @@ const fieldsFor = (state = ""): Field[] => [
   },
   { name: "queue", label: "Queue" },
   { name: "activity", label: "Activity" },
+  { name: "tag", label: "Tag", example: "name=value" },
+  { name: "group", label: "Group" },
   { name: "errorCode", label: "Error code" },
   { name: "since", label: "Submitted from", time: true },
   { name: "until", label: "Submitted until", time: true },
@@ -28,7 +38,7 @@ const fieldsFor = (state = ""): Field[] => [
     name: "order",
     label: "Order",
     choices: [
-      ["", OWN_ORDERS.get(state) ?? "newest first"],
+      ["", ownOrder(filter)],
       ["oldest", "oldest first"],
     ],
   },
@@ -51,9 +61,9 @@ export function TasksPage() {
       <Heading title="Tasks">
         {(!state || state === "failed") && <BulkButton verb="retry" filter={filter} />}
         {!["completed", "failed", "cancelled"].includes(state ?? "") && <BulkButton verb="cancel" filter={filter} />}
-        <GoToTask />
+        <GoTo page="task" parameter="id" label="Task id" />
       </Heading>
-      <Filters page="tasks" fields={fieldsFor(state)} />
+      <Filters page="tasks" fields={fieldsFor(filter)} />
       {polled.value ? (
         <Panel>
           <Table
@@ -74,26 +84,5 @@ export function TasksPage() {
         <Unanswered polled={polled} />
       )}
     </>
-  );
-}
-
-function GoToTask() {
-  const { href } = usePlace();
-  const [id, setId] = useState("");
-  return (
-    <form
-      onSubmit={(event) => {
-        event.preventDefault();
-        location.hash = href("task", { id: id.trim() });
-      }}
-    >
-      <input
-        aria-label="Task id"
-        placeholder="Go to a task id"
-        required
-        value={id}
-        onInput={(event) => setId(event.currentTarget.value)}
-      />
-    </form>
   );
 }

@@ -1,5 +1,6 @@
 import type { WorkerDescription } from "../../../../shared/protocol/queues.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
+import { pairsOf, unitsOf } from "../../../output/words.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { Filters } from "../filters.tsx";
 import { Badge, Heading, Meter, Note, Panel, QueueLink, Remedies, type Tone, Unanswered, When } from "../parts.tsx";
@@ -8,24 +9,55 @@ import { type Column, Table } from "../table.tsx";
 
 const TONES: Record<string, Tone> = { active: "fine", unreachable: "stuck", silent: "stuck" };
 
+function inUse(worker: WorkerDescription) {
+  return (
+    <>
+      <span class="inline slots">
+        <Meter part={worker.slotsInUse} whole={worker.concurrency} />
+        {worker.slotsInUse} of {worker.concurrency}
+      </span>
+      {worker.resources && <Note text={unitsOf(worker).join(", ")} />}
+    </>
+  );
+}
+
+function activitiesOf({ activities, quarantined = [] }: WorkerDescription) {
+  return (
+    <>
+      <Note text={activities.join(", ")} />
+      {quarantined.map(({ queue, activity, summary }) => (
+        <p key={JSON.stringify([queue, activity])}>
+          Set aside for {quote(activity)} on {quote(queue)}: {summary}.
+        </p>
+      ))}
+    </>
+  );
+}
+
 const COLUMNS: Column<WorkerDescription>[] = [
   { name: "Worker", kind: "name", sortBy: ({ id }) => id, cell: ({ id }) => <span class="id">{id}</span> },
   {
     name: "Status",
     sortBy: ({ status }) => status,
-    cell: ({ status }) => <Badge tone={TONES[status] ?? "held"}>{status}</Badge>,
-  },
-  { name: "Node", kind: "name", sortBy: ({ node }) => node ?? "", cell: ({ node }) => node },
-  {
-    name: "Slots",
-    sortBy: ({ slotsInUse }) => slotsInUse,
-    cell: ({ slotsInUse, concurrency }) => (
-      <span class="inline">
-        <Meter part={slotsInUse} whole={concurrency} />
-        {slotsInUse} of {concurrency}
+    cell: ({ status, quarantined }) => (
+      <span class="tags">
+        <Badge tone={TONES[status] ?? "held"}>{status}</Badge>
+        {quarantined && <Badge tone="slow">quarantined</Badge>}
       </span>
     ),
   },
+  {
+    name: "Node and labels",
+    kind: "name",
+    sortBy: ({ node }) => node ?? "",
+    cell: ({ node, labels }) => (
+      <>
+        {node && <div>{node}</div>}
+        {labels && <Note text={pairsOf(labels).join(", ")} />}
+      </>
+    ),
+  },
+  { name: "In use", kind: "name", sortBy: ({ slotsInUse }) => slotsInUse, cell: inUse },
   {
     name: "Queues",
     kind: "name",
@@ -37,14 +69,33 @@ const COLUMNS: Column<WorkerDescription>[] = [
       </span>
     ),
   },
-  { name: "Activities", kind: "name", cell: ({ activities }) => <Note text={activities.join(", ")} /> },
+  { name: "Activities", kind: "name", cell: activitiesOf },
   { name: "Seen", sortBy: ({ lastSeenAt }) => lastSeenAt, cell: ({ lastSeenAt }) => <When time={lastSeenAt} /> },
 ];
 
-function actions({ id: name, status }: WorkerDescription) {
-  if (status === "cordoned") return <ChangeButton label="Uncordon" name="workers.uncordon" args={{ name }} />;
-  const question = `Give the worker ${quote(name)} nothing new?`;
-  return <ChangeButton label="Cordon" name="workers.cordon" args={{ name }} question={question} />;
+function actions({ id: name, status, quarantined }: WorkerDescription) {
+  const worker = `the worker ${quote(name)}`;
+  return (
+    <>
+      {quarantined && (
+        <ChangeButton
+          label="Restore"
+          name="workers.restore"
+          args={{ name }}
+          question={`End the quarantine of ${worker}? If it is still broken, it fails more tasks.`}
+        />
+      )}
+      {status === "cordoned" ? (
+        <ChangeButton label="Uncordon" name="workers.uncordon" args={{ name }} />
+      ) : (
+        <ChangeButton label="Cordon" name="workers.cordon" args={{ name }} question={`Give ${worker} nothing new?`} />
+      )}
+    </>
+  );
+}
+
+function searchableTexts({ id, status, node, labels, queues, activities, quarantined }: WorkerDescription): string[] {
+  return [id, status, quarantined ? "quarantined" : "", node ?? "", ...pairsOf(labels), ...queues, ...activities];
 }
 
 export function WorkersTable({ workers, searched }: { workers: WorkerDescription[]; searched?: boolean }) {
@@ -60,12 +111,11 @@ export function WorkersTable({ workers, searched }: { workers: WorkerDescription
 export function WorkersPage() {
   const { overview, parameters } = usePlace();
   const { search = "" } = parameters;
-  const matches = ({ id, status, node, queues, activities }: WorkerDescription) =>
-    [id, status, node ?? "", ...queues, ...activities].some((text) => text.includes(search));
+  const matches = (worker: WorkerDescription) => searchableTexts(worker).some((text) => text.includes(search));
   return (
     <>
       <Heading title="Workers" />
-      <Filters page="workers" fields={[{ name: "search", label: "Id, status, node, queue or activity" }]} />
+      <Filters page="workers" fields={[{ name: "search", label: "Id, status, node, label, queue or activity" }]} />
       {overview.value ? (
         <Panel>
           <WorkersTable key={search} workers={overview.value.workers.filter(matches)} searched={search !== ""} />

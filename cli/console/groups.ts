@@ -1,0 +1,39 @@
+import type { Client } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
+import { lookAround } from "../explain/survey.ts";
+import { Tracer } from "../explain/tracer.ts";
+import type { TargetFlags } from "../invocation.ts";
+import { findTask } from "../jobs.ts";
+import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
+import { taskRow } from "./jobs.ts";
+import { paceOf } from "./pace.ts";
+
+const GROUPS_LISTED = 200;
+const GROUPS_PER_CALL = 25;
+/** Each holder's state costs an invocation. The later holders link to their tasks. */
+const HOLDERS_READ = 20;
+
+export async function listGroups(client: Client, namespace: string) {
+  const listed = await collect(client.groups.list({ namespace }), GROUPS_LISTED + 1);
+  return {
+    groups: listed.slice(0, GROUPS_LISTED),
+    more: listed.length > GROUPS_LISTED,
+    refreshMs: paceOf(listed.length / GROUPS_PER_CALL),
+  };
+}
+
+export async function readGroup(client: Client, target: TargetFlags, key: string) {
+  const { namespace } = target;
+  const group = await client.groups.describe(key, { namespace });
+  // A task has two permits while a run that ignored its abort goes on beside the next.
+  const ids = [...new Set(group.holders)];
+  const tasks = await inParallel(ids.slice(0, HOLDERS_READ), (id) => findTask(client, namespace, id), REQUESTS_AT_ONCE);
+  const tracer = group.waiting > 0 ? new Tracer(client, await lookAround(client, target)) : undefined;
+  const finding = await tracer?.explainGroup(group);
+  return {
+    group,
+    finding,
+    holders: ids.map((id, at) => ({ id, task: tasks[at] && taskRow(tasks[at]) })),
+    refreshMs: paceOf(3 + tasks.length + (tracer?.calls ?? 0)),
+  };
+}

@@ -1,0 +1,123 @@
+import { expect, it } from "vitest";
+import { until } from "../support/local.ts";
+import { openConsole, quarantinedWorker } from "./open-console.ts";
+
+const media = { queue: "media", activity: "split" };
+const split = (children, ctx) => ctx.fork(children, { join: { activity: "quick" } });
+const quick = () => "done";
+
+it("draws a job as a tree with its progress, says why it waits, and follows it to its end", async () => {
+  const { page, client, worker, visit, sees, button } = await openConsole();
+  await worker({ queues: ["media"], activities: { split, quick } });
+  const input = [...Array(39).fill({ activity: "quick" }), { queue: "gpu", activity: "transcode" }];
+  await client.submit({ ...media, id: "video", input });
+  await visit("task?id=video");
+  const job = page.getByRole("region", { name: "Job" });
+  await sees("39 of 40 children completed", job);
+  await sees('38 more: 38 "quick" completed', job);
+  await sees('It is parked on "gpu", where no worker offers "transcode".', page.getByRole("article"));
+  expect(await button(page, "Resume").count()).toBe(0);
+
+  await job.getByRole("link", { name: /:39$/ }).click();
+  await page.getByRole("heading", { name: /:39$/, level: 1 }).waitFor();
+  await page.locator("dl").getByRole("link", { name: "video" }).click();
+  await page.getByRole("heading", { name: "video", level: 1 }).waitFor();
+  await worker({ queues: ["gpu"], activities: { transcode: quick } });
+  await sees("40 of 40 children completed", job);
+  await sees('"done"', page.getByRole("region", { name: "Result of the latest step" }));
+});
+
+it("pages through a job's children once each", async () => {
+  const { page, client, worker, visit } = await openConsole();
+  await worker({ queues: ["media"], activities: { split } });
+  await client.submit({ ...media, id: "video", input: Array(105).fill({ queue: "gpu", activity: "transcode" }) });
+  await until(async () => (await client.queues.describe("gpu")).backlog.size === 105);
+  await visit("tasks?parent=video");
+  await page.getByRole("link", { name: "Next page" }).click();
+  const indexes = async () =>
+    (await page.locator("tbody td:first-child").allInnerTexts()).map((id) => id.split(":")[2]);
+  await until(async () => (await indexes()).length === 5);
+  expect(await indexes()).toEqual(["100", "101", "102", "103", "104"]);
+});
+
+it("offers no retry of a child alone, and retries its job for all that match", async () => {
+  const { page, worker, visit, sees, row, button, press, submitUntil } = await openConsole();
+  let runs = 0;
+  const flaky = (_, ctx) => (++runs === 1 ? ctx.reject("No codec.") : "done");
+  await worker({ queues: ["media"], activities: { split, quick, flaky } });
+  const job = await submitUntil("failed", { ...media, id: "video", input: [{ activity: "flaky" }] });
+  await visit("tasks?activity=flaky");
+  await sees("See its job", row("flaky"));
+  expect(await button(page, "Retry").count()).toBe(0);
+  await press(page, "Retry all that match");
+  await sees("through 1 failed job", page.getByRole("dialog"));
+  await press(page, "Yes, retry");
+  expect(await job.result()).toBe("done");
+});
+
+it("knows on the overview of a wait in a group, shows who holds its permits, and pauses it", async () => {
+  const { page, client, worker, visit, sees, go, row, press, isTold } = await openConsole();
+  await worker({ queues: ["mail"], activities: { quick } });
+  const group = { key: "tenant-7", concurrency: 1 };
+  await client.submit({ id: "holder", queue: "gpu", activity: "train", group });
+  await client.submit({ id: "letter", queue: "mail", activity: "quick", group });
+  await sees("GROUP_AT_LIMIT", row("mail"));
+  await sees("1 in groups", row("mail"));
+  await visit("?queue=mail");
+  await page.getByRole("heading", { name: "mail", level: 1 }).waitFor();
+  await sees('"holder" holds the permit. It is parked on "gpu"');
+  expect(await page.locator(".all-clear").count()).toBe(0);
+
+  await go("Groups");
+  await sees("holder", row("tenant-7"));
+  await page.getByRole("link", { name: "tenant-7" }).click();
+  await sees("NO_LIVE_POLLERS", page.getByRole("region", { name: "Holders of its permits" }));
+  await press(page, "Pause");
+  await press(page, "Yes, pause");
+  await isTold('The group "tenant-7" is paused.');
+  expect((await client.groups.describe("tenant-7")).paused).toBe(true);
+  await press(page, "Resume");
+  await until(async () => !(await client.groups.describe("tenant-7")).paused);
+});
+
+it("shows workers' labels, resources and quarantine, restores one, and tells both events in words", async () => {
+  const opened = await openConsole();
+  const { page, worker, sees, go, row, press, isTold } = opened;
+  await worker({ queues: ["large"], activities: { quick }, labels: { vram: 24 }, resources: { gpu: 4 } });
+  const id = await quarantinedWorker(opened, { queue: "render", activity: "draw" });
+  await sees("WORKER_QUARANTINED", row("render"));
+
+  await go("Workers");
+  await sees("gpu 0/4", row("vram=24"));
+  await sees(/Set aside for "draw" on "render": gpu-7 failed \d+ of \d+ with "device lost"/, row(id));
+  await press(row(id), "Restore");
+  await press(page, "Yes, restore");
+  await isTold("is restored");
+  await row(id).getByText("quarantined").waitFor({ state: "detached" });
+
+  await go("Events");
+  await sees(`The worker ${id} was set aside for "draw" tasks: gpu-7 failed`);
+  await sees(`The worker ${id} takes "draw" tasks again: gpu-7 was restored because an operator said so.`);
+});
+
+it("finds tasks by tag, and runs a delayed one now", async () => {
+  const { page, client, worker, sees, go, row, press } = await openConsole();
+  await worker({ queues: ["mail"], activities: { quick } });
+  const later = { queue: "mail", activity: "quick", delay: "1h" };
+  const wanted = await client.submit({ ...later, id: "wanted", tags: { order: "A=17" } });
+  await client.submit({ ...later, id: "unrelated", tags: { order: "B" } });
+  await go("Tasks");
+  await sees("unrelated");
+  const search = (tag) =>
+    page
+      .getByLabel("Tag")
+      .fill(tag)
+      .then(() => press(page, "Filter"));
+  await search("order");
+  await sees("A tag is a name and a value");
+  await search("order=A=17");
+  await press(row("wanted"), "Run now");
+  expect(await row("unrelated").count()).toBe(0);
+  await press(page, "Yes, run now");
+  expect(await wanted.result()).toBe("done");
+});
