@@ -10,7 +10,7 @@ import type { RuleContext } from "./endings.ts";
 import { inNextRound } from "./forks.ts";
 import { owe } from "./outbox.ts";
 import { countHeld, type Holdings, type Permit } from "./permits.ts";
-import { bucketSchema, FULL_BUCKET, secondsUntilWake, takeStarts } from "./rate.ts";
+import { type Bucket, FULL_BUCKET, secondsUntilWake, takeStarts } from "./rate.ts";
 import { type Draft, isIn, type Task } from "./task.ts";
 import { storedLimits } from "./task-fields.ts";
 
@@ -46,7 +46,6 @@ export const groupStateSchema = z.object({
   paused: z.boolean().optional(),
   /** In an ordered group, the first task of the chain whose turn it is. */
   turn: z.string().optional(),
-  bucket: bucketSchema.optional(),
   /** Since when its line may have tasks. Unset while it has none. */
   openedAt: z.number().optional(),
   /** When its line was last found empty. */
@@ -67,6 +66,7 @@ export interface Group extends GroupState, Holdings {
   /** When the task that brought the `submitted` limits was submitted. */
   submittedAt: number;
   settler?: Settler;
+  bucket?: Bucket;
 }
 
 export const emptyGroup = ({ namespace, key }: GroupRef): Group => ({
@@ -104,12 +104,6 @@ export function limitsOf({ submitted, override }: GroupState) {
 
 export const capOf = (group: GroupState): number => limitsOf(group).concurrency ?? LIMITS.groupConcurrency;
 
-/** Whether a newcomer gets a permit whenever fewer than the cap are held. */
-export function isOnlyCapped(group: GroupState): boolean {
-  const { rateLimit, ordered } = limitsOf(group);
-  return !rateLimit && !ordered && !group.paused && group.openedAt === undefined;
-}
-
 /** Takes over the limits of the task that was submitted last. A continuation or a child only repeats those of its job. */
 export function withLimitsOf(group: Group, tasks: readonly Draft[]): Group {
   let next = group;
@@ -141,6 +135,19 @@ function roomInRate(group: Group, now: number): number {
   if (!rateLimit) return Number.POSITIVE_INFINITY;
   const { starts } = takeStarts(group.bucket ?? FULL_BUCKET, rateLimit, LIMITS.groupConcurrency, now);
   return starts.length - unstartedIn(group);
+}
+
+/** With this many start times to spare, a grant that was decided a moment ago cannot outrun the rate by much. */
+const AMPLE_STARTS = 8;
+
+/**
+ * How many more permits the rate allows to grants that have not seen each other. It is undefined where each has to see
+ * the last: in a line, in an order, and near the end of the start times.
+ */
+export function roomForBlindGrants(group: Group, now: number): number | undefined {
+  if (limitsOf(group).ordered || group.paused || group.openedAt !== undefined) return undefined;
+  const room = roomInRate(group, now);
+  return room >= AMPLE_STARTS ? room : undefined;
 }
 
 /** A group's admission rule: why this task may not have a permit now, or undefined if it may. */

@@ -4,6 +4,7 @@ import type { AttributeValue } from "@aws-sdk/client-dynamodb";
 import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { type Group, type GroupRef, groupStateSchema, type Settler } from "../rules/groups.ts";
 import { type Book, pagesOf } from "../rules/permits.ts";
+import { type Bucket, bucketSchema } from "../rules/rate.ts";
 import { dueAttributes } from "./due.ts";
 import { joinKey, type Key } from "./keys.ts";
 import { decodePermit } from "./permits.ts";
@@ -26,6 +27,7 @@ export const waitingList = (namespace: string) => joinKey("GR", namespace);
 
 export const encodeBook = ({ id, nextPage }: Book): AttributeValue => text(`${id} ${nextPage}`);
 export const encodeSettler = ({ id, since }: Settler): AttributeValue => text(`${id} ${since}`);
+export const encodeBucket = (bucket: Bucket): AttributeValue => text(JSON.stringify(bucket));
 export const numberSet = (numbers: readonly number[]): AttributeValue => ({ NS: numbers.map(String) });
 
 function decodePair({ S = "" }: AttributeValue): [string, number] {
@@ -57,6 +59,7 @@ export function decodeGroup(item: Item): StoredGroup {
   const group: Group = {
     ...state,
     submittedAt: Number(item.submittedAt?.N),
+    bucket: item.pace && parseAttribute(item, "pace", { schema: bucketSchema }),
     permits: new Map(permits),
     filed: new Set(places.filter((place) => !freed.includes(place))),
     book: book && { id: book[0], nextPage: book[1] },
@@ -65,7 +68,7 @@ export function decodeGroup(item: Item): StoredGroup {
   return { group, rev: item.rev?.S ?? "", doc: item.doc?.S ?? "", freed, pages: pagesOf(places) };
 }
 
-export function documentOf({ permits, filed, book, settler, submittedAt, ...state }: Group): string {
+export function documentOf({ permits, filed, book, settler, submittedAt, bucket, ...state }: Group): string {
   return JSON.stringify(state);
 }
 
@@ -73,12 +76,13 @@ export const INDEX_ATTRIBUTES = ["dk", "dt", "lk", "ls"];
 
 /** A group's check only makes up for faults, so it is given no message of its own, and waits for the sweep. */
 export function attributesOf(group: Group, rev: string): Item {
-  const { checkAt, openedAt } = group;
+  const { checkAt, openedAt, bucket } = group;
   return {
     v: numeric(FORMAT_VERSION),
     rev: text(rev),
     doc: text(documentOf(group)),
     submittedAt: numeric(group.submittedAt),
+    ...(bucket ? { pace: encodeBucket(bucket) } : {}),
     ...(checkAt === undefined ? {} : dueAttributes({ key: groupKey(group), at: checkAt }, "far")),
     ...(openedAt === undefined ? {} : { lk: text(waitingList(group.namespace)), ls: text(group.key) }),
   };

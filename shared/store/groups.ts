@@ -1,5 +1,5 @@
-// The writes of a group's item. A decision about the group is written under its revision. The three writes that a busy
-// group makes most are not, so that they seldom contend: a grant where nobody waits, a freeing, and a filing.
+// The writes of a group's item. A decision about the group is written under its revision. The writes that a busy
+// group makes most are not, so that they seldom contend: a grant or a start where nobody waits, a freeing, and a filing.
 import type { Random } from "../protocol/clock.ts";
 import { present } from "../protocol/collections.ts";
 import { randomId } from "../protocol/ids.ts";
@@ -9,17 +9,19 @@ import {
   capOf,
   type Group,
   type GroupRef,
-  isOnlyCapped,
   LIMITS_TIME_MS,
   nextGroupCheck,
+  roomForBlindGrants,
   type Settler,
 } from "../rules/groups.ts";
 import type { Book, HeldPermit } from "../rules/permits.ts";
+import type { Bucket } from "../rules/rate.ts";
 import {
   attributesOf,
   decodeGroup,
   documentOf,
   encodeBook,
+  encodeBucket,
   encodePlaces,
   encodeSettler,
   groupKey,
@@ -133,19 +135,12 @@ function changesOf(before: Group, group: Group) {
   };
 }
 
-/** Whether all that is new is grants, and all that could stand in their way is the group's cap. */
-function isPlainGrant({ group: before, doc }: StoredGroup, group: Group): boolean {
-  const { added, amended, removed, vacated } = changesOf(before, group);
-  const onlyAdds = added.length > 0 && amended.length + removed.length + vacated.length === 0;
-  return onlyAdds && isOnlyCapped(group) && documentOf(group) === doc && group.settler === before.settler;
-}
-
 /**
  * Adds permits if the limits are as they were read and there is still room, whatever else has been granted meanwhile.
  * The filed permits can only have become fewer while the book is the same. The new revision makes any decision lose that
  * has not seen these grants.
  */
-function plainGrant({ group: before, doc }: StoredGroup, group: Group, rev: string): Update {
+function plainGrant({ group: before, doc }: StoredGroup, group: Group, rev: string, roomInRate: number): Update {
   const update = new Update();
   const { added } = changesOf(before, group);
   const paths = added.map(([id, permit]) => [pathOf(update, id), permit] as const);
@@ -153,12 +148,31 @@ function plainGrant({ group: before, doc }: StoredGroup, group: Group, rev: stri
   update.set("rev", text(rev));
   update.set("submittedAt", numeric(group.submittedAt));
 
-  const mostBefore = update.value(numeric(capOf(group) - group.filed.size - added.length));
+  const withinCap = capOf(group) - group.filed.size - added.length;
+  const mostBefore = update.value(numeric(Math.min(withinCap, before.permits.size + roomInRate)));
   const isResend = paths.map(([path]) => `attribute_exists(${path})`).join(" AND ");
   update.require(`(size(permits) <= ${mostBefore} OR ${isResend})`);
   update.require(`doc = ${update.value(text(doc))}`);
   update.require(sameBook(update, before));
   update.require(`submittedAt < ${update.value(numeric(group.submittedAt + LIMITS_TIME_MS))}`);
+  return update;
+}
+
+/** Takes start times if nobody else has meanwhile, whatever has been granted. */
+function plainStart({ group: before, doc }: StoredGroup, group: Group, bucket: Bucket, rev: string): Update {
+  const update = new Update();
+  update.set("pace", encodeBucket(bucket));
+  update.set("rev", text(rev));
+  const asRead = [before.bucket ? `pace = ${update.value(encodeBucket(before.bucket))}` : "attribute_not_exists(pace)"];
+  const isResend = [`rev = ${update.value(text(rev))}`];
+  for (const [id, permit] of changesOf(before, group).amended) {
+    const path = pathOf(update, id);
+    update.set(path, encodePermit(permit));
+    asRead.push(`${path} = ${update.value(encodePermit(before.permits.get(id) ?? permit))}`);
+    isResend.push(`attribute_exists(${path})`);
+  }
+  update.require(`(${asRead.join(" AND ")} OR ${isResend.join(" AND ")})`);
+  update.require(`doc = ${update.value(text(doc))}`);
   return update;
 }
 
@@ -188,6 +202,25 @@ function revision({ group: before, rev: oldRev }: StoredGroup, group: Group, rev
   return update;
 }
 
+/** A plain start names each permit three times, so more than this would not fit in its expressions. */
+const MOST_PLAIN_STARTS = 16;
+
+/** The write with the weakest condition that is safe for this change. */
+function updateFor(previous: StoredGroup, group: Group, rev: string, now: number): Update {
+  const { group: before, doc } = previous;
+  const { added, amended, removed, vacated } = changesOf(before, group);
+  const isSameOtherwise = documentOf(group) === doc && group.settler === before.settler && group.book === before.book;
+  if (!isSameOtherwise || removed.length + vacated.length > 0) return revision(previous, group, rev);
+
+  const newBucket = group.bucket === before.bucket ? undefined : group.bucket;
+  const roomInRate =
+    added.length > 0 && amended.length === 0 && !newBucket ? roomForBlindGrants(group, now) : undefined;
+  if (roomInRate !== undefined) return plainGrant(previous, group, rev, roomInRate);
+  const onlyStarts = added.length === 0 && amended.length > 0 && amended.length <= MOST_PLAIN_STARTS;
+  if (newBucket && onlyStarts && group.openedAt === undefined) return plainStart(previous, group, newBucket, rev);
+  return revision(previous, group, rev);
+}
+
 /**
  * Replaces a group, or removes it once it has nothing to say. At most `PERMITS_PER_WRITE` permits may differ. Gives the
  * group as it then is, or "lost" where somebody else wrote first, or wrote between this write and its resend.
@@ -208,8 +241,7 @@ export async function saveGroup(
   const wakeAt = group.bucket?.wakeAt;
   if (wakeAt !== undefined && wakeAt !== previous?.group.bucket?.wakeAt) table.arm(groupKey(group), wakeAt);
   if (!previous) return (await create(table, group, rev)) ?? "lost";
-  const update = isPlainGrant(previous, group) ? plainGrant(previous, group, rev) : revision(previous, group, rev);
-  return (await send(table, group, update)) ?? "lost";
+  return (await send(table, group, updateFor(previous, group, rev, now))) ?? "lost";
 }
 
 export const groupContended = ({ key }: GroupRef) => contended(`The group ${quote(key)}`);

@@ -11,11 +11,11 @@ import {
   grant,
   groupOf,
   hasLimitsOf,
-  isOnlyCapped,
   jobOf,
   limitsOf,
   lineOf,
   obstacleIn,
+  roomForBlindGrants,
   withLimitsOf,
   withPermit,
 } from "../../rules/groups.ts";
@@ -167,16 +167,16 @@ async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readon
 }
 
 /**
- * After this many lost writes a task joins the line, which needs no write while the line stays open. Grants that only a
- * cap limits do not lose to one another, so they are worth more tries.
+ * After this many lost writes a task joins the line, which needs no write while the line stays open. Grants that need not
+ * see each other seldom lose, so they are worth more tries.
  */
-const grantAttempts = (group: Group) => (isOnlyCapped(group) ? 8 : 2);
+const grantAttempts = (group: Group, now: number) => (roomForBlindGrants(group, now) === undefined ? 2 : 8);
 
 async function enterGroup(ctx: Context, ref: GroupRef, changes: readonly Change[]) {
   let entrants: Entrant[] = [];
   const entry = await changeGroup(ctx, ref, (group, attempt) => {
     if (attempt === 0) entrants = changes.map((change) => ({ change, permitId: newPermitId(group, ctx.random) }));
-    return enter(group, entrants, Math.floor(ctx.now()), attempt < grantAttempts(group));
+    return enter(group, entrants, Math.floor(ctx.now()), attempt < grantAttempts(group, ctx.now()));
   });
   const waiting = entrants.filter((entrant) => !entry.admitted.includes(entrant)).map(({ change }) => change);
   const admitted = entry.admitted.map(({ change, permitId }) => {

@@ -53,6 +53,17 @@ describe("a busy group", () => {
       expect(storedAbout(world, "busy")).toEqual([]);
     }));
 
+  it("keeps its rate for submits that come at the same moment, and gives no start time twice", () =>
+    simulate({}, async (world) => {
+      new Promises(world);
+      await serveAmply(world, {}, { concurrency: 64 });
+      const group = { key: "busy", rateLimit: { perSecond: 20, burst: 1 } };
+      const submit = (input) => world.client().submit(job({ activity: "work", input, group }));
+      await results(await Promise.all(upTo(40).map(submit)));
+      const starts = world.runs.map(({ startedAt }) => startedAt);
+      expect(starts.at(-1) - starts[0]).toBeGreaterThanOrEqual(38 * 50);
+    }));
+
   it("gives exactly its cap to submits that come at the same moment", () =>
     simulate({ config: UNHURRIED }, async (world) => {
       await submitWork(world.client(), capped(14), upTo(7));

@@ -23,12 +23,15 @@ function filedPlaces({ item }: Entry): number[] {
   return places.filter((place) => !item.freed?.NS.includes(String(place)));
 }
 
+/** When a group's bucket will be full again. */
+export const fullAtOf = (group?: Entry): number => JSON.parse(group?.item.pace?.S ?? "{}").fullAt ?? 0;
+
 /** How long after `now` a group's next start would be, if `unstarted` tasks went first. */
 function waitForStart(group: Entry | undefined, unstarted: number, now: number): number {
   const { rateLimit } = termsOf(group);
   if (!rateLimit) return 0;
   if (rateLimit.perSecond === 0) return Number.POSITIVE_INFINITY;
-  const debt = Math.max(0, (group.doc.bucket?.fullAt ?? 0) - now);
+  const debt = Math.max(0, fullAtOf(group) - now);
   return debt + ((unstarted + 1 - (rateLimit.burst ?? 1)) * SECOND) / rateLimit.perSecond;
 }
 

@@ -6,7 +6,7 @@ import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
 import type { Complaint } from "./broken.ts";
-import type { Groups } from "./groups.ts";
+import { fullAtOf, type Groups } from "./groups.ts";
 import { isAddressOf, type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
 import { isUndeclared } from "./reasons.ts";
 
@@ -79,7 +79,7 @@ export function* unrest(world: World, ledger: Ledger, groups: Groups): Generator
 
 function* needlessWait(world: World, groups: Groups, task: Task): Generator<Complaint> {
   // A rate holds a task back for good only if it would still do so with a full bucket.
-  const obstacle = groups.obstacle(task, Math.max(world.now, groups.item(groupOf(task))?.doc.bucket?.fullAt ?? 0));
+  const obstacle = groups.obstacle(task, Math.max(world.now, fullAtOf(groups.item(groupOf(task)))));
   if (!obstacle) yield [5, `task ${task.id} is still in line, though its group could admit it`];
 }
 
