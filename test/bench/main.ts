@@ -12,6 +12,7 @@ const PAGE = new URL("../../docs/performance.md", import.meta.url);
 const SECTIONS = {
   peers: "timed",
   latencies: "timed",
+  python: "timed",
   bundles: "cold-start",
   cost: "counted",
   fleet: "fleet",

@@ -1,6 +1,6 @@
 // The sections that time real processes.
 import { setTimeout } from "node:timers/promises";
-import { type Findings, figure, ratio, table } from "./report.ts";
+import { atMost, type Findings, figure, ratio, table } from "./report.ts";
 import { type Rig, SETTLE_MS, startRig } from "./rig.ts";
 import { byCallers, median } from "./workload.ts";
 
@@ -83,6 +83,21 @@ export async function local(): Promise<Findings> {
 export async function latencies(): Promise<Findings> {
   const [ours, sqs] = [await time("taskberth", true), await time("sqs", true)];
   return { tables: [timings({ Taskberth: ours, "plain SQS": sqs })] };
+}
+
+export async function python(): Promise<Findings> {
+  const [node, python] = [await time("taskberth"), await time("taskberth-python")];
+  const rate = python.batched / node.batched;
+  const rows = [
+    {
+      measure: "Python's rate in batches, beside Node's",
+      result: ratio(rate),
+      target: "at least half",
+      met: rate >= 0.5,
+    },
+    atMost("its requests a task, beside Node's", python.requestsPerTask / node.requestsPerTask, 1.2, ratio),
+  ];
+  return { tables: [timings({ "Node workers": node, "Python workers": python }), rows] };
 }
 
 export async function peers(): Promise<Findings> {
