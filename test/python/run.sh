@@ -8,5 +8,13 @@ PATH="$PWD/.tools/python/bin:$PATH"
 
 ruff check .
 ruff format --check .
-(cd sdk/python && mypy && pytest)
+(cd sdk/python && mypy)
+
+# The tests that outlast leases do little but wait, so they run beside the others.
+pytest -q sdk/python -m short_lease &
+status=0
+pytest -q sdk/python -m "not short_lease" || status=$?
+wait $! || status=$?
+[ "$status" = 0 ] || exit "$status"
+
 PYTHONPATH=sdk/python/src CONFORMANCE_WORKER="python test/conformance/workers/python.py" npm run test:conformance

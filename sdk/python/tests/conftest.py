@@ -71,8 +71,8 @@ def gateway(endpoint):
 
 
 @pytest.fixture
-def serve(endpoint, queue):
-    """Starts a worker in this process, with the given functions as its activities."""
+def serve(endpoint, gateway, queue):
+    """Starts a worker in this process, with the given functions as its activities. The gateway outlasts it."""
     workers = []
 
     def serve(*handlers, **options):
@@ -93,9 +93,9 @@ def program(gateway, queue):
     """Starts worker_program.py behind the gateway."""
     programs = []
 
-    def start(*arguments):
+    def start():
         environment = os.environ | {"TASKBERTH_ENDPOINT": gateway.endpoint, "PYTHONPATH": str(ROOT / "sdk/python/src")}
-        command = [sys.executable, ROOT / "sdk/python/tests/worker_program.py", queue, *arguments]
+        command = [sys.executable, ROOT / "sdk/python/tests/worker_program.py", queue]
         programs.append(Program(command, environment))
         return programs[-1]
 

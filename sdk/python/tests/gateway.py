@@ -22,34 +22,42 @@ class Request:
     authorization: str
 
 
-class Gateway:
-    def __init__(self, upstream):
-        self.requests = []
-        self.fault = lambda request: None
-        """Gives HANG, LOSE_ANSWER, a status with an error's name, or None to pass the request on."""
-        self._upstream = urlsplit(upstream).netloc
-        self._closing = threading.Event()
-        gateway = self
+class Server(ThreadingHTTPServer):
+    """Serves on a free loopback port for as long as its `with` block lasts."""
 
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                with suppress(ConnectionError):
-                    gateway._serve(self)
+    request_queue_size = 128
 
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.closing = threading.Event()
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
         return self
 
     def __exit__(self, *_):
-        self._closing.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        with suppress(ConnectionError):
+            self.server.serve(self)
+
+    def log_message(self, *_):
+        pass
+
+
+class Gateway(Server):
+    def __init__(self, upstream):
+        super().__init__(Handler)
+        self.requests = []
+        self.fault = lambda request: None
+        """Gives HANG, LOSE_ANSWER, a status with an error's name, or nothing to pass the request on."""
+        self._upstream = urlsplit(upstream).netloc
 
     def sent(self, op):
         return [request.args for request in self.requests if request.op == op]
@@ -57,7 +65,7 @@ class Gateway:
     def heartbeats(self):
         return [report["heartbeat"] for report in self.sent("report") if "heartbeat" in report]
 
-    def _serve(self, handler):
+    def serve(self, handler):
         body = handler.rfile.read(int(handler.headers["Content-Length"]))
         sent = json.loads(body)
         action = handler.headers.get("X-Amz-Target", "").removeprefix("AmazonSQS.")
@@ -65,7 +73,7 @@ class Gateway:
         self.requests.append(request)
         fault = self.fault(request)
         if fault == HANG:
-            self._closing.wait()
+            self.closing.wait()
         elif fault == LOSE_ANSWER:
             self._forward(handler, body)
         elif fault:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import boto3
 import botocore.session
 from botocore.config import Config
+from botocore.exceptions import NoCredentialsError
 
 from ._aws_failures import Attempted, explain
 from ._errors import TaskberthError, invalid, revive
@@ -145,6 +146,9 @@ class Connection:
         try:
             yield
         except Exception as cause:
+            if isinstance(cause, NoCredentialsError):
+                # A client looks for credentials only when it is made.
+                self.close()
             raise explain(cause, attempted, self.target.endpoint) from cause
 
 

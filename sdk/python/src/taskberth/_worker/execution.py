@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,22 +68,30 @@ class Execution:
         try:
             return await self._enter(0, input)
         finally:
-            for task in self._inner_tasks:
-                task.cancel()
-            while busy := [call for call in self._thread_calls if not call.done()]:
-                try:
-                    await asyncio.wait(busy)
-                except asyncio.CancelledError:
-                    continue
+            await self._outwait(self._thread_calls)
+
+    async def _outwait(self, calls: Sequence["asyncio.Future[Any]"]) -> None:
+        """A thread cannot be cancelled, but an `async def` step that it is waiting for can."""
+        while busy := [call for call in calls if not call.done()]:
+            while self._ctx.signal.aborted and self._inner_tasks:
+                self._inner_tasks.pop().cancel()
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(busy)
 
     async def _enter(self, depth: int, input: Any) -> Any:
         if self._steps[depth].is_async:
             value = self._call(depth, input)
         else:
             call = self._threads.run(partial(self._call, depth, input))
+            # An exception that nobody awaits any more is not worth asyncio's warning.
             call.add_done_callback(asyncio.Future.exception)
             self._thread_calls.append(call)
-            value = await asyncio.shield(call)
+            try:
+                await asyncio.wait([call])
+            finally:
+                # The middleware around a step does not end before it.
+                await self._outwait([call])
+            value = call.result()
         # A plain decorator makes an `async def` look like a `def` that returns a coroutine.
         return await value if inspect.iscoroutine(value) else value
 

@@ -9,6 +9,7 @@ from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import TaskberthError
 from .capacity import Capacity
 from .execution import Step
+from .protection import ScaleInProtection
 from .signal import Signal
 from .standby import Standby
 from .threads import Threads
@@ -43,6 +44,7 @@ class Host:
         self.capacity = Capacity(setup.profile["concurrency"])
         self.handler_threads = Threads("taskberth-handler")
         self.request_threads = Threads("taskberth-request")
+        self.protection = ScaleInProtection(self.request_threads)
         self.stopping = Signal()
         self.lease = _LEASE_AT_FIRST
         self.last_busy_at = time.monotonic()
@@ -69,6 +71,10 @@ class Host:
             else:
                 log.warning("%s", error)
             raise
+        except RuntimeError as cause:
+            # Handlers may have used up the threads that the process is allowed.
+            log.warning("A request could not be made: %s", cause)
+            raise TaskberthError("UNAVAILABLE", f"A request could not be made: {cause}", retryable=True) from cause
         self._refused_since[permission] = None
         return answer
 

@@ -41,6 +41,7 @@ class Lifecycle:
     async def run(self) -> None:
         """Returns once the worker has stopped. If it is cancelled, the worker stops with no grace."""
         self._tasks.start(self._stay_registered())
+        self._tasks.start(self._host.protection.keep())
         try:
             await self._host.stopping
         except asyncio.CancelledError:
@@ -155,6 +156,7 @@ class Lifecycle:
                     await asyncio.wait_for(self._deregister(registration.id), _PARTING_CALL)
                 if handlers := [run.handling for run in registration.held.values()]:
                     await asyncio.wait(handlers, timeout=_CLEAN_UP)
+            await host.protection.leave()
         finally:
             if self.registration:
                 self.registration.close("WORKER_STOPPING")

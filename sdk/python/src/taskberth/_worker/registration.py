@@ -39,6 +39,8 @@ class Registration:
         self._seen: dict[str, float] = {}
         self._aborted_early: dict[str, float] = {}
         self._answered_at = time.monotonic()
+        self._quarantines: dict[tuple[str, str], str] = {}
+        self._quarantines_as_of = 0.0
         self._probe: str | None = None
         self._is_inbox_missing = False
         self._empty_polls = 0
@@ -72,7 +74,7 @@ class Registration:
         if time.monotonic() - self._answered_at > self._host.lease:
             message = f"No heartbeat has been answered within the lease of {self._host.lease:g}s."
             problems.append(HealthProblem(code="CANNOT_HEARTBEAT", message=message))
-        return problems
+        return problems + [HealthProblem(code="QUARANTINED", message=why) for why in self._quarantines.values()]
 
     def polled(self, *, is_empty: bool) -> None:
         self._is_inbox_missing = False
@@ -124,6 +126,19 @@ class Registration:
         self._host.lease = answer["leaseMs"] / 1000
         for abort in answer["abort"]:
             self._abort(abort)
+        # Several reports are under way at once, and an answer may be overtaken by a later one.
+        if answer["now"] >= self._quarantines_as_of:
+            self._quarantines_as_of = answer["now"]
+            self._note_quarantines(answer.get("quarantined", []))
+
+    def _note_quarantines(self, quarantined: list[Wire]) -> None:
+        before = self._quarantines
+        explain = "The worker is quarantined for {activity!r} on the queue {queue!r}: {summary}.".format_map
+        self._quarantines = {(each["activity"], each["queue"]): explain(each) for each in quarantined}
+        for begun in self._quarantines.keys() - before.keys():
+            log.error("QUARANTINED: %s", self._quarantines[begun])
+        for ended in before.keys() - self._quarantines.keys():
+            log.info("The worker is restored for %r on the queue %r.", *ended)
 
     def _accept(self, assignments: list[Wire]) -> None:
         fresh = {each["token"]: each for each in assignments}

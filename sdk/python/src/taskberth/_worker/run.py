@@ -92,7 +92,10 @@ class Run:
     async def _handle(self) -> None:
         while (wait := self._time.seconds_until(self._assignment.get("notBefore", 0))) > 0:
             await asyncio.sleep(wait)
-        async with self._host.capacity.holding(self._assignment.get("resources", {})):
+        async with (
+            self._host.capacity.holding(self._assignment.get("resources", {})),
+            self._host.protection.holding(self._assignment["timeoutMs"] / 1000),
+        ):
             outcome = await self._execute()
             if not self._outcome.done():
                 self._end(outcome)
@@ -109,6 +112,7 @@ class Run:
             self._enforce_limits(self._execution.ended_at or time.monotonic())
             return self._returned(value, ctx)
         except NotStartedError:
+            self._enforce_limits(time.monotonic())
             self._time_out("deadline")
             return self._outcome.result()
         except BaseException as error:
@@ -118,7 +122,9 @@ class Run:
 
     def _may_start(self) -> bool:
         """The handler's own thread asks, since native code may have held the GIL from the moment it was dispatched."""
-        return not self.signal.aborted and self._time.latest < self._assignment.get("deadline", math.inf)
+        is_overdue = any(due_at < time.monotonic() for due_at, _ in self._limits.values())
+        is_past_deadline = self._time.latest >= self._assignment.get("deadline", math.inf)
+        return not (self.signal.aborted or is_overdue or is_past_deadline)
 
     def _returned(self, value: object, ctx: Context) -> Wire:
         if isinstance(value, Outcome):

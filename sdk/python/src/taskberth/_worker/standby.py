@@ -41,9 +41,10 @@ class Standby:
 
     async def start(self) -> None:
         """Returns once the process could heartbeat, or has failed to start."""
+        if session := self._connection.given_session:
+            await self._share_credentials(session)
+            self._tasks.start(self._keep_sharing_credentials(session))
         self._tasks.start(self._keep_running())
-        if self._connection.given_session:
-            self._tasks.start(self._share_credentials(self._connection.given_session))
         await self._settled.wait()
 
     def tell(self, **news: object) -> None:
@@ -115,11 +116,14 @@ class Standby:
             with suppress(OSError):
                 process.stdin.close()
 
+    async def _keep_sharing_credentials(self, session: Any) -> None:
+        while True:
+            await asyncio.sleep(_SHARE_CREDENTIALS_EVERY)
+            await self._share_credentials(session)
+
     async def _share_credentials(self, session: Any) -> None:
         """A session cannot cross processes, so the process is given what it last provided."""
-        while True:
-            # The worker's own next request meets any failure here too, and reports it.
-            with suppress(Exception):
-                keys = await self._threads.run(lambda: session.get_credentials().get_frozen_credentials())
-                self.tell(session=[keys.access_key, keys.secret_key, keys.token, session.region_name])
-            await asyncio.sleep(_SHARE_CREDENTIALS_EVERY)
+        # The worker's own next request meets any failure here too, and reports it.
+        with suppress(Exception):
+            keys = await self._threads.run(lambda: session.get_credentials().get_frozen_credentials())
+            self.tell(session=[keys.access_key, keys.secret_key, keys.token, session.region_name])
