@@ -218,7 +218,8 @@ export function nextCheck(address: Address, config: QueueConfig, now: number, si
   const crowding = Math.min(20, Math.max(1, siblings / 10));
   const longest = address.node === undefined ? LONGEST_CHECK_MS * crowding : LONGEST_NODE_CHECK_MS;
   // A node's worker that is merely full finds its tasks by itself, and more machines would not help them.
-  const shortest = address.node !== undefined && reason === "POLLERS_AT_CAPACITY" ? LONGEST_CHECK_MS : FIRST_CHECK_MS;
+  const whileFull = address.node === undefined ? Math.min(MINUTE, FIRST_CHECK_MS * crowding) : LONGEST_CHECK_MS;
+  const shortest = reason === "POLLERS_AT_CAPACITY" ? whileFull : FIRST_CHECK_MS;
   const times = [now + Math.min(longest, Math.max(shortest, (now - reasonSince) / 2))];
   if (unservedSince === undefined) {
     if (address.announced !== reason) times.push(Math.max(reasonSince, oldestAt) + SLOW_AFTER_MS);

@@ -4,7 +4,7 @@
 import { leastBy } from "../protocol/collections.ts";
 import { hasUnitsFor, valueIn } from "../protocol/offers.ts";
 import type { Resources } from "../protocol/requirements.ts";
-import { type Lane, laneOf, priorityOf } from "./backlog.ts";
+import { type Lane, laneOf, priorityOf, URGENT_PRIORITY } from "./backlog.ts";
 import { type AddressRef, addressOf, requirementId } from "./census.ts";
 import { quarantinesIn, type Work } from "./conduct.ts";
 import type { QueueSettings } from "./queue.ts";
@@ -116,16 +116,25 @@ const quarantineFor = (need: Need, { quarantines }: Capacity) =>
 /** Whether the task would rather wait for another worker. A call has only one run, so it is never a trial. */
 function shuns(need: Need, capacity: Capacity): boolean {
   const quarantine = quarantineFor(need, capacity);
-  const mayBeTrial = quarantine?.trialIsDue && (need.priority ?? 0) > 0;
+  const isOrdinaryTask = need.priority !== undefined && need.priority !== URGENT_PRIORITY;
+  const mayBeTrial = quarantine?.trialIsDue && isOrdinaryTask;
   return need.avoid?.includes(capacity.worker.id) || (quarantine !== undefined && !mayBeTrial);
 }
 
-/** An earmark keeps units from every task that does not come strictly before the one that it is for. */
-function isKeptFrom(need: Need, { earmark, worker }: Capacity): boolean {
-  const wantsSameUnits = earmark?.resources.some((name) => valueIn(need.needs, name) !== undefined);
-  if (!earmark || !wantsSameUnits || earmark.requirement === requirementId(need)) return false;
-  const queuesAhead = worker.queues.indexOf(earmark.queue) - worker.queues.indexOf(need.queue);
-  return queuesAhead < 0 || (queuesAhead === 0 && (need.priority ?? earmark.priority) >= earmark.priority);
+/** Whether a task comes strictly before the one that an earmark is for, by its queue's rank or else by its priority. */
+function outranks(need: Need, earmark: Earmark, { queues }: Profile): boolean {
+  if (need.queue !== earmark.queue) return queues.indexOf(need.queue) < queues.indexOf(earmark.queue);
+  return need.priority !== undefined && need.priority < earmark.priority;
+}
+
+export const isKeptFor = (address: AddressRef, { earmark }: Capacity): boolean =>
+  earmark !== undefined && earmark.requirement === requirementId(address);
+
+/** An earmark keeps its resources from the tasks of other addresses, unless they outrank it. */
+function isKeptFrom(need: Need, capacity: Capacity): boolean {
+  const { earmark, worker } = capacity;
+  if (!earmark || isKeptFor(need, capacity) || outranks(need, earmark, worker)) return false;
+  return earmark.resources.some((name) => valueIn(need.needs, name) !== undefined);
 }
 
 function hasRoomFor(need: Need, capacity: Capacity): boolean {
@@ -162,21 +171,30 @@ export function deal(need: Need, restraints: Restraints, pool: readonly Capacity
     room: taker.room - 1,
     hasSuspect: taker.hasSuspect || need.lane === "suspect",
     freeUnits: lessUnits(taker.freeUnits, need.needs),
-    earmark: taker.earmark && taker.earmark.requirement !== requirementId(need) ? taker.earmark : undefined,
+    earmark: isKeptFor(need, taker) ? undefined : taker.earmark,
     quarantines: taker.quarantines?.map((one) => (one === trial ? { ...one, trialIsDue: false } : one)),
   };
   const others = [...pool.slice(index + 1), ...pool.slice(0, index)];
   return { worker: taker.worker, isTrial: trial !== undefined, pool: [...others, afterwards] };
 }
 
-/** Keeps a worker for a task that lacks only units: the one with the most that smaller tasks could otherwise take. */
-export function earmarkFor(need: Need & { priority: number }, restraints: Restraints, pool: readonly Capacity[]) {
+/**
+ * Keeps a worker for a task that lacks only units: the one with the most that smaller tasks could otherwise take. The
+ * task replaces an earmark that it outranks. Where its address has a worker already, it may only raise that one's.
+ */
+export function earmarkFor(
+  need: Need & { priority: number },
+  restraints: Restraints,
+  pool: readonly Capacity[],
+  hasWorker = false,
+) {
   const useful = (capacity: Capacity) => usefulUnits(capacity.freeUnits, need.needs);
   const wouldAdmit = (capacity: Capacity) =>
     obstacleTo(need, restraints, { ...capacity, freeUnits: capacity.worker.resources }) === undefined;
-  const candidates = pool.filter(
-    (one) => !one.earmark && !quarantineFor(need, one) && useful(one) > 0 && wouldAdmit(one),
-  );
+  const isAvailable = ({ earmark, worker }: Capacity) => !earmark || outranks(need, earmark, worker);
+  const candidates = pool
+    .filter((one) => !hasWorker || isKeptFor(need, one))
+    .filter((one) => isAvailable(one) && !quarantineFor(need, one) && useful(one) > 0 && wouldAdmit(one));
   const kept = leastBy(candidates, (capacity) => -useful(capacity));
   const requirement = requirementId(need);
   if (!kept || requirement === undefined) return undefined;

@@ -30,8 +30,11 @@ export function laneOf(task: Draft): Lane {
   return task.options.fairnessKey === undefined ? "plain" : "keyed";
 }
 
+/** The priority of calls and queries, which is above any that a task can be given. */
+export const URGENT_PRIORITY = 0;
+
 export const priorityOf = (task: Draft): number =>
-  traitsOf(task).urgent ? 0 : (task.options.priority ?? DEFAULT_OPTIONS.priority);
+  traitsOf(task).urgent ? URGENT_PRIORITY : (task.options.priority ?? DEFAULT_OPTIONS.priority);
 
 /**
  * Whether a ready task may take a free slot without parking, although its address has had a backlog since `openedAt`.

@@ -148,9 +148,17 @@ export function isWorthComparing(before: Streak | undefined, after: Streak): boo
   return Math.floor(after.final / FINAL_FAILURES_NEEDED) > Math.floor((before?.final ?? 0) / FINAL_FAILURES_NEEDED);
 }
 
+/** Another worker, with the times at which the runs that it now has began. */
+export interface Peer {
+  conduct: Conduct;
+  runsSince: readonly number[];
+}
+
 /** What other workers have shown meanwhile: most have not failed, and they have completed tasks like these. */
-export function evidenceOfNeighbours(work: Work, { firstAt }: Streak, peers: readonly Conduct[], completed: number) {
-  const faultless = peers.filter((conduct) => !wasFailingSince(conduct, work, firstAt)).length;
+export function evidenceOfNeighbours(work: Work, { firstAt }: Streak, peers: readonly Peer[], completed: number) {
+  // A worker that has been busy with older runs all along has not met what this one has.
+  const tested = peers.filter(({ runsSince }) => runsSince.length === 0 || runsSince.some((time) => time >= firstAt));
+  const faultless = tested.filter(({ conduct }) => !wasFailingSince(conduct, work, firstAt)).length;
   const isEnough = completed >= NEIGHBOURS_NEEDED && 2 * faultless > peers.length;
   return isEnough ? `${others(faultless)} failed none, and ${completed} like them were completed` : undefined;
 }

@@ -4,6 +4,7 @@ import {
   type Capacity,
   deal,
   earmarkFor,
+  isKeptFor,
   isRestrained,
   obstacleToAll,
   type Restraints,
@@ -26,6 +27,8 @@ export interface Plan<Pointer> {
   picks: { pointer: Pointer; worker: Profile; isTrial: boolean; time: VirtualTime }[];
   /** The workers to keep for tasks that need more units than are free. */
   earmarks: { address: Head<Pointer>["address"]; worker: Profile; earmark: Earmark }[];
+  /** The workers to keep no longer, because the task that they have room for avoids them. */
+  released: { address: AddressRef; worker: Profile }[];
   /** A retry that avoids these workers was stepped over. */
   skipped: boolean;
   /** The rate limit held a task back. */
@@ -39,7 +42,7 @@ export interface Situation {
   time: VirtualTime;
   /** By address, where they have been read. */
   alternatives?: ReadonlyMap<AddressRef, Alternatives | undefined>;
-  /** The addresses that may earmark a worker. */
+  /** The addresses that need units, and have no worker kept for them. */
   mayEarmark?: readonly AddressRef[];
 }
 
@@ -48,7 +51,7 @@ export function plan<Pointer extends { place: Place; avoid?: string[] }>(
   heads: readonly Head<Pointer>[],
   { pool, restraints, time, alternatives, mayEarmark = [] }: Situation,
 ): Plan<Pointer> {
-  const result: Plan<Pointer> = { picks: [], earmarks: [], skipped: false, throttled: false };
+  const result: Plan<Pointer> = { picks: [], earmarks: [], released: [], skipped: false, throttled: false };
   const positions = new Map(heads.map((head) => [head, 0]));
   for (;;) {
     const candidates = [...positions].flatMap(([head, position]) => {
@@ -73,11 +76,14 @@ export function plan<Pointer extends { place: Place; avoid?: string[] }>(
       if (head.more && position + 1 === head.pointers.length) return result;
     } else if (need.avoid.length > 0 && obstacleToAll({ ...need, avoid: [] }, restraints, pool) === undefined) {
       result.skipped = true;
+      const shunned = pool.find((one) => isKeptFor(address, one) && need.avoid.includes(one.worker.id));
+      if (shunned) result.released.push({ address, worker: shunned.worker });
+      pool = pool.map((one) => (one === shunned ? { ...one, earmark: undefined } : one));
     } else {
       positions.delete(head);
       result.throttled ||= obstacleToAll(need, restraints, pool) === "RATE_LIMITED";
-      const isFirst = mayEarmark.includes(address) && !result.earmarks.some((one) => one.address === address);
-      const kept = isFirst ? earmarkFor(need, restraints, pool) : undefined;
+      const hasWorker = !mayEarmark.includes(address) || result.earmarks.some((one) => one.address === address);
+      const kept = address.needs && earmarkFor(need, restraints, pool, hasWorker);
       if (kept) result.earmarks.push({ address, worker: kept.worker, earmark: kept.earmark });
       pool = kept?.pool ?? pool;
     }

@@ -1,6 +1,6 @@
 // The units of a worker's resources. Each belongs to at most one slot, and is free again when that slot is.
 import * as z from "zod";
-import { sumOf, upTo } from "../protocol/collections.ts";
+import { leastBy, sumOf, upTo } from "../protocol/collections.ts";
 import { type Offer, valueIn } from "../protocol/offers.ts";
 import type { Resources, Units } from "../protocol/requirements.ts";
 
@@ -36,6 +36,11 @@ export function lessUnits(free: Resources | undefined, needs: Resources | undefi
 /** How many of the free units are of resources that are needed. */
 export function usefulUnits(free: Resources | undefined, needs: Resources | undefined): number {
   return sumOf(Object.keys(needs ?? {}), (name) => valueIn(free, name) ?? 0);
+}
+
+/** Of the resources that a task needs, the one that such a worker runs out of first. */
+export function scarcest({ resources }: Offer, needs: Resources = {}): string | undefined {
+  return leastBy(Object.entries(needs), ([name, count]) => (valueIn(resources, name) ?? 0) / count)?.[0];
 }
 
 /** The lowest free units for each of some tasks, which admission has found room for together. */

@@ -1,11 +1,11 @@
 import * as z from "zod";
 import { SECOND } from "../protocol/limits.ts";
-import { meets, type Offer, type Requirement } from "../protocol/offers.ts";
+import { hasUnitsFor, meets, type Offer, type Requirement } from "../protocol/offers.ts";
 import type { WorkerDescription } from "../protocol/queues.ts";
 import type { Units } from "../protocol/requirements.ts";
 import type { Conduct } from "./conduct.ts";
 import { offerFields } from "./requirements.ts";
-import type { Earmark } from "./units.ts";
+import { type Earmark, freeUnits } from "./units.ts";
 
 /** What a worker registered with. It never changes. */
 export const profileSchema = z.object({
@@ -101,6 +101,14 @@ export function isLive(worker: Worker, now: number): boolean {
 export function roomOf(worker: Worker, now: number): number {
   return isLive(worker, now) && worker.probe === undefined ? worker.concurrency - worker.slots.length : 0;
 }
+
+/** Whether the worker belongs in a list of vacancies: its kind's main one, or that of a resource. */
+export function isVacant(worker: Worker, resource: string | undefined, now: number): boolean {
+  return roomOf(worker, now) > 0 && (resource === undefined || hasUnitsFor(freeUnits(worker), { [resource]: 1 }));
+}
+
+/** When a slot's run was handed over, rounded up to a second. */
+export const handedOverAt = ({ pickupBy }: Slot, leaseMs: number): number => pickupBy - pickupWindow(leaseMs);
 
 /** A newcomer yields to a hold, and leaves `leaveFree` slots. Parked work is what a hold is for, and ends it. */
 export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number };

@@ -26,6 +26,8 @@ export interface HeldGate extends GateRef, PassRequest {
   /** Names the latest request that the holder has seen. */
   lastRequest: string;
   time: VirtualTime;
+  /** Of many open requirements, the id of the one that last had the best task. */
+  leader?: string;
 }
 
 const gateKey = ({ namespace, queue, partition }: GateRef): Key => ({
@@ -41,7 +43,15 @@ function heldGate(item: Item, { namespace, queue, partition }: GateRef): HeldGat
   const asked = new Set([...(item.wanting?.SS ?? []), ...(item.serving?.SS ?? [])]);
   const workerIds = [...asked].filter((id) => id !== MORE_VACANCIES);
   const request = { workerIds, moreVacancies: asked.has(MORE_VACANCIES), lastRequest: item.knock?.S ?? "" };
-  return { namespace, queue, partition, ...request, holder: item.holder?.S ?? "", time: timeIn(item) };
+  const learnt = { time: timeIn(item), leader: item.leader?.S };
+  return { namespace, queue, partition, ...request, holder: item.holder?.S ?? "", ...learnt };
+}
+
+/** Stores what a holder's passes leave to the next ones. */
+function settingLearnt({ time, leader }: HeldGate): { assignments: string; values: Item } {
+  const values = { ":time": text(JSON.stringify(time)) };
+  if (leader === undefined) return { assignments: "virtualTime = :time", values };
+  return { assignments: "virtualTime = :time, leader = :leader", values: { ...values, ":leader": text(leader) } };
 }
 
 /** Asks for a pass. Gives the gate if the caller is to run it, or undefined where the present holder will. */
@@ -74,12 +84,13 @@ export async function requestPass(
 
 /** Gives the gate up once every request has been served. False where another has come, or the gate has been taken. */
 export async function leaveGate(table: Table, gate: HeldGate): Promise<boolean> {
+  const { assignments, values } = settingLearnt(gate);
   const left = await table.requests.update(gateKey(gate), {
-    UpdateExpression: "SET virtualTime = :time REMOVE holder, heldUntil, wanting, serving",
+    UpdateExpression: `SET ${assignments} REMOVE holder, heldUntil, wanting, serving`,
     ConditionExpression: "holder = :me AND knock = :request",
     ExpressionAttributeValues: {
       ":me": text(gate.holder),
-      ":time": text(JSON.stringify(gate.time)),
+      ...values,
       ":request": text(gate.lastRequest),
     },
   });
@@ -97,19 +108,22 @@ export async function abandonGate(table: Table, gate: HeldGate): Promise<void> {
 
 /** Keeps the gate for another pass, for those who have asked meanwhile. Undefined where it has been taken over. */
 export async function renewGate(table: Table, gate: HeldGate, until: number): Promise<HeldGate | undefined> {
+  const { assignments, values } = settingLearnt(gate);
   const renewed = await table.requests.update(gateKey(gate), {
-    UpdateExpression: "SET heldUntil = :until, virtualTime = :time, serving = wanting REMOVE wanting",
+    UpdateExpression: `SET heldUntil = :until, ${assignments}, serving = wanting REMOVE wanting`,
     // A resend must not move a second set of requests over the first, so it is told by its lease, and refused.
     ConditionExpression: "holder = :me AND heldUntil <> :until AND attribute_exists(wanting)",
     ExpressionAttributeValues: {
       ":me": text(gate.holder),
       ":until": numeric(until),
-      ":time": text(JSON.stringify(gate.time)),
+      ...values,
     },
     ReturnValues: "ALL_NEW",
   });
   const item = renewed ?? (await table.requests.get(gateKey(gate)));
-  return item?.holder?.S === gate.holder ? { ...heldGate(item, gate), time: gate.time } : undefined;
+  return item?.holder?.S === gate.holder
+    ? { ...heldGate(item, gate), time: gate.time, leader: gate.leader }
+    : undefined;
 }
 
 /** The workers that have asked for a pass at these gates, and have not been served yet. */

@@ -1,6 +1,8 @@
-// Each kind of worker has two lists: its roster, of all its workers, and its vacancies, of those that have room.
+// Each kind of worker has two lists: its roster, of all its workers, and its vacancies, of those that have room. A kind
+// with resources has a further list of vacancies for each, of the workers that have room and a free unit of it.
 import type * as z from "zod";
 import { inParallel } from "../parallel.ts";
+import type { Offer } from "../protocol/offers.ts";
 import { digest } from "../rules/digest.ts";
 import { type KindRef, kindOf } from "../rules/kinds.ts";
 import { offerOf } from "../rules/requirements.ts";
@@ -20,6 +22,8 @@ const nodePrefix = (node: string | undefined) => joinKey("W", node === undefined
 export interface Member {
   worker: Profile;
   queue: string;
+  /** It is in the list of this resource, and not in the kind's main one. */
+  resource?: string;
 }
 
 export const inEveryPool = (workers: readonly Profile[]): Member[] =>
@@ -28,7 +32,14 @@ export const inEveryPool = (workers: readonly Profile[]): Member[] =>
 export const inPool = (workers: readonly Profile[], { queue }: { queue: string }): Member[] =>
   workers.map((worker) => ({ worker, queue }));
 
+/** Names the lists of vacancies that a worker or a kind has in a pool. The main one has no resource. */
+export const listsOf = ({ resources = {} }: Offer): (string | undefined)[] => [undefined, ...Object.keys(resources)];
+
+export const inEveryList = (members: readonly Member[]): Member[] =>
+  members.flatMap((member) => listsOf(member.worker).map((resource) => ({ ...member, resource })));
+
 export interface ListPage {
+  resource?: string;
   /** Only the workers of this node. */
   node?: string;
   /** Begin after this worker. */
@@ -43,10 +54,10 @@ class WorkerList {
     this.#prefix = prefix;
   }
 
-  async read(table: Table, kind: KindRef, { node, after: last, limit }: ListPage = {}): Promise<Profile[]> {
+  async read(table: Table, kind: KindRef, { resource, node, after: last, limit }: ListPage = {}): Promise<Profile[]> {
     const span = withPrefix(node === undefined ? joinKey("W", "") : nodePrefix(node));
     const from = last ? after(nodePrefix(last.node) + last.id) : span.from;
-    const entries = await table.query(ENTRY, joinKey(this.#prefix, kind.id), { ...span, from, limit });
+    const entries = await table.query(ENTRY, this.#pk(kind, resource), { ...span, from, limit });
     return entries.map(({ doc }) => ({
       ...doc,
       namespace: kind.namespace,
@@ -70,8 +81,12 @@ class WorkerList {
     await table.removeAll(members.map((member) => this.#keyOf(member)));
   }
 
-  #keyOf({ worker, queue }: Member): Key {
-    return { pk: joinKey(this.#prefix, kindOf(worker, queue).id), sk: nodePrefix(worker.node) + worker.id };
+  #pk({ id }: KindRef, resource: string | undefined): string {
+    return resource === undefined ? joinKey(this.#prefix, id) : joinKey(`${this.#prefix}R`, id, resource);
+  }
+
+  #keyOf({ worker, queue, resource }: Member): Key {
+    return { pk: this.#pk(kindOf(worker, queue), resource), sk: nodePrefix(worker.node) + worker.id };
   }
 }
 

@@ -223,7 +223,7 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       promise: 2,
       calm: true,
       file: "shared/services/features/quarantine/quarantine.ts",
-      find: "2 * (standing.length + 1)",
+      find: "2 * (aside.filter((worker) => serves(worker, address)).length + 1)",
       put: "1",
     },
     {

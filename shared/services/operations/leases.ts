@@ -5,7 +5,7 @@ import { interrupt, loseWorker } from "../../rules/attempts.ts";
 import { judgeLapse, nextWatch } from "../../rules/lease.ts";
 import type { Worker } from "../../rules/worker.ts";
 import { leavePools, recordDeparture } from "../../store/pools.ts";
-import { inEveryPool, rosterList, vacancyList } from "../../store/rosters.ts";
+import { inEveryList, inEveryPool, rosterList, vacancyList } from "../../store/rosters.ts";
 import { closeWorker, deleteWorker, finalSlots, saveWatch } from "../../store/workers.ts";
 import { deleteInbox } from "../../transport/inboxes.ts";
 import { pingCensus } from "../../transport/ping.ts";
@@ -37,7 +37,11 @@ async function remove(ctx: Context, worker: Worker): Promise<Effect[]> {
   await recordDeparture(table, worker);
   const leave = worker.departing ? interrupt : loseWorker;
   const vacated = await vacate(ctx, worker, await finalSlots(table, worker), (task) => leave(task, ctx.forRules()));
-  await together(leavePools(table, worker), vacancyList.remove(table, members), deleteInbox(ctx.platform, worker.id));
+  await together(
+    leavePools(table, worker),
+    vacancyList.remove(table, inEveryList(members)),
+    deleteInbox(ctx.platform, worker.id),
+  );
   const announced = await announceDeparture(ctx, worker);
   await deleteWorker(table, worker);
   await rosterList.remove(table, members);

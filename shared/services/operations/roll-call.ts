@@ -1,9 +1,9 @@
 import { inParallel, together } from "../../parallel.ts";
 import { KIND_LINGER_MS, type Kind } from "../../rules/kinds.ts";
 import { isLagging, nextRollCall, nextWatch } from "../../rules/lease.ts";
-import { isLive, type Profile, roomOf, type Worker } from "../../rules/worker.ts";
+import { isLive, isVacant, type Worker } from "../../rules/worker.ts";
 import { KIND } from "../../store/pools.ts";
-import { inPool, rosterList, vacancyList } from "../../store/rosters.ts";
+import { inPool, listsOf, type Member, rosterList, vacancyList } from "../../store/rosters.ts";
 import type { Stored } from "../../store/table.ts";
 import { saveWatch } from "../../store/workers.ts";
 import type { Context } from "../context.ts";
@@ -18,16 +18,28 @@ async function retireKind(ctx: Context, stored: Stored<Kind>): Promise<void> {
   else await ctx.table.put(KIND, stored.key, { ...stored.doc, live: 0, emptySince, checkAt }, stored);
 }
 
+async function readVacancies(ctx: Context, kind: Kind): Promise<Member[]> {
+  const lists = await inParallel(listsOf(kind), async (resource) => {
+    const workers = await vacancyList.read(ctx.table, kind, { resource });
+    return workers.map((worker) => ({ worker, queue: kind.queue, resource }));
+  });
+  return lists.flat();
+}
+
 /** Effects that bring a kind's vacancies in line with its workers, in case a write to that list was lost. */
-function mendVacancies(kind: Kind, workers: readonly Worker[], vacancies: readonly Profile[], now: number): Effect[] {
-  const withRoom = workers.filter((worker) => roomOf(worker, now) > 0);
-  const listedIds = new Set(vacancies.map(({ id }) => id));
-  const idsWithRoom = new Set(withRoom.map(({ id }) => id));
+function mendVacancies(kind: Kind, workers: readonly Worker[], vacancies: readonly Member[], now: number): Effect[] {
+  const nameOf = ({ worker, resource }: Omit<Member, "queue">) => JSON.stringify([worker.id, resource]);
+  const deserved = listsOf(kind).flatMap((resource) =>
+    workers.filter((worker) => isVacant(worker, resource, now)).map((worker) => ({ worker, resource })),
+  );
+  const listedNames = new Set(vacancies.map(nameOf));
+  const deservedNames = new Set(deserved.map(nameOf));
+  const missing = deserved.filter((vacancy) => !listedNames.has(nameOf(vacancy)));
   // A worker whose slots are held is being given parked work at this moment.
-  const unlisted = withRoom.filter(({ id, heldUntil }) => !listedIds.has(id) && heldUntil <= now);
-  const outdated = vacancies.filter(({ id }) => !idsWithRoom.has(id));
+  const unlisted = missing.map(({ worker }) => worker).filter(({ heldUntil }) => heldUntil <= now);
+  const outdated = vacancies.filter((vacancy) => !deservedNames.has(nameOf(vacancy)));
   const listing: Effect[] = unlisted.length > 0 ? [{ type: "listVacancies", workers: unlisted }] : [];
-  return [...listing, ...withdrawing(inPool(outdated, kind))];
+  return [...listing, ...withdrawing(outdated)];
 }
 
 /**
@@ -39,14 +51,14 @@ export async function callRoll(ctx: Context, stored: Stored<Kind>): Promise<Effe
   const kind = stored.doc;
   const leaseMs = ctx.config.workerLease;
   const now = ctx.now();
-  const [members, vacancies] = await together(rosterList.read(table, kind), vacancyList.read(table, kind));
+  const [members, vacancies] = await together(rosterList.read(table, kind), readVacancies(ctx, kind));
   const memberIds = members.map(({ id }) => id);
   const { workers, unreadable } = await readReadableWorkers(ctx, memberIds);
   const present = new Set([...workers.map(({ id }) => id), ...unreadable]);
   const gone = members.filter(({ id }) => !present.has(id));
   await rosterList.remove(table, inPool(gone, kind));
   if (present.size === 0) {
-    await vacancyList.remove(table, inPool(vacancies, kind));
+    await vacancyList.remove(table, vacancies);
     await retireKind(ctx, stored);
     return [];
   }

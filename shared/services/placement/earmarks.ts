@@ -42,20 +42,21 @@ async function rename(ctx: Context, ref: AddressRef, seen: string | undefined, e
   return (await ctx.table.change(ADDRESS, addressKey(ref), decide)).changed;
 }
 
-/** Lifts the earmarks whose tasks have started on their workers, and sets those that a plan has made. */
+/** Lifts the earmarks whose tasks have started on their workers or avoid them, and sets those that a plan has made. */
 export async function updateEarmarks(
   ctx: Context,
   takers: readonly Worker[],
   started: readonly { worker: Profile; pointer: { address: AddressRef } }[],
-  planned: Plan<unknown>["earmarks"],
+  { earmarks, released }: Plan<unknown>,
 ): Promise<void> {
+  const ended = [...started.map(({ worker, pointer }) => ({ worker, address: pointer.address })), ...released];
   await inParallel(takers, async (taker) => {
-    const isWaitedFor = ({ worker, pointer }: (typeof started)[number]) =>
-      worker.id === taker.id && requirementId(pointer.address) === taker.earmark?.requirement;
-    const served = taker.earmark && started.find(isWaitedFor);
-    if (served) await rename(ctx, served.pointer.address, taker.id, undefined);
-    const wanted = planned.find(({ worker }) => worker.id === taker.id);
+    const isOwn = ({ worker }: { worker: Profile }) => worker.id === taker.id;
+    const lifted =
+      taker.earmark && ended.filter(isOwn).find(({ address }) => requirementId(address) === taker.earmark?.requirement);
+    if (lifted) await rename(ctx, lifted.address, taker.id, undefined);
+    const wanted = earmarks.find(isOwn);
     const isNamed = wanted && (await rename(ctx, wanted.address, wanted.address.earmarked, taker.id));
-    if (isNamed || served) await setEarmark(ctx.table, taker, isNamed ? wanted.earmark : undefined);
+    if (isNamed || lifted) await setEarmark(ctx.table, taker, isNamed ? wanted.earmark : undefined);
   });
 }

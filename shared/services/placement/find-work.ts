@@ -4,12 +4,12 @@
 import { inParallel } from "../../parallel.ts";
 import { groupBy, sumOf, upTo } from "../../protocol/collections.ts";
 import { type Address, isSelective, startableLanes } from "../../rules/address.ts";
-import { addressId } from "../../rules/census.ts";
+import { type AddressRef, addressId } from "../../rules/census.ts";
 import { quarantinesIn } from "../../rules/conduct.ts";
 import { queueId } from "../../rules/queue.ts";
 import { type Profile, serves, type Worker } from "../../rules/worker.ts";
-import { type QueueView, readQueue, scopeOf } from "../../store/queues.ts";
-import { inEveryPool, vacancyList } from "../../store/rosters.ts";
+import { addressIn, type QueueView, readQueue, scopeOf } from "../../store/queues.ts";
+import { inEveryList, inEveryPool, vacancyList } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 import { type Effect, type EffectOf, effectsOf } from "../writes/effect.ts";
 import { closeAddress } from "./addresses.ts";
@@ -105,28 +105,31 @@ async function nextPartition(ctx: Context, view: QueueView, addresses: Address[]
 }
 
 /** Where a pool may have vacancies that nobody has read, asks for them on behalf of the addresses that could use more. */
-function findMoreWorkers({ passes, workers, closed }: Progress): Effect[] {
-  if (!passes.some(({ gate }) => gate.moreVacancies) || passes.at(-1)?.throttled) return [];
+async function findMoreWorkers(ctx: Context, { passes, workers, closed }: Progress): Promise<Effect[]> {
+  const last = passes.at(-1);
+  if (!last || last.throttled || !passes.some(({ gate }) => gate.moreVacancies)) return [];
   const started = sumOf(passes, (pass) => pass.started);
   const count = Math.min(MOST_VACANCIES, FEWEST_VACANCIES * Math.max(1, started));
   const open = passes.flatMap(({ view }) => view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0));
   const full = passes.flatMap((pass) => pass.full);
+  const required = await openRequirementsFor(ctx, last.view, [...full, ...workers]);
+  const unread = required.filter((address) => !passes.some(({ view }) => addressIn(view, address)));
+  const selective = new Set<AddressRef>(open.map(({ doc }) => doc).filter(isSelective));
   const hasQuarantined = passes.some(({ spare }) => spare.some(({ conduct }) => quarantinesIn(conduct).length > 0));
   // An address is asked for again only if it has used up a worker, so a search that achieves nothing ends here.
-  const couldUseMore = (address: Address) => {
+  const couldUseMore = (address: AddressRef) => {
     const servedBy = (some: readonly Profile[]) => some.some((worker) => serves(worker, address));
-    const mayRefuseRoom = isSelective(address) || address.needs !== undefined || hasQuarantined;
+    const mayRefuseRoom = selective.has(address) || address.needs !== undefined || hasQuarantined;
     return (servedBy(full) && !servedBy(workers)) || (started > 0 && mayRefuseRoom);
   };
-  return open
-    .map(({ doc }) => doc)
+  return [...open.map(({ doc }) => doc), ...unread]
     .filter((address) => !closed.includes(addressId(address)) && couldUseMore(address))
     .map((address) => ({ type: "findWorkers", scope: scopeOf(address), count }));
 }
 
 /** Lists the vacancies of workers whose search is broken off, so that the census does not take them for full. */
 async function listMeanwhile(ctx: Context, workers: readonly Profile[]): Promise<void> {
-  await ctx.attempt("list vacancies", () => vacancyList.add(ctx.table, inEveryPool(workers)));
+  await ctx.attempt("list vacancies", () => vacancyList.add(ctx.table, inEveryList(inEveryPool(workers))));
 }
 
 /** Matches in one queue until the workers are full or it has nothing for them. Gives those that should look further. */
@@ -161,7 +164,7 @@ async function searchQueue(
   }
   // A pass may have taken on other workers, of whose vacancies nothing is known.
   const listed = search.listed === true && progress.passes.length === 0;
-  return { spare: progress.workers, listed, effects: [...progress.effects, ...findMoreWorkers(progress)] };
+  return { spare: progress.workers, listed, effects: [...progress.effects, ...(await findMoreWorkers(ctx, progress))] };
 }
 
 /** One search for several that were asked for on the same queue. */

@@ -2,10 +2,10 @@ import { inParallel, together } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
 import { capacityOf, obstacleTo, restraintsOf } from "../../rules/admission.ts";
+import { type Kind, offering } from "../../rules/kinds.ts";
 import { MOST_AVOIDED } from "../../rules/task.ts";
 import type { Worker } from "../../rules/worker.ts";
 import { type QueueView, readScopes, scopeOf } from "../../store/queues.ts";
-import { inPool } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 import { type Effect, type EffectOf, findWorkFor, withdrawing } from "../writes/effect.ts";
 import { readKinds } from "../writes/rosters.ts";
@@ -22,6 +22,13 @@ function admitsAll(worker: Worker, address: Address, view: QueueView, now: numbe
   return startableLanes(address, view).every((lane) => !obstacleTo({ ...address, lane }, restraintsOf(view), capacity));
 }
 
+/** Addresses that differ only in labels, and whose labels pick the same kinds, would find the same workers. */
+function searchOf(address: Address, kinds: readonly Kind[]): string {
+  const { activity, node, needs, lanes, hasRetries, earmarked } = address;
+  const kindIds = offering(kinds, address).map(({ id }) => id);
+  return JSON.stringify([activity, node, needs, lanes, hasRetries, earmarked, kindIds]);
+}
+
 /** Finds workers with room for the parked tasks of some addresses of one queue, and has those workers find work. */
 export async function findWorkers(ctx: Context, [first, ...others]: [Request, ...Request[]]): Promise<Effect[]> {
   const [{ view, addresses }, kinds] = await together(
@@ -32,12 +39,14 @@ export async function findWorkers(ctx: Context, [first, ...others]: [Request, ..
   const isSpokenFor = (worker: Worker) => worker.heldUntil > ctx.now() && worker.queues[0] !== view.queue;
   const count = Math.max(FEWEST_VACANCIES, ...[first, ...others].map((request) => request.count ?? 0));
   const startable = addresses.map(({ doc }) => doc).filter((address) => startableLanes(address, view).length > 0);
-  const found = await inParallel(startable, async (address) => {
+  const searches = groupBy(startable, (address) => searchOf(address, kinds));
+  const found = await inParallel(searches, async (alike) => {
+    const [address] = alike;
     const usable = (worker: Worker) => !isSpokenFor(worker) && admitsAll(worker, address, view, ctx.now());
     const least = address.hasRetries ? MOST_AVOIDED + 1 : 1;
     const vacant = await findVacant(ctx, kinds, address, { count, usable, least });
     const ranOutOfTime = vacant.more && !vacant.workers.some(usable);
-    if (ranOutOfTime) ctx.wakeups.findWorkers(scopeOf(address));
+    if (ranOutOfTime) for (const one of alike) ctx.wakeups.findWorkers(scopeOf(one));
     // A few of the others go to the pass too: it may earmark one, try one, or find that there is no better.
     const isWanted = (worker: Worker) => usable(worker) || isSpokenFor(worker) || worker.earmark !== undefined;
     const others = vacant.workers.filter((worker) => !isWanted(worker)).slice(0, count);
@@ -51,7 +60,7 @@ export async function findWorkers(ctx: Context, [first, ...others]: [Request, ..
   const search: Effect = { type: "findWork", queue: view, workers, listed: true, moreVacancies, view };
   const outdated = found.flatMap((result) => result.outdated);
   return [
-    ...withdrawing(inPool(outdated, view)),
+    ...withdrawing(outdated),
     ...vacant.filter(isSpokenFor).map((worker) => findWorkFor(worker, { listed: true })),
     ...(workers.length > 0 ? [search] : []),
   ];

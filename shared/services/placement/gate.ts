@@ -30,7 +30,7 @@ export async function passAtGate(ctx: Context, ref: GateRef, request: PassReques
     while (gate) {
       const result = await runPass(ctx, gate);
       results.push(result);
-      gate = { ...gate, time: result.time };
+      gate = { ...gate, time: result.time, leader: result.leader };
       if (await leaveGate(ctx.table, gate)) break;
       gate = await renewGate(ctx.table, gate, leaseEnd(ctx));
       // Workers that were left with room go on to their other queues only once this returns, so they must not wait long.

@@ -4,7 +4,7 @@ import { groupBy, rotated, sumOf } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
 import { capacityOf, isRestrained, restraintsOf } from "../../rules/admission.ts";
 import type { VirtualTime } from "../../rules/backlog.ts";
-import type { AddressRef } from "../../rules/census.ts";
+import { type AddressRef, requirementId } from "../../rules/census.ts";
 import { type Plan, plan } from "../../rules/plan.ts";
 import { LEAD_MS, leadFor } from "../../rules/rate.ts";
 import { hasRequirement } from "../../rules/requirements.ts";
@@ -35,6 +35,8 @@ export interface PassResult {
   started: number;
   /** The partition's virtual time after those starts. */
   time: VirtualTime;
+  /** The requirement that the next pass is to compare whatever its turn. */
+  leader?: string;
   /** Workers that still have room. */
   spare: Worker[];
   /** The other workers that the pass was for. */
@@ -61,7 +63,8 @@ async function readTakers(ctx: Context, gate: HeldGate) {
   const workers = await inParallel(read.workers, (worker) => withoutStaleEarmark(ctx, worker));
   const nodes = workers.map(({ node }) => node);
   const takers = workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
-  const { view, leftOut } = await withRequirementsFor(ctx, await withNodes(ctx.table, queue, nodes), takers);
+  const withTheirNodes = await withNodes(ctx.table, queue, nodes);
+  const { view, leftOut } = await withRequirementsFor(ctx, withTheirNodes, takers, gate.leader);
   return { workers, view, leftOut, takers: rotated(takers, Math.floor(ctx.random() * takers.length)) };
 }
 
@@ -143,7 +146,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const untimed = picksOf(planned, scan);
   const picks = throttle ? await withStartTimes(throttle, untimed, planned.throttled, leadMs) : untimed;
   const { started, effects } = await startPicks(ctx, picks, throttle);
-  await ctx.attempt("update earmarks", () => updateEarmarks(ctx, takers, started, planned.earmarks));
+  await ctx.attempt("update earmarks", () => updateEarmarks(ctx, takers, started, planned));
   const cleared = await clearPassedOver(ctx, scan);
 
   const gone = new Set(started.map(({ pointer }) => pointer));
@@ -164,6 +167,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     view,
     started: started.length,
     time: planned.picks.findLast(({ pointer }) => gone.has(pointer))?.time ?? gate.time,
+    leader: (started[0] && requirementId(started[0].pointer.address)) ?? gate.leader,
     spare,
     full: workers.filter((worker) => !spare.includes(worker)),
     more: isCutShort || (hasProgressed && (leftOut || planned.skipped)) || (leftOut && hasClosedOne),

@@ -1,20 +1,20 @@
 // Each requirement has an address of its own, so that tasks which nobody can serve hide no others. A queue's view has
 // only the ids of those that are open, and a pass reads a few of them, so that no work grows with their number.
-import { present, rotated } from "../../protocol/collections.ts";
-import { hasUnitsFor } from "../../protocol/offers.ts";
-import type { AddressRef } from "../../rules/census.ts";
-import { requirementId } from "../../rules/census.ts";
+import { present, rotated, sumOf } from "../../protocol/collections.ts";
+import { capacityOf, obstacleToAll, restraintsOf } from "../../rules/admission.ts";
+import { type AddressRef, requirementId } from "../../rules/census.ts";
 import { queueId } from "../../rules/queue.ts";
 import { hasOffer } from "../../rules/requirements.ts";
-import { freeUnits } from "../../rules/units.ts";
 import { type Profile, serves, type Worker } from "../../rules/worker.ts";
 import { type QueueView, readRequirements, withAddresses } from "../../store/queues.ts";
 import type { Context } from "../context.ts";
 
-/** A pass compares the heads of this many requirements' backlogs. Where its workers could serve more, they take turns. */
+/** A pass compares the heads of all the requirements that its workers meet, if there are no more than this. */
 const MOST_COMPARED = 8;
-/** It also looks at this many whose tasks do not fit yet, which may then earmark a worker. */
-const MOST_TOO_LARGE = 2;
+/** Otherwise they take turns. Of those whose tasks could start, a pass has one for each free slot, within these bounds. */
+const STARTABLE_IN_TURN = { fewest: 3, most: 32 };
+/** It also has this many whose tasks could not, and may want an earmark. */
+const BLOCKED_IN_TURN = 2;
 
 /** The open addresses with a requirement that some of these workers meet. What an id stands for never changes. */
 export async function openRequirementsFor(
@@ -33,29 +33,42 @@ export async function openRequirementsFor(
   return [...known.values()].filter(present).filter((address) => workers.some((worker) => serves(worker, address)));
 }
 
-function inTurn(ctx: Context, view: QueueView, addresses: readonly AddressRef[]): AddressRef[] {
-  if (addresses.length === 0) return [];
-  return rotated(addresses, ctx.memory.nextTurn(`requirements ${queueId(view)}`, ctx.random, MOST_COMPARED - 1));
-}
-
 const idsOf = (addresses: readonly AddressRef[]) => addresses.map(requirementId).filter(present);
 
-/** The view with some of these addresses. */
+/** The first `count` addresses of a rotation that this container keeps, which then moves on by `steps`. */
+function inTurn(ctx: Context, name: string, addresses: readonly AddressRef[], count: number, steps = count) {
+  return addresses.length === 0 ? [] : rotated(addresses, ctx.memory.nextTurn(name, ctx.random, steps)).slice(0, count);
+}
+
+/** The view with those of these addresses that the next pass is likely to compare. */
 export async function withSomeOf(ctx: Context, view: QueueView, addresses: readonly AddressRef[]): Promise<QueueView> {
-  const ids = idsOf(inTurn(ctx, view, addresses).slice(0, MOST_COMPARED));
-  return withAddresses(view, await readRequirements(ctx.table, view, ids));
+  const areFew = addresses.length <= MOST_COMPARED;
+  const chosen = areFew ? addresses : inTurn(ctx, `startable ${queueId(view)}`, addresses, STARTABLE_IN_TURN.fewest, 0);
+  return withAddresses(view, await readRequirements(ctx.table, view, idsOf(chosen)));
+}
+
+/** The leader last had the best task. It stays in the comparison, so that a higher priority need not wait for its turns. */
+function choose(ctx: Context, view: QueueView, served: AddressRef[], takers: readonly Worker[], leader?: string) {
+  if (served.length <= MOST_COMPARED) return { chosen: served, leftOut: false };
+  const pool = takers.map((worker) => capacityOf(worker, ctx.now()));
+  // Only the workers are judged here, and a query passes whatever holds its queue back.
+  const couldStart = (address: AddressRef) => !obstacleToAll({ ...address, lane: "query" }, restraintsOf(view), pool);
+  const startable = served.filter(couldStart);
+  const blocked = served.filter((address) => !couldStart(address));
+  const slots = sumOf(pool, ({ room }) => room);
+  const count = Math.min(STARTABLE_IN_TURN.most, Math.max(STARTABLE_IN_TURN.fewest, slots));
+  const chosen = [
+    ...served.filter((address) => requirementId(address) === leader),
+    ...inTurn(ctx, `startable ${queueId(view)}`, startable, count),
+    ...inTurn(ctx, `blocked ${queueId(view)}`, blocked, BLOCKED_IN_TURN),
+  ];
+  return { chosen, leftOut: startable.length > count };
 }
 
 /** The view with the addresses that a pass for these workers compares. `leftOut` says that others could start too. */
-export async function withRequirementsFor(ctx: Context, view: QueueView, takers: readonly Worker[]) {
-  const served = inTurn(ctx, view, await openRequirementsFor(ctx, view, takers));
-  const free = new Map(takers.map((worker) => [worker, freeUnits(worker)]));
-  const fits = (address: AddressRef) =>
-    takers.some((worker) => serves(worker, address) && hasUnitsFor(free.get(worker), address.needs));
-  const fitting = served.filter(fits);
-  const tooLarge = served.filter((address) => !fits(address));
+export async function withRequirementsFor(ctx: Context, view: QueueView, takers: readonly Worker[], leader?: string) {
+  const { chosen, leftOut } = choose(ctx, view, await openRequirementsFor(ctx, view, takers), takers, leader);
   const earmarked = takers.flatMap(({ earmark }) => (earmark?.queue === view.queue ? [earmark.requirement] : []));
-  const chosen = idsOf([...fitting.slice(0, MOST_COMPARED), ...tooLarge.slice(0, MOST_TOO_LARGE)]);
-  const addresses = await readRequirements(ctx.table, view, [...earmarked, ...chosen]);
-  return { view: withAddresses(view, addresses), leftOut: fitting.length > MOST_COMPARED };
+  const addresses = await readRequirements(ctx.table, view, [...earmarked, ...idsOf(chosen)]);
+  return { view: withAddresses(view, addresses), leftOut };
 }

@@ -1,7 +1,7 @@
 // A review works out why an address's tasks wait, and records that with the events that a change of reason owes.
 
 import { inParallel, PARALLEL_CALLS } from "../../parallel.ts";
-import { type Address, type Finding, isNews, isOpen, nextCheck, review } from "../../rules/address.ts";
+import { type Address, type Finding, isNews, isOpen, nextCheck, review, startableLanes } from "../../rules/address.ts";
 import { lastPollerAge, requirementId } from "../../rules/census.ts";
 import { isQuarantined } from "../../rules/conduct.ts";
 import { queueId } from "../../rules/queue.ts";
@@ -113,6 +113,9 @@ async function reviewOne(
   // Whoever opened the address may have died before listing it.
   if (!view.openRequirements.includes(requirementId(before) ?? "")) await listAsOpen(ctx, before);
   logReview(ctx, before, reviewed, finding);
+  // A worker that is kept for tasks which are now held back may have work in its other queues.
+  const isNewlyHeldBack = reviewed.reason !== before.reason && startableLanes(before, view).length === 0;
+  if (before.earmarked !== undefined && isNewlyHeldBack) ctx.wakeups.findWork(view, [before.earmarked]);
   const heldBack = diagnosis.reason === "QUEUE_PAUSED" && !before.lanes.includes("query");
   const matching = occasion === "check" && !heldBack ? matchAgain(before, seen) : [];
   return { done: true, effects: [...afterWrite(ADDRESS, before, saved), ...matching] };

@@ -13,9 +13,9 @@ import {
 import { laneOf, mayOvertake, priorityOf } from "../../rules/backlog.ts";
 import { addressId, addressOf } from "../../rules/census.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
-import { type Claimant, type Profile, roomFor, roomOf, serves } from "../../rules/worker.ts";
+import { type Claimant, isVacant, type Profile, roomFor, roomOf, serves, type Worker } from "../../rules/worker.ts";
 import { addressIn, type QueueView } from "../../store/queues.ts";
-import { inEveryPool, inPool, type Member } from "../../store/rosters.ts";
+import { inEveryList, inEveryPool, inPool, type Member } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 import { withdrawing } from "../writes/effect.ts";
 import { allWritten, type Change, type Written } from "../writes/tasks.ts";
@@ -86,7 +86,18 @@ function worthReading(candidates: readonly Profile[], changes: readonly Change[]
 /** The vacancies to withdraw of workers that are full. Those of a worker with many queues are left until they are found. */
 function vacanciesOf(workers: readonly Profile[], queue: QueueRef): Member[] {
   return workers.flatMap((worker) =>
-    worker.queues.length <= FEW_QUEUES ? inEveryPool([worker]) : inPool([worker], queue),
+    inEveryList(worker.queues.length <= FEW_QUEUES ? inEveryPool([worker]) : inPool([worker], queue)),
+  );
+}
+
+/** The vacancies to withdraw of workers that have room, but no free unit of a resource that these tasks need. */
+function vacanciesWithoutUnits(workers: readonly Worker[], changes: readonly Change[], now: number): Member[] {
+  const needed = new Set(changes.flatMap(({ next }) => Object.keys(next.options.needs ?? {})));
+  const queue = changes[0]?.next.queue ?? "";
+  return workers.flatMap((worker) =>
+    Object.keys(worker.resources ?? {})
+      .filter((resource) => needed.has(resource) && roomOf(worker, now) > 0 && !isVacant(worker, resource, now))
+      .map((resource) => ({ worker, queue, resource })),
   );
 }
 
@@ -122,11 +133,15 @@ export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, c
   const matched = await startOn(ctx, capacities, guessed.unplaced, restraints, claimant);
 
   const outdated = toRead.filter(({ id }) => !workers.some((worker) => worker.id === id && roomOf(worker, now) > 0));
+  const ofFull = vacanciesOf([...guessed.filled, ...matched.filled, ...outdated], view);
+  const withoutUnits = vacanciesWithoutUnits(workers, eligible, now).filter(
+    ({ worker }) => !matched.filled.includes(worker),
+  );
   const { saved, effects } = allWritten([guessed, matched]);
   const placed = new Set(eligible.filter((change) => !matched.unplaced.includes(change)));
   return {
     saved,
-    effects: [...effects, ...withdrawing(vacanciesOf([...guessed.filled, ...matched.filled, ...outdated], view))],
+    effects: [...effects, ...withdrawing([...ofFull, ...withoutUnits])],
     unplaced: changes.filter((change) => !placed.has(change)),
   };
 }

@@ -6,8 +6,9 @@ import { SECOND } from "../../protocol/limits.ts";
 import { type AddressRef, addressId } from "../../rules/census.ts";
 import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
-import { type Profile, roomOf, type Worker } from "../../rules/worker.ts";
-import { inEveryPool, type Member, vacancyList } from "../../store/rosters.ts";
+import { scarcest } from "../../rules/units.ts";
+import { isVacant, type Profile, type Worker } from "../../rules/worker.ts";
+import { inEveryList, inEveryPool, type Member, vacancyList } from "../../store/rosters.ts";
 import type { Context } from "../context.ts";
 import { type Effect, findWorkFor } from "../writes/effect.ts";
 import { readKinds } from "../writes/rosters.ts";
@@ -19,13 +20,18 @@ const PAGE = 24;
 const KINDS_TRIED = 4;
 const KINDS_CACHE_MS = 5 * SECOND;
 
+/** The part of a kind's vacancies in which the tasks of an address look. */
+const listFor = (kind: Kind, { node, needs }: AddressRef) => ({ node, resource: scarcest(kind, needs) });
+const nameOfList = (kind: Kind, address: AddressRef) => JSON.stringify([kind.id, listFor(kind, address)]);
+
 /** Reads one page of a list. Each read by a container takes up where its last one ended, so that work is spread. */
-async function readNextPage(ctx: Context, kind: Kind, node: string | undefined): Promise<Profile[]> {
-  const name = JSON.stringify([kind.id, node]);
+async function readNextPage(ctx: Context, kind: Kind, address: AddressRef): Promise<Profile[]> {
+  const list = listFor(kind, address);
+  const name = nameOfList(kind, address);
   const after = ctx.memory.lastVacancies.get(name);
-  const page = await vacancyList.read(ctx.table, kind, { node, after, limit: PAGE });
+  const page = await vacancyList.read(ctx.table, kind, { ...list, after, limit: PAGE });
   ctx.memory.lastVacancies.set(name, page[PAGE - 1]);
-  return page.length === 0 && after ? vacancyList.read(ctx.table, kind, { node, limit: PAGE }) : page;
+  return page.length === 0 && after ? vacancyList.read(ctx.table, kind, { ...list, limit: PAGE }) : page;
 }
 
 async function readPages(ctx: Context, kinds: readonly Kind[], addresses: readonly AddressRef[]): Promise<Profile[]> {
@@ -33,10 +39,10 @@ async function readPages(ctx: Context, kinds: readonly Kind[], addresses: readon
   const wanted = groupBy(addresses, addressId).flatMap(([address]) =>
     offering(inTurn, address)
       .slice(0, KINDS_TRIED)
-      .map((kind) => ({ kind, node: address.node })),
+      .map((kind) => ({ kind, address })),
   );
-  const lists = groupBy(wanted, ({ kind, node }) => JSON.stringify([kind.id, node]));
-  const pages = await inParallel(lists, ([{ kind, node }]) => readNextPage(ctx, kind, node));
+  const lists = groupBy(wanted, ({ kind, address }) => nameOfList(kind, address));
+  const pages = await inParallel(lists, ([{ kind, address }]) => readNextPage(ctx, kind, address));
   const distinct = groupBy(pages.flat(), ({ id }) => id).map(([worker]) => worker);
   return distinct.sort((a, b) => (a.id < b.id ? -1 : 1));
 }
@@ -61,8 +67,8 @@ export async function likelyVacant(
 export interface VacantWorkers {
   /** Workers that were just seen to have room. */
   workers: Worker[];
-  /** Workers whose vacancies are out of date. */
-  outdated: Profile[];
+  /** The vacancies that are out of date. */
+  outdated: Member[];
   /** Whether there may be vacancies that were not looked at. */
   more: boolean;
 }
@@ -77,16 +83,18 @@ interface Wanted {
 
 const isEnough = (workers: readonly Worker[], { usable, least = 1 }: Wanted) => workers.filter(usable).length >= least;
 
-async function findInKind(ctx: Context, kind: Kind, node: string | undefined, wanted: Wanted): Promise<VacantWorkers> {
+async function findInKind(ctx: Context, kind: Kind, address: AddressRef, wanted: Wanted): Promise<VacantWorkers> {
+  const { node, resource } = listFor(kind, address);
   const workers: Worker[] = [];
-  const outdated: Profile[] = [];
+  const outdated: Member[] = [];
   let after: Profile | undefined;
   let limit = wanted.count;
   do {
-    const page = await vacancyList.read(ctx.table, kind, { node, after, limit });
-    const withRoom = await readThoseWithRoom(ctx, page);
+    const page = await vacancyList.read(ctx.table, kind, { resource, node, after, limit });
+    const members = page.map((worker) => ({ worker, queue: kind.queue, resource }));
+    const withRoom = await readThoseVacant(ctx, members);
     workers.push(...withRoom);
-    outdated.push(...page.filter(({ id }) => !withRoom.some((worker) => worker.id === id)));
+    outdated.push(...members.filter(({ worker }) => !withRoom.some(({ id }) => id === worker.id)));
     after = page[limit - 1];
     limit = Math.max(limit, PAGE);
     // Enough time must be left to withdraw the outdated ones, or the next search would cross them again.
@@ -104,7 +112,7 @@ export async function findVacant(
   const candidates = offering(kinds, address);
   const found: VacantWorkers[] = [];
   for (const some of batches(candidates, PARALLEL_CALLS)) {
-    found.push(...(await inParallel(some, (kind) => findInKind(ctx, kind, address.node, wanted))));
+    found.push(...(await inParallel(some, (kind) => findInKind(ctx, kind, address, wanted))));
     const soFar = found.flatMap(({ workers }) => workers);
     if (isEnough(soFar, wanted)) break;
   }
@@ -115,9 +123,12 @@ export async function findVacant(
   };
 }
 
-async function readThoseWithRoom(ctx: Context, profiles: readonly Profile[]): Promise<Worker[]> {
-  const { workers } = await readReadableWorkers(ctx, [...new Set(profiles.map(({ id }) => id))]);
-  return workers.filter((worker) => roomOf(worker, ctx.now()) > 0);
+/** The workers that bear out any of these vacancies. */
+async function readThoseVacant(ctx: Context, members: readonly Member[]): Promise<Worker[]> {
+  const { workers } = await readReadableWorkers(ctx, [...new Set(members.map(({ worker }) => worker.id))]);
+  return workers.filter((worker) =>
+    members.some((member) => member.worker.id === worker.id && isVacant(worker, member.resource, ctx.now())),
+  );
 }
 
 /**
@@ -125,7 +136,7 @@ async function readThoseWithRoom(ctx: Context, profiles: readonly Profile[]): Pr
  * look at their queues.
  */
 export async function listVacancies(ctx: Context, workers: readonly Profile[]): Promise<Effect[]> {
-  const missing = await vacancyList.missing(ctx.table, inEveryPool(workers));
+  const missing = await vacancyList.missing(ctx.table, inEveryList(inEveryPool(workers)));
   await vacancyList.add(ctx.table, missing);
   const newlyListed = new Set(missing.map(({ worker }) => worker));
   return [...newlyListed].map((worker) => findWorkFor(worker, { listed: true }));
@@ -137,9 +148,6 @@ export async function listVacancies(ctx: Context, workers: readonly Profile[]): 
  */
 export async function withdrawVacancies(ctx: Context, members: readonly Member[]): Promise<Effect[]> {
   await vacancyList.remove(ctx.table, members);
-  const withRoom = await readThoseWithRoom(
-    ctx,
-    members.map(({ worker }) => worker),
-  );
+  const withRoom = await readThoseVacant(ctx, members);
   return withRoom.length > 0 ? [{ type: "listVacancies", workers: withRoom }] : [];
 }

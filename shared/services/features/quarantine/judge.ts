@@ -3,6 +3,7 @@ import { inParallel } from "../../../parallel.ts";
 import { groupBy } from "../../../protocol/collections.ts";
 import { queueConfig } from "../../../protocol/config.ts";
 import type { RunOutcome } from "../../../protocol/workers.ts";
+import { addressId, addressOf } from "../../../rules/census.ts";
 import {
   type Conduct,
   evidenceOfNeighbours,
@@ -16,14 +17,14 @@ import {
 } from "../../../rules/conduct.ts";
 import { isFailure, isSuccess } from "../../../rules/outcomes.ts";
 import { isIn, type Task, type TaskIn } from "../../../rules/task.ts";
-import type { Worker } from "../../../rules/worker.ts";
+import { handedOverAt, slotsOn, type Worker } from "../../../rules/worker.ts";
 import { findTasks, readTaskList, taskLists } from "../../../store/tasks.ts";
 import { readWorkers } from "../../../store/workers.ts";
 import type { Context } from "../../context.ts";
 import { findLive } from "../../placement/rosters.ts";
 import { changeConduct } from "../../writes/conduct.ts";
 import { type Effect, effectsOf } from "../../writes/effect.ts";
-import { type Judged, poolOf, quarantine, reconsider, restore } from "./quarantine.ts";
+import { type Judged, quarantine, reconsider, restore } from "./quarantine.ts";
 
 /** A run whose outcome has just been recorded, with its task before and after. */
 export interface EndedRun {
@@ -37,9 +38,17 @@ type Runs = [EndedRun, ...EndedRun[]];
 const PEERS_READ = 8;
 const NEIGHBOURS_READ = 50;
 
-/** Looks at the tasks that were submitted just before one that failed, and at how some other workers have fared. */
+const runsSince = (ctx: Context, worker: Worker, queue: string) =>
+  slotsOn(worker, queue).map((slot) => handedOverAt(slot, ctx.config.workerLease));
+
+/**
+ * Looks at the tasks that were submitted just before one that failed, and at how some other workers have fared. Only
+ * those of the same address count, since tasks that ask for another node or other labels may differ in every way.
+ */
 async function compareWithNeighbours(ctx: Context, worker: Worker, task: Task, streak: Streak) {
-  const peers = await findLive(ctx, poolOf(worker, task), PEERS_READ, ({ id }) => id !== worker.id);
+  const address = addressOf(task);
+  const others = await findLive(ctx, address, PEERS_READ, ({ id }) => id !== worker.id);
+  const peers = others.map((peer) => ({ conduct: peer.conduct, runsSince: runsSince(ctx, peer, task.queue) }));
   const list = taskLists(task, task.partition + 1, "completed").at(-1) ?? "";
   const entries = await readTaskList(ctx.table, list, { until: task.createdAt, limit: NEIGHBOURS_READ });
   const neighbours = await findTasks(
@@ -48,14 +57,11 @@ async function compareWithNeighbours(ctx: Context, worker: Worker, task: Task, s
   );
   const completed = neighbours.filter(
     ({ task: other }) =>
-      isIn(other, "completed") && other.activity === task.activity && other.status.at > streak.firstAt,
+      isIn(other, "completed") &&
+      addressId(addressOf(other)) === addressId(address) &&
+      other.status.at > streak.firstAt,
   );
-  return evidenceOfNeighbours(
-    task,
-    streak,
-    peers.map(({ conduct }) => conduct),
-    completed.length,
-  );
+  return evidenceOfNeighbours(task, streak, peers, completed.length);
 }
 
 /** A task that fails on the same worker again says nothing new about that worker. */
@@ -80,7 +86,7 @@ async function judgeFailures(ctx: Context, known: Worker, runs: Runs): Promise<J
     ? await compareWithNeighbours(ctx, worker, task, streak)
     : undefined;
   const evidence = evidenceOfRetries(streak) ?? compared;
-  return evidence ? quarantine(ctx, worker, task, streak, evidence) : { worker, effects: [] };
+  return evidence ? quarantine(ctx, worker, addressOf(task), streak, evidence) : { worker, effects: [] };
 }
 
 /** Tells the workers on which these tasks failed that they have succeeded on `witness`. */
@@ -95,8 +101,12 @@ async function bearWitness(ctx: Context, witness: Worker, runs: Runs): Promise<E
       withWitness(conduct, work, witness, { failedAt, now: ctx.now() });
     const worker = (await changeConduct(ctx, known, (conduct) => times.reduce(note, conduct))) ?? known;
     const streak = worker.conduct === known.conduct ? undefined : streakAt(worker.conduct, work);
-    const evidence = streak && !streak.quarantine && evidenceOfRetries(streak);
-    return evidence ? quarantine(ctx, worker, work, streak, evidence) : { worker, effects: [] };
+    if (!streak || streak.quarantine) return { worker, effects: [] };
+    // A later run that has not failed may mean that an outage is over. If it does fail, that report will judge.
+    const mayHaveRecovered = runsSince(ctx, worker, work.queue).some((time) => time > streak.lastAt);
+    const evidence = mayHaveRecovered ? undefined : evidenceOfRetries(streak);
+    const redone = runs.find(({ task }) => task.failedOn?.some((failure) => failure.worker === known.id))?.task ?? work;
+    return evidence ? quarantine(ctx, worker, addressOf(redone), streak, evidence) : { worker, effects: [] };
   });
   return effectsOf(judged);
 }

@@ -1,7 +1,8 @@
 // Sets a worker aside for one activity, and restores it.
+import { inParallel } from "../../../parallel.ts";
 import { queueConfig } from "../../../protocol/config.ts";
 import { SECOND } from "../../../protocol/limits.ts";
-import type { AddressRef } from "../../../rules/census.ts";
+import { type AddressRef, addressId } from "../../../rules/census.ts";
 import {
   isQuarantined,
   newQuarantine,
@@ -13,13 +14,13 @@ import {
 } from "../../../rules/conduct.ts";
 import { quarantineEvent } from "../../../rules/events.ts";
 import { type Verdict, withVerdict } from "../../../rules/verdicts.ts";
-import { isLive, type Worker } from "../../../rules/worker.ts";
+import { isLive, serves, type Worker } from "../../../rules/worker.ts";
 import { VERDICTS, verdictsKey } from "../../../store/verdicts.ts";
 import { readWorkers } from "../../../store/workers.ts";
 import type { Context } from "../../context.ts";
 import { findLive } from "../../placement/rosters.ts";
 import { changeConduct } from "../../writes/conduct.ts";
-import type { WithEffects } from "../../writes/effect.ts";
+import { reviewQueuesOf, type WithEffects } from "../../writes/effect.ts";
 import { storeEvents } from "../../writes/events.ts";
 
 export type Judged = WithEffects<{ worker: Worker }>;
@@ -27,13 +28,11 @@ export type Judged = WithEffects<{ worker: Worker }>;
 /** A verdict is stored before its worker is marked. For this long it counts whatever the worker's item says. */
 const MARKING_MS = 30 * SECOND;
 
-export const poolOf = ({ namespace }: Worker, { queue, activity }: Work): AddressRef => ({
-  namespace,
-  queue,
-  activity,
-});
+/** The address that every worker of an activity serves. */
+const poolOf = ({ namespace, queue, activity }: AddressRef): AddressRef => ({ namespace, queue, activity });
 
-async function stillStanding(ctx: Context, pool: AddressRef, verdicts: readonly Verdict[]): Promise<Verdict[]> {
+/** The verdicts whose workers are set aside at present, and those workers. */
+async function stillStanding(ctx: Context, pool: AddressRef, verdicts: readonly Verdict[]) {
   const open = verdicts.filter(({ over }) => !over);
   const workers = await readWorkers(
     ctx.table,
@@ -41,22 +40,27 @@ async function stillStanding(ctx: Context, pool: AddressRef, verdicts: readonly 
   );
   const isAside = (worker: Worker) => isLive(worker, ctx.now()) && isQuarantined(worker.conduct, pool);
   const asideIds = workers.filter(isAside).map(({ id }) => id);
-  return open.filter(({ worker, at }) => asideIds.includes(worker) || ctx.now() - at < MARKING_MS);
+  const standing = open.filter(({ worker, at }) => asideIds.includes(worker) || ctx.now() - at < MARKING_MS);
+  return { standing, aside: workers.filter(({ id }) => standing.some(({ worker }) => worker === id)) };
 }
 
-/** Stores a verdict, unless more than half of the activity's live workers would then be set aside. */
-async function passVerdict(ctx: Context, pool: AddressRef, verdict: Verdict): Promise<Verdict | undefined> {
+/** Whether one more of the workers that serve an address can be set aside, leaving at least half of them. */
+async function canSpareOne(ctx: Context, address: AddressRef, aside: readonly Worker[]): Promise<boolean> {
+  const needed = 2 * (aside.filter((worker) => serves(worker, address)).length + 1);
+  return (await findLive(ctx, address, needed)).length >= needed;
+}
+
+/** Stores a verdict, unless that would set aside more than half of the live workers of the address, or of its activity. */
+async function passVerdict(ctx: Context, address: AddressRef, verdict: Verdict): Promise<Verdict | undefined> {
+  const pool = poolOf(address);
   if (!queueConfig(ctx.config, pool.namespace, pool.queue).quarantine) return undefined;
   const isSame = ({ worker, from }: Verdict) => worker === verdict.worker && from === verdict.from;
   const { changed, stored } = await ctx.table.change(VERDICTS, verdictsKey(pool), async (doc) => {
     const all = doc?.verdicts ?? [];
-    const standing = await stillStanding(
-      ctx,
-      pool,
-      all.filter(({ worker }) => worker !== verdict.worker),
-    );
-    const needed = 2 * (standing.length + 1);
-    const isAllowed = (await findLive(ctx, pool, needed)).length >= needed;
+    const onOthers = all.filter(({ worker }) => worker !== verdict.worker);
+    const { standing, aside } = await stillStanding(ctx, pool, onOthers);
+    const addresses = addressId(address) === addressId(pool) ? [pool] : [pool, address];
+    const isAllowed = (await inParallel(addresses, (one) => canSpareOne(ctx, one, aside))).every(Boolean);
     const { at } = all.find(isSame) ?? verdict;
     return isAllowed ? withVerdict(all, standing, { ...verdict, at }, ctx.now()) : undefined;
   });
@@ -67,11 +71,11 @@ async function passVerdict(ctx: Context, pool: AddressRef, verdict: Verdict): Pr
 export async function quarantine(
   ctx: Context,
   worker: Worker,
-  work: Work,
+  work: AddressRef,
   streak: Streak,
   evidence: string,
 ): Promise<Judged> {
-  const verdict = await passVerdict(ctx, poolOf(worker, work), {
+  const verdict = await passVerdict(ctx, work, {
     worker: worker.id,
     from: streak.firstAt,
     at: Math.ceil(ctx.now()),
@@ -86,7 +90,8 @@ export async function quarantine(
       ? conduct
       : withStreak(conduct, work, { ...(streakAt(conduct, work) ?? streak), quarantine: terms }, ctx.now()),
   );
-  return { worker: marked ?? worker, effects };
+  // Retries that were waiting for this worker may now have to go to one that they avoid.
+  return { worker: marked ?? worker, effects: [...effects, ...reviewQueuesOf(worker)] };
 }
 
 /** Ends a quarantine. `why` completes the sentence "It was restored because …". */
@@ -105,10 +110,10 @@ export async function restore(ctx: Context, worker: Worker, work: Work, why: str
 export async function reconsider(
   ctx: Context,
   worker: Worker,
-  work: Work,
+  work: AddressRef,
   { firstAt, quarantine: terms }: Streak,
 ): Promise<Judged> {
   const verdict = { worker: worker.id, from: firstAt, at: terms?.since ?? ctx.now() };
-  if (await passVerdict(ctx, poolOf(worker, work), verdict)) return { worker, effects: [] };
+  if (await passVerdict(ctx, poolOf(work), verdict)) return { worker, effects: [] };
   return restore(ctx, worker, work, "its queue can no longer set it aside");
 }

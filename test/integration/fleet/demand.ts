@@ -1,0 +1,30 @@
+import { describe, expect, it } from "vitest";
+import { serve } from "../../support/stage.ts";
+import { simulate, type World } from "../../support/world/index.ts";
+import { submitAll } from "../dispatch/scene.ts";
+
+const MEASURED = { config: { queues: [{ name: "q", metrics: true }] } };
+
+async function demand(world: World) {
+  await world.sleep("90s");
+  return world.metrics.findLast(({ name }) => name === "Demand").value;
+}
+
+describe("demand", () => {
+  it("counts 100 tasks with a misspelt activity as one, once a worker has shown that it cannot run them", () =>
+    simulate(MEASURED, async (world) => {
+      await submitAll(world.client(), 100, () => ({ activity: "ehco" }));
+      expect(await demand(world)).toBe(100);
+      await serve(world);
+      expect(await demand(world)).toBe(1);
+    }));
+
+  it("counts all that no worker can run as one, beside those that run or wait for units", () =>
+    simulate(MEASURED, async (world) => {
+      await serve(world, {}, { concurrency: 4, resources: { gpu: 2 } });
+      const impossible = [{ activity: "ehco" }, { needs: { gpu: 3 } }, { requires: { vram: 24 } }];
+      await submitAll(world.client(), 6, (index) => impossible[index % 3]);
+      await submitAll(world.client(), 3, () => ({ activity: "hold", needs: { gpu: 2 } }));
+      expect(await demand(world)).toBe(1 + 3);
+    }));
+});

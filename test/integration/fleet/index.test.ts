@@ -1,0 +1,10 @@
+// The topics share one process, since starting a process costs more than most of them do.
+import "./labels.ts";
+import "./requirements.ts";
+import "./resources.ts";
+import "./earmarks.ts";
+import "./retries.ts";
+import "./quarantine.ts";
+import "./blameless.ts";
+import "./demand.ts";
+import "./refusals.ts";
