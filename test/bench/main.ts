@@ -4,6 +4,7 @@ import { parseArgs } from "node:util";
 import { FLEET_MEASURES } from "./fleet.ts";
 import { GROUP_MEASURES } from "./groups.ts";
 import { JOB_MEASURES } from "./jobs.ts";
+import { PLACEMENT_MEASURES } from "./placement.ts";
 import { type Findings, forPage, forTerminal } from "./report.ts";
 
 const PAGE = new URL("../../docs/performance.md", import.meta.url);
@@ -18,6 +19,7 @@ const SECTIONS = {
   fleet: "fleet",
   groups: "groups",
   jobs: "jobs",
+  placement: "placement",
   scale: "counted",
   idle: "counted",
   holding: "counted",
@@ -25,11 +27,12 @@ const SECTIONS = {
 };
 
 const USAGE = `Usage: npm run bench -- [SECTION...] [--write]
-       npm run bench -- fleet [--only MEASURE]... [--size N] [--profile]
+       npm run bench -- fleet|placement [--only MEASURE]... [--size N] [--profile]
        npm run bench -- groups|jobs [--only MEASURE]... [--profile]
 Sections: ${Object.keys(SECTIONS).join(", ")}. Default: all but local, which is Taskberth's part of peers.
 Measures of groups: ${GROUP_MEASURES.join(", ")}.
 Measures of jobs: ${JOB_MEASURES.join(", ")}.
+Measures of placement: ${PLACEMENT_MEASURES.join(", ")}.
 Measures of fleet: ${FLEET_MEASURES.join(", ")}.
   Those that end in -alone run only when named, on 2,000 workers by default.
 --write    puts the figures into docs/performance.md.
@@ -60,9 +63,11 @@ const { values, positionals } = readArguments();
 for (const name of positionals) if (!Object.hasOwn(SECTIONS, name)) refuse(`There is no section "${name}".`);
 const measures =
   positionals.length === 1
-    ? { fleet: FLEET_MEASURES, groups: GROUP_MEASURES, jobs: JOB_MEASURES }[positionals[0]]
+    ? { fleet: FLEET_MEASURES, groups: GROUP_MEASURES, jobs: JOB_MEASURES, placement: PLACEMENT_MEASURES }[
+        positionals[0]
+      ]
     : undefined;
-if (values.only && !measures) refuse("--only takes one section, fleet, groups or jobs.");
+if (values.only && !measures) refuse("--only takes one section, fleet, groups, jobs or placement.");
 for (const name of values.only ?? []) if (!measures.includes(name)) refuse(`There is no measure "${name}".`);
 if (values.size !== undefined && !/^[1-9]\d*$/.test(values.size)) refuse("--size must be a whole number above 0.");
 if (values.write && (values.only || values.size)) refuse("--write takes whole sections, at their own sizes.");
