@@ -70,6 +70,8 @@ export interface QueueView extends QueueSettings {
   addresses: Stored<Address>[];
   /** The ids of its open addresses that have a requirement. */
   openRequirements: string[];
+  /** The item that lists them is left with no id, because a function died before it could remove it. */
+  hasEmptyOpenList: boolean;
 }
 
 /** Which nodes' addresses to read. An undefined entry adds none. */
@@ -126,7 +128,13 @@ export async function readQueue(
   const declared = queueConfig(config, queue.namespace, queue.queue);
   const settings = queueSettings(declared, control && decode(CONTROL, control).doc);
   const openRequirements = openList?.ids?.SS?.toSorted() ?? [];
-  return { ...settings, addresses: distinct([...ofNodes, ...addresses, ...ofRequirements]), openRequirements };
+  const hasEmptyOpenList = openList !== undefined && openRequirements.length === 0;
+  return {
+    ...settings,
+    addresses: distinct([...ofNodes, ...addresses, ...ofRequirements]),
+    openRequirements,
+    hasEmptyOpenList,
+  };
 }
 
 export function withAddresses(view: QueueView, more: readonly Stored<Address>[]): QueueView {

@@ -49,8 +49,9 @@ export async function checkIdleAddress(
   stored: Stored<Address>,
 ): Promise<WithEffects<{ done: boolean }>> {
   const address = stored.doc;
-  const isListed = queue.openRequirements.includes(requirementId(address) ?? "");
-  if (isListed) return { done: false, effects: await unlistAsOpen(ctx, address) };
+  const id = requirementId(address);
+  const isUnlistingUnfinished = id !== undefined && (queue.openRequirements.includes(id) || queue.hasEmptyOpenList);
+  if (isUnlistingUnfinished) return { done: false, effects: await unlistAsOpen(ctx, address) };
   const measure = () => measureBacklog(ctx, address, { exact: 1, sample: 1 });
   let left = await measure();
   if (left) {
