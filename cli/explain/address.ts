@@ -7,25 +7,14 @@ import {
 } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { isChild } from "../jobs.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
-import { meaningOf, offerFlags, requirementFlags } from "../requirement-flags.ts";
+import { meaningOf } from "../requirement-flags.ts";
+import { type Case, cancelling, startWorker } from "./address-case.ts";
 import { capacityFacts } from "./capacity.ts";
-import type { Finding, Level, Remedy, Surroundings } from "./finding.ts";
+import type { Finding, Level, Surroundings } from "./finding.ts";
 import { quarantineAccount } from "./quarantine.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
 import { outlook } from "./trend.ts";
-
-interface Case extends Surroundings {
-  queue: QueueDescription;
-  address: UnservedAddress;
-  /** The queue's workers that the census counts. */
-  pool: WorkerDescription[];
-  /** The queue's workers that could run the tasks, whatever their status. */
-  fit: WorkerDescription[];
-  /** The tasks that were asked about. None where the question is about the whole address. */
-  tasks: TaskDescription[];
-}
 
 type Account = Pick<Finding, "facts" | "remedies">;
 
@@ -183,26 +172,6 @@ function unserved(known: Case, facts: string[]): Account {
 
 const isAboutOne = ({ tasks, address }: Case) => (tasks.length || address.waiting) === 1;
 
-function cancelling({ queue, address, tasks, command }: Case, them: string): Remedy {
-  const [task] = tasks;
-  const advice = `Or, if nothing should run ${them}, cancel`;
-  if (task && tasks.every((each) => isChild(each) && each.root === task.root)) {
-    return { advice: `${advice} the job`, command: command("tasks cancel", [task.root]) };
-  }
-  if (task && tasks.length === 1) return { advice: `${advice} it`, command: command("tasks cancel", [task.id]) };
-  const { activity, node } = address;
-  const asksMore = (other: UnservedAddress) => other.activity === activity && describeRequirement(other) !== "";
-  const filter = {
-    queue: queue.name,
-    activity,
-    node,
-    ...requirementFlags(address),
-    "without-requirements": !asksMore(address) && queue.unserved.some(asksMore),
-    state: "parked",
-  };
-  return { advice: `${advice} ${them}`, command: command("tasks cancel", [], filter) };
-}
-
 function unreachable(known: Case): Account {
   const deaf = known.fit.filter((worker) => worker.status === "unreachable");
   const which = deaf.length > 0 ? `: ${names(deaf.map(({ id }) => id))}` : "";
@@ -297,13 +266,6 @@ function unknownReason({ address: { reason, census } }: Case): Account {
   return {
     facts: [`The pool has ${count(workersInPool, "worker")}, of which ${compatibleWorkers} could run this.`],
     remedies: [{ advice: `This version of the command line does not know ${reason}; a newer one may say more` }],
-  };
-}
-
-function startWorker({ queue, address, command }: Case, advice: string): Remedy {
-  return {
-    advice,
-    command: command("work", ["MODULE"], { queue: queue.name, node: address.node, ...offerFlags(address) }),
   };
 }
 

@@ -109,7 +109,7 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
     Priority: task.options.priority,
     Group: group && (
       <span class="tags">
-        <NamedLink page="group" name={group.key} /> {groupLimits(group)}
+        <NamedLink page="group" name={group.key} /> ({groupLimits(group)})
       </span>
     ),
     "Unique key": task.uniqueKey,

@@ -1,0 +1,45 @@
+// What is known of the tasks that are parked at one address, and the commands that reach exactly those.
+import { describeRequirement } from "../../shared/protocol/offers.ts";
+import type { QueueDescription, UnservedAddress, WorkerDescription } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { isChild } from "../jobs.ts";
+import { offerFlags, requirementFlags } from "../requirement-flags.ts";
+import type { Remedy, Surroundings } from "./finding.ts";
+
+export interface Case extends Surroundings {
+  queue: QueueDescription;
+  address: UnservedAddress;
+  /** The queue's workers that the census counts. */
+  pool: WorkerDescription[];
+  /** The queue's workers that could run the tasks, whatever their status. */
+  fit: WorkerDescription[];
+  /** The tasks that were asked about. None where the question is about the whole address. */
+  tasks: TaskDescription[];
+}
+
+export function startWorker({ queue, address, command }: Case, advice: string): Remedy {
+  return {
+    advice,
+    command: command("work", ["MODULE"], { queue: queue.name, node: address.node, ...offerFlags(address) }),
+  };
+}
+
+export function cancelling({ queue, address, tasks, command }: Case, them: string): Remedy {
+  const [task] = tasks;
+  const advice = `Or, if nothing should run ${them}, cancel`;
+  if (task && tasks.every((each) => isChild(each) && each.root === task.root)) {
+    return { advice: `${advice} the job`, command: command("tasks cancel", [task.root]) };
+  }
+  if (task && tasks.length === 1) return { advice: `${advice} it`, command: command("tasks cancel", [task.id]) };
+  const { activity, node } = address;
+  const asksMore = (other: UnservedAddress) => other.activity === activity && describeRequirement(other) !== "";
+  const filter = {
+    queue: queue.name,
+    activity,
+    node,
+    ...requirementFlags(address),
+    "without-requirements": !asksMore(address) && queue.unserved.some(asksMore),
+    state: "parked",
+  };
+  return { advice: `${advice} ${them}`, command: command("tasks cancel", [], filter) };
+}
