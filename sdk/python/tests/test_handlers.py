@@ -2,9 +2,11 @@
 
 import asyncio
 import functools
+import gc
 import logging
 import sys
 import threading
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -325,3 +327,36 @@ def test_middleware_of_either_kind_wraps_handlers_of_either_kind(serve, client, 
     assert client.submit(queue, "plain", "").result(WAIT) == "outer(inner(oi open))"
     assert client.submit(queue, "coroutine", "").result(WAIT) == "outer(inner(oi))"
     assert client.submit(queue, "failing", "").result(WAIT) == "outer(caught)"
+
+
+@pytest.mark.parametrize("ending", ["raises", "raises from another", "is cancelled"])
+def test_a_failed_handler_lets_go_of_its_memory_without_a_garbage_collection(serve, client, queue, caplog, ending):
+    tensors = []
+
+    def allocate(ctx):
+        tensor = threading.Event()
+        tensors.append(weakref.ref(tensor))
+        if ending == "is cancelled":
+            ctx.signal.wait()
+        raise MemoryError
+
+    def infer(input, ctx):
+        try:
+            allocate(ctx)
+        except MemoryError as error:
+            if ending == "raises from another":
+                raise RuntimeError("The model does not fit.") from error
+            raise
+
+    # pytest keeps each log record, and with it the traceback.
+    caplog.set_level(logging.CRITICAL, "taskberth.activity")
+    serve(infer)
+    gc.disable()
+    try:
+        task = client.submit(queue, "infer", retry=ONCE)
+        [tensor] = until(lambda: tensors)
+        if ending == "is cancelled":
+            task.cancel()
+        until(lambda: tensor() is None)
+    finally:
+        gc.enable()

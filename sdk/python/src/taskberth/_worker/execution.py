@@ -62,13 +62,28 @@ class Execution:
         self._loop = asyncio.get_running_loop()
         self._inner_tasks: list[asyncio.Task[Any]] = []
         self._thread_calls: list[asyncio.Future[Any]] = []
+        self._errors: list[BaseException] = []
 
     async def run(self, input: Any) -> Any:
         """Ends only once every thread has left the steps, even if it is cancelled, since they still use the slot."""
         try:
             return await self._enter(0, input)
+        except BaseException as error:
+            self._errors.append(error)
+            raise
         finally:
             await self._outwait(self._thread_calls)
+
+    def drop_tracebacks(self) -> None:
+        """A traceback holds the handler's variables, and a GPU's memory must not wait for the garbage collector."""
+        self._inner_tasks.clear()
+        dropped = set()
+        while self._errors:
+            error = self._errors.pop()
+            if id(error) not in dropped:
+                dropped.add(id(error))
+                error.with_traceback(None)
+                self._errors += [linked for linked in (error.__cause__, error.__context__) if linked is not None]
 
     async def _outwait(self, calls: Sequence["asyncio.Future[Any]"]) -> None:
         """A thread cannot be cancelled, but an `async def` step that it is waiting for can."""
@@ -82,18 +97,26 @@ class Execution:
         if self._steps[depth].is_async:
             value = self._call(depth, input)
         else:
-            call = self._threads.run(partial(self._call, depth, input))
-            # An exception that nobody awaits any more is not worth asyncio's warning.
-            call.add_done_callback(asyncio.Future.exception)
+            call = self._threads.run(partial(self._call_and_catch, depth, input))
             self._thread_calls.append(call)
             try:
                 await asyncio.wait([call])
             finally:
                 # The middleware around a step does not end before it.
                 await self._outwait([call])
-            value = call.result()
+            value, error = call.result()
+            if error is not None:
+                raise error
         # A plain decorator makes an `async def` look like a `def` that returns a coroutine.
         return await value if inspect.iscoroutine(value) else value
+
+    def _call_and_catch(self, depth: int, input: Any) -> tuple[Any, BaseException | None]:
+        """The exception is not left to a future, which would refuse StopIteration and keep the traceback."""
+        try:
+            return self._call(depth, input), None
+        except BaseException as error:
+            self._errors.append(error)
+            return None, error
 
     def _enter_from_thread(self, depth: int, input: Any) -> Any:
         value = self._call(depth, input)

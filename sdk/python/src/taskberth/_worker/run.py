@@ -119,6 +119,9 @@ class Run:
             # This takes in SystemExit, which in a handler fails the attempt and leaves the worker running.
             self._enforce_limits(time.monotonic())
             return self._outcome.result() if self._outcome.done() else self._raised(error)
+        finally:
+            if self._execution:
+                self._execution.drop_tracebacks()
 
     def _may_start(self) -> bool:
         """The handler's own thread asks, since native code may have held the GIL from the moment it was dispatched."""

@@ -66,6 +66,7 @@ class Standby:
         try:
             while (status := await self._run_process()) < 0:
                 log.warning("The heartbeat process was killed by signal %d, and is started again.", -status)
+                self._settled.set()
                 await asyncio.sleep(1)
             cause = f"it ended with status {status}"
         except OSError as error:

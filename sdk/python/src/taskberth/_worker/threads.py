@@ -35,7 +35,7 @@ class Threads:
             try:
                 ending = future.set_result, context.run(work)
             except BaseException as error:
-                ending = future.set_exception, _fit_for_future(error)
+                ending = future.set_exception, error
             self._idle.release()
             # The loop is closed if the worker stopped meanwhile.
             with suppress(RuntimeError):
@@ -55,15 +55,6 @@ class Threads:
             job()
             del job
         self._jobs.put(None)
-
-
-def _fit_for_future(error: BaseException) -> BaseException:
-    """A future refuses StopIteration, and would then never end."""
-    if not isinstance(error, StopIteration):
-        return error
-    wrapped = RuntimeError("The function raised StopIteration.")
-    wrapped.__cause__ = error
-    return wrapped
 
 
 class Tasks:
