@@ -17,6 +17,9 @@ const TASKS = Number(process.argv[2] ?? 20_000);
 const WAVE = 250;
 const WAVES_AT_ONCE = 4;
 const QUEUE = "soak";
+/** Each wave also runs one fork, on a queue of its own. */
+const FORK_QUEUE = "soak-forks";
+const CHILDREN = 10;
 const PATIENCE_MS = 5 * MINUTE;
 /** Over the last 8,000 of 20,000 tasks this is about 1 KB a task. */
 const HEAP_GROWTH_MIB = 8;
@@ -33,7 +36,7 @@ const folder = mkdtempSync(join(tmpdir(), "taskberth-soak-"));
 const runsFile = join(folder, "runs.jsonl");
 process.on("exit", (status) => status && console.error(`The data and the record of runs are kept in ${folder}.`));
 
-const config = { workerLease: "4s", queues: [{ name: QUEUE }] };
+const config = { workerLease: "4s", queues: [{ name: QUEUE }, { name: FORK_QUEUE }] };
 const startRuntime = (port = 0) =>
   launch<string>(new URL("../support/runtime-process.ts", import.meta.url), {
     dataDir: join(folder, "data"),
@@ -45,7 +48,7 @@ const endpoint = await runtime.ready;
 const startWorker = () =>
   launch(new URL("../support/worker-process.ts", import.meta.url), {
     endpoint,
-    queues: [QUEUE],
+    queues: [FORK_QUEUE, QUEUE],
     concurrency: 16,
     runsFile,
   });
@@ -95,7 +98,11 @@ function request(index: number) {
 /** A task is sent again only if its submit failed: once accepted, it must finish with no help. */
 async function runWave(first: number) {
   const requests = Array.from({ length: WAVE }, (_, offset) => request(first + offset));
-  for (let left = requests; left.length > 0; ) {
+  const parts = Array.from({ length: CHILDREN }, (_, offset) => first + offset);
+  // The join reads from the runtime, and fails an attempt if that is down for long.
+  const patient = { maxWorkerLosses: 1000, retry: { maxAttempts: 20 } };
+  const fork = { id: `fork-${first}`, queue: FORK_QUEUE, activity: "split", input: parts, ...patient };
+  for (let left = [fork, ...requests]; left.length > 0; ) {
     const answers = await client.submitMany(left);
     for (const answer of answers) if (!answer.ok && !answer.error.retryable) throw answer.error;
     left = left.filter((_, index) => !answers[index].ok);
@@ -105,6 +112,7 @@ async function runWave(first: number) {
       results.set(id, (await client.task(id).result({ timeout: PATIENCE_MS })) as RunRecord),
     ),
   );
+  assert.deepEqual(await client.task(fork.id).result({ timeout: PATIENCE_MS }), parts);
   const done = ++wavesDone * WAVE;
   if (done % 1000 === 0) say(`${done} done; killed ${kills.workers} workers, and the runtime ${kills.runtime} times`);
   if (done >= 0.6 * TASKS) memory.push({ runtime: await runtime.ask("memory"), worker: await survivor.ask("memory") });

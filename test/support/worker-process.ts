@@ -34,6 +34,16 @@ await new Worker({
       if (failsOnce && attempt === 1) throw new Error("The first attempt fails on purpose.");
       return record;
     },
+    split(parts: number[], ctx) {
+      const children = parts.map((input) => ({ activity: "part", input }));
+      return ctx.fork(children, { concurrency: 3, join: { activity: "gather" } });
+    },
+    part: (input: number) => input,
+    async gather(_input, ctx) {
+      const results: unknown[] = [];
+      for await (const { result } of ctx.children()) results.push(result);
+      return results;
+    },
   },
 }).start();
 process.send?.({ ready: true });
