@@ -11,7 +11,7 @@ import { callback, type Scope, scopeFields } from "../target.ts";
 
 export interface RetryCounts {
   retried: number;
-  /** Tasks that were no longer failed, or no longer there, when their turn came. */
+  /** Tasks that were no longer failed or no longer there when their turn came, and children, which go with their job. */
   skipped: number;
 }
 
