@@ -30,15 +30,13 @@ describe("nobody is quarantined", () => {
 
   it("for bad inputs that it alone was free for, while the others finish older tasks", () =>
     simulate({}, async (world) => {
-      await several(3, () => allergic(world));
-      await submitWork(world, 3, 60_000);
-      await allergic(world, { concurrency: 6 });
-      await world.sleep("2s");
-      await submitWork(world, 5, 1500);
-      await started(world, 8);
-      const tasks = await submitWork(world, 4, POISON, ONCE);
-      await failuresAmong(tasks);
-      await world.sleep("2s");
+      await several(2, () => allergic(world));
+      await submitWork(world, 2, 60_000);
+      const finishing = await allergic(world, { concurrency: 5 });
+      await submitWork(world, 5, 1000);
+      await started(world, 7);
+      await world.client().workers.cordon(finishing.id);
+      await allergic(world);
       expect(await failuresAmong(await submitWork(world, 21, POISON, ONCE))).toBe(21);
       expect(everQuarantined(world)).toEqual([]);
     }));
