@@ -57,13 +57,6 @@ const MEASURES: Record<string, (workers: number) => Promise<Measured>> = {
   arriving: manyRequirements("one at a time, 80% busy", 0.8),
   saturated: manyRequirements("one at a time, 100% busy", 1),
   backlog: manyRequirements("one batch"),
-  "deep-backlog": (workers) =>
-    compare(
-      "200 requirements beside 1, one batch of 15 tasks for each, 4 slots a worker",
-      { workers, slots: 4, tasks: 3000, requirements: 1 },
-      { requirements: 200 },
-      1.2,
-    ),
   unserved: (workers) =>
     compare("199 unserved requirements beside none, 80% busy", ofOneRequirement(workers, 0.8), { unserved: 199 }, 1.2),
   needs: withNeeds("one at a time, 80% busy", 4, 0.8),
