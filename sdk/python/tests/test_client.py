@@ -3,10 +3,12 @@ import threading
 from datetime import datetime, timedelta, timezone
 
 import pytest
+from botocore.exceptions import ClientError, TokenRetrievalError
 from gateway import DENIED, HANG, LOSE_ANSWER, THROTTLED
 from support import ONCE, PATIENCE, WAIT, error_of, until_state
 
 from taskberth import Client, Task, TaskberthError
+from taskberth._aws_failures import Attempted, explain
 
 
 def test_every_option_reaches_the_task(client, queue):
@@ -186,6 +188,19 @@ def test_credentials_that_were_missing_are_looked_for_again(gateway, queue, monk
         assert error_of(client.submit, queue, "resize").code == "NO_CREDENTIALS"
 
     assert client.submit(queue, "resize").created
+
+
+@pytest.mark.parametrize(
+    ("cause", "code", "permission"),
+    [
+        (TokenRetrievalError(provider="sso", error_msg="expired"), "NO_CREDENTIALS", "lambda:InvokeFunction"),
+        (ClientError({"Error": {"Code": "AccessDenied"}}, "AssumeRole"), "ACCESS_DENIED", "sts:AssumeRole"),
+    ],
+)
+def test_a_failure_to_get_credentials_is_permanent(cause, code, permission):
+    error = explain(cause, Attempted("lambda:InvokeFunction", "the function", "grantWork"), None)
+
+    assert (error.code, error.retryable, error.details["permission"]) == (code, False, permission)
 
 
 def test_a_local_runtime_is_reached_whatever_the_aws_settings(endpoint, queue, monkeypatch):

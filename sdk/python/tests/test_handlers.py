@@ -12,7 +12,7 @@ from datetime import timedelta
 import pytest
 from support import ONCE, PATIENCE, WAIT, error_of, until, until_state
 
-from taskberth import Context, Worker
+from taskberth import Context, TaskberthError, Worker
 
 
 def test_def_and_async_def_handlers_run_under_their_names(endpoint, client, queue):
@@ -117,6 +117,9 @@ def test_exceptions_that_asyncio_treats_specially_fail_only_their_task(serve, cl
     async def exits_async(input):
         sys.exit(3)
 
+    async def exits_in_a_task(input):
+        await asyncio.gather(exits_async(input))
+
     def runs_dry(input):
         next(iter([]))
 
@@ -125,11 +128,29 @@ def test_exceptions_that_asyncio_treats_specially_fail_only_their_task(serve, cl
 
     expected = {exits: "SystemExit", exits_async: "SystemExit", runs_dry: "RuntimeError"}
     expected[is_cancelled_within] = "CancelledError"
+    expected[exits_in_a_task] = "SystemExit"
     worker = serve(*expected)
 
     for handler, name in expected.items():
         assert error_of(client.submit(queue, handler.__name__, retry=ONCE).result, WAIT).details["name"] == name
     assert worker.health().ok
+
+
+def test_an_error_in_a_generator_of_children_is_retried(serve, client, queue):
+    def children(attempt):
+        if attempt == 1:
+            raise TaskberthError("UNAVAILABLE", "Not now.")
+        yield {"activity": "echo", "input": attempt}
+
+    def split(input, ctx):
+        return ctx.fork(children(ctx.attempt))
+
+    def echo(input):
+        return input
+
+    serve(split, echo)
+
+    assert client.submit(queue, "split", retry={"initial_delay": 0}).result(WAIT) == [2]
 
 
 def test_a_retry_goes_on_from_the_last_progress(serve, client, queue):

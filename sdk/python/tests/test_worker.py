@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 
 import boto3
@@ -207,3 +208,21 @@ def test_a_busy_worker_protects_its_ecs_task(serve, client, queue, monkeypatch, 
     protect, release = {"ProtectionEnabled": True, "ExpiresInMinutes": 50}, {"ProtectionEnabled": False}
     assert asked == [("/task-protection/v1/state", state) for state in [protect, protect, release]]
     assert "DEPLOYMENT_BLOCKED" in caplog.text
+
+
+@pytest.mark.short_lease
+def test_a_worker_whose_loop_is_blocked_stays_healthy(serve, client, queue):
+    blocking, released = threading.Event(), threading.Event()
+
+    async def block(input):
+        blocking.set()
+        released.wait(PATIENCE)
+
+    worker = serve(block)
+    task = client.submit(queue, "block")
+    assert blocking.wait(PATIENCE)
+    blocked_at = time.monotonic()
+
+    until(lambda: time.monotonic() - blocked_at > SHORT_LEASE and worker.health().ok)
+    released.set()
+    task.result(WAIT)

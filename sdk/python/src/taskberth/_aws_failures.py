@@ -18,7 +18,8 @@ class Attempted(NamedTuple):
 
 
 _NO_CREDENTIALS = (
-    "NoCredentials|PartialCredentials|ProfileNotFound|UnauthorizedSSOToken|SSOTokenLoad"
+    "NoCredentials|PartialCredentials|ProfileNotFound|UnauthorizedSSOToken|SSOTokenLoad|TokenRetrieval"
+    "|InvalidConfig|ConfigParse|LoginRefreshRequired|LoginTokenLoad|LoginInsufficientPermissions"
     "|ExpiredToken|UnrecognizedClient|InvalidClientTokenId|InvalidSignature|SignatureDoesNotMatch|IncompleteSignature"
 )
 # A request that a held GIL kept from leaving for five minutes is refused in these words, and the next one is not.
@@ -43,6 +44,8 @@ def explain(cause: Exception, attempted: Attempted, endpoint: str | None) -> Tas
         details = {"permission": permission, "resource": resource}
         return TaskberthError(code, f"{message} ({said})", retryable=code == "UNAVAILABLE", details=details)
 
+    if name.startswith("AccessDenied") and getattr(cause, "operation_name", "").startswith("AssumeRole"):
+        return error("ACCESS_DENIED", "sts:AssumeRole is denied for the role of this profile.", "sts:AssumeRole")
     if name.startswith("AccessDenied"):
         advice = f"Give this identity the construct's {grant}()."
         return error("ACCESS_DENIED", f"{permission} on {resource} is denied. {advice}")

@@ -122,11 +122,15 @@ class Context:
         `join` runs once they have all ended; without it, the job's result is the list of their results.
         """
 
+        is_list = isinstance(children, Iterable) and not isinstance(children, Mapping | str)
+        # What a generator raises is the handler's own exception, and is retried like any other.
+        listed = list(children) if is_list else []
+
         def build() -> Wire:
-            if isinstance(children, Mapping | str) or not isinstance(children, Iterable):
+            if not is_list:
                 raise invalid("children", f"must be a list of tasks; got {children!r:.80}")
             fork = without_none(
-                children=[to_wire(child, Continuation, f"children[{index}]") for index, child in enumerate(children)],
+                children=[to_wire(child, Continuation, f"children[{index}]") for index, child in enumerate(listed)],
                 join=None if join is None else to_wire(join, Continuation, "join"),
                 concurrency=concurrency,
                 onFailure=on_failure,

@@ -132,12 +132,12 @@ class Lifecycle:
 
     async def _stop_when_idle(self, limit: float) -> None:
         self._host.last_busy_at = time.monotonic()
-        while (left := self._host.last_busy_at + limit - time.monotonic()) > 0 or self._is_busy():
+        while (left := self._host.last_busy_at + limit - time.monotonic()) > 0 or self.is_busy():
             await asyncio.sleep(left if left > 0 else limit)
         log.info("The worker has had no task for %gs.", limit)
         self.stop()
 
-    def _is_busy(self) -> bool:
+    def is_busy(self) -> bool:
         return self._host.capacity.slots_in_use > 0 or bool(self.registration and self.registration.held)
 
     async def _end_grace_after(self, grace: float) -> None:

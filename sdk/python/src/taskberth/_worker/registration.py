@@ -71,7 +71,7 @@ class Registration:
         problems = []
         if failure := self._inbox.failure:
             problems.append(HealthProblem(code="CANNOT_POLL", message=failure.message))
-        if time.monotonic() - self._answered_at > self._host.lease:
+        if time.monotonic() - max(self._answered_at, self._host.standby.answered_at) > self._host.lease:
             message = f"No heartbeat has been answered within the lease of {self._host.lease:g}s."
             problems.append(HealthProblem(code="CANNOT_HEARTBEAT", message=message))
         return problems + [HealthProblem(code="QUARANTINED", message=why) for why in self._quarantines.values()]

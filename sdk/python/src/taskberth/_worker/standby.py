@@ -4,9 +4,11 @@ import asyncio
 import dataclasses
 import json
 import logging
+import math
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -31,6 +33,8 @@ class Standby:
     """A process that heartbeats whenever the worker has not, as when native code holds the GIL."""
 
     def __init__(self, connection: Connection, on_answer: Callable[[str, dict[str, Any]], None]) -> None:
+        self.answered_at = -math.inf
+        """When a heartbeat of the process was last answered. It is kept up even while the loop is blocked."""
         self._connection = connection
         self._on_answer = on_answer
         self._briefing: dict[str, Any] = {"parent": os.getpid(), "target": dataclasses.asdict(connection.target)}
@@ -92,7 +96,10 @@ class Standby:
             assert process.stdout
             with process.stdout as lines:
                 for line in lines:
-                    loop.call_soon_threadsafe(self._heard, line)
+                    if line.startswith(b'{"answered"'):
+                        self.answered_at = time.monotonic()
+                    else:
+                        loop.call_soon_threadsafe(self._heard, line)
             process.wait()
 
         await self._threads.run(listen)

@@ -89,6 +89,8 @@ class StandbyProcess:
             self._expired = worker
         if answer["status"] == "expired" or answer["abort"]:
             _tell(worker=worker, answer=answer)
+        else:
+            _tell(answered=True)
 
     def _connect(self) -> Connection:
         if self._connection is None:

@@ -107,7 +107,7 @@ class Worker:
 
         It waits out an outage, but raises where waiting would not help, as when a permission is missing.
         """
-        _run_on_new_loop(self.run_async(grace=grace, exit_when_idle=exit_when_idle))
+        _run_on_new_loop(self.run_async(grace=grace, exit_when_idle=exit_when_idle), self._is_busy)
 
     async def run_async(
         self, *, grace: Duration = "25s", exit_when_idle: Duration | None = None, handle_signals: bool = True
@@ -125,7 +125,7 @@ class Worker:
 
         def serve() -> None:
             try:
-                _run_on_new_loop(serving)
+                _run_on_new_loop(serving, self._is_busy)
                 raise TaskberthError("WORKER_STOPPING", "The worker was stopped before it had registered.")
             except Exception as error:
                 # Once the caller has gone on, the log and `health` tell of a failure.
@@ -157,6 +157,9 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def _is_busy(self) -> bool:
+        return self._lifecycle is not None and self._lifecycle.is_busy()
+
     async def _serve(
         self, grace: float, idle_limit: float | None, handle_signals: bool, on_ready: Callable[[], None]
     ) -> None:
@@ -184,11 +187,18 @@ class Worker:
             self._ended.set()
 
 
-def _run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:
+def _run_on_new_loop(main: Coroutine[Any, Any, None], is_busy: Callable[[], bool]) -> None:
     """Unlike `asyncio.run`, it does not wait for ever on a handler that ignores its cancellation."""
     loop = asyncio.new_event_loop()
+    serving = loop.create_task(main)
     try:
-        loop.run_until_complete(main)
+        while not serving.done():
+            try:
+                loop.run_until_complete(serving)
+            except SystemExit:
+                # asyncio throws this out of the loop from any task that a handler has made. The handler gets it too.
+                if serving.done() or not is_busy():
+                    raise
     finally:
         if left := asyncio.all_tasks(loop):
             for task in left:
