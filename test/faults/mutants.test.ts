@@ -13,24 +13,27 @@ const MOST_SEEDS = 100;
 const withOnly = (wanted?) => (seed) =>
   [hasTenants, hasJobs, hasMachines].every((hasPart) => hasPart(seed) === (hasPart === wanted));
 
-/** Declares a test for each mutation, which runs the seeds that `suit` until one of them breaks the given promise. */
-function turnsRed(suits: (seed: number) => boolean, mutations) {
-  it.for(mutations)("without $without", async ({ promise, calm = promise === 5, ...mutation }, { annotate }) => {
-    const handlers = await mutant(mutation);
-    // Every fifth seed has no hazards, and only those are held to promptness throughout. An outage is slow, and adds nothing here.
-    const hasWeather = (seed) => (calm ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3);
-    for (let seed = 1, tried = 0; tried < MOST_SEEDS; seed++) {
-      if (isCrowded(seed) || !hasWeather(seed) || !suits(seed)) continue;
-      tried++;
-      const error = await runSeed(seed, handlers).catch((thrown) => thrown);
-      if (error instanceof BrokenPromise && error.promise === promise)
-        return void (await annotate(`Seed ${seed}: ${error.message}`));
-    }
-    throw new Error("No seed noticed.");
-  });
+/** Runs the seeds that `suit` until one of them breaks the promise. A mutation that few seeds meet names one to begin at. */
+async function firstBreach(suits: (seed: number) => boolean, { promise, calm = promise === 5, from = 1, ...mutation }) {
+  const handlers = await mutant(mutation);
+  // Every fifth seed has no hazards, and only those are held to promptness throughout. An outage is slow, and adds nothing here.
+  const hasWeather = (seed) => (calm ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3);
+  for (let seed = from, tried = 0; tried < MOST_SEEDS; seed++) {
+    if (isCrowded(seed) || !hasWeather(seed) || !suits(seed)) continue;
+    tried++;
+    const error = await runSeed(seed, handlers).catch((thrown) => thrown);
+    if (error instanceof BrokenPromise && error.promise === promise) return `Seed ${seed}: ${error.message}`;
+  }
+  throw new Error("No seed noticed.");
 }
 
-describe("the simulation turns red", { timeout: 600_000 }, () => {
+function turnsRed(suits: (seed: number) => boolean, mutations) {
+  for (const { without, ...mutation } of mutations) {
+    it(`without ${without}`, async ({ annotate }) => void (await annotate(await firstBreach(suits, mutation))));
+  }
+}
+
+describe("the simulation turns red", { timeout: 1_200_000 }, () => {
   turnsRed(withOnly(), [
     {
       without: "the slot condition",
@@ -43,8 +46,8 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       without: "the token check",
       promise: 3,
       file: "shared/services/operations/report.ts",
-      find: "runsUnder(task, entry.token)",
-      put: '(task?.status.state === "running")',
+      find: 'runsUnder, type Task } from "../../rules/task.ts";',
+      put: 'type Task } from "../../rules/task.ts"; const runsUnder = (task) => task?.status.state === "running";',
     },
     {
       without: "the parker's look after its write",
@@ -81,6 +84,7 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       without: "the permit of a handler that outlives its run",
       promise: 7,
       file: "shared/rules/groups.ts",
+      from: 241,
       find: "|| handlerHasEnded)",
       put: "|| true)",
     },
@@ -110,8 +114,9 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
   turnsRed(withOnly(hasJobs), [
     {
       without: "the condition that a child still has its seat",
-      promise: 2,
+      promise: 3,
       file: "shared/store/forks.ts",
+      from: 102,
       find: "] = :position",
       put: "] >= :position",
     },
@@ -143,8 +148,9 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       promise: 3,
       calm: true,
       file: "shared/rules/forks.ts",
-      find: "inNextRound(revive(moved,",
-      put: "(revive(moved,",
+      from: 375,
+      find: "resumingFork(revive(moved,",
+      put: "((task) => task)(revive(moved,",
     },
     {
       without: "the keeping of children's results",
@@ -176,7 +182,7 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       without: "the look at labels",
       promise: 2,
       calm: true,
-      file: "shared/rules/requirements.ts",
+      file: "shared/protocol/offers.ts",
       find: "return hasLabels && ",
       put: "return ",
     },
@@ -215,6 +221,7 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       promise: 2,
       calm: true,
       file: "shared/rules/admission.ts",
+      from: 525,
       find: "quarantine !== undefined && !mayBeTrial",
       put: "false",
     },
@@ -223,6 +230,7 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       promise: 2,
       calm: true,
       file: "shared/services/features/quarantine/quarantine.ts",
+      from: 3585,
       find: "2 * (aside.filter((worker) => serves(worker, address)).length + 1)",
       put: "1",
     },
@@ -231,6 +239,7 @@ describe("the simulation turns red", { timeout: 600_000 }, () => {
       promise: 1,
       calm: true,
       file: "shared/rules/attempts.ts",
+      from: 1185,
       find: "task.status.free &&",
       put: "false &&",
     },

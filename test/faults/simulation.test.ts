@@ -10,7 +10,7 @@ const replayable = (seed) =>
     throw new Error(`${cause.message} Replay it with: TRACE=1 npm run simulate -- --seed ${seed}`, { cause });
   });
 
-describe("the simulation", { timeout: 600_000 }, () => {
+describe("the simulation", { timeout: 1_200_000 }, () => {
   it("keeps the seven promises under every hazard", async () => {
     const struck = new Set();
     for (const seed of [...seeds(10), 13, 23, 33, 43]) {
@@ -21,7 +21,7 @@ describe("the simulation", { timeout: 600_000 }, () => {
     expect(struck).toEqual(new Set([...HAZARDS.filter((hazard) => hazard !== "outage"), ...outages]));
   });
 
-  it.for([24, 50])("keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i", async (seed) => {
+  it.for([24, 150])("keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i", async (seed) => {
     expect((await replayable(seed)).runs).toBeGreaterThan(100);
   });
 

@@ -120,7 +120,7 @@ export class Forks {
     fork.joined = true;
   }
 
-  #parentChanged(fork: Fork, before: Task, { id, namespace, status }: Task): void {
+  #parentChanged(fork: Fork, before: Task, { id, namespace, status, fork: stored }: Task): void {
     this.#expectReaction(fork);
     if (before.status.state === "failed" || before.status.state === "cancelled") fork.retries++;
     if (before.status.state !== "suspended") return;
@@ -137,6 +137,14 @@ export class Forks {
     this.#require(haveEnded, 3, `task ${id} went on before its children had ended`);
     if (!haveEnded) return;
     this.#require(!this.#failureIn(fork), 3, `task ${id} went on, though a child did not complete`);
+    const count = (state: string) => steps.filter((step) => step.status.state === state).length;
+    const counts = {
+      total: steps.length,
+      completed: count("completed"),
+      failed: count("failed"),
+      cancelled: count("cancelled"),
+    };
+    this.#require(isDeepStrictEqual(stored.counts, counts), 3, `task ${id} has miscounted its children`);
     if (fork.join) {
       this.#require(status.continuedAs === idIn(fork, "join"), 3, `task ${id} went on without its join`);
       // The join of a child's fork is also the next step of that child.

@@ -5,7 +5,7 @@ import type { Task } from "../../../shared/rules/task.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";
-import { type Entry, type Ledger, offers, serves, tokensOf } from "./ledger.ts";
+import { type Entry, invocationOf, type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
 import { isOpen, type Standing, SUSPECT_LOSSES } from "./standing.ts";
 
 /** Well under the 5 s of an address's first check, which would otherwise hide a lost wake-up. */
@@ -92,12 +92,17 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
     if (looking) world.timeline.after(LOOK_EVERY_MS, look);
   };
 
-  ledger.listeners.push(({ kind, before, after }) => {
+  ledger.listeners.push(({ kind, before, after, call }) => {
     if (kind === "W" && !hasRoom(after)) roomSince.delete(before?.doc.id);
     else if (kind === "W" && !hasRoom(before)) roomSince.set(after.doc.id, world.now);
     // Slow calls can keep a worker busy without ever filling it, so there its wait counts from the last task it got.
     const wasGivenTask = kind === "W" && tokensOf(after).length > tokensOf(before).length;
     if (allowance.slowCallMs > 0 && wasGivenTask && hasRoom(after)) roomSince.set(after.doc.id, world.now);
+    // A report starts its task's children before it looks for work. `Forks` bounds that step, and the wait counts from its end.
+    if (allowance.slowCallMs > 0 && before && owedBy(before.doc, "settleFork").length > 0 && !after?.doc.outbox) {
+      const reporter = JSON.parse(invocationOf(world, call)?.event ?? "{}").args?.worker;
+      if (roomSince.has(reporter)) roomSince.set(reporter, world.now);
+    }
     const { status } = after?.doc ?? {};
     if (status?.state === "running") {
       lastStarts.set(queueId(after.doc), Math.max(status.since, lastStarts.get(queueId(after.doc)) ?? 0));

@@ -124,6 +124,7 @@ const TRANSIENT = {
   M: "pool member",
   K: "roster",
   V: "vacancy",
+  VR: "vacancy for units",
   GR: "group",
   GP: "page of permits",
   U: "claim",

@@ -69,6 +69,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
         bustle(world, "bustle", ACTIONS, (dice) => (dice.chance(0.75) ? customers : dice.pick([operators, series]))),
         hasTenants(seed) &&
           bustle(world, "tenancy", TENANT_ACTIONS, (dice) => (dice.chance(0.7) ? tenants : repeaters)),
+        world.sleep(BUSY_MS / 4).then(() => tenants.rush()),
         hasJobs(seed) && bustle(world, "jobs bustle", JOBS, () => jobs),
         machines && bustle(world, "rendering", MACHINE_ACTIONS, () => machines),
         machines && world.sleep(BUSY_MS / 3).then(() => machines.renderBatch()),

@@ -6,6 +6,10 @@ import type { Weather } from "./weather.ts";
 /** Two seeds in three have groups, unique keys and debouncing. */
 export const hasTenants = (seed: number) => seed % 3 !== 0;
 
+/** One in four of those has a group that holds so many permits that they are filed on pages. */
+const hasBusyGroup = (seed: number) => seed % 12 === 4 || seed % 12 === 10;
+const RUSH = 24;
+
 /** Producers whose tasks belong to groups, and the operators who pause and override those groups. */
 export class Tenants {
   readonly #dice;
@@ -28,6 +32,10 @@ export class Tenants {
     this.#dice = dice;
     // Few groups to a seed, so that their tasks meet.
     this.#groups = [dice.pick(groups), dice.pick(groups)];
+    if (hasBusyGroup(world.seed)) {
+      const ample = dice.pick([undefined, { perSecond: 30, burst: 30 }]);
+      this.#groups[0] = { key: "busy", concurrency: dice.between(10, 14), rateLimit: ample };
+    }
     this.#client = world.client();
   }
 
@@ -39,6 +47,12 @@ export class Tenants {
     if (roll < 0.6) await this.customers.submitSeveral(dice.between(1, 4), { group: { ...group, ...limits } });
     else if (roll < 0.8) await this.customers.act("meddle");
     else await this.#operate(group.key);
+  }
+
+  /** Submits more tasks at once than the busy group has permits, if this seed has that group. */
+  async rush(): Promise<void> {
+    const [group] = this.#groups;
+    if (group.key === "busy") await this.customers.flood(RUSH, ["plain", "wide"], { group });
   }
 
   /** Turns everything off once more, since a fault may have stopped it the first time. */
