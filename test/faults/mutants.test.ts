@@ -46,6 +46,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the token check",
       promise: 3,
       file: "shared/services/operations/report.ts",
+      from: 1809,
       find: 'runsUnder, type Task } from "../../rules/task.ts";',
       put: 'type Task } from "../../rules/task.ts"; const runsUnder = (task) => task?.status.state === "running";',
     },
