@@ -14,6 +14,8 @@ import { parseAttribute } from "./table.ts";
 export interface StoredGroup {
   group: Group;
   rev: string;
+  /** How many writes were made whatever the revision. A resend of one can bring back an old revision, but not this count. */
+  blindWrites: number;
   /** The document as it is stored. */
   doc: string;
   /** The places that were freed since `filed` was last written, and the pages that it named then. */
@@ -65,7 +67,14 @@ export function decodeGroup(item: Item): StoredGroup {
     book: book && { id: book[0], nextPage: book[1] },
     settler: settler && { id: settler[0], since: settler[1] },
   };
-  return { group, rev: item.rev?.S ?? "", doc: item.doc?.S ?? "", freed, pages: pagesOf(places) };
+  return {
+    group,
+    rev: item.rev?.S ?? "",
+    blindWrites: Number(item.blind?.N),
+    doc: item.doc?.S ?? "",
+    freed,
+    pages: pagesOf(places),
+  };
 }
 
 export function documentOf({ permits, filed, book, settler, submittedAt, bucket, ...state }: Group): string {

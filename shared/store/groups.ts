@@ -62,6 +62,12 @@ async function send(table: Table, ref: GroupRef, update: Update): Promise<Stored
 
 const pathOf = (update: Update, permitId: string) => `permits.${update.name(permitId)}`;
 
+/** Makes every decision lose that has not seen this write, or this very application of it. */
+function writeBlindly(update: Update, rev: string): void {
+  update.set("rev", text(rev));
+  update.act("ADD", `blind ${update.value(numeric(1))}`);
+}
+
 /** The condition that no permit has been filed since the group was read. */
 const sameBook = (update: Update, { book }: Group) =>
   book ? `book = ${update.value(encodeBook(book))}` : "attribute_not_exists(book)";
@@ -91,7 +97,7 @@ export function openBook(table: Table, ref: GroupRef, random: Random) {
   const update = new Update();
   const book = encodeBook({ id: randomId(random, 8), nextPage: 0 });
   update.act("SET", `book = if_not_exists(book, ${update.value(book)})`);
-  update.set("rev", text(randomId(random, 12)));
+  writeBlindly(update, randomId(random, 12));
   update.require("attribute_exists(pk)");
   return send(table, ref, update);
 }
@@ -116,12 +122,19 @@ export function filePermits(table: Table, { group, freed }: StoredGroup, book: B
 
 async function create(table: Table, group: Group, rev: string): Promise<StoredGroup | undefined> {
   const permits = Object.fromEntries([...group.permits].map(([id, permit]) => [id, encodePermit(permit)]));
-  const item = { ...keyItem(groupKey(group)), ...attributesOf(group, rev), permits: { M: permits } };
+  const item = { ...keyItem(groupKey(group)), ...attributesOf(group, rev), permits: { M: permits }, blind: numeric(0) };
   const created = await table.requests.put(item, {
     ConditionExpression: "attribute_not_exists(pk) OR (rev = :rev AND attribute_not_exists(book))",
     ExpressionAttributeValues: { ":rev": text(rev) },
   });
   return created ? decodeGroup(item) : undefined;
+}
+
+function remove(table: Table, { group, rev, blindWrites }: StoredGroup): Promise<boolean> {
+  return table.requests.remove(groupKey(group), {
+    ConditionExpression: "attribute_not_exists(pk) OR (rev = :rev AND blind = :blind)",
+    ExpressionAttributeValues: { ":rev": text(rev), ":blind": numeric(blindWrites) },
+  });
 }
 
 /** How the permits of a group differ from those that it had. */
@@ -137,15 +150,14 @@ function changesOf(before: Group, group: Group) {
 
 /**
  * Adds permits if the limits are as they were read and there is still room, whatever else has been granted meanwhile.
- * The filed permits can only have become fewer while the book is the same. The new revision makes any decision lose that
- * has not seen these grants.
+ * The filed permits can only have become fewer while the book is the same.
  */
 function plainGrant({ group: before, doc }: StoredGroup, group: Group, rev: string, roomInRate: number): Update {
   const update = new Update();
   const { added } = changesOf(before, group);
   const paths = added.map(([id, permit]) => [pathOf(update, id), permit] as const);
   for (const [path, permit] of paths) update.set(path, encodePermit(permit));
-  update.set("rev", text(rev));
+  writeBlindly(update, rev);
   update.set("submittedAt", numeric(group.submittedAt));
 
   const withinCap = capOf(group) - group.filed.size - added.length;
@@ -176,7 +188,7 @@ function plainStart({ group: before, doc }: StoredGroup, group: Group, bucket: B
   return update;
 }
 
-function revision({ group: before, rev: oldRev }: StoredGroup, group: Group, rev: string): Update {
+function revision({ group: before, rev: oldRev, blindWrites }: StoredGroup, group: Group, rev: string): Update {
   const update = new Update();
   const attributes = attributesOf(group, rev);
   for (const [name, value] of Object.entries(attributes)) update.set(name, value);
@@ -195,6 +207,7 @@ function revision({ group: before, rev: oldRev }: StoredGroup, group: Group, rev
   update.require(
     removed.length > 0 ? `rev IN (${old}, ${own}) AND ${unfiled}` : `(rev = ${old} OR rev = ${own} AND ${unfiled})`,
   );
+  update.require(`blind = ${update.value(numeric(blindWrites))}`);
   // A permit that is only being amended must still be there, or the write would bring back one that has been freed.
   for (const [id] of amended) update.require(`attribute_exists(${pathOf(update, id)})`);
   // Tasks that have joined the line since it was read may rely on a settler to look at it.
@@ -233,7 +246,7 @@ export async function saveGroup(
 ): Promise<StoredGroup | undefined | "lost"> {
   const now = table.now();
   if (canBeRemoved(next, now)) {
-    const removed = !previous || (await table.remove({ key: groupKey(next), rev: previous.rev, doc: undefined }));
+    const removed = !previous || (await remove(table, previous));
     return removed ? undefined : "lost";
   }
   const group = { ...next, checkAt: next.checkAt ?? nextGroupCheck(next, now) };

@@ -104,3 +104,10 @@ export async function findPermits(table: Table, group: Group, ids: readonly stri
   }
   return found;
 }
+
+/** The ids of those of some grants that a write has made although it was refused, as its resend can be. */
+export async function grantsMade(table: Table, group: Group, ids: readonly string[]): Promise<Set<string>> {
+  const pages = pagesOf(group.filed).filter((page) => ids.some((id) => page >= firstPageFor(id)));
+  const held = [...unfiledIn(group), ...(await readHeldOn(table, group, pages))];
+  return new Set(held.map(({ id }) => id).filter((id) => ids.includes(id)));
+}

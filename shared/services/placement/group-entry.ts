@@ -24,7 +24,7 @@ import { newPermitId, PERMITS_PER_WRITE, unfiledIn } from "../../rules/permits.t
 import { pausedFor, queueId } from "../../rules/queue.ts";
 import { DEFAULT_OPTIONS, type Draft, hasEnded, isIn } from "../../rules/task.ts";
 import { type Pointer, placeKey, putPointers, removePointersOf } from "../../store/backlog.ts";
-import { readLatestPermits } from "../../store/permits.ts";
+import { grantsMade, readLatestPermits } from "../../store/permits.ts";
 import { readQueue } from "../../store/queues.ts";
 import type { Found } from "../../store/tasks.ts";
 import type { Context } from "../context.ts";
@@ -58,8 +58,14 @@ function maySkipLine(group: Group, task: Draft): boolean {
   return group.turn === jobOf(task) || (group.openedAt === undefined && group.closedAt === undefined);
 }
 
-/** Grants permits to those that may have one, and opens the line for the others. */
-function enter(current: Group, entrants: readonly Entrant[], now: number, mayGrant: boolean): Entry {
+/** Grants permits to those that may have one, and opens the line for the others. `made` are grants of earlier tries. */
+function enter(
+  current: Group,
+  entrants: readonly Entrant[],
+  made: ReadonlySet<string>,
+  now: number,
+  mayGrant: boolean,
+): Entry {
   const tasks = entrants.map(({ change }) => change.next);
   let group = withLimitsOf(current, tasks);
   const { ordered } = limitsOf(group);
@@ -68,10 +74,10 @@ function enter(current: Group, entrants: readonly Entrant[], now: number, mayGra
     : entrants.toSorted((a, b) => priorityOf(a.change.next) - priorityOf(b.change.next));
   for (const { change, permitId } of inTurn.slice(0, mayGrant ? PERMITS_PER_WRITE : 0)) {
     const { next: task, found } = change;
-    if (group.permits.has(permitId) || !maySkipLine(group, task) || obstacleIn(group, task, now)) continue;
+    if (made.has(permitId) || !maySkipLine(group, task) || obstacleIn(group, task, now)) continue;
     group = grant(group, task, permitId, { taskId: task.id, grantedAt: now, from: found.stored?.rev });
   }
-  const admitted = inTurn.filter(({ permitId }) => group.permits.has(permitId));
+  const admitted = inTurn.filter(({ permitId }) => made.has(permitId) || group.permits.has(permitId));
   if (admitted.length === entrants.length) return { group, admitted, arrival: now };
 
   const isUnchanged =
@@ -174,9 +180,11 @@ const grantAttempts = (group: Group, now: number) => (roomForBlindGrants(group, 
 
 async function enterGroup(ctx: Context, ref: GroupRef, changes: readonly Change[]) {
   let entrants: Entrant[] = [];
-  const entry = await changeGroup(ctx, ref, (group, attempt) => {
+  const entry = await changeGroup(ctx, ref, async (group, attempt) => {
     if (attempt === 0) entrants = changes.map((change) => ({ change, permitId: newPermitId(group, ctx.random) }));
-    return enter(group, entrants, Math.floor(ctx.now()), attempt < grantAttempts(group, ctx.now()));
+    const tried = attempt === 0 ? [] : entrants.map(({ permitId }) => permitId);
+    const made = await grantsMade(ctx.table, group, tried);
+    return enter(group, entrants, made, Math.floor(ctx.now()), attempt < grantAttempts(group, ctx.now()));
   });
   const waiting = entrants.filter((entrant) => !entry.admitted.includes(entrant)).map(({ change }) => change);
   const admitted = entry.admitted.map(({ change, permitId }) => {

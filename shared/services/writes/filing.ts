@@ -26,7 +26,12 @@ async function fileOnce(ctx: Context, stored: StoredGroup): Promise<StoredGroup 
   // The page may be that of an earlier try, and have permits on it that were freed since.
   const moved = page.filter(({ id }) => fileable.some((permit) => permit.id === id));
   const saved = await filePermits(table, stored, book, moved);
-  if (!saved) return readGroup(table, group);
+  if (!saved) {
+    const current = await readGroup(table, group);
+    // Nothing leads to a page that was written after its book had been closed.
+    if (current?.group.book?.id !== book.id) await removePages(table, group, book, [book.nextPage]);
+    return current;
+  }
 
   const spent = [...stored.pages, ...pagesOf(page.map(({ place }) => place))].filter((n) => !saved.pages.includes(n));
   await removePages(table, group, book, spent);

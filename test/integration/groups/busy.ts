@@ -97,6 +97,44 @@ describe("a busy group", () => {
     }),
   );
 
+  it("keeps its cap when a grant is resent between another's reading and its write", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      const submit = (count) => submitWork(world.client(), capped(3), upTo(count), HOLD);
+      await submit(1);
+      // The first grant is applied and resent late, the second write waits for longer, and the third goes ahead.
+      const writers = [];
+      world.intercept((call) => {
+        if (!isGroupWrite(call)) return undefined;
+        const isFirstTry = !writers.includes(call.actor);
+        if (isFirstTry) writers.push(call.actor);
+        if (call.actor === writers[0]) return isFirstTry ? "loseReply" : { stallMs: 1000 };
+        return call.actor === writers[1] && isFirstTry ? { stallMs: 1500 } : undefined;
+      });
+      const resent = submit(1);
+      await world.sleep(200);
+      const stalled = submit(2);
+      await world.sleep(200);
+      await Promise.all([submit(1), resent, stalled]);
+      expect(await world.client().groups.describe("busy")).toMatchObject({ permits: 3, waiting: 2 });
+    }));
+
+  it("does not grant a permit again that was filed before its resend", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      await occupy(world.client(), capped(20));
+      let first: object;
+      let tries = 0;
+      world.intercept((call) => {
+        if (!isGroupWrite(call) || call.actor !== (first ?? call.actor)) return undefined;
+        first = call.actor;
+        return (["loseReply", { stallMs: 1000 }] as const)[tries++];
+      });
+      const resent = occupy(world.client(), capped(20));
+      await world.sleep(200);
+      await submitWork(world.client(), capped(20), upTo(6), HOLD);
+      await resent;
+      expect(await world.client().groups.describe("busy")).toMatchObject({ permits: 8 });
+    }));
+
   it("keeps a filed permit for a handler that is cancelled and goes on", () =>
     simulate({}, async (world) => {
       const client = world.client();

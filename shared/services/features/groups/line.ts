@@ -16,7 +16,7 @@ import {
 import { countHeld, type HeldPermit, PERMITS_PER_WRITE, withoutPermits } from "../../../rules/permits.ts";
 import type { Draft } from "../../../rules/task.ts";
 import { groupContended, groupKey, readGroup, type StoredGroup } from "../../../store/groups.ts";
-import { findPermits, removeSpentPages } from "../../../store/permits.ts";
+import { findPermits, grantsMade, removeSpentPages } from "../../../store/permits.ts";
 import type { Context } from "../../context.ts";
 import { removeDead, type Scan } from "../../placement/lanes.ts";
 import { changeTasks } from "../../placement/transitions.ts";
@@ -141,7 +141,9 @@ async function trySettling(
 
   const lostTo = await readGroup(ctx.table, ref);
   // The refusal may be that of a resend, whose grants are then there to be used.
-  const grants = settlement.grants.filter(({ permitId }) => lostTo?.group.permits.has(permitId));
+  const ids = settlement.grants.map(({ permitId }) => permitId);
+  const made = await grantsMade(ctx.table, lostTo?.group ?? emptyGroup(ref), ids);
+  const grants = settlement.grants.filter(({ permitId }) => made.has(permitId));
   return grants.length > 0 ? { effects: await carryOut(ctx, { ...settlement, grants }, occasion, true) } : { lostTo };
 }
 
