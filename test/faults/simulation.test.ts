@@ -21,7 +21,7 @@ describe("the simulation", { timeout: 1_200_000 }, () => {
     expect(struck).toEqual(new Set([...HAZARDS.filter((hazard) => hazard !== "outage"), ...outages]));
   });
 
-  it.for([24, 150])("keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i", async (seed) => {
+  it.for([24, 50, 150])("keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i", async (seed) => {
     expect((await replayable(seed)).runs).toBeGreaterThan(100);
   });
 

@@ -26,13 +26,15 @@ export async function alternativesTo(
   return findAlternatives(ctx, address, Math.max(0, ...relevant.map(({ length }) => length)));
 }
 
-/** Reads on until the head has as many pointers that these workers could take as it had pointers. */
+/** Reads on until each worker could take as many of the head's pointers as it first had. One pass then serves them all. */
 async function readPastAvoiders(ctx: Context, first: LaneHead, takers: readonly Worker[], alternatives?: Alternatives) {
   const compatible = takers.filter((worker) => serves(worker, first.address));
-  const isTakeable = (pointer: Pointer) =>
-    compatible.some(({ id }) => !avoidance(pointer.avoid, alternatives).avoid.includes(id));
+  const takeableBy = ({ id }: Worker, pointers: readonly Pointer[]) =>
+    pointers.filter(({ avoid }) => !avoidance(avoid, alternatives).avoid.includes(id)).length;
   const isShort = ({ pointers, more }: LaneHead) =>
-    more && pointers.length < MOST_CROSSED && pointers.filter(isTakeable).length < first.pointers.length - 1;
+    more &&
+    pointers.length < MOST_CROSSED &&
+    compatible.some((worker) => takeableBy(worker, pointers) < first.pointers.length - 1);
   let head = first;
   while (isShort(head)) head = await readOn(ctx, head, Math.min(MOST_CROSSED, 4 * head.pointers.length));
   return head;

@@ -15,7 +15,7 @@ import { type Effect, type EffectOf, effectsOf } from "../writes/effect.ts";
 import { closeAddress } from "./addresses.ts";
 import { FEWEST_VACANCIES } from "./find-workers.ts";
 import { leaveToDispatch, passAtGate, passesAllowed } from "./gate.ts";
-import { choosePartition, peek } from "./partitions.ts";
+import { choosePartition, partitionForRefused, peek } from "./partitions.ts";
 import type { PassResult } from "./pass.ts";
 import { openRequirementsFor, withSomeOf } from "./requirements.ts";
 
@@ -52,6 +52,8 @@ interface Progress {
   workers: readonly Profile[];
   /** Whether the queue may have more for them. */
   more: boolean;
+  /** Where to go next, if only some partitions have anything that they could take. */
+  next?: number;
   /** Partitions that gave these workers nothing. */
   exhausted: ReadonlySet<number>;
   /** By address, the partitions in which tasks were left waiting. */
@@ -62,11 +64,19 @@ interface Progress {
   effects: Effect[];
 }
 
+/** Whether a pass has left all its spare workers beside tasks that they serve, and that admission keeps from them. */
+function hasRefused({ spare, read, more }: PassResult): boolean {
+  const left = read.filter(({ emptied }) => !emptied);
+  return !more && spare.every((worker) => left.some(({ address }) => serves(worker, address.doc)));
+}
+
 /** Closes the addresses that the passes at one partition emptied, and works out whether to go on. */
 async function afterPasses(ctx: Context, before: Progress, partition: number, passes: PassResult[]): Promise<Progress> {
   const lastWord = (worker: Worker) => passes.findLast(({ gate }) => gate.workerIds.includes(worker.id));
   const workers = passes.flatMap((pass) => pass.spare.filter((worker) => lastWord(worker) === pass));
   const wantElsewhere = workers.length > 0 && !passes.some(({ throttled }) => throttled);
+  const deciding = passes.filter(({ spare }) => spare.some((worker) => workers.includes(worker)));
+  const refusal = wantElsewhere && deciding.every(hasRefused) ? deciding.at(-1) : undefined;
   // Workers who joined at the gate have not tried the partitions that gave the first ones nothing.
   const sameWorkers = workers.every(({ id }) => before.workers.some((worker) => worker.id === id));
   const exhausted = sameWorkers ? before.exhausted : new Set<number>();
@@ -78,15 +88,20 @@ async function afterPasses(ctx: Context, before: Progress, partition: number, pa
     const id = addressId(address.doc);
     const elsewhere = (before.leftIn.get(id) ?? []).filter((other) => other !== partition);
     const leftIn = emptied ? elsewhere : [...elsewhere, partition];
-    const hasHeads = (emptied || wantElsewhere) && (await peek(ctx, view, [address.doc], visited)).length > 0;
+    const hasHeads =
+      (emptied || (wantElsewhere && !refusal)) && (await peek(ctx, view, [address.doc], visited)).length > 0;
     const closing = leftIn.length === 0 && !hasHeads;
     return { id, leftIn, hasHeads, closing, effects: closing ? await closeAddress(ctx, view, address) : [] };
   });
 
+  const addresses = latest.map(({ address }) => address.doc);
+  const next = refusal && (await partitionForRefused(ctx, refusal.view, addresses, workers, visited));
+  const isMoreElsewhere = refusal ? next !== undefined : outcomes.some(({ hasHeads }) => hasHeads);
   const fruitless = passes.every(({ started, more }) => started === 0 && !more);
   return {
     workers,
-    more: passes.some(({ more }) => more) || outcomes.some(({ hasHeads }) => hasHeads),
+    more: deciding.some(({ more }) => more) || isMoreElsewhere,
+    next,
     exhausted: fruitless ? visited : exhausted,
     leftIn: new Map([...before.leftIn, ...outcomes.map(({ id, leftIn }) => [id, leftIn] as const)]),
     closed: [...before.closed, ...outcomes.filter(({ closing }) => closing).map(({ id }) => id)],
@@ -155,7 +170,7 @@ async function searchQueue(
     const { view, addresses, hasWork } = await lookAtQueue(ctx, search, workers, round === 0 ? search.view : undefined);
     if (!hasWork) break;
 
-    const partition = await nextPartition(ctx, view, addresses, progress);
+    const partition = progress.next ?? (await nextPartition(ctx, view, addresses, progress));
     const passes = await passAtGate(ctx, { namespace, queue, partition }, request);
     const started = sumOf(passes, (pass) => pass.started);
     const firstPartition = progress.passes[0]?.gate.partition ?? partition;

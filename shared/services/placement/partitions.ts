@@ -1,10 +1,13 @@
 import { inParallel } from "../../parallel.ts";
 import { compareText, groupBy, rotated, upTo } from "../../protocol/collections.ts";
 import { type Address, startableLanes } from "../../rules/address.ts";
+import { avoidance, capacityOf, obstacleToAll, restraintsOf } from "../../rules/admission.ts";
 import { plainOrder } from "../../rules/backlog.ts";
 import type { QueueSettings } from "../../rules/queue.ts";
+import type { Worker } from "../../rules/worker.ts";
 import { inLane, type Pointer, readPointers } from "../../store/backlog.ts";
 import type { Context } from "../context.ts";
+import { alternativesTo } from "./avoidance.ts";
 
 /** Partitions compared at a time. Reading every one for every report would make each as hot as the whole queue. */
 const COMPARED = 8;
@@ -49,4 +52,49 @@ export function choosePartition(
   const keyed = addresses.some(({ lanes }) => lanes.includes("keyed"));
   const choices = keyed ? partitions.sort((a, b) => a - b) : partitions.slice(0, slots);
   return choices[ctx.memory.nextTurn("partitions", ctx.random) % Math.max(1, choices.length)];
+}
+
+/** Only retries differ in which workers they suit. Of any other backlog, the first pointer stands for all. */
+const RETRIES_LOOKED_AT = 64;
+
+async function partitionWithTaskFor(
+  ctx: Context,
+  queue: QueueSettings,
+  address: Address,
+  workers: readonly Worker[],
+  passed: ReadonlySet<number>,
+): Promise<number | undefined> {
+  const limit = address.hasRetries ? RETRIES_LOOKED_AT : 1;
+  const lanes = upTo(address.partitions)
+    .filter((partition) => !passed.has(partition))
+    .flatMap((partition) => startableLanes(address, queue).map((lane) => ({ partition, lane })));
+  const pages = await inParallel(lanes, ({ partition, lane }) =>
+    readPointers(ctx.table, address, partition, { ...inLane(lane), limit }),
+  );
+  const pointers = pages.flat();
+  const alternatives = await alternativesTo(
+    ctx,
+    address,
+    workers,
+    pointers.map(({ avoid = [] }) => avoid),
+  );
+  const pool = workers.map((worker) => capacityOf(worker, ctx.now()));
+  const isAdmitted = ({ place: { lane, priority }, avoid }: Pointer) =>
+    !obstacleToAll({ ...address, lane, priority, ...avoidance(avoid, alternatives) }, restraintsOf(queue), pool);
+  return pointers.find(isAdmitted)?.partition;
+}
+
+/**
+ * For workers that a pass has left with room beside waiting tasks: another partition with a task that one of them could
+ * take. If they went wherever there are heads, they would circle for as long as the queue is busy, and never reach their next.
+ */
+export async function partitionForRefused(
+  ctx: Context,
+  queue: QueueSettings,
+  addresses: readonly Address[],
+  workers: readonly Worker[],
+  passed: ReadonlySet<number>,
+): Promise<number | undefined> {
+  const found = await inParallel(addresses, (address) => partitionWithTaskFor(ctx, queue, address, workers, passed));
+  return found.find((partition) => partition !== undefined);
 }

@@ -159,9 +159,11 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const read = addresses.map((address) => ({ address, emptied: isEmptied(address.doc) }));
   const isCutShort =
     !scan.complete || started.length < picks.length || scan.heads.some((head) => head.more && usedUp(head));
-  // What was left out or stepped over is worth another pass only if this one has changed something.
-  const hasProgressed = started.length > 0 || scan.passedOver.some(({ state }) => state !== "coming");
+  // Another pass is worth while only if this one has changed something. A worker that retries avoid has been shown all
+  // that it could take, so others' starts must not keep it from its next queue.
+  const hasCleared = scan.passedOver.some(({ state }) => state !== "coming");
   const hasClosedOne = read.some(({ address, emptied }) => emptied && hasRequirement(address.doc));
+  const hasProgressed = started.length > 0 || hasCleared || hasClosedOne;
   return {
     gate,
     view,
@@ -170,7 +172,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     leader: (started[0] && requirementId(started[0].pointer.address)) ?? gate.leader,
     spare,
     full: workers.filter((worker) => !spare.includes(worker)),
-    more: isCutShort || (hasProgressed && (leftOut || planned.skipped)) || (leftOut && hasClosedOne),
+    more: isCutShort || (leftOut && hasProgressed) || (planned.skipped && hasCleared),
     throttled: planned.throttled,
     read,
     effects: [...effects, ...cleared],

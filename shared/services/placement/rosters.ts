@@ -1,4 +1,6 @@
 // Searches of a pool that stop at the first few workers that will do.
+import { inParallel } from "../../parallel.ts";
+import { batches } from "../../protocol/batches.ts";
 import type { Alternatives } from "../../rules/admission.ts";
 import type { AddressRef } from "../../rules/census.ts";
 import { isQuarantined } from "../../rules/conduct.ts";
@@ -10,6 +12,8 @@ import type { Context } from "../context.ts";
 import { readKinds } from "../writes/rosters.ts";
 
 const LARGEST_PAGE = 500;
+/** A pass waits for its search for live workers while it holds a gate, so that reads several kinds side by side. */
+const KINDS_AT_ONCE = 4;
 
 export const readByIds = (ctx: Context, profiles: readonly Profile[]): Promise<Worker[]> =>
   readWorkers(
@@ -49,7 +53,13 @@ export async function findLive(
 ): Promise<Worker[]> {
   const kinds = offering(await readKinds(ctx, address), address);
   const passes = (worker: Worker) => isLive(worker, ctx.now()) && wanted(worker);
-  return (await readUntil(ctx, kinds, address.node, passes, count)).filter(passes);
+  const found: Worker[] = [];
+  for (const some of batches(kinds, KINDS_AT_ONCE)) {
+    const read = await inParallel(some, (kind) => readUntil(ctx, [kind], address.node, passes, count - found.length));
+    found.push(...read.flat().filter(passes));
+    if (found.length >= count) break;
+  }
+  return found;
 }
 
 /** Enough of the workers in good standing to tell whether tasks that avoid up to `avoided` of them have another. */

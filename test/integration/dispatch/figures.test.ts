@@ -99,7 +99,8 @@ describe("metrics", () => {
         }
         expect(["BacklogSize", "SlotsUsed", "SlotsFree"].map((name) => lastGauge(world, name))).toEqual([4, 1, 2]);
         expect(world.metrics.findLast(({ name }) => name === "Demand")).toMatchObject({
-          value: 5,
+          // The four that no worker can run count as one.
+          value: 2,
           dimensions: { Queue: "q" },
         });
       },

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { expectTask, job, serve, started } from "../../support/stage.ts";
 import { simulate, type World } from "../../support/world/index.ts";
 import { results, submitAll } from "../dispatch/scene.ts";
-import { describeWorker, several, work } from "./scene.ts";
+import { describeWorker, healthy, several, submitWork, work } from "./scene.ts";
 
 /** A worker of four units whose `work` gives back its own, and fails the test if another handler has one of them. */
 function serveUnits(world: World, more = {}) {
@@ -89,5 +89,16 @@ describe("resources", () => {
       const workersRead = new Set(reads.flatMap(({ request }) => JSON.stringify(request).match(/"W#\w+/g) ?? []));
       expect(workersRead.size).toBeLessThanOrEqual(2);
       await waiting.result();
+    }));
+
+  it("take a worker on to its next queue, when a busy queue of many partitions has nothing that fits it", () =>
+    simulate({ config: { queues: [{ name: "q", partitions: 8 }, { name: "next" }] } }, async (world) => {
+      const needs = { gpu: 1 };
+      await healthy(world, { queues: ["q", "next"], concurrency: 2, resources: needs });
+      await submitWork(world, 1, 600_000, { needs });
+      await several(12, () => healthy(world, { resources: needs }));
+      await submitWork(world, 160, 10, { needs });
+      await results(await submitWork(world, 4, 10, { queue: "next" }));
+      expect((await world.client().queues.describe("q")).backlog.size).toBeGreaterThan(0);
     }));
 });
