@@ -119,7 +119,7 @@ const CAUSES: Record<Reason, string> = {
   NO_LIVE_POLLERS: "no live worker polls the queue",
   POLLERS_INCOMPATIBLE: "workers poll the queue, but none is compatible",
   POLLERS_UNREACHABLE: "the compatible workers heartbeat but do not pick up deliveries",
-  POLLERS_AT_CAPACITY: "every compatible worker is full",
+  POLLERS_AT_CAPACITY: "every compatible worker is full, or is passed over for it",
   RATE_LIMITED: "the queue's rate limit holds it back",
   QUEUE_PAUSED: "the queue is paused",
   GROUP_AT_LIMIT: "its group has as many tasks at work as it allows",

@@ -12,7 +12,7 @@ import {
   type PoolSample,
   takeCensus,
 } from "../../rules/census.ts";
-import { emptyGroup, type GroupRef, groupId, groupOf, isInLine, obstacleIn } from "../../rules/groups.ts";
+import { byGroup, emptyGroup, isInLine, obstacleIn } from "../../rules/groups.ts";
 import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, type QueueSettings, queueId } from "../../rules/queue.ts";
 import { LEAD_MS, nextStart } from "../../rules/rate.ts";
@@ -151,18 +151,14 @@ export async function explainTasks(
 ): Promise<Map<Task, Diagnosis>> {
   const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, avoidedBy(tasks[0]));
   const diagnoses = new Map(tasks.map((task) => [task, ofAddress]));
-  const refOf = (task: Task) => groupOf(task) as GroupRef;
-  await inParallel(
-    groupBy(tasks.filter(isInLine), (task) => groupId(refOf(task))),
-    async (inLine) => {
-      const ref = refOf(inLine[0]);
-      const group = (await readGroup(ctx.table, ref))?.group ?? emptyGroup(ref);
-      for (const task of inLine) {
-        // If its group would admit it, its reason is what it will meet next.
-        const reason = obstacleIn(group, task, ctx.now());
-        if (reason) diagnoses.set(task, { reason, census: ofAddress.census });
-      }
-    },
-  );
+  const lines = byGroup(tasks.filter(isInLine), (task) => task);
+  await inParallel(lines, async ({ ref, members }) => {
+    const group = (await readGroup(ctx.table, ref))?.group ?? emptyGroup(ref);
+    for (const task of members) {
+      // If its group would admit it, its reason is what it will meet next.
+      const reason = obstacleIn(group, task, ctx.now());
+      if (reason) diagnoses.set(task, { reason, census: ofAddress.census });
+    }
+  });
   return diagnoses;
 }

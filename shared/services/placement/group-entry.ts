@@ -1,9 +1,8 @@
 // The way into a group: a ready task either takes a permit at once, or joins the group's line.
 import { inParallel, together } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
-import { randomId } from "../../protocol/ids.ts";
 import { SECOND } from "../../protocol/limits.ts";
-import { priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
+import { priorityOf } from "../../rules/backlog.ts";
 import {
   byGroup,
   type Group,
@@ -32,7 +31,7 @@ import type { Effect } from "../writes/effect.ts";
 import { changeGroup } from "../writes/groups.ts";
 import { allWritten, type Change, type Written, writeTask } from "../writes/tasks.ts";
 import { holdsPlace } from "./lanes.ts";
-import { clocksFor } from "./park.ts";
+import { arriving, clocksFor } from "./park.ts";
 
 /** Whether a change makes a task ready that has yet to get a permit from its group. */
 export const needsPermit = ({ next }: Change): boolean =>
@@ -131,17 +130,10 @@ async function withOrphanedPermits(ctx: Context, group: Group, tasks: readonly D
 /** Parks tasks in an open line. As in a backlog, the pointers are written first, and the line is looked at afterwards. */
 async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readonly Change[]): Promise<Written> {
   if (changes.length === 0) return { saved: [], effects: [] };
-  const { memory, random } = ctx;
   const { ordered } = limitsOf(group);
-  const since = ctx.now();
-  memory.lastArrival = Math.max(Math.floor(since), memory.lastArrival + 1);
-  const time = ordered ? arrival : memory.lastArrival;
-  const batch = randomId(random, 8);
-  const joiners = changes.map((change, index) => {
-    const rank = random() * SAMPLE_EVERY < 1 ? random() : undefined;
-    const place = placeInLine(group, change, { time, batch, index });
-    const from = change.found.stored?.rev;
-    return { change, pointer: { id: change.next.id, since, from, rank, address: lineOf(group), partition: 0, place } };
+  const joiners = arriving(ctx, changes).map(({ change, begun, arrival: own }) => {
+    const place = placeInLine(group, change, ordered ? { ...own, time: arrival } : own);
+    return { change, pointer: { ...begun, address: lineOf(group), partition: 0, place } };
   });
   const joined = changes.map(({ next }) => next);
   const [pauses, doubtful] = await together(readPauses(ctx, changes), withOrphanedPermits(ctx, group, joined));
@@ -152,7 +144,7 @@ async function joinLine(ctx: Context, { group, arrival }: Entry, changes: readon
 
   const writeJoiner = ({ change, pointer }: (typeof joiners)[number]) => {
     const { next: task } = change;
-    const clocks = clocksFor(change, since, pauses.get(queueId(task)) ?? 0);
+    const clocks = clocksFor(change, pointer.since, pauses.get(queueId(task)) ?? 0);
     const status = {
       state: "parked",
       forGroup: true,

@@ -22,32 +22,28 @@ interface Parking {
   pointer: Pointer;
 }
 
-/** Gives each task a place behind those that this container has parked before. */
-function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[] {
-  const now = ctx.now();
+/** Begins a pointer for each task, and gives it an arrival behind those that this container has parked before. */
+export function arriving(ctx: Context, changes: readonly Change[]) {
+  const since = ctx.now();
   const { memory, random } = ctx;
-  memory.lastArrival = Math.max(Math.floor(now), memory.lastArrival + 1);
+  memory.lastArrival = Math.max(Math.floor(since), memory.lastArrival + 1);
   const batch = randomId(random, 8);
   return changes.map((change, index) => {
-    const { next: task, found } = change;
-    // A retry keeps its age, so that it soon shows whether the worker that it failed on is to blame.
+    const rank = random() * SAMPLE_EVERY < 1 ? random() : undefined;
+    const begun = { id: change.next.id, since, from: change.found.stored?.rev, rank };
+    return { change, begun, arrival: { time: memory.lastArrival, batch, index } };
+  });
+}
+
+function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[] {
+  return arriving(ctx, changes).map(({ change, begun, arrival }) => {
+    const task = change.next;
     const avoid = avoidedBy(task);
-    const arrival = {
-      time: Math.floor(isReturning(task) || avoid ? task.createdAt : memory.lastArrival),
-      batch,
-      index,
-    };
-    const pointer = {
-      id: task.id,
-      since: now,
-      from: found.stored?.rev,
-      rank: random() * SAMPLE_EVERY < 1 ? random() : undefined,
-      avoid,
-      address: addressOf(task),
-      partition: task.partition % view.config.partitions,
-      place: { lane: laneOf(task), priority: priorityOf(task), tag: 0, arrival },
-    };
-    return { change, task, pointer };
+    // A retry keeps its age, so that it soon shows whether the worker that it failed on is to blame.
+    const time = isReturning(task) || avoid ? Math.floor(task.createdAt) : arrival.time;
+    const place = { lane: laneOf(task), priority: priorityOf(task), tag: 0, arrival: { ...arrival, time } };
+    const partition = task.partition % view.config.partitions;
+    return { change, task, pointer: { ...begun, avoid, address: addressOf(task), partition, place } };
   });
 }
 
