@@ -21,9 +21,12 @@ describe("the simulation", { timeout: 1_200_000 }, () => {
     expect(struck).toEqual(new Set([...HAZARDS.filter((hazard) => hazard !== "outage"), ...outages]));
   });
 
-  it.for([24, 50, 150])("keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i", async (seed) => {
-    expect((await replayable(seed)).runs).toBeGreaterThan(100);
-  });
+  it.for([24, 50, 150])(
+    "keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i",
+    async (seed) => {
+      expect((await replayable(seed)).runs).toBeGreaterThan(100);
+    },
+  );
 
   it("replays a seed call for call", async () => {
     const [first, second] = [await runSeed(1), await runSeed(1)];
