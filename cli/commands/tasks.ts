@@ -33,7 +33,9 @@ export async function* matching(client: Client, flags: FilterFlags): AsyncIterab
   const wanted = byRequirement && meaningOf({ requires: asRequires(conditions), needs });
   for await (const task of client.tasks.list({ ...filter, tags: tag })) {
     const isOnNode = node === undefined || task.options.node === node;
-    if (isOnNode && (!wanted || meaningOf(task.options) === wanted)) yield task;
+    const { requires: own, needs: units } = task.options;
+    const meanings = [own, task.parkedUnder ?? own].map((requires) => meaningOf({ requires, needs: units }));
+    if (isOnNode && (!wanted || meanings.includes(wanted))) yield task;
   }
 }
 

@@ -28,8 +28,8 @@ export const subjectOf = ({ id, activity, queue }: TaskDescription): string =>
   `The task ${quote(id)} (${quote(activity)} on ${quote(queue)})`;
 
 /** The tasks that a parked task waits with on its queue. */
-export function parkedAddress({ activity, options }: TaskDescription, queue: QueueDescription) {
-  return findAddress(queue, { ...options, activity });
+export function parkedAddress({ activity, options, parkedUnder }: TaskDescription, queue: QueueDescription) {
+  return findAddress(queue, { ...options, activity, requires: parkedUnder ?? options.requires });
 }
 
 /** Says why some tasks that are parked at one address wait. The headline is that of the first. */

@@ -8,6 +8,7 @@ import { type AttemptDescription, type ChildCounts, type Options, type TaskDescr
 
 const labelValue = z.union([z.string(), z.number()]);
 const bounds = z.object({ min: z.number().optional(), max: z.number().optional() });
+const requires = z.record(z.string(), z.union([labelValue, z.array(labelValue), bounds])).optional();
 
 const describedGroup = schemaOf<GroupOptions>()({
   key: z.string(),
@@ -26,7 +27,7 @@ const describedRetry = schemaOf<NonNullable<Options["retry"]>>()({
 
 export const describedOptions = schemaOf<Options>()({
   node: z.string().optional(),
-  requires: z.record(z.string(), z.union([labelValue, z.array(labelValue), bounds])).optional(),
+  requires,
   needs: z.record(z.string(), z.int()).optional(),
   priority: z.int().optional(),
   fairnessKey: z.string().optional(),
@@ -71,6 +72,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   census: census.optional(),
   nearestQueue: z.string().optional(),
   gap: z.string().optional(),
+  parkedUnder: requires,
   waitsForGroup: z.boolean().optional(),
   uniqueKey: z.string().optional(),
   debounceKey: z.string().optional(),

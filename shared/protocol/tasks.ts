@@ -195,6 +195,8 @@ export interface TaskDescription {
   nearestQueue?: string;
   /** With POLLERS_INCOMPATIBLE, what it requires or needs that no live worker has, in words. */
   gap?: string;
+  /** Where it shares a backlog with tasks of other requirements, the `requires` of that address. */
+  parkedUnder?: Requires;
   /** Whether a parked task waits for a permit of its group, and not for a worker. */
   waitsForGroup?: boolean;
   /** The key that it was submitted with. */

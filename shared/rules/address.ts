@@ -8,7 +8,7 @@ import type { AddressRef, Diagnosis } from "./census.ts";
 import { addressEvent, type Event, type Waiting } from "./events.ts";
 import { outboxSchema, owe } from "./outbox.ts";
 import type { QueueSettings } from "./queue.ts";
-import { requirementFields, requirementOf } from "./requirements.ts";
+import { requirementFields, requirementOf, roundingFields } from "./requirements.ts";
 
 export const addressSchema = z.object({
   namespace: z.string(),
@@ -16,6 +16,7 @@ export const addressSchema = z.object({
   activity: z.string(),
   node: z.string().optional(),
   ...requirementFields,
+  roundedFor: roundingFields.roundedFor,
   /** The worker that is being kept for its first task: see placement/earmarks.ts. */
   earmarked: z.string().optional(),
   /** A task that avoids some workers has parked since it opened. */
@@ -85,7 +86,7 @@ export function open(
   ref: AddressRef,
   { now, ...reach }: Reach & { now: number },
 ): Address {
-  const { namespace, queue, activity, node } = ref;
+  const { namespace, queue, activity, node, roundedFor } = ref;
   const { lanes, partitions, hasRetries } = reach;
   const checkAt = now + FIRST_CHECK_MS;
   const address = current ?? {
@@ -94,6 +95,7 @@ export function open(
     activity,
     node,
     ...requirementOf(ref),
+    roundedFor,
     partitions,
     lanes: [],
     size: 0,

@@ -9,17 +9,20 @@ import { digest } from "./digest.ts";
 import { type Kind, offering } from "./kinds.ts";
 import type { QueueRef } from "./queue.ts";
 import { hasRequirement, requirementOf } from "./requirements.ts";
+import type { Draft } from "./task.ts";
 import { isLive, serves, type Worker } from "./worker.ts";
 
 export interface AddressRef extends QueueRef, Requirement {
   activity: string;
   node?: string;
+  /** Set where tasks of many requirements share it: the kinds for which those were rounded. See rules/rounding.ts. */
+  roundedFor?: string[];
 }
 
 export function addressId(address: AddressRef): string {
-  const { namespace, queue, activity, node, requires, needs } = address;
+  const { namespace, queue, activity, node, requires, needs, roundedFor } = address;
   const plain = JSON.stringify([namespace, queue, activity, node]);
-  return hasRequirement(address) ? plain + canonicalJson({ requires, needs }) : plain;
+  return hasRequirement(address) ? plain + canonicalJson({ requires, needs, roundedFor }) : plain;
 }
 
 /** A short name for an address with a requirement, by which keys and messages know it. Other addresses have none. */
@@ -30,6 +33,11 @@ export function requirementId(address: AddressRef): string | undefined {
 export function addressOf(task: QueueRef & { activity: string; options: { node?: string } & Requirement }): AddressRef {
   const { namespace, queue, activity, options } = task;
   return { namespace, queue, activity, node: options.node, ...requirementOf(options) };
+}
+
+/** The address at which a task waits for a worker: its own, unless it has been parked under a rounded requirement. */
+export function waitingAddressOf(task: Draft): AddressRef {
+  return { ...addressOf(task), ...(task.status.state === "parked" && task.status.rounded) };
 }
 
 /** What has been read of a pool at one moment. */

@@ -5,7 +5,7 @@ import { groupBy } from "../protocol/collections.ts";
 import { canonicalJson } from "../protocol/json.ts";
 import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { Reason } from "../protocol/queues.ts";
-import { type AddressRef, addressOf } from "./census.ts";
+import { type AddressRef, waitingAddressOf } from "./census.ts";
 import type { RuleContext } from "./endings.ts";
 import { inNextRound } from "./forks.ts";
 import { owe } from "./outbox.ts";
@@ -87,7 +87,7 @@ export const isInLine = (task: Draft | undefined): boolean =>
 /** The backlog in which a parked task has its pointer. */
 export function backlogOf(task: Draft): AddressRef {
   const group = groupOf(task);
-  return group && isInLine(task) ? lineOf(group) : addressOf(task);
+  return group && isInLine(task) ? lineOf(group) : waitingAddressOf(task);
 }
 
 /** The job whose turn a task needs: its own chain, unless it descends from a task of the same ordered group. */

@@ -10,6 +10,7 @@ export const requirementFields = {
   requires: z.record(z.string(), z.union([labelValue, z.array(labelValue), storedBounds])).optional(),
   needs: storedResources,
 };
+export const roundingFields = { requires: requirementFields.requires, roundedFor: z.array(z.string()).optional() };
 export const offerFields = { labels: z.record(z.string(), labelValue).optional(), resources: storedResources };
 
 const isEmpty = (map: object | undefined) => Object.keys(map ?? {}).length === 0;

@@ -3,6 +3,7 @@ import { isoTime } from "../protocol/clock.ts";
 import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { OptionChanges, Options } from "../protocol/tasks.ts";
 import { outboxSchema } from "./outbox.ts";
+import { roundingFields } from "./requirements.ts";
 import { childCounts, firstFields, storedError, storedPayload } from "./task-fields.ts";
 
 const optionalNumber = z.number().optional();
@@ -19,6 +20,8 @@ const status = z.discriminatedUnion("state", [
     pointer: z.object({ partition: z.number(), place: z.string() }),
     /** It waits in the line of its group, and not in the backlog of its address. */
     forGroup: z.literal(true).optional(),
+    /** Where its address differs from its own by being rounded. */
+    rounded: z.object(roundingFields).optional(),
     /** How long its queue had been paused in all, when it parked. */
     pausedMs: z.number(),
     /** When one of its own clocks may run out. */

@@ -168,10 +168,12 @@ export async function readScopes(table: Table, config: Config, scopes: readonly 
   const nameOf = ({ activity, node, requirement }: AddressScope) => JSON.stringify([activity, node, requirement]);
   const named = new Set(scopes.map(nameOf));
   const unnamed = scopes.filter(({ activity }) => activity === undefined);
+  // A worker may meet some of the tasks of a rounded address, and not the address.
+  const couldServe = (scope: AddressScope, address: Address) =>
+    (address.node === undefined || address.node === scope.node) &&
+    (meets(scope, address) || address.roundedFor !== undefined);
   const isInScope = (address: Address) =>
-    all ||
-    named.has(nameOf(scopeOf(address))) ||
-    unnamed.some((scope) => (address.node === undefined || address.node === scope.node) && meets(scope, address));
+    all || named.has(nameOf(scopeOf(address))) || unnamed.some((scope) => couldServe(scope, address));
   return { view, addresses: view.addresses.filter(({ doc }) => isInScope(doc)) };
 }
 

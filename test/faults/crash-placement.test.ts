@@ -31,6 +31,22 @@ describe("at every crash point", () => {
     focus: (call) => aboutUnits(call) || call.subject.startsWith("T#"),
   });
 
+  crashPoints("tasks that share a rounded backlog are parked afresh for a new kind of worker", {
+    async arrange(world) {
+      await serve(world, { wait: (ms) => world.sleep(ms) }, { labels: { vram: 24 } });
+      await submit(world, { activity: "wait", input: 20_000 });
+      const requests = Array.from({ length: 9 }, (_, index) => job({ requires: { vram: { min: 15 + index } } }));
+      await world.client().submitMany(requests);
+      await idle(world);
+    },
+    async act(world) {
+      await serve(world, {}, { labels: { vram: 16 } });
+      await started(world, 10);
+    },
+    check: async (world) => expect(new Set(world.runs.map(({ taskId }) => taskId)).size).toBe(10),
+    focus: ({ operation }) => operation === "BatchWriteItem" || operation === "SendMessageBatch",
+  });
+
   crashPoints("a large task earmarks one worker, and a stream of small ones does not starve it", {
     async arrange(world) {
       for (const ms of [1000, 1500]) {

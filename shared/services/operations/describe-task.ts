@@ -30,7 +30,7 @@ function stateFields(task: Task): Partial<TaskDescription> {
         ? { nextRunAt: isoTime(status.until) }
         : { waitsForTask: debounce.after };
     case "parked":
-      return { parkedAt: isoTime(status.since), waitsForGroup: status.forGroup };
+      return { parkedAt: isoTime(status.since), waitsForGroup: status.forGroup, parkedUnder: status.rounded?.requires };
     case "running":
       return { startedAt: isoTime(status.since), worker: status.worker, extendedTo: timeIfSet(status.extendedTo) };
     case "suspended":

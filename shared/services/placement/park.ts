@@ -1,10 +1,11 @@
 import { inParallel, together } from "../../parallel.ts";
-import { groupBy } from "../../protocol/collections.ts";
+import { groupBy, present } from "../../protocol/collections.ts";
 import { randomId } from "../../protocol/ids.ts";
 import { isOpenFor } from "../../rules/address.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "../../rules/backlog.ts";
-import { addressId, addressOf } from "../../rules/census.ts";
-import { pausedFor } from "../../rules/queue.ts";
+import { type AddressRef, addressId, addressOf, requirementId } from "../../rules/census.ts";
+import { pausedFor, queueId } from "../../rules/queue.ts";
+import { roundAddress } from "../../rules/rounding.ts";
 import { avoidedBy, type Draft, isIn, isReturning } from "../../rules/task.ts";
 import { firstCheck } from "../../rules/waiting.ts";
 import { type Pointer, placeKey, putPointers, removePointersOf } from "../../store/backlog.ts";
@@ -15,6 +16,7 @@ import { type Opening, openAddress } from "../writes/queues.ts";
 import { allWritten, type Change, type Written, writeTask } from "../writes/tasks.ts";
 import { fairnessTags } from "./fairness.ts";
 import { holdsPlace } from "./lanes.ts";
+import { MOST_COMPARED } from "./requirements.ts";
 
 interface Parking {
   change: Change;
@@ -35,15 +37,33 @@ export function arriving(ctx: Context, changes: readonly Change[]) {
   });
 }
 
+/** Each task's own address or, once the queue has had more requirements than a pass compares, a rounded one. */
+function addressesFor(ctx: Context, view: QueueView, changes: readonly Change[]): AddressRef[] {
+  const own = changes.map(({ next }) => addressOf(next));
+  const isCrowded = new Set([...view.openRequirements, ...own.map(requirementId).filter(present)]).size > MOST_COMPARED;
+  // Kinds that are out of date do no harm, since the address's review then finds it outgrown.
+  const kinds = ctx.memory.kinds.get(queueId(view))?.kinds ?? [];
+  return own.map((address) => {
+    const rounded = roundAddress(address, kinds);
+    const id = (rounded && requirementId(rounded)) ?? "";
+    // A backlog that comes and goes would otherwise begin with addresses of its own each time.
+    const isInUse = view.openRequirements.includes(id) || ctx.memory.requirements.has(id);
+    if (!rounded || !(isCrowded || isInUse)) return address;
+    ctx.memory.requirements.set(id, rounded);
+    return rounded;
+  });
+}
+
 function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[] {
-  return arriving(ctx, changes).map(({ change, begun, arrival }) => {
+  const addresses = addressesFor(ctx, view, changes);
+  return arriving(ctx, changes).map(({ change, begun, arrival }, index) => {
     const task = change.next;
     const avoid = avoidedBy(task);
     // A retry keeps its age, so that it soon shows whether the worker that it failed on is to blame.
     const time = isReturning(task) || avoid ? Math.floor(task.createdAt) : arrival.time;
     const place = { lane: laneOf(task), priority: priorityOf(task), tag: 0, arrival: { ...arrival, time } };
     const partition = task.partition % view.config.partitions;
-    return { change, task, pointer: { ...begun, avoid, address: addressOf(task), partition, place } };
+    return { change, task, pointer: { ...begun, avoid, address: addresses[index] as AddressRef, partition, place } };
   });
 }
 
@@ -66,7 +86,8 @@ async function openFirst(ctx: Context, view: QueueView, openings: readonly Openi
   const effects = await inParallel(openings, async (opening) => {
     const stored = addressIn(view, opening.address);
     const covered = stored && isOpenFor(stored.doc, opening);
-    return covered ? [] : openAddress(ctx, opening, { known: { stored } });
+    // The view was read for the tasks' own addresses, so it says nothing of a rounded one.
+    return covered ? [] : openAddress(ctx, opening, opening.address.roundedFor ? {} : { known: { stored } });
   });
   return effects.flat();
 }
@@ -79,10 +100,12 @@ export function clocksFor({ found: { task: before }, next }: Change, now: number
 
 function writeParked(ctx: Context, view: QueueView, { change, task, pointer }: Parking): Promise<Written> {
   const { since, partition } = pointer;
+  const { requires, roundedFor } = pointer.address;
   const clocks = clocksFor(change, since, pausedFor(view.control, since));
   const status = {
     state: "parked",
     pointer: { partition, place: placeKey(pointer.place) },
+    rounded: roundedFor && { requires, roundedFor },
     ...clocks,
   } as const;
   return writeTask(ctx, change, { ...task, status }, (current) => holdsPlace(current, pointer));

@@ -10,7 +10,7 @@ import { type QueueView, readRequirements, withAddresses } from "../../store/que
 import type { Context } from "../context.ts";
 
 /** A pass compares the heads of all the requirements that its workers meet, if there are no more than this. */
-const MOST_COMPARED = 8;
+export const MOST_COMPARED = 8;
 /** Otherwise they take turns. Of those whose tasks could start, a pass has one for each free slot, within these bounds. */
 const STARTABLE_IN_TURN = { fewest: 3, most: 32 };
 /** It also has this many whose tasks could not, and may want an earmark. */

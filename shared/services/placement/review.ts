@@ -16,6 +16,7 @@ import { checkIdleAddress, closeAddress } from "./addresses.ts";
 import { type BacklogSize, glanceAtBacklog, measureBacklog } from "./backlog-size.ts";
 import { explain, type Observation, observe } from "./census.ts";
 import { hasWaiting, inspect } from "./lanes.ts";
+import { refileOutgrown } from "./refiling.ts";
 import { refuseUnserved } from "./waits.ts";
 
 /** Enough for the metrics, and the same few reads for any backlog. */
@@ -156,7 +157,8 @@ export async function reviewAddresses(
     const results = await reviewEach(ctx, view, due, occasion);
     effects.push(...effectsOf(results));
     for (const [index, { key }] of due.entries()) if (results[index]?.done) done.add(key.sk);
-    if (results.every((result) => result.done)) return effects;
+    const open = addresses.map(({ doc }) => doc).filter(isOpen);
+    if (results.every((result) => result.done)) return [...effects, ...(await refileOutgrown(ctx, open))];
   }
   throw contended(`An address of queue ${queueId(scopes[0])}`);
 }

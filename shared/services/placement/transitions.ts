@@ -1,7 +1,7 @@
 import { inParallel, together } from "../../parallel.ts";
 import { groupBy, present } from "../../protocol/collections.ts";
 import { quote } from "../../protocol/text.ts";
-import { addressOf, requirementId } from "../../rules/census.ts";
+import { addressOf, requirementId, waitingAddressOf } from "../../rules/census.ts";
 import { backlogOf } from "../../rules/groups.ts";
 import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { type Decision, type Draft, hasEnded, isIn, isReturning, type Task } from "../../rules/task.ts";
@@ -59,8 +59,8 @@ async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void
 
 /** A worker may be being kept for a parked task that has just ended. A pass finds out, and lets it go. */
 function freeingEarmark({ change: { found, next } }: Written["saved"][number]): Effect[] {
-  const mayHaveEarmark = isIn(found.task, "parked") && next.options.needs && hasEnded(next);
-  return mayHaveEarmark ? [{ type: "findWorkers", scope: scopeOf(addressOf(next)) }] : [];
+  if (!isIn(found.task, "parked") || !next.options.needs || !hasEnded(next)) return [];
+  return [{ type: "findWorkers", scope: scopeOf(waitingAddressOf(found.task)) }];
 }
 
 const needsNoPlace = (draft: Draft): draft is Task => draft.status.state !== "ready";

@@ -1,4 +1,5 @@
 // The limits on how long a task stays parked: its own clocks, and its queue's `availabilityTimeout`.
+
 import { inParallel } from "../../parallel.ts";
 import { groupBy, upTo } from "../../protocol/collections.ts";
 import { queueConfig } from "../../protocol/config.ts";
@@ -20,6 +21,7 @@ import { type Effect, effectsOf, type WithEffects } from "../writes/effect.ts";
 import { storeEvents } from "../writes/events.ts";
 import { caseOf, explainNow, explainTasks, observe } from "./census.ts";
 import { holdsPlace, inspect, type Parked, removeDead } from "./lanes.ts";
+import { outgrownAmong } from "./refiling.ts";
 import { changeTasks } from "./transitions.ts";
 
 const PAGE = 200;
@@ -119,7 +121,7 @@ export async function refuseUnserved(ctx: Context, address: Address): Promise<Ef
   const { unservedSince } = address;
   if (availabilityTimeout === undefined || unservedSince === undefined) return [];
   const cutoff = ctx.now() - availabilityTimeout;
-  if (unservedSince > cutoff) return [];
+  if (unservedSince > cutoff || (await outgrownAmong(ctx, [address])).length > 0) return [];
 
   const effects: Effect[] = [];
   for await (const page of parkedBy(ctx, address, cutoff)) {

@@ -8,3 +8,4 @@ import "./quarantine.ts";
 import "./blameless.ts";
 import "./demand.ts";
 import "./refusals.ts";
+import "./rounding.ts";

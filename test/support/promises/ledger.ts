@@ -1,5 +1,5 @@
 import { queueConfig } from "../../../shared/protocol/config.ts";
-import { addressId, addressOf } from "../../../shared/rules/census.ts";
+import { addressId, waitingAddressOf } from "../../../shared/rules/census.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { pointerKey } from "../../../shared/store/backlog.ts";
 import { joinKey, keyId, prefixOf } from "../../../shared/store/keys.ts";
@@ -25,7 +25,7 @@ export const owedBy = (doc, type?: string) =>
   (doc.outbox?.effects ?? []).filter((effect) => type === undefined || effect.type === type);
 /** Whether a description, or an event, is about a task's address. */
 export const isAddressOf = (task: Task, { node, ...fields }) =>
-  addressId({ ...fields, node: node ?? undefined }) === addressId(addressOf(task));
+  addressId({ ...fields, node: node ?? undefined }) === addressId({ ...waitingAddressOf(task), roundedFor: undefined });
 export const tokensOf = (worker?: Entry) => Object.keys(worker?.item.slots?.M ?? {});
 
 /** The task that a change has assigned to a worker, if it has done that. */
@@ -121,7 +121,7 @@ export class Ledger {
 
   pointerOf(task: Task) {
     const line = { namespace: task.namespace, queue: "", activity: task.options.group?.key };
-    const backlog = task.status.forGroup ? line : addressOf(task);
+    const backlog = task.status.forGroup ? line : waitingAddressOf(task);
     return this.get(pointerKey(backlog, task.status.pointer));
   }
 

@@ -1,6 +1,6 @@
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
-import { addressOf } from "../../../shared/rules/census.ts";
+import { waitingAddressOf } from "../../../shared/rules/census.ts";
 import { groupOf } from "../../../shared/rules/groups.ts";
 import type { Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
@@ -99,7 +99,7 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
   const { id, namespace, queue } = task;
   const reason = reasonOfAddress(world, ledger, task);
   if (!reason) return yield [5, `task ${id} is still parked, though a worker could take it`];
-  const recorded = ledger.get(addressKey(addressOf(task)))?.doc.reason;
+  const recorded = ledger.get(addressKey(waitingAddressOf(task)))?.doc.reason;
   if (recorded !== reason) return yield [4, `task ${id} waits for ${reason}, and its address says ${recorded}`];
   if (reason === "QUEUE_PAUSED" || reason === "RATE_LIMITED") return;
 

@@ -1,5 +1,5 @@
 import { upTo } from "../../../shared/protocol/collections.ts";
-import { addressOf, requirementId } from "../../../shared/rules/census.ts";
+import { requirementId, waitingAddressOf } from "../../../shared/rules/census.ts";
 import { DEFAULT_OPTIONS, type Task } from "../../../shared/rules/task.ts";
 import { addressKey } from "../../../shared/store/queues.ts";
 import type { World } from "../world/index.ts";
@@ -74,7 +74,7 @@ export class Standing {
   rivalEarmark(worker: Entry, task: Task) {
     const earmark = worker.item.earmark && JSON.parse(worker.item.earmark.S);
     const isRival = earmark?.resources.some((name) => task.options.needs?.[name]);
-    return isRival && earmark.requirement !== requirementId(addressOf(task)) ? earmark : undefined;
+    return isRival && earmark.requirement !== requirementId(waitingAddressOf(task)) ? earmark : undefined;
   }
 
   /** Whether a worker is rightly kept from a task: for one that waits, is not behind it, and keeps no other worker. */
@@ -86,10 +86,10 @@ export class Standing {
     const { priority = DEFAULT_OPTIONS.priority } = task.options;
     if (ahead < 0 || (ahead === 0 && priority < earmark.priority)) return false;
     const isWaiting = ({ doc }: Entry<Task>) =>
-      doc.status.state === "parked" && requirementId(addressOf(doc)) === earmark.requirement;
+      doc.status.state === "parked" && requirementId(waitingAddressOf(doc)) === earmark.requirement;
     const large = [...this.ledger.unfinished.values()].find(isWaiting)?.doc;
     if (!large || this.ledger.restraint(large).paused) return false;
-    return this.ledger.get(addressKey(addressOf(large)))?.doc.earmarked === id;
+    return this.ledger.get(addressKey(waitingAddressOf(large)))?.doc.earmarked === id;
   }
 
   #taskChanged({ before, after, call }: Change): void {
