@@ -1,4 +1,5 @@
 import { SECOND } from "../../../shared/protocol/limits.ts";
+import { addressId, waitingAddressOf } from "../../../shared/rules/census.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";
@@ -38,7 +39,15 @@ export class Reasons {
       const description = await client.task(id).describe();
       return description.state === "parked" ? (description.reason ?? "no reason") : undefined;
     });
-    const ofAddress = (now: number) => this.#trueAt(task, now, []);
+    // An address has the reason of its oldest task, which may be a retry that waits for another worker.
+    const ofAddress = (now: number) => {
+      const waiting = [...this.ledger.unfinished.values()]
+        .map(({ doc }) => doc)
+        .filter(({ status }) => status.state === "parked");
+      const alike = waiting.filter((other) => addressId(waitingAddressOf(other)) === addressId(waitingAddressOf(task)));
+      const retries = alike.map((other) => this.standing.failedOn(other)).filter(({ length }) => length > 0);
+      return [[], ...retries].flatMap((failedOn) => [...this.#trueAt(task, now, failedOn)]);
+    };
     await this.#hold(`the address of task ${id}`, ofAddress, async () => {
       const { unserved } = await client.queues.describe(queue);
       return unserved.find((entry) => isAddressOf(task, { namespace, queue, ...entry }))?.reason;

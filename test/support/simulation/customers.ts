@@ -111,6 +111,9 @@ export class Customers {
       // The check at rest has seen that whoever still waits has to: an unserved task keeps its permit, and machines go.
       if ("group" in request && (await this.#waits(id, ({ waitsForGroup }) => waitsForGroup))) continue;
       if (request.activity === "render" && (await this.#waits(id, ({ state }) => state === "parked"))) continue;
+      // With `retry.for`, a task that only broken machines can run goes on trying them for a day.
+      const isTryingOn = ({ state, error }) => state === "delayed" && error?.message === BREAKDOWN;
+      if (request.input.kind === "patient" && (await this.#waits(id, isTryingOn))) continue;
       await task.result({ timeout: "1s" }).then(
         (result) => deepStrictEqual(result, resultOf(request.input), `${id} has the wrong result`),
         (error) =>
