@@ -77,6 +77,7 @@ class TaskDescription(Record):
     tags: dict[str, str] | None
     created_at: str
     parked_at: str | None
+    parked_under: dict[str, Any] | None
     started_at: str | None
     finished_at: str | None
     next_run_at: str | None
