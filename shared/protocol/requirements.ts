@@ -14,6 +14,14 @@ export type Resources = Record<string, number>;
 /** The numbers of the units that one run has been given, from 0, by the name of the resource. */
 export type Units = Record<string, number[]>;
 
+/** These shapes have no limits, since they read values that were checked when they were accepted. */
+export const acceptedLabelValue = z.union([z.string(), z.number()]);
+const acceptedBounds = z.object({ min: z.number().optional(), max: z.number().optional() });
+export const acceptedRequires = z.record(
+  z.string(),
+  z.union([acceptedLabelValue, z.array(acceptedLabelValue), acceptedBounds]),
+);
+
 const labelValue = z.union([name, z.number()], `must be a number, or text of 1 to ${LIMITS.nameBytes} bytes`);
 const bound = z.number("must be a number").optional();
 const bounds = fields({ min: bound, max: bound })

@@ -4,11 +4,8 @@ import { errorData, instant, schemaOf, textMap } from "./answers.ts";
 import { payload } from "./fields.ts";
 import type { GroupOptions } from "./groups.ts";
 import { census } from "./queues.ts";
+import { acceptedRequires } from "./requirements.ts";
 import { type AttemptDescription, type ChildCounts, type Options, type TaskDescription, taskState } from "./tasks.ts";
-
-const labelValue = z.union([z.string(), z.number()]);
-const bounds = z.object({ min: z.number().optional(), max: z.number().optional() });
-const requires = z.record(z.string(), z.union([labelValue, z.array(labelValue), bounds])).optional();
 
 const describedGroup = schemaOf<GroupOptions>()({
   key: z.string(),
@@ -27,7 +24,7 @@ const describedRetry = schemaOf<NonNullable<Options["retry"]>>()({
 
 export const describedOptions = schemaOf<Options>()({
   node: z.string().optional(),
-  requires,
+  requires: acceptedRequires.optional(),
   needs: z.record(z.string(), z.int()).optional(),
   priority: z.int().optional(),
   fairnessKey: z.string().optional(),
@@ -72,7 +69,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   census: census.optional(),
   nearestQueue: z.string().optional(),
   gap: z.string().optional(),
-  parkedUnder: requires,
+  parkedUnder: acceptedRequires.optional(),
   waitsForGroup: z.boolean().optional(),
   uniqueKey: z.string().optional(),
   debounceKey: z.string().optional(),

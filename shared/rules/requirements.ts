@@ -1,17 +1,16 @@
 // How requirements and offers are stored.
 import * as z from "zod";
 import type { Offer, Requirement } from "../protocol/offers.ts";
+import { acceptedLabelValue, acceptedRequires } from "../protocol/requirements.ts";
 
-const labelValue = z.union([z.string(), z.number()]);
 const storedResources = z.record(z.string(), z.number()).optional();
-const storedBounds = z.object({ min: z.number().optional(), max: z.number().optional() });
 
 export const requirementFields = {
-  requires: z.record(z.string(), z.union([labelValue, z.array(labelValue), storedBounds])).optional(),
+  requires: acceptedRequires.optional(),
   needs: storedResources,
 };
 export const roundingFields = { requires: requirementFields.requires, roundedFor: z.array(z.string()).optional() };
-export const offerFields = { labels: z.record(z.string(), labelValue).optional(), resources: storedResources };
+export const offerFields = { labels: z.record(z.string(), acceptedLabelValue).optional(), resources: storedResources };
 
 const isEmpty = (map: object | undefined) => Object.keys(map ?? {}).length === 0;
 

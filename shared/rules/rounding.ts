@@ -18,10 +18,10 @@ const isOneValue = (condition: Condition) => typeof condition !== "object";
  */
 export function roundAddress(address: AddressRef, kinds: readonly Kind[]): AddressRef | undefined {
   const conditions = Object.entries(address.requires ?? {});
+  if (conditions.every(([, condition]) => isOneValue(condition))) return undefined;
   const withActivity = offering(kinds, { activity: address.activity });
-  const isServed = offering(kinds, address).length > 0;
-  if (conditions.every(([, condition]) => isOneValue(condition)) || !isServed || withActivity.length > MOST_KINDS)
-    return undefined;
+  const isServed = offering(withActivity, address).length > 0;
+  if (!isServed || withActivity.length > MOST_KINDS) return undefined;
 
   const round = (name: string, condition: Condition): Condition => {
     if (isOneValue(condition)) return condition;

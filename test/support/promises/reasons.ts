@@ -40,11 +40,12 @@ export class Reasons {
       return description.state === "parked" ? (description.reason ?? "no reason") : undefined;
     });
     // An address has the reason of its oldest task, which may be a retry that waits for another worker.
+    const address = addressId(waitingAddressOf(task));
     const ofAddress = (now: number) => {
       const waiting = [...this.ledger.unfinished.values()]
         .map(({ doc }) => doc)
         .filter(({ status }) => status.state === "parked");
-      const alike = waiting.filter((other) => addressId(waitingAddressOf(other)) === addressId(waitingAddressOf(task)));
+      const alike = waiting.filter((other) => addressId(waitingAddressOf(other)) === address);
       const retries = alike.map((other) => this.standing.failedOn(other)).filter(({ length }) => length > 0);
       return [[], ...retries].flatMap((failedOn) => [...this.#trueAt(task, now, failedOn)]);
     };
