@@ -31,11 +31,7 @@ export async function doctor(cli: Invocation, flags: { timeout: string; role?: s
   const lines = outcomes.flatMap(view);
   const errors = outcomes.flatMap((outcome) => (outcome.status === "failed" ? outcome.error : []));
   const [first] = errors;
-  if (!first) {
-    const warned = outcomes.some(({ status }) => status === "warning");
-    const verdict = warned ? "No check failed, but see the warning." : "Every check passed.";
-    return terminal.answer({ checks: outcomes }, [...lines, "", verdict]);
-  }
+  if (!first) return terminal.answer({ checks: outcomes }, [...lines, "", verdictWithoutFailure(outcomes)]);
 
   const denied = errors.filter(({ code }) => code === "ACCESS_DENIED");
   const missing = [...new Set(denied.map(({ details }) => `${details.permission} on ${details.resource}`))];
@@ -59,6 +55,13 @@ async function carryOut(
   } catch (error) {
     return { check, title, status: "failed", error: asTaskberthError(error).toJSON() };
   }
+}
+
+function verdictWithoutFailure(outcomes: Outcome[]): string {
+  if (outcomes.some(({ status }) => status === "warning")) return "No check failed, but see the warning.";
+  const skipped = outcomes.filter(({ status }) => status === "skipped").length;
+  if (skipped === 0) return "Every check passed.";
+  return `${count(outcomes.length - skipped, "check")} passed, and ${skipped} could not be made.`;
 }
 
 function view(outcome: Outcome): Text[] {

@@ -124,6 +124,7 @@ describe("doctor", () => {
   it("runs real tasks on a healthy deployment, and leaves no worker behind", async () => {
     const { status, stdout } = await taskberth("doctor");
     expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 7 });
+    expect(stdout).toContain("7 checks passed, and 2 could not be made.");
     expect((await taskberth("tasks --namespace taskberth-doctor --state completed --json")).json).toHaveLength(2);
     expect((await taskberth("workers --namespace taskberth-doctor --json")).json).toEqual([]);
   });
