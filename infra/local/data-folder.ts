@@ -37,7 +37,9 @@ export async function openDataFolder(tableName: string, dataDir?: string): Promi
     if (path) openHere.delete(path);
   };
   try {
-    mkdirSync(wanted, { recursive: true, mode: 0o700 });
+    const isNew = mkdirSync(wanted, { recursive: true, mode: 0o700 }) !== undefined;
+    // Tasks' inputs should not be committed by accident. A folder that was there before may hold the user's own files.
+    if (isNew) writeFileSync(join(wanted, ".gitignore"), "*\n");
     if (openHere.has(realpathSync(wanted))) throw inUse(wanted);
     path = realpathSync(wanted);
     openHere.add(path);

@@ -67,6 +67,14 @@ describe("starting and stopping", () => {
     await expect(bareRuntime({}, { dataDir })).rejects.toThrow("is in use by another local runtime");
   });
 
+  it("hides a folder that it makes from git, and not one that was there", async () => {
+    const existing = scratchFolder();
+    const made = join(scratchFolder(), "data");
+    for (const dataDir of [existing, made]) await bareRuntime({}, { dataDir });
+    expect(readdirSync(existing)).not.toContain(".gitignore");
+    expect(readFileSync(join(made, ".gitignore"), "utf8")).toBe("*\n");
+  });
+
   it("opens a folder of format 1, and marks it so that release 1 no longer does", async () => {
     const dataDir = scratchFolder();
     const marker = join(dataDir, "taskberth-data.json");
