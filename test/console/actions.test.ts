@@ -164,3 +164,18 @@ it("cancels and retries all that match, beyond the page, and only those that wer
   await isTold("1 of 2 tasks retried; 1 had moved on");
   expect(await stateOf("two")).toBe("parked");
 });
+
+it("changes nothing for all that match while the form shows a filter that is not applied", async () => {
+  const { page, client, go, sees, press, isTold, row } = await openConsole();
+  await client.submitMany([place, { ...place, activity: "audit" }]);
+  await go("Tasks");
+  await sees("audit");
+  await page.getByLabel("Activity").fill("post");
+  await press(page, "Cancel all that match");
+  await isTold("The filter has been edited, but not applied.");
+
+  await press(page, "Filter");
+  await row("audit").waitFor({ state: "detached" });
+  await press(page, "Cancel all that match");
+  await sees("Cancel 1 unfinished task", page.getByRole("dialog"));
+});

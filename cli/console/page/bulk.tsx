@@ -33,14 +33,22 @@ async function changeAll(verb: BulkVerb, namespace: string, ids: string[], onPro
   return summary();
 }
 
+interface Props {
+  verb: BulkVerb;
+  filter: Parameters;
+  /** The form shows another filter than `filter`, so the operator may mean other tasks than it matches. */
+  isEdited: boolean;
+}
+
 /** Finds every task that matches, on whichever page, and changes exactly those once their number is agreed to. */
-export function BulkButton({ verb, filter }: { verb: BulkVerb; filter: Parameters }) {
+export function BulkButton({ verb, filter, isEdited }: Props) {
   const { namespace } = usePlace();
   const { start } = useActions();
   const { label, kind, warning } = WORDS[verb];
   const id = JSON.stringify([namespace, verb, filter]);
 
   async function prepare() {
+    if (isEdited) throw new Error("The filter has been edited, but not applied. Press Filter first.");
     const { ids, queues, notes, more } = await read("selection", { ...filter, namespace, verb });
     if (ids.length === 0) throw new Error(notes.join(" ") || `No ${kind} matches.`);
     const limit = more ? " More match; do this again for the rest." : "";

@@ -19,11 +19,27 @@ function toLocalTime(time: string): string {
   return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 }
 
+interface FiltersProps {
+  page: string;
+  fields: Field[];
+  /** Is told whether the form shows something other than what is applied. */
+  onEdited?(isEdited: boolean): void;
+}
+
 /** A form for a page's parameters. What is typed stays until it is applied, or until the address changes. */
-export function Filters({ page, fields }: { page: string; fields: Field[] }) {
+export function Filters({ page, fields, onEdited }: FiltersProps) {
   const { parameters, href } = usePlace();
   const [edits, setEdits] = useState<Parameters>({});
   useLayoutEffect(() => setEdits({}), [href(page, parameters)]);
+
+  function appliedText({ name, time }: Field): string {
+    const applied = parameters[name] ?? "";
+    return time ? toLocalTime(applied) : applied;
+  }
+
+  const shownText = (field: Field) => edits[field.name] ?? appliedText(field);
+  const isEdited = fields.some((field) => shownText(field).trim() !== appliedText(field).trim());
+  useLayoutEffect(() => onEdited?.(isEdited), [isEdited]);
 
   function apply(edited: Parameters): void {
     const entries = fields.map(({ name, time }) => {
@@ -31,11 +47,13 @@ export function Filters({ page, fields }: { page: string; fields: Field[] }) {
       return [name, value && time ? new Date(value).toISOString() : (value ?? parameters[name])];
     });
     location.hash = href(page, Object.fromEntries(entries));
+    // An edit may spell the applied value in another way, and then the address does not change.
+    setEdits({});
   }
 
-  function control({ name, choices, time, example = "any" }: Field) {
-    const applied = parameters[name] ?? "";
-    const value = edits[name] ?? (time ? toLocalTime(applied) : applied);
+  function control(field: Field) {
+    const { name, choices, time, example = "any" } = field;
+    const value = shownText(field);
     const id = `filter-${name}`;
     if (choices) {
       return (

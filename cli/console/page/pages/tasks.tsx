@@ -1,3 +1,4 @@
+import { useState } from "preact/hooks";
 import { BulkButton } from "../bulk.tsx";
 import { type Field, Filters, GoTo } from "../filters.tsx";
 import { Heading, Panel, Remedies, Unanswered } from "../parts.tsx";
@@ -47,6 +48,7 @@ const fieldsFor = (filter: Parameters): Field[] => [
 export function TasksPage() {
   const { namespace, parameters, status, href } = usePlace();
   const polled = usePoll("tasks", { namespace, ...parameters });
+  const [isEdited, setEdited] = useState(false);
   const { order, from: _, skip, ...filter } = parameters;
   const { state } = filter;
   const next = polled.value?.next;
@@ -59,11 +61,13 @@ export function TasksPage() {
   return (
     <>
       <Heading title="Tasks">
-        {(!state || state === "failed") && <BulkButton verb="retry" filter={filter} />}
-        {!["completed", "failed", "cancelled"].includes(state ?? "") && <BulkButton verb="cancel" filter={filter} />}
+        {(!state || state === "failed") && <BulkButton verb="retry" filter={filter} isEdited={isEdited} />}
+        {!["completed", "failed", "cancelled"].includes(state ?? "") && (
+          <BulkButton verb="cancel" filter={filter} isEdited={isEdited} />
+        )}
         <GoTo page="task" parameter="id" label="Task id" />
       </Heading>
-      <Filters page="tasks" fields={fieldsFor(filter)} />
+      <Filters page="tasks" fields={fieldsFor(filter)} onEdited={setEdited} />
       {polled.value ? (
         <Panel>
           <Table
