@@ -166,7 +166,13 @@ it("shows a reason and an event type that it does not know", async () => {
     const answer = await (await route.fetch()).text();
     await route.fulfill({ body: answer.replace("NO_LIVE_POLLERS", "MOON_PHASE") });
   });
-  const event = { id: "1", type: "MoonRose", time: new Date().toISOString(), detail: { queue: "books", height: 3 } };
+  const event = {
+    id: "1",
+    type: "MoonRose",
+    time: new Date().toISOString(),
+    detail: { queue: "books", height: 3 },
+    queues: ["books"],
+  };
   await page.route("**/api/events?*", (route) => route.fulfill({ json: { events: [event], refreshMs: 2000 } }));
   await go("Tasks");
   await sees("MOON_PHASE");
@@ -189,4 +195,15 @@ it("says on a task's page what its group waits for", async () => {
   await client.groups.setLimits(group.key, { rateLimit: { perSecond: 0 } });
   await client.groups.resume(group.key);
   await sees("limits the group to 0/s, so nothing starts.", finding);
+});
+
+it("shows no schedule as green while its last run is waiting to be retried", async () => {
+  const { page, client, worker, sees, go, row } = await openConsole();
+  await worker({ queues: ["books"], activities: { post: () => Promise.reject(new Error("Locked.")) } });
+  const retry = { initialDelay: "1h", maxDelay: "1h" };
+  await client.schedules.put({ name: "yearly", cron: "@yearly", ...place, retry });
+  await client.schedules.trigger("yearly");
+  await go("Schedules");
+  await sees("delayed", row("yearly"));
+  expect(await page.locator("main .badge.fine").count()).toBe(0);
 });

@@ -33,14 +33,15 @@ const SKIP_CAUSES: Record<string, string> = {
 
 export const skipCause = (reason: string): string => SKIP_CAUSES[reason] ?? reason;
 
-/** A schedule is green only if it fires and nothing is known to be wrong with its last run. */
+/** A schedule is green only if it fires, and its last run is neither unfinished nor known to have gone wrong. */
 function ScheduleState({ schedule: { enabled, paused, error, runs } }: { schedule: Schedule }) {
   const last = runs[0]?.task;
   if (error) return <Badge tone="stuck">{error.code}</Badge>;
   if (paused || !enabled) return <Badge tone="held">{paused ? "paused" : "disabled"}</Badge>;
   if (last?.state === "failed") return <Badge tone="failed">last run failed</Badge>;
   if (last?.stuck) return <Badge tone="stuck">{last.reason}</Badge>;
-  return <Badge tone={last?.continuedAs || last?.state === "cancelled" ? "plain" : "fine"}>active</Badge>;
+  const isWell = last === undefined || (last.state === "completed" && last.continuedAs === undefined);
+  return <Badge tone={isWell ? "fine" : "plain"}>active</Badge>;
 }
 
 const Outcome = ({ run: { task } }: { run: Run }) =>
