@@ -156,3 +156,12 @@ it.each([
   await page.getByRole("dialog").waitFor();
   await check("a question");
 });
+
+it("keeps a task's id on one line beside long names and errors", async () => {
+  const { page, worker, go, submitUntil } = await openConsole({ viewport: { width: 1280, height: 800 } });
+  const name = "n".repeat(50);
+  await worker({ queues: [name], activities: { [name]: (_, ctx) => ctx.reject(name.repeat(9)) } });
+  const { id } = await submitUntil("failed", { queue: name, activity: name });
+  await go("Tasks");
+  expect(await page.getByRole("link", { name: id }).evaluate((link) => link.getClientRects().length)).toBe(1);
+});
