@@ -1,5 +1,7 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
+import { fields } from "../../shared/protocol/fields.ts";
+import { validate } from "../../shared/protocol/validate.ts";
 import { lookAround } from "../explain/survey.ts";
 import { Tracer } from "../explain/tracer.ts";
 import type { TargetFlags } from "../invocation.ts";
@@ -7,17 +9,22 @@ import { findTask } from "../jobs.ts";
 import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
 import { taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
+import { wholeNumber } from "./query.ts";
 
 const GROUPS_LISTED = 200;
 const GROUPS_PER_CALL = 25;
 /** Each holder's state costs an invocation. The later holders link to their tasks. */
 const HOLDERS_READ = 20;
 
-export async function listGroups(client: Client, namespace: string) {
-  const listed = await collect(client.groups.list({ namespace }), GROUPS_LISTED + 1);
+const extent = fields({ most: wholeNumber.default(GROUPS_LISTED) });
+
+/** The first groups with tasks waiting, by key. Where there are others, `more` is the query that lists more of them. */
+export async function listGroups(client: Client, namespace: string, query: Record<string, string>) {
+  const { most } = validate(extent, query, "page");
+  const listed = await collect(client.groups.list({ namespace }), most + 1);
   return {
-    groups: listed.slice(0, GROUPS_LISTED),
-    more: listed.length > GROUPS_LISTED,
+    groups: listed.slice(0, most),
+    more: listed.length > most ? { most: String(most + GROUPS_LISTED) } : undefined,
     refreshMs: paceOf(listed.length / GROUPS_PER_CALL),
   };
 }

@@ -4,7 +4,7 @@ import { HOUR } from "../../shared/protocol/limits.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { type Finding, worstFirst } from "../explain/finding.ts";
-import { surveyGroupWaits } from "../explain/group-survey.ts";
+import { explainUnread, surveyGroupWaits } from "../explain/group-survey.ts";
 import {
   describeQueues,
   explainBlockage,
@@ -29,6 +29,7 @@ export type Reading = Awaited<ReturnType<typeof takeReading>>;
 /** Finds out all that `why` would say of the target's namespace. `earlier` are the samples of earlier readings. */
 export async function takeReading(client: Client, target: TargetFlags, earlier: Sample[]) {
   const { namespace } = target;
+  const startedAt = Date.now();
   const [around, described, sequences] = await Promise.all([
     lookAround(client, target),
     describeQueues(client, namespace),
@@ -58,11 +59,18 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     const [worst] = [...waits, ...blockages, ...(failedLately ? failing : [])].sort(worstFirst);
     // A group may hold back several queues, and is told once.
     const ownWaits = waits.filter(({ group }) => group === undefined);
-    return { row: queueRow(report, failed.length, worst), findings: [...ownWaits, ...blockages, ...failing] };
+    const unreadGroups = inGroups.isWhole
+      ? undefined
+      : explainUnread(queue.name, report.inGroups !== undefined, around);
+    const row = { ...queueRow(report, failed.length, worst), unreadGroups };
+    return { row, findings: [...ownWaits, ...blockages, ...failing] };
   });
 
   return {
     samples,
+    startedAt,
+    /** The deployment's clock at this reading. */
+    now: around.now,
     namespaces: around.status.namespaces,
     workers: around.workers,
     queues: reports.map(({ row }) => row).sort(worstFirst),

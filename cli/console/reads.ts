@@ -5,7 +5,7 @@ import { lookAround } from "../explain/survey.ts";
 import { Tracer } from "../explain/tracer.ts";
 import type { TargetFlags } from "../invocation.ts";
 import { latestStep } from "../jobs.ts";
-import { collect } from "../listing.ts";
+import { listEvents } from "./events.ts";
 import { listGroups, readGroup } from "./groups.ts";
 import { seriesOf } from "./history.ts";
 import { detailed, outlineJob } from "./jobs.ts";
@@ -15,8 +15,6 @@ import { patrol } from "./patrol.ts";
 import { listSchedules, listSequences, readSchedule, readSequence } from "./recurring.ts";
 import { targetIn } from "./target.ts";
 import { listTasks, selectTasks } from "./task-list.ts";
-
-const EVENTS_PER_CALL = 200;
 
 export interface Setting {
   /** The flags that the commands on the page need to reach this deployment. */
@@ -51,9 +49,9 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
     },
 
     async overview(namespace: string, { queue }: Query) {
-      const { samples, namespaces, ...reading } = await watched.read(namespace);
+      const { samples, namespaces, startedAt, ...reading } = await watched.read(namespace);
       const elsewhere = glanceAt(namespaces).filter((glance) => glance.namespace !== namespace);
-      return { ...reading, elsewhere, history: seriesOf(samples, queue) };
+      return { ...reading, elsewhere, history: seriesOf(samples, queue), ageMs: Date.now() - startedAt };
     },
 
     async task(namespace: string, { id = "" }: Query) {
@@ -73,14 +71,10 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
       };
     },
 
-    async events(namespace: string, { since }: Query) {
-      const events = await collect(client.events.list({ namespace, since }));
-      return { events: events.reverse(), refreshMs: paceOf(events.length / EVENTS_PER_CALL) };
-    },
-
+    events: (namespace: string, query: Query) => listEvents(client, namespace, query),
     tasks: (namespace: string, query: Query) => listTasks(client, namespace, query),
     selection: (namespace: string, query: Query) => selectTasks(client, namespace, query),
-    groups: (namespace: string) => listGroups(client, namespace),
+    groups: (namespace: string, query: Query) => listGroups(client, namespace, query),
     group: (namespace: string, { name = "" }: Query) => readGroup(client, targetIn(namespace, target), name),
     schedules: (namespace: string) => listSchedules(client, namespace),
     schedule: (namespace: string, { name = "" }: Query) => readSchedule(client, namespace, name),

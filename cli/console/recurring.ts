@@ -47,7 +47,8 @@ function hindranceOf(sequence: SequenceDescription, { queues }: Reading): { leve
   if (address) return { level: levelOf(address.reason), reason: address.reason };
   const inGroup = queue.groupFindings.find(({ group }) => group === sequence.options.group?.key);
   if (inGroup) return { level: inGroup.level, reason: inGroup.reason };
-  return queue.workers === 0 && queue.silentWorkers > 0 ? { level: "stuck", reason: "WORKERS_SILENT" } : undefined;
+  if (queue.workers === 0 && queue.silentWorkers > 0) return { level: "stuck", reason: "WORKERS_SILENT" };
+  return sequence.options.group && queue.unreadGroups ? { level: "held", reason: "may wait in its group" } : undefined;
 }
 
 export async function listSequences(client: Client, namespace: string, reading: Reading) {

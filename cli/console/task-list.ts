@@ -9,6 +9,7 @@ import { collect, TABLE_ROWS } from "../listing.ts";
 import { type Match, matchOf, selectForCancel, selectForRetry } from "../selection.ts";
 import { type TaskRow, taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
+import { wholeNumber } from "./query.ts";
 
 const MOST_SELECTED = 10_000;
 
@@ -23,11 +24,7 @@ export const bulkVerb = oneOf(["retry", "cancel"]);
 /** A page begins `skip` tasks into the list. With `from`, the list begins at that time of submission. */
 const position = fields({
   from: z.string().optional(),
-  skip: z
-    .string()
-    .regex(/^\d{1,9}$/, "must be a whole number")
-    .transform(Number)
-    .default(0),
+  skip: wholeNumber.default(0),
 });
 
 /** The page's parameters are those of a listing, except that `tag` is one name and its value. */

@@ -65,6 +65,8 @@ export async function surveyGroupWaits(client: Client, around: Surroundings) {
     ...waiting,
     findings: [...findings, ...explainOthers(waiting, around)],
     waits,
+    /** Whether every waiting task was seen. If not, any queue may have more of them than `waits` tells. */
+    isWhole: !waiting.more && samples.every(({ isWhole }) => isWhole),
     calls: 1 + calls + samples.length,
   };
 }
@@ -103,9 +105,19 @@ export async function surveyGroupsOn(client: Client, queue: string, around: Surr
     ...(others.length > 0 ? [`Not read in full: ${names(others)}.`] : []),
     ...(more ? [`Only the first ${GROUPS_READ} groups with tasks waiting were read.`] : []),
   ];
-  const list = { advice: "List all that waits", command: around.command("tasks", [], { queue, state: "parked" }) };
-  const headline = `Tasks of ${quote(queue)} may wait in ${findings.length > 0 ? "other " : ""}groups.`;
-  return [...findings, { level: "held", reason: "MORE_GROUPS", queue, headline, facts: unread, remedies: [list] }];
+  return [...findings, { ...explainUnread(queue, findings.length > 0, around), facts: unread }];
+}
+
+/** Says that a queue may have tasks among those that a survey did not see. */
+export function explainUnread(queue: string, hasKnownWaits: boolean, { command }: Surroundings): Finding {
+  return {
+    level: "held",
+    reason: "MORE_GROUPS",
+    queue,
+    headline: `Tasks of ${quote(queue)} may wait in ${hasKnownWaits ? "other " : ""}groups.`,
+    facts: [`Only the first ${TASKS_READ} tasks of each of the first ${GROUPS_READ} groups were read.`],
+    remedies: [{ advice: "List all that waits", command: command("tasks", [], { queue, state: "parked" }) }],
+  };
 }
 
 async function sampleLine(client: Client, group: GroupDescription) {

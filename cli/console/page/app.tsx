@@ -13,7 +13,7 @@ import { WorkersPage } from "./pages/workers.tsx";
 import { Heading, Unanswered } from "./parts.tsx";
 import { PlaceContext, usePlace } from "./place.ts";
 import type { Polled } from "./poll.ts";
-import { useOutage, usePoll } from "./polls.ts";
+import { oldestAnswerAt, useOutage, usePoll } from "./polls.ts";
 import { addressOf, nameNamespace, type Route, useRoute } from "./route.ts";
 import type { Answer } from "./server.ts";
 
@@ -105,7 +105,7 @@ function stuckCount({ findings, deploymentFindings, elsewhere }: Answer<"overvie
 }
 
 function Sidebar({ current }: { current: string }) {
-  const { namespace, status, overview, now, outOfDate, href } = usePlace();
+  const { namespace, status, overview, outOfDate, href } = usePlace();
   const stuck = overview.value ? stuckCount(overview.value) : 0;
   const prefix = outOfDate ? "(out of date) " : stuck > 0 ? `(${stuck}) ` : "";
   const title = `${prefix}${status.deployment} · Taskberth`;
@@ -151,7 +151,7 @@ function Sidebar({ current }: { current: string }) {
           </select>
         </div>
         <span class={outOfDate ? "live stuck" : "live fine"}>
-          {outOfDate ? "Out of date" : `Updated ${clock(now)}`}
+          {outOfDate ? "Out of date" : `Updated ${clock(oldestAnswerAt())}`}
         </span>
       </footer>
     </aside>

@@ -18,10 +18,12 @@ const NOTE_CHARACTERS = 80;
 
 export const Badge = ({ tone, children }: Parent & { tone: Tone }) => <span class={`badge ${tone}`}>{children}</span>;
 
-export function When({ time }: { time: string }) {
+/** How far off a time is, by the deployment's clock or from the moment `asOf`. */
+export function When({ time, asOf }: { time: string; asOf?: number }) {
+  const { now } = usePlace();
   return (
     <time dateTime={time} title={time}>
-      {briefRelative(time, usePlace().now)}
+      {briefRelative(time, asOf ?? now)}
     </time>
   );
 }

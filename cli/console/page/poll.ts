@@ -12,6 +12,7 @@ const PATIENCE_ON_RETURN_MS = 1000;
 export interface Polled<Value> {
   /** The latest answer. It stays through an outage, but not through a refusal. */
   value?: Value;
+  /** When the deployment gave it. */
   answeredAt?: number;
   /** Why the request was turned down, such as that there is no such task. */
   refusal?: string;
@@ -20,6 +21,9 @@ export interface Polled<Value> {
 }
 
 const SILENCE = new ServerError({ code: "UNAVAILABLE", message: "The deployment is not answering in time." }, false);
+
+/** An answer that the console's server has kept for a while says for how long. */
+const ageOf = (answer: { refreshMs: number; ageMs?: number }): number => answer.ageMs ?? 0;
 
 /** Repeats a read for as long as the page is visible, and tells `onChange` of each answer and of each lack of one. */
 export function startPoll<Name extends PolledName>(
@@ -40,7 +44,8 @@ export function startPoll<Name extends PolledName>(
 
   async function outcome(signal: AbortSignal): Promise<Polled<Answer<Name>>> {
     try {
-      return { value: await read(name, parameters, signal), answeredAt: Date.now() };
+      const value = await read(name, parameters, signal);
+      return { value, answeredAt: Date.now() - ageOf(value) };
     } catch (error) {
       if (!(error instanceof ServerError)) throw error;
       return error.refused ? { refusal: error.message } : { ...polled, outage: error };

@@ -8,6 +8,11 @@ const polls = new Map<ReturnType<typeof startPoll>, Polled<unknown>>();
 const changes = new EventTarget();
 const announce = () => changes.dispatchEvent(new Event("change"));
 
+/** A costly read is repeated rarely, and would keep the page out of date long after the deployment is back. */
+function refreshFailing(): void {
+  for (const [poll, { outage }] of polls) if (outage) void poll.refresh();
+}
+
 /** Keeps a read up to date while the component is shown. It never gives the answer to other parameters. */
 export function usePoll<Name extends PolledName>(name: Name, parameters: Parameters): Polled<Answer<Name>> {
   const key = name + queryOf(parameters);
@@ -15,8 +20,10 @@ export function usePoll<Name extends PolledName>(name: Name, parameters: Paramet
   useEffect(() => {
     const poll = startPoll(name, parameters, (polled) => {
       setLatest({ key, polled });
+      const hasRecovered = polls.get(poll)?.outage !== undefined && polled.outage === undefined;
       polls.set(poll, polled);
       announce();
+      if (hasRecovered) refreshFailing();
     });
     polls.set(poll, {});
     return () => {
@@ -37,6 +44,12 @@ export function useOutage(): Polled<unknown> | undefined {
     return () => changes.removeEventListener("change", look);
   }, []);
   return failing;
+}
+
+/** When the oldest of the answers on the page was given. */
+export function oldestAnswerAt(): number {
+  const times = [...polls.values()].flatMap(({ answeredAt }) => answeredAt ?? []);
+  return Math.min(Date.now(), ...times);
 }
 
 /** Reads everything on the page again, and resolves once it is in. */

@@ -45,10 +45,9 @@ type Queue = Answer<"overview">["queues"][number];
 type Trouble = Pick<Finding, "level" | "reason" | "headline"> & { namespace: string; more: number };
 
 function findingsOn(queue: string, { findings, queues }: Answer<"overview">): Finding[] {
-  const inGroups = queues.find(({ name }) => name === queue)?.groupFindings ?? [];
-  // The groups that were not looked into may hold tasks of any queue.
-  const own = findings.filter((finding) => finding.queue === queue || finding.reason === "MORE_GROUPS");
-  return [...own, ...inGroups].sort(worstFirst);
+  const { groupFindings = [], unreadGroups } = queues.find(({ name }) => name === queue) ?? {};
+  const own = findings.filter((finding) => finding.queue === queue);
+  return [...own, ...groupFindings, ...(unreadGroups ? [unreadGroups] : [])].sort(worstFirst);
 }
 
 const isUntouched = ({ declared, workers, level, rates }: Queue) =>

@@ -1,8 +1,9 @@
 import type { ComponentChildren } from "preact";
-import type { ClusterEvent } from "../../../../shared/protocol/events.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
 import { count } from "../../../output/words.ts";
+import type { EventRow } from "../../events.ts";
 import { type Field, Filters } from "../filters.tsx";
+import { dateAndTime } from "../format.ts";
 import {
   Badge,
   Heading,
@@ -34,17 +35,12 @@ const TONES: Record<string, Tone> = {
 
 const FIELDS: Field[] = [
   { name: "queue", label: "Queue" },
-  { name: "since", label: "From (default: a day ago)", time: true },
+  { name: "since", label: "From (default: a day earlier)", time: true },
   { name: "until", label: "Until", time: true },
 ];
 
-/** An event names one queue or, where it is about a worker, several. */
-function queuesOf({ detail: { queue, queues } }: ClusterEvent): string[] {
-  return [queue, queues].flat().filter((each) => typeof each === "string");
-}
-
 /** Event types are an open set, so one that is not known here is told by its summary, or else field by field. */
-function inWords({ type, detail }: ClusterEvent): ComponentChildren {
+function inWords({ type, detail }: EventRow): ComponentChildren {
   const text = (field: string) => String(detail[field]);
   if (type === "WorkerExpired") {
     const held = count(Number(detail.tasks), "task");
@@ -80,7 +76,7 @@ function inWords({ type, detail }: ClusterEvent): ComponentChildren {
   return fields.map(([field, value]) => `${field}: ${JSON.stringify(value)}`).join(", ");
 }
 
-const COLUMNS: Column<ClusterEvent>[] = [
+const COLUMNS: Column<EventRow>[] = [
   { name: "When", sortBy: ({ time }) => time, cell: ({ time }) => <When time={time} /> },
   {
     name: "Event",
@@ -90,9 +86,9 @@ const COLUMNS: Column<ClusterEvent>[] = [
   {
     name: "Queue",
     kind: "name",
-    cell: (event) => (
+    cell: ({ queues }) => (
       <span class="tags">
-        {queuesOf(event).map((queue) => (
+        {queues.map((queue) => (
           <QueueLink key={queue} queue={queue} />
         ))}
       </span>
@@ -104,21 +100,26 @@ const COLUMNS: Column<ClusterEvent>[] = [
 export function EventsPage() {
   const { namespace, parameters, href } = usePlace();
   const { queue, since, until } = parameters;
-  const polled = usePoll("events", { namespace, since });
-  const matches = (event: ClusterEvent) =>
-    (!queue || queuesOf(event).includes(queue)) && (!until || Date.parse(event.time) <= Date.parse(until));
+  const polled = usePoll("events", { namespace, queue, since, until });
+  const unreadUntil = polled.value?.unreadUntil;
   return (
     <>
       <Heading title="Events" />
       <Filters page="events" fields={FIELDS} />
+      {unreadUntil && (
+        <p class="banner plain">
+          Events before {dateAndTime(unreadUntil)} have not been read, since the period has so many.{" "}
+          <a href={href("events", { queue, since, until: unreadUntil })}>Earlier events</a>
+        </p>
+      )}
       {polled.value ? (
         <Panel>
           <Table
             key={href("events", parameters)}
-            rows={polled.value.events.filter(matches)}
+            rows={polled.value.events}
             keyOf={({ id }) => id}
             columns={COLUMNS}
-            empty="No event matches."
+            empty={unreadUntil ? "No event since then matches." : "No event matches."}
           />
         </Panel>
       ) : (

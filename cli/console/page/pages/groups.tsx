@@ -1,5 +1,6 @@
 import type { GroupDescription } from "../../../../shared/protocol/groups.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
+import type { Finding } from "../../../explain/finding.ts";
 import { groupLimits } from "../../../output/words.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { GoTo } from "../filters.tsx";
@@ -21,9 +22,10 @@ function limitsOf(group: GroupDescription): string {
 
 const waitingIn = ({ waiting, estimated }: GroupDescription) => `${estimated ? "≈ " : ""}${amount(waiting)}`;
 
-/** The overview has looked into the groups with the longest waits. */
-function GroupState({ group: { key, paused, waiting, permits } }: { group: GroupDescription }) {
-  const finding = usePlace().overview.value?.findings.find(({ group }) => group === key);
+/** Without a finding of its own, a group may have one from the overview, which looks into the longest waits. */
+function GroupState({ group: { key, paused, waiting, permits }, own }: { group: GroupDescription; own?: Finding }) {
+  const { overview } = usePlace();
+  const finding = own ?? overview.value?.findings.find(({ group }) => group === key);
   if (paused) return <Badge tone="held">paused</Badge>;
   if (waiting === 0) return permits > 0 ? <Badge tone="fine">active</Badge> : <Badge tone="plain">idle</Badge>;
   return <Badge tone={finding?.level ?? "held"}>{finding?.reason ?? "tasks wait"}</Badge>;
@@ -63,7 +65,8 @@ function actions({ key: name, paused }: GroupDescription) {
 }
 
 export function GroupsPage() {
-  const polled = usePoll("groups", { namespace: usePlace().namespace });
+  const { namespace, parameters, href } = usePlace();
+  const polled = usePoll("groups", { namespace, most: parameters.most });
   const { groups, more } = polled.value ?? {};
   return (
     <>
@@ -79,7 +82,12 @@ export function GroupsPage() {
             actions={actions}
             empty="No task waits for its group. Any other group can be opened by its key."
           />
-          {more && <p class="pager muted">More groups have tasks waiting. These are the first, by key.</p>}
+          {more && (
+            <p class="pager">
+              <span class="muted">More groups have tasks waiting. These are the first, by key.</span>
+              <a href={href("groups", more)}>Read more groups</a>
+            </p>
+          )}
         </Panel>
       ) : (
         <Unanswered polled={polled} />
@@ -115,7 +123,7 @@ const HOLDER_COLUMNS: Column<Holder>[] = [
 
 function Body({ group, finding, holders }: Answer<"group">) {
   const facts = {
-    State: <GroupState group={group} />,
+    State: <GroupState group={group} own={finding} />,
     Limits: limitsOf(group),
     Waiting: waitingIn(group),
     Running: amount(group.running),

@@ -19,7 +19,7 @@ const sizeText = (size: number, estimated: boolean) => `${estimated ? "≈ " : "
 
 function inGroupsText(queues: Queue[]): string {
   const size = sumOf(queues, ({ inGroups }) => inGroups?.size ?? 0);
-  return `${amount(size)}${queues.some(({ inGroups }) => inGroups?.isPartial) ? "+" : ""}`;
+  return `${amount(size)}${queues.some(({ unreadGroups }) => unreadGroups) ? "+" : ""}`;
 }
 
 /** The whole namespace or, given `queue`, one queue. */
@@ -108,8 +108,9 @@ function Tile({ label, value, children }: { label: string; value: string; childr
   );
 }
 
-function QueueState({ queue: { level, reason, workers } }: { queue: Queue }) {
+function QueueState({ queue: { level, reason, workers, unreadGroups } }: { queue: Queue }) {
   if (reason === undefined && workers === 0) return <Badge tone="plain">no workers</Badge>;
+  if (reason === undefined && unreadGroups) return <Badge tone="plain">may wait in groups</Badge>;
   return <Badge tone={level}>{reason ?? "ok"}</Badge>;
 }
 

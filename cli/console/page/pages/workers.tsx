@@ -9,6 +9,16 @@ import { type Column, Table } from "../table.tsx";
 
 const TONES: Record<string, Tone> = { active: "fine", unreachable: "stuck", silent: "stuck" };
 
+/** Puts the few workers that need attention before the hundreds that do not. */
+function rankOf({ status, quarantined }: WorkerDescription): number {
+  if (TONES[status] === "stuck") return 0;
+  if (quarantined) return 1;
+  return status === "active" ? 3 : 2;
+}
+
+/** A heartbeat's age is that at the reading, or sound workers would seem to fall silent between two readings. */
+const Seen = ({ time }: { time: string }) => <When time={time} asOf={usePlace().overview.value?.now} />;
+
 function inUse(worker: WorkerDescription) {
   return (
     <>
@@ -38,7 +48,7 @@ const COLUMNS: Column<WorkerDescription>[] = [
   { name: "Worker", kind: "name", sortBy: ({ id }) => id, cell: ({ id }) => <span class="id">{id}</span> },
   {
     name: "Status",
-    sortBy: ({ status }) => status,
+    sortBy: (worker) => `${rankOf(worker)} ${worker.status}`,
     cell: ({ status, quarantined }) => (
       <span class="tags">
         <Badge tone={TONES[status] ?? "held"}>{status}</Badge>
@@ -70,7 +80,7 @@ const COLUMNS: Column<WorkerDescription>[] = [
     ),
   },
   { name: "Activities", kind: "name", cell: activitiesOf },
-  { name: "Seen", sortBy: ({ lastSeenAt }) => lastSeenAt, cell: ({ lastSeenAt }) => <When time={lastSeenAt} /> },
+  { name: "Seen", sortBy: ({ lastSeenAt }) => lastSeenAt, cell: ({ lastSeenAt }) => <Seen time={lastSeenAt} /> },
 ];
 
 function actions({ id: name, status, quarantined }: WorkerDescription) {
@@ -105,7 +115,8 @@ export function WorkersTable({ workers, searched }: { workers: WorkerDescription
   ) : (
     <Remedies remedies={[{ advice: "No worker is registered. Start one", command: work }]} />
   );
-  return <Table rows={workers} keyOf={({ id }) => id} columns={COLUMNS} actions={actions} empty={empty} />;
+  const rows = workers.toSorted((a, b) => rankOf(a) - rankOf(b));
+  return <Table rows={rows} keyOf={({ id }) => id} columns={COLUMNS} actions={actions} empty={empty} />;
 }
 
 export function WorkersPage() {
