@@ -15,7 +15,7 @@ import { type Effect, type EffectOf, effectsOf } from "../writes/effect.ts";
 import { closeAddress } from "./addresses.ts";
 import { FEWEST_VACANCIES } from "./find-workers.ts";
 import { leaveToDispatch, passAtGate, passesAllowed } from "./gate.ts";
-import { choosePartition, partitionForRefused, peek } from "./partitions.ts";
+import { choosePartition, partitionAfter, partitionForRefused, peek } from "./partitions.ts";
 import type { PassResult } from "./pass.ts";
 import { openRequirementsFor, withSomeOf } from "./requirements.ts";
 
@@ -110,11 +110,15 @@ async function afterPasses(ctx: Context, before: Progress, partition: number, pa
   };
 }
 
-async function nextPartition(ctx: Context, view: QueueView, addresses: Address[], { workers, exhausted }: Progress) {
+async function nextPartition(ctx: Context, view: QueueView, addresses: Address[], progress: Progress) {
+  const { workers, exhausted, passes } = progress;
   const partitions = Math.max(1, ...addresses.map((address) => address.partitions));
   if (partitions === 1) return 0;
   const heads = await peek(ctx, view, addresses, exhausted);
   const slots = sumOf(workers, ({ concurrency }) => concurrency);
+  const last = passes.at(-1);
+  const hasSlotsOver = last !== undefined && !last.more && slots > 1;
+  if (hasSlotsOver && heads.length > 0) return partitionAfter(last.gate.partition, heads);
   // With no head anywhere, a pass on any partition finds the addresses empty, and they are closed.
   return choosePartition(ctx, addresses, heads, slots) ?? upTo(partitions).find((one) => !exhausted.has(one)) ?? 0;
 }

@@ -54,6 +54,16 @@ export function choosePartition(
   return choices[ctx.memory.nextTurn("partitions", ctx.random) % Math.max(1, choices.length)];
 }
 
+/**
+ * For workers that have emptied a partition and still have room: the next one in turn that has a head. If they went to
+ * the best head, a trickle of urgent tasks would keep drawing them back, with slots idle beside the tasks of other partitions.
+ */
+export function partitionAfter(emptied: number, heads: Pointer[]): number {
+  const partitions = heads.map(({ partition }) => partition);
+  const later = partitions.filter((partition) => partition > emptied);
+  return Math.min(...(later.length > 0 ? later : partitions));
+}
+
 /** Only retries differ in which workers they suit. Of any other backlog, the first pointer stands for all. */
 const RETRIES_LOOKED_AT = 64;
 

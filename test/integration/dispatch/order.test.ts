@@ -167,6 +167,26 @@ describe("partitions", () => {
       expect(announcements(world).at(-1)).toMatch(/^DispatchRestored/);
     }));
 
+  it("do not leave slots idle beside one of them while urgent tasks trickle into another", () =>
+    simulate({ config: partitioned(2) }, async (world) => {
+      const client = world.client();
+      await serve(
+        world,
+        { echo: (input, ctx) => (input === "urgent" ? ctx.retry({ after: 0 }) : input) },
+        { concurrency: 8 },
+      );
+      await client.queues.pause("q");
+      const urgent = job({ input: "urgent", priority: 1, retry: { maxAttempts: 20 } });
+      const [, { task }] = await client.submitMany([urgent, job({ input: "ordinary", priority: 5 })]);
+      await world.sleep("1m");
+
+      // The urgent task has parked again by the time that each pass has left its gate.
+      world.intercept(({ subject }) => (subject.startsWith("G#") ? { stallMs: 200 } : undefined));
+      await client.queues.resume("q");
+      await task.result();
+      expect(world.runs.findIndex(({ taskId }) => taskId === task.id)).toBeLessThanOrEqual(2);
+    }));
+
   it("let a worker with room go on from one to the next, with no help from any timer", () =>
     simulate(
       {
