@@ -6,7 +6,7 @@ import { type QueueRef, queueId } from "../../rules/queue.ts";
 import { runsUnder } from "../../rules/task.ts";
 import type { Profile } from "../../rules/worker.ts";
 import { releaseSlots } from "../../store/slots.ts";
-import { findTask } from "../../store/tasks.ts";
+import { findTask, taskKey } from "../../store/tasks.ts";
 import { MESSAGE_BYTES } from "../../transport/inboxes.ts";
 import type { Context } from "../context.ts";
 import { settleGroup } from "../features/groups/line.ts";
@@ -147,7 +147,13 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
     stage: "matching",
     does: "remove payloads that no task holds",
     calls: 3,
-    run: async (ctx, effects) => void (await inParallel(effects, ({ task, refs }) => discardPayloads(ctx, task, refs))),
+    // Each discard fences its task, so several for one task would only defeat each other.
+    keyOf: ({ task }) => taskKey(task).pk,
+    async run(ctx, effects) {
+      const refs = effects.flatMap((effect) => effect.refs);
+      await discardPayloads(ctx, effects[0].task, refs);
+      return [];
+    },
   },
   reviewAddresses: {
     stage: "reviews",

@@ -7,6 +7,20 @@ import { failure } from "../sdk/stage.ts";
 const payloads = (world) => world.table.dump().filter(({ pk }) => pk.S.startsWith("P#"));
 
 describe("retention", () => {
+  it("leaves no payload behind from a write that lost many races", () =>
+    simulate({}, async (world) => {
+      const task = await world.client().submit(job({ id: "busy", delay: "1h" }));
+      let races = 6;
+      world.intercept(({ operation, subject }) => {
+        if (operation !== "PutItem" || subject !== "T#default#busy T" || races === 0) return;
+        const item = world.table.dump().find(({ pk }) => pk.S === "T#default#busy");
+        world.table.load([{ ...item, rev: { S: `rival-${races--}` } }]);
+      });
+      await task.resume("x".repeat(5000));
+      expect(races).toBe(0);
+      expect(payloads(world)).toHaveLength(1);
+    }));
+
   it("frees an id, and removes a task's large payloads with it", () =>
     simulate({ config: { retention: "1m" } }, async (world) => {
       await serve(world);
