@@ -1,7 +1,15 @@
 import { randomId } from "../../protocol/ids.ts";
 import { SECOND } from "../../protocol/limits.ts";
 import type { QueueRef } from "../../rules/queue.ts";
-import { abandonGate, type GateRef, leaveGate, type PassRequest, renewGate, requestPass } from "../../store/gates.ts";
+import {
+  abandonGate,
+  type GateRef,
+  type HeldGate,
+  leaveGate,
+  type PassRequest,
+  renewGate,
+  requestPass,
+} from "../../store/gates.ts";
 import type { Context } from "../context.ts";
 import { type PassResult, runPass } from "./pass.ts";
 
@@ -10,8 +18,20 @@ const SHORTEST_LEASE_MS = 3 * SECOND;
 /** How many passes an invocation runs in a row. A caller waits while its invocation matches for others. */
 export const passesAllowed = (ctx: Context): number => (ctx.invocation.isDispatch ? 100 : 4);
 
-/** Long enough for one pass, so that slow calls do not make every matcher think that the holder has died. */
-const leaseEnd = (ctx: Context) => Math.ceil(ctx.now() + Math.max(SHORTEST_LEASE_MS, ctx.timeFor()));
+/**
+ * Long enough for one pass, so that slow calls do not make every matcher think that the holder has died. It ends with the
+ * invocation at the latest: one stalled call would otherwise let a holder that dies block the partition for minutes.
+ */
+function leaseEnd(ctx: Context): number {
+  const wantedMs = Math.max(SHORTEST_LEASE_MS, ctx.timeFor());
+  return Math.ceil(ctx.now() + Math.min(wantedMs, ctx.invocation.remainingMs()));
+}
+
+/** Workers that the last pass left with room have to wait for the next one anyway, so they take part in it. */
+function withSpareOf(last: PassResult | undefined, gate: HeldGate): HeldGate {
+  const spareIds = last?.spare.map(({ id }) => id) ?? [];
+  return { ...gate, workerIds: [...new Set([...gate.workerIds, ...spareIds])] };
+}
 
 /** Has the dispatch function serve a request that this invocation cannot. */
 export function leaveToDispatch(ctx: Context, queue: QueueRef, { workerIds, moreVacancies }: PassRequest): void {
@@ -28,7 +48,7 @@ export async function passAtGate(ctx: Context, ref: GateRef, request: PassReques
   let gate = await requestPass(ctx.table, ref, request, { holder: randomId(ctx.random, 12), until: leaseEnd(ctx) });
   try {
     while (gate) {
-      const result = await runPass(ctx, gate);
+      const result = await runPass(ctx, withSpareOf(results.at(-1), gate));
       results.push(result);
       gate = { ...gate, time: result.time, leader: result.leader };
       if (await leaveGate(ctx.table, gate)) break;
