@@ -10,6 +10,7 @@ export type { ChildOutcome } from "../shared/protocol/jobs.ts";
 export type {
   Census,
   DeploymentStatus,
+  FailingStreak,
   Quarantine,
   QueueDescription,
   QueueSummary,

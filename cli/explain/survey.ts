@@ -12,6 +12,7 @@ import { explainAddress, paused } from "./address.ts";
 import { commandWriter, type Finding, type Level, type Surroundings, worstFirst } from "./finding.ts";
 import type { GroupWait } from "./group-survey.ts";
 import { explainQuarantines } from "./quarantine.ts";
+import { explainStreaks } from "./streaks.ts";
 
 /** The sweep runs once a minute, anywhere within it. */
 const SWEEP_OVERDUE_MS = 5 * MINUTE;
@@ -62,9 +63,8 @@ export function reportQueue(queue: QueueDescription, around: Surroundings, waits
     });
   }
   const own = waits.filter((wait) => wait.queue === queue.name);
-  const all = [...findings, ...explainQuarantines(queue, around), ...own.map(({ finding }) => finding)].sort(
-    worstFirst,
-  );
+  const ofWorkers = [...explainQuarantines(queue, around), ...explainStreaks(queue, around)];
+  const all = [...findings, ...ofWorkers, ...own.map(({ finding }) => finding)].sort(worstFirst);
   const inGroups = { size: sumOf(own, ({ size }) => size), isPartial: own.some(({ isWhole }) => !isWhole) };
   return { queue, level: all[0]?.level ?? "fine", findings: all, inGroups: own.length > 0 ? inGroups : undefined };
 }

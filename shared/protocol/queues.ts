@@ -70,6 +70,17 @@ export const quarantine = schemaOf<Quarantine>()({
   nextTrialAt: instant,
 });
 
+/** What a worker has failed since it last succeeded at an activity, where it is not quarantined for that. */
+export interface FailingStreak {
+  queue: string;
+  activity: string;
+  /** How many different tasks it failed. */
+  tasks: number;
+  /** When the last of those runs began, and the start of its error. */
+  lastAt: string;
+  message: string;
+}
+
 export interface WorkerDescription {
   id: string;
   node: string | null;
@@ -82,6 +93,7 @@ export interface WorkerDescription {
   resources?: Resources;
   resourcesInUse?: Resources;
   quarantined?: Quarantine[];
+  failing?: FailingStreak[];
   /** `silent` has missed its lease and will be expired; `unreachable` heartbeats but does not pick up. */
   status: "active" | "starting" | "cordoned" | "stopping" | "unreachable" | "silent";
   registeredAt: string;

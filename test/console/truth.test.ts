@@ -33,6 +33,21 @@ it("gives no all-clear while a queue's tasks fail", async () => {
   expect(await allClear(page).count()).toBe(0);
 });
 
+it("gives no all-clear while a queue's tasks retry through an outage, and gives it at the next success", async () => {
+  const { page, client, worker, sees, row } = await openConsole();
+  const post = (input) => (input === "mended" ? input : Promise.reject(new Error("Locked.")));
+  await worker({ queues: ["books"], activities: { post } });
+  await client.submitMany(
+    Array(10).fill({ queue: "books", activity: "post", retry: { maxAttempts: 2, initialDelay: "1h", maxDelay: "1h" } }),
+  );
+  await sees('"post" keeps failing on "books".');
+  await sees("ACTIVITY_FAILING", row("books"));
+  expect(await allClear(page).count()).toBe(0);
+
+  await client.submit({ queue: "books", activity: "post", input: "mended" });
+  await allClear(page).waitFor();
+});
+
 it("gives no all-clear once a queue's only worker is dead, and tells of it in words", async () => {
   const { page, local, sees, visit } = await openConsole({ config: { workerLease: "2s" } });
   const connection = new Connection({ endpoint: local.endpoint });

@@ -102,6 +102,33 @@ describe("why", () => {
     );
   });
 
+  it("tells of an activity that most workers keep failing, while its tasks have attempts left", async () => {
+    const post = () => Promise.reject(new Error("Locked."));
+    const fail = async (tasks: number) => {
+      const retry = { maxAttempts: 2, initialDelay: "1h", maxDelay: "1h" };
+      for (let each = 0; each < tasks; each++) {
+        const task = await local.client().submit({ queue: "ledger", activity: "post", retry });
+        await until(async () => (await task.describe()).state === "delayed");
+      }
+    };
+    const findings = async () => (await taskberth("why ledger --json")).json.findings;
+    await local.worker({ queues: ["ledger"], activities: { post } });
+    await fail(9);
+    expect(await findings()).toEqual([]);
+
+    await fail(1);
+    const {
+      findings: [{ facts }],
+    } = await because("ledger", "ACTIVITY_FAILING");
+    expect(facts).toEqual([
+      "Its only worker has failed at least 10 runs with no success since.",
+      expect.stringContaining('"Locked."'),
+    ]);
+
+    await local.worker({ queues: ["ledger"], activities: { post() {} } });
+    expect(await findings()).toEqual([]);
+  });
+
   it("suggests the nearest queue for a name that is nothing", async () => {
     await local.worker({ queues: ["thumbnails"], activities });
     expect(await taskberth("why thumbnials")).toMatchObject({

@@ -1,6 +1,6 @@
 import { isoTime } from "../../protocol/clock.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
-import type { Quarantine, WorkerDescription } from "../../protocol/queues.ts";
+import type { FailingStreak, Quarantine, WorkerDescription } from "../../protocol/queues.ts";
 import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import { validate } from "../../protocol/validate.ts";
@@ -27,9 +27,18 @@ export function describeQuarantines({ conduct }: Worker): Quarantine[] | undefin
   return all.length > 0 ? all : undefined;
 }
 
+function describeStreaks({ conduct }: Worker): FailingStreak[] | undefined {
+  const all = conduct.flatMap(({ queue, activity, streak }) => {
+    if (!streak || streak.quarantine) return [];
+    return [{ queue, activity, tasks: streak.failures, lastAt: isoTime(streak.lastAt), message: streak.message }];
+  });
+  return all.length > 0 ? all : undefined;
+}
+
 export function describeWorker(worker: Worker, now: number): WorkerDescription {
   const { id, node = null, queues, activities, concurrency, labels, resources } = worker;
-  const extras = { labels, resources, resourcesInUse: unitsInUse(worker), quarantined: describeQuarantines(worker) };
+  const conduct = { quarantined: describeQuarantines(worker), failing: describeStreaks(worker) };
+  const extras = { labels, resources, resourcesInUse: unitsInUse(worker), ...conduct };
   const times = { registeredAt: isoTime(worker.registeredAt), lastSeenAt: isoTime(worker.seenAt) };
   const status = statusOf(worker, now);
   return { id, node, queues, activities, concurrency, slotsInUse: worker.slots.length, ...extras, status, ...times };
