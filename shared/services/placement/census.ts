@@ -17,7 +17,7 @@ import { type Kind, offering } from "../../rules/kinds.ts";
 import { type QueueRef, type QueueSettings, queueId } from "../../rules/queue.ts";
 import { LEAD_MS, nextStart } from "../../rules/rate.ts";
 import { avoidedBy, type Task } from "../../rules/task.ts";
-import { isLive, type Profile, serves, type Worker } from "../../rules/worker.ts";
+import { isLive, type Profile, roomOf, serves, type Worker } from "../../rules/worker.ts";
 import { readWaitingAt } from "../../store/gates.ts";
 import { readGroup } from "../../store/groups.ts";
 import { lastDeparture, leavePools, readMembers } from "../../store/pools.ts";
@@ -59,7 +59,11 @@ async function readSomeWithRoom(ctx: Context, queue: QueueSettings, kinds: reado
     findVacant(ctx, kinds, address, { count: 1, usable: ({ slots }) => !slots.some(({ suspect }) => suspect) }),
     readWaitingAt(ctx.table, gates),
   );
-  return [...vacant.workers, ...(await readWorkers(ctx.table, waitingIds.slice(0, SMALL_POOL)))];
+  const first = [...vacant.workers, ...(await readWorkers(ctx.table, waitingIds.slice(0, SMALL_POOL)))];
+  // The gates are shared by all the kinds, so the few that suit this address may stand behind many others.
+  const hasTaker = first.some((worker) => serves(worker, address) && roomOf(worker, ctx.now()) > 0);
+  if (hasTaker || kinds.length === 0) return first;
+  return [...first, ...(await readWorkers(ctx.table, waitingIds.slice(SMALL_POOL)))];
 }
 
 /** Compatible workers: all of a node that has few, and otherwise those that come nearest to taking a task. */
@@ -87,7 +91,16 @@ async function sampleFor(ctx: Context, queue: QueueSettings, kinds: readonly Kin
   return [...compatible, ...(await readUntil(ctx, candidates, undefined, live))];
 }
 
+/** A worker that changed between two reads counts as it was when live, since a search may have stopped at that reading. */
+function oneReadingEach(readings: readonly Worker[], now: number): Worker[] {
+  return groupBy(readings, ({ id }) => id).map((ofOne) => {
+    const live = ofOne.filter((worker) => isLive(worker, now));
+    return live.find(({ probe }) => probe === undefined) ?? live[0] ?? ofOne[0];
+  });
+}
+
 async function samplePool(ctx: Context, queue: QueueSettings, addresses: readonly AddressRef[], wholeUpTo: number) {
+  const now = ctx.now();
   const lastKinds = ctx.memory.kinds.get(queueId(queue))?.kinds ?? [];
   if (sumOf(lastKinds, ({ live = 0 }) => live) <= wholeUpTo) {
     const members = await readMembers(ctx.table, queue, wholeUpTo + 1);
@@ -95,7 +108,7 @@ async function samplePool(ctx: Context, queue: QueueSettings, addresses: readonl
   }
   const kinds = await readKinds(ctx, queue);
   const samples = await inParallel(groupBy(addresses, addressId), ([address]) => sampleFor(ctx, queue, kinds, address));
-  return { workers: groupBy(samples.flat(), ({ id }) => id).map(([worker]) => worker), kinds };
+  return { workers: oneReadingEach(samples.flat(), now), kinds };
 }
 
 /** Reads what is needed to say why the tasks of these addresses wait. A pool of up to `wholeUpTo` is read whole. */

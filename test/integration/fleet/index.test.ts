@@ -9,3 +9,4 @@ import "./blameless.ts";
 import "./demand.ts";
 import "./refusals.ts";
 import "./rounding.ts";
+import "./sampling.ts";
