@@ -1,4 +1,5 @@
 import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { priorityOf } from "../../../shared/rules/backlog.ts";
 import { groupId, groupOf } from "../../../shared/rules/groups.ts";
 import { queueId } from "../../../shared/rules/queue.ts";
 import type { Task } from "../../../shared/rules/task.ts";
@@ -53,7 +54,17 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
   const lastStarts = new Map<string, number>();
   /** When each task was last seen to have a reason not to take each worker's free slot. */
   const barredAt = new Map<string, number>();
+  /** When each worker last took a parked task, by the partition and the priority of that task. */
+  const takenAt = new Map<string, Map<number, number>>();
   let looking = false;
+
+  const sourceOf = (worker: string, task: Task) => `${worker} ${queueId(task)} ${task.status.pointer.partition}`;
+  // Handlers that end at once can keep a worker from ever being full, though each pass gives away all the room that it
+  // finds. A task that stands behind those that they start rightly waits through such passes.
+  const outrankedAt = (worker: string, task: Task) => {
+    const taken = [...(takenAt.get(sourceOf(worker, task)) ?? [])];
+    return Math.max(0, ...taken.filter(([priority]) => priority <= priorityOf(task)).map(([, at]) => at));
+  };
 
   const isBarred = (task: Task, worker: Entry) =>
     !standing.hasRoomFor(worker, task) ||
@@ -77,7 +88,7 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
         if (!serves(worker, task) || !offers(worker, task)) continue;
         const pair = `${id} ${task.id}`;
         if (isBarred(task, entry)) barredAt.set(pair, world.now);
-        const waited = world.now - Math.max(at, free, since, allowedAt, barredAt.get(pair) ?? 0);
+        const waited = world.now - Math.max(at, free, since, allowedAt, barredAt.get(pair) ?? 0, outrankedAt(id, task));
         if (waited <= promptMs || Number(item.leaseUntil.N) <= world.now) continue;
         const queuesLookedAt = worker.queues.indexOf(task.queue) + 1;
         if (waited <= promptMs + queuesLookedAt * CALLS_PER_QUEUE * allowance.slowCallMs) continue;
@@ -106,6 +117,10 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
     const { status } = after?.doc ?? {};
     if (status?.state === "running") {
       lastStarts.set(queueId(after.doc), Math.max(status.since, lastStarts.get(queueId(after.doc)) ?? 0));
+    }
+    if (status?.state === "running" && before?.doc.status?.state === "parked" && !before.doc.status.forGroup) {
+      const source = sourceOf(status.worker, before.doc);
+      takenAt.set(source, (takenAt.get(source) ?? new Map()).set(priorityOf(before.doc), world.now));
     }
     if (looking || (kind !== "W" && kind !== "T")) return;
     looking = true;
