@@ -109,8 +109,10 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
     // Slow calls can keep a worker busy without ever filling it, so there its wait counts from the last task it got.
     const wasGivenTask = kind === "W" && tokensOf(after).length > tokensOf(before).length;
     if (allowance.slowCallMs > 0 && wasGivenTask && hasRoom(after)) roomSince.set(after.doc.id, world.now);
-    // A report starts its task's children before it looks for work. `Forks` bounds that step, and the wait counts from its end.
-    if (allowance.slowCallMs > 0 && before && owedBy(before.doc, "settleFork").length > 0 && !after?.doc.outbox) {
+    // A report hands on its task's permit, and starts its children, before it looks for work. `watchLines` and `Forks`
+    // bound those steps, and the wait counts from their end.
+    const hasForked = before && owedBy(before.doc, "settleFork").length > 0 && !after?.doc.outbox;
+    if (allowance.slowCallMs > 0 && (kind === "GR" || hasForked)) {
       const reporter = JSON.parse(invocationOf(world, call)?.event ?? "{}").args?.worker;
       if (roomSince.has(reporter)) roomSince.set(reporter, world.now);
     }
