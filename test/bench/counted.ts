@@ -144,7 +144,7 @@ export async function holding(): Promise<Findings> {
   const rows = Object.entries({ requests: "requests", writeUnits: "write units", readUnits: "read units" }).map(
     ([what, name]) =>
       atMost(
-        `${name} in an hour with 100,000 parked, beside 100`,
+        `${name} in an hour with 100,000 parked, against 100`,
         many.ledger.total[what] / few.ledger.total[what],
         1.2,
         ratio,

@@ -35,7 +35,7 @@ async function steady(workers: number, slots: number, dollarLimit: number) {
 async function steadyAtTwoSizes(workers: number, slots: number, dollarLimit: number): Promise<Measured> {
   const small = await steady(tenth(workers), slots, dollarLimit);
   const large = await steady(workers, slots, dollarLimit);
-  const growth = atMost(`its cost a task, beside ${tenth(workers)} workers`, large.cost / small.cost, 1.2, ratio);
+  const growth = atMost(`its cost a task, against ${tenth(workers)} workers`, large.cost / small.cost, 1.2, ratio);
   // Only its cost has a target: a small fleet that is 80% busy is often full, so its tasks wait for a slot.
   const [smallCost, ...smallOthers] = small.rows;
   const untargeted = smallOthers.map(({ measure, result }) => ({ measure, result }));
@@ -47,7 +47,7 @@ function growth({ title, what, limit, scenario }): Measure["run"] {
   return async (size) => {
     const [small, large] = [await scenario(tenth(size)), await scenario(size)];
     const [few, many] = [small, large].map(({ ledger }) => ledger.total[what]);
-    const row = atMost(`${title(size)}, beside ${tenth(size)}`, many / few, limit, ratio);
+    const row = atMost(`${title(size)}, against ${tenth(size)}`, many / few, limit, ratio);
     return {
       rows: [{ ...row, result: `${row.result} (${figure(many)}, ${figure(few)})` }],
       runs: { [title(tenth(size))]: small, [title(size)]: large },

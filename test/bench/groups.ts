@@ -67,7 +67,7 @@ async function manyKeys(): Promise<Measured> {
   const load = { perSecond: 40, limits: { concurrency: 20 } };
   const few = await throughGroups({ ...load, tasks: 2000, keys: 10 });
   const many = await throughGroups({ ...load, tasks: 10_000, keys: 10_000 });
-  const row = atMost("cost a task with 10,000 keys, beside 10", perMillion(many) / perMillion(few), 1.2, ratio);
+  const row = atMost("cost a task with 10,000 keys, against 10", perMillion(many) / perMillion(few), 1.2, ratio);
   return { rows: [row], runs: { "10 keys": few, "10,000 keys": many } };
 }
 
@@ -75,7 +75,7 @@ async function waiting(): Promise<Measured> {
   const [none, few, many] = [await behindOneKey(0), await behindOneKey(100), await behindOneKey(100_000)];
   const costs = Object.entries({ requests: "requests", readUnits: "read units" }).map(([what, name]) =>
     atMost(
-      `${name} in an hour with 100,000 behind one key, beside 100`,
+      `${name} in an hour with 100,000 behind one key, against 100`,
       many.ledger.total[what] / few.ledger.total[what],
       1.2,
       ratio,

@@ -50,7 +50,7 @@ async function manyChildren(): Promise<Measured> {
   const few = await asChildren({ tasks: 100, ...LARGE_WORKERS });
   const many = await asChildren({ tasks: 10_000, ...LARGE_WORKERS });
   const costs = [perMillion(many), perMillion(few)];
-  const row = atMost("cost a child in a fork of 10,000, beside one of 100", costs[0] / costs[1], 1.2, ratio);
+  const row = atMost("cost a child in a fork of 10,000, against one of 100", costs[0] / costs[1], 1.2, ratio);
   const rows = [
     { ...row, result: `${row.result} (${costs.map(money).join(" and ")} a million)` },
     atMost("from the last of 10,000 children to the join's start", many.joinMs, JOIN_MS, milliseconds),

@@ -25,11 +25,11 @@ async function compare(title: string, load: PlacedLoad, changes: Partial<PlacedL
 const ofOneRequirement = (workers: number, busy?: number) => ({ workers, tasks: 20 * workers, requirements: 1, busy });
 
 const manyRequirements = (how: string, busy?: number) => (workers: number) =>
-  compare(`200 requirements beside 1, ${how}`, ofOneRequirement(workers, busy), { requirements: 200 }, 1.2);
+  compare(`200 requirements against 1, ${how}`, ofOneRequirement(workers, busy), { requirements: 200 }, 1.2);
 
 const withNeeds = (how: string, slots: number, busy?: number) => (workers: number) =>
   compare(
-    `\`needs\` beside none, ${how}`,
+    `\`needs\` against none, ${how}`,
     { workers: Math.ceil(workers / 4), slots: 4, tasks: 10 * workers, busy },
     { units: 4, slots },
   );
@@ -38,7 +38,7 @@ async function takenUnits(workers: number): Promise<Measured> {
   const tenth = Math.ceil(workers / 10);
   const [small, large] = [await besideTakenUnits(tenth), await besideTakenUnits(workers)];
   const growth = large.ledger.total.readUnits / small.ledger.total.readUnits;
-  const title = `read units to park a task when ${workers} workers have slots but no units, beside ${tenth}`;
+  const title = `read units to park a task when ${workers} workers have slots but no units, against ${tenth}`;
   return { rows: [atMost(title, growth, 1.2, ratio)], runs: { [title]: large } };
 }
 
@@ -58,7 +58,7 @@ const MEASURES: Record<string, (workers: number) => Promise<Measured>> = {
   saturated: manyRequirements("one at a time, 100% busy", 1),
   backlog: manyRequirements("one batch"),
   unserved: (workers) =>
-    compare("199 unserved requirements beside none, 80% busy", ofOneRequirement(workers, 0.8), { unserved: 199 }, 1.2),
+    compare("199 unserved requirements against none, 80% busy", ofOneRequirement(workers, 0.8), { unserved: 199 }, 1.2),
   needs: withNeeds("one at a time, 80% busy", 4, 0.8),
   "needs-spare-slots": withNeeds("the same with twice as many slots as units", 8, 0.8),
   "needs-backlog": withNeeds("one batch", 4),

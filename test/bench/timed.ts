@@ -90,12 +90,12 @@ export async function python(): Promise<Findings> {
   const rate = python.batched / node.batched;
   const rows = [
     {
-      measure: "Python's rate in batches, beside Node's",
+      measure: "Python's rate in batches, against Node's",
       result: ratio(rate),
       target: "at least half",
       met: rate >= 0.5,
     },
-    atMost("its requests a task, beside Node's", python.requestsPerTask / node.requestsPerTask, 1.2, ratio),
+    atMost("its requests a task, against Node's", python.requestsPerTask / node.requestsPerTask, 1.2, ratio),
   ];
   return { tables: [timings({ "Node workers": node, "Python workers": python }), rows] };
 }
@@ -104,7 +104,7 @@ export async function peers(): Promise<Findings> {
   const [ours, temporal] = [await time("taskberth"), await time("temporal")];
   const all = { Taskberth: ours, Temporal: temporal, BullMQ: await time("bullmq"), "plain SQS": await time("sqs") };
   const row = (measure: string, value: number, target: string, met: (value: number) => boolean) => ({
-    measure: `${measure}, beside Temporal`,
+    measure: `${measure}, against Temporal`,
     result: ratio(value),
     target,
     met: met(value),
