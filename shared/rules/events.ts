@@ -73,14 +73,14 @@ export function addressEvent(type: string, address: AddressRef, circumstances: C
   return { id, namespace, type, time: now, detail };
 }
 
-/** One quarantine has one event of each type, however often it is raised. */
+/** One quarantine has one event of each type, however often it is raised. `episode` is a time that tells it from others. */
 export function quarantineEvent(
   type: "WorkerQuarantined" | "WorkerRestored",
   { id: worker, namespace, node }: Profile,
   { queue, activity }: Work,
-  { since, summary }: { since: number; summary: string },
+  { episode, summary }: { episode: number; summary: string },
   now: number,
 ): Event {
   const detail = { namespace, worker, node: node ?? null, queue, activity, summary };
-  return { id: digest([type, worker, queue, activity, since]), namespace, type, time: now, detail };
+  return { id: digest([type, worker, queue, activity, episode]), namespace, type, time: now, detail };
 }

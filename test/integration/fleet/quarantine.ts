@@ -51,6 +51,45 @@ describe("a broken worker", () => {
       expect(new Set(later.map(({ attempt }) => attempt))).toEqual(new Set([1]));
     }));
 
+  describe("whose first quarantine was cut short", () => {
+    /** The verdict and the event are stored, but the worker is not marked. Two minutes pass. */
+    async function halfQuarantined(world: World) {
+      await healthy(world);
+      const worker = await broken(world);
+      const mend = world.intercept(({ subject, body }) =>
+        subject.startsWith("W#") && body.includes("trialAt") ? "fail" : undefined,
+      );
+      await failuresAmong(await submitWork(world, 10));
+      await world.sleep("2m");
+      mend();
+      expect(everQuarantined(world)).toEqual([worker.id]);
+      expect((await describeWorker(world, worker)).quarantined).toBeUndefined();
+      return worker;
+    }
+
+    it("waits for its first trial from when it is really set aside, and has one event", () =>
+      simulate({}, async (world) => {
+        const worker = await halfQuarantined(world);
+        const resumedAt = world.now;
+        expect(await failuresAmong(await submitWork(world, 2, 2000))).toBe(0);
+        const before = runsOn(world, worker).length;
+        const [{ since }] = (await describeWorker(world, worker)).quarantined;
+        expect(Date.parse(since)).toBeGreaterThan(resumedAt);
+        expect(await failuresAmong(await submitWork(world, 6, 2000))).toBe(0);
+        expect(runsOn(world, worker)).toHaveLength(before);
+        expect(everQuarantined(world)).toEqual([worker.id]);
+      }));
+
+    it("has the attempts that it burnt meanwhile given back", () =>
+      simulate({}, async (world) => {
+        const worker = await halfQuarantined(world);
+        const tasks = await submitWork(world, 2, 2000);
+        await failuresAmong(tasks);
+        const burnt = tasks.map((task) => runsOf(world, task)).filter(([first]) => first.worker === worker);
+        expect(burnt.map((runs) => runs.map(({ attempt }) => attempt))).toEqual([[1, 1]]);
+      }));
+  });
+
   it("goes on serving its other activities", () =>
     simulate({}, async (world) => {
       const { worker } = await quarantined(world);

@@ -61,7 +61,8 @@ async function passVerdict(ctx: Context, address: AddressRef, verdict: Verdict):
     const { standing, aside } = await stillStanding(ctx, pool, onOthers);
     const addresses = addressId(address) === addressId(pool) ? [pool] : [pool, address];
     const isAllowed = (await inParallel(addresses, (one) => canSpareOne(ctx, one, aside))).every(Boolean);
-    const { at } = all.find(isSame) ?? verdict;
+    // An earlier verdict on this streak may never have reached its worker, which has then gone on failing tasks.
+    const at = Math.max(verdict.at, all.find(isSame)?.at ?? 0);
     return isAllowed ? withVerdict(all, standing, { ...verdict, at }, ctx.now()) : undefined;
   });
   return changed ? stored?.doc.verdicts.find(isSame) : undefined;
@@ -82,7 +83,7 @@ export async function quarantine(
   });
   if (!verdict) return { worker, effects: [] };
   const terms = newQuarantine(worker.node ?? worker.id, streak, evidence, verdict.at);
-  const event = quarantineEvent("WorkerQuarantined", worker, work, terms, ctx.now());
+  const event = quarantineEvent("WorkerQuarantined", worker, work, { ...terms, episode: streak.firstAt }, ctx.now());
   const effects = await storeEvents(ctx, [event]);
   if (effects.length > 0) ctx.log.warn("Worker quarantined", event.detail);
   const marked = await changeConduct(ctx, worker, (conduct) =>
@@ -99,7 +100,7 @@ export async function restore(ctx: Context, worker: Worker, work: Work, why: str
   const terms = streakAt(worker.conduct, work)?.quarantine;
   if (!terms) return { worker, effects: [] };
   const summary = `${worker.node ?? worker.id} was restored because ${why}`;
-  const event = quarantineEvent("WorkerRestored", worker, work, { ...terms, summary }, ctx.now());
+  const event = quarantineEvent("WorkerRestored", worker, work, { episode: terms.since, summary }, ctx.now());
   const effects = await storeEvents(ctx, [event]);
   if (effects.length > 0) ctx.log.info("Worker restored", event.detail);
   const restored = await changeConduct(ctx, worker, (conduct) => recover(conduct, work, ctx.now()));
