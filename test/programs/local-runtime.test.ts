@@ -4,15 +4,15 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { SQS } from "@aws-sdk/client-sqs";
 import { beforeAll, expect, it, onTestFinished } from "vitest";
-import { startLocal } from "../../../infra/local/index.ts";
-import { Client } from "../../../sdk/index.ts";
-import { awsSettings } from "../../../sdk/target.ts";
-import { until } from "../../support/local.ts";
-import { launch } from "../../support/processes.ts";
-import { scratchFolder } from "./bare-runtime.ts";
+import { startLocal } from "../../infra/local/index.ts";
+import { Client } from "../../sdk/index.ts";
+import { awsSettings } from "../../sdk/target.ts";
+import { scratchFolder } from "../support/cli.ts";
+import { until } from "../support/local.ts";
+import { launch } from "../support/processes.ts";
 
 function start(file, settings) {
-  const program = launch(new URL(`../../support/${file}`, import.meta.url), settings);
+  const program = launch(new URL(`../support/${file}`, import.meta.url), settings);
   onTestFinished(() => program.kill());
   return program;
 }

@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { readFileSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, it } from "vitest";
-import { scratchFolder } from "../../support/cli.ts";
-import { deployLocally, until } from "../../support/local.ts";
+import { scratchFolder } from "../support/cli.ts";
+import { deployLocally, until } from "../support/local.ts";
 import { launch } from "./launch.ts";
 
 const PAGE = readFileSync("docs/production.md", "utf8");

@@ -5,12 +5,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { build, buildSync } from "esbuild";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { bundleHeartbeatThread } from "../../../scripts/heartbeat-thread.ts";
-import { deployLocally, until } from "../../support/local.ts";
-import { job } from "../../support/stage.ts";
+import { bundleHeartbeatThread } from "../../scripts/heartbeat-thread.ts";
+import { startProxy } from "../integration/sdk/proxy.ts";
+import { collect, failure } from "../integration/sdk/stage.ts";
+import { deployLocally, until } from "../support/local.ts";
+import { job } from "../support/stage.ts";
 import { launch } from "./launch.ts";
-import { startProxy } from "./proxy.ts";
-import { collect, failure } from "./stage.ts";
 
 const WORKER = "test/fixtures/sdk/worker-process.ts";
 

@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { onTestFinished } from "vitest";
-import { offline } from "../../deploy/programs.ts";
-import { until } from "../../support/local.ts";
+import { offline } from "../deploy/programs.ts";
+import { until } from "../support/local.ts";
 
 /** In a process group of its own, which `signalGroup` signals as a terminal or a supervisor does. */
 export function launch(args: string[], env: object, { program = process.execPath, cwd = "." } = {}) {
