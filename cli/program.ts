@@ -1,12 +1,12 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
-import { badUsage, EXIT, reportFailure } from "./failure.ts";
 import { type Bind, examples } from "./grammar/building.ts";
 import { declareDeveloping } from "./grammar/developing.ts";
+import { Invocation } from "./grammar/invocation.ts";
 import { declareOperating } from "./grammar/operating.ts";
 import { declareRecurring } from "./grammar/recurring.ts";
 import { declareTasks } from "./grammar/tasks.ts";
-import { Invocation } from "./invocation.ts";
+import { badUsage, EXIT, reportFailure } from "./output/failure.ts";
 import { type Io, Terminal } from "./output/terminal.ts";
 
 const EXIT_HELP = "\nExit status: 0 done, 1 failed, 2 bad usage or input, 3 gave up waiting.";

@@ -1,10 +1,4 @@
-import { operatorApi } from "../shared/protocol/api.ts";
-import { overrideRateLimit, pauseQueue } from "../shared/services/operations/control-queue.ts";
-import { drain, ping, recentEvents, status } from "../shared/services/operations/deployment.ts";
-import { describeQueue, listQueues } from "../shared/services/operations/describe-queue.ts";
-import { describeGroup, listGroups, overrideGroupLimits, pauseGroup } from "../shared/services/operations/groups.ts";
-import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/services/operations/intake.ts";
-import { listTasks } from "../shared/services/operations/list-tasks.ts";
+import { describeGroup, listGroups, overrideGroupLimits, pauseGroup } from "../shared/features/groups/operations.ts";
 import {
   deleteSchedule,
   describeSchedule,
@@ -12,7 +6,7 @@ import {
   pauseSchedule,
   putSchedule,
   triggerSchedule,
-} from "../shared/services/operations/schedules.ts";
+} from "../shared/features/schedules/operations.ts";
 import {
   createSequence,
   deleteSequence,
@@ -20,8 +14,14 @@ import {
   retryItem,
   skipItem,
   stopSequence,
-} from "../shared/services/operations/sequences.ts";
-import { cordonWorker, listWorkers, restoreWorker } from "../shared/services/operations/workers.ts";
+} from "../shared/features/sequences/operations.ts";
+import { overrideRateLimit, pauseQueue } from "../shared/operations/control-queue.ts";
+import { drain, ping, recentEvents, status } from "../shared/operations/deployment.ts";
+import { describeQueue, listQueues } from "../shared/operations/describe-queue.ts";
+import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/operations/intake.ts";
+import { listTasks } from "../shared/operations/list-tasks.ts";
+import { cordonWorker, listWorkers, restoreWorker } from "../shared/operations/workers.ts";
+import { operatorApi } from "../shared/protocol/api.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

@@ -1,9 +1,9 @@
+import { ping } from "../shared/operations/deployment.ts";
+import { deregister } from "../shared/operations/leases.ts";
+import { register } from "../shared/operations/register.ts";
+import { report } from "../shared/operations/report.ts";
+import { readChildren, storeProgress } from "../shared/operations/running-task.ts";
 import { workerApi } from "../shared/protocol/api.ts";
-import { ping } from "../shared/services/operations/deployment.ts";
-import { deregister } from "../shared/services/operations/leases.ts";
-import { register } from "../shared/services/operations/register.ts";
-import { report } from "../shared/services/operations/report.ts";
-import { readChildren, storeProgress } from "../shared/services/operations/running-task.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

@@ -1,5 +1,5 @@
+import { syncSchedules } from "../shared/features/schedules/declared.ts";
 import { validate } from "../shared/protocol/validate.ts";
-import { syncSchedules } from "../shared/services/operations/declared-schedules.ts";
 import { defineFunction } from "./handler.ts";
 import { tick } from "./records.ts";
 

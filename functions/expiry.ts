@@ -1,4 +1,4 @@
-import { sweep } from "../shared/services/operations/sweep.ts";
+import { sweep } from "../shared/operations/sweep.ts";
 import { defineFunction } from "./handler.ts";
 import { tick } from "./records.ts";
 import { consumeWakeups } from "./wakeups.ts";

@@ -1,8 +1,8 @@
 import middy from "@middy/core";
 import type { Context as LambdaContext } from "aws-lambda";
+import { Context, type Log, Memory } from "../shared/context.ts";
 import type { Platform } from "../shared/platform.ts";
 import type { FunctionId } from "../shared/protocol/names.ts";
-import { Context, type Log, Memory } from "../shared/services/context.ts";
 import { InvocationMeter, newMetrics, PlatformLogger } from "./telemetry.ts";
 
 export type Handler = (event: unknown, lambda: LambdaContext) => Promise<unknown>;

@@ -1,4 +1,4 @@
-import { takeIn } from "../shared/services/operations/intake.ts";
+import { takeIn } from "../shared/operations/intake.ts";
 import { defineFunction } from "./handler.ts";
 import { consume } from "./records.ts";
 

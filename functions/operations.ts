@@ -1,4 +1,5 @@
 import type * as z from "zod";
+import type { Context } from "../shared/context.ts";
 import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
 import {
   type Answer,
@@ -11,7 +12,6 @@ import {
 import { nearest, quote } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../shared/protocol/versions.ts";
-import type { Context } from "../shared/services/context.ts";
 
 type Implementation<Op extends Operation> = (
   ctx: Context,

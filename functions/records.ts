@@ -2,11 +2,11 @@ import { BatchProcessor, EventType } from "@aws-lambda-powertools/batch";
 import { ChangeMessageVisibilityCommand } from "@aws-sdk/client-sqs";
 import type { SQSBatchResponse, SQSRecord } from "aws-lambda";
 import * as z from "zod";
+import type { Context } from "../shared/context.ts";
 import type { QueueId } from "../shared/platform.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../shared/protocol/versions.ts";
-import type { Context } from "../shared/services/context.ts";
 
 const sqsEvent = z.object({
   Records: z.array(z.looseObject({ messageId: z.string(), receiptHandle: z.string(), body: z.string() })),

@@ -1,10 +1,10 @@
+import { advanceSequence, appendToSequence, describeSequence } from "../shared/features/sequences/operations.ts";
+import { cancelTask, resumeTask, retryTask, runTaskNow } from "../shared/operations/control-task.ts";
+import { ping } from "../shared/operations/deployment.ts";
+import { describeTask } from "../shared/operations/describe-task.ts";
+import { readResults } from "../shared/operations/results.ts";
+import { startCall, submit } from "../shared/operations/submit.ts";
 import { producerApi } from "../shared/protocol/api.ts";
-import { cancelTask, resumeTask, retryTask, runTaskNow } from "../shared/services/operations/control-task.ts";
-import { ping } from "../shared/services/operations/deployment.ts";
-import { describeTask } from "../shared/services/operations/describe-task.ts";
-import { readResults } from "../shared/services/operations/results.ts";
-import { advanceSequence, appendToSequence, describeSequence } from "../shared/services/operations/sequences.ts";
-import { startCall, submit } from "../shared/services/operations/submit.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 

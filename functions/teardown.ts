@@ -3,7 +3,7 @@ import { inParallel } from "../shared/parallel.ts";
 import type { Platform } from "../shared/platform.ts";
 import type { Clock } from "../shared/protocol/clock.ts";
 import { inboxPrefix } from "../shared/protocol/names.ts";
-import { deleteInbox, listInboxes } from "../shared/transport/inboxes.ts";
+import { deleteInbox, listInboxes } from "../shared/workers/inboxes.ts";
 
 /** A listing can miss a queue that has only just been created. */
 const SETTLE_MS = 2000;

@@ -1,11 +1,11 @@
 import { Logger, type LogItem } from "@aws-lambda-powertools/logger";
 import { Metrics } from "@aws-lambda-powertools/metrics";
+import type { Meter } from "../shared/context.ts";
+import { type QueueRef, queueId } from "../shared/matching/queue.rules.ts";
 import type { Platform } from "../shared/platform.ts";
 import { isoTime } from "../shared/protocol/clock.ts";
 import { declaredQueue } from "../shared/protocol/config.ts";
 import { dimensionValue, METRIC_NAMESPACE, METRICS, type MetricName } from "../shared/protocol/metrics.ts";
-import { type QueueRef, queueId } from "../shared/rules/queue.ts";
-import type { Meter } from "../shared/services/context.ts";
 
 /** A Powertools logger that writes through the platform. */
 export class PlatformLogger extends Logger {

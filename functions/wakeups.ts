@@ -1,10 +1,10 @@
 import type { SQSBatchResponse } from "aws-lambda";
+import type { Context } from "../shared/context.ts";
+import { wakeupSchema } from "../shared/effects/wakeups.ts";
+import { wake } from "../shared/operations/wake.ts";
 import type { QueueId } from "../shared/platform.ts";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import { validate } from "../shared/protocol/validate.ts";
-import type { Context } from "../shared/services/context.ts";
-import { wake } from "../shared/services/operations/wake.ts";
-import { wakeupSchema } from "../shared/transport/wakeups.ts";
 import { consume } from "./records.ts";
 
 function parseJson(body: string): unknown {

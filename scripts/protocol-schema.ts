@@ -1,6 +1,6 @@
 // Builds the JSON Schema of the producer and worker protocols from the schemas in shared/protocol.
 import * as z from "zod";
-import { DURATION_PATTERN } from "../cli/config-schema.ts";
+import { DURATION_PATTERN } from "../cli/config/schema.ts";
 import { errorData, instant } from "../shared/protocol/answers.ts";
 import { producerApi, workerApi } from "../shared/protocol/api.ts";
 import { name, taskId, time } from "../shared/protocol/fields.ts";

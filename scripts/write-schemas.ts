@@ -1,6 +1,6 @@
 // Writes schema/. Tests check that what is there is current.
 import { writeFileSync } from "node:fs";
-import { configJsonSchema } from "../cli/config-schema.ts";
+import { configJsonSchema } from "../cli/config/schema.ts";
 import { protocolJsonSchema } from "./protocol-schema.ts";
 
 const schemas = { config: configJsonSchema(), protocol: protocolJsonSchema() };

@@ -1,5 +1,5 @@
 // This comes first, since it must run before the AWS SDK loads.
-import "./bundled-require.ts";
+import "./connection/bundled-require.ts";
 
 export type { Duration } from "../shared/protocol/duration.ts";
 export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
@@ -21,18 +21,24 @@ export type { Labels, Requires, Resources } from "../shared/protocol/requirement
 export type { ScheduleDescription } from "../shared/protocol/schedules.ts";
 export type { SequenceDescription } from "../shared/protocol/sequences.ts";
 export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
-export type { Activities } from "./activities.ts";
-export { activity } from "./activity.ts";
-export type { CallLimits } from "./call-limits.ts";
+export type { Activities } from "./activities/activities.ts";
+export { activity } from "./activities/activity.ts";
+export type { CallLimits } from "./client/call-limits.ts";
+export {
+  type CallRequest,
+  Client,
+  type ClientOptions,
+  type SubmitRequest,
+  type SubmitResult,
+} from "./client/client.ts";
 export type { ClientMiddleware } from "./client/middleware.ts";
+export type { ScheduleRequest } from "./client/schedules.ts";
+export type { SequenceRequest } from "./client/sequences.ts";
 export type { Task } from "./client/task.ts";
-export { type CallRequest, Client, type ClientOptions, type SubmitRequest, type SubmitResult } from "./client.ts";
-export type { ScheduleRequest } from "./schedules.ts";
-export type { SequenceRequest } from "./sequences.ts";
 export type { Context, Continuation, ForkOptions, Outcome } from "./worker/context.ts";
 export type { WorkerEvents } from "./worker/events.ts";
 export type { Health } from "./worker/health.ts";
 export type { Logger } from "./worker/logger.ts";
 export type { WorkerMiddleware } from "./worker/middleware.ts";
 export type { WorkerOptions } from "./worker/options.ts";
-export { Worker } from "./worker.ts";
+export { Worker } from "./worker/worker.ts";

@@ -1,8 +1,8 @@
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import type { ChildOutcome } from "../shared/protocol/jobs.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
-import type { Delivered } from "./delivered.ts";
-import { snapshot } from "./payload.ts";
+import type { Delivered } from "./activities/delivered.ts";
+import { snapshot } from "./activities/payload.ts";
 import { notAJoin } from "./worker/children.ts";
 import type { Context, Outcome } from "./worker/context.ts";
 import { readExtension, runHandler, type Surroundings } from "./worker/handler.ts";

@@ -1,8 +1,8 @@
-import { resolveTarget } from "../../sdk/target.ts";
+import { resolveTarget } from "../../sdk/connection/target.ts";
 import { startConsole } from "../console/server.ts";
 import { dashboardUrl } from "../console/target.ts";
 import { CONSOLE_PORT } from "../grammar/developing.ts";
-import type { Invocation } from "../invocation.ts";
+import type { Invocation } from "../grammar/invocation.ts";
 import { styled } from "../output/text.ts";
 
 export async function serve(cli: Invocation, { port }: { port?: number }): Promise<void> {

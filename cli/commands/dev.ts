@@ -5,7 +5,7 @@ import { Client } from "../../sdk/index.ts";
 import { readConfigFile } from "../../shared/files/config-file.ts";
 import { DEFAULT_CONFIG_FILE } from "../../shared/files/names.ts";
 import { startConsole } from "../console/server.ts";
-import type { Invocation } from "../invocation.ts";
+import type { Invocation } from "../grammar/invocation.ts";
 import { logLines } from "../output/log.ts";
 import { record } from "../output/table.ts";
 import { bold, styled } from "../output/text.ts";

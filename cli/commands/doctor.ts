@@ -1,9 +1,9 @@
 import { parseDuration } from "../../shared/protocol/duration.ts";
 import { asTaskberthError, type ErrorData } from "../../shared/protocol/errors.ts";
-import { CHECKS, type Examination, examine } from "../doctor-checks.ts";
-import type { Caveat } from "../doctor-paging.ts";
-import { Failure } from "../failure.ts";
-import type { Invocation } from "../invocation.ts";
+import { CHECKS, type Examination, examine } from "../doctor/checks.ts";
+import type { Caveat } from "../doctor/paging.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { Failure } from "../output/failure.ts";
 import { dim, type Text } from "../output/text.ts";
 import { atLevel } from "../output/views.ts";
 import { count } from "../output/words.ts";

@@ -1,12 +1,12 @@
 import type { SetAsideMessage } from "../../shared/protocol/intake.ts";
 import { trim } from "../../shared/protocol/text.ts";
-import { changeEach } from "../bulk.ts";
-import { badUsage } from "../failure.ts";
-import type { Invocation } from "../invocation.ts";
-import { answerListing, collect } from "../listing.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { badUsage } from "../output/failure.ts";
+import { answerListing, collect } from "../output/listing.ts";
 import { record } from "../output/table.ts";
 import { timeView } from "../output/views.ts";
 import { count } from "../output/words.ts";
+import { changeEach } from "../tasks/bulk.ts";
 
 interface Selection {
   all?: boolean;

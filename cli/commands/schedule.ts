@@ -2,13 +2,13 @@ import { previewSchedule } from "../../shared/protocol/cron/timetable.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import type { ScheduleDescription } from "../../shared/protocol/schedules.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import type { Invocation } from "../invocation.ts";
-import { answerList, collect } from "../listing.ts";
+import { asTaskOptions, jsonArgument, type TaskOptionFlags } from "../flags/tasks.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { answerList, collect } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import type { Text } from "../output/text.ts";
 import { atLevel, section } from "../output/views.ts";
 import { count, relative } from "../output/words.ts";
-import { asTaskOptions, jsonArgument, type TaskOptionFlags } from "../task-flags.ts";
 import { optionsView, payloadView } from "./tasks.ts";
 
 interface PutFlags extends TaskOptionFlags {

@@ -2,15 +2,15 @@ import { SEQUENCE_LIMITS, type SequenceDescription } from "../../shared/protocol
 import { quote } from "../../shared/protocol/text.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { explainBlockage } from "../explain/survey.ts";
-import { badUsage } from "../failure.ts";
-import { parseInputs } from "../input-file.ts";
-import type { Invocation } from "../invocation.ts";
-import { answerList, collect } from "../listing.ts";
+import { asTaskOptions, fileArgument, jsonArgument, type TaskOptionFlags } from "../flags/tasks.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { badUsage } from "../output/failure.ts";
+import { answerList, collect } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import type { Text } from "../output/text.ts";
 import { atLevel, findingsView } from "../output/views.ts";
 import { count } from "../output/words.ts";
-import { asTaskOptions, fileArgument, jsonArgument, type TaskOptionFlags } from "../task-flags.ts";
+import { parseInputs } from "../submitting/input-file.ts";
 import { optionsView } from "./tasks.ts";
 
 /** Room for the 4 MiB of one append, with indentation and comments. */

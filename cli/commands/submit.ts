@@ -1,10 +1,10 @@
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { badUsage } from "../failure.ts";
-import type { Invocation } from "../invocation.ts";
-import { type FileFlags, submitFile } from "../submit-file.ts";
-import { asKeys, asTaskOptions, jsonArgument, type KeyFlags, type TaskOptionFlags } from "../task-flags.ts";
-import { awaitResult, resultView } from "../waiting.ts";
+import { asKeys, asTaskOptions, jsonArgument, type KeyFlags, type TaskOptionFlags } from "../flags/tasks.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { badUsage } from "../output/failure.ts";
+import { type FileFlags, submitFile } from "../submitting/submit-file.ts";
+import { awaitResult, resultView } from "../submitting/waiting.ts";
 
 export async function submit(
   cli: Invocation,

@@ -1,12 +1,12 @@
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { ResumeOutcome, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { changeEach } from "../bulk.ts";
-import { badUsage } from "../failure.ts";
-import type { Invocation } from "../invocation.ts";
+import { jsonArgument } from "../flags/tasks.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { badUsage } from "../output/failure.ts";
 import { count, names } from "../output/words.ts";
-import { type Match, matchOf, selectForCancel, selectForRetry, selectionOf } from "../selection.ts";
-import { jsonArgument } from "../task-flags.ts";
+import { changeEach } from "../tasks/bulk.ts";
+import { type Match, matchOf, selectForCancel, selectForRetry, selectionOf } from "../tasks/selection.ts";
 import { type FilterFlags, matching } from "./tasks.ts";
 
 type Selection = FilterFlags & { all?: boolean; yes?: boolean };

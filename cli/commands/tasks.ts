@@ -7,14 +7,14 @@ import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shar
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
 import type { Level } from "../explain/finding.ts";
-import type { Invocation } from "../invocation.ts";
-import { answerListing } from "../listing.ts";
+import { asRequires, meaningOf } from "../flags/requirements.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { answerListing } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
 import { atLevel, childrenBar, section, timeView } from "../output/views.ts";
 import { childProgress, groupLimits, pairsOf, relative } from "../output/words.ts";
-import { asRequires, meaningOf } from "../requirement-flags.ts";
-import { awaitResult, resultView } from "../waiting.ts";
+import { awaitResult, resultView } from "../submitting/waiting.ts";
 
 export type FilterFlags = Omit<TaskFilter, "tags"> & {
   node?: string;

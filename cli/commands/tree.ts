@@ -1,10 +1,10 @@
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
-import type { Invocation } from "../invocation.ts";
-import { type Entry, outlineOf, readJob } from "../job-tree.ts";
+import type { Invocation } from "../grammar/invocation.ts";
 import { table } from "../output/table.ts";
 import { bold, dim, type Text } from "../output/text.ts";
 import { childrenBar } from "../output/views.ts";
 import { count } from "../output/words.ts";
+import { type Entry, outlineOf, readJob } from "../tasks/job-tree.ts";
 import { noteOn, stateView } from "./tasks.ts";
 
 /** Room for a fork of the largest size, and as much again. */

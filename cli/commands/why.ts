@@ -10,12 +10,12 @@ import { surveyGroups, surveyGroupsOn } from "../explain/group-survey.ts";
 import { explainBlockage, explainDeployment, lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
 import { explainFailures } from "../explain/task.ts";
 import { Tracer } from "../explain/tracer.ts";
-import { badUsage } from "../failure.ts";
-import type { Invocation } from "../invocation.ts";
-import { latestStep } from "../jobs.ts";
-import { collect } from "../listing.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { badUsage } from "../output/failure.ts";
+import { collect } from "../output/listing.ts";
 import { findingsView } from "../output/views.ts";
 import { count, names } from "../output/words.ts";
+import { latestStep } from "../tasks/jobs.ts";
 
 const FAILURES_READ = 200;
 

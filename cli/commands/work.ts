@@ -3,13 +3,13 @@ import { type Logger, Worker } from "../../sdk/index.ts";
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import type { Resources } from "../../shared/protocol/requirements.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { loadActivities } from "../activity-module.ts";
-import { badUsage } from "../failure.ts";
-import { serveHealth } from "../health-server.ts";
-import type { Invocation } from "../invocation.ts";
+import { labelValue } from "../flags/requirements.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { badUsage } from "../output/failure.ts";
 import { logLines } from "../output/log.ts";
 import { names } from "../output/words.ts";
-import { labelValue } from "../requirement-flags.ts";
+import { loadActivities } from "../serving/activity-module.ts";
+import { serveHealth } from "../serving/health-server.ts";
 
 interface Flags {
   queue: string[];

@@ -1,7 +1,7 @@
-import { changeEach } from "../bulk.ts";
-import type { Invocation } from "../invocation.ts";
-import { answerList, collect } from "../listing.ts";
+import type { Invocation } from "../grammar/invocation.ts";
+import { answerList, collect } from "../output/listing.ts";
 import { section, workersTable } from "../output/views.ts";
+import { changeEach } from "../tasks/bulk.ts";
 
 export async function list(cli: Invocation, { queue }: { queue?: string }): Promise<void> {
   const workers = await collect((await cli.client()).workers.list());

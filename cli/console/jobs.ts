@@ -1,8 +1,8 @@
 import type { Client } from "../../sdk/index.ts";
 import { nobodyServes } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
-import { type Entry, outlineOf, readJob } from "../job-tree.ts";
-import { isChild } from "../jobs.ts";
+import { type Entry, outlineOf, readJob } from "../tasks/job-tree.ts";
+import { isChild } from "../tasks/jobs.ts";
 
 /** With the one more that shows whether the job goes on, these fill two pages of a listing. */
 const TASKS_READ = 199;

@@ -1,5 +1,5 @@
 import type { Client } from "../../sdk/index.ts";
-import type { TargetFlags } from "../invocation.ts";
+import type { TargetFlags } from "../grammar/invocation.ts";
 import type { Sample } from "./history.ts";
 import { type Reading, takeReading } from "./reading.ts";
 import { targetIn } from "./target.ts";

@@ -14,8 +14,8 @@ import {
   reportQueue,
 } from "../explain/survey.ts";
 import { explainFailures } from "../explain/task.ts";
-import type { TargetFlags } from "../invocation.ts";
-import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
+import type { TargetFlags } from "../grammar/invocation.ts";
+import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { type Sample, seriesOf, startRate, trendOf, withSample } from "./history.ts";
 import { paceOf } from "./pace.ts";
 

@@ -1,6 +1,6 @@
 import { LambdaClient } from "@aws-sdk/client-lambda";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
-import type { TargetFlags } from "../invocation.ts";
+import type { TargetFlags } from "../grammar/invocation.ts";
 
 /** The flags that reach `namespace`. The default one is left unnamed, unless the console was started in another. */
 export function targetIn(namespace: string, target: TargetFlags): TargetFlags {

@@ -4,7 +4,7 @@ import { inParallel } from "../../shared/parallel.ts";
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { REQUESTS_AT_ONCE } from "../listing.ts";
+import { REQUESTS_AT_ONCE } from "../output/listing.ts";
 import type { BulkVerb } from "./task-list.ts";
 
 /** A task as the operator saw it. `run` grows each time that it is handed to a worker. */

@@ -2,8 +2,8 @@
 import { describeRequirement } from "../../shared/protocol/offers.ts";
 import type { QueueDescription, UnservedAddress, WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
-import { isChild } from "../jobs.ts";
-import { offerFlags, requirementFlags } from "../requirement-flags.ts";
+import { offerFlags, requirementFlags } from "../flags/requirements.ts";
+import { isChild } from "../tasks/jobs.ts";
 import type { Remedy, Surroundings } from "./finding.ts";
 
 export interface Case extends Surroundings {

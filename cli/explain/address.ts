@@ -7,8 +7,8 @@ import {
 } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
+import { meaningOf } from "../flags/requirements.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
-import { meaningOf } from "../requirement-flags.ts";
 import { type Case, cancelling, startWorker } from "./address-case.ts";
 import { capacityFacts } from "./capacity.ts";
 import type { Finding, Level, Surroundings } from "./finding.ts";

@@ -1,5 +1,5 @@
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
-import type { TargetFlags } from "../invocation.ts";
+import type { TargetFlags } from "../grammar/invocation.ts";
 import type { Trend } from "./trend.ts";
 
 /** Worst first: nobody serves it, it failed, it is served slowly, it is held back on purpose, all is well. */

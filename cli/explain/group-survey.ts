@@ -5,7 +5,7 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { GroupDescription } from "../../shared/protocol/groups.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { collect, REQUESTS_AT_ONCE } from "../listing.ts";
+import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { count, names } from "../output/words.ts";
 import { type Finding, type Surroundings, worstFirst } from "./finding.ts";
 import { Tracer } from "./tracer.ts";

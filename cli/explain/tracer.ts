@@ -4,8 +4,8 @@ import { present } from "../../shared/protocol/collections.ts";
 import type { GroupDescription } from "../../shared/protocol/groups.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
-import { failedChildOf, findTask } from "../jobs.ts";
-import { REQUESTS_AT_ONCE } from "../listing.ts";
+import { REQUESTS_AT_ONCE } from "../output/listing.ts";
+import { failedChildOf, findTask } from "../tasks/jobs.ts";
 import {
   type ChildCase,
   casesOf,

@@ -8,8 +8,8 @@ import { Construct } from "constructs";
 import type { QueueId } from "../../shared/platform.ts";
 import { type FunctionId, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
 import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
-import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
-import { type FunctionWiring, WIRING } from "../wiring.ts";
+import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
+import { type FunctionWiring, WIRING } from "../../shared/wiring.ts";
 import { queueName } from "./queues.ts";
 
 type Target =

@@ -8,7 +8,7 @@ import type { Environment } from "../../functions/environment.ts";
 import type { QueueId } from "../../shared/platform.ts";
 import type { Config } from "../../shared/protocol/config.ts";
 import { FUNCTIONS, type FunctionId, functionName } from "../../shared/protocol/names.ts";
-import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../wiring.ts";
+import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../shared/wiring.ts";
 import { type Access, functionPermissions, type Permission, TEARDOWN_PERMISSIONS } from "./access.ts";
 import { type BundleId, functionCode } from "./code.ts";
 import type { Queues } from "./queues.ts";

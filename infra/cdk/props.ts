@@ -11,7 +11,7 @@ import { fields, flag, integer, oneOf } from "../../shared/protocol/fields.ts";
 import { fieldName } from "../../shared/protocol/json.ts";
 import { DEFAULT_DEPLOYMENT, deploymentName } from "../../shared/protocol/names.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { EVENT_SOURCE_WIRING } from "../wiring.ts";
+import { EVENT_SOURCE_WIRING } from "../../shared/wiring.ts";
 import { type AlarmSettings, alarmSettings } from "./alarm-settings.ts";
 
 export interface TaskberthProps {

@@ -3,7 +3,7 @@ import type { IKey } from "aws-cdk-lib/aws-kms";
 import { Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
 import { QUEUES, type QueueId } from "../../shared/platform.ts";
-import { EVENT_SOURCE_WIRING, WIRING } from "../wiring.ts";
+import { EVENT_SOURCE_WIRING, WIRING } from "../../shared/wiring.ts";
 
 export type Queues = Record<QueueId, { queue: Queue; deadLetters: Queue }>;
 

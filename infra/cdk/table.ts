@@ -1,7 +1,7 @@
 import type { RemovalPolicy } from "aws-cdk-lib";
 import { AttributeType, BillingMode, ProjectionType, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
 import type { Construct } from "constructs";
-import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import type { TaskberthProps } from "./props.ts";
 
 type Key = { name: string; type: "S" | "N" };

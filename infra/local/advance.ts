@@ -4,7 +4,7 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS } from "../../shared/protocol/names.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
-import { TICK, WIRING } from "../wiring.ts";
+import { TICK, WIRING } from "../../shared/wiring.ts";
 import { demand, type Json, type Service } from "./calls.ts";
 import type { SavedClock } from "./data-folder.ts";
 import type { DelayedWakeups } from "./delayed-wakeups.ts";

@@ -1,6 +1,6 @@
 import type { AttributeValue } from "@aws-sdk/client-dynamodb";
 import { sumOf } from "../../shared/protocol/collections.ts";
-import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import type { Json } from "./calls.ts";
 
 /** An item as it is on the wire, where binary values are base64 text. */

@@ -1,5 +1,5 @@
 import { setImmediate, setTimeout } from "node:timers/promises";
-import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import { demand, type Json, type Reply, refusal, type Service } from "./calls.ts";
 import { type Callback, dynalitePart, openStore, type Store } from "./dynalite-store.ts";
 import { expressionViolation } from "./dynamodb-limits.ts";

@@ -1,7 +1,7 @@
 import { systemClock } from "../../shared/protocol/clock.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import type { FunctionId } from "../../shared/protocol/names.ts";
-import { EVENT_SOURCE_WIRING } from "../wiring.ts";
+import { EVENT_SOURCE_WIRING } from "../../shared/wiring.ts";
 import { type Json, REGION, type Service } from "./calls.ts";
 import { trigger } from "./lambda.ts";
 import { queueArn } from "./sqs.ts";

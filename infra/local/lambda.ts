@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import type { Context } from "aws-lambda";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId, functionName } from "../../shared/protocol/names.ts";
-import { WIRING } from "../wiring.ts";
+import { WIRING } from "../../shared/wiring.ts";
 import { type Call, parseJson, type Reply, refusal, type Service } from "./calls.ts";
 
 export type Handler = (event: unknown, context: Context) => Promise<unknown>;

@@ -1,7 +1,7 @@
 import type { QueueId } from "../../shared/platform.ts";
 import { DAY, SECOND } from "../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS } from "../../shared/protocol/names.ts";
-import { EVENT_SOURCE_WIRING, WIRING } from "../wiring.ts";
+import { EVENT_SOURCE_WIRING, WIRING } from "../../shared/wiring.ts";
 import { demand, type Service } from "./calls.ts";
 import { queueArn } from "./sqs.ts";
 

@@ -4,7 +4,7 @@ import { type Clock, isoTime, systemClock } from "../../shared/protocol/clock.ts
 import type { Config } from "../../shared/protocol/config.ts";
 import { systemRandom } from "../../shared/protocol/ids.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
-import { WIRING } from "../wiring.ts";
+import { WIRING } from "../../shared/wiring.ts";
 import { advance } from "./advance.ts";
 import { type Bus, createBus } from "./bus.ts";
 import { type Call, type Reply, refusal, type Service } from "./calls.ts";

@@ -1,7 +1,7 @@
 import { systemClock } from "../../shared/protocol/clock.ts";
 import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import type { FunctionId } from "../../shared/protocol/names.ts";
-import { TICK } from "../wiring.ts";
+import { TICK } from "../../shared/wiring.ts";
 import type { Service } from "./calls.ts";
 import { trigger } from "./lambda.ts";
 

@@ -1,6 +1,6 @@
 import { systemClock } from "../../shared/protocol/clock.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
-import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import type { Json, Service } from "./calls.ts";
 
 const PAGE_ITEMS = 1000;

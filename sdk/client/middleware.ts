@@ -1,4 +1,4 @@
-import type { SubmitRequest } from "../client.ts";
+import type { SubmitRequest } from "./client.ts";
 import type { Task } from "./task.ts";
 
 /**

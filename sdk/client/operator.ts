@@ -5,9 +5,9 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import type { QueueDescription, QueueSummary, WorkerDescription } from "../../shared/protocol/queues.ts";
 import { type TaskDescription, type TaskFilter, taskFilter } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { type CallLimits, limitFields, readLimits, readScopedLimits, type ScopedLimits } from "../call-limits.ts";
-import type { Connection } from "../connection.ts";
-import { callback, type Scope, scopeFields } from "../target.ts";
+import type { Connection } from "../connection/connection.ts";
+import { callback, type Scope, scopeFields } from "../connection/target.ts";
+import { type CallLimits, limitFields, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
 
 export interface RetryCounts {
   retried: number;

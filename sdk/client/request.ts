@@ -7,9 +7,9 @@ import { headers } from "../../shared/protocol/metadata.ts";
 import { requires, resources } from "../../shared/protocol/requirements.ts";
 import type { TaskOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import type { Connection } from "../connection.ts";
-import { snapshot } from "../payload.ts";
-import { type Scope, scopeFields } from "../target.ts";
+import { snapshot } from "../activities/payload.ts";
+import type { Connection } from "../connection/connection.ts";
+import { type Scope, scopeFields } from "../connection/target.ts";
 import type { Results } from "./results.ts";
 
 export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs"> {

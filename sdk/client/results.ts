@@ -5,9 +5,9 @@ import { asTaskberthError, reviveError, TaskberthError } from "../../shared/prot
 import { LIMITS, SECOND } from "../../shared/protocol/limits.ts";
 import type { TaskResult } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { onAbort } from "../abort.ts";
-import { type Connection, isTransient } from "../connection.ts";
-import { Alarm, after, backoff } from "../timing.ts";
+import { type Connection, isTransient } from "../connection/connection.ts";
+import { onAbort } from "../timing/abort.ts";
+import { Alarm, after, backoff } from "../timing/timing.ts";
 import { type Watched, Watchlist } from "./watchlist.ts";
 
 export interface Wait {

@@ -5,9 +5,9 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { submission } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { onAbort } from "../abort.ts";
-import { type Connection, isTransient } from "../connection.ts";
-import { snapshot } from "../payload.ts";
+import { snapshot } from "../activities/payload.ts";
+import { type Connection, isTransient } from "../connection/connection.ts";
+import { onAbort } from "../timing/abort.ts";
 import { readyInOrder } from "./in-order.ts";
 
 export interface Accepted {

@@ -3,8 +3,8 @@ import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.t
 import { SECOND } from "../../shared/protocol/limits.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { type Connection, isTransient } from "../connection.ts";
-import { backoff } from "../timing.ts";
+import { type Connection, isTransient } from "../connection/connection.ts";
+import { backoff } from "../timing/timing.ts";
 import { FIRST_GAP_MS, nextGap } from "./watchlist.ts";
 
 /** One change is often followed by another, so the gap falls back to this. */

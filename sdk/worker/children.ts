@@ -3,7 +3,7 @@ import type { ChildOutcome, ChildrenPage } from "../../shared/protocol/jobs.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { Assignment } from "../../shared/protocol/workers.ts";
-import { backoff } from "../timing.ts";
+import { backoff } from "../timing/timing.ts";
 import type { Host } from "./host.ts";
 
 export function notAJoin(taskId: string): TaskberthError {

@@ -3,7 +3,7 @@ import type { ChildOutcome } from "../../shared/protocol/jobs.ts";
 import type { Labels, Units } from "../../shared/protocol/requirements.ts";
 import type { OptionChanges } from "../../shared/protocol/tasks.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
-import type { Activities, ActivityInput } from "../activities.ts";
+import type { Activities, ActivityInput } from "../activities/activities.ts";
 import type { Logger } from "./logger.ts";
 
 declare const madeByContext: unique symbol;

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { steadyClock } from "../../shared/protocol/clock.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
-import { waitFor } from "../timing.ts";
+import { waitFor } from "../timing/timing.ts";
 
 /** How long an uncaught error is kept from ending the process. */
 const LAST_ACTS_MS = 5 * SECOND;

@@ -4,9 +4,9 @@ import { duration, fields, name, payload } from "../../shared/protocol/fields.ts
 import { checkFork, continuation, forkFields } from "../../shared/protocol/jobs.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
-import type { Handler } from "../activities.ts";
-import { isInputRefusal } from "../activity.ts";
-import { snapshot } from "../payload.ts";
+import type { Handler } from "../activities/activities.ts";
+import { isInputRefusal } from "../activities/activity.ts";
+import { snapshot } from "../activities/payload.ts";
 import type { Context, Outcome } from "./context.ts";
 import { describeThrown } from "./thrown.ts";
 

@@ -1,7 +1,7 @@
 import type { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { Labels } from "../../shared/protocol/requirements.ts";
-import type { Handler } from "../activities.ts";
-import type { Connection } from "../connection.ts";
+import type { Handler } from "../activities/activities.ts";
+import type { Connection } from "../connection/connection.ts";
 import type { WorkerEvents } from "./events.ts";
 import type { Logger } from "./logger.ts";
 import type { Slots } from "./slots.ts";

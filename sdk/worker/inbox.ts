@@ -3,7 +3,7 @@ import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.t
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { type InboxMessage, inboxMessage } from "../../shared/protocol/workers.ts";
-import { after, backoff } from "../timing.ts";
+import { after, backoff } from "../timing/timing.ts";
 import type { Host } from "./host.ts";
 
 export interface Recipient {

@@ -1,5 +1,5 @@
-import type { Handler } from "../activities.ts";
-import { throughLayers } from "../middleware.ts";
+import type { Handler } from "../activities/activities.ts";
+import { throughLayers } from "../activities/middleware.ts";
 import type { Context } from "./context.ts";
 
 /**

@@ -1,6 +1,6 @@
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
-import { backoff } from "../timing.ts";
+import { backoff } from "../timing/timing.ts";
 import type { Host } from "./host.ts";
 
 /** How long to wait for the abort that says why a token is stale. */

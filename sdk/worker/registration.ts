@@ -10,8 +10,8 @@ import type {
   Registered,
   ReportAnswer,
 } from "../../shared/protocol/workers.ts";
-import { whenAborted } from "../abort.ts";
-import { waitFor } from "../timing.ts";
+import { whenAborted } from "../timing/abort.ts";
+import { waitFor } from "../timing/timing.ts";
 import { ControlTime } from "./control-time.ts";
 import type { HealthProblem } from "./health.ts";
 import type { Host } from "./host.ts";

@@ -2,7 +2,7 @@ import { batches } from "../../shared/protocol/batches.ts";
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { LIMITS, SECOND } from "../../shared/protocol/limits.ts";
 import type { Heartbeat, ReportAnswer, RunOutcome } from "../../shared/protocol/workers.ts";
-import { after, backoff } from "../timing.ts";
+import { after, backoff } from "../timing/timing.ts";
 import type { Host } from "./host.ts";
 
 export interface Finished {

@@ -3,7 +3,7 @@ import { asTaskberthError, type TaskberthError } from "../../shared/protocol/err
 import { systemRandom } from "../../shared/protocol/ids.ts";
 import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
-import { after, backoff, waitFor } from "../timing.ts";
+import { after, backoff, waitFor } from "../timing/timing.ts";
 import { setProtection } from "./ecs-agent.ts";
 
 const RENEW_AFTER_MS = 10 * MINUTE;

@@ -1,5 +1,5 @@
 import type { Units } from "../../shared/protocol/requirements.ts";
-import { onAbort } from "../abort.ts";
+import { onAbort } from "../timing/abort.ts";
 
 interface Waiter {
   units: readonly string[];

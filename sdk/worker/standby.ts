@@ -4,7 +4,7 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { functionName } from "../../shared/protocol/names.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
 import type { ReportAnswer } from "../../shared/protocol/workers.ts";
-import type { Connection } from "../connection.ts";
+import type { Connection } from "../connection/connection.ts";
 import { threadCode } from "./thread-code.ts";
 
 /** All that the thread needs to heartbeat by itself. It is sent in parts, as they change. */

@@ -1,6 +1,6 @@
 import type { Clock } from "../../shared/protocol/clock.ts";
 import type { TaskberthError } from "../../shared/protocol/errors.ts";
-import { after } from "../timing.ts";
+import { after } from "../timing/timing.ts";
 import type { ScaleInProtection } from "./scale-in-protection.ts";
 
 /**

@@ -2,9 +2,9 @@
 import { App, Stack } from "aws-cdk-lib";
 import { Template } from "aws-cdk-lib/assertions";
 import { Taskberth } from "../../infra/index.ts";
-import { WIRING } from "../../infra/wiring.ts";
 import { bundleFunctions } from "../../scripts/bundle.ts";
 import { QUEUES } from "../../shared/platform.ts";
+import { WIRING } from "../../shared/wiring.ts";
 import type { Ledger } from "./meter.ts";
 import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, perMillion, SCHEDULER_TICK_PRICE } from "./prices.ts";
 import { atMost, breakdown, type Findings, figure, money, percent, ratio, table } from "./report.ts";

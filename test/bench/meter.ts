@@ -1,7 +1,7 @@
 import { type Item, itemBytes } from "../../infra/local/dynamodb-limits.ts";
 import { messageBytes } from "../../infra/local/sqs-limits.ts";
-import { WIRING } from "../../infra/wiring.ts";
-import { TABLE_LAYOUT } from "../../shared/store/layout.ts";
+import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
+import { WIRING } from "../../shared/wiring.ts";
 import type { Call, World } from "../support/world/index.ts";
 import type { Billed } from "./prices.ts";
 

@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
+import { EVENT, eventKey } from "../../shared/diagnosis/events.store.ts";
 import { DAY, HOUR, SECOND } from "../../shared/protocol/limits.ts";
-import { EVENT, eventKey } from "../../shared/store/events.ts";
-import { Table } from "../../shared/store/table.ts";
+import { Table } from "../../shared/table/table.ts";
 import { until } from "../support/local.ts";
 import { openConsole, quarantinedWorker } from "./open-console.ts";
 

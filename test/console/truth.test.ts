@@ -1,5 +1,5 @@
 import { expect, it, onTestFinished } from "vitest";
-import { Connection } from "../../sdk/connection.ts";
+import { Connection } from "../../sdk/connection/connection.ts";
 import { randomId, systemRandom } from "../../shared/protocol/ids.ts";
 import { until } from "../support/local.ts";
 import { openConsole } from "./open-console.ts";

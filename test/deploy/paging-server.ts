@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { vi } from "vitest";
-import { Connection } from "../../sdk/connection.ts";
+import { Connection } from "../../sdk/connection/connection.ts";
 import { CREDENTIALS, REGION } from "./programs.ts";
 
 const arn = (service: string, resource: string) => `arn:aws:${service}:${REGION}:123456789012:${resource}`;

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { TICK, WIRING } from "../../infra/wiring.ts";
 import { operatorApi, producerApi, workerApi } from "../../shared/protocol/api.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { TICK, WIRING } from "../../shared/wiring.ts";
 import { anyJson, corrupted } from "../support/corruption.ts";
 import { Promises } from "../support/promises/index.ts";
 import { job, reaches, serve, started } from "../support/stage.ts";

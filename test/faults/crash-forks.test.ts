@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { collect } from "../../cli/listing.ts";
+import { collect } from "../../cli/output/listing.ts";
 import { crashPoints } from "../support/crash-points.ts";
 import { expectTask, job, reaches, serve, started, UNHURRIED } from "../support/stage.ts";
 

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { surveyGroups, surveyGroupsOn } from "../../cli/explain/group-survey.ts";
 import { lookAround } from "../../cli/explain/survey.ts";
 import { Tracer } from "../../cli/explain/tracer.ts";
-import { collect } from "../../cli/listing.ts";
+import { collect } from "../../cli/output/listing.ts";
 import { told } from "../support/cli.ts";
 import { simulate, type World } from "../support/world/index.ts";
 

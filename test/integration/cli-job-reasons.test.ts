@@ -2,8 +2,8 @@ import { describe, expect, it } from "vitest";
 import { lookAround, reportQueue } from "../../cli/explain/survey.ts";
 import { explainFailures } from "../../cli/explain/task.ts";
 import { Tracer } from "../../cli/explain/tracer.ts";
-import { outlineOf, readJob } from "../../cli/job-tree.ts";
-import { collect } from "../../cli/listing.ts";
+import { collect } from "../../cli/output/listing.ts";
+import { outlineOf, readJob } from "../../cli/tasks/job-tree.ts";
 import { told } from "../support/cli.ts";
 import { simulate, type World } from "../support/world/index.ts";
 

@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
-import { TICK } from "../../infra/wiring.ts";
 import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { inboxPrefix } from "../../shared/protocol/names.ts";
+import { TICK } from "../../shared/wiring.ts";
 import { simulate } from "../support/world/index.ts";
 
 /** A table with a task running, one parked and one delayed, and when that last is due. */

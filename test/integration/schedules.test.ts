@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { collect } from "../../cli/listing.ts";
+import { collect } from "../../cli/output/listing.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { job, serve, started } from "../support/stage.ts";
 import { simulate } from "../support/world/index.ts";

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { collect } from "../../cli/listing.ts";
+import { collect } from "../../cli/output/listing.ts";
 import { upTo } from "../../shared/protocol/collections.ts";
 import { HOUR } from "../../shared/protocol/limits.ts";
 import { landLate, serve, started } from "../support/stage.ts";

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { inboxMessage } from "../../shared/protocol/workers.ts";
-import { outboxSchema } from "../../shared/rules/outbox.ts";
-import { createInbox } from "../../shared/transport/inboxes.ts";
+import { outboxSchema } from "../../shared/table/outbox.rules.ts";
+import { createInbox } from "../../shared/workers/inboxes.ts";
 import format1 from "../fixtures/format-1.json" with { type: "json" };
 import format2 from "../fixtures/format-2.json" with { type: "json" };
 import { serve } from "../support/stage.ts";

@@ -4,7 +4,7 @@ import { existsSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { loadActivities } from "../../cli/activity-module.ts";
+import { loadActivities } from "../../cli/serving/activity-module.ts";
 import { commandLine, scratchFile, scratchFolder } from "../support/cli.ts";
 import { until } from "../support/local.ts";
 

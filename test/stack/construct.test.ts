@@ -9,9 +9,9 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { CONFIG_FILE } from "../../functions/environment.ts";
 import { alarmSettings } from "../../infra/cdk/alarm-settings.ts";
 import { Taskberth } from "../../infra/index.ts";
-import { TICK } from "../../infra/wiring.ts";
 import { parseConfig } from "../../shared/protocol/config.ts";
 import { FUNCTIONS } from "../../shared/protocol/names.ts";
+import { TICK } from "../../shared/wiring.ts";
 import { allows, arn, deployed, ENV, useStacks } from "../deploy/template.ts";
 
 const { newStack } = useStacks();

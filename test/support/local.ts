@@ -6,9 +6,9 @@ import { demand } from "../../infra/local/calls.ts";
 import { connectClients } from "../../infra/local/clients.ts";
 import { trigger } from "../../infra/local/lambda.ts";
 import { type RuntimeOptions, startRuntime } from "../../infra/local/runtime.ts";
-import { TICK } from "../../infra/wiring.ts";
 import { Client, Worker } from "../../sdk/index.ts";
 import { parseConfig, type TaskberthConfig } from "../../shared/protocol/config.ts";
+import { TICK } from "../../shared/wiring.ts";
 
 type Falsy = false | 0 | "" | null | undefined;
 

@@ -1,7 +1,7 @@
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { parseInputs } from "../../cli/input-file.ts";
+import { parseInputs } from "../../cli/submitting/input-file.ts";
 import { readConfigFile } from "../../shared/files/config-file.ts";
 import { decodeSource } from "../../shared/files/text-file.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { outlineOf } from "../../cli/job-tree.ts";
-import { asRequires, meaningOf, requirementFlags } from "../../cli/requirement-flags.ts";
+import { asRequires, meaningOf, requirementFlags } from "../../cli/flags/requirements.ts";
+import { outlineOf } from "../../cli/tasks/job-tree.ts";
 import { commandLine } from "../support/cli.ts";
 
 describe("--require", () => {

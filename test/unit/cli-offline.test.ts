@@ -1,7 +1,7 @@
 import { readFileSync, truncateSync } from "node:fs";
 import { build } from "esbuild";
 import { describe, expect, it } from "vitest";
-import { configJsonSchema } from "../../cli/config-schema.ts";
+import { configJsonSchema } from "../../cli/config/schema.ts";
 import { createProgram } from "../../cli/program.ts";
 import { REASONS } from "../../shared/protocol/queues.ts";
 import { commandLine, scratchFile } from "../support/cli.ts";

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { dispatchRate } from "../../shared/rules/worker.ts";
+import { dispatchRate } from "../../shared/workers/worker.rules.ts";
 
 it("reads a steady dispatch rate as steady, even just after a reading is taken", () => {
   const registeredAt = Date.parse("2027-01-04T09:00:00Z");

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test } from "vitest";
-import { checkBus, checkTopic } from "../../cli/doctor-paging.ts";
+import { checkBus, checkTopic } from "../../cli/doctor/paging.ts";
 import { startPagingServer } from "../deploy/paging-server.ts";
 
 let server: Awaited<ReturnType<typeof startPagingServer>>;

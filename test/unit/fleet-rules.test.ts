@@ -1,9 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { upTo } from "../../shared/protocol/collections.ts";
-import { describeGap, meets } from "../../shared/protocol/offers.ts";
-import { type Capacity, deal, earmarkFor, obstacleTo } from "../../shared/rules/admission.ts";
-import { requirementId } from "../../shared/rules/census.ts";
+import { requirementId } from "../../shared/diagnosis/reasons.rules.ts";
 import {
   evidenceOfNeighbours,
   evidenceOfRetries,
@@ -15,9 +12,12 @@ import {
   withFailure,
   withStreak,
   withWitness,
-} from "../../shared/rules/conduct.ts";
-import { allotUnits, scarcest } from "../../shared/rules/units.ts";
-import { withAttemptsBack } from "../../shared/rules/verdicts.ts";
+} from "../../shared/features/quarantine/conduct.rules.ts";
+import { withAttemptsBack } from "../../shared/features/quarantine/verdicts.rules.ts";
+import { allotUnits, scarcest } from "../../shared/features/requirements/units.rules.ts";
+import { type Capacity, deal, earmarkFor, obstacleTo } from "../../shared/matching/admission.rules.ts";
+import { upTo } from "../../shared/protocol/collections.ts";
+import { describeGap, meets } from "../../shared/protocol/offers.ts";
 
 const WORK = { queue: "q", activity: "work" };
 const UNRESTRAINED = { paused: false, halted: false, starts: 100 };

@@ -1,6 +1,18 @@
 import { describe, expect, it } from "vitest";
-import { afterPredecessor, debounced, firstOfBurst, newClaim, withLaterCheck } from "../../shared/rules/claims.ts";
-import { canBeRemoved, emptyGroup, nextGroupCheck, obstacleIn, roomIn } from "../../shared/rules/groups.ts";
+import {
+  afterPredecessor,
+  debounced,
+  firstOfBurst,
+  newClaim,
+  withLaterCheck,
+} from "../../shared/features/claims/claims.rules.ts";
+import {
+  canBeRemoved,
+  emptyGroup,
+  nextGroupCheck,
+  obstacleIn,
+  roomIn,
+} from "../../shared/features/groups/group.rules.ts";
 
 const NOW = 10_000_000;
 const MINUTE = 60_000;

@@ -1,10 +1,16 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { estimateSize, SAMPLE_EVERY, strideOf } from "../../shared/rules/backlog.ts";
-import { plan } from "../../shared/rules/plan.ts";
-import { FULL_BUCKET, HORIZON_MS, returnStarts, secondsUntilWake, takeStarts } from "../../shared/rules/rate.ts";
-import { placeKey } from "../../shared/store/backlog.ts";
-import { joinKey, splitKey } from "../../shared/store/keys.ts";
+import { estimateSize, SAMPLE_EVERY, strideOf } from "../../shared/matching/backlog.rules.ts";
+import { placeKey } from "../../shared/matching/backlog.store.ts";
+import { plan } from "../../shared/matching/plan.rules.ts";
+import {
+  FULL_BUCKET,
+  HORIZON_MS,
+  returnStarts,
+  secondsUntilWake,
+  takeStarts,
+} from "../../shared/matching/rate.rules.ts";
+import { joinKey, splitKey } from "../../shared/table/keys.ts";
 
 const SEEDED = { seed: 2027, numRuns: 150 };
 

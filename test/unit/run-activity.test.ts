@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { collect } from "../../cli/listing.ts";
+import { collect } from "../../cli/output/listing.ts";
 import { runActivity } from "../../sdk/testing.ts";
 
 describe("runActivity", () => {

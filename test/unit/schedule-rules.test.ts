@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { occurrenceTaskId, selectOccurrences } from "../../shared/features/schedules/occurrences.rules.ts";
 import { timetableOf } from "../../shared/protocol/cron/timetable.ts";
 import { DAY, MINUTE } from "../../shared/protocol/limits.ts";
-import { occurrenceTaskId, selectOccurrences } from "../../shared/rules/schedule.ts";
 
 const START = Date.parse("2027-01-01T00:00Z");
 const everyMinute = timetableOf({ cron: "* * * * *", timeZone: "UTC" });

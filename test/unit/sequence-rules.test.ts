@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { checkpoint, slide } from "../../shared/rules/sequence.ts";
+import { checkpoint, slide } from "../../shared/features/sequences/progress.rules.ts";
 
 function open(settings) {
   const window = { concurrency: 3, maxAhead: 1000, stopped: false, head: 0, started: 0, unfinished: [], ...settings };

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
-import { retryDelay } from "../../shared/rules/attempts.ts";
-import { judgeLapse } from "../../shared/rules/lease.ts";
-import { mergeOptions } from "../../shared/rules/task.ts";
+import { retryDelay } from "../../shared/tasks/attempts.rules.ts";
+import { mergeOptions } from "../../shared/tasks/task.rules.ts";
+import { judgeLapse } from "../../shared/workers/lease.rules.ts";
 
 describe("the wait before a retry", () => {
   it.each([

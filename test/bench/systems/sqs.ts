@@ -1,6 +1,6 @@
 // A bare queue on the same emulator: no placement, results, retry policy or disk.
 import { SQS } from "@aws-sdk/client-sqs";
-import { awsSettings } from "../../../sdk/target.ts";
+import { awsSettings } from "../../../sdk/connection/target.ts";
 import { batches } from "../../../shared/protocol/batches.ts";
 import { byCallers, QUEUE, SLOTS } from "../workload.ts";
 import type { System } from "./system.ts";

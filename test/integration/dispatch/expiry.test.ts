@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { createInbox } from "../../../shared/transport/inboxes.ts";
+import { createInbox } from "../../../shared/workers/inboxes.ts";
 import { expectTask, job, reaches, serve, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { collect, failure } from "../sdk/stage.ts";

@@ -12,7 +12,7 @@ export async function failure(promise: Promise<unknown>): Promise<TaskberthError
   return error;
 }
 
-export { collect } from "../../../cli/listing.ts";
+export { collect } from "../../../cli/output/listing.ts";
 
 export const isOp = (call, op: string) => call.service === "lambda" && call.request.op === op;
 

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ForkRequest } from "../../../shared/protocol/jobs.ts";
-import type { Task } from "../../../shared/rules/task.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Call, World } from "../world/index.ts";
 import { BrokenPromise, type Complaint, type PromiseNumber } from "./broken.ts";
 import { hasEnded, type Ledger, reportedOutcome } from "./ledger.ts";

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
+import { groupId, groupOf } from "../../../shared/features/groups/group.rules.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
-import { groupId, groupOf } from "../../../shared/rules/groups.ts";
-import type { Task } from "../../../shared/rules/task.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Run, World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import { type Groups, termsOf } from "./groups.ts";

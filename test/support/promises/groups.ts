@@ -1,11 +1,11 @@
 import { inflateRawSync } from "node:zlib";
+import { type GroupRef, groupId, groupOf, jobOf } from "../../../shared/features/groups/group.rules.ts";
+import { groupKey } from "../../../shared/features/groups/group.store.ts";
+import { PERMITS_PER_WRITE } from "../../../shared/features/groups/permits.rules.ts";
+import { HORIZON_MS, LEAD_MS } from "../../../shared/matching/rate.rules.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
-import { type GroupRef, groupId, groupOf, jobOf } from "../../../shared/rules/groups.ts";
-import { PERMITS_PER_WRITE } from "../../../shared/rules/permits.ts";
-import { HORIZON_MS, LEAD_MS } from "../../../shared/rules/rate.ts";
-import type { Task } from "../../../shared/rules/task.ts";
-import { groupKey } from "../../../shared/store/groups.ts";
-import { joinKey } from "../../../shared/store/keys.ts";
+import { joinKey } from "../../../shared/table/keys.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import { type Entry, hasEnded, type Ledger, tokensOf } from "./ledger.ts";
 
 /** The limits in force by a group's item. */

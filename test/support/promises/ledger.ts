@@ -1,11 +1,11 @@
+import { addressId, waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
+import { pointerKey } from "../../../shared/matching/backlog.store.ts";
+import { controlKey } from "../../../shared/matching/queues.store.ts";
 import { queueConfig } from "../../../shared/protocol/config.ts";
-import { addressId, waitingAddressOf } from "../../../shared/rules/census.ts";
-import type { Task } from "../../../shared/rules/task.ts";
-import { pointerKey } from "../../../shared/store/backlog.ts";
-import { joinKey, keyId, prefixOf } from "../../../shared/store/keys.ts";
-import { controlKey } from "../../../shared/store/queues.ts";
-import { keyOf } from "../../../shared/store/requests.ts";
-import { taskKey } from "../../../shared/store/tasks.ts";
+import { joinKey, keyId, prefixOf } from "../../../shared/table/keys.ts";
+import { keyOf } from "../../../shared/table/requests.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
+import { taskKey } from "../../../shared/tasks/task.store.ts";
 import type { Call, World } from "../world/index.ts";
 
 /** An item of the table, and when it was written. */

@@ -1,5 +1,5 @@
 import { SECOND } from "../../../shared/protocol/limits.ts";
-import type { Task } from "../../../shared/rules/task.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Call, Run, World } from "../world/index.ts";
 import { BrokenPromise, type PromiseNumber } from "./broken.ts";
 import { type Change, type Entry, invocationOf, type Ledger, offers, serves, startedBy } from "./ledger.ts";

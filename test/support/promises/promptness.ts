@@ -1,8 +1,8 @@
+import { groupId, groupOf } from "../../../shared/features/groups/group.rules.ts";
+import { priorityOf } from "../../../shared/matching/backlog.rules.ts";
+import { queueId } from "../../../shared/matching/queue.rules.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
-import { priorityOf } from "../../../shared/rules/backlog.ts";
-import { groupId, groupOf } from "../../../shared/rules/groups.ts";
-import { queueId } from "../../../shared/rules/queue.ts";
-import type { Task } from "../../../shared/rules/task.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";

@@ -1,5 +1,5 @@
+import { addressId, waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
-import { addressId, waitingAddressOf } from "../../../shared/rules/census.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";

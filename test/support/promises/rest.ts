@@ -1,9 +1,9 @@
+import { waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
+import { groupOf } from "../../../shared/features/groups/group.rules.ts";
+import { addressKey } from "../../../shared/matching/queues.store.ts";
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
-import { waitingAddressOf } from "../../../shared/rules/census.ts";
-import { groupOf } from "../../../shared/rules/groups.ts";
-import type { Task } from "../../../shared/rules/task.ts";
-import { addressKey } from "../../../shared/store/queues.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { World } from "../world/index.ts";
 import type { Complaint } from "./broken.ts";
 import { fullAtOf, type Groups } from "./groups.ts";

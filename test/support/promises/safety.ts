@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { SECOND } from "../../../shared/protocol/limits.ts";
-import type { Task } from "../../../shared/rules/task.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Invocation } from "../world/functions.ts";
 import type { Call, Run, World } from "../world/index.ts";
 import { BrokenPromise, type PromiseNumber } from "./broken.ts";

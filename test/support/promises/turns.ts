@@ -1,5 +1,5 @@
-import { jobOf } from "../../../shared/rules/groups.ts";
-import type { Task } from "../../../shared/rules/task.ts";
+import { jobOf } from "../../../shared/features/groups/group.rules.ts";
+import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Invocation } from "../world/functions.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";

@@ -1,5 +1,5 @@
 import { deepStrictEqual, ok } from "node:assert";
-import { collect } from "../../../cli/listing.ts";
+import { collect } from "../../../cli/output/listing.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { QUEUES } from "./fleet.ts";

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { collect } from "../../../cli/listing.ts";
+import { collect } from "../../../cli/output/listing.ts";
 import { BrokenPromise } from "../promises/index.ts";
 import type { Dice } from "../world/dice.ts";
 import type { World } from "../world/index.ts";

@@ -1,8 +1,8 @@
-import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../../infra/wiring.ts";
 import type { Platform, QueueId, Resources } from "../../../shared/platform.ts";
 import { type Config, parseConfig } from "../../../shared/protocol/config.ts";
 import { DAY, SECOND } from "../../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId, inboxPrefix } from "../../../shared/protocol/names.ts";
+import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../../shared/wiring.ts";
 import { Actor, type Role } from "./actor.ts";
 import { awsClient } from "./aws-clients.ts";
 import { Bus } from "./bus.ts";

@@ -1,7 +1,7 @@
-import { WIRING } from "../../../infra/wiring.ts";
 import type { Platform } from "../../../shared/platform.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import { FUNCTIONS, type FunctionId, functionName } from "../../../shared/protocol/names.ts";
+import { WIRING } from "../../../shared/wiring.ts";
 import type { Actor } from "./actor.ts";
 import { type Call, Refusal, type Reply } from "./call.ts";
 import type { Timeline } from "./timeline.ts";

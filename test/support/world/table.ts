@@ -1,7 +1,7 @@
 import type { AttributeValue } from "@aws-sdk/client-dynamodb";
 import { dynalitePart } from "../../../infra/local/dynalite-store.ts";
 import { expressionViolation, type Item, itemViolation } from "../../../infra/local/dynamodb-limits.ts";
-import { TABLE_LAYOUT } from "../../../shared/store/layout.ts";
+import { TABLE_LAYOUT } from "../../../shared/table/layout.ts";
 import { type Call, Refusal, type Reply } from "./call.ts";
 import type { Conditions } from "./conditions.ts";
 import type { Dice } from "./dice.ts";

@@ -1,7 +1,7 @@
 import { REGION } from "../../../infra/local/calls.ts";
-import { EVENT_SOURCE_WIRING, TICK } from "../../../infra/wiring.ts";
 import { MINUTE, SECOND } from "../../../shared/protocol/limits.ts";
 import type { FunctionId } from "../../../shared/protocol/names.ts";
+import { EVENT_SOURCE_WIRING, TICK } from "../../../shared/wiring.ts";
 import type { Conditions } from "./conditions.ts";
 import type { Functions } from "./functions.ts";
 import type { Message, Queue } from "./queue.ts";

@@ -1,6 +1,6 @@
 import { HANDLERS } from "../../../functions/index.ts";
+import { INTERNALS } from "../../../sdk/connection/internals.ts";
 import { Client, Worker } from "../../../sdk/index.ts";
-import { INTERNALS } from "../../../sdk/internals.ts";
 import { isoTime } from "../../../shared/protocol/clock.ts";
 import { type Duration, formatDuration, parseDuration } from "../../../shared/protocol/duration.ts";
 import type { Actor } from "./actor.ts";

@@ -1,6 +1,6 @@
 import type { ChildCounts } from "../../../../shared/protocol/tasks.ts";
-import type { Entry } from "../../../job-tree.ts";
 import { childProgress, unfinishedOf } from "../../../output/words.ts";
+import type { Entry } from "../../../tasks/job-tree.ts";
 import type { TaskRow } from "../../jobs.ts";
 import { Meter, Note, Panel, QueueLink, TaskLink } from "../parts.tsx";
 import { usePlace } from "../place.ts";

@@ -1,0 +1,95 @@
+import { readSource, readStream, type Source } from "../../shared/files/text-file.ts";
+import { parseJson } from "../../shared/files/written-json.ts";
+import type { GroupOptions } from "../../shared/protocol/groups.ts";
+import type { TextMap } from "../../shared/protocol/metadata.ts";
+import type { Resources } from "../../shared/protocol/requirements.ts";
+import type { TaskOptions } from "../../shared/protocol/tasks.ts";
+import { badUsage } from "../output/failure.ts";
+import type { Io } from "../output/terminal.ts";
+import { asRequires } from "./requirements.ts";
+
+const FILE_LIMIT_MIB = 128;
+
+interface GroupFlags {
+  group?: string;
+  groupConcurrency?: number;
+  groupRate?: number;
+  groupBurst?: number;
+  groupOrdered?: boolean;
+}
+
+export interface TaskOptionFlags
+  extends Omit<TaskOptions<string>, "retry" | "tags" | "group" | "requires" | "needs">,
+    GroupFlags {
+  maxAttempts?: number;
+  retryFor?: string;
+  tag?: TextMap;
+  require?: string[];
+  need?: Resources;
+}
+
+export interface KeyFlags {
+  unique?: string;
+  debounce?: string;
+  debounceWindow?: string;
+  debounceMaxWait?: string;
+}
+
+/** Turns the flags that spell task options into those options. Other flags pass through. */
+export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
+  const { maxAttempts, retryFor, tag, require: conditions, need, ...others } = flags;
+  const { group, groupConcurrency, groupRate, groupBurst, groupOrdered, ...rest } = others;
+  const retry = maxAttempts === undefined && retryFor === undefined ? undefined : { maxAttempts, for: retryFor };
+  return {
+    ...rest,
+    retry,
+    tags: tag,
+    requires: asRequires(conditions),
+    needs: need,
+    group: asGroup({ group, groupConcurrency, groupRate, groupBurst, groupOrdered }),
+  };
+}
+
+function asGroup(flags: GroupFlags): GroupOptions | undefined {
+  const {
+    group: key,
+    groupConcurrency: concurrency,
+    groupRate: perSecond,
+    groupBurst: burst,
+    groupOrdered: ordered,
+  } = flags;
+  const limitFlags = "--group-concurrency, --group-rate or --group-ordered";
+  const hasLimit = concurrency !== undefined || perSecond !== undefined || ordered === true;
+  if (burst !== undefined && perSecond === undefined) throw badUsage("--group-burst goes with --group-rate.");
+  if (key === undefined && hasLimit) throw badUsage(`Name the group with --group, to use ${limitFlags}.`);
+  if (key === undefined) return undefined;
+  if (!hasLimit) throw badUsage(`--group needs a limit: ${limitFlags}.`);
+  return { key, concurrency, rateLimit: perSecond === undefined ? undefined : { perSecond, burst }, ordered };
+}
+
+/** Turns the flags for a unique or debounce key into the fields of a submit. */
+export function asKeys({ unique, debounce: key, debounceWindow: window, debounceMaxWait: maxWait }: KeyFlags) {
+  if (key !== undefined && window !== undefined) return { debounce: { key, window, maxWait } };
+  if (key !== undefined) throw badUsage("--debounce needs --debounce-window, such as 10s.");
+  if ((window ?? maxWait) !== undefined)
+    throw badUsage("--debounce-window and --debounce-max-wait go with --debounce.");
+  return unique === undefined ? {} : { unique: { key: unique } };
+}
+
+/** Reads JSON that was typed as an argument. */
+export function jsonArgument(text: string | undefined): unknown {
+  if (text === undefined) return undefined;
+  try {
+    return parseJson({ name: "The JSON argument", text }).value;
+  } catch (error) {
+    if (text.includes('"') || !(error instanceof Error)) throw error;
+    throw badUsage(
+      `${error.message} The shell may have taken the quotes: write '{"a":"b"}', or '"text"' for a string.`,
+    );
+  }
+}
+
+/** Reads the file of `--file`, where "-" is standard input. */
+export async function fileArgument(path: string, io: Io, limitMib = FILE_LIMIT_MIB): Promise<Source> {
+  return path === "-" ? readStream("standard input", io.stdin, limitMib) : readSource(path, limitMib);
+}

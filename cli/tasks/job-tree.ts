@@ -1,0 +1,150 @@
+// Reads a job, and folds it into an outline that stays short however many tasks it has.
+import type { Client } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
+import { groupBy, present } from "../../shared/protocol/collections.ts";
+import { nobodyServes } from "../../shared/protocol/queues.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { quote } from "../../shared/protocol/text.ts";
+import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
+import { count } from "../output/words.ts";
+import { failedChildOf, findTask, latestStep } from "./jobs.ts";
+
+/** A job of up to this many tasks is never folded. */
+const SMALL_JOB = 30;
+/** How many children of a fork are shown, by its depth. A deeper fork shows one. */
+const CHILDREN_SHOWN = [10, 3];
+const STEPS_SHOWN = { first: 2, last: 5 };
+/** Where the listing is cut short, this many of the children that the job waits for are read one by one. */
+const AWAITED_READ = 5;
+const KINDS_NAMED = 4;
+
+export interface Job {
+  /** Each task comes before its children and its next step. */
+  tasks: TaskDescription[];
+  isWhole: boolean;
+}
+
+/** The job that `task` belongs to: its first `most` tasks and, where it has more, those that say where it stands. */
+export async function readJob(client: Client, task: TaskDescription, most: number): Promise<Job> {
+  const { namespace, root = task.id } = task;
+  const listed = await collect(client.tasks.list({ namespace, root }), most + 1);
+  const isWhole = listed.length <= most;
+  const further = isWhole ? [] : await readFront(client, namespace, root);
+  const tasks = new Map([...listed.slice(0, most), ...further, task].map((each) => [each.id, each]));
+  return { tasks: [...tasks.values()], isWhole };
+}
+
+async function readFront(client: Client, namespace: string, root: string): Promise<TaskDescription[]> {
+  const step = await findTask(client, namespace, root, { follow: true });
+  if (!step) return [];
+  const ids = [failedChildOf(step), ...(step.waitsForChildren ?? [])].filter(present).slice(0, AWAITED_READ);
+  const withLatestStep = async (id: string) => {
+    const child = await findTask(client, namespace, id);
+    return child ? [child, await latestStep(client, child)] : [];
+  };
+  return [step, ...(await inParallel(ids, withLatestStep, REQUESTS_AT_ONCE)).flat()];
+}
+
+interface Step {
+  task: TaskDescription;
+  children: Chain[];
+}
+
+/** The job's first task or a child, and the steps that it was continued as. */
+type Chain = Step[];
+
+function chainOf(tasks: TaskDescription[]): Chain {
+  const top: Chain = [];
+  const places = new Map<string | undefined, { step: Step; chain: Chain }>();
+  const lastWithIndex = new Map<number | undefined, Chain>([[undefined, top]]);
+  for (const task of tasks) {
+    const step: Step = { task, children: [] };
+    const parent = places.get(task.parent);
+    const isForked = parent !== undefined && parent.step.task.continuedAs !== task.id && task.childIndex !== undefined;
+    // The step before this one may be unread or past its retention.
+    const chain = isForked ? [] : (parent?.chain ?? lastWithIndex.get(task.childIndex) ?? top);
+    if (isForked) parent.step.children.push(chain);
+    chain.push(step);
+    places.set(task.id, { step, chain });
+    lastWithIndex.set(task.childIndex, chain);
+  }
+  return top;
+}
+
+/** A task with what is shown of its children, or a sentence on the tasks that are left out. */
+export type Entry<Task = TaskDescription> =
+  | { task: Task; isLaterStep: boolean; children: Entry<Task>[] }
+  | { folded: string /** Set where they are this task's children. */; parent?: string };
+
+interface Folding {
+  unfolded: boolean;
+  /** The task that was asked about, and those that lead to it. */
+  kept: Set<string>;
+}
+
+/** With `unfolded`, every task that was read is shown. `focus` always is. */
+export function outlineOf({ tasks }: Job, focus: string, unfolded = false): Entry[] {
+  const parents = new Map(tasks.map(({ id, parent }) => [id, parent]));
+  const kept = new Set<string>();
+  for (let id: string | undefined = focus; id !== undefined; id = parents.get(id)) kept.add(id);
+  return outlineChain(chainOf(tasks), 0, { unfolded: unfolded || tasks.length <= SMALL_JOB, kept });
+}
+
+function outlineChain(chain: Chain, depth: number, folding: Folding): Entry[] {
+  const lastKept = chain.findLastIndex(({ task }) => folding.kept.has(task.id));
+  const isShown = (at: number) =>
+    folding.unfolded || at === lastKept || at < STEPS_SHOWN.first || at >= chain.length - STEPS_SHOWN.last;
+  const shown = [...chain.entries()].filter(([at]) => isShown(at));
+  return shown.flatMap(([at, step], place): Entry[] => {
+    const [before = -1] = shown[place - 1] ?? [];
+    const entry = { task: step.task, isLaterStep: at > 0, children: outlineChildren(step, depth, folding) };
+    if (at - before > 1) return [{ folded: count(at - before - 1, "more step") }, entry];
+    const followsOn = at === 0 || chain[before]?.task.continuedAs === step.task.id;
+    return followsOn ? [entry] : [{ folded: "steps that were not read, or are past their retention" }, entry];
+  });
+}
+
+const STATES_BY_INTEREST = ["failed", "stuck", "running", "suspended", "delayed", "parked", "cancelled", "completed"];
+
+function standingOf(chain: Chain): string {
+  const { state = "", reason, continuedAs } = chain.at(-1)?.task ?? {};
+  if (continuedAs !== undefined) return "continued";
+  return nobodyServes(reason) ? "stuck" : state;
+}
+
+/** The children most worth a line: a few in each state, so that many of one kind do not hide the others. */
+function mostTelling(chains: Chain[], most: number): Chain[] {
+  const byState = STATES_BY_INTEREST.map((state) => chains.filter((chain) => standingOf(chain) === state));
+  const inTurns = byState.flatMap((alike) => alike.slice(0, most).map((chain, turn) => ({ chain, turn })));
+  const isDull = ({ chain, turn }: (typeof inTurns)[number]) =>
+    turn > 0 && ["cancelled", "completed"].includes(standingOf(chain));
+  const telling = inTurns.filter((each) => !isDull(each)).sort((a, b) => a.turn - b.turn);
+  return telling.slice(0, most).map(({ chain }) => chain);
+}
+
+function outlineChildren({ task, children }: Step, depth: number, folding: Folding): Entry[] {
+  const most = CHILDREN_SHOWN[depth] ?? 1;
+  const telling = new Set(folding.unfolded || children.length <= most ? children : mostTelling(children, most));
+  const isShown = (chain: Chain) => telling.has(chain) || chain.some((step) => folding.kept.has(step.task.id));
+  const hidden = children.filter((chain) => !isShown(chain));
+  // A join has the counts of the children that it joins, which are not its own.
+  const hasForked = children.length > 0 || task.waitsForChildren !== undefined || failedChildOf(task) !== undefined;
+  const absent = hasForked ? (task.children?.total ?? 0) - children.length : 0;
+  const notes = [
+    ...(hidden.length > 0 ? [`${count(hidden.length, "more", "more")}: ${tally(hidden)}`] : []),
+    ...(absent > 0 ? [`${count(absent, "other")}, not created or not read`] : []),
+  ];
+  return [
+    ...children.filter(isShown).flatMap((chain) => outlineChain(chain, depth + 1, folding)),
+    ...notes.map((folded) => ({ folded, parent: task.id })),
+  ];
+}
+
+function tally(chains: Chain[]): string {
+  const activities = new Set(chains.map((chain) => chain[0]?.task.activity));
+  const activityOf = (chain: Chain) => (activities.size > KINDS_NAMED ? "" : ` ${quote(chain[0]?.task.activity)}`);
+  const kindOf = (chain: Chain) => `${activityOf(chain)} ${standingOf(chain)}`;
+  return groupBy(chains, kindOf)
+    .map((alike) => `${alike.length.toLocaleString("en-US")}${kindOf(alike[0])}`)
+    .join(", ");
+}

@@ -1,0 +1,59 @@
+// Which tasks a change by filter is made to. A fork's children are retried, and where possible cancelled, with their job.
+import type { Client } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
+import { groupBy, sumOf } from "../../shared/protocol/collections.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
+import { REQUESTS_AT_ONCE } from "../output/listing.ts";
+import { childCount, count } from "../output/words.ts";
+import { failedChildOf, findTask, isChild } from "./jobs.ts";
+
+/** What is kept of each task that matches, since there may be millions. */
+export type Match = Pick<TaskDescription, "id" | "queue" | "root" | "childIndex">;
+
+export const matchOf = ({ id, queue, root, childIndex }: Match): Match => ({ id, queue, root, childIndex });
+
+export interface Selection {
+  ids: string[];
+  queues: string[];
+  /** Sentences on what becomes of the children among the matches. */
+  notes: string[];
+}
+
+export function selectionOf(tasks: Match[], notes: string[] = []): Selection {
+  return { ids: [...new Set(tasks.map(({ id }) => id))], queues: [...new Set(tasks.map(({ queue }) => queue))], notes };
+}
+
+/** A failed child stands for its job, where a child's failure is what ended that. Any other child is left out. */
+export async function selectForRetry(client: Client, namespace: string | undefined, matches: Match[]) {
+  const jobs = await inParallel(
+    groupBy(matches.filter(isChild), ({ root }) => root),
+    async (children) => {
+      const step = await findTask(client, namespace, children[0].root, { follow: true });
+      return { children: children.length, failedStep: step && failedChildOf(step) ? [matchOf(step)] : [] };
+    },
+    REQUESTS_AT_ONCE,
+  );
+  const failedSteps = jobs.flatMap(({ failedStep }) => failedStep);
+  const leftOut = sumOf(jobs, ({ children, failedStep }) => (failedStep.length > 0 ? 0 : children));
+  const throughJobs = `Children are retried through ${count(failedSteps.length, "failed job")}, of which only what did not complete runs again.`;
+  const alone = `Left out: ${childCount(leftOut)}, since a child is retried only with a job that has failed because of one.`;
+  return selectionOf(
+    [...matches.filter((task) => !isChild(task)), ...failedSteps],
+    [...(failedSteps.length > 0 ? [throughJobs] : []), ...(leftOut > 0 ? [alone] : [])],
+  );
+}
+
+/** A child that was cancelled ahead of its job would make the job fail, so it is left to the job's own cancel. */
+export function selectForCancel(matches: Match[]): Selection {
+  const jobs = new Set(matches.filter((task) => !isChild(task)).map(({ root }) => root));
+  const tasks = matches.filter((task) => !isChild(task) || !jobs.has(task.root));
+  const [withJob, alone] = [matches.length - tasks.length, tasks.filter(isChild).length];
+  return selectionOf(tasks, [
+    ...(withJob > 0 ? [`Cancelled with their jobs, and not counted: ${childCount(withJob)}.`] : []),
+    ...(alone > 0
+      ? [
+          `The matches include ${childCount(alone)}. A cancelled child fails its job, unless the fork's onFailure is "continue".`,
+        ]
+      : []),
+  ]);
+}

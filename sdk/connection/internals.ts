@@ -1,0 +1,21 @@
+import type { LambdaClient } from "@aws-sdk/client-lambda";
+import type { SQSClient } from "@aws-sdk/client-sqs";
+import type { Clock, Random } from "../../shared/protocol/clock.ts";
+
+/** The key of the option that carries `Internals`. The package does not export it. */
+export const INTERNALS = Symbol("taskberth.internals");
+
+/**
+ * Replaces all that a Client or Worker takes from outside, so that it can run on a virtual clock. The AWS clients
+ * stay their giver's to destroy, and a Worker starts no heartbeat thread.
+ */
+export interface Internals {
+  clock: Clock;
+  random: Random;
+  lambda: LambdaClient;
+  sqs: SQSClient;
+}
+
+export interface WithInternals {
+  [INTERNALS]?: Internals;
+}

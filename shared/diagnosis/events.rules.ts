@@ -1,0 +1,86 @@
+import * as z from "zod";
+import type { Work } from "../features/quarantine/conduct.rules.ts";
+import type { QueueConfig } from "../protocol/config.ts";
+import { describeDuration } from "../protocol/duration.ts";
+import type { AddressEventDetail } from "../protocol/events.ts";
+import { digest } from "../table/digest.rules.ts";
+import { requirementOf } from "../tasks/requirement.rules.ts";
+import type { Profile } from "../workers/worker.rules.ts";
+import { type AddressRef, addressId, type Diagnosis, describeAddress, describeReason } from "./reasons.rules.ts";
+
+export const eventSchema = z.object({
+  /** Raising an id that is already stored does nothing. */
+  id: z.string(),
+  namespace: z.string(),
+  type: z.string(),
+  time: z.number(),
+  detail: z.record(z.string(), z.unknown()),
+});
+export type Event = z.output<typeof eventSchema>;
+
+/** A task's own events go to the bus alone. All others are also kept, for `events.list`. */
+export const isClusterEvent = ({ type }: Event): boolean => !type.startsWith("Task");
+
+/** A parked task, as its pointer shows it. */
+export interface Waiting {
+  id: string;
+  since: number;
+}
+
+interface Circumstances extends Diagnosis {
+  config: QueueConfig;
+  now: number;
+  oldest?: Waiting;
+  page?: boolean;
+  /** Events of one type, address and reason with the same episode are one event. By default, the moment. */
+  episode?: string | number;
+}
+
+function summarise(type: string, address: AddressRef, diagnosis: Diagnosis, waitMs: number): string {
+  const what = describeAddress(address);
+  if (type === "DispatchRestored") return `Taskberth is serving ${what} again, after ${diagnosis.reason}.`;
+  const how = type === "DispatchRefused" ? "refused tasks of" : "has parked tasks of";
+  const word = (name: string) => (/^[\w.:/-]+$/.test(name) ? name : `"${name}"`);
+  const namespace = address.namespace === "default" ? "" : ` --namespace ${word(address.namespace)}`;
+  return (
+    `Taskberth ${how} ${what}: ${describeReason(diagnosis)} ` +
+    `Longest wait: ${describeDuration(waitMs)}. Run: taskberth why ${word(address.queue)}${namespace}`
+  );
+}
+
+export function addressEvent(type: string, address: AddressRef, circumstances: Circumstances): Event {
+  const { reason, census, config, now, oldest, page = false, episode = now } = circumstances;
+  const { namespace, queue, activity, node = null } = address;
+  const oldestWaitMs = Math.max(0, now - (oldest?.since ?? now));
+  // An EventBridge input transformer pastes the summary into JSON without escaping it.
+  const summary = summarise(type, address, circumstances, oldestWaitMs).replaceAll('"', "'").replaceAll("\\", "/");
+  const detail: AddressEventDetail = {
+    namespace,
+    queue,
+    activity,
+    node,
+    ...requirementOf(address),
+    reason,
+    policy: config.policy,
+    census,
+    oldestTaskId: oldest?.id ?? null,
+    oldestWaitMs,
+    page,
+    summary,
+  };
+  // The prefix lists a recovery before whatever follows it in the same millisecond.
+  const id = `${type === "DispatchRestored" ? 0 : 1}${digest([type, addressId(address), reason, episode])}`;
+  return { id, namespace, type, time: now, detail };
+}
+
+/** One quarantine has one event of each type, however often it is raised. `episode` is a time that tells it from others. */
+export function quarantineEvent(
+  type: "WorkerQuarantined" | "WorkerRestored",
+  { id: worker, namespace, node }: Profile,
+  { queue, activity }: Work,
+  { episode, summary }: { episode: number; summary: string },
+  now: number,
+): Event {
+  const detail = { namespace, worker, node: node ?? null, queue, activity, summary };
+  return { id: digest([type, worker, queue, activity, episode]), namespace, type, time: now, detail };
+}

@@ -1,0 +1,177 @@
+import type { Context } from "../context.ts";
+import { byGroup, emptyGroup, isInLine, obstacleIn } from "../features/groups/group.rules.ts";
+import { readGroup } from "../features/groups/group.store.ts";
+import { avoidance, capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../matching/admission.rules.ts";
+import { alternativesTo } from "../matching/avoidance.ts";
+import { type Lane, laneOf } from "../matching/backlog.rules.ts";
+import { readWaitingAt } from "../matching/gates.store.ts";
+import { type QueueRef, type QueueSettings, queueId } from "../matching/queue.rules.ts";
+import { BUCKET, bucketKey, readQueue } from "../matching/queues.store.ts";
+import { LEAD_MS, nextStart } from "../matching/rate.rules.ts";
+import { inParallel, together } from "../parallel.ts";
+import { groupBy, sumOf, upTo } from "../protocol/collections.ts";
+import { avoidedBy, type Task } from "../tasks/task.rules.ts";
+import { readKinds } from "../workers/enrolment.ts";
+import { type Kind, offering } from "../workers/kinds.rules.ts";
+import { lastDeparture, leavePools, readMembers } from "../workers/pools.store.ts";
+import { rosterList } from "../workers/rosters.store.ts";
+import { readByIds, readUntil } from "../workers/search.ts";
+import { findVacant } from "../workers/vacancies.ts";
+import { isLive, type Profile, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
+import { readWorkers } from "../workers/worker.store.ts";
+import {
+  type AddressRef,
+  addressId,
+  addressOf,
+  type Diagnosis,
+  diagnose,
+  gapAt,
+  type PoolSample,
+  takeCensus,
+} from "./reasons.rules.ts";
+
+/** The control plane's own checks read a pool whole up to this size, and sample a larger one. */
+const SMALL_POOL = 8;
+
+/** A queue's workers and restraints at one moment. */
+export interface Observation extends PoolSample {
+  restraints: Restraints;
+}
+
+/** A worker's item is written before its memberships and deleted after them, so one without an item is a stray. */
+async function readMembersWorkers(ctx: Context, members: readonly Profile[]): Promise<Worker[]> {
+  const workers = await readByIds(ctx, members);
+  const present = new Set(workers.map(({ id }) => id));
+  const strays = members.filter(({ id }) => !present.has(id));
+  await ctx.attempt("remove stray memberships", () => inParallel(strays, (stray) => leavePools(ctx.table, stray)));
+  return workers;
+}
+
+/** Every worker registered for a queue, live or not. A read that fails throws: it is never taken for an empty pool. */
+export async function readPool(ctx: Context, queue: QueueRef): Promise<Worker[]> {
+  return readMembersWorkers(ctx, await readMembers(ctx.table, queue));
+}
+
+/** Workers that have room: those with vacancies, and those that went straight to a gate because they saw a backlog. */
+async function readSomeWithRoom(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
+  const gates = upTo(queue.config.partitions).map((partition) => ({ ...address, partition }));
+  const [vacant, waitingIds] = await together(
+    findVacant(ctx, kinds, address, { count: 1, usable: ({ slots }) => !slots.some(({ suspect }) => suspect) }),
+    readWaitingAt(ctx.table, gates),
+  );
+  const first = [...vacant.workers, ...(await readWorkers(ctx.table, waitingIds.slice(0, SMALL_POOL)))];
+  // The gates are shared by all the kinds, so the few that suit this address may stand behind many others.
+  const hasTaker = first.some((worker) => serves(worker, address) && roomOf(worker, ctx.now()) > 0);
+  if (hasTaker || kinds.length === 0) return first;
+  return [...first, ...(await readWorkers(ctx.table, waitingIds.slice(SMALL_POOL)))];
+}
+
+/** Compatible workers: all of a node that has few, and otherwise those that come nearest to taking a task. */
+async function readCompatible(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
+  const { node } = address;
+  const readNode = (kind: Kind) => rosterList.read(ctx.table, kind, { node, limit: SMALL_POOL });
+  const pages = node === undefined ? [] : await inParallel(kinds, readNode);
+  const ofNode = await readByIds(ctx, pages.flat());
+  if (node !== undefined && pages.every((page) => page.length < SMALL_POOL)) return ofNode;
+  const [withRoom, usable] = await together(
+    readSomeWithRoom(ctx, queue, kinds, address),
+    readUntil(ctx, kinds, node, (worker) => isLive(worker, ctx.now()) && worker.probe === undefined),
+  );
+  return [...withRoom, ...usable, ...ofNode];
+}
+
+/** The workers of a large pool that decide an address's reason. */
+async function sampleFor(ctx: Context, queue: QueueSettings, kinds: readonly Kind[], address: AddressRef) {
+  const live = (worker: Worker) => isLive(worker, ctx.now());
+  const suitable = offering(kinds, address);
+  const compatible = await readCompatible(ctx, queue, suitable, address);
+  if (compatible.some((worker) => live(worker) && serves(worker, address))) return compatible;
+  const nearestFirst = new Set([...offering(kinds, { activity: address.activity }), ...kinds]);
+  const candidates = [...nearestFirst].filter((kind) => address.node !== undefined || !suitable.includes(kind));
+  return [...compatible, ...(await readUntil(ctx, candidates, undefined, live))];
+}
+
+/** A worker that changed between two reads counts as it was when live, since a search may have stopped at that reading. */
+function oneReadingEach(readings: readonly Worker[], now: number): Worker[] {
+  return groupBy(readings, ({ id }) => id).map((ofOne) => {
+    const live = ofOne.filter((worker) => isLive(worker, now));
+    return live.find(({ probe }) => probe === undefined) ?? live[0] ?? ofOne[0];
+  });
+}
+
+async function samplePool(ctx: Context, queue: QueueSettings, addresses: readonly AddressRef[], wholeUpTo: number) {
+  const now = ctx.now();
+  const lastKinds = ctx.memory.kinds.get(queueId(queue))?.kinds ?? [];
+  if (sumOf(lastKinds, ({ live = 0 }) => live) <= wholeUpTo) {
+    const members = await readMembers(ctx.table, queue, wholeUpTo + 1);
+    if (members.length <= wholeUpTo) return { workers: await readMembersWorkers(ctx, members), kinds: [] };
+  }
+  const kinds = await readKinds(ctx, queue);
+  const samples = await inParallel(groupBy(addresses, addressId), ([address]) => sampleFor(ctx, queue, kinds, address));
+  return { workers: oneReadingEach(samples.flat(), now), kinds };
+}
+
+/** Reads what is needed to say why the tasks of these addresses wait. A pool of up to `wholeUpTo` is read whole. */
+export async function observe(
+  ctx: Context,
+  queue: QueueSettings,
+  addresses: readonly AddressRef[],
+  wholeUpTo = SMALL_POOL,
+): Promise<Observation> {
+  const { rateLimit } = queue;
+  // The time is taken first, so that a stall cannot make a lease that has since been renewed look lapsed.
+  const now = ctx.now();
+  const [sample, bucket] = await together(
+    samplePool(ctx, queue, addresses, wholeUpTo),
+    rateLimit && ctx.table.get(BUCKET, bucketKey(queue)),
+  );
+  const throttled = rateLimit && bucket && nextStart(bucket.doc, rateLimit, ctx.now()) > ctx.now() + LEAD_MS;
+  return { ...sample, now, restraints: restraintsOf(queue, throttled ? 0 : undefined) };
+}
+
+/** Why the tasks in one lane of an address wait, if they avoid these workers. The address must be one of those observed. */
+export async function explain(
+  ctx: Context,
+  address: AddressRef,
+  lane: Lane,
+  seen: Observation,
+  avoid: string[] = [],
+): Promise<Diagnosis> {
+  const pool = seen.workers.map((worker) => capacityOf(worker, seen.now));
+  const alternatives = await alternativesTo(ctx, address, seen.workers, [avoid]);
+  const obstacle = obstacleToAll({ ...address, lane, ...avoidance(avoid, alternatives) }, seen.restraints, pool);
+  const served = pool.some(({ live, worker }) => live && serves(worker, address));
+  const departedAt = served ? undefined : await lastDeparture(ctx.table, address);
+  const census = takeCensus(address, seen, departedAt);
+  const gap = obstacle === "POLLERS_INCOMPATIBLE" ? gapAt(address, seen, census) : undefined;
+  return { ...diagnose(address, obstacle, census, ctx.config), ...(gap === undefined ? {} : { gap }) };
+}
+
+/** Why an address's ordinary tasks wait at this moment. */
+export async function explainNow(ctx: Context, address: AddressRef, known?: QueueSettings): Promise<Diagnosis> {
+  const queue = known ?? (await readQueue(ctx.table, ctx.config, address));
+  return explain(ctx, address, "plain", await observe(ctx, queue, [address]));
+}
+
+/** Tasks with the same key wait for the same reason, unless they wait for their groups. */
+export const caseOf = (task: Task): string => `${addressId(addressOf(task))}${laneOf(task)} ${avoidedBy(task) ?? ""}`;
+
+/** Why each of some parked tasks of one case waits. Those that wait for their group say so. */
+export async function explainTasks(
+  ctx: Context,
+  tasks: readonly [Task, ...Task[]],
+  seen: Observation,
+): Promise<Map<Task, Diagnosis>> {
+  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, avoidedBy(tasks[0]));
+  const diagnoses = new Map(tasks.map((task) => [task, ofAddress]));
+  const lines = byGroup(tasks.filter(isInLine), (task) => task);
+  await inParallel(lines, async ({ ref, members }) => {
+    const group = (await readGroup(ctx.table, ref))?.group ?? emptyGroup(ref);
+    for (const task of members) {
+      // If its group would admit it, its reason is what it will meet next.
+      const reason = obstacleIn(group, task, ctx.now());
+      if (reason) diagnoses.set(task, { reason, census: ofAddress.census });
+    }
+  });
+  return diagnoses;
+}

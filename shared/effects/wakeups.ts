@@ -1,0 +1,159 @@
+import { SendMessageBatchCommand } from "@aws-sdk/client-sqs";
+import * as z from "zod";
+import type { GroupRef } from "../features/groups/group.rules.ts";
+import { groupKey } from "../features/groups/group.store.ts";
+import { type QueueRef, queueId } from "../matching/queue.rules.ts";
+import type { AddressScope } from "../matching/queues.store.ts";
+import { inParallel } from "../parallel.ts";
+import type { Platform, QueueId } from "../platform.ts";
+import { batches } from "../protocol/batches.ts";
+import { groupBy } from "../protocol/collections.ts";
+import { name } from "../protocol/fields.ts";
+import { sqsJson } from "../protocol/json.ts";
+import { SECOND } from "../protocol/limits.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { workerId } from "../protocol/workers.ts";
+import { type Due, TIMER_REACH_MS } from "../table/due.ts";
+import { type Key, keyId, prefixOf } from "../table/keys.ts";
+
+const v = z.literal(FIRST_FORMAT);
+const keyPart = z.string().min(1).max(2048);
+const due = z.object({ key: z.object({ pk: keyPart, sk: keyPart }), at: z.number() });
+
+/** What the redrive and timers queues carry. None holds anything that the table does not. */
+export const wakeupSchema = z.discriminatedUnion("type", [
+  // `more` has other items of the same type that fall due within the same second.
+  due.extend({ v, type: z.literal("due"), more: z.array(due).optional() }),
+  z.object({
+    v,
+    type: z.literal("match"),
+    namespace: name,
+    queue: name,
+    /** Find work for these workers. Without any, find workers for the queue's parked tasks. */
+    workers: z.array(workerId).optional(),
+    /** Find workers for this one address. */
+    activity: name.optional(),
+    node: name.optional(),
+    requirement: name.optional(),
+    /** Marks the message that a rate limit's bucket is expecting. */
+    wakeAt: z.number().optional(),
+  }),
+]);
+export type Wakeup = z.output<typeof wakeupSchema>;
+type MatchMessage = Extract<Wakeup, { type: "match" }>;
+
+/** SQS delays are whole seconds. A timer may come this much early, and its handler waits out the rest. */
+export const EARLY_MS = 250;
+
+/** Items that fall due together share messages, so that a crowd of them does not hold up the timers behind it. */
+const ITEMS_PER_MESSAGE = 250;
+/** Ten messages of this size fit in one SQS batch. */
+const MESSAGE_SIZE = { bytes: 100_000, of: (item: Due) => Buffer.byteLength(sqsJson(item)) + 1 };
+const SEND_ATTEMPTS = 3;
+/** For more of its addresses than this, one message has a whole queue matched, so that they share its reads. */
+const MOST_ADDRESS_MESSAGES = 32;
+
+interface Outgoing {
+  to: QueueId;
+  message: Wakeup;
+  delaySeconds: number;
+}
+
+/** Gathers an invocation's wake-ups, so that they go in batches, and only those still needed at its end. */
+export class Wakeups {
+  readonly #platform: Platform;
+  readonly #timers = new Map<string, Due>();
+  readonly #matches = new Map<string, MatchMessage>();
+
+  constructor(platform: Platform) {
+    this.#platform = platform;
+  }
+
+  /** Wakes an item at a time within SQS's reach; undefined withdraws a wake-up that has not been sent. */
+  due(key: Key, at: number | undefined): void {
+    if (at === undefined) this.#timers.delete(keyId(key));
+    else this.#timers.set(keyId(key), { key, at });
+  }
+
+  /** Has the dispatch function find work for these workers, beginning with this queue. */
+  findWork({ namespace, queue }: QueueRef, workers: string[]): void {
+    if (workers.length > 0) this.#match({ namespace, queue, workers });
+  }
+
+  /** Has the dispatch function find workers for parked tasks: now, or at the time that a rate limit expects. */
+  findWorkers({ namespace, queue, activity, node, requirement }: AddressScope, wakeAt?: number): void {
+    this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, requirement, wakeAt });
+  }
+
+  /** Has a group looked at in full, at once. No timer has the time 0, which is how the two are told apart. */
+  settleGroup(group: GroupRef): void {
+    const key = groupKey(group);
+    this.#timers.set(`settle ${keyId(key)}`, { key, at: 0 });
+  }
+
+  async send(): Promise<void> {
+    const matches = this.#matchMessages().map(
+      (message): Outgoing => ({ to: "redrive", message, delaySeconds: this.#delayUntil(message.wakeAt ?? 0) }),
+    );
+    const outgoing = [...this.#timerMessages(), ...matches];
+    this.#timers.clear();
+    this.#matches.clear();
+    const sends = groupBy(outgoing, ({ to }) => to).flatMap((group) =>
+      batches(group, 10).map((batch) => ({ to: group[0].to, batch })),
+    );
+    await inParallel(sends, ({ to, batch }) => this.#sendBatch(to, batch));
+  }
+
+  #match(fields: Omit<MatchMessage, "v" | "type">): void {
+    this.#matches.set(JSON.stringify(fields), { v: FIRST_FORMAT, type: "match", ...fields });
+  }
+
+  #delayUntil(at: number): number {
+    const waitMs = Math.min(TIMER_REACH_MS, at - this.#platform.clock.now() - EARLY_MS);
+    return Math.ceil(Math.max(0, waitMs) / SECOND);
+  }
+
+  #matchMessages(): MatchMessage[] {
+    return groupBy(this.#matches.values(), queueId).flatMap((ofQueue) => {
+      const others = ofQueue.filter(({ activity }) => activity === undefined);
+      if (ofQueue.length - others.length <= MOST_ADDRESS_MESSAGES) return ofQueue;
+      return [
+        ...others,
+        {
+          ...ofQueue[0],
+          workers: undefined,
+          activity: undefined,
+          node: undefined,
+          requirement: undefined,
+          wakeAt: undefined,
+        },
+      ];
+    });
+  }
+
+  #timerMessages(): Outgoing[] {
+    const crowds = groupBy(this.#timers.values(), ({ key, at }) => `${prefixOf(key)} ${this.#delayUntil(at)}`);
+    const bundles = crowds.flatMap((crowd) => batches(crowd, ITEMS_PER_MESSAGE, MESSAGE_SIZE));
+    return bundles.map(([first, ...more]) => ({
+      // Checking an address is matching, which is the dispatch function's work.
+      to: prefixOf(first.key) === "Q" ? "redrive" : "timers",
+      message: { v: FIRST_FORMAT, type: "due", ...first, more: more.length > 0 ? more : undefined },
+      delaySeconds: this.#delayUntil(first.at),
+    }));
+  }
+
+  async #sendBatch(to: QueueId, batch: Outgoing[]): Promise<void> {
+    const { sqs, resources } = this.#platform;
+    let entries = batch.map(({ message, delaySeconds }, index) => ({
+      Id: String(index),
+      MessageBody: sqsJson(message),
+      DelaySeconds: delaySeconds,
+    }));
+    for (let attempt = 1; entries.length > 0; attempt++) {
+      const command = new SendMessageBatchCommand({ QueueUrl: resources.queueUrls[to], Entries: entries });
+      const { Failed = [] } = await sqs.send(command);
+      if (Failed.length > 0 && attempt === SEND_ATTEMPTS) throw new Error(`SQS refused a wake-up: ${Failed[0]?.Code}`);
+      entries = entries.filter(({ Id }) => Failed.some((failed) => failed.Id === Id));
+    }
+  }
+}

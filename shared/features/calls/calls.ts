@@ -1,0 +1,61 @@
+import type { Context } from "../../context.ts";
+import type { Effect, WithEffects } from "../../effects/effect.ts";
+import { newTask } from "../../matching/create.ts";
+import { afterAttemptLimit } from "../../matching/timers.ts";
+import { changeTask } from "../../matching/transitions.ts";
+import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
+import { enforceWaits } from "../../matching/waits.ts";
+import { isDraining } from "../../operations/deployment.store.ts";
+import type { TextMap } from "../../protocol/metadata.ts";
+import type { Requirement } from "../../protocol/offers.ts";
+import { fail } from "../../tasks/endings.rules.ts";
+import type { NewTask } from "../../tasks/fields.rules.ts";
+import { isIn } from "../../tasks/task.rules.ts";
+import type { Found } from "../../tasks/task.store.ts";
+import { traitsOf } from "../../tasks/traits.rules.ts";
+
+export interface Call extends Requirement {
+  requestId: string;
+  kind: "call" | "query";
+  queue: string;
+  activity: string;
+  input?: unknown;
+  headers?: TextMap;
+  node?: string;
+  timeout: number;
+}
+
+/** The task behind a `call` or `query`. */
+export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
+  const { requestId, kind, queue, activity, input, headers, node, requires, needs, timeout } = call;
+  const request = { kind, deadline: ctx.now() + timeout };
+  const options = { node, requires, needs, timeout };
+  return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });
+}
+
+type Settled = WithEffects<{ found: Found }>;
+
+async function timeOutIfDue(ctx: Context, found: Found): Promise<Settled> {
+  const result = await changeTask(ctx, found, ({ task }) => afterAttemptLimit(task, ctx.forRules()));
+  const { before } = result;
+  const abort: Effect[] = isIn(before, "running") ? [{ type: "abortRun", task: before, reason: "TIMED_OUT" }] : [];
+  return { found: result.found, effects: [...result.effects, ...abort] };
+}
+
+/**
+ * Ends a call that is overdue, or that is still parked when the deployment is drained. This is done when its caller asks
+ * for the answer, because a waiting caller is more punctual than a timer. Any other task is left as it is.
+ */
+export async function settleCall(ctx: Context, found: Found): Promise<Settled> {
+  const { task } = found;
+  if (!task || traitsOf(task).deadline === undefined) return { found, effects: [] };
+  if (!isIn(task, "parked")) return timeOutIfDue(ctx, found);
+  if (await isDraining(ctx.table)) {
+    return changeTask(ctx, found, ({ task }) =>
+      isIn(task, "parked") ? fail(task, NOT_ACCEPTING, ctx.forRules()) : undefined,
+    );
+  }
+  if ((task.status.checkAt ?? 0) > ctx.now()) return { found, effects: [] };
+  const { founds, effects } = await enforceWaits(ctx, [{ ...found, task }]);
+  return { found: founds[0] ?? found, effects };
+}

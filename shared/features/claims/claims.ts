@@ -1,0 +1,152 @@
+// Unique and debounced submits. The claim on a key says which id the task has, and whoever finds no task under that id
+// creates it, so a function that dies after claiming holds nobody up.
+
+import type { Context } from "../../context.ts";
+import type { Effect, WithEffects } from "../../effects/effect.ts";
+import { type Creation, createTasks } from "../../matching/create.ts";
+import { changeTask } from "../../matching/transitions.ts";
+import { inParallel } from "../../parallel.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
+import { randomId } from "../../protocol/ids.ts";
+import { quote } from "../../protocol/text.ts";
+import type { Owed } from "../../table/outbox.rules.ts";
+import { BUSY_ITEM_ATTEMPTS } from "../../table/outbox.ts";
+import { contended, type Stored } from "../../table/table.ts";
+import type { NewTask } from "../../tasks/fields.rules.ts";
+import { hasEnded, type Task } from "../../tasks/task.rules.ts";
+import { type Found, findTask, storedTask } from "../../tasks/task.store.ts";
+import { currentTask, endOfChain } from "../chains/chains.ts";
+import {
+  afterPredecessor,
+  type Claim,
+  debounced,
+  firstOfBurst,
+  hasHeard,
+  hasKey,
+  isStillWaiting,
+  type KeyRef,
+  mayStillBeCreated,
+  newClaim,
+  renewal,
+  withLaterCheck,
+} from "./claims.rules.ts";
+import { CLAIM, claimKey } from "./claims.store.ts";
+
+/** Whether a task, or the chain that it began, is still to end. */
+async function isUnfinished(ctx: Context, found: Found): Promise<boolean> {
+  const last = await endOfChain(ctx, found);
+  const current = currentTask(last);
+  return current ? !hasEnded(current) : last.task !== undefined;
+}
+
+async function findUnfinished(ctx: Context, namespace: string, id: string | undefined): Promise<Task | undefined> {
+  const found = id === undefined ? undefined : await findTask(ctx.table, { namespace, id });
+  return found && (await isUnfinished(ctx, found)) ? found.task : undefined;
+}
+
+/** Lets a debounced task go on if the one that it waits for has ended. */
+async function wakeIfFree(ctx: Context, found: Found): Promise<Effect[]> {
+  const after = found.task?.debounce?.after;
+  if (after === undefined || (await findUnfinished(ctx, found.ref.namespace, after))) return [];
+  return (await changeTask(ctx, found, ({ task }) => task && afterPredecessor(task, ctx.now()))).effects;
+}
+
+/** `creation` is undefined where somebody else came first, and the key has to be read again. */
+type Try = WithEffects<{ creation?: Creation }>;
+
+/** Creates the task that a claim names. */
+async function createClaimed(ctx: Context, wanted: NewTask, claim: Claim): Promise<Try> {
+  const { creations, effects } = await createTasks(ctx, [firstOfBurst(wanted, claim, ctx.now())]);
+  const [creation] = creations;
+  return { creation: creation?.created ? creation : undefined, effects };
+}
+
+async function claimAndCreate(ctx: Context, wanted: NewTask, claim: Claim, previous?: Stored<Claim>): Promise<Try> {
+  const written = await ctx.table.put(CLAIM, claimKey(claim), claim, previous);
+  return written ? createClaimed(ctx, wanted, claim) : { effects: [] };
+}
+
+/** The input of a later submit must not go to another activity. */
+function refuseOtherWork(holder: Task, wanted: NewTask, { key }: KeyRef): void {
+  const field = holder.queue !== wanted.queue ? "queue" : holder.activity !== wanted.activity ? "activity" : undefined;
+  if (!field) return;
+  const message = `The debounce key ${quote(key)} is held by task ${quote(holder.id)}, with a different ${field}. Use another key.`;
+  throw new TaskberthError("ID_CONFLICT", message, { details: { id: holder.id, field } });
+}
+
+async function joinBurst(ctx: Context, wanted: NewTask, found: Found): Promise<Try> {
+  const { found: after, effects } = await changeTask(
+    ctx,
+    found,
+    ({ task }) => task && debounced(task, wanted, ctx.now()),
+  );
+  if (!after.task || !hasHeard(after.task, wanted)) return { effects };
+  return { creation: { task: after.task, created: false }, effects: [...effects, ...(await wakeIfFree(ctx, after))] };
+}
+
+async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> {
+  const { namespace } = ref;
+  const stored = await ctx.table.get(CLAIM, claimKey(ref));
+  const claimAnew = () => claimAndCreate(ctx, wanted, newClaim(ref, wanted.id, {}, ctx.now()), stored);
+  if (!stored) return claimAnew();
+  const claim = stored.doc;
+  const found = await findTask(ctx.table, { namespace, id: claim.taskId });
+  const wasCreated = storedTask(found) !== undefined && claim.taskId !== wanted.id;
+  if (!found.task && !wasCreated && mayStillBeCreated(claim, ctx.now())) {
+    const renewed = renewal(claim, ctx.now());
+    return renewed ? claimAndCreate(ctx, wanted, renewed, stored) : createClaimed(ctx, wanted, claim);
+  }
+
+  const holder = found.task && hasKey(found.task, ref) ? found.task : undefined;
+  const isOwn = holder?.id === wanted.id;
+  const isAtWork = holder !== undefined && (await isUnfinished(ctx, found));
+  if (ref.use === "unique")
+    return holder && (isOwn || isAtWork) ? { creation: { task: holder, created: false }, effects: [] } : claimAnew();
+
+  if (holder && isAtWork) refuseOtherWork(holder, wanted, ref);
+  if (holder && (hasHeard(holder, wanted) || isStillWaiting(holder))) return joinBurst(ctx, wanted, found);
+  // Where the waiting task has been cancelled, the one before it may still be at work.
+  const predecessor = isAtWork ? holder : await findUnfinished(ctx, namespace, claim.after);
+  // This submit was too late for the task under its id, which another submit created for it, so it needs a new id.
+  const id = isOwn ? randomId(ctx.random) : wanted.id;
+  const earlier = { after: predecessor?.id, heard: holder?.debounce?.heard };
+  return claimAndCreate(ctx, wanted, newClaim(ref, id, earlier, ctx.now()), stored);
+}
+
+/** Gives a submit with a unique or debounce key its task: the one that holds the key, or a new one. */
+export async function submitWithKey(
+  ctx: Context,
+  wanted: NewTask,
+  ref: KeyRef,
+): Promise<WithEffects<{ creation: Creation }>> {
+  const effects: Effect[] = [];
+  for (let attempt = 0; attempt < BUSY_ITEM_ATTEMPTS; attempt++) {
+    await ctx.table.backOff(attempt);
+    const { creation, effects: more } = await tryKey(ctx, wanted, ref);
+    effects.push(...more);
+    if (creation) return { creation, effects };
+  }
+  throw contended(`The ${ref.use} key ${quote(ref.key)}`);
+}
+
+/** Lets the tasks go on that were waiting for debounced jobs which have ended. */
+export async function wakeSuccessors(ctx: Context, ended: readonly Owed<"wakeSuccessor">[]): Promise<Effect[]> {
+  const effects = await inParallel(ended, async ({ namespace, key }) => {
+    const claim = (await ctx.table.get(CLAIM, claimKey({ namespace, use: "debounce", key })))?.doc;
+    return claim?.after === undefined
+      ? []
+      : wakeIfFree(ctx, await findTask(ctx.table, { namespace, id: claim.taskId }));
+  });
+  return effects.flat();
+}
+
+/** Removes a claim whose tasks have ended. For any other, it makes up for a wake-up that was lost. */
+export async function checkClaim(ctx: Context, stored: Stored<Claim>): Promise<Effect[]> {
+  const { namespace, taskId, after } = stored.doc;
+  const found = await findTask(ctx.table, { namespace, id: taskId });
+  const isNeeded = (await isUnfinished(ctx, found)) || (await findUnfinished(ctx, namespace, after)) !== undefined;
+  const effects = await wakeIfFree(ctx, found);
+  if (isNeeded) await ctx.table.put(CLAIM, stored.key, withLaterCheck(stored.doc, ctx.now()), stored);
+  else await ctx.table.remove(stored);
+  return effects;
+}

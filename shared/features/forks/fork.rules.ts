@@ -1,0 +1,174 @@
+// A fork's own item. Its parent says what should happen to the children, and this item says how far that has got.
+import * as z from "zod";
+import { batches } from "../../protocol/batches.ts";
+import { bytesOf, type Continuation, type ForkRequest, stepsOf } from "../../protocol/jobs.ts";
+import { encodePayload } from "../../protocol/json.ts";
+import { LIMITS, MINUTE, SECOND } from "../../protocol/limits.ts";
+import { digest } from "../../table/digest.rules.ts";
+import { stillOwed } from "../../table/outbox.rules.ts";
+import { firstFields, inline, type NewTask, type Payload } from "../../tasks/fields.rules.ts";
+import { ownOptions, rootOf } from "../../tasks/jobs.rules.ts";
+import { hasEnded, isIn, mergeOptions, runsUnder, type Task, type TaskIn } from "../../tasks/task.rules.ts";
+import { jobOf } from "../groups/group.rules.ts";
+import { childId, forkIdOf, waitsFor } from "./members.rules.ts";
+import { indexAt, type Occupant, windowCount } from "./seats.rules.ts";
+
+const tally = z.object({ completed: z.number(), failed: z.number() });
+export type Tally = z.output<typeof tally>;
+export const NO_TALLY: Tally = { completed: 0, failed: 0 };
+
+export const forkSchema = z.object({
+  namespace: z.string(),
+  id: z.string(),
+  parent: z.string(),
+  /** The run of the parent that asked for it. */
+  token: z.string(),
+  total: z.number(),
+  concurrency: z.number(),
+  onFailure: z.enum(["cancel", "continue"]),
+  hasJoin: z.boolean(),
+  /** The index with which each of its lists begins. They hold the children, and after those the join. */
+  lists: z.array(z.number()),
+  inherited: firstFields.pick({ queue: true, options: true, headers: true, root: true, depth: true, turns: true }),
+  /** Its parent has been written as waiting for it, so some of its children may exist. */
+  wasAwaited: z.literal(true).optional(),
+  /** Twice the round while the children are to run, and one more once they are to stop. It never goes down. */
+  stage: z.number(),
+  /** How many windows have been brought to that stage. */
+  windowsDone: z.number(),
+  /** Of the children in the seats of those windows, how many had ended by themselves when they were stopped. */
+  stopped: tally,
+  /** Since when neither its parent nor its join has needed it, and how many of its children have been released. */
+  unneededSince: z.number().optional(),
+  released: z.number().optional(),
+  checkAt: z.number().optional(),
+});
+export type Fork = z.output<typeof forkSchema>;
+
+export const runningStage = (round: number): number => 2 * round;
+export const roundOf = ({ stage }: Fork): number => Math.floor(stage / 2);
+export const isStopping = ({ stage }: Fork): boolean => stage % 2 === 1;
+
+/** A list is within one read unit, unless one child alone is larger. */
+const LIST_SIZE = { bytes: 3800, of: bytesOf };
+/** Only a fork whose parent was never written needs its first check, so that has no message of its own. */
+const FIRST_CHECK_MS = 20 * MINUTE;
+
+/** An ordered group is held by the parent's job until the children have ended, so they run under its turn. */
+function turnsBelow(parent: Task): Task["turns"] {
+  const { turns, options } = parent;
+  const { key, ordered } = options.group ?? {};
+  if (key === undefined || !ordered || turns?.some((turn) => turn.key === key)) return turns;
+  return [...(turns ?? []), { key, job: jobOf(parent) }];
+}
+
+/** The items of a new fork. `headers` are the parent's, as text. */
+export function newFork(parent: TaskIn<"running">, request: ForkRequest, headers: Payload | undefined, now: number) {
+  const lists: { first: number; steps: Continuation[] }[] = [];
+  let first = 0;
+  for (const steps of batches(stepsOf(request), LIMITS.forkChildren, LIST_SIZE)) {
+    lists.push({ first, steps });
+    first += steps.length;
+  }
+  const total = request.children.length;
+  const fork: Fork = {
+    namespace: parent.namespace,
+    id: forkIdOf(parent),
+    parent: parent.id,
+    token: parent.status.token,
+    total,
+    concurrency: Math.min(total, request.concurrency ?? total),
+    onFailure: request.onFailure ?? "cancel",
+    hasJoin: request.join !== undefined,
+    lists: lists.map((list) => list.first),
+    inherited: {
+      queue: parent.queue,
+      options: ownOptions(parent),
+      headers,
+      root: rootOf(parent),
+      depth: (parent.depth ?? 0) + 1,
+      turns: turnsBelow(parent),
+    },
+    stage: 0,
+    windowsDone: 0,
+    stopped: NO_TALLY,
+    checkAt: now + FIRST_CHECK_MS,
+  };
+  return { fork, lists };
+}
+
+export const indexOf = (fork: Fork, { window, position }: Occupant): number => indexAt(fork, window, position);
+
+export const refOfChild = ({ namespace, id }: Pick<Fork, "namespace" | "id">, index: number) => ({
+  namespace,
+  id: childId(id, index),
+});
+
+export function newChild(fork: Fork, occupant: Occupant, step: Continuation, round: number, now: number): NewTask {
+  const { activity, queue = fork.inherited.queue, input, delay, ...options } = step;
+  const childIndex = indexOf(fork, occupant);
+  return {
+    ...fork.inherited,
+    ...refOfChild(fork, childIndex),
+    queue,
+    activity,
+    input: inline(encodePayload(input, "input")),
+    options: mergeOptions(fork.inherited.options, options),
+    digest: digest(fork.id),
+    runAt: delay && now + delay,
+    parent: fork.parent,
+    childIndex,
+    seat: { fork: fork.id, ...occupant, round },
+  };
+}
+
+/** The stage that a parent asks for. Undefined where its children have all ended, or none was ever to start. */
+function stageWanted(fork: Fork, parent: Task | undefined): number | undefined {
+  if (parent?.fork?.id === fork.id) {
+    if (isIn(parent, "completed")) return undefined;
+    return runningStage(parent.fork.round) + (isIn(parent, "suspended") ? 0 : 1);
+  }
+  return fork.wasAwaited ? runningStage(roundOf(fork)) + 1 : undefined;
+}
+
+/**
+ * The fork in the stage to which its next window has to be brought, or undefined if none has to be. A round is stopped
+ * in full before the next begins, so that no child of the old round is left running.
+ */
+export function withWorkToDo(fork: Fork, parent: Task | undefined): Fork | undefined {
+  const wanted = stageWanted(fork, parent);
+  if (wanted === undefined) return undefined;
+  const hasWindowsLeft = fork.windowsDone < windowCount(fork);
+  if (wanted <= fork.stage || (isStopping(fork) && hasWindowsLeft)) return hasWindowsLeft ? fork : undefined;
+  return { ...fork, stage: isStopping(fork) ? wanted : fork.stage + 1, windowsDone: 0, stopped: NO_TALLY };
+}
+
+/** Longer than any function runs, so that none which saw the fork in use can still write to it. */
+const LINGER_MS = 2 * MINUTE;
+
+/** Until when a retry could need the children's outcomes. It is Infinity where the end of a task will say more. */
+function neededUntil(fork: Fork, parent: Task | undefined, join: Task | undefined, now: number): number | undefined {
+  if (runsUnder(parent, fork.token)) return now + FIRST_CHECK_MS;
+  if (waitsFor(parent, fork.id)) return Number.POSITIVE_INFINITY;
+  // A join that is owed and is not there may yet be created, or may have come and gone. Only another look can tell.
+  const isJoinOwed = parent?.fork?.id === fork.id && stillOwed(parent, "createTask").length > 0;
+  if (isJoinOwed && !join) return now + LINGER_MS;
+  const user = join ?? (parent?.fork?.id === fork.id ? parent : undefined);
+  if (!user || user.status.state === "completed") return undefined;
+  return (hasEnded(user) ? user.status.expiresAt : undefined) ?? Number.POSITIVE_INFINITY;
+}
+
+/** Sets when to look at a fork that has no work to do. The parent must have been read before the join. */
+export function withNextCheck(fork: Fork, parent: Task | undefined, join: Task | undefined, now: number): Fork {
+  const until = neededUntil(fork, parent, join, now);
+  if (until !== undefined) {
+    return {
+      ...fork,
+      unneededSince: undefined,
+      checkAt: Number.isFinite(until) ? Math.max(until, now + SECOND) : undefined,
+    };
+  }
+  const { unneededSince = now } = fork;
+  const checkAt = unneededSince + LINGER_MS;
+  return checkAt > now ? { ...fork, unneededSince, checkAt } : { ...fork, released: 0, checkAt: now };
+}

@@ -1,0 +1,64 @@
+// The candidates of a listing by `root` or `parent`. No index has them: each task leads to its children and its next step.
+import * as z from "zod";
+import type { Context } from "../../context.ts";
+import { type Candidate, type Filter, PAGE_SIZE, type Position, readPosition } from "../../operations/list-by-time.ts";
+import { upTo } from "../../protocol/collections.ts";
+import { isIn, type Task } from "../../tasks/task.rules.ts";
+import { findTask, findTasks } from "../../tasks/task.store.ts";
+import { childId } from "./members.rules.ts";
+
+/** What is still to be visited: one task, or the children of a fork from some index on. */
+const branch = z.union([
+  // `latest` is where to go on if the task is a link of a chain and is past its retention.
+  z.object({ id: z.string().max(1000), latest: z.string().max(1000).optional() }),
+  z.object({ fork: z.string().max(100), from: z.int().min(0), total: z.int().min(0) }),
+]);
+type Branch = z.output<typeof branch>;
+
+const childrenOf = (fork: string, total: number): Branch[] => (total > 0 ? [{ fork, from: 0, total }] : []);
+
+/** What descends from a task: its children first, and then its next step. */
+function branchesOf(task: Task, latest: string | undefined): Branch[] {
+  const children = task.fork ? childrenOf(task.fork.id, task.fork.total) : [];
+  if (!isIn(task, "completed") || task.status.continuedAs === undefined) return children;
+  const ahead = task.status.latest?.id ?? (latest === task.id ? undefined : latest);
+  return [...children, { id: task.status.continuedAs, latest: ahead }];
+}
+
+/** Where to go on from a link that is past its retention. If the latest is a join, the children are its parent's. */
+async function shortCut(ctx: Context, namespace: string, missing: string, latest = missing): Promise<Branch[]> {
+  if (latest === missing) return [];
+  const joins = (await findTask(ctx.table, { namespace, id: latest })).task?.joins;
+  return [...(joins ? childrenOf(joins.id, joins.counts.total) : []), { id: latest }];
+}
+
+/** The id that a branch leads to first, the ids that are worth reading with it, and what is left of the branch. */
+function follow(next: Branch): { id: string; latest?: string; nearby: string[]; rest: Branch[] } {
+  if ("id" in next) return { ...next, nearby: [next.id], rest: [] };
+  const { fork, from, total } = next;
+  const nearby = upTo(Math.max(1, Math.min(PAGE_SIZE, total - from))).map((offset) => childId(fork, from + offset));
+  return { id: childId(fork, from), nearby, rest: from + 1 < total ? [{ ...next, from: from + 1 }] : [] };
+}
+
+async function firstBranches(ctx: Context, namespace: string, { root = "", parent }: Filter): Promise<Branch[]> {
+  if (parent === undefined) return [{ id: root }];
+  const { task } = await findTask(ctx.table, { namespace, id: parent });
+  return task ? branchesOf(task, undefined) : [];
+}
+
+/** Walks a job depth first. With `parent`, it goes no deeper than the tasks which that one made. */
+export async function* inJob(ctx: Context, namespace: string, filter: Filter, [position]: Position) {
+  let branches = position ? readPosition(z.array(branch), position) : await firstBranches(ctx, namespace, filter);
+  const tasks = new Map<string, Task | undefined>();
+  for (let next = branches[0]; next; next = branches[0]) {
+    const { id, latest, nearby, rest } = follow(next);
+    const unread = tasks.has(id) ? [] : nearby.map((other) => ({ namespace, id: other }));
+    for (const { ref, task } of await findTasks(ctx.table, unread)) tasks.set(ref.id, task);
+
+    const task = tasks.get(id);
+    const below = task ? branchesOf(task, latest) : await shortCut(ctx, namespace, id, latest);
+    branches = [...(filter.parent === undefined ? below : []), ...rest, ...branches.slice(1)];
+    const candidate: Candidate = { id, at: [JSON.stringify(branches)] };
+    yield [candidate];
+  }
+}

@@ -1,0 +1,88 @@
+// Reads how the children of a fork have ended.
+
+import type { Context } from "../../context.ts";
+import { inParallel } from "../../parallel.ts";
+import { batches } from "../../protocol/batches.ts";
+import { sumOf, upTo } from "../../protocol/collections.ts";
+import type { ChildOutcome, ChildrenPage } from "../../protocol/jobs.ts";
+import { LIMITS } from "../../protocol/limits.ts";
+import type { TaskDescription } from "../../protocol/tasks.ts";
+import { errorOf } from "../../tasks/endings.rules.ts";
+import { payloadBytes } from "../../tasks/payloads.store.ts";
+import { type Ended, hasEnded, isIn, type Task } from "../../tasks/task.rules.ts";
+import { type Found, outcomeBytes } from "../../tasks/task.store.ts";
+import { currentTask, endsOfChains } from "../chains/chains.ts";
+import { findChildren, tallyOf } from "./children.ts";
+import { type Fork, indexOf, isStopping, NO_TALLY, roundOf } from "./fork.rules.ts";
+import { readWholeFork } from "./fork.store.ts";
+import { childId, type ForkRef } from "./members.rules.ts";
+import { countChildren, occupantsOf, type Window } from "./seats.rules.ts";
+
+const PAGE_SIZE = 500;
+/** A description names this many of the children that a parent waits for. */
+const MOST_NAMED = 50;
+
+async function lastSteps(ctx: Context, fork: ForkRef, indexes: readonly number[]): Promise<Found[]> {
+  return endsOfChains(ctx, await findChildren(ctx, fork, indexes));
+}
+
+/** The last step of a child of a finished fork. A slow reader can miss it, where a step before it has just expired. */
+function endingOf(last: Found): Ended {
+  const task = currentTask(last);
+  if (!task || !hasEnded(task)) throw new Error(`task ${last.ref.id} was replaced while it was being read`);
+  return task;
+}
+
+const resultOf = ({ status }: Ended) => (status.state === "completed" ? status.result : undefined);
+
+async function outcomeOf(ctx: Context, fork: ForkRef, index: number, task: Ended): Promise<ChildOutcome> {
+  const result = await ctx.payloads.load(resultOf(task));
+  return { index, id: childId(fork.id, index), state: task.status.state, result, error: errorOf(task) };
+}
+
+/** As many outcomes, from the child with the index `from`, as fit in one answer. */
+export async function readOutcomes(ctx: Context, fork: ForkRef, total: number, from: number): Promise<ChildrenPage> {
+  const indexes = upTo(Math.max(0, Math.min(PAGE_SIZE, total - from))).map((offset) => from + offset);
+  const lasts = await lastSteps(ctx, fork, indexes);
+  const [fitting = []] = batches(lasts, PAGE_SIZE, { bytes: LIMITS.batchBytes, of: outcomeBytes });
+  const children = await inParallel(fitting, (last, offset) => outcomeOf(ctx, fork, from + offset, endingOf(last)));
+  const next = from + children.length;
+  return { children, next: next < total ? next : undefined };
+}
+
+/** The JSON of all the children's results, with null for a child that has none. It is not loaded if it is too large. */
+export async function gatherResults(ctx: Context, fork: Fork): Promise<{ json: string } | { bytes: number }> {
+  const results = (await lastSteps(ctx, fork, upTo(fork.total))).map(endingOf).map(resultOf);
+  const bytes = 1 + sumOf(results, (result) => 1 + (payloadBytes(result) || "null".length));
+  if (bytes > LIMITS.payloadBytes) return { bytes };
+  return { json: JSON.stringify(await inParallel(results, (result) => ctx.payloads.load(result))) };
+}
+
+const seatedIn = (fork: Fork, windows: readonly Window[]) =>
+  windows.flatMap(occupantsOf).map((occupant) => indexOf(fork, occupant));
+
+/** Children stay in their seats when their job ends. The fork has counted those of the windows that it has stopped. */
+async function countStopped(ctx: Context, fork: Fork, windows: readonly Window[], round: number) {
+  const hasBegun = isStopping(fork) && roundOf(fork) === round;
+  const { stopped, windowsDone } = hasBegun ? fork : { stopped: NO_TALLY, windowsDone: 0 };
+  const beingStopped = await lastSteps(ctx, fork, seatedIn(fork, windows.slice(windowsDone, windowsDone + 1)));
+  const tallies = [countChildren(fork.total, windows), stopped, tallyOf(beingStopped.map(currentTask))];
+  const completed = sumOf(tallies, (tally) => tally.completed);
+  const failed = sumOf(tallies, (tally) => tally.failed);
+  return { total: fork.total, completed, failed, cancelled: fork.total - completed - failed };
+}
+
+type ChildFields = Pick<TaskDescription, "children" | "waitsForChildren">;
+
+/** What the description of a parent or a join says of the children. */
+export async function describeChildren(ctx: Context, task: Task): Promise<ChildFields> {
+  const own = task.fork;
+  if (!own || own.counts) return { children: own?.counts ?? task.joins?.counts };
+  const whole = await readWholeFork(ctx.table, { namespace: task.namespace, id: own.id });
+  if (!whole) return {};
+  const { fork, windows } = whole;
+  if (!isIn(task, "suspended")) return { children: await countStopped(ctx, fork, windows, own.round) };
+  const seated = seatedIn(fork, windows).sort((a, b) => a - b);
+  const waitsForChildren = seated.slice(0, MOST_NAMED).map((index) => childId(fork.id, index));
+  return { children: countChildren(fork.total, windows), waitsForChildren };
+}

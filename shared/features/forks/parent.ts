@@ -1,0 +1,69 @@
+// The three things that happen to the parent of a fork: it stores the fork, it goes on, or it fails.
+
+import type { Context } from "../../context.ts";
+import type { Effect, WithEffects } from "../../effects/effect.ts";
+import { changeTask } from "../../matching/transitions.ts";
+import type { ForkRequest } from "../../protocol/jobs.ts";
+import { encodePayload } from "../../protocol/json.ts";
+import { LIMITS } from "../../protocol/limits.ts";
+import type { ChildCounts } from "../../protocol/tasks.ts";
+import { errorData, fail } from "../../tasks/endings.rules.ts";
+import { inline } from "../../tasks/fields.rules.ts";
+import type { Draft, TaskIn } from "../../tasks/task.rules.ts";
+import { findTask, findTasks } from "../../tasks/task.store.ts";
+import { type Fork, newFork } from "./fork.rules.ts";
+import { readSteps, readWholeFork, storeFork } from "./fork.store.ts";
+import { completeWith, type ForkRef, failForChild, type Parent, startJoin, waitsFor } from "./members.rules.ts";
+import { gatherResults } from "./outcomes.ts";
+import { countChildren, isDone, windowCount } from "./seats.rules.ts";
+
+/** Stores the items of a fork, which must exist before the parent is written as waiting for it. */
+export async function prepareFork(ctx: Context, parent: TaskIn<"running">, request: ForkRequest): Promise<void> {
+  const headers = inline(encodePayload(await ctx.payloads.load(parent.headers), "headers"));
+  const { fork, lists } = newFork(parent, request, headers, ctx.now());
+  await storeFork(ctx.table, fork, lists);
+}
+
+export const findParent = (ctx: Context, { namespace, parent: id }: Fork) => findTask(ctx.table, { namespace, id });
+
+/** Reads what the parent of a finished fork needs, and gives the decision about it. */
+async function decideEnding(ctx: Context, fork: Fork, counts: ChildCounts): Promise<(parent: Parent) => Draft> {
+  const [join] = fork.hasJoin ? await readSteps(ctx.table, fork, [fork.total]) : [];
+  if (join) return (parent) => startJoin(parent, join, counts, ctx.forRules());
+  const results = await gatherResults(ctx, fork);
+  if ("json" in results) return (parent) => completeWith(parent, results, counts, ctx.forRules());
+  const message =
+    `The results of the ${fork.total} children are ${results.bytes} bytes of JSON together; the limit is ` +
+    `${LIMITS.payloadBytes} (256 KiB). Give the fork a join, which reads them in pages from ctx.children().`;
+  return (parent) => fail(parent, errorData("PAYLOAD_TOO_LARGE", message, results), ctx.forRules());
+}
+
+/** Lets the parent go on if no window has a child left. Whoever empties a window calls this afterwards. */
+export async function finishIfDone(ctx: Context, ref: ForkRef): Promise<Effect[]> {
+  const whole = await readWholeFork(ctx.table, ref);
+  if (!whole || whole.windows.filter(isDone).length < windowCount(whole.fork)) return [];
+  const { fork, windows } = whole;
+  const found = await findParent(ctx, fork);
+  if (!waitsFor(found.task, fork.id)) return [];
+  const ending = await decideEnding(ctx, fork, countChildren(fork.total, windows));
+  return (await changeTask(ctx, found, ({ task }) => (waitsFor(task, fork.id) ? ending(task) : undefined))).effects;
+}
+
+/** Fails the parent for the first of these steps that belongs to its present round. That stops the other children. */
+export async function failParent(
+  ctx: Context,
+  fork: Fork,
+  taskIds: readonly string[],
+): Promise<WithEffects<{ stillWaits: boolean }>> {
+  const found = await findParent(ctx, fork);
+  if (!waitsFor(found.task, fork.id)) return { stillWaits: false, effects: [] };
+  const steps = await findTasks(
+    ctx.table,
+    taskIds.map((id) => ({ namespace: fork.namespace, id })),
+  );
+  const changed = await changeTask(ctx, found, ({ task: parent }) => {
+    if (!waitsFor(parent, fork.id)) return undefined;
+    return steps.map(({ task }) => task && failForChild(parent, task, ctx.forRules())).find(Boolean);
+  });
+  return { stillWaits: waitsFor(changed.found.task, fork.id), effects: changed.effects };
+}

@@ -1,0 +1,16 @@
+import type { Context } from "../../context.ts";
+import type { Effect } from "../../effects/effect.ts";
+import { keyId } from "../../table/keys.ts";
+import type { Stored } from "../../table/table.ts";
+import { findTask } from "../../tasks/task.store.ts";
+import { type TagEntry, tagAuditTime } from "./tags.rules.ts";
+import { TAG_ENTRY, taggedTask, tagKeys } from "./tags.store.ts";
+
+/** Removes a tag's entry if its task has gone or never came, and otherwise sets the time of its next audit. */
+export async function auditTagEntry(ctx: Context, entry: Stored<TagEntry>): Promise<Effect[]> {
+  const { task } = await findTask(ctx.table, taggedTask(entry.key));
+  const isInUse = task && tagKeys(task).map(keyId).includes(keyId(entry.key));
+  if (isInUse) await ctx.table.put(TAG_ENTRY, entry.key, { auditAt: tagAuditTime(task, ctx.forRules()) }, entry);
+  else await ctx.table.remove(entry);
+  return [];
+}

@@ -1,0 +1,203 @@
+// Whether a task may start on a worker. Sync match, the pass and the reason that users see all ask here, so the reason
+// cannot disagree with what happens.
+
+import { type AddressRef, addressOf, requirementId } from "../diagnosis/reasons.rules.ts";
+import { quarantinesIn, type Work } from "../features/quarantine/conduct.rules.ts";
+import { type Earmark, freeUnits, lessUnits, usefulUnits } from "../features/requirements/units.rules.ts";
+import { leastBy } from "../protocol/collections.ts";
+import { hasUnitsFor, valueIn } from "../protocol/offers.ts";
+import type { Resources } from "../protocol/requirements.ts";
+import { avoidedBy, type Draft } from "../tasks/task.rules.ts";
+import { isLive, type Profile, serves, type Worker } from "../workers/worker.rules.ts";
+import { type Lane, laneOf, priorityOf, URGENT_PRIORITY } from "./backlog.rules.ts";
+import type { QueueSettings } from "./queue.rules.ts";
+
+/** What a task asks of a worker. */
+export interface Need extends AddressRef {
+  lane: Lane;
+  /** Without it, the task passes no earmark and is no trial. */
+  priority?: number;
+  /** The workers that it would rather wait than run on. */
+  avoid?: readonly string[];
+  /** Every live worker that could run it is quarantined, so one of those has to. */
+  lastResort?: boolean;
+}
+
+export function needOf(task: Draft): Need {
+  return { ...addressOf(task), lane: laneOf(task), priority: priorityOf(task), avoid: avoidedBy(task) };
+}
+
+/** Some of the live workers of an address that are not quarantined for it, and whether it may have more. */
+export interface Alternatives {
+  ids: readonly string[];
+  more: boolean;
+}
+
+/** A task avoids workers only while it has another to go to. Where that has not been looked into, it is assumed. */
+export function avoidance(avoided: readonly string[] | undefined = [], alternatives?: Alternatives) {
+  const { ids = [], more = true } = alternatives ?? {};
+  const hasAnother = more || ids.some((id) => !avoided.includes(id));
+  return { avoid: hasAnother ? avoided : [], lastResort: !more && ids.length === 0 };
+}
+
+/** What holds a queue's tasks back on purpose. */
+export interface Restraints {
+  paused: boolean;
+  /** The rate limit is 0. */
+  halted: boolean;
+  /** How many more tasks the rate limit lets start at present. */
+  starts: number;
+}
+
+/** What a worker has to offer at one moment. */
+export interface Capacity {
+  worker: Profile;
+  live: boolean;
+  /** It picks up what is delivered to it. */
+  reachable: boolean;
+  room: number;
+  hasSuspect: boolean;
+  freeUnits?: Resources;
+  earmark?: Earmark;
+  /** What it is set aside for, and whether it may be tried with one such task now. */
+  quarantines?: readonly (Work & { trialIsDue: boolean })[];
+}
+
+/** From the nearest to a start to the furthest from one. */
+const OBSTACLES = [
+  "POLLERS_AT_CAPACITY",
+  "RATE_LIMITED",
+  "POLLERS_UNREACHABLE",
+  "POLLERS_INCOMPATIBLE",
+  "NO_LIVE_POLLERS",
+  "QUEUE_PAUSED",
+] as const;
+export type Obstacle = (typeof OBSTACLES)[number];
+
+/** Whether a lane's tasks are subject to a pause and a rate limit. */
+export const isRestrained = (lane: Lane): boolean => lane !== "query";
+
+export function restraintsOf({ paused, rateLimit }: QueueSettings, starts = Number.POSITIVE_INFINITY): Restraints {
+  return { paused, halted: rateLimit?.perSecond === 0, starts };
+}
+
+export function capacityOf(worker: Worker, now: number): Capacity {
+  return {
+    worker,
+    live: isLive(worker, now),
+    reachable: worker.probe === undefined,
+    room: worker.concurrency - worker.slots.length,
+    hasSuspect: worker.slots.some((slot) => slot.suspect),
+    freeUnits: freeUnits(worker),
+    earmark: worker.earmark,
+    quarantines: quarantinesIn(worker.conduct).map((one) => ({ ...one, trialIsDue: one.trialAt <= now })),
+  };
+}
+
+/** What stops a lane whatever the workers do. */
+export function heldBackBy(lane: Lane, { paused, halted }: Restraints): Obstacle | undefined {
+  if (!isRestrained(lane)) return undefined;
+  if (paused) return "QUEUE_PAUSED";
+  return halted ? "RATE_LIMITED" : undefined;
+}
+
+const lacksStart = (lane: Lane, { starts }: Restraints) => isRestrained(lane) && starts === 0;
+
+/** Whether a lane's next task could start on a worker that had room for it. If not, no worker needs to be read. */
+export function couldStart(lane: Lane, restraints: Restraints): boolean {
+  return !heldBackBy(lane, restraints) && !lacksStart(lane, restraints);
+}
+
+const quarantineFor = (need: Need, { quarantines }: Capacity) =>
+  need.lastResort
+    ? undefined
+    : quarantines?.find(({ queue, activity }) => queue === need.queue && activity === need.activity);
+
+/** Whether the task would rather wait for another worker. A call has only one run, so it is never a trial. */
+function shuns(need: Need, capacity: Capacity): boolean {
+  const quarantine = quarantineFor(need, capacity);
+  const isOrdinaryTask = need.priority !== undefined && need.priority !== URGENT_PRIORITY;
+  const mayBeTrial = quarantine?.trialIsDue && isOrdinaryTask;
+  return need.avoid?.includes(capacity.worker.id) || (quarantine !== undefined && !mayBeTrial);
+}
+
+/** Whether a task comes strictly before the one that an earmark is for, by its queue's rank or else by its priority. */
+function outranks(need: Need, earmark: Earmark, { queues }: Profile): boolean {
+  if (need.queue !== earmark.queue) return queues.indexOf(need.queue) < queues.indexOf(earmark.queue);
+  return need.priority !== undefined && need.priority < earmark.priority;
+}
+
+export const isKeptFor = (address: AddressRef, { earmark }: Capacity): boolean =>
+  earmark !== undefined && earmark.requirement === requirementId(address);
+
+/** An earmark keeps its resources from the tasks of other addresses, unless they outrank it. */
+function isKeptFrom(need: Need, capacity: Capacity): boolean {
+  const { earmark, worker } = capacity;
+  if (!earmark || isKeptFor(need, capacity) || outranks(need, earmark, worker)) return false;
+  return earmark.resources.some((name) => valueIn(need.needs, name) !== undefined);
+}
+
+function hasRoomFor(need: Need, capacity: Capacity): boolean {
+  if (capacity.room <= 0 || (need.lane === "suspect" && capacity.hasSuspect)) return false;
+  return hasUnitsFor(capacity.freeUnits, need.needs) && !isKeptFrom(need, capacity);
+}
+
+/** The admission rule: why the task may not start on this worker now, or undefined if it may. */
+export function obstacleTo(need: Need, restraints: Restraints, capacity: Capacity | undefined): Obstacle | undefined {
+  const heldBack = heldBackBy(need.lane, restraints);
+  if (heldBack) return heldBack;
+  if (!capacity?.live) return "NO_LIVE_POLLERS";
+  if (!serves(capacity.worker, need)) return "POLLERS_INCOMPATIBLE";
+  if (!capacity.reachable) return "POLLERS_UNREACHABLE";
+  if (lacksStart(need.lane, restraints)) return "RATE_LIMITED";
+  // A task that shuns this worker is waiting for room on another.
+  return hasRoomFor(need, capacity) && !shuns(need, capacity) ? undefined : "POLLERS_AT_CAPACITY";
+}
+
+/** Why the task may start on none of these workers: the obstacle of the one that comes nearest to taking it. */
+export function obstacleToAll(need: Need, restraints: Restraints, pool: readonly Capacity[]): Obstacle | undefined {
+  const obstacles = [undefined, ...pool].map((capacity) => obstacleTo(need, restraints, capacity));
+  return leastBy(obstacles, (obstacle) => (obstacle ? OBSTACLES.indexOf(obstacle) : -1));
+}
+
+/** Gives a task to the first worker that admits it. That worker moves to the end, so that workers take turns. */
+export function deal(need: Need, restraints: Restraints, pool: readonly Capacity[]) {
+  const index = pool.findIndex((capacity) => obstacleTo(need, restraints, capacity) === undefined);
+  const taker = pool[index];
+  if (!taker) return undefined;
+  const trial = quarantineFor(need, taker);
+  const afterwards = {
+    ...taker,
+    room: taker.room - 1,
+    hasSuspect: taker.hasSuspect || need.lane === "suspect",
+    freeUnits: lessUnits(taker.freeUnits, need.needs),
+    earmark: isKeptFor(need, taker) ? undefined : taker.earmark,
+    quarantines: taker.quarantines?.map((one) => (one === trial ? { ...one, trialIsDue: false } : one)),
+  };
+  const others = [...pool.slice(index + 1), ...pool.slice(0, index)];
+  return { worker: taker.worker, isTrial: trial !== undefined, pool: [...others, afterwards] };
+}
+
+/**
+ * Keeps a worker for a task that lacks only units: the one with the most that smaller tasks could otherwise take. The
+ * task replaces an earmark that it outranks. Where its address has a worker already, it may only raise that one's.
+ */
+export function earmarkFor(
+  need: Need & { priority: number },
+  restraints: Restraints,
+  pool: readonly Capacity[],
+  hasWorker = false,
+) {
+  const useful = (capacity: Capacity) => usefulUnits(capacity.freeUnits, need.needs);
+  const wouldAdmit = (capacity: Capacity) =>
+    obstacleTo(need, restraints, { ...capacity, freeUnits: capacity.worker.resources }) === undefined;
+  const isAvailable = ({ earmark, worker }: Capacity) => !earmark || outranks(need, earmark, worker);
+  const candidates = pool
+    .filter((one) => !hasWorker || isKeptFor(need, one))
+    .filter((one) => isAvailable(one) && !quarantineFor(need, one) && useful(one) > 0 && wouldAdmit(one));
+  const kept = leastBy(candidates, (capacity) => -useful(capacity));
+  const requirement = requirementId(need);
+  if (!kept || requirement === undefined) return undefined;
+  const earmark = { queue: need.queue, requirement, resources: Object.keys(need.needs ?? {}), priority: need.priority };
+  return { worker: kept.worker, earmark, pool: pool.map((one) => (one === kept ? { ...one, earmark } : one)) };
+}

@@ -1,0 +1,143 @@
+import * as z from "zod";
+import { type AddressRef, requirementId } from "../diagnosis/reasons.rules.ts";
+import { DAY, SECOND } from "../protocol/limits.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { digest } from "../table/digest.rules.ts";
+import { joinKey, type Key, sortable, splitKey } from "../table/keys.ts";
+import { numeric } from "../table/requests.ts";
+import { after, contended, type ItemType, LAST, type Span, type Table, withPrefix } from "../table/table.ts";
+import { type Lane, laneSchema, type Place, tagOrder } from "./backlog.rules.ts";
+
+const pointerSchema = z.object({
+  id: z.string(),
+  since: z.number(),
+  /**
+   * A pointer is written before its task. It records the revision that the task had then (none for a new task), so that
+   * a pass can tell a task that is still being written from one that has moved on.
+   */
+  from: z.string().optional(),
+  /** Its rank in the address's sample, for the few that are in it. */
+  rank: z.number().optional(),
+  /** The workers that the task has failed on, so that a pass for one of them can step over it unread. */
+  avoid: z.array(z.string()).optional(),
+});
+type PointerDoc = z.output<typeof pointerSchema>;
+
+/** A pointer, and where it stands. */
+export interface Pointer extends PointerDoc {
+  address: AddressRef;
+  partition: number;
+  place: Place;
+}
+
+function addressParts(address: AddressRef): string[] {
+  const { namespace, queue, activity, node = "" } = address;
+  const requirement = requirementId(address);
+  return [namespace, queue, activity, node, ...(requirement === undefined ? [] : [requirement])];
+}
+
+const backlogPk = (address: AddressRef, partition: number) => joinKey("B", ...addressParts(address), partition);
+const sampleList = (parts: string[]) => joinKey("S", ...parts);
+
+const RANK_DIGITS = 9;
+const RANKS = 36 ** RANK_DIGITS;
+
+const POINTER: ItemType<PointerDoc> = {
+  schema: pointerSchema,
+  listing: ({ rank }, { pk }) =>
+    rank === undefined
+      ? undefined
+      : { list: sampleList(splitKey(pk).slice(1, -1)), order: sortable(rank * RANKS, RANK_DIGITS) },
+};
+
+/** A place as a sort key. A parked task stores it, to find its pointer again. */
+export function placeKey({ lane, priority, tag, arrival }: Place): string {
+  const tagPart = lane === "keyed" ? tagOrder(tag) : "";
+  return joinKey(lane, priority, tagPart, sortable(arrival.time), arrival.batch, sortable(arrival.index, 3));
+}
+
+function parsePlace(sk: string): Place {
+  const [lane, priority, tag, time, batch = "", index] = splitKey(sk);
+  const whole = (digits?: string) => Number.parseInt(digits || "0", 36);
+  const arrival = { time: whole(time), batch, index: whole(index) };
+  return { lane: laneSchema.parse(lane), priority: whole(priority), tag: Number(tag), arrival };
+}
+
+export function pointerKey(address: AddressRef, { partition, place }: { partition: number; place: string }): Key {
+  return { pk: backlogPk(address, partition), sk: place };
+}
+
+export const keyOfPointer = (pointer: Pointer): Key =>
+  pointerKey(pointer.address, { ...pointer, place: placeKey(pointer.place) });
+
+export function putPointers(table: Table, pointers: readonly Pointer[]): Promise<void> {
+  const entry = (pointer: Pointer) => ({
+    key: keyOfPointer(pointer),
+    doc: { id: pointer.id, since: pointer.since, from: pointer.from, rank: pointer.rank, avoid: pointer.avoid },
+  });
+  return table.putAll(POINTER, pointers.map(entry));
+}
+
+export const inLane = (lane: Lane, priority?: number): Span =>
+  withPrefix(priority === undefined ? joinKey(lane, "") : joinKey(lane, priority, ""));
+export const afterPointer = (pointer: Pointer): Span => ({ from: after(placeKey(pointer.place)) });
+/** Past every pointer of the same lane and priority. */
+export const afterBand = ({ place }: Pointer): Span => ({ from: joinKey(place.lane, place.priority, "") + LAST });
+
+export async function readPointers(
+  table: Table,
+  address: AddressRef,
+  partition: number,
+  span: Span,
+): Promise<Pointer[]> {
+  const pointers = await table.query(POINTER, backlogPk(address, partition), span);
+  return pointers.map(({ key, doc }) => ({ ...doc, address, partition, place: parsePlace(key.sk) }));
+}
+
+/** The lowest ranks of an address's sample, in order. */
+export async function readSample(table: Table, address: AddressRef, limit: number) {
+  const entries = await table.list(sampleList(addressParts(address)), { limit });
+  return entries.map(({ key, order }) => ({ rank: Number.parseInt(order, 36) / RANKS, place: parsePlace(key.sk) }));
+}
+
+/** One fairness key's share of one priority of one backlog partition. */
+export interface Share {
+  address: AddressRef;
+  partition: number;
+  priority: number;
+  fairnessKey: string;
+}
+
+/**
+ * Moves a key's last tag on by `distance`, from `floor` at the least, and gives the tag that it moved from.
+ * A resend moves it twice, which costs the key one turn and nothing else.
+ */
+export async function advanceTag(table: Table, share: Share, floor: number, distance: number): Promise<number> {
+  const { address, partition, priority, fairnessKey } = share;
+  const key = { pk: joinKey("F", digest([backlogPk(address, partition), priority, fairnessKey])), sk: "F" };
+  const move = (from: string, ConditionExpression: string) =>
+    table.requests.update(key, {
+      UpdateExpression: `SET tag = ${from} + :distance, v = :v, #ttl = :ttl`,
+      ConditionExpression,
+      ExpressionAttributeNames: { "#ttl": "ttl" },
+      ExpressionAttributeValues: {
+        ":floor": numeric(floor),
+        ":distance": numeric(distance),
+        ":v": numeric(FIRST_FORMAT),
+        ":ttl": numeric(Math.ceil((table.now() + 7 * DAY) / SECOND)),
+      },
+      ReturnValues: "ALL_NEW",
+    });
+  for (let attempt = 0; attempt < 3; attempt++) {
+    const moved =
+      (await move("if_not_exists(tag, :floor)", "attribute_not_exists(tag) OR tag >= :floor")) ??
+      (await move(":floor", "tag < :floor"));
+    if (moved) return Number(moved.tag?.N) - distance;
+  }
+  throw contended("A fairness key");
+}
+
+/** Removes the pointer of each entry. */
+export function removePointersOf(table: Table, entries: readonly { pointer: Pointer }[]): Promise<void> {
+  return table.removeAll(entries.map(({ pointer }) => keyOfPointer(pointer)));
+}

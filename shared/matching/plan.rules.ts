@@ -1,0 +1,91 @@
+import type { AddressRef } from "../diagnosis/reasons.rules.ts";
+import type { Earmark } from "../features/requirements/units.rules.ts";
+import type { Profile } from "../workers/worker.rules.ts";
+import {
+  type Alternatives,
+  avoidance,
+  type Capacity,
+  deal,
+  earmarkFor,
+  isKeptFor,
+  isRestrained,
+  obstacleToAll,
+  type Restraints,
+} from "./admission.rules.ts";
+import { bestOf, type Place, type VirtualTime } from "./backlog.rules.ts";
+
+/** The first pointers of one lane of one address. */
+export interface Head<Pointer> {
+  address: AddressRef & { earmarked?: string };
+  pointers: readonly Pointer[];
+  /** Whether the lane goes on beyond `pointers`. */
+  more: boolean;
+}
+
+export interface Plan<Pointer> {
+  /** Best first, each with the virtual time once it has started. */
+  picks: { pointer: Pointer; worker: Profile; isTrial: boolean; time: VirtualTime }[];
+  /** The workers to keep for tasks that need more units than are free. */
+  earmarks: { address: Head<Pointer>["address"]; worker: Profile; earmark: Earmark }[];
+  /** The workers to keep no longer, because the task that they have room for avoids them. */
+  released: { address: AddressRef; worker: Profile }[];
+  /** A retry that avoids these workers was stepped over. */
+  skipped: boolean;
+  /** The rate limit held a task back. */
+  throttled: boolean;
+}
+
+/** What a plan starts from. */
+export interface Situation {
+  pool: readonly Capacity[];
+  restraints: Restraints;
+  time: VirtualTime;
+  /** By address, where they have been read. */
+  alternatives?: ReadonlyMap<AddressRef, Alternatives | undefined>;
+  /** The addresses that need units, and have no worker kept for them. */
+  mayEarmark?: readonly AddressRef[];
+}
+
+/** Pairs the best pointers with workers. */
+export function plan<Pointer extends { place: Place; avoid?: string[] }>(
+  heads: readonly Head<Pointer>[],
+  { pool, restraints, time, alternatives, mayEarmark = [] }: Situation,
+): Plan<Pointer> {
+  const result: Plan<Pointer> = { picks: [], earmarks: [], released: [], skipped: false, throttled: false };
+  const positions = new Map(heads.map((head) => [head, 0]));
+  for (;;) {
+    const candidates = [...positions].flatMap(([head, position]) => {
+      const pointer = head.pointers[position];
+      return pointer ? [{ head, position, pointer, place: pointer.place }] : [];
+    });
+    const best = bestOf(candidates, time);
+    if (!best) return result;
+
+    const { head, position, pointer, place } = best.candidate;
+    const { address } = head;
+    const { lane, priority } = place;
+    const need = { ...address, lane, priority, ...avoidance(pointer.avoid, alternatives?.get(address)) };
+    const dealt = deal(need, restraints, pool);
+    positions.set(head, position + 1);
+    if (dealt) {
+      pool = dealt.pool;
+      time = best.time;
+      if (isRestrained(lane)) restraints = { ...restraints, starts: restraints.starts - 1 };
+      result.picks.push({ pointer, worker: dealt.worker, isTrial: dealt.isTrial, time });
+      // The part of the lane that was not read may be better than every other head.
+      if (head.more && position + 1 === head.pointers.length) return result;
+    } else if (need.avoid.length > 0 && obstacleToAll({ ...need, avoid: [] }, restraints, pool) === undefined) {
+      result.skipped = true;
+      const shunned = pool.find((one) => isKeptFor(address, one) && need.avoid.includes(one.worker.id));
+      if (shunned) result.released.push({ address, worker: shunned.worker });
+      pool = pool.map((one) => (one === shunned ? { ...one, earmark: undefined } : one));
+    } else {
+      positions.delete(head);
+      result.throttled ||= obstacleToAll(need, restraints, pool) === "RATE_LIMITED";
+      const hasWorker = !mayEarmark.includes(address) || result.earmarks.some((one) => one.address === address);
+      const kept = address.needs && earmarkFor(need, restraints, pool, hasWorker);
+      if (kept) result.earmarks.push({ address, worker: kept.worker, earmark: kept.earmark });
+      pool = kept?.pool ?? pool;
+    }
+  }
+}

@@ -1,0 +1,160 @@
+import type { Context } from "../context.ts";
+import { addressOf, requirementId, waitingAddressOf } from "../diagnosis/reasons.rules.ts";
+import type { Effect, WithEffects } from "../effects/effect.ts";
+import { enterGroups, needsPermit, tellGroup } from "../features/groups/entry.ts";
+import { backlogOf } from "../features/groups/group.rules.ts";
+import { inParallel, together } from "../parallel.ts";
+import { groupBy, present } from "../protocol/collections.ts";
+import { quote } from "../protocol/text.ts";
+import { contended } from "../table/table.ts";
+import { discardPayloads } from "../tasks/payloads.ts";
+import { type Decision, type Draft, hasEnded, isIn, isReturning, type Task } from "../tasks/task.rules.ts";
+import { type Found, findTasks } from "../tasks/task.store.ts";
+import { allWritten, type Change, prepareChange, type Written, writeTask } from "../tasks/writes.ts";
+import { likelyVacant } from "../workers/vacancies.ts";
+import { pointerKey } from "./backlog.store.ts";
+import { park } from "./park.ts";
+import { type QueueRef, queueId } from "./queue.rules.ts";
+import { readQueue, scopeOf } from "./queues.store.ts";
+import { type QueueSnapshot, syncMatch } from "./sync-match.ts";
+
+/** Snapshots that the caller has just read, by `queueId`. */
+export type Snapshots = ReadonlyMap<string, QueueSnapshot>;
+
+const ATTEMPTS = 12;
+
+/** Reads what is needed to place these tasks on their queue. */
+export async function readSnapshot(ctx: Context, queue: QueueRef, tasks: readonly Draft[]): Promise<QueueSnapshot> {
+  const ready = tasks.filter(({ status }) => status.state === "ready");
+  const nodes = ready.map(({ options }) => options.node);
+  const requirements = ready.map((task) => requirementId(addressOf(task))).filter(present);
+  const newcomers = ready.filter((task) => !isReturning(task));
+  const [view, vacant] = await together(
+    readQueue(ctx.table, ctx.config, queue, nodes, requirements),
+    likelyVacant(ctx, queue, newcomers.map(addressOf)),
+  );
+  return { view, vacant };
+}
+
+/** Gives each ready task of one queue a free slot, or else a place in its backlog. */
+async function place(ctx: Context, changes: [Change, ...Change[]], snapshots?: Snapshots): Promise<Written> {
+  const queue = changes[0].next;
+  const tasks = changes.map(({ next }) => next);
+  const snapshot = snapshots?.get(queueId(queue)) ?? (await readSnapshot(ctx, queue, tasks));
+  const matched = await syncMatch(ctx, snapshot, changes);
+  const parked = await park(ctx, snapshot.view, matched.unplaced);
+  return allWritten([matched, parked]);
+}
+
+/** Removes the pointers of tasks that have left their backlogs. Any that is missed is removed by the next pass. */
+async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void> {
+  const keys = saved.flatMap(({ change: { found, next } }) => {
+    const { task } = found;
+    return isIn(task, "parked") && next.status.state !== "parked"
+      ? [pointerKey(backlogOf(task), task.status.pointer)]
+      : [];
+  });
+  await ctx.attempt("remove old pointers", () => ctx.table.removeAll(keys));
+}
+
+/** A worker may be being kept for a parked task that has just ended. A pass finds out, and lets it go. */
+function freeingEarmark({ change: { found, next } }: Written["saved"][number]): Effect[] {
+  if (!isIn(found.task, "parked") || !next.options.needs || !hasEnded(next)) return [];
+  return [{ type: "findWorkers", scope: scopeOf(waitingAddressOf(found.task)) }];
+}
+
+const needsNoPlace = (draft: Draft): draft is Task => draft.status.state !== "ready";
+
+/** Writes each change, unless its task has changed since it was found. A ready task passes its group first. */
+async function commit(ctx: Context, proposed: readonly Change[], snapshots?: Snapshots): Promise<Written> {
+  const { admitted, joinLines } = await enterGroups(ctx, proposed.filter(needsPermit));
+  const changes = proposed.flatMap((change) => (needsPermit(change) ? (admitted.get(change) ?? []) : [change]));
+  const ready = changes.filter(({ next }) => !needsNoPlace(next));
+  const queues = groupBy(ready, ({ next }) => queueId(next));
+  const others = changes.flatMap((change) => (needsNoPlace(change.next) ? [{ change, task: change.next }] : []));
+  const [placed, stored, joined] = await together(
+    inParallel(queues, (group) => place(ctx, group, snapshots)),
+    inParallel(others, ({ change, task }) => writeTask(ctx, change, task)),
+    joinLines(),
+  );
+  const written = allWritten([...placed, ...stored, joined]);
+  await removeOldPointers(ctx, written);
+
+  const saved = new Set(written.saved.map(({ change }) => change));
+  const news = [...changes, ...joined.saved.map(({ change }) => change)].flatMap((change) =>
+    tellGroup(change, saved.has(change)),
+  );
+  return { saved: written.saved, effects: [...written.effects, ...news, ...written.saved.flatMap(freeingEarmark)] };
+}
+
+export interface ChangedTask {
+  /** The item as it now stands. */
+  found: Found;
+  /** Whether this call wrote it, and if so, what the task was before. */
+  changed: boolean;
+  before?: Task;
+}
+
+/** Answers undefined to leave the task alone. It may be shown the result of its own earlier decision. */
+export type Decide = (found: Found, index: number) => Decision | undefined;
+
+function discarding({ found, newRefs }: Change): Effect[] {
+  return newRefs.length > 0 ? [{ type: "discardPayloads", task: found.ref, refs: newRefs }] : [];
+}
+
+/** An operation that fails gives no effects, so the payloads of writes that may not have been made are removed here. */
+async function commitOrDiscard(ctx: Context, changes: readonly Change[], snapshots?: Snapshots): Promise<Written> {
+  try {
+    return await commit(ctx, changes, snapshots);
+  } catch (error) {
+    const withPayloads = changes.filter(({ newRefs }) => newRefs.length > 0);
+    const discard = ({ found, newRefs }: Change) => discardPayloads(ctx, found.ref, newRefs);
+    await ctx.attempt("remove payloads that no task holds", () => inParallel(withPayloads, discard));
+    throw error;
+  }
+}
+
+/** Decides and writes, reading again those that somebody else changed, until every decision has held. */
+export async function changeTasks(
+  ctx: Context,
+  founds: readonly Found[],
+  decide: Decide,
+  snapshots?: Snapshots,
+): Promise<WithEffects<{ results: ChangedTask[] }>> {
+  const results: ChangedTask[] = founds.map((found) => ({ found, changed: false }));
+  const effects: Effect[] = [];
+  let undecided = founds.map((found, index) => ({ found, index }));
+  for (let attempt = 1; ; attempt++) {
+    const decisions = undecided.flatMap(({ found, index }) => {
+      const draft = decide(found, index);
+      return draft ? [{ found, index, draft }] : [];
+    });
+    const prepared = await inParallel(decisions, async ({ found, index, draft }) => ({
+      index,
+      change: await prepareChange(ctx, found, draft),
+    }));
+    const changes = prepared.map(({ change }) => change);
+    const written = await commitOrDiscard(ctx, changes, attempt === 1 ? snapshots : undefined);
+
+    const saved = new Map(written.saved.map(({ change, found }) => [change.found, found]));
+    for (const { index, change } of prepared) {
+      const found = saved.get(change.found);
+      if (found) results[index] = { found, changed: true, before: change.found.task };
+    }
+    const lost = prepared.filter(({ change }) => !saved.has(change.found));
+    effects.push(...written.effects, ...lost.flatMap(({ change }) => discarding(change)));
+    if (!lost[0]) return { results, effects };
+    if (attempt === ATTEMPTS) throw contended(`Task ${quote(lost[0].change.found.ref.id)}`);
+
+    await ctx.table.backOff(attempt);
+    const refs = lost.map(({ change }) => change.found.ref);
+    const fresh = await findTasks(ctx.table, refs);
+    undecided = lost.map(({ index }, position) => ({ index, found: fresh[position] as Found }));
+    for (const { index, found } of undecided) results[index] = { found, changed: false };
+  }
+}
+
+export async function changeTask(ctx: Context, found: Found, decide: Decide): Promise<WithEffects<ChangedTask>> {
+  const { results, effects } = await changeTasks(ctx, [found], decide);
+  return { ...(results[0] as ChangedTask), effects };
+}

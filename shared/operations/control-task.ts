@@ -1,0 +1,82 @@
+import type { Context } from "../context.ts";
+import { runEffects } from "../effects/dispatcher.ts";
+import { changeEndOfChain } from "../features/chains/chains.ts";
+import { withoutWindow } from "../features/claims/claims.rules.ts";
+import { reviveInJob } from "../features/forks/members.rules.ts";
+import { TaskberthError } from "../protocol/errors.ts";
+import { encodePayload } from "../protocol/json.ts";
+import type { ResumeOutcome, TaskState } from "../protocol/tasks.ts";
+import { quote } from "../protocol/text.ts";
+import { cancel, revive } from "../tasks/endings.rules.ts";
+import { inline } from "../tasks/fields.rules.ts";
+import { type Resume, resume, wakes } from "../tasks/resumes.rules.ts";
+import { type Draft, isIn, type Task, type TaskRef } from "../tasks/task.rules.ts";
+import { findTask } from "../tasks/task.store.ts";
+import { traitsOf } from "../tasks/traits.rules.ts";
+
+async function changeJob(ctx: Context, ref: TaskRef, decide: (task: Task) => Draft | undefined) {
+  const changed = await changeEndOfChain(ctx, await findTask(ctx.table, ref), decide);
+  await runEffects(ctx, changed.effects);
+  return changed;
+}
+
+/** A running task is cancelled at once; its slot is freed when its worker reports that the handler has stopped. */
+export async function cancelTask(ctx: Context, ref: TaskRef): Promise<{ state: TaskState }> {
+  const { task } = await changeJob(ctx, ref, (current) => cancel(current, ctx.forRules()));
+  return { state: task.status.state };
+}
+
+export async function resumeTask(
+  ctx: Context,
+  ref: TaskRef,
+  request: Omit<Resume, "value"> & { value?: unknown },
+): Promise<{ outcome: ResumeOutcome }> {
+  const value = inline(encodePayload(request.value, "value"));
+  const { before } = await changeJob(ctx, ref, (task) => resume(task, { ...request, value }));
+  if (!before) return { outcome: "repeated" };
+  return { outcome: wakes(before, request.key) ? "woken" : "kept" };
+}
+
+function wrongState({ id, status: { state } }: Task, rule: string): TaskberthError {
+  return new TaskberthError("INVALID_STATE", `Task ${quote(id)} is ${state}; ${rule}.`, { details: { state } });
+}
+
+const canBeRetried = (task: Task) => (isIn(task, "failed") || isIn(task, "cancelled")) && !traitsOf(task).runsOnce;
+
+export async function retryTask(
+  ctx: Context,
+  ref: TaskRef,
+  requestId: string,
+  changes: { input?: unknown; fresh?: boolean } = {},
+): Promise<void> {
+  const { fresh } = changes;
+  const input = inline(encodePayload(changes.input, "input"));
+  const isPlain = !input && !fresh;
+  let wasRetriable = false;
+  await changeJob(ctx, ref, (task) => {
+    if (task.retriedBy === requestId) return undefined;
+    if (canBeRetried(task)) {
+      wasRetriable = true;
+      return reviveInJob(task, revive(task, requestId, { input, fresh }), !isPlain, ctx.forRules());
+    }
+    // Somebody else's retry came between this one's read and its write, and has done all that a plain one asks.
+    if (wasRetriable && isPlain) return undefined;
+    throw wrongState(task, "only a failed or cancelled task can be retried");
+  });
+}
+
+/** Ends a delay, a sleep or the wait between two attempts. */
+export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string): Promise<void> {
+  let wasDelayed = false;
+  await changeJob(ctx, ref, (task) => {
+    if (task.ranNowBy === requestId) return undefined;
+    if (isIn(task, "delayed")) {
+      wasDelayed = true;
+      const released = withoutWindow(task, ctx.now()) ?? { ...task, status: { state: "ready" } };
+      return { ...released, ranNowBy: requestId };
+    }
+    // Its time came between this request's read and its write.
+    if (wasDelayed && !isIn(task, "cancelled")) return undefined;
+    throw wrongState(task, "only a delayed task can be run now");
+  });
+}

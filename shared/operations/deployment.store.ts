@@ -1,0 +1,33 @@
+import * as z from "zod";
+import type { Key } from "../table/keys.ts";
+import type { ItemType, Table } from "../table/table.ts";
+
+const DRAIN_KEY: Key = { pk: "X#drain", sk: "X" };
+const DRAIN: ItemType<{ draining: boolean }> = { schema: z.object({ draining: z.boolean() }) };
+
+export async function isDraining(table: Table): Promise<boolean> {
+  return (await table.get(DRAIN, DRAIN_KEY))?.doc.draining ?? false;
+}
+
+export function setDraining(table: Table, draining: boolean): Promise<void> {
+  return table.putAll(DRAIN, [{ key: DRAIN_KEY, doc: { draining } }]);
+}
+
+const sweepSchema = z.object({
+  finishedAt: z.number(),
+  reapedAt: z.number(),
+  /** Every far item that is due by then has been given its timer message. */
+  armedUntil: z.number().optional(),
+});
+type Sweep = z.output<typeof sweepSchema>;
+
+const SWEEP_KEY: Key = { pk: "X#sweep", sk: "X" };
+const SWEEP: ItemType<Sweep> = { schema: sweepSchema };
+
+export async function readLastSweep(table: Table): Promise<Sweep | undefined> {
+  return (await table.get(SWEEP, SWEEP_KEY))?.doc;
+}
+
+export function recordSweep(table: Table, doc: Sweep): Promise<void> {
+  return table.putAll(SWEEP, [{ key: SWEEP_KEY, doc }]);
+}

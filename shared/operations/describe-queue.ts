@@ -1,0 +1,97 @@
+import type { Context } from "../context.ts";
+import { measureBacklog } from "../diagnosis/backlog-size.ts";
+import { explain, observe } from "../diagnosis/explain.ts";
+import type { QueueRef } from "../matching/queue.rules.ts";
+import { listControls, type QueueView, readQueue } from "../matching/queues.store.ts";
+import { inParallel, together } from "../parallel.ts";
+import { isoTime } from "../protocol/clock.ts";
+import { compareText, groupBy, present, sumOf } from "../protocol/collections.ts";
+import { declaredQueue } from "../protocol/config.ts";
+import { MINUTE, SECOND } from "../protocol/limits.ts";
+import type { QueueDescription, QueueSummary } from "../protocol/queues.ts";
+import { readTaskList, taskLists } from "../tasks/task.store.ts";
+import { dispatchRate, slotsOn } from "../workers/worker.rules.ts";
+import { describeWorker } from "./workers.ts";
+
+const DESCRIBE_DEPTH = { exact: 1000, sample: 400 };
+const RATE_SAMPLE = 200;
+
+const rounded = (rate: number) => Math.round(rate * 100) / 100;
+
+/** Tasks a second over the last minute, or since the first task, from the creation times of the newest ones. */
+async function addRate(ctx: Context, view: QueueView): Promise<number> {
+  const lists = await inParallel(taskLists(view, view.control.partitions), async (list) =>
+    (await readTaskList(ctx.table, list, { limit: RATE_SAMPLE })).map(({ createdAt }) => createdAt),
+  );
+  const now = ctx.now();
+  const began = Math.max(now - MINUTE, Math.min(now, ...lists.map((times) => times.at(-1) ?? now)));
+  const rateOf = (times: number[]) => {
+    const from = Math.max(began, times[RATE_SAMPLE - 1] ?? began);
+    const shortest = from > began ? SECOND / 10 : SECOND;
+    return (times.filter((time) => time >= from).length * SECOND) / Math.max(shortest, now - from);
+  };
+  return rounded(sumOf(lists, rateOf));
+}
+
+export async function describeQueue(ctx: Context, queue: QueueRef): Promise<QueueDescription> {
+  const view = await readQueue(ctx.table, ctx.config, queue, "all");
+  const [seen, added] = await together(observe(ctx, view, [], Number.POSITIVE_INFINITY), addRate(ctx, view));
+  const measured = await inParallel(view.addresses, async ({ doc: address }) => {
+    const backlog = await measureBacklog(ctx, address, DESCRIBE_DEPTH);
+    return (
+      backlog && { address, backlog, diagnosis: await explain(ctx, address, backlog.lane, seen, backlog.oldest.avoid) }
+    );
+  });
+  const waiting = measured.filter(present);
+  const now = ctx.now();
+  const figures = (parts: { size: number; oldest: { since: number } }[]) => ({
+    size: sumOf(parts, ({ size }) => size),
+    oldestAgeMs: Math.max(0, ...parts.map(({ oldest }) => now - oldest.since)),
+  });
+  const bands = waiting.flatMap(({ backlog }) => backlog.byPriority);
+  const workers = seen.workers.filter(({ state }) => state !== "closed");
+  return {
+    name: queue.queue,
+    namespace: queue.namespace,
+    declared: declaredQueue(ctx.config, queue.namespace, queue.queue) !== undefined,
+    policy: view.config.policy,
+    paused: view.paused,
+    partitions: view.config.partitions,
+    rateLimit: view.rateLimit ? { ...view.rateLimit, source: view.control.rateLimit ? "override" : "config" } : null,
+    backlog: {
+      ...figures(bands),
+      estimated: waiting.some(({ backlog }) => backlog.estimated),
+      byPriority: groupBy(bands, ({ priority }) => String(priority))
+        .map((band) => ({ priority: band[0].priority, ...figures(band) }))
+        .sort((a, b) => a.priority - b.priority),
+    },
+    rates: { added, dispatched: rounded(sumOf(workers, (worker) => dispatchRate(worker, queue.queue, now))) },
+    running: sumOf(workers, (worker) => slotsOn(worker, queue.queue).length),
+    workers: workers.map((worker) => describeWorker(worker, now)),
+    unserved: waiting.map(({ address, backlog, diagnosis }) => ({
+      activity: address.activity,
+      node: address.node ?? null,
+      requires: address.requires,
+      needs: address.needs,
+      earmarkedWorker: address.earmarked,
+      ...diagnosis,
+      waiting: backlog.size,
+      since: isoTime(
+        address.reason === undefined
+          ? backlog.oldest.since
+          : (address.reason === diagnosis.reason && address.reasonSince) || now,
+      ),
+      oldestTaskId: backlog.oldest.id,
+      oldestWaitMs: figures([backlog]).oldestAgeMs,
+    })),
+  };
+}
+
+/** The declared queues of a namespace, and any others that have been used. */
+export async function listQueues(ctx: Context, namespace: string): Promise<QueueSummary[]> {
+  const controls = new Map((await listControls(ctx.table, namespace)).map((control) => [control.queue, control]));
+  const declared = new Set(ctx.config.queues.filter((queue) => queue.namespace === namespace).map(({ name }) => name));
+  return [...new Set([...declared, ...controls.keys()])]
+    .sort(compareText)
+    .map((name) => ({ name, declared: declared.has(name), paused: controls.get(name)?.pausedSince !== undefined }));
+}

@@ -1,0 +1,69 @@
+import type { Context } from "../context.ts";
+import { countBlockedSequences } from "../features/sequences/sequence.store.ts";
+import { type Address, isOpen } from "../matching/address.rules.ts";
+import { type QueueRef, queueId } from "../matching/queue.rules.ts";
+import { listAddresses } from "../matching/queues.store.ts";
+import { together } from "../parallel.ts";
+import { sumOf } from "../protocol/collections.ts";
+import { queueConfig } from "../protocol/config.ts";
+import { SECOND } from "../protocol/limits.ts";
+import { roomOf, slotsOn, type Worker } from "../workers/worker.rules.ts";
+import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
+
+const sizeOf = (addresses: Address[]) => sumOf(addresses, ({ size }) => size);
+
+/**
+ * How many parked tasks more workers would start. Those held back on purpose do not count. Those that the live workers
+ * cannot run count as one between them, which keeps one worker there to show it.
+ */
+function demandOf(addresses: Address[]): number {
+  const wanted = addresses.filter(({ reason }) => reason !== "QUEUE_PAUSED" && reason !== "RATE_LIMITED");
+  const runnable = wanted.filter(({ reason }) => reason !== "POLLERS_INCOMPATIBLE");
+  return sizeOf(runnable) + (runnable.length < wanted.length ? 1 : 0);
+}
+
+/** The gauges of one queue, or without one, of the whole deployment. */
+function emitFigures(ctx: Context, addresses: Address[], workers: Worker[], queue?: QueueRef): void {
+  const now = ctx.now();
+  const overdue = addresses.filter(({ namespace, queue, unservedSince }) => {
+    const { unservedAlarmAfter } = queueConfig(ctx.config, namespace, queue);
+    return unservedSince !== undefined && now - unservedSince >= unservedAlarmAfter;
+  });
+  const ages = addresses.filter(({ reason }) => reason !== "QUEUE_PAUSED").map(({ oldestAt = now }) => now - oldestAt);
+  ctx.meter.set("UnservedDispatches", sizeOf(overdue), queue);
+  ctx.meter.set("BacklogAge", Math.round(ages.reduce((a, b) => Math.max(a, b), 0) / SECOND), queue);
+
+  const used = sumOf(workers, (worker) => (queue ? slotsOn(worker, queue.queue) : worker.slots).length);
+  // A metric is billed for the hours in which it is emitted, so an idle deployment leaves these out.
+  if (!queue && addresses.length === 0 && used === 0) return;
+  const free = sumOf(workers, (worker) => roomOf(worker, now));
+  ctx.meter.set("BacklogSize", sizeOf(addresses), queue);
+  ctx.meter.set("SlotsUsed", used, queue);
+  ctx.meter.set("SlotsFree", free, queue);
+}
+
+/** Emits the metrics that describe a state, from what the address checks and heartbeats last stored. */
+export async function emitGauges(ctx: Context): Promise<void> {
+  const [addresses, workers, blockedSequences] = await together(
+    listAddresses(ctx.table).then((all) => all.filter(isOpen)),
+    listWorkerIds(ctx.table).then((ids) => readWorkers(ctx.table, ids)),
+    countBlockedSequences(ctx.table),
+  );
+  ctx.meter.set("BlockedSequences", blockedSequences);
+  emitFigures(ctx, addresses, workers);
+
+  const optedIn = ctx.config.queues
+    .filter(({ metrics }) => metrics)
+    .map(({ namespace, name }) => ({ namespace, queue: name }));
+  const measured = new Map(
+    [...ctx.platform.resources.demandQueues, ...optedIn].map((queue) => [queueId(queue), queue]),
+  );
+  for (const [id, queue] of measured) {
+    const own = addresses.filter((address) => queueId(address) === id);
+    const pool = workers.filter(
+      ({ namespace, queues }) => namespace === queue.namespace && queues.includes(queue.queue),
+    );
+    if (optedIn.includes(queue)) emitFigures(ctx, own, pool, queue);
+    ctx.meter.set("Demand", demandOf(own) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length), queue);
+  }
+}

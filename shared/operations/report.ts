@@ -1,0 +1,197 @@
+import type { Context } from "../context.ts";
+import { runEffects } from "../effects/dispatcher.ts";
+import { type Effect, findWorkFor, reviewQueuesOf } from "../effects/effect.ts";
+import { runOwedBySlots } from "../effects/outboxes.ts";
+import { prepareFork } from "../features/forks/parent.ts";
+import { doubtPermitsOf } from "../features/groups/entry.ts";
+import { type EndedRun, judgeRuns } from "../features/quarantine/judge.ts";
+import { verdictsFor } from "../features/quarantine/trials.ts";
+import { excused } from "../features/quarantine/verdicts.rules.ts";
+import { freeUnits } from "../features/requirements/units.rules.ts";
+import { countInTime } from "../matching/budget.ts";
+import type { QueueView } from "../matching/queues.store.ts";
+import { changeTasks } from "../matching/transitions.ts";
+import { inParallel, isolatingFailures, together } from "../parallel.ts";
+import { TaskberthError } from "../protocol/errors.ts";
+import { checkFork } from "../protocol/jobs.ts";
+import { encodePayload } from "../protocol/json.ts";
+import { validate } from "../protocol/validate.ts";
+import { type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../protocol/workers.ts";
+import { inline, type Payload } from "../tasks/fields.rules.ts";
+import { applyOutcome, carriedBy, isFailure, refusalOf } from "../tasks/outcomes.rules.ts";
+import { isIn, runsUnder, type Task } from "../tasks/task.rules.ts";
+import { findTasks } from "../tasks/task.store.ts";
+import type { Profile, Worker } from "../workers/worker.rules.ts";
+import { readWorker, renewLease } from "../workers/worker.store.ts";
+import { reconcile, takeBack } from "./reconcile.ts";
+import { holdFor, readQueuesOf } from "./register.ts";
+import { describeQuarantines } from "./workers.ts";
+
+type Entry = Report["outcomes"][number];
+
+/** What became of a report's outcomes. */
+interface Recorded {
+  stored: Entry[];
+  /** Their tokens were stale. */
+  refused: Entry[];
+  /** They could not be stored this time, and the worker will send them again. */
+  again: Entry[];
+  /** The runs that this report has ended. */
+  ended: EndedRun[];
+  effects: Effect[];
+}
+
+async function profileOf(ctx: Context, id: string): Promise<Profile | undefined> {
+  const profile = ctx.memory.profiles.get(id) ?? (await readWorker(ctx.table, id));
+  if (profile) ctx.memory.profiles.set(id, profile);
+  return profile;
+}
+
+/** An outcome that breaks a rule fails its task once, with the cause. */
+function readOutcome(sent: unknown): { outcome: RunOutcome; carried?: Payload } {
+  try {
+    const outcome = validate(runOutcome, sent, "outcome");
+    if (outcome.type === "forked") checkFork(outcome);
+    const { value, field } = carriedBy(outcome);
+    return { outcome, carried: inline(encodePayload(value, field)) };
+  } catch (error) {
+    if (!(error instanceof TaskberthError)) throw error;
+    const code = error.code === "PAYLOAD_TOO_LARGE" ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST";
+    return { outcome: { type: "unusable", code, message: error.message } };
+  }
+}
+
+/** Reads an outcome, and stores what must exist before it is written. Undefined where its run is over. */
+async function prepareOutcome(ctx: Context, entry: Entry, task: Task | undefined) {
+  if (!runsUnder(task, entry.token)) return undefined;
+  const read = readOutcome(entry.outcome);
+  if (read.outcome.type === "forked" && !refusalOf(task, read.outcome)) await prepareFork(ctx, task, read.outcome);
+  const verdicts = await verdictsFor(ctx, isFailure(read.outcome) ? [task] : []);
+  return { ...read, verdicts: verdicts.get(task) ?? [] };
+}
+
+async function recordBatch(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
+  const refs = entries.map(({ taskId }) => ({ namespace, id: taskId }));
+  const founds = await findTasks(ctx.table, refs);
+  const count = countInTime(
+    ctx,
+    founds.map(({ task }) => task?.queue ?? ""),
+  );
+  const tried = entries.slice(0, count);
+  const outcomes = await inParallel(tried, (entry, index) => prepareOutcome(ctx, entry, founds[index]?.task));
+  const { results, effects } = await changeTasks(ctx, founds.slice(0, count), ({ task }, index) => {
+    const { token, stillRunning } = tried[index] as Entry;
+    const read = outcomes[index];
+    if (!read || !runsUnder(task, token)) return undefined;
+    const next = applyOutcome(excused(task, read.verdicts), read.outcome, read.carried, ctx.forRules());
+    return { ...next, handlerHasEnded: !stillRunning };
+  });
+  const isStored = ({ token }: Entry, index: number) =>
+    results[index]?.changed || results[index]?.found.task?.receipt === token;
+  const refused = tried.filter((entry, index) => !isStored(entry, index));
+  // An outcome that is sent again may have been stored by a function that died before it told the task's group.
+  const repeats = results.filter(({ changed }, index) => !changed && isStored(tried[index] as Entry, index));
+  const reminders = repeats.flatMap(({ found }) => doubtPermitsOf(found));
+  const reported = results.flatMap(({ found }, index) =>
+    found.task?.receipt === tried[index]?.token && found.task ? [found.task] : [],
+  );
+  const owed = await runOwedBySlots(ctx, reported);
+  const ended = results.flatMap(({ before, found }, index) => {
+    const outcome = outcomes[index]?.outcome;
+    return isIn(before, "running") && outcome && found.task ? [{ task: before, outcome, after: found.task }] : [];
+  });
+  const allEffects = [...effects, ...reminders, ...owed];
+  return { stored: tried.filter(isStored), refused, again: entries.slice(count), ended, effects: allEffects };
+}
+
+/** One task that cannot be written must not hold up its neighbours, nor the lease. */
+async function recordOutcomes(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
+  const parts = await isolatingFailures(entries, (some) => recordBatch(ctx, namespace, some));
+  const results = parts.map((part): Recorded => {
+    if (part.ok) return part.result;
+    ctx.fault("Could not record an outcome; its worker will send it again", part.error);
+    return { stored: [], refused: [], again: [...part.items], ended: [], effects: [] };
+  });
+  return {
+    stored: results.flatMap(({ stored }) => stored),
+    refused: results.flatMap(({ refused }) => refused),
+    again: results.flatMap(({ again }) => again),
+    ended: results.flatMap(({ ended }) => ended),
+    effects: results.flatMap(({ effects }) => effects),
+  };
+}
+
+const tokensOf = (entries: readonly Entry[]) => entries.map(({ token }) => token);
+
+/** A handler that ignores its signal keeps its slot until the worker says that it has ended. */
+const tokensToFree = (entries: readonly Entry[]) => tokensOf(entries.filter(({ stillRunning }) => !stillRunning));
+
+function expired(ctx: Context, { refused, again }: Pick<Recorded, "refused" | "again">): ReportAnswer {
+  const tokens = { refused: tokensOf(refused), again: tokensOf(again) };
+  return { status: "expired", now: ctx.now(), leaseMs: ctx.config.workerLease, cordoned: false, abort: [], ...tokens };
+}
+
+/**
+ * Has a worker that has room look for work. With a backlog in sight it goes straight there. Otherwise it lists its
+ * vacancy first and looks afterwards, so that either it sees a task that parks meanwhile, or that task's parker sees it.
+ */
+function lookForWork(worker: Worker, views: readonly QueueView[], backlogInSight: boolean, gotRoom: boolean): Effect[] {
+  if (backlogInSight) return [findWorkFor(worker, { view: views[0] })];
+  const look = findWorkFor(worker, { listed: true });
+  if (gotRoom) return [{ type: "listVacancies", workers: [worker] }, look];
+  // A plain heartbeat has changed nothing, and looks only in case a wake-up was lost. With every unit taken, that would
+  // mostly cost a pass for nothing, so it is left to the addresses' checks.
+  const hasNoUnit = worker.resources && Object.values(freeUnits(worker) ?? {}).every((count) => count === 0);
+  return hasNoUnit ? [] : [look];
+}
+
+/** Records outcomes, renews the lease, frees slots, and then looks for more work. */
+export async function report(
+  ctx: Context,
+  { worker: id, outcomes, released, heartbeat }: Report,
+): Promise<ReportAnswer> {
+  const leaseMs = ctx.config.workerLease;
+  const profile = await profileOf(ctx, id);
+  if (!profile) return expired(ctx, { refused: outcomes, again: [] });
+  const [recorded, views] = await together(
+    recordOutcomes(ctx, profile.namespace, outcomes),
+    outcomes.length > 0 ? readQueuesOf(ctx, profile) : [],
+  );
+
+  const free = tokensToFree(recorded.stored);
+  const heldUntil = await holdFor(ctx, profile, views);
+  const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free });
+  if (!before) {
+    await runEffects(ctx, recorded.effects);
+    return expired(ctx, recorded);
+  }
+
+  // Nothing has shown that these slots' tasks are done with them, so each is looked at before it is freed.
+  const doubtful = new Set([...tokensToFree(recorded.refused), ...released]);
+  const kept = before.slots.filter(({ token }) => !free.includes(token));
+  const takenBack = await takeBack(
+    ctx,
+    before,
+    kept.filter(({ token }) => doubtful.has(token)),
+  );
+  const judged = await judgeRuns(ctx, before, recorded.ended);
+  const worker = { ...before, conduct: judged.worker.conduct, slots: kept.filter(({ token }) => !doubtful.has(token)) };
+  const reconciled = heartbeat && (await reconcile(ctx, worker, heartbeat, tokensOf(recorded.again)));
+
+  const wasSilent = before.leaseUntil <= ctx.now();
+  const hasRoom = worker.slots.length - (reconciled?.freed ?? 0) < worker.concurrency;
+  const wantsWork = hasRoom && worker.state === "open" && !worker.cordoned && !heartbeat?.stopping;
+  const gotRoom = outcomes.length + released.length > 0 || wasSilent || reconciled?.gotRoom === true;
+  const now = ctx.now();
+  await runEffects(ctx, [
+    ...recorded.effects,
+    ...takenBack.effects,
+    ...judged.effects,
+    ...(reconciled?.effects ?? []),
+    ...(wantsWork ? lookForWork(worker, views, heldUntil !== undefined, gotRoom) : []),
+    ...(wasSilent ? reviewQueuesOf(worker) : []),
+  ]);
+  const tokens = { refused: tokensOf(recorded.refused), again: tokensOf(recorded.again) };
+  const standing = { cordoned: worker.cordoned, quarantined: describeQuarantines(worker) };
+  return { status: "registered", now, leaseMs, ...standing, abort: reconciled?.abort ?? [], ...tokens };
+}

@@ -1,0 +1,60 @@
+import type { Context } from "../context.ts";
+import { inParallel, together } from "../parallel.ts";
+import { MINUTE, SECOND } from "../protocol/limits.ts";
+import { workerId } from "../protocol/workers.ts";
+import { listDue, TIMER_REACH_MS } from "../table/due.ts";
+import { deleteInbox, listInboxes } from "../workers/inboxes.ts";
+import { readWorkers } from "../workers/worker.store.ts";
+import { readLastSweep, recordSweep } from "./deployment.store.ts";
+import { emitGauges } from "./gauges.ts";
+
+/** Two sweeps can be two minutes apart, since the scheduler fires anywhere within its minute. */
+const LOOK_AHEAD_MS = 150 * SECOND;
+/** A message that is less late than this is left to arrive. */
+const OVERDUE_MS = 3 * SECOND;
+const REAP_EVERY_MS = 10 * MINUTE;
+
+/**
+ * Sends timers for the items that are overdue, and for the far ones that have come within reach since `armedUntil`, so
+ * that each of those is armed once. Gives the time up to which that is now done.
+ */
+async function armDue(ctx: Context, armedUntil: number, rearm: boolean): Promise<number> {
+  const { requests } = ctx.table;
+  const now = ctx.now();
+  const overdueBy = now - OVERDUE_MS;
+  // A time beyond reach was stored by a clock that ran ahead, and says nothing of what has been armed.
+  const trusted = !rearm && armedUntil <= now + TIMER_REACH_MS;
+  const [near, overdue, coming] = await together(
+    listDue(requests, "near", 0, rearm ? now + TIMER_REACH_MS : overdueBy),
+    listDue(requests, "far", 0, overdueBy),
+    listDue(requests, "far", Math.max(overdueBy, trusted ? armedUntil : 0), now + LOOK_AHEAD_MS),
+  );
+  for (const { key, at } of [...near.items, ...overdue.items, ...coming.items]) ctx.wakeups.due(key, at);
+  await ctx.wakeups.send();
+  return coming.reached;
+}
+
+/** A worker's item is written before its inbox and deleted after it, so an inbox without one is a stray. */
+async function reapInboxes(ctx: Context): Promise<void> {
+  const ids = (await listInboxes(ctx.platform)).filter((id) => workerId.safeParse(id).success);
+  const known = new Set((await readWorkers(ctx.table, ids)).map(({ id }) => id));
+  await inParallel(
+    ids.filter((id) => !known.has(id)),
+    (id) => deleteInbox(ctx.platform, id),
+  );
+}
+
+/**
+ * Once a minute: sends a message for whatever is due and has none, and emits the gauges.
+ * With `rearm`, every timer message is taken to be lost.
+ */
+export async function sweep(ctx: Context, { rearm = false } = {}): Promise<void> {
+  const last = await readLastSweep(ctx.table);
+  const [armedUntil] = await together(armDue(ctx, last?.armedUntil ?? 0, rearm), emitGauges(ctx));
+  let reapedAt = last?.reapedAt ?? 0;
+  if (ctx.now() - reapedAt >= REAP_EVERY_MS && (await ctx.attempt("reap inboxes", () => reapInboxes(ctx)))) {
+    reapedAt = ctx.now();
+  }
+  await recordSweep(ctx.table, { ...last, finishedAt: ctx.now(), reapedAt, armedUntil });
+  ctx.meter.set("Sweeps", 1);
+}

@@ -1,0 +1,71 @@
+// A chain is a task and the tasks that `continueWith` has made from it, one after another.
+import { randomId } from "../protocol/ids.ts";
+import type { Continuation } from "../protocol/jobs.ts";
+import { digest } from "../table/digest.rules.ts";
+import { type Owed, owe } from "../table/outbox.rules.ts";
+import { end, keep, type RuleContext } from "./endings.rules.ts";
+import type { NewTask, Payload } from "./fields.rules.ts";
+import { ownOptions } from "./jobs.rules.ts";
+import { type Draft, hasEnded, isIn, mergeOptions, type Task } from "./task.rules.ts";
+
+type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options" | "runAt" | "resumes" | "joins">;
+
+/** The task that follows `parent` in its chain. */
+export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
+  const chain = { root: parent.chain?.root ?? parent.id, link: (parent.chain?.link ?? 0) + 1 };
+  const { namespace, origin, headers, ranNowBy, root, depth, turns, childIndex, seat } = parent;
+  const debounce = parent.debounce && { key: parent.debounce.key, window: parent.debounce.window };
+  const inherited = { namespace, origin, headers, ranNowBy, debounce, root, depth, turns, childIndex, seat };
+  return { ...fields, ...inherited, chain, parent: parent.id, digest: digest(parent.id), createdAt };
+}
+
+/** Completes a task, and owes the creation of the next one in the same write. */
+export function continueWith(
+  task: Task,
+  request: Continuation,
+  input: Payload | undefined,
+  rules: RuleContext,
+  { id, joins }: Pick<NewTask, "id" | "joins"> = { id: `cont:${randomId(rules.random)}` },
+): Task {
+  const { now } = rules;
+  const { activity, queue = task.queue, input: _, delay, ...changes } = request;
+  const options = mergeOptions(ownOptions(task), changes);
+  const runAt = delay && now + delay;
+  const next = nextInChain(task, { id, queue, activity, input, options, runAt, resumes: task.resumes, joins }, now);
+  // A payload item has one holder, so large headers move to the next task.
+  const headers = task.headers && "json" in task.headers ? task.headers : undefined;
+  const ended = end({ ...task, headers, resumes: undefined }, { state: "completed", continuedAs: id }, rules);
+  // Callers hold the id of a chain's first task, so that one is kept for as long as the chain.
+  const kept = task.chain ? ended : keep(ended);
+  return owe(kept, [{ type: "createTask", task: next }], now);
+}
+
+/** Where to go on from a task that has been continued. The first task of a chain knows a short cut. */
+export function continuedAs(task: Task | undefined): string | undefined {
+  return isIn(task, "completed") ? (task.status.latest?.id ?? task.status.continuedAs) : undefined;
+}
+
+/** A later task of a chain tells the first what has become of it. */
+export function followChain(task: Draft, { now }: Pick<RuleContext, "now">): Draft {
+  if (!task.chain) return task;
+  const { root, link } = task.chain;
+  const next = task.status.state === "completed" ? task.status.continuedAs : undefined;
+  const news = next
+    ? { latest: { id: next, link: link + 1 }, justCreated: true }
+    : {
+        latest: { id: task.id, link },
+        justCreated: false,
+        expiresAt: hasEnded(task) ? task.status.expiresAt : undefined,
+      };
+  return owe(task, [{ type: "updateChain", namespace: task.namespace, root, ...news }], now);
+}
+
+/** Points the first task of a chain at the latest, and has it expire with the chain's end. Undefined for old news. */
+export function trackChain(root: Task, { latest, justCreated, expiresAt }: Owed<"updateChain">): Task | undefined {
+  if (root.status.state !== "completed") return undefined;
+  const knownLink = root.status.latest?.link ?? 0;
+  if (knownLink > latest.link) return undefined;
+  // News of a task's creation that comes after its end must not take the expiry away.
+  if (knownLink === latest.link && (justCreated || expiresAt === root.status.expiresAt)) return undefined;
+  return { ...root, status: { ...root.status, latest, expiresAt } };
+}

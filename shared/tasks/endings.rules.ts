@@ -1,0 +1,70 @@
+import type { Random } from "../protocol/clock.ts";
+import type { Config } from "../protocol/config.ts";
+import type { ErrorCode, ErrorData } from "../protocol/errors.ts";
+import { quote } from "../protocol/text.ts";
+import type { Payload } from "./fields.rules.ts";
+import { type Draft, type Ended, hasEnded, type Task } from "./task.rules.ts";
+
+/** What a rule may depend on, beside its subject. */
+export interface RuleContext {
+  now: number;
+  config: Config;
+  random: Random;
+}
+
+type Ending =
+  | { state: "completed"; result?: Payload; continuedAs?: string }
+  | { state: "failed"; error: ErrorData }
+  | { state: "cancelled" };
+
+export function errorData(code: ErrorCode, message: string, details: Record<string, unknown> = {}): ErrorData {
+  return { code, message, retryable: false, details };
+}
+
+/** The error that a task ended with. */
+export function errorOf({ id, status }: Task): ErrorData | undefined {
+  if (status.state === "cancelled") return errorData("CANCELLED", `Task ${quote(id)} was cancelled.`);
+  return status.state === "failed" ? status.error : undefined;
+}
+
+function expiryOf(state: Ending["state"], { now, config }: RuleContext): number {
+  return now + (state === "failed" ? config.failedRetention : config.retention);
+}
+
+export function end(task: Draft, ending: Ending, rules: RuleContext): Ended {
+  const status = { ...ending, at: rules.now, expiresAt: expiryOf(ending.state, rules) };
+  return { ...task, lastError: undefined, status };
+}
+
+export function fail(task: Draft, error: ErrorData, rules: RuleContext): Task {
+  return end(task, { state: "failed", error }, rules);
+}
+
+export function cancel(task: Task, rules: RuleContext): Task | undefined {
+  return hasEnded(task) ? undefined : end(task, { state: "cancelled" }, rules);
+}
+
+/** Keeps a task that has ended until `release`, whatever the retention. */
+export function keep(task: Ended): Ended {
+  return { ...task, status: { ...task.status, expiresAt: undefined } };
+}
+
+/** Starts the retention of a task that was being kept. Undefined for any other. */
+export function release(task: Task, rules: RuleContext): Task | undefined {
+  if (!hasEnded(task) || task.status.expiresAt !== undefined) return undefined;
+  return { ...task, status: { ...task.status, expiresAt: expiryOf(task.status.state, rules) } };
+}
+
+interface RetryChanges {
+  input?: Payload;
+  /** Forgets the stored progress. */
+  fresh?: boolean;
+}
+
+/** Runs a failed or cancelled task again, with a full set of attempts. */
+export function revive(task: Task, requestId: string, { input = task.input, fresh }: RetryChanges = {}): Draft {
+  const progress = fresh ? undefined : task.progress;
+  const failedOn = task.failedOn?.map(({ worker, at }) => ({ worker, at }));
+  const attempts = { attempt: 1, losses: 0, retryUntil: undefined, failedOn };
+  return { ...task, ...attempts, input, progress, retriedBy: requestId, status: { state: "ready" } };
+}

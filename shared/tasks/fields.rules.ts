@@ -1,0 +1,134 @@
+// The stored fields that a task shares with what makes tasks: schedules, sequences and effects.
+
+import * as z from "zod";
+import { requirementFields } from "./requirement.rules.ts";
+
+const optionalNumber = z.number().optional();
+
+/** The limits of a group. */
+export const storedLimits = z.object({
+  concurrency: optionalNumber,
+  rateLimit: z.object({ perSecond: z.number(), burst: optionalNumber }).optional(),
+});
+
+/** Task options as they are stored. */
+export const storedOptions = z.object({
+  node: z.string().optional(),
+  ...requirementFields,
+  priority: optionalNumber,
+  fairnessKey: z.string().optional(),
+  fairnessWeight: optionalNumber,
+  timeout: optionalNumber,
+  progressTimeout: optionalNumber,
+  scheduleToStartTimeout: optionalNumber,
+  retry: z
+    .object({
+      maxAttempts: optionalNumber,
+      initialDelay: optionalNumber,
+      maxDelay: optionalNumber,
+      factor: optionalNumber,
+      for: optionalNumber,
+    })
+    .optional(),
+  maxWorkerLosses: optionalNumber,
+  group: z.object({ key: z.string(), ordered: z.boolean().optional(), ...storedLimits.shape }).optional(),
+  tags: z.record(z.string(), z.string()).optional(),
+});
+
+/** JSON text, in place or in an item of its own. */
+export const storedPayload = z.union([
+  z.object({ json: z.string() }),
+  z.object({ ref: z.string(), bytes: z.number() }),
+]);
+export type Payload = z.output<typeof storedPayload>;
+
+/** A payload as a decision holds it. If it is large, the write moves it to an item of its own. */
+export const inline = (json: string | undefined): Payload | undefined => (json === undefined ? undefined : { json });
+
+export const storedError = z.object({
+  code: z.string(),
+  message: z.string(),
+  retryable: z.boolean(),
+  details: z.record(z.string(), z.unknown()),
+});
+
+/** What made a task. Every task of a chain has the origin of the first. */
+const origin = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("schedule"), name: z.string(), time: z.number() }),
+  z.object({ type: z.literal("sequence"), name: z.string(), incarnation: z.string(), index: z.number() }),
+]);
+
+const resumes = z.object({
+  /** Resumes that no suspend has taken yet, oldest first. */
+  pending: z.array(z.object({ key: z.string().optional(), value: storedPayload.optional() })),
+  /** Digests of the keys and requests already heard. */
+  heard: z.array(z.string()),
+});
+
+export const childCounts = z.object({
+  total: z.number(),
+  completed: z.number(),
+  failed: z.number(),
+  cancelled: z.number(),
+});
+
+/** Where a child stands in its fork: see rules/fork-windows.ts. Each retry of the job begins a new `round`. */
+export const storedSeat = z.object({
+  fork: z.string(),
+  window: z.number(),
+  number: z.number(),
+  position: z.number(),
+  round: z.number(),
+});
+
+/** What a task is given when it is created. */
+export const firstFields = z.object({
+  namespace: z.string(),
+  id: z.string(),
+  queue: z.string(),
+  activity: z.string(),
+  /** A digest of the queue, the activity and the first input. A repeat of the id must match it. */
+  digest: z.string(),
+  options: storedOptions,
+  input: storedPayload.optional(),
+  headers: storedPayload.optional(),
+  resumes: resumes.optional(),
+  /** The id of the last `runNow`. A chain passes it on, so that a repeat does not start the next task early. */
+  ranNowBy: z.string().optional(),
+  origin: origin.optional(),
+  /** `standIn` says that another submit created the task, under the id of the one that had claimed the key. */
+  unique: z.object({ key: z.string(), standIn: z.literal(true).optional() }).optional(),
+  /** Every task of a debounced chain has it, so that whichever ends the chain lets the next one start. */
+  debounce: z
+    .object({
+      key: z.string(),
+      window: z.number(),
+      maxWait: optionalNumber,
+      /** When it runs if nothing more is submitted, and the task whose end it must also wait for. */
+      dueAt: optionalNumber,
+      after: z.string().optional(),
+      /** Digests of the ids of the latest submits that it has taken in. */
+      heard: z.array(z.string()).optional(),
+    })
+    .optional(),
+  /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
+  chain: z.object({ root: z.string(), link: z.number() }).optional(),
+  /** The task that made it, by `continueWith` or `fork`. Format 1 did not record it. */
+  parent: z.string().optional(),
+  /** Set below a fork: the first task of the whole job, how many forks lie between, and its index in the last of them. */
+  root: z.string().optional(),
+  depth: optionalNumber,
+  childIndex: optionalNumber,
+  /** A child has it, and passes it along its chain, until its fork releases it. */
+  seat: storedSeat.optional(),
+  /** Set on a join: the fork whose children it reads. */
+  joins: z.object({ id: z.string(), counts: childCounts }).optional(),
+  /** The jobs whose turns it runs under, in the ordered groups of the tasks that it descends from by forks. */
+  turns: z.array(z.object({ key: z.string(), job: z.string() })).optional(),
+  /** Set for a `call` or `query`. Only rules/calls.ts reads it. */
+  request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
+});
+
+/** A task to create. Its queue's defaults are added to its options, and `createdAt` is the present by default. */
+export const newTaskSchema = firstFields.extend({ runAt: optionalNumber, createdAt: optionalNumber });
+export type NewTask = z.output<typeof newTaskSchema>;

@@ -1,0 +1,36 @@
+// What a task passes on to the tasks that it starts, whether by `continueWith` or by `fork`.
+import type { Options } from "../protocol/tasks.ts";
+import { type Draft, mergeOptions } from "./task.rules.ts";
+
+/** The id of the first task of a task's job. */
+export const rootOf = ({ id, root, chain }: Draft): string => root ?? chain?.root ?? id;
+
+/** Format 1 recorded no parent, but that of a chain's second task is known. */
+export function parentOf({ parent, chain }: Draft): string | undefined {
+  return parent ?? (chain?.link === 1 ? chain.root : undefined);
+}
+
+/** The names of the options that are set. `retry` is merged field by field, so each of its fields has a name. */
+function namesIn({ retry = {}, ...others }: Options): string[] {
+  const named = [
+    ...Object.entries(others),
+    ...Object.entries(retry).map(([field, value]) => [`retry.${field}`, value] as const),
+  ];
+  return named.filter(([, value]) => value !== undefined).map(([name]) => name);
+}
+
+/** Lays a task's own options over its queue's defaults, and notes which came from the queue. */
+export function withDefaults(defaults: Options, own: Options): Pick<Draft, "options" | "defaulted"> {
+  const given = namesIn(own);
+  const defaulted = namesIn(defaults).filter((name) => !given.includes(name));
+  return { options: mergeOptions(defaults, own), defaulted: defaulted.length > 0 ? defaulted : undefined };
+}
+
+/** The options that a task was given, without the defaults of its queue. Only these are inherited. */
+export function ownOptions({ options, defaulted = [] }: Draft): Options {
+  const own = (fields: object, prefix: string) =>
+    Object.fromEntries(Object.entries(fields).filter(([name]) => !defaulted.includes(prefix + name)));
+  const { retry = {}, ...others } = options;
+  const ownRetry = own(retry, "retry.");
+  return { ...own(others, ""), ...(Object.keys(ownRetry).length > 0 ? { retry: ownRetry } : {}) };
+}

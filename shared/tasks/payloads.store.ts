@@ -1,0 +1,103 @@
+import * as z from "zod";
+import type { Random } from "../protocol/clock.ts";
+import { randomId } from "../protocol/ids.ts";
+import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { dueAttributes } from "../table/due.ts";
+import { joinKey, type Key, splitKey } from "../table/keys.ts";
+import { keyItem, numeric, type Requests, text } from "../table/requests.ts";
+import { parseAttribute } from "../table/table.ts";
+import type { Payload } from "./fields.rules.ts";
+import { type Holder, holderSchema, type Ownership } from "./payloads.rules.ts";
+
+/** A write is billed on the whole item, and a task with this much inside it is still within one unit. */
+const INLINE_BYTES = 384;
+
+const payloadKey = (ref: string): Key => ({ pk: joinKey("P", ref), sk: "P" });
+export const payloadRefOf = ({ pk }: Key): string => splitKey(pk)[1] ?? "";
+
+export function payloadBytes(payload: Payload | undefined): number {
+  return payload === undefined ? 0 : "ref" in payload ? payload.bytes : Buffer.byteLength(payload.json);
+}
+
+/** Whether a payload is too large to stay inside its holder. */
+export const needsItem = (payload: Payload): boolean => "json" in payload && payloadBytes(payload) > INLINE_BYTES;
+
+/** Inputs, results and the like. Each value is written once under a new name, and is removed by whatever holds it. */
+export class Payloads {
+  readonly #requests: Requests;
+  readonly #random: Random;
+  /** What this invocation has written need not be read back. */
+  readonly #written = new Map<string, string>();
+
+  constructor(requests: Requests, random: Random) {
+    this.#requests = requests;
+    this.#random = random;
+  }
+
+  /** Moves a payload to an item of its own if it needs one, and gives the form in which its holder stores it. */
+  async save(payload: Payload, { holder, link, savedAt, auditAt }: Ownership): Promise<Payload> {
+    if (!("json" in payload) || !needsItem(payload)) return payload;
+    const { json } = payload;
+    const ref = randomId(this.#random);
+    const key = payloadKey(ref);
+    const item = {
+      ...keyItem(key),
+      v: numeric(FIRST_FORMAT),
+      json: text(json),
+      holder: text(JSON.stringify(holder)),
+      link: numeric(link),
+      savedAt: numeric(savedAt),
+      ...dueAttributes({ key, at: auditAt }, "far"),
+    };
+    // A request that lands after its own resend must not undo `passOn`.
+    await this.#requests.put(item, { ConditionExpression: "attribute_not_exists(pk)" });
+    this.#written.set(ref, json);
+    return { ref, bytes: payloadBytes(payload) };
+  }
+
+  /** The value. Throws where the item is gone, which means that its holder has changed since it was read. */
+  async load(payload: Payload | undefined): Promise<unknown> {
+    if (payload === undefined) return undefined;
+    if ("json" in payload) return JSON.parse(payload.json);
+    const known = this.#written.get(payload.ref);
+    if (known !== undefined) return JSON.parse(known);
+    const item = await this.#requests.get(payloadKey(payload.ref));
+    if (!item) throw new Error(`payload ${payload.ref} was replaced while it was being read`);
+    return parseAttribute(item, "json", { schema: z.unknown() });
+  }
+
+  remove(refs: readonly string[]): Promise<void> {
+    return this.#requests.removeAll(refs.map(payloadKey));
+  }
+
+  async readOwnership(ref: string): Promise<Ownership | undefined> {
+    const item = await this.#requests.get(payloadKey(ref));
+    if (!item) return undefined;
+    const holder = parseAttribute(item, "holder", { schema: holderSchema });
+    return { holder, link: Number(item.link?.N), savedAt: Number(item.savedAt?.N), auditAt: Number(item.dt?.N) };
+  }
+
+  /** Changes nothing where the item has gone, or has been passed further along its chain already. */
+  async passOn(ref: string, holder: Holder, link: number): Promise<void> {
+    await this.#requests.update(payloadKey(ref), {
+      UpdateExpression: "SET holder = :holder, link = :link",
+      ConditionExpression: "link < :link",
+      ExpressionAttributeValues: { ":holder": text(JSON.stringify(holder)), ":link": numeric(link) },
+    });
+  }
+
+  async postponeAudit(ref: string, at: number): Promise<void> {
+    await this.#requests.update(payloadKey(ref), {
+      UpdateExpression: "SET dt = :at",
+      ConditionExpression: "attribute_exists(pk)",
+      ExpressionAttributeValues: { ":at": numeric(at) },
+    });
+  }
+
+  async removeUnlessPassedOn(ref: string, { link }: Pick<Ownership, "link">): Promise<void> {
+    await this.#requests.remove(payloadKey(ref), {
+      ConditionExpression: "link = :link",
+      ExpressionAttributeValues: { ":link": numeric(link) },
+    });
+  }
+}

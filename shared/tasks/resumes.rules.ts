@@ -1,0 +1,66 @@
+import { TaskberthError } from "../protocol/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { quote } from "../protocol/text.ts";
+import { digest } from "../table/digest.rules.ts";
+import type { Payload } from "./fields.rules.ts";
+import { type Draft, hasEnded, type Task } from "./task.rules.ts";
+
+export interface Resume {
+  requestId: string;
+  key?: string;
+  value?: Payload;
+  /** The one suspend that it answers, as `suspensionOf` names it. */
+  suspension?: string;
+}
+
+/** Names the suspend that a task is in. A run suspends at most once. */
+export function suspensionOf({ id, createdAt, run, status, fork }: Task): string | undefined {
+  return status.state === "suspended" && !fork ? digest([id, createdAt, run]) : undefined;
+}
+
+/** Two keys must be the same; no key on either side matches anything. */
+const answers = (resumeKey?: string, suspendKey?: string) =>
+  resumeKey === undefined || suspendKey === undefined || resumeKey === suspendKey;
+
+/** Whether a resume with this key wakes the task at once. One that waits for its children keeps it for its join. */
+export const wakes = ({ status, fork }: Task, key: string | undefined): boolean =>
+  status.state === "suspended" && !fork && answers(key, status.key);
+
+/** Wakes the task, or keeps the resume for a later suspend. Undefined where its key or request was heard before. */
+export function resume(task: Task, { requestId, key, value, suspension }: Resume): Draft | undefined {
+  const { pending = [], heard = [] } = task.resumes ?? {};
+  const mark = digest(key === undefined ? { requestId } : { key });
+  if (heard.includes(mark)) return undefined;
+
+  const refuse = (why: string) =>
+    new TaskberthError("INVALID_STATE", `Task ${quote(task.id)} cannot be resumed: ${why}.`, {
+      details: { state: task.status.state },
+    });
+  if (hasEnded(task)) throw refuse(`it has already ended as ${task.status.state}`);
+  if (suspension !== undefined) {
+    if (suspension !== suspensionOf(task)) throw refuse("it is not in the suspension that this resume is for");
+    if (!wakes(task, key)) throw refuse(`it does not wait for the key ${quote(key)}`);
+  }
+
+  const nowHeard = [...heard, mark].slice(-LIMITS.resumeKeys);
+  if (wakes(task, key)) {
+    return {
+      ...task,
+      resumeValue: value,
+      resumes: { ...task.resumes, pending, heard: nowHeard },
+      status: { state: "ready" },
+    };
+  }
+  if (pending.length >= LIMITS.pendingResumes) throw refuse(`${pending.length} resumes already wait, the limit`);
+  return { ...task, resumes: { ...task.resumes, pending: [...pending, { key, value }], heard: nowHeard } };
+}
+
+/** Takes the task out of scheduling, unless the resume that it asks for has already come. */
+export function suspend(task: Task, key: string | undefined, until: number | undefined): Draft {
+  const { pending = [], heard = [] } = task.resumes ?? {};
+  const exact = key === undefined ? undefined : pending.find((early) => early.key === key);
+  const taken = exact ?? pending.find((early) => answers(early.key, key));
+  if (!taken) return { ...task, resumeValue: undefined, status: { state: "suspended", key, until } };
+  const resumes = { ...task.resumes, pending: pending.filter((early) => early !== taken), heard };
+  return { ...task, resumeValue: taken.value, resumes, status: { state: "ready" } };
+}

@@ -1,0 +1,161 @@
+import * as z from "zod";
+import { isoTime } from "../protocol/clock.ts";
+import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
+import type { OptionChanges, Options } from "../protocol/tasks.ts";
+import { outboxSchema } from "../table/outbox.rules.ts";
+import { childCounts, firstFields, storedError, storedPayload } from "./fields.rules.ts";
+import { roundingFields } from "./requirement.rules.ts";
+
+const optionalNumber = z.number().optional();
+const payload = storedPayload.optional();
+
+/** Without `expiresAt`, an ended task is kept until something releases it. */
+const ended = { at: z.number(), expiresAt: optionalNumber };
+
+const status = z.discriminatedUnion("state", [
+  z.object({ state: z.literal("delayed"), until: z.number() }),
+  z.object({
+    state: z.literal("parked"),
+    since: z.number(),
+    pointer: z.object({ partition: z.number(), place: z.string() }),
+    /** It waits in the line of its group, and not in the backlog of its address. */
+    forGroup: z.literal(true).optional(),
+    /** Where its address differs from its own by being rounded. */
+    rounded: z.object(roundingFields).optional(),
+    /** How long its queue had been paused in all, when it parked. */
+    pausedMs: z.number(),
+    /** When one of its own clocks may run out. */
+    checkAt: optionalNumber,
+  }),
+  z.object({
+    state: z.literal("running"),
+    token: z.string(),
+    worker: z.string(),
+    since: z.number(),
+    /** The latest that the handler can have started. The control plane's timeouts count from here. */
+    pickupBy: z.number(),
+    progressAt: optionalNumber,
+    /** The end of the attempt, where `ctx.extend` has put it beyond its timeout. */
+    extendedTo: optionalNumber,
+    /** Its worker is on trial, so a failure uses up no attempt. */
+    free: z.literal(true).optional(),
+  }),
+  z.object({ state: z.literal("suspended"), key: z.string().optional(), until: optionalNumber }),
+  z.object({
+    state: z.literal("completed"),
+    ...ended,
+    result: payload,
+    continuedAs: z.string().optional(),
+    /** On the first task of a chain: the furthest that the chain is known to have got. */
+    latest: z.object({ id: z.string(), link: z.number() }).optional(),
+  }),
+  z.object({ state: z.literal("failed"), ...ended, error: storedError }),
+  z.object({ state: z.literal("cancelled"), ...ended }),
+]);
+export type Status = z.output<typeof status>;
+export type StatusOf<State extends Status["state"]> = Extract<Status, { state: State }>;
+
+export const taskSchema = firstFields.extend({
+  createdAt: z.number(),
+  partition: z.number(),
+  /** The names of the options that came from its queue's defaults, which what it starts does not inherit. */
+  defaulted: z.array(z.string()).optional(),
+  /** The fork that it has made. It is suspended until the children have ended, and then keeps their counts. */
+  fork: z.object({ id: z.string(), total: z.number(), round: z.number(), counts: childCounts.optional() }).optional(),
+  progress: payload,
+  resumeValue: payload,
+  attempt: z.number(),
+  run: z.number(),
+  losses: z.number(),
+  /** With `retry.for`, when that runs out. The first failed attempt sets it. */
+  retryUntil: optionalNumber,
+  /** The workers that it has failed on since a run last went well, with when that run began and whether it cost an attempt. */
+  failedOn: z.array(z.object({ worker: z.string(), at: z.number(), charged: z.literal(true).optional() })).optional(),
+  /** How the last attempt failed, while the task goes on. */
+  lastError: storedError.optional(),
+  history: z
+    .array(
+      z.object({
+        attempt: z.number(),
+        run: z.number(),
+        worker: z.string(),
+        startedAt: z.number(),
+        endedAt: z.number(),
+        error: z.object({ code: z.string(), message: z.string() }),
+      }),
+    )
+    .optional(),
+  /** The token of the last outcome, and the id of the last retry: a repeat of either is acknowledged. */
+  receipt: z.string().optional(),
+  retriedBy: z.string().optional(),
+  status,
+  /** The permit of its group that it holds. With `paced`, it must take a start time from the group as it starts. */
+  permit: z.object({ id: z.string(), paced: z.literal(true).optional() }).optional(),
+  outbox: outboxSchema.optional(),
+});
+export type Task = z.output<typeof taskSchema>;
+export type TaskIn<State extends Status["state"]> = Task & { status: StatusOf<State> };
+
+export type Ended = TaskIn<"completed" | "failed" | "cancelled">;
+
+export interface TaskRef {
+  namespace: string;
+  id: string;
+}
+
+/**
+ * A task about to be written. `ready` is never stored: placing the task makes it `running` or `parked`.
+ * One that is `returning` from a worker keeps its place at the front.
+ */
+export type Draft = Omit<Task, "status"> & { status: Status | { state: "ready"; returning?: boolean } };
+
+/** A draft as a decision gives it. `handlerHasEnded` says that the worker has reported the end of the task's run. */
+export type Decision = Draft & { handlerHasEnded?: boolean };
+
+export const isReturning = ({ status }: Draft): boolean => status.state === "ready" && status.returning === true;
+
+export function isIn<State extends Status["state"]>(task: Task | undefined, state: State): task is TaskIn<State> {
+  return task?.status.state === state;
+}
+
+export function hasEnded(task: Draft): task is Ended {
+  return "at" in task.status;
+}
+
+export function runsUnder(task: Task | undefined, token: string): task is TaskIn<"running"> {
+  return isIn(task, "running") && task.status.token === token;
+}
+
+/** Lays `own` over `base`. Only `retry` is merged field by field. */
+export function mergeOptions(base: Options, own: OptionChanges<number>): Options {
+  const defined = <Fields extends object>(fields: Fields): Fields =>
+    Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Fields;
+  const retry = base.retry && own.retry ? { retry: { ...base.retry, ...defined(own.retry) } } : {};
+  const merged = Object.entries({ ...base, ...defined(own), ...retry });
+  return Object.fromEntries(merged.filter(([, value]) => value !== null));
+}
+
+export const DEFAULT_OPTIONS = {
+  priority: 3,
+  fairnessWeight: 1,
+  timeout: HOUR,
+  maxWorkerLosses: 10,
+  retry: { maxAttempts: 3, initialDelay: SECOND, maxDelay: 5 * MINUTE, factor: 2 },
+} as const;
+
+/** A task that may be killing its workers. Each worker is given one such task at a time. */
+export const isSuspect = (task: Draft): boolean => task.losses >= 2;
+
+/** A task remembers this many of its failed runs. */
+export const MOST_AVOIDED = 10;
+
+/** The workers that a task's next run should not be on. */
+export function avoidedBy({ failedOn }: Draft): string[] | undefined {
+  return failedOn && [...new Set(failedOn.map(({ worker }) => worker))];
+}
+
+/** What a handler, or an operator, is told of where a task came from. */
+export function originFields({ origin }: Draft) {
+  if (origin?.type === "sequence") return { sequence: origin.name, index: origin.index };
+  return origin ? { schedule: origin.name, scheduledTime: isoTime(origin.time) } : {};
+}

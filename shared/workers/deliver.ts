@@ -1,0 +1,88 @@
+import type { Context } from "../context.ts";
+import type { Effect } from "../effects/effect.ts";
+import { inParallel, together } from "../parallel.ts";
+import { batches } from "../protocol/batches.ts";
+import { sqsJson } from "../protocol/json.ts";
+import type { Units } from "../protocol/requirements.ts";
+import { WIRE_VERSION } from "../protocol/versions.ts";
+import type { Abort, Assignment } from "../protocol/workers.ts";
+import { attemptTimeout } from "../tasks/attempts.rules.ts";
+import { originFields, type TaskIn } from "../tasks/task.rules.ts";
+import { traitsOf } from "../tasks/traits.rules.ts";
+import { isMissingQueue, MESSAGE_BYTES, sendToInbox } from "./inboxes.ts";
+
+export interface Delivery {
+  task: TaskIn<"running">;
+  readyAt: number;
+  notBefore?: number;
+  units?: Units;
+}
+
+const ASSIGNMENT_BYTES = MESSAGE_BYTES - 1024;
+
+async function toAssignment(ctx: Context, { task, readyAt, notBefore, units }: Delivery): Promise<Assignment> {
+  const { id, namespace, queue, activity, attempt, run, status } = task;
+  const [input, headers, lastProgress, resumeValue] = await together(
+    ctx.payloads.load(task.input),
+    ctx.payloads.load(task.headers),
+    ctx.payloads.load(task.progress),
+    ctx.payloads.load(task.resumeValue),
+  );
+  const { schedule: _, ...origin } = originFields(task);
+  return {
+    token: status.token,
+    taskId: id,
+    namespace,
+    queue,
+    activity,
+    input,
+    headers: headers as Assignment["headers"],
+    tags: task.options.tags,
+    resources: units,
+    attempt,
+    run,
+    readyAt,
+    pickupBy: status.pickupBy,
+    notBefore,
+    deadline: traitsOf(task).deadline,
+    timeoutMs: attemptTimeout(task),
+    progressTimeoutMs: task.options.progressTimeout,
+    lastProgress,
+    resumeValue,
+    children: task.joins?.counts.total,
+    ...origin,
+  };
+}
+
+/**
+ * Sends assignments to a worker's inbox, in order, as many to a message as fit. A failure is only logged, because the
+ * worker's next heartbeats show what it did not get, and those tasks are then taken back.
+ */
+export async function deliver(ctx: Context, workerId: string, deliveries: readonly Delivery[]): Promise<Effect[]> {
+  try {
+    const sized = await inParallel(deliveries, async (delivery) => {
+      const assignment = await toAssignment(ctx, delivery);
+      return { task: delivery.task, assignment, bytes: Buffer.byteLength(sqsJson(assignment)) + 1 };
+    });
+    const fitting = sized.filter(({ bytes }) => bytes <= ASSIGNMENT_BYTES);
+    const messages = batches(fitting, fitting.length, { bytes: ASSIGNMENT_BYTES, of: ({ bytes }) => bytes });
+    await inParallel(messages, (batch) => {
+      const assignments = batch.map(({ assignment }) => assignment);
+      return sendToInbox(ctx.platform, workerId, { v: WIRE_VERSION, type: "assign", assignments });
+    });
+    const tooLarge = sized.filter(({ bytes }) => bytes > ASSIGNMENT_BYTES);
+    return tooLarge.map(({ task }) => ({ type: "failUndeliverable", task }));
+  } catch (error) {
+    ctx.fault("Could not deliver assignments; they will be taken back", error);
+    return [];
+  }
+}
+
+/** Tells a worker that a run is over. If the message is lost, a later heartbeat's answer says the same. */
+export async function sendAbort(ctx: Context, { status }: TaskIn<"running">, reason: Abort["reason"]): Promise<void> {
+  try {
+    await sendToInbox(ctx.platform, status.worker, { v: WIRE_VERSION, type: "abort", token: status.token, reason });
+  } catch (error) {
+    if (!isMissingQueue(error)) throw error;
+  }
+}

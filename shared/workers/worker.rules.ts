@@ -1,0 +1,139 @@
+import * as z from "zod";
+import type { Conduct } from "../features/quarantine/conduct.rules.ts";
+import { type Earmark, freeUnits } from "../features/requirements/units.rules.ts";
+import { SECOND } from "../protocol/limits.ts";
+import { hasUnitsFor, meets, type Offer, type Requirement } from "../protocol/offers.ts";
+import type { WorkerDescription } from "../protocol/queues.ts";
+import type { Units } from "../protocol/requirements.ts";
+import { offerFields } from "../tasks/requirement.rules.ts";
+
+/** What a worker registered with. It never changes. */
+export const profileSchema = z.object({
+  id: z.string(),
+  namespace: z.string(),
+  queues: z.array(z.string()),
+  activities: z.array(z.string()),
+  node: z.string().optional(),
+  concurrency: z.number(),
+  ...offerFields,
+  registeredAt: z.number(),
+  /** How many items hold its slots, if its own does not. */
+  banks: z.number().optional(),
+  /** Set where the registration entered the worker in its kind's roster, which format 1 did not have. */
+  enrolled: z.literal(true).optional(),
+});
+export type Profile = z.output<typeof profileSchema>;
+
+/** When the worker's own lease check is due, and what the last one noticed. */
+export const watchSchema = z.object({
+  dueAt: z.number(),
+  /** The check is a distant one: until the worker misses a heartbeat, its kind's roll calls watch the lease. */
+  routine: z.literal(true).optional(),
+  /** The lapsed lease that was last noticed, and how many times. */
+  lapse: z.object({ leaseUntil: z.number(), notices: z.number() }).optional(),
+});
+export type Watch = z.output<typeof watchSchema>;
+
+/** Heartbeats keep their last reading of `dispatched` for each of the latest few periods of this length. */
+export const READING_PERIOD_MS = 30 * SECOND;
+
+export interface Slot {
+  token: string;
+  taskId: string;
+  /** An index into the worker's queues. */
+  queue: number;
+  suspect: boolean;
+  units?: Units;
+  pickupBy: number;
+  /** When a heartbeat should next read the task. */
+  checkAt: number;
+}
+
+export const workerState = z.enum(["starting", "open", "stopping", "closed"]);
+
+export interface Worker extends Profile {
+  state: z.output<typeof workerState>;
+  cordoned: boolean;
+  /** It was closed at its own request, not for a lapsed lease. */
+  departing: boolean;
+  /** Set while the worker is passed over for not picking up: the nonce that it must echo. */
+  probe: string | undefined;
+  seenAt: number;
+  leaseUntil: number;
+  /** Until then, its free slots are meant for parked work. */
+  heldUntil: number;
+  slots: Slot[];
+  /** How many writes have given out units. Each is conditional on this number, so that no unit is given twice. */
+  allotments: number;
+  earmark: Earmark | undefined;
+  conduct: Conduct;
+  /** How many tasks it has been given, by queue. */
+  dispatched: number[];
+  /** Earlier values of `dispatched`, newest first. */
+  readings: { at: number; dispatched: number[] }[];
+  watch: Watch;
+}
+
+/** How long freed slots are kept from newcomers while parked work is fetched for them. */
+export const HOLD_MS = SECOND;
+
+/** How long a worker has to pick up a delivery. */
+export const pickupWindow = (leaseMs: number): number => Math.min(15 * SECOND, Math.max(4 * SECOND, leaseMs / 3));
+
+/** Whether a worker could run a task if it were doing nothing else. */
+export function serves(
+  worker: Pick<Profile, "activities" | "node"> & Offer,
+  need: { activity: string; node?: string } & Requirement,
+) {
+  const isRightNode = need.node === undefined || need.node === worker.node;
+  return isRightNode && worker.activities.includes(need.activity) && meets(worker, need);
+}
+
+/** Whether more than its profile has been read of a worker. */
+export const wasRead = (worker: Profile): worker is Worker => "slots" in worker;
+
+/** Whether the worker counts in its pools. */
+export function isLive(worker: Worker, now: number): boolean {
+  return worker.state === "open" && !worker.cordoned && worker.leaseUntil > now;
+}
+
+/** How many more tasks the worker can be given. */
+export function roomOf(worker: Worker, now: number): number {
+  return isLive(worker, now) && worker.probe === undefined ? worker.concurrency - worker.slots.length : 0;
+}
+
+/** Whether the worker belongs in a list of vacancies: its kind's main one, or that of a resource. */
+export function isVacant(worker: Worker, resource: string | undefined, now: number): boolean {
+  return roomOf(worker, now) > 0 && (resource === undefined || hasUnitsFor(freeUnits(worker), { [resource]: 1 }));
+}
+
+/** When a slot's run was handed over, rounded up to a second. */
+export const handedOverAt = ({ pickupBy }: Slot, leaseMs: number): number => pickupBy - pickupWindow(leaseMs);
+
+/** A newcomer yields to a hold, and leaves `leaveFree` slots. Parked work is what a hold is for, and ends it. */
+export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number };
+
+/** How many more tasks the worker can be given by this claimant. */
+export function roomFor(worker: Worker, claimant: Claimant, now: number): number {
+  if (claimant.from === "backlog") return roomOf(worker, now);
+  return worker.heldUntil > now ? 0 : Math.max(0, roomOf(worker, now) - claimant.leaveFree);
+}
+
+export function statusOf(worker: Worker, now: number): WorkerDescription["status"] {
+  if (worker.leaseUntil <= now) return "silent";
+  if (worker.state !== "open") return worker.state === "starting" ? "starting" : "stopping";
+  if (worker.cordoned) return "cordoned";
+  return worker.probe === undefined ? "active" : "unreachable";
+}
+
+export const slotsOn = (worker: Worker, queue: string): Slot[] =>
+  worker.slots.filter((slot) => worker.queues[slot.queue] === queue);
+
+/** Tasks a second that the worker was given from one queue, since the newest reading that is a whole period old. */
+export function dispatchRate(worker: Worker, queue: string, now: number): number {
+  const index = worker.queues.indexOf(queue);
+  const atRegistration = { at: worker.registeredAt, dispatched: [] };
+  const reading = worker.readings.find(({ at }) => now - at >= READING_PERIOD_MS) ?? atRegistration;
+  const count = (worker.dispatched[index] ?? 0) - (reading.dispatched[index] ?? 0);
+  return (count * SECOND) / Math.max(SECOND, now - reading.at);
+}
