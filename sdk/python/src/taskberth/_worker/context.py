@@ -3,7 +3,7 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from .._durations import Duration, milliseconds, seconds
 from .._errors import TaskberthError, invalid
@@ -12,11 +12,10 @@ from .._records import ChildOutcome, read_record
 from .._requests import Continuation, Label, StepOptions, to_wire
 from .outcomes import Outcome, Wire, describe_error, usable
 from .signal import Signal
+from .threads import Answer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from .run_requests import RunRequests
 
     _Adapter = logging.LoggerAdapter[logging.Logger]
 else:
@@ -28,6 +27,15 @@ class TaskLog(_Adapter):
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
         return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
+
+
+class Requests(Protocol):
+    """What a context asks of whoever runs its handler."""
+
+    def is_on_loop(self) -> bool: ...
+    def progress(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]: ...
+    def extend(self, duration: float) -> Awaitable[None]: ...
+    def children(self, start: int) -> Answer[Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +69,7 @@ class Context:
     """Set when the run is over. `reason.code` is CANCELLED, TIMED_OUT, WORKER_STOPPING or WORKER_LOST."""
     stopping: Signal
     """Set when the worker's grace period begins, which is the time to checkpoint."""
-    _requests: RunRequests = field(repr=False)
+    _requests: Requests = field(repr=False)
     _child_count: int | None = field(repr=False)
     _made: list[Outcome] = field(repr=False, default_factory=list)
 
@@ -157,7 +165,7 @@ def _span(name: str, duration: Duration | None) -> Wire:
 class Children:
     """The outcomes of a join's children, fetched a page at a time as they are read."""
 
-    _requests: RunRequests
+    _requests: Requests
     _count: int
 
     def __len__(self) -> int:

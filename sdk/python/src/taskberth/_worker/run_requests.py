@@ -1,23 +1,18 @@
 """The requests that a handler makes through its context, from the event loop or from any thread."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from .._durations import backoff
 from .._errors import TaskberthError
-from .threads import Tasks
-
-if TYPE_CHECKING:
-    from .host import Host
-    from .run import Run
+from .host import Host
+from .signal import Signal
+from .threads import Answer, Tasks
 
 # The seconds to wait for the abort that says why a token is stale.
 _EXPLANATION = 1.0
@@ -25,17 +20,22 @@ _EXPLANATION = 1.0
 T = TypeVar("T")
 
 
-class Answer(Future[T]):
-    """A thread waits for it with `result`, and a coroutine awaits it."""
+class Requester(Protocol):
+    """The run that the requests are about."""
 
-    def __await__(self) -> Generator[Any, None, T]:
-        return asyncio.wrap_future(self).__await__()
+    token: str
+    task_id: str
+    is_call: bool
+    signal: Signal
+
+    def heard_from(self, moment: float, extend_to: float | None) -> None: ...
+    def abort(self, code: str) -> None: ...
 
 
 class RunRequests:
     """Sends one run's progress in order, and reads its children. Both wait out an outage, until the run is over."""
 
-    def __init__(self, host: Host, run: Run, worker: str) -> None:
+    def __init__(self, host: Host, run: Requester, worker: str) -> None:
         self._host = host
         self._run = run
         self._worker = worker
