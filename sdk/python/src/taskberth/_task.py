@@ -53,7 +53,7 @@ class Task:
 
     def describe(self, *, follow: bool = False, timeout: Duration | None = None) -> TaskDescription:
         """The task as it stands, with the reason if it is parked. With `follow`, the step that its job has reached."""
-        return read_record(TaskDescription, self._ask("describe", without_none(follow=follow or None), timeout))
+        return read_record(TaskDescription, self._ask("describe", {"follow": follow}, timeout))
 
     def watch(self, timeout: Duration | None = None) -> Iterator[TaskDescription]:
         """What `describe(follow=True)` gives, at once and then at each change, until the job has ended in any way.
@@ -100,7 +100,7 @@ class Task:
 
     def retry(self, *, input: Any = ABSENT, fresh: bool = False, timeout: Duration | None = None) -> None:
         """Runs a failed or cancelled task again, with all its attempts. `fresh` forgets its progress."""
-        args = without_none(requestId=random_id(), fresh=fresh or None)
+        args = {"requestId": random_id(), "fresh": fresh}
         self._ask("retry", args | payload_field("input", input), timeout)
 
     def run_now(self, *, timeout: Duration | None = None) -> None:
