@@ -65,9 +65,8 @@ export async function resume(
   { key, suspension }: { key?: string; suspension?: string },
 ): Promise<void> {
   const value = jsonArgument(json);
-  // A deployment of release 1 does not say what it did.
   const { outcome } = await (await cli.client()).task(id).resume(value, { key, suspension });
-  cli.terminal.answer({ id, resumed: true, outcome }, [`${quote(id)} ${RESUME_OUTCOMES[outcome ?? "woken"]}.`]);
+  cli.terminal.answer({ id, resumed: true, outcome }, [`${quote(id)} ${RESUME_OUTCOMES[outcome]}.`]);
 }
 
 /** The ids that were given, or those of the matching tasks once the user has agreed: exactly these are changed. */

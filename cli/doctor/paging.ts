@@ -32,9 +32,7 @@ async function readRule({ connection, once }: Examined) {
   const events = new EventBridgeClient(connection.clientSettings());
   const explainMissing = (error: unknown): never => {
     if (!isNamed(error, "ResourceNotFoundException")) throw error;
-    return broken(
-      `Nothing pages, since ${rule} does not exist, or the bus does not. Check the stack for drift. A stack of release 1 names the rule otherwise.`,
-    );
+    return broken(`Nothing pages, since ${rule} does not exist, or the bus does not. Check the stack for drift.`);
   };
   try {
     const { State, Arn } = await connection.aws(needing("events:DescribeRule", rule), once, (abortSignal) =>

@@ -1,7 +1,6 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
 import { groupBy, sumOf } from "../../shared/protocol/collections.ts";
-import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { GroupDescription } from "../../shared/protocol/groups.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -30,15 +29,9 @@ export interface GroupWait {
 }
 
 async function waitingGroups(client: Client, { namespace }: Surroundings): Promise<WaitingGroups> {
-  const listed = await collect(client.groups.list({ namespace }), GROUPS_READ + 1).catch(ifGroupsAreUnknown);
+  const listed = await collect(client.groups.list({ namespace }), GROUPS_READ + 1);
   const groups = listed.slice(0, GROUPS_READ).sort((a, b) => b.oldestWaitMs - a.oldestWaitMs);
   return { groups, more: listed.length > GROUPS_READ };
-}
-
-/** A deployment of release 1 refuses the operation, and has no groups. */
-function ifGroupsAreUnknown(error: unknown): GroupDescription[] {
-  if (error instanceof TaskberthError && error.code === "INVALID_REQUEST") return [];
-  throw error;
 }
 
 /** Says why tasks wait in the namespace's groups. */

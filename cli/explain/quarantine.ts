@@ -56,7 +56,7 @@ export function explainQuarantines({ name, workers }: QueueDescription, around: 
 }
 
 const workersFailedOn = (tasks: TaskDescription[]) =>
-  new Set(tasks.flatMap(({ attempts = [] }) => attempts.map(({ worker }) => worker)));
+  new Set(tasks.flatMap(({ attempts }) => attempts.map(({ worker }) => worker)));
 
 /** Whether every run of a task failed on a worker that has since been quarantined for such tasks. */
 export function failedOnlyOnQuarantined(task: TaskDescription, { workers }: Surroundings): boolean {
@@ -89,7 +89,7 @@ export function machineToBlame(
       activities.includes(task.activity) &&
       registeredAt < task.createdAt,
   );
-  const isPlaced = failed.some(({ options }) => options?.node ?? options?.requires ?? options?.needs);
+  const isPlaced = failed.some(({ options }) => options.node ?? options.requires ?? options.needs);
   if (ids.size !== 1 || failed.length < SUSPICIOUS_FAILURES || others.length === 0 || isPlaced) return undefined;
   return {
     facts: [`${ranOn}, though ${count(others.length, "other worker offers", "other workers offer")} the activity.`],

@@ -26,7 +26,7 @@ export interface Job {
 
 /** The job that `task` belongs to: its first `most` tasks and, where it has more, those that say where it stands. */
 export async function readJob(client: Client, task: TaskDescription, most: number): Promise<Job> {
-  const { namespace, root = task.id } = task;
+  const { namespace, root } = task;
   const listed = await collect(client.tasks.list({ namespace, root }), most + 1);
   const isWhole = listed.length <= most;
   const further = isWhole ? [] : await readFront(client, namespace, root);

@@ -4,7 +4,7 @@ import { expect, it, onTestFinished } from "vitest";
 import { deployLocally, until } from "../support/local.ts";
 import { offline } from "./programs.ts";
 
-it("release 1's boto3 worker completes and fails tasks, keeps its lease, and hands back when it is stopped", async () => {
+it("a boto3 worker written from the protocol completes and fails tasks, keeps its lease, and hands back at a stop", async () => {
   const local = await deployLocally({ config: { workerLease: "2s" } });
   const client = local.client();
   const submit = (activity: string, input: unknown) =>

@@ -139,7 +139,16 @@ describe("the explanation of a backlog", () => {
 });
 
 describe("the explanation of a task", () => {
-  const task = { id: "t1", queue: "render", activity: "resize", options: {}, run: 1, attempt: 1, createdAt: ago(0) };
+  const task = {
+    id: "t1",
+    queue: "render",
+    activity: "resize",
+    options: {},
+    run: 1,
+    attempt: 1,
+    attempts: [],
+    createdAt: ago(0),
+  };
   const error = { code: "TIMED_OUT", message: "Too slow.\nSecond line." };
 
   it.each([
