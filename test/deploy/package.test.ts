@@ -85,10 +85,11 @@ describe.each([
     cpSync(join(ROOT, "test/deploy/consumer"), cwd, { recursive: true });
   });
 
-  test("it brings neither CDK nor a bundler, and has its licence and schema", async () => {
+  test("it brings neither CDK nor a bundler, and has its licence, changelog and schema", async () => {
     const installed = (path) => existsSync(join(cwd, "node_modules", path));
     expect(["aws-cdk-lib", "constructs", "esbuild", "typescript"].filter(installed)).toEqual([]);
     expect(installed("taskberth/LICENSE")).toBe(true);
+    expect(installed("taskberth/CHANGELOG.md")).toBe(true);
     expect(await node("-p", "require('taskberth/schema/taskberth.config.schema.json').type")).toBe("object\n");
     expect(await run(bin, ["--version"], { cwd })).toContain(manifest.version);
   });
