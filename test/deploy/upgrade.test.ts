@@ -8,21 +8,27 @@ import { startMoto } from "./moto.ts";
 import { ROOT, run } from "./programs.ts";
 import { replacements } from "./replacements.ts";
 
-const RELEASE_1 = "d2e0bee";
+/** The commit of 0.2.0. */
+const LAST_RELEASE = "f16b921";
 const deployment = "media";
 const KEEPING_STATE = ["AWS::DynamoDB::Table", "AWS::SQS::Queue", "AWS::Events::EventBus", "AWS::SNS::Topic"];
+/** With this many permits held, the last release keeps some of them apart from the group's own item. */
+const group = { key: "tenant", concurrency: 14 };
+const members = Array.from({ length: group.concurrency + 3 }, (_, index) => `member-${index}`);
 
 let moto: Awaited<ReturnType<typeof startMoto>>;
 let checkout: string;
 let assemblies: { old: string; current: string };
-let program: Program<{ worker: string; states: string[] }>;
+let program: Program<{ workers: string[]; states: string[] }>;
 let client: Client;
 
-/** Release 1 from the repository's history, with the dependencies that it was released with. */
-async function checkOutRelease1(folder: string): Promise<string> {
-  const [archive, target] = [join(folder, "release-1.tar"), join(folder, "release-1")];
-  await run("git", ["archive", "--output", archive, RELEASE_1]).catch((cause) => {
-    throw new Error(`This test needs commit ${RELEASE_1}. In a shallow clone, run "git fetch --unshallow".`, { cause });
+/** The last release from the repository's history, with the dependencies that it was released with. */
+async function checkOutLastRelease(folder: string): Promise<string> {
+  const [archive, target] = [join(folder, "last-release.tar"), join(folder, "last-release")];
+  await run("git", ["archive", "--output", archive, LAST_RELEASE]).catch((cause) => {
+    throw new Error(`This test needs commit ${LAST_RELEASE}. In a shallow clone, run "git fetch --unshallow".`, {
+      cause,
+    });
   });
   mkdirSync(target);
   await run("tar", ["-xf", archive, "-C", target]);
@@ -64,7 +70,7 @@ async function codeDigests(): Promise<string[]> {
 beforeAll(async () => {
   moto = await startMoto();
   await moto.bootstrap();
-  checkout = await checkOutRelease1(moto.folder);
+  checkout = await checkOutLastRelease(moto.folder);
   assemblies = { old: await synthesize(checkout, "old"), current: await synthesize(ROOT, "current") };
   client = new Client({ deployment });
 });
@@ -75,9 +81,9 @@ afterAll(async () => {
   await moto?.stop();
 });
 
-test("by AWS's schemas, CloudFormation replaces only the paging rule, which is given a name", async () => {
+test("by AWS's schemas, CloudFormation replaces nothing", async () => {
   const [old, current] = [templateOf(assemblies.old), templateOf(assemblies.current)];
-  expect(await replacements(old, current)).toEqual(["AWS::Events::Rule /properties/Name"]);
+  expect(await replacements(old, current)).toEqual([]);
 });
 
 test("that comparison would notice a table, a queue or a bus being replaced", async () => {
@@ -94,16 +100,16 @@ test("that comparison would notice a table, a queue or a bus being replaced", as
 });
 
 // Each step starts where the last one ended.
-describe("a stack of release 1 on moto", () => {
+describe("a stack of the last release on moto", () => {
   const resultOf = (id: string) => client.task(id).result({ timeout: "3m" });
 
-  test("updates with work in flight, and keeps its table, queues, inbox, bus and topic", async () => {
+  test("updates with work in flight, and keeps its table, queues, inboxes, bus and topic", async () => {
     await moto.deploy("--app", assemblies.old);
     const oldCode = await codeDigests();
-    program = launch(new URL("release-1-program.ts", import.meta.url), { checkout, deployment });
-    expect((await program.ready).states).toEqual(["running", "parked", "parked", "delayed", "delayed"]);
+    program = launch(new URL("last-release-program.ts", import.meta.url), { checkout, deployment, group, members });
+    expect((await program.ready).states).toEqual(["running", "suspended", "parked", "parked", "delayed", "delayed"]);
     const before = await identities();
-    expect([Object.keys(before.ids).length, Object.keys(before.createdAt).length]).toEqual([9, 7]);
+    expect([Object.keys(before.ids).length, Object.keys(before.createdAt).length]).toEqual([9, 8]);
 
     await moto.deploy("--app", assemblies.current);
 
@@ -113,15 +119,40 @@ describe("a stack of release 1 on moto", () => {
     expect(await client.task("behind").describe()).toMatchObject({ state: "parked", reason: "POLLERS_AT_CAPACITY" });
   });
 
-  test("its worker, never restarted, runs the old tasks and a new one, each once", async () => {
+  test("its full group keeps every permit and its line, and a new task joins the end of that", async () => {
+    const id = "newcomer";
+    const newcomer = await client.submit({ id, queue: "bulk", activity: "member", input: id.repeat(100), group });
+    expect(await newcomer.describe()).toMatchObject({ state: "parked", reason: "GROUP_AT_LIMIT" });
+    const { holders, ...described } = await client.groups.describe(group.key);
+    expect(described).toMatchObject({ permits: group.concurrency, running: group.concurrency, waiting: 4 });
+    expect(holders.sort()).toEqual(members.slice(0, group.concurrency).sort());
+  });
+
+  test("its fork still counts the child that had ended", async () => {
+    expect(await client.task("job").describe()).toMatchObject({
+      state: "suspended",
+      children: { total: 4, completed: 1 },
+    });
+  });
+
+  test("its workers, never restarted, run the old tasks and the new ones, each once", async () => {
     await client.submit({ id: "new", queue: "render", activity: "echo", input: "new".repeat(100) });
     await program.ask("finish");
-    const ids = ["behind", "delayed", "new", "running"];
+    const ids = ["behind", "delayed", "new", "running", "newcomer", ...members];
     for (const id of ids) expect(await resultOf(id)).toBe(id.repeat(100));
-    expect((await program.ask("runs")).sort()).toEqual(ids);
+    const parts = ["early", "left", "right", "unborn"];
+    expect(await resultOf("job")).toEqual(parts);
+    expect((await program.ask("runs")).sort()).toEqual([...ids, "split", ...parts, "join"].sort());
     const workers = [];
     for await (const { id } of client.workers.list()) workers.push(id);
-    expect(workers).toEqual([(await program.ready).worker]);
+    expect(workers.sort()).toEqual((await program.ready).workers.sort());
+  });
+
+  test("its group never ran more than its limit, and has every permit back", async () => {
+    expect(await program.ask("mostInGroup")).toBe(group.concurrency);
+    await expect
+      .poll(() => client.groups.describe(group.key), { timeout: 20_000 })
+      .toMatchObject({ permits: 0, waiting: 0 });
   });
 
   test("a new worker runs what nobody served, and a far task goes on waiting", async () => {
