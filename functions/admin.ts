@@ -11,11 +11,11 @@ import {
   createSequence,
   deleteSequence,
   describeSequences,
-  retryItem,
   skipItem,
   stopSequence,
 } from "../shared/features/sequences/operations.ts";
 import { overrideRateLimit, pauseQueue } from "../shared/operations/control-queue.ts";
+import { retryItem } from "../shared/operations/control-task.ts";
 import { drain, ping, recentEvents, status } from "../shared/operations/deployment.ts";
 import { describeQueue, listQueues } from "../shared/operations/describe-queue.ts";
 import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/operations/intake.ts";

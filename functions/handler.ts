@@ -1,6 +1,7 @@
 import middy from "@middy/core";
 import type { Context as LambdaContext } from "aws-lambda";
 import { Context, type Log, Memory } from "../shared/context.ts";
+import { FEATURES } from "../shared/features.ts";
 import type { Platform } from "../shared/platform.ts";
 import type { FunctionId } from "../shared/protocol/names.ts";
 import { InvocationMeter, newMetrics, PlatformLogger } from "./telemetry.ts";
@@ -22,7 +23,8 @@ export function defineFunction(id: FunctionId, handle: (ctx: Context, event: unk
       const log = { debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") };
       const meter = new InvocationMeter(platform);
       const remainingMs = () => lambda.getRemainingTimeInMillis();
-      running.set(lambda, { ctx: new Context(platform, { memory, log, meter, remainingMs, isDispatch }), meter });
+      const ctx = new Context(platform, { features: FEATURES, memory, log, meter, remainingMs, isDispatch });
+      running.set(lambda, { ctx, meter });
     };
     const finish = async ({ context: lambda }: middy.Request) => {
       const invocation = running.get(lambda);

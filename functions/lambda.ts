@@ -45,7 +45,7 @@ export function platformFromEnvironment(): Platform {
         redrive: variable("TASKBERTH_REDRIVE_URL"),
         timers: variable("TASKBERTH_TIMERS_URL"),
       },
-      inboxSettleMs: 1000,
+      inboxReadyMs: 1000,
       inboxKey: process.env.TASKBERTH_INBOX_KEY,
       demandQueues: demandQueues.map(([namespace, queue]) => ({ namespace, queue })),
     },

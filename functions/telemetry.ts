@@ -1,11 +1,12 @@
 import { Logger, type LogItem } from "@aws-lambda-powertools/logger";
 import { Metrics } from "@aws-lambda-powertools/metrics";
 import type { Meter } from "../shared/context.ts";
-import { type QueueRef, queueId } from "../shared/matching/queue.rules.ts";
 import type { Platform } from "../shared/platform.ts";
 import { isoTime } from "../shared/protocol/clock.ts";
 import { declaredQueue } from "../shared/protocol/config.ts";
 import { dimensionValue, METRIC_NAMESPACE, METRICS, type MetricName } from "../shared/protocol/metrics.ts";
+import type { QueueRef } from "../shared/tasks/address.rules.ts";
+import { queueId } from "../shared/tasks/address.rules.ts";
 
 /** A Powertools logger that writes through the platform. */
 export class PlatformLogger extends Logger {

@@ -1,11 +1,12 @@
-import type { AddressRef } from "./diagnosis/reasons.rules.ts";
 import { Wakeups } from "./effects/wakeups.ts";
-import type { QueueRef } from "./matching/queue.rules.ts";
+import type { Features } from "./features.ts";
+import { upgrade } from "./formats/upgrade.ts";
 import type { Platform } from "./platform.ts";
 import { asTaskberthError } from "./protocol/errors.ts";
 import { SECOND } from "./protocol/limits.ts";
 import type { MetricName } from "./protocol/metrics.ts";
 import { Table } from "./table/table.ts";
+import type { AddressRef, QueueRef } from "./tasks/address.rules.ts";
 import type { RuleContext } from "./tasks/endings.rules.ts";
 import { Payloads } from "./tasks/payloads.store.ts";
 import type { Kind } from "./workers/kinds.rules.ts";
@@ -53,6 +54,7 @@ export class Memory {
 }
 
 export interface Invocation {
+  features: Features;
   memory: Memory;
   log: Log;
   meter: Meter;
@@ -63,7 +65,7 @@ export interface Invocation {
 
 /** Kept back for sending the wake-ups and the answer. */
 const RESERVE_MS = 3 * SECOND;
-/** About as many calls in series as one pass, or the placing of one task, makes. */
+/** About as many calls in series as one pass, or the starting or parking of one task, makes. */
 const CALLS_IN_A_STEP = 10;
 
 /** One invocation's view of the deployment. */
@@ -71,6 +73,7 @@ export class Context {
   readonly table: Table;
   readonly payloads: Payloads;
   readonly wakeups: Wakeups;
+  readonly features: Features;
   readonly config;
   readonly random;
   readonly memory;
@@ -82,13 +85,14 @@ export class Context {
   constructor(platform: Platform, invocation: Invocation) {
     this.platform = platform;
     this.invocation = invocation;
+    this.features = invocation.features;
     this.config = platform.config;
     this.random = platform.random;
     this.memory = invocation.memory;
     this.log = invocation.log;
     this.meter = invocation.meter;
     this.wakeups = new Wakeups(platform);
-    this.table = new Table(platform, (key, at) => this.wakeups.due(key, at));
+    this.table = new Table(platform, (key, at) => this.wakeups.due(key, at), upgrade);
     this.payloads = new Payloads(this.table.requests, platform.random);
   }
 

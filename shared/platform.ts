@@ -9,13 +9,13 @@ export const QUEUES = ["intake", "redrive", "timers"] as const;
 export type QueueId = (typeof QUEUES)[number];
 
 /** Where a deployment's parts are. */
-export interface Resources {
+export interface AwsResources {
   deployment: string;
   tableName: string;
   busName: string;
   queueUrls: Record<QueueId, string>;
   /** How long SQS needs between creating a queue and its first use. */
-  inboxSettleMs: number;
+  inboxReadyMs: number;
   /** The KMS key for inboxes; without one they use SQS's own encryption. */
   inboxKey?: string;
   /** Queues whose Demand metric is emitted although they do not opt in to metrics. */
@@ -24,7 +24,7 @@ export interface Resources {
 
 /** Everything that a function takes from outside. Lambda, the local runtime and the simulation each supply one. */
 export interface Platform {
-  resources: Resources;
+  resources: AwsResources;
   config: Config;
   dynamodb: DynamoDBClient;
   sqs: SQSClient;

@@ -1,4 +1,5 @@
 import type { QueueId } from "./platform.ts";
+import { SECOND } from "./protocol/limits.ts";
 import type { FunctionId } from "./protocol/names.ts";
 
 export interface FunctionWiring {
@@ -34,6 +35,9 @@ export const WIRING: Record<FunctionId, FunctionWiring> = {
   },
   cron: { description: "Keeps schedules declared and armed", timeoutSeconds: 50, memoryMb: 512, ticks: true },
 };
+
+/** Whatever a function had begun is over after this long. It is the longest timeout, with room for clocks that differ. */
+export const OUTLASTS_FUNCTION_MS = (Math.max(...Object.values(WIRING).map((one) => one.timeoutSeconds)) + 10) * SECOND;
 
 /** How every queue feeds its function. Each queue has a dead-letter queue of its own. */
 export const EVENT_SOURCE_WIRING = {

@@ -45,7 +45,7 @@ const DESCRIPTIONS: Record<string, string> = {
   tags: "Up to 8 names with a value each, by which tasks can be listed.",
   group: "Limits that the tasks share with all others of the same key, on any queue of the namespace.",
   key: "Names the group.",
-  concurrency: "How many of the group's tasks may run at once.",
+  concurrency: "How many tasks of the queue or group may run at once, across all workers.",
   ordered: "Runs the group's tasks one at a time, in the order submitted.",
   maxWorkerLosses: "How many workers may die under a task; default 10.",
   cron: 'Five fields of Unix cron, or "@daily" and its kin.',

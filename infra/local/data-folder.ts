@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { FIRST_FORMAT, FORMAT_VERSION } from "../../shared/protocol/versions.ts";
+import { FORMAT_VERSION, READABLE_FORMATS } from "../../shared/protocol/versions.ts";
 import { type Json, parseJson } from "./calls.ts";
 import { type Emulator, openDynamoDb } from "./dynamodb.ts";
 
@@ -82,7 +82,7 @@ function readMarker(path: string): Json {
   const content = parseJson(readFileSync(marker, "utf8")) as Json | undefined;
   const format = content?.format;
   if (content && format === FORMAT_VERSION) return content;
-  if (content && format === FIRST_FORMAT) {
+  if (content && READABLE_FORMATS.some((earlier) => earlier === format)) {
     // Its items open as they are, but from now on it will hold some that the release which made it cannot read.
     writeMarker(path, { ...content, format: FORMAT_VERSION });
     return readMarker(path);

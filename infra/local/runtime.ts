@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { type Platform, QUEUES, type Resources } from "../../shared/platform.ts";
+import { type AwsResources, type Platform, QUEUES } from "../../shared/platform.ts";
 import { type Clock, isoTime, systemClock } from "../../shared/protocol/clock.ts";
 import type { Config } from "../../shared/protocol/config.ts";
 import { systemRandom } from "../../shared/protocol/ids.ts";
@@ -34,7 +34,7 @@ export interface RuntimeOptions extends Pick<Platform, "logLevel" | "write"> {
 
 export interface Runtime {
   endpoint: string;
-  resources: Resources;
+  resources: AwsResources;
   bus: Bus;
   /** Answers a call as the endpoint would. It never rejects. */
   serve: Service;
@@ -143,14 +143,14 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
   return { endpoint: endpoint.url, resources, bus, serve, advance: advanceInTurn };
 }
 
-function localResources(endpoint: string): Resources {
+function localResources(endpoint: string): AwsResources {
   const urls = QUEUES.map((id) => [id, queueUrl(endpoint, localQueue(id))]);
   return {
     deployment: DEFAULT_DEPLOYMENT,
     tableName: DEFAULT_DEPLOYMENT,
     busName: DEFAULT_DEPLOYMENT,
     queueUrls: Object.fromEntries(urls),
-    inboxSettleMs: 0,
+    inboxReadyMs: 0,
     demandQueues: [],
   };
 }

@@ -4,7 +4,7 @@ import { estimateSize, type Lane, type Place } from "../matching/backlog.rules.t
 import { afterBand, type Pointer, readPointers, readSample } from "../matching/backlog.store.ts";
 import { inParallel } from "../parallel.ts";
 import { groupBy, leastBy, sumOf, upTo } from "../protocol/collections.ts";
-import type { AddressRef } from "./reasons.rules.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
 
 export interface BacklogSize {
   size: number;

@@ -1,9 +1,10 @@
 import type { Context } from "../context.ts";
 import { type ErrorData, reviveError } from "../protocol/errors.ts";
 import { quote } from "../protocol/text.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
 import { errorData } from "../tasks/endings.rules.ts";
 import { explainNow } from "./explain.ts";
-import { type AddressRef, type Diagnosis, describeAddress, nearestDeclared } from "./reasons.rules.ts";
+import { type Diagnosis, describeAddress, nearestDeclared } from "./reasons.rules.ts";
 
 /** The refusal that new work gets where queues are declared, its own is not, and no live worker serves its address. */
 export async function undeclaredRefusal(

@@ -1,12 +1,12 @@
 import * as z from "zod";
-import type { Work } from "../features/quarantine/conduct.rules.ts";
 import type { QueueConfig } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import type { AddressEventDetail } from "../protocol/events.ts";
 import { digest } from "../table/digest.rules.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { addressId } from "../tasks/address.rules.ts";
 import { requirementOf } from "../tasks/requirement.rules.ts";
-import type { Profile } from "../workers/worker.rules.ts";
-import { type AddressRef, addressId, type Diagnosis, describeAddress, describeReason } from "./reasons.rules.ts";
+import { type Diagnosis, describeAddress, describeReason } from "./reasons.rules.ts";
 
 export const eventSchema = z.object({
   /** Raising an id that is already stored does nothing. */
@@ -71,16 +71,4 @@ export function addressEvent(type: string, address: AddressRef, circumstances: C
   // The prefix lists a recovery before whatever follows it in the same millisecond.
   const id = `${type === "DispatchRestored" ? 0 : 1}${digest([type, addressId(address), reason, episode])}`;
   return { id, namespace, type, time: now, detail };
-}
-
-/** One quarantine has one event of each type, however often it is raised. `episode` is a time that tells it from others. */
-export function quarantineEvent(
-  type: "WorkerQuarantined" | "WorkerRestored",
-  { id: worker, namespace, node }: Profile,
-  { queue, activity }: Work,
-  { episode, summary }: { episode: number; summary: string },
-  now: number,
-): Event {
-  const detail = { namespace, worker, node: node ?? null, queue, activity, summary };
-  return { id: digest([type, worker, queue, activity, episode]), namespace, type, time: now, detail };
 }

@@ -1,34 +1,26 @@
 import type { Context } from "../context.ts";
-import { byGroup, emptyGroup, isInLine, obstacleIn } from "../features/groups/group.rules.ts";
-import { readGroup } from "../features/groups/group.store.ts";
 import { avoidance, capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../matching/admission.rules.ts";
 import { alternativesTo } from "../matching/avoidance.ts";
 import { type Lane, laneOf } from "../matching/backlog.rules.ts";
 import { readWaitingAt } from "../matching/gates.store.ts";
-import { type QueueRef, type QueueSettings, queueId } from "../matching/queue.rules.ts";
+import type { QueueSettings } from "../matching/queue.rules.ts";
+import { freePermitsOf } from "../matching/queue-permits.ts";
 import { BUCKET, bucketKey, readQueue } from "../matching/queues.store.ts";
 import { LEAD_MS, nextStart } from "../matching/rate.rules.ts";
 import { inParallel, together } from "../parallel.ts";
 import { groupBy, sumOf, upTo } from "../protocol/collections.ts";
+import type { Reason } from "../protocol/queues.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { addressId, addressOf } from "../tasks/address.rules.ts";
 import { avoidedBy, type Task } from "../tasks/task.rules.ts";
-import { readKinds } from "../workers/enrolment.ts";
 import { type Kind, offering } from "../workers/kinds.rules.ts";
-import { lastDeparture, leavePools, readMembers } from "../workers/pools.store.ts";
+import { lastDeparture } from "../workers/pools.store.ts";
 import { rosterList } from "../workers/rosters.store.ts";
-import { readByIds, readUntil } from "../workers/search.ts";
+import { readByIds, readKinds, readRosters, readUntil } from "../workers/search.ts";
 import { findVacant } from "../workers/vacancies.ts";
-import { isLive, type Profile, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
+import { isLive, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
 import { readWorkers } from "../workers/worker.store.ts";
-import {
-  type AddressRef,
-  addressId,
-  addressOf,
-  type Diagnosis,
-  diagnose,
-  gapAt,
-  type PoolSample,
-  takeCensus,
-} from "./reasons.rules.ts";
+import { type Diagnosis, diagnose, gapAt, type PoolSample, takeCensus } from "./reasons.rules.ts";
 
 /** The control plane's own checks read a pool whole up to this size, and sample a larger one. */
 const SMALL_POOL = 8;
@@ -36,20 +28,6 @@ const SMALL_POOL = 8;
 /** A queue's workers and restraints at one moment. */
 export interface Observation extends PoolSample {
   restraints: Restraints;
-}
-
-/** A worker's item is written before its memberships and deleted after them, so one without an item is a stray. */
-async function readMembersWorkers(ctx: Context, members: readonly Profile[]): Promise<Worker[]> {
-  const workers = await readByIds(ctx, members);
-  const present = new Set(workers.map(({ id }) => id));
-  const strays = members.filter(({ id }) => !present.has(id));
-  await ctx.attempt("remove stray memberships", () => inParallel(strays, (stray) => leavePools(ctx.table, stray)));
-  return workers;
-}
-
-/** Every worker registered for a queue, live or not. A read that fails throws: it is never taken for an empty pool. */
-export async function readPool(ctx: Context, queue: QueueRef): Promise<Worker[]> {
-  return readMembersWorkers(ctx, await readMembers(ctx.table, queue));
 }
 
 /** Workers that have room: those with vacancies, and those that went straight to a gate because they saw a backlog. */
@@ -101,12 +79,11 @@ function oneReadingEach(readings: readonly Worker[], now: number): Worker[] {
 
 async function samplePool(ctx: Context, queue: QueueSettings, addresses: readonly AddressRef[], wholeUpTo: number) {
   const now = ctx.now();
-  const lastKinds = ctx.memory.kinds.get(queueId(queue))?.kinds ?? [];
-  if (sumOf(lastKinds, ({ live = 0 }) => live) <= wholeUpTo) {
-    const members = await readMembers(ctx.table, queue, wholeUpTo + 1);
-    if (members.length <= wholeUpTo) return { workers: await readMembersWorkers(ctx, members), kinds: [] };
-  }
   const kinds = await readKinds(ctx, queue);
+  if (sumOf(kinds, ({ live }) => live || 1) <= wholeUpTo) {
+    const members = await readRosters(ctx, kinds, wholeUpTo + 1);
+    if (members.length <= wholeUpTo) return { workers: await readByIds(ctx, members), kinds: [] };
+  }
   const samples = await inParallel(groupBy(addresses, addressId), ([address]) => sampleFor(ctx, queue, kinds, address));
   return { workers: oneReadingEach(samples.flat(), now), kinds };
 }
@@ -121,12 +98,13 @@ export async function observe(
   const { rateLimit } = queue;
   // The time is taken first, so that a stall cannot make a lease that has since been renewed look lapsed.
   const now = ctx.now();
-  const [sample, bucket] = await together(
+  const [sample, bucket, permits] = await together(
     samplePool(ctx, queue, addresses, wholeUpTo),
     rateLimit && ctx.table.get(BUCKET, bucketKey(queue)),
+    freePermitsOf(ctx, queue),
   );
   const throttled = rateLimit && bucket && nextStart(bucket.doc, rateLimit, ctx.now()) > ctx.now() + LEAD_MS;
-  return { ...sample, now, restraints: restraintsOf(queue, throttled ? 0 : undefined) };
+  return { ...sample, now, restraints: restraintsOf(queue, { starts: throttled ? 0 : undefined, permits }) };
 }
 
 /** Why the tasks in one lane of an address wait, if they avoid these workers. The address must be one of those observed. */
@@ -153,25 +131,17 @@ export async function explainNow(ctx: Context, address: AddressRef, known?: Queu
   return explain(ctx, address, "plain", await observe(ctx, queue, [address]));
 }
 
-/** Tasks with the same key wait for the same reason, unless they wait for their groups. */
+/** Tasks with the same key wait for the same reason, unless a feature holds them back. */
 export const caseOf = (task: Task): string => `${addressId(addressOf(task))}${laneOf(task)} ${avoidedBy(task) ?? ""}`;
 
-/** Why each of some parked tasks of one case waits. Those that wait for their group say so. */
+/** Why each of some parked tasks of one case waits. A task that only its queue holds back has its address's reason. */
 export async function explainTasks(
   ctx: Context,
   tasks: readonly [Task, ...Task[]],
   seen: Observation,
 ): Promise<Map<Task, Diagnosis>> {
   const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, avoidedBy(tasks[0]));
-  const diagnoses = new Map(tasks.map((task) => [task, ofAddress]));
-  const lines = byGroup(tasks.filter(isInLine), (task) => task);
-  await inParallel(lines, async ({ ref, members }) => {
-    const group = (await readGroup(ctx.table, ref))?.group ?? emptyGroup(ref);
-    for (const task of members) {
-      // If its group would admit it, its reason is what it will meet next.
-      const reason = obstacleIn(group, task, ctx.now());
-      if (reason) diagnoses.set(task, { reason, census: ofAddress.census });
-    }
-  });
-  return diagnoses;
+  const reasons = await ctx.features.reasons(ctx, tasks);
+  const diagnosisOf = (reason?: Reason) => (reason ? { reason, census: ofAddress.census } : ofAddress);
+  return new Map(tasks.map((task) => [task, diagnosisOf(reasons.get(task))]));
 }

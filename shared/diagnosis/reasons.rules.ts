@@ -1,44 +1,13 @@
-import type { QueueRef } from "../matching/queue.rules.ts";
 import { sumOf } from "../protocol/collections.ts";
 import { type Config, declaredQueue } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
-import { canonicalJson } from "../protocol/json.ts";
-import { describeGap, describeRequirement, type Requirement } from "../protocol/offers.ts";
+import { describeGap, describeRequirement } from "../protocol/offers.ts";
 import type { Census, Reason } from "../protocol/queues.ts";
 import { nearest, quote } from "../protocol/text.ts";
-import { digest } from "../table/digest.rules.ts";
-import { hasRequirement, requirementOf } from "../tasks/requirement.rules.ts";
-import type { Draft } from "../tasks/task.rules.ts";
+import type { AddressRef, QueueRef } from "../tasks/address.rules.ts";
+import { hasRequirement } from "../tasks/requirement.rules.ts";
 import { type Kind, offering } from "../workers/kinds.rules.ts";
 import { isLive, serves, type Worker } from "../workers/worker.rules.ts";
-
-export interface AddressRef extends QueueRef, Requirement {
-  activity: string;
-  node?: string;
-  /** Set where tasks of many requirements share it: the kinds for which those were rounded. See rules/rounding.ts. */
-  roundedFor?: string[];
-}
-
-export function addressId(address: AddressRef): string {
-  const { namespace, queue, activity, node, requires, needs, roundedFor } = address;
-  const plain = JSON.stringify([namespace, queue, activity, node]);
-  return hasRequirement(address) ? plain + canonicalJson({ requires, needs, roundedFor }) : plain;
-}
-
-/** A short name for an address with a requirement, by which keys and messages know it. Other addresses have none. */
-export function requirementId(address: AddressRef): string | undefined {
-  return hasRequirement(address) ? digest(addressId(address)).slice(0, 10) : undefined;
-}
-
-export function addressOf(task: QueueRef & { activity: string; options: { node?: string } & Requirement }): AddressRef {
-  const { namespace, queue, activity, options } = task;
-  return { namespace, queue, activity, node: options.node, ...requirementOf(options) };
-}
-
-/** The address at which a task waits for a worker: its own, unless it has been parked under a rounded requirement. */
-export function waitingAddressOf(task: Draft): AddressRef {
-  return { ...addressOf(task), ...(task.status.state === "parked" && task.status.rounded) };
-}
 
 /** What has been read of a pool at one moment. */
 export interface PoolSample {
@@ -129,6 +98,7 @@ const CAUSES: Record<Reason, string> = {
   POLLERS_UNREACHABLE: "the compatible workers heartbeat but do not pick up deliveries",
   POLLERS_AT_CAPACITY: "every compatible worker is full, or is passed over for it",
   RATE_LIMITED: "the queue's rate limit holds it back",
+  QUEUE_AT_LIMIT: "the queue has as many tasks at work as it allows",
   QUEUE_PAUSED: "the queue is paused",
   GROUP_AT_LIMIT: "its group has as many tasks at work as it allows",
   GROUP_RATE_LIMITED: "its group's rate limit holds it back",

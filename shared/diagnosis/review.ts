@@ -3,7 +3,7 @@
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf, findWorkFor, type WithEffects } from "../effects/effect.ts";
 import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
-import { refileOutgrown } from "../features/requirements/reparking.ts";
+import { reparkOutgrown } from "../features/requirements/reparking.ts";
 import {
   type Address,
   type Finding,
@@ -15,21 +15,22 @@ import {
 } from "../matching/address.rules.ts";
 import { checkIdleAddress, closeAddress } from "../matching/addresses.ts";
 import { hasWaiting, inspect } from "../matching/lanes.ts";
-import { queueId } from "../matching/queue.rules.ts";
 import { ADDRESS, type AddressScope, type QueueView, readScopes, scopeOf } from "../matching/queues.store.ts";
 import { listAsOpen } from "../matching/queues.ts";
 import { refuseUnserved } from "../matching/waits.ts";
 import { inParallel, PARALLEL_CALLS } from "../parallel.ts";
+import { quote } from "../protocol/text.ts";
 import { afterWrite } from "../table/outbox.ts";
-import { contended, type Stored } from "../table/table.ts";
+import type { Stored } from "../table/table.ts";
+import { LOST } from "../table/table.ts";
+import { requirementId } from "../tasks/address.rules.ts";
 import { roomOf, serves } from "../workers/worker.rules.ts";
 import { type BacklogSize, glanceAtBacklog, measureBacklog } from "./backlog-size.ts";
 import { explain, type Observation, observe } from "./explain.ts";
-import { lastPollerAge, requirementId } from "./reasons.rules.ts";
+import { lastPollerAge } from "./reasons.rules.ts";
 
 /** Enough for the metrics, and the same few reads for any backlog. */
 const REVIEW_DEPTH = { exact: 128, sample: 64 };
-const ATTEMPTS = 6;
 
 /** `done` is false where the address has to be read and reviewed again. */
 type Reviewed = WithEffects<{ done: boolean }>;
@@ -158,17 +159,15 @@ export async function reviewAddresses(
 ): Promise<Effect[]> {
   const done = new Set<string>();
   const effects: Effect[] = [];
-  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    await ctx.table.backOff(attempt);
+  const open = await ctx.table.untilHeld(`An address of queue ${quote(scopes[0].queue)}`, async () => {
     const { view, addresses } = await readScopes(ctx.table, ctx.config, scopes);
     const due = addresses.filter(({ doc, key }) => !done.has(key.sk) && (occasion === "check" || isOpen(doc)));
     const results = await reviewEach(ctx, view, due, occasion);
     effects.push(...effectsOf(results));
     for (const [index, { key }] of due.entries()) if (results[index]?.done) done.add(key.sk);
-    const open = addresses.map(({ doc }) => doc).filter(isOpen);
-    if (results.every((result) => result.done)) return [...effects, ...(await refileOutgrown(ctx, open))];
-  }
-  throw contended(`An address of queue ${queueId(scopes[0])}`);
+    return results.every((result) => result.done) ? addresses.map(({ doc }) => doc).filter(isOpen) : LOST;
+  });
+  return [...effects, ...(await reparkOutgrown(ctx, open))];
 }
 
 /** The periodic check of some addresses of one queue: whatever wake-up, event or deadline was missed, it makes good. */

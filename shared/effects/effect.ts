@@ -1,11 +1,13 @@
+import type { Event } from "../diagnosis/events.rules.ts";
 import type { StoredEvent } from "../diagnosis/events.store.ts";
-import type { GroupRef } from "../features/groups/group.rules.ts";
-import type { QueueRef } from "../matching/queue.rules.ts";
+import type { FeatureEffect, FeatureOwedEffect } from "../features.ts";
 import type { AddressScope, QueueView } from "../matching/queues.store.ts";
 import type { Abort } from "../protocol/workers.ts";
 import type { Outbox } from "../table/outbox.rules.ts";
 import type { ItemType, Stored } from "../table/table.ts";
-import type { Draft, TaskIn, TaskRef } from "../tasks/task.rules.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
+import type { NewTask } from "../tasks/fields.rules.ts";
+import type { TaskIn, TaskRef } from "../tasks/task.rules.ts";
 import type { Member } from "../workers/rosters.store.ts";
 import type { Profile } from "../workers/worker.rules.ts";
 
@@ -17,9 +19,11 @@ export interface OutboxOwner {
 
 /**
  * Work that a write or a step asks for, and that the dispatcher runs. If one of these is lost, a timer or a heartbeat
- * does it later. Effects that must happen are stored in an outbox instead: see rules/outbox.ts.
+ * does it later. Effects that must happen are stored in an outbox instead.
  */
-export type Effect =
+export type Effect = CoreEffect | FeatureEffect;
+
+export type CoreEffect =
   /** Run what an item owes. `round` counts the outboxes of that item which this invocation has already emptied. */
   | ({ type: "emptyOutbox"; round: number } & OutboxOwner)
   /** Put stored events on the bus. */
@@ -44,21 +48,8 @@ export type Effect =
   | { type: "withdrawVacancies"; members: readonly Member[] }
   /** Work out afresh why the tasks of some addresses wait. */
   | { type: "reviewAddresses"; scope: AddressScope }
-  /** Free a group's permits that are done with, and grant what is free to the tasks that wait. */
-  | {
-      type: "settleGroup";
-      group: GroupRef;
-      /** The ids of permits that are known to be free. */
-      freed?: readonly string[];
-      /** The ids of tasks whose permits may be. */
-      doubtful?: readonly string[];
-      /** Tasks that have just joined its line. */
-      joined?: readonly Draft[];
-      /** A timer of the group has come. */
-      woken?: boolean;
-      /** Look at every permit, whether or not a check is due. */
-      check?: boolean;
-    }
+  /** Free the permits of a queue that went with these slots, which have been freed. */
+  | { type: "freeQueuePermits"; queue: QueueRef; tokens: readonly string[] }
   /** Tell a worker that a run is over. */
   | { type: "abortRun"; task: TaskIn<"running">; reason: Abort["reason"] }
   /** Fail a task that is too large to be sent to its worker. */
@@ -69,6 +60,17 @@ export type Effect =
   | { type: "discardPayloads"; task: TaskRef; refs: string[] };
 
 export type EffectOf<Type extends Effect["type"]> = Extract<Effect, { type: Type }>;
+
+/** An effect that must happen. It is stored by the write that causes it, and must be safe to run twice. */
+export type OwedEffect = CoreOwedEffect | FeatureOwedEffect;
+
+export type CoreOwedEffect =
+  | { type: "publishEvent"; event: Event }
+  | { type: "createTask"; task: NewTask }
+  /** Starts the retention of a task that was being kept. */
+  | { type: "releaseTask"; namespace: string; id: string };
+
+export type Owed<Type extends OwedEffect["type"]> = Extract<OwedEffect, { type: Type }>;
 
 /** A step's value, with the effects that it asks for. */
 export type WithEffects<Value> = Value & { effects: Effect[] };

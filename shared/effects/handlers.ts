@@ -1,15 +1,16 @@
 import type { Context } from "../context.ts";
 import { sendEvents } from "../diagnosis/publishing.ts";
 import { reviewAddresses } from "../diagnosis/review.ts";
-import { groupId } from "../features/groups/group.rules.ts";
-import { settleGroup } from "../features/groups/line.ts";
 import { findWork } from "../matching/find-work.ts";
 import { findWorkers } from "../matching/find-workers.ts";
 import { leaveToDispatch } from "../matching/gate.ts";
-import { type QueueRef, queueId } from "../matching/queue.rules.ts";
+import { queuePermitsKey } from "../matching/queue-permits.store.ts";
+import { freeingQueuePermits, freeQueuePermits } from "../matching/queue-permits.ts";
 import { changeTask } from "../matching/transitions.ts";
 import { inParallel } from "../parallel.ts";
 import { groupBy } from "../protocol/collections.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
+import { queueId } from "../tasks/address.rules.ts";
 import { errorData, fail } from "../tasks/endings.rules.ts";
 import { discardPayloads } from "../tasks/payloads.ts";
 import { runsUnder } from "../tasks/task.rules.ts";
@@ -19,32 +20,9 @@ import { MESSAGE_BYTES } from "../workers/inboxes.ts";
 import { releaseSlots } from "../workers/slots.store.ts";
 import { listVacancies, withdrawVacancies } from "../workers/vacancies.ts";
 import type { Profile } from "../workers/worker.rules.ts";
-import type { Effect, EffectOf } from "./effect.ts";
+import type { CoreEffect, Effect, EffectOf } from "./effect.ts";
+import type { Handlers } from "./handler.ts";
 import { emptyOutboxes } from "./outboxes.ts";
-
-/**
- * Effects run in this order. Vacancies come first, so that a task which a group admits or an outbox creates can go straight to a slot, and
- * matching waits for such tasks, so that they compete for the slot. Reasons are worked out once matching has settled.
- */
-export const STAGES = ["vacancies", "groups", "outboxes", "matching", "reviews"] as const;
-
-type Group<Type extends Effect["type"]> = [EffectOf<Type>, ...EffectOf<Type>[]];
-
-export interface Handler<Type extends Effect["type"]> {
-  stage: (typeof STAGES)[number];
-  /** Says what it does, for the log. */
-  does: string;
-  /** Effects with the same key are run by one call. Without it, all of the type are. */
-  keyOf?(effect: EffectOf<Type>): string;
-  /** Many of them are done more cheaply together by the dispatch function, so a caller waits for a few at the most. */
-  sharesReads?: true;
-  /** A handler that gets some of its work done in spite of failures gives those beside its effects. */
-  run(ctx: Context, effects: Group<Type>): Promise<Effect[] | { effects: Effect[]; failures: unknown[] } | undefined>;
-  /** About how many calls in series it needs, if that is less than a pass does. */
-  calls?: number;
-  /** Leaves the effect to the dispatch function. Without it, the effect's item has a timer that will do the same. */
-  defer?(ctx: Context, effect: EffectOf<Type>): void;
-}
 
 const workersOf = (effects: readonly { workers: readonly Profile[] }[]) =>
   groupBy(
@@ -69,10 +47,10 @@ async function failUndeliverable(ctx: Context, { task: started }: EffectOf<"fail
   );
   await releaseSlots(ctx.table, worker, [token]);
   ctx.wakeups.findWork(started, [worker]);
-  return effects;
+  return [...effects, ...freeingQueuePermits(ctx, { ...started, queues: [started.queue] }, [token])];
 }
 
-export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
+export const CORE_HANDLERS: Handlers<CoreEffect> = {
   listVacancies: {
     stage: "vacancies",
     does: "list vacancies",
@@ -90,12 +68,17 @@ export const HANDLERS: { [Type in Effect["type"]]: Handler<Type> } = {
       ),
     defer: (ctx, { members }) => deferWorkers(ctx, { workers: members.map(({ worker }) => worker) }),
   },
-  settleGroup: {
-    stage: "groups",
-    does: "settle a group",
-    keyOf: ({ group }) => groupId(group),
-    run: settleGroup,
-    defer: (ctx, { group }) => ctx.wakeups.settleGroup(group),
+  freeQueuePermits: {
+    stage: "permits",
+    does: "free a queue's permits",
+    keyOf: ({ queue }) => queueId(queue),
+    run: (ctx, effects) =>
+      freeQueuePermits(
+        ctx,
+        effects[0].queue,
+        effects.flatMap(({ tokens }) => tokens),
+      ),
+    defer: (ctx, { queue }) => ctx.wakeups.recheck(queuePermitsKey(queue)),
   },
   emptyOutbox: { stage: "outboxes", does: "run what an item owes", run: emptyOutboxes },
   failUndeliverable: {

@@ -1,26 +1,15 @@
 import type { Context } from "../context.ts";
 import { publishEvents } from "../diagnosis/publishing.ts";
-import { releaseTasks, updateChains } from "../features/chains/chains.ts";
-import { wakeSuccessors } from "../features/claims/claims.ts";
-import { reportChildren } from "../features/forks/reports.ts";
-import { settleForks } from "../features/forks/steps.ts";
-import { keepPermits } from "../features/groups/permits.ts";
-import { collectSequenceInputs, fileInputs } from "../features/sequences/inputs.ts";
-import { reportItems, startItems } from "../features/sequences/items.ts";
 import { createTasks } from "../matching/create.ts";
+import { releaseTasks } from "../matching/jobs.ts";
 import { inParallel, isolatingFailures } from "../parallel.ts";
 import { groupBy } from "../protocol/collections.ts";
-import type { Owed, OwedEffect } from "../table/outbox.rules.ts";
 import { clearOutbox } from "../table/outbox.ts";
-import { owedBySlot } from "../tasks/follow-ups.rules.ts";
 import { passPayloadsOn } from "../tasks/payloads.ts";
-import type { Task } from "../tasks/task.rules.ts";
-import type { Effect, EffectOf } from "./effect.ts";
+import type { CoreOwedEffect, Effect, EffectOf, Owed, OwedEffect } from "./effect.ts";
+import type { OwedHandlers } from "./handler.ts";
 
-type Handler<Type extends OwedEffect["type"]> = (ctx: Context, effects: readonly Owed<Type>[]) => Promise<Effect[]>;
-
-/** What runs each type of stored effect. A handler is given all that are ready at once, and is safe to repeat. */
-const HANDLERS: { [Type in OwedEffect["type"]]: Handler<Type> } = {
+const CORE_HANDLERS: OwedHandlers<CoreOwedEffect> = {
   publishEvent: (ctx, effects) =>
     publishEvents(
       ctx,
@@ -33,25 +22,11 @@ const HANDLERS: { [Type in OwedEffect["type"]]: Handler<Type> } = {
     return effects;
   },
   releaseTask: releaseTasks,
-  updateChain: updateChains,
-  reportItem: reportItems,
-  settleFork: settleForks,
-  reportChild: reportChildren,
-  keepPermit: keepPermits,
-  wakeSuccessor: wakeSuccessors,
-  fileInputs,
-  startItems,
-  collectInputs: collectSequenceInputs,
 };
 
 function handle<Type extends OwedEffect["type"]>(ctx: Context, type: Type, effects: readonly Owed<Type>[]) {
-  return HANDLERS[type](ctx, effects);
-}
-
-/** Runs what the slots of some tasks owe for them. Those slots must not be freed until this has returned. */
-export async function runOwedBySlots(ctx: Context, tasks: readonly Task[]): Promise<Effect[]> {
-  const byType = groupBy(tasks.flatMap(owedBySlot), ({ type }) => type);
-  return (await inParallel(byType, (owed) => handle(ctx, owed[0].type, owed))).flat();
+  const handlers: OwedHandlers<OwedEffect> = { ...CORE_HANDLERS, ...ctx.features.owedEffects };
+  return handlers[type](ctx, effects);
 }
 
 type Owner = EffectOf<"emptyOutbox">;

@@ -1,8 +1,5 @@
 import { SendMessageBatchCommand } from "@aws-sdk/client-sqs";
 import * as z from "zod";
-import type { GroupRef } from "../features/groups/group.rules.ts";
-import { groupKey } from "../features/groups/group.store.ts";
-import { type QueueRef, queueId } from "../matching/queue.rules.ts";
 import type { AddressScope } from "../matching/queues.store.ts";
 import { inParallel } from "../parallel.ts";
 import type { Platform, QueueId } from "../platform.ts";
@@ -11,12 +8,14 @@ import { groupBy } from "../protocol/collections.ts";
 import { name } from "../protocol/fields.ts";
 import { sqsJson } from "../protocol/json.ts";
 import { SECOND } from "../protocol/limits.ts";
-import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { FORMAT_VERSION, READABLE_FORMATS } from "../protocol/versions.ts";
 import { workerId } from "../protocol/workers.ts";
 import { type Due, TIMER_REACH_MS } from "../table/due.ts";
 import { type Key, keyId, prefixOf } from "../table/keys.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
+import { queueId } from "../tasks/address.rules.ts";
 
-const v = z.literal(FIRST_FORMAT);
+const v = z.literal(READABLE_FORMATS);
 const keyPart = z.string().min(1).max(2048);
 const due = z.object({ key: z.object({ pk: keyPart, sk: keyPart }), at: z.number() });
 
@@ -53,6 +52,11 @@ const SEND_ATTEMPTS = 3;
 /** For more of its addresses than this, one message has a whole queue matched, so that they share its reads. */
 const MOST_ADDRESS_MESSAGES = 32;
 
+/** The time of a wake-up that is not to wait. */
+export const AT_ONCE = 0;
+
+const reminderId = ({ key, at }: Due) => `${at} ${keyId(key)}`;
+
 interface Outgoing {
   to: QueueId;
   message: Wakeup;
@@ -85,10 +89,19 @@ export class Wakeups {
     this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, requirement, wakeAt });
   }
 
-  /** Has a group looked at in full, at once. No timer has the time 0, which is how the two are told apart. */
-  settleGroup(group: GroupRef): void {
-    const key = groupKey(group);
-    this.#timers.set(`settle ${keyId(key)}`, { key, at: 0 });
+  /** Wakes an item at a further time. It neither replaces another of the item's wake-ups, nor is replaced by one. */
+  remind(key: Key, at: number): void {
+    this.#timers.set(reminderId({ key, at }), { key, at });
+  }
+
+  /** Has an item checked at once, after work on it that has failed or found no time. */
+  recheck(key: Key): void {
+    this.remind(key, AT_ONCE);
+  }
+
+  /** Withdraws the reminders that a message stands for, since that message is going to come again. */
+  withdraw(timers: readonly Due[]): void {
+    for (const timer of timers) this.#timers.delete(reminderId(timer));
   }
 
   async send(): Promise<void> {
@@ -105,7 +118,7 @@ export class Wakeups {
   }
 
   #match(fields: Omit<MatchMessage, "v" | "type">): void {
-    this.#matches.set(JSON.stringify(fields), { v: FIRST_FORMAT, type: "match", ...fields });
+    this.#matches.set(JSON.stringify(fields), { v: FORMAT_VERSION, type: "match", ...fields });
   }
 
   #delayUntil(at: number): number {
@@ -137,7 +150,7 @@ export class Wakeups {
     return bundles.map(([first, ...more]) => ({
       // Checking an address is matching, which is the dispatch function's work.
       to: prefixOf(first.key) === "Q" ? "redrive" : "timers",
-      message: { v: FIRST_FORMAT, type: "due", ...first, more: more.length > 0 ? more : undefined },
+      message: { v: FORMAT_VERSION, type: "due", ...first, more: more.length > 0 ? more : undefined },
       delaySeconds: this.#delayUntil(first.at),
     }));
   }

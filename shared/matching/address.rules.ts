@@ -1,11 +1,13 @@
 import * as z from "zod";
 import { addressEvent, type Event, type Waiting } from "../diagnosis/events.rules.ts";
-import type { AddressRef, Diagnosis } from "../diagnosis/reasons.rules.ts";
+import type { Diagnosis } from "../diagnosis/reasons.rules.ts";
 import type { QueueConfig } from "../protocol/config.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
 import { type Census, nobodyServes, type Reason } from "../protocol/queues.ts";
 import { outboxSchema, owe } from "../table/outbox.rules.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
 import { requirementFields, requirementOf, roundingFields } from "../tasks/requirement.rules.ts";
+import { OUTLASTS_FUNCTION_MS } from "../wiring.ts";
 import { heldBackBy, restraintsOf } from "./admission.rules.ts";
 import { type Lane, laneSchema } from "./backlog.rules.ts";
 import type { QueueSettings } from "./queue.rules.ts";
@@ -17,7 +19,7 @@ export const addressSchema = z.object({
   node: z.string().optional(),
   ...requirementFields,
   roundedFor: roundingFields.roundedFor,
-  /** The worker that is being kept for its first task: see placement/earmarks.ts. */
+  /** The worker that is being kept for its first task. */
   earmarked: z.string().optional(),
   /** A task that avoids some workers has parked since it opened. */
   hasRetries: z.boolean().optional(),
@@ -74,11 +76,8 @@ const LONGEST_CHECK_MS = 30 * SECOND;
 /** A fleet may have an address for each of its nodes, so those are checked more rarely. */
 const LONGEST_NODE_CHECK_MS = 5 * MINUTE;
 
-/** Longer than any function runs, so that no parker that saw the address open can still write a pointer. */
-const LINGER_MS = 60 * SECOND;
-
-/** When an idle record may be deleted. */
-export const retiresAt = ({ idleAt = 0 }: Address): number => idleAt + LINGER_MS;
+/** When an idle record may be deleted: once no parker that saw it open can still write a pointer. */
+export const retiresAt = ({ idleAt = 0 }: Address): number => idleAt + OUTLASTS_FUNCTION_MS;
 
 /** The record with these lanes and partitions open; the same record where they already are. */
 export function open(
@@ -111,13 +110,6 @@ export function open(
     idleAt: undefined,
     checkAt: Math.min(address.checkAt, checkAt),
   };
-}
-
-/** One record for two that stand for the same address. It reaches every pointer that either did. */
-export function merge(current: Address | undefined, other: Address, now: number): Address {
-  if (!current) return other;
-  const opened = open(current, other, { lanes: other.lanes, partitions: other.partitions, now });
-  return owe(opened, other.outbox?.effects ?? [], now);
 }
 
 function publish(address: Address, events: Event[], now: number): Address {
@@ -154,14 +146,17 @@ export interface Finding extends Diagnosis {
   oldest: Waiting;
 }
 
+/** Whether its tasks wait only for running ones to end. */
+const isFull = (reason: Reason | undefined) => reason === "POLLERS_AT_CAPACITY" || reason === "QUEUE_AT_LIMIT";
+
 /**
  * The reason to record, and since when it has held. Every hand-over is "delayed" for an instant, so DISPATCH_DELAYED is
- * recorded only once it has lasted. Until then, an address whose workers were full keeps that reason.
+ * recorded only once it has lasted. Until then, an address that was full keeps that reason.
  */
 function reasonToRecord(address: Address, found: Reason, now: number) {
   const delayedSince = found === "DISPATCH_DELAYED" ? (address.delayedSince ?? now) : undefined;
   const fleeting = delayedSince !== undefined && now - delayedSince < SLOW_AFTER_MS;
-  const standing = address.reason === "POLLERS_AT_CAPACITY" ? address.reason : undefined;
+  const standing = isFull(address.reason) ? address.reason : undefined;
   const reason = fleeting ? standing : found;
   // The first review comes a moment after the address opens, and finds what made its first task park.
   const beganAt = address.oldestAt === undefined ? address.openedAt : undefined;
@@ -171,7 +166,7 @@ function reasonToRecord(address: Address, found: Reason, now: number) {
 
 /** Whether a review that is not yet due could record anything new. */
 export function isNews({ reason }: Address, found: Reason): boolean {
-  const wasServed = reason === undefined || reason === "POLLERS_AT_CAPACITY";
+  const wasServed = reason === undefined || isFull(reason);
   return found !== reason && !(found === "DISPATCH_DELAYED" && wasServed);
 }
 

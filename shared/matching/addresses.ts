@@ -1,10 +1,10 @@
 import type { Context } from "../context.ts";
 import { measureBacklog } from "../diagnosis/backlog-size.ts";
 import { explainNow } from "../diagnosis/explain.ts";
-import { requirementId } from "../diagnosis/reasons.rules.ts";
 import type { Effect, WithEffects } from "../effects/effect.ts";
 import { changeItem } from "../table/outbox.ts";
 import type { Stored } from "../table/table.ts";
+import { requirementId } from "../tasks/address.rules.ts";
 import { type Address, idle, isOpen, nextCheck, retiresAt } from "./address.rules.ts";
 import { hasWaiting } from "./lanes.ts";
 import type { QueueSettings } from "./queue.rules.ts";

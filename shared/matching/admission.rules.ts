@@ -1,13 +1,15 @@
 // Whether a task may start on a worker. Sync match, the pass and the reason that users see all ask here, so the reason
 // cannot disagree with what happens.
 
-import { type AddressRef, addressOf, requirementId } from "../diagnosis/reasons.rules.ts";
 import { quarantinesIn, type Work } from "../features/quarantine/conduct.rules.ts";
 import { type Earmark, freeUnits, lessUnits, usefulUnits } from "../features/requirements/units.rules.ts";
 import { leastBy } from "../protocol/collections.ts";
 import { hasUnitsFor, valueIn } from "../protocol/offers.ts";
 import type { Resources } from "../protocol/requirements.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { addressOf, requirementId } from "../tasks/address.rules.ts";
 import { avoidedBy, type Draft } from "../tasks/task.rules.ts";
+import type { Alternatives } from "../workers/worker.rules.ts";
 import { isLive, type Profile, serves, type Worker } from "../workers/worker.rules.ts";
 import { type Lane, laneOf, priorityOf, URGENT_PRIORITY } from "./backlog.rules.ts";
 import type { QueueSettings } from "./queue.rules.ts";
@@ -27,12 +29,6 @@ export function needOf(task: Draft): Need {
   return { ...addressOf(task), lane: laneOf(task), priority: priorityOf(task), avoid: avoidedBy(task) };
 }
 
-/** Some of the live workers of an address that are not quarantined for it, and whether it may have more. */
-export interface Alternatives {
-  ids: readonly string[];
-  more: boolean;
-}
-
 /** A task avoids workers only while it has another to go to. Where that has not been looked into, it is assumed. */
 export function avoidance(avoided: readonly string[] | undefined = [], alternatives?: Alternatives) {
   const { ids = [], more = true } = alternatives ?? {};
@@ -47,6 +43,8 @@ export interface Restraints {
   halted: boolean;
   /** How many more tasks the rate limit lets start at present. */
   starts: number;
+  /** How many more its concurrency lets run. */
+  permits: number;
 }
 
 /** What a worker has to offer at one moment. */
@@ -67,6 +65,7 @@ export interface Capacity {
 const OBSTACLES = [
   "POLLERS_AT_CAPACITY",
   "RATE_LIMITED",
+  "QUEUE_AT_LIMIT",
   "POLLERS_UNREACHABLE",
   "POLLERS_INCOMPATIBLE",
   "NO_LIVE_POLLERS",
@@ -74,11 +73,22 @@ const OBSTACLES = [
 ] as const;
 export type Obstacle = (typeof OBSTACLES)[number];
 
-/** Whether a lane's tasks are subject to a pause and a rate limit. */
+/** Whether a lane's tasks are subject to a pause, a rate limit and a cap. */
 export const isRestrained = (lane: Lane): boolean => lane !== "query";
 
-export function restraintsOf({ paused, rateLimit }: QueueSettings, starts = Number.POSITIVE_INFINITY): Restraints {
-  return { paused, halted: rateLimit?.perSecond === 0, starts };
+/** `left` says what has been read of the queue's start times and permits. Whatever it leaves out holds nothing back. */
+export function restraintsOf(
+  { paused, rateLimit }: QueueSettings,
+  left: { starts?: number; permits?: number } = {},
+): Restraints {
+  const { starts = Number.POSITIVE_INFINITY, permits = Number.POSITIVE_INFINITY } = left;
+  return { paused, halted: rateLimit?.perSecond === 0, starts, permits };
+}
+
+/** What is left once a task of this lane has started. */
+export function afterStart(lane: Lane, restraints: Restraints): Restraints {
+  const { starts, permits } = restraints;
+  return isRestrained(lane) ? { ...restraints, starts: starts - 1, permits: permits - 1 } : restraints;
 }
 
 export function capacityOf(worker: Worker, now: number): Capacity {
@@ -101,11 +111,16 @@ export function heldBackBy(lane: Lane, { paused, halted }: Restraints): Obstacle
   return halted ? "RATE_LIMITED" : undefined;
 }
 
-const lacksStart = (lane: Lane, { starts }: Restraints) => isRestrained(lane) && starts === 0;
+/** What stops a lane until a task has ended or some time has passed. */
+function limitOn(lane: Lane, { starts, permits }: Restraints): Obstacle | undefined {
+  if (!isRestrained(lane)) return undefined;
+  if (permits === 0) return "QUEUE_AT_LIMIT";
+  return starts === 0 ? "RATE_LIMITED" : undefined;
+}
 
 /** Whether a lane's next task could start on a worker that had room for it. If not, no worker needs to be read. */
 export function couldStart(lane: Lane, restraints: Restraints): boolean {
-  return !heldBackBy(lane, restraints) && !lacksStart(lane, restraints);
+  return !heldBackBy(lane, restraints) && !limitOn(lane, restraints);
 }
 
 const quarantineFor = (need: Need, { quarantines }: Capacity) =>
@@ -149,7 +164,8 @@ export function obstacleTo(need: Need, restraints: Restraints, capacity: Capacit
   if (!capacity?.live) return "NO_LIVE_POLLERS";
   if (!serves(capacity.worker, need)) return "POLLERS_INCOMPATIBLE";
   if (!capacity.reachable) return "POLLERS_UNREACHABLE";
-  if (lacksStart(need.lane, restraints)) return "RATE_LIMITED";
+  const limit = limitOn(need.lane, restraints);
+  if (limit) return limit;
   // A task that shuns this worker is waiting for room on another.
   return hasRoomFor(need, capacity) && !shuns(need, capacity) ? undefined : "POLLERS_AT_CAPACITY";
 }

@@ -1,7 +1,6 @@
 import type { Context } from "../context.ts";
-import { addressOf } from "../diagnosis/reasons.rules.ts";
+import type { Effect } from "../effects/effect.ts";
 import { findWorkFor } from "../effects/effect.ts";
-import { groupStartTimes } from "../features/groups/rate.ts";
 import { claimTrials, verdictsFor } from "../features/quarantine/trials.ts";
 import { hasUsedAttempts, type Verdict, withAttemptsBack } from "../features/quarantine/verdicts.rules.ts";
 import { allotUnits } from "../features/requirements/units.rules.ts";
@@ -9,14 +8,17 @@ import { inParallel } from "../parallel.ts";
 import { sumOf } from "../protocol/collections.ts";
 import { randomId } from "../protocol/ids.ts";
 import type { Units } from "../protocol/requirements.ts";
+import { addressOf } from "../tasks/address.rules.ts";
 import { attemptLimit } from "../tasks/attempts.rules.ts";
+import type { Draft } from "../tasks/task.rules.ts";
 import { isSuspect, runsUnder, type TaskIn } from "../tasks/task.rules.ts";
 import { allWritten, type Change, type Written, writeTask } from "../tasks/writes.ts";
 import { TOKEN_LENGTH } from "../workers/banks.rules.ts";
 import { type Delivery, deliver } from "../workers/deliver.ts";
 import { type Portion, portionsFor, reserve } from "../workers/reserve.ts";
 import { releaseSlots } from "../workers/slots.store.ts";
-import { type Claimant, type Profile, pickupWindow, type Slot, wasRead } from "../workers/worker.rules.ts";
+import { type Claimant, type Profile, type Slot, timeToPickUp, wasRead } from "../workers/worker.rules.ts";
+import { freeingQueuePermits, takeQueuePermits } from "./queue-permits.ts";
 
 /** A task to hand to a worker, with the start time that a rate limit reserved for it. */
 export interface Handover {
@@ -24,6 +26,12 @@ export interface Handover {
   notBefore?: number;
   /** The worker is quarantined for the task's activity, and is being tried with it. */
   isTrial?: boolean;
+}
+
+/** A task that is about to start, and the time before which its queue does not let it. */
+export interface Starter {
+  task: Draft;
+  notBefore?: number;
 }
 
 /** A hand-over with the units that it takes, and the verdicts that may give its task attempts back. */
@@ -59,7 +67,7 @@ function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token:
   const { change, notBefore, isTrial, units, verdicts } = handover;
   const now = ctx.now();
   const since = Math.ceil(notBefore ?? now);
-  const pickupBy = Math.ceil(since + pickupWindow(ctx.config.workerLease));
+  const pickupBy = Math.ceil(since + timeToPickUp(ctx.config.workerLease));
   const status = { state: "running", token, worker: worker.id, since, pickupBy, free: isTrial || undefined } as const;
   const task = { ...withAttemptsBack(change.next, verdicts), run: change.next.run + 1, status };
   const queue = worker.queues.indexOf(task.queue);
@@ -75,15 +83,22 @@ function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token:
   return { ...handover, task, slot, readyAt: readySince(change, now) };
 }
 
-/** Puts off the starts that a group's rate limit binds. This comes after the reservation, so that no start time is wasted. */
-async function withGroupStarts(ctx: Context, worker: Profile, assignments: Assignment[]): Promise<Assignment[]> {
-  const times = await groupStartTimes(ctx, worker, assignments);
+/** Puts off the starts that a feature has later times for. This comes after the reservation, so that no time is wasted. */
+async function withLaterStarts(ctx: Context, worker: Profile, assignments: Assignment[]): Promise<Assignment[]> {
+  const times = await ctx.features.startTimes(ctx, worker, assignments);
   return assignments.map((assignment) => {
     const notBefore = times.get(assignment);
     return notBefore === undefined
       ? assignment
       : newAssignment(ctx, worker, { ...assignment, notBefore }, assignment.slot.token);
   });
+}
+
+/** Frees slots whose tasks did not start, and has the worker look for others. */
+async function giveBack(ctx: Context, worker: Profile, unused: readonly Assignment[]): Promise<Effect[]> {
+  const tokens = unused.map(({ slot }) => slot.token);
+  await releaseSlots(ctx.table, worker.id, tokens);
+  return [...freeingQueuePermits(ctx, worker, tokens), findWorkFor(worker)];
 }
 
 /** Moves a task to `running`. A failure is returned, so that the tasks beside it are still delivered. */
@@ -104,7 +119,7 @@ function measure(ctx: Context, started: Assignment[], { from }: Claimant): void 
 }
 
 /**
- * The slots come first, then the tasks, then the delivery. A function that dies in between leaves a slot that its worker
+ * The slots come first, then any permits of the queue, then the tasks, then the delivery. A function that dies in between leaves a slot that its worker
  * does not hold, and reconciliation frees that slot and takes its task back.
  */
 async function assignPortion(
@@ -118,9 +133,15 @@ async function assignPortion(
   const planned = handovers.map((handover) => newAssignment(ctx, worker, handover, newToken()));
   const slots = planned.map(({ slot }) => slot);
   const { held, full } = await reserve(ctx, worker, { ...portion, tasks: slots }, claimant);
-  if (!held) return { saved: [], effects: [], refused: handovers.map(({ change }) => change), full };
+  const changes = handovers.map(({ change }) => change);
+  if (!held) return { saved: [], effects: [], refused: changes, full };
+  const isPermitted = await takeQueuePermits(
+    ctx,
+    planned.map(({ task }) => task),
+  );
+  if (!isPermitted) return { saved: [], effects: await giveBack(ctx, worker, planned), refused: changes, full: false };
 
-  const assignments = await withGroupStarts(ctx, worker, planned);
+  const assignments = await withLaterStarts(ctx, worker, planned);
   const starts = await inParallel(assignments, (assignment) => start(ctx, assignment));
   const started = assignments.filter((_, index) => starts[index]?.saved.length === 1);
   measure(ctx, started, claimant);
@@ -129,10 +150,10 @@ async function assignPortion(
   if (failed) throw failed.failure;
 
   const { saved, effects } = allWritten(starts);
-  const unusedTokens = assignments.filter((one) => !started.includes(one)).map(({ slot }) => slot.token);
-  if (unusedTokens.length === 0) return { saved, effects: [...effects, ...undelivered], refused: [], full };
-  await releaseSlots(ctx.table, worker.id, unusedTokens);
-  return { saved, effects: [...effects, ...undelivered, findWorkFor(worker)], refused: [], full: false };
+  const unused = assignments.filter((one) => !started.includes(one));
+  if (unused.length === 0) return { saved, effects: [...effects, ...undelivered], refused: [], full };
+  const givenBack = await giveBack(ctx, worker, unused);
+  return { saved, effects: [...effects, ...undelivered, ...givenBack], refused: [], full: false };
 }
 
 /** Admission has read the worker if a task needs units or is a trial. Gives nothing where the trial has gone to another. */

@@ -1,13 +1,15 @@
 // A retry avoids the workers that it has failed on, and every task avoids one that is quarantined, unless no other is live.
 
 import type { Context } from "../context.ts";
-import { type AddressRef, addressId } from "../diagnosis/reasons.rules.ts";
 import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
 import { inParallel } from "../parallel.ts";
 import { groupBy } from "../protocol/collections.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { addressId } from "../tasks/address.rules.ts";
 import { findAlternatives } from "../workers/search.ts";
+import type { Alternatives } from "../workers/worker.rules.ts";
 import { serves, type Worker } from "../workers/worker.rules.ts";
-import { type Alternatives, avoidance } from "./admission.rules.ts";
+import { avoidance } from "./admission.rules.ts";
 import type { Pointer } from "./backlog.store.ts";
 import { type LaneHead, readOn } from "./lanes.ts";
 

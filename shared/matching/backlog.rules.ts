@@ -16,8 +16,8 @@ export interface Place {
   lane: Lane;
   /** 0 for calls and queries. */
   priority: number;
-  /** The fairness tag; 0 outside the keyed lane. */
-  tag: number;
+  /** The fairness stamp; 0 outside the keyed lane. */
+  stamp: number;
   /** Orders by age: a time, the batch that parked it, and its index there. */
   arrival: { time: number; batch: string; index: number };
 }
@@ -49,22 +49,22 @@ export function mayOvertake(task: Draft, openedAt: number | undefined, queue: Qu
 const UNIT_STRIDE = 100_000;
 const LONGEST_STRIDE = UNIT_STRIDE / 0.001;
 
-/** How far a task moves its key's tag. */
+/** How far a task moves its key's stamp. */
 export const strideOf = (task: Draft): number =>
   Math.round(UNIT_STRIDE / (task.options.fairnessWeight ?? DEFAULT_OPTIONS.fairnessWeight));
 
-/** A partition's virtual time, by priority: the last tag served, and the tag reached by tasks without a key. */
+/** A partition's virtual time, by priority: the last stamp served, and the stamp reached by tasks without a key. */
 export const virtualTimeSchema = z.record(z.string(), z.object({ keyed: z.number(), unkeyed: z.number() }));
 export type VirtualTime = z.output<typeof virtualTimeSchema>;
 
-/** In decimal, which reads back exactly even once tags have outgrown the safe integers. */
-export const tagOrder = (tag: number): string => String(tag).padStart(20, "0");
+/** In decimal, which reads back exactly even once stamps have outgrown the safe integers. */
+export const stampOrder = (stamp: number): string => String(stamp).padStart(20, "0");
 
 function ageOrder({ arrival }: Place): string {
   return `${String(arrival.time).padStart(16, "0")}${arrival.batch}${String(arrival.index).padStart(6, "0")}`;
 }
 
-/** Priority first, then age: the order of places in different partitions, whose tags cannot be compared. */
+/** Priority first, then age: the order of places in different partitions, whose stamps cannot be compared. */
 export const plainOrder = (place: Place): string => `${place.priority}${ageOrder(place)}`;
 
 /** The best of several lanes' first pointers, and the virtual time once it is served. */
@@ -77,18 +77,18 @@ export function bestOf<Candidate extends { place: Place }>(candidates: readonly 
   );
   const keyed = leastBy(
     rivals.filter(({ place }) => place.lane === "keyed"),
-    ({ place }) => `${tagOrder(place.tag)}${ageOrder(place)}`,
+    ({ place }) => `${stampOrder(place.stamp)}${ageOrder(place)}`,
   );
   if (!keyed) return unkeyed && { candidate: unkeyed, time };
 
-  // Tasks without a key share as one key of weight 1, whose tags are given here and not when they park.
-  const { tag } = keyed.place;
+  // Tasks without a key share as one key of weight 1, whose stamps are given here and not when they park.
+  const { stamp } = keyed.place;
   const served = time[priority] ?? { keyed: 0, unkeyed: 0 };
-  const reached = Math.min(tag, Math.max(served.unkeyed, served.keyed - UNIT_STRIDE, tag - LONGEST_STRIDE));
-  if (unkeyed && reached + UNIT_STRIDE <= tag) {
+  const reached = Math.min(stamp, Math.max(served.unkeyed, served.keyed - UNIT_STRIDE, stamp - LONGEST_STRIDE));
+  if (unkeyed && reached + UNIT_STRIDE <= stamp) {
     return { candidate: unkeyed, time: { ...time, [priority]: { ...served, unkeyed: reached + UNIT_STRIDE } } };
   }
-  return { candidate: keyed, time: { ...time, [priority]: { ...served, keyed: Math.max(served.keyed, tag) } } };
+  return { candidate: keyed, time: { ...time, [priority]: { ...served, keyed: Math.max(served.keyed, stamp) } } };
 }
 
 /** One pointer in this many is sampled, under a random rank in [0, 1). */

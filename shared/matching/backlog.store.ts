@@ -1,12 +1,14 @@
 import * as z from "zod";
-import { type AddressRef, requirementId } from "../diagnosis/reasons.rules.ts";
 import { DAY, SECOND } from "../protocol/limits.ts";
-import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { digest } from "../table/digest.rules.ts";
+import type { Expression } from "../table/expression.ts";
+import { anyOf, assignments, expr } from "../table/expression.ts";
 import { joinKey, type Key, sortable, splitKey } from "../table/keys.ts";
-import { numeric } from "../table/requests.ts";
-import { after, contended, type ItemType, LAST, type Span, type Table, withPrefix } from "../table/table.ts";
-import { type Lane, laneSchema, type Place, tagOrder } from "./backlog.rules.ts";
+import { after, type ItemType, LAST, LOST, type Span, type Table, withPrefix } from "../table/table.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { requirementId } from "../tasks/address.rules.ts";
+import { type Lane, laneSchema, type Place, stampOrder } from "./backlog.rules.ts";
 
 const pointerSchema = z.object({
   id: z.string(),
@@ -51,16 +53,16 @@ const POINTER: ItemType<PointerDoc> = {
 };
 
 /** A place as a sort key. A parked task stores it, to find its pointer again. */
-export function placeKey({ lane, priority, tag, arrival }: Place): string {
-  const tagPart = lane === "keyed" ? tagOrder(tag) : "";
-  return joinKey(lane, priority, tagPart, sortable(arrival.time), arrival.batch, sortable(arrival.index, 3));
+export function placeKey({ lane, priority, stamp, arrival }: Place): string {
+  const stampPart = lane === "keyed" ? stampOrder(stamp) : "";
+  return joinKey(lane, priority, stampPart, sortable(arrival.time), arrival.batch, sortable(arrival.index, 3));
 }
 
 function parsePlace(sk: string): Place {
-  const [lane, priority, tag, time, batch = "", index] = splitKey(sk);
+  const [lane, priority, stamp, time, batch = "", index] = splitKey(sk);
   const whole = (digits?: string) => Number.parseInt(digits || "0", 36);
   const arrival = { time: whole(time), batch, index: whole(index) };
-  return { lane: laneSchema.parse(lane), priority: whole(priority), tag: Number(tag), arrival };
+  return { lane: laneSchema.parse(lane), priority: whole(priority), stamp: Number(stamp), arrival };
 }
 
 export function pointerKey(address: AddressRef, { partition, place }: { partition: number; place: string }): Key {
@@ -109,32 +111,25 @@ export interface Share {
 }
 
 /**
- * Moves a key's last tag on by `distance`, from `floor` at the least, and gives the tag that it moved from.
+ * Moves a key's last stamp on by `distance`, from `floor` at the least, and gives the stamp that it moved from.
  * A resend moves it twice, which costs the key one turn and nothing else.
  */
-export async function advanceTag(table: Table, share: Share, floor: number, distance: number): Promise<number> {
+export function advanceStamp(table: Table, share: Share, floor: number, distance: number): Promise<number> {
   const { address, partition, priority, fairnessKey } = share;
   const key = { pk: joinKey("F", digest([backlogPk(address, partition), priority, fairnessKey])), sk: "F" };
-  const move = (from: string, ConditionExpression: string) =>
-    table.requests.update(key, {
-      UpdateExpression: `SET tag = ${from} + :distance, v = :v, #ttl = :ttl`,
-      ConditionExpression,
-      ExpressionAttributeNames: { "#ttl": "ttl" },
-      ExpressionAttributeValues: {
-        ":floor": numeric(floor),
-        ":distance": numeric(distance),
-        ":v": numeric(FIRST_FORMAT),
-        ":ttl": numeric(Math.ceil((table.now() + 7 * DAY) / SECOND)),
-      },
-      ReturnValues: "ALL_NEW",
-    });
-  for (let attempt = 0; attempt < 3; attempt++) {
+  // The attribute that holds the stamp is named `tag`.
+  const move = (from: Expression, condition: Expression) => {
+    const ttl = Math.ceil((table.now() + 7 * DAY) / SECOND);
+    const set = [expr`tag = ${from} + ${distance}`, ...assignments({ v: FORMAT_VERSION, ttl })];
+    return table.requests.update(key, { set, when: [condition] });
+  };
+  const isBehind = expr`tag < ${floor}`;
+  const isNotBehind = anyOf(expr`attribute_not_exists(tag)`, expr`tag >= ${floor}`);
+  return table.untilHeld("A fairness key", async () => {
     const moved =
-      (await move("if_not_exists(tag, :floor)", "attribute_not_exists(tag) OR tag >= :floor")) ??
-      (await move(":floor", "tag < :floor"));
-    if (moved) return Number(moved.tag?.N) - distance;
-  }
-  throw contended("A fairness key");
+      (await move(expr`if_not_exists(tag, ${floor})`, isNotBehind)) ?? (await move(expr`${floor}`, isBehind));
+    return moved ? Number(moved.tag?.N) - distance : LOST;
+  });
 }
 
 /** Removes the pointer of each entry. */

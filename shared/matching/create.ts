@@ -6,12 +6,12 @@ import { queueConfig } from "../protocol/config.ts";
 import { decodePayload, encodePayload } from "../protocol/json.ts";
 import type { TextMap } from "../protocol/metadata.ts";
 import { digest } from "../table/digest.rules.ts";
+import { queueId } from "../tasks/address.rules.ts";
 import { readyAt } from "../tasks/attempts.rules.ts";
 import { inline, type NewTask } from "../tasks/fields.rules.ts";
 import { withDefaults } from "../tasks/jobs.rules.ts";
 import type { Draft, Task } from "../tasks/task.rules.ts";
 import { type Found, findTasks, storedTask } from "../tasks/task.store.ts";
-import { queueId } from "./queue.rules.ts";
 import { registerQueue } from "./queues.ts";
 import { changeTasks, readSnapshot, type Snapshots } from "./transitions.ts";
 

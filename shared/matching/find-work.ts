@@ -2,12 +2,13 @@
 // find work. Either way, passes are run for particular workers.
 
 import type { Context } from "../context.ts";
-import { type AddressRef, addressId } from "../diagnosis/reasons.rules.ts";
 import { type Effect, type EffectOf, effectsOf } from "../effects/effect.ts";
 import { quarantinesIn } from "../features/quarantine/conduct.rules.ts";
 import { openRequirementsFor, withSomeOf } from "../features/requirements/comparison.ts";
 import { inParallel } from "../parallel.ts";
 import { groupBy, sumOf, upTo } from "../protocol/collections.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { addressId, queueId } from "../tasks/address.rules.ts";
 import { inEveryList, inEveryPool, vacancyList } from "../workers/rosters.store.ts";
 import { type Profile, serves, type Worker } from "../workers/worker.rules.ts";
 import { type Address, isSelective, startableLanes } from "./address.rules.ts";
@@ -16,7 +17,6 @@ import { FEWEST_VACANCIES } from "./find-workers.ts";
 import { leaveToDispatch, passAtGate, passesAllowed } from "./gate.ts";
 import { choosePartition, partitionAfter, partitionForRefused, peek } from "./partitions.ts";
 import type { PassResult } from "./pass.ts";
-import { queueId } from "./queue.rules.ts";
 import { addressIn, type QueueView, readQueue, scopeOf } from "./queues.store.ts";
 
 type Search = EffectOf<"findWork">;
@@ -74,7 +74,7 @@ function hasRefused({ spare, read, more }: PassResult): boolean {
 async function afterPasses(ctx: Context, before: Progress, partition: number, passes: PassResult[]): Promise<Progress> {
   const lastWord = (worker: Worker) => passes.findLast(({ gate }) => gate.workerIds.includes(worker.id));
   const workers = passes.flatMap((pass) => pass.spare.filter((worker) => lastWord(worker) === pass));
-  const wantElsewhere = workers.length > 0 && !passes.some(({ throttled }) => throttled);
+  const wantElsewhere = workers.length > 0 && !passes.some(({ limited }) => limited);
   const deciding = passes.filter(({ spare }) => spare.some((worker) => workers.includes(worker)));
   const refusal = wantElsewhere && deciding.every(hasRefused) ? deciding.at(-1) : undefined;
   // Workers who joined at the gate have not tried the partitions that gave the first ones nothing.
@@ -126,7 +126,7 @@ async function nextPartition(ctx: Context, view: QueueView, addresses: Address[]
 /** Where a pool may have vacancies that nobody has read, asks for them on behalf of the addresses that could use more. */
 async function findMoreWorkers(ctx: Context, { passes, workers, closed }: Progress): Promise<Effect[]> {
   const last = passes.at(-1);
-  if (!last || last.throttled || !passes.some(({ gate }) => gate.moreVacancies)) return [];
+  if (!last || last.limited || !passes.some(({ gate }) => gate.moreVacancies)) return [];
   const started = sumOf(passes, (pass) => pass.started);
   const count = Math.min(MOST_VACANCIES, FEWEST_VACANCIES * Math.max(1, started));
   const open = passes.flatMap(({ view }) => view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0));

@@ -3,8 +3,8 @@ import { type Effect, type EffectOf, findWorkFor, withdrawing } from "../effects
 import { inParallel, together } from "../parallel.ts";
 import { groupBy } from "../protocol/collections.ts";
 import { MOST_AVOIDED } from "../tasks/task.rules.ts";
-import { readKinds } from "../workers/enrolment.ts";
 import { type Kind, offering } from "../workers/kinds.rules.ts";
+import { readKinds } from "../workers/search.ts";
 import { findVacant } from "../workers/vacancies.ts";
 import type { Worker } from "../workers/worker.rules.ts";
 import { type Address, startableLanes } from "./address.rules.ts";

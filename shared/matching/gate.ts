@@ -1,6 +1,7 @@
 import type { Context } from "../context.ts";
 import { randomId } from "../protocol/ids.ts";
 import { SECOND } from "../protocol/limits.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
 import {
   abandonGate,
   type GateRef,
@@ -11,7 +12,6 @@ import {
   requestPass,
 } from "./gates.store.ts";
 import { type PassResult, runPass } from "./pass.ts";
-import type { QueueRef } from "./queue.rules.ts";
 
 const SHORTEST_LEASE_MS = 3 * SECOND;
 

@@ -1,10 +1,13 @@
 // Each partition of a queue has a gate: a short lease on running its passes, with a list of workers that want work.
-import { FIRST_FORMAT } from "../protocol/versions.ts";
+
+import type { AttributeValue } from "@aws-sdk/client-dynamodb";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
+import type { Clauses, Item } from "../table/expression.ts";
+import { anyOf, assignments, expr } from "../table/expression.ts";
 import { joinKey, type Key } from "../table/keys.ts";
-import { type Item, numeric, text } from "../table/requests.ts";
 import { parseAttribute, type Table } from "../table/table.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
 import { type VirtualTime, virtualTimeSchema } from "./backlog.rules.ts";
-import type { QueueRef } from "./queue.rules.ts";
 
 /** Stands in the list of workers for `moreVacancies`. */
 const MORE_VACANCIES = "*";
@@ -48,11 +51,12 @@ function heldGate(item: Item, { namespace, queue, partition }: GateRef): HeldGat
 }
 
 /** Stores what a holder's passes leave to the next ones. */
-function settingLearnt({ time, leader }: HeldGate): { assignments: string; values: Item } {
-  const values = { ":time": text(JSON.stringify(time)) };
-  if (leader === undefined) return { assignments: "virtualTime = :time", values };
-  return { assignments: "virtualTime = :time, leader = :leader", values: { ...values, ":leader": text(leader) } };
-}
+const settingLearnt = ({ time, leader }: HeldGate): Clauses => [
+  expr`virtualTime = ${JSON.stringify(time)}`,
+  leader !== undefined && expr`leader = ${leader}`,
+];
+
+const isHeldBy = (holder: string | AttributeValue) => expr`holder = ${holder}`;
 
 /** Asks for a pass. Gives the gate if the caller is to run it, or undefined where the present holder will. */
 export async function requestPass(
@@ -61,64 +65,50 @@ export async function requestPass(
   { workerIds, moreVacancies }: PassRequest,
   { holder, until }: { holder: string; until: number },
 ): Promise<HeldGate | undefined> {
-  const lease = { ":me": text(holder), ":until": numeric(until) };
   const wanting = moreVacancies ? [...workerIds, MORE_VACANCIES] : workerIds;
   const item = await table.requests.update(gateKey(gate), {
-    UpdateExpression:
-      "SET holder = if_not_exists(holder, :me), heldUntil = if_not_exists(heldUntil, :until), knock = :me, v = :v " +
-      "ADD wanting :wanting",
-    ExpressionAttributeValues: { ...lease, ":v": numeric(FIRST_FORMAT), ":wanting": { SS: wanting } },
-    ReturnValues: "ALL_NEW",
+    set: [
+      expr`holder = if_not_exists(holder, ${holder})`,
+      expr`heldUntil = if_not_exists(heldUntil, ${until})`,
+      ...assignments({ knock: holder, v: FORMAT_VERSION }),
+    ],
+    add: [expr`wanting ${{ SS: wanting }}`],
   });
   if (item?.holder?.S === holder) return heldGate(item, gate);
   if (!item?.holder || Number(item.heldUntil?.N) > table.now()) return undefined;
 
+  const isFree = expr`attribute_not_exists(holder)`;
   const taken = await table.requests.update(gateKey(gate), {
-    UpdateExpression: "SET holder = :me, heldUntil = :until",
-    ConditionExpression: "attribute_not_exists(holder) OR holder IN (:lapsed, :me)",
-    ExpressionAttributeValues: { ...lease, ":lapsed": item.holder },
-    ReturnValues: "ALL_NEW",
+    set: assignments({ holder, heldUntil: until }),
+    when: [anyOf(isFree, isHeldBy(item.holder), isHeldBy(holder))],
   });
   return taken && heldGate(taken, gate);
 }
 
 /** Gives the gate up once every request has been served. False where another has come, or the gate has been taken. */
 export async function leaveGate(table: Table, gate: HeldGate): Promise<boolean> {
-  const { assignments, values } = settingLearnt(gate);
+  const hasNoNewRequest = expr`knock = ${gate.lastRequest}`;
   const left = await table.requests.update(gateKey(gate), {
-    UpdateExpression: `SET ${assignments} REMOVE holder, heldUntil, wanting, serving`,
-    ConditionExpression: "holder = :me AND knock = :request",
-    ExpressionAttributeValues: {
-      ":me": text(gate.holder),
-      ...values,
-      ":request": text(gate.lastRequest),
-    },
+    set: settingLearnt(gate),
+    remove: [expr`holder, heldUntil, wanting, serving`],
+    when: [isHeldBy(gate.holder), hasNoNewRequest],
   });
   return left !== undefined;
 }
 
 /** Gives the gate up, and leaves the requests for its next holder. */
 export async function abandonGate(table: Table, gate: HeldGate): Promise<void> {
-  await table.requests.update(gateKey(gate), {
-    UpdateExpression: "REMOVE holder, heldUntil",
-    ConditionExpression: "holder = :me",
-    ExpressionAttributeValues: { ":me": text(gate.holder) },
-  });
+  await table.requests.update(gateKey(gate), { remove: [expr`holder, heldUntil`], when: [isHeldBy(gate.holder)] });
 }
 
 /** Keeps the gate for another pass, for those who have asked meanwhile. Undefined where it has been taken over. */
 export async function renewGate(table: Table, gate: HeldGate, until: number): Promise<HeldGate | undefined> {
-  const { assignments, values } = settingLearnt(gate);
+  // A resend must not move a second set of requests over the first, so it is told by its lease, and refused.
+  const isNoResend = expr`heldUntil <> ${until}`;
   const renewed = await table.requests.update(gateKey(gate), {
-    UpdateExpression: `SET heldUntil = :until, ${assignments}, serving = wanting REMOVE wanting`,
-    // A resend must not move a second set of requests over the first, so it is told by its lease, and refused.
-    ConditionExpression: "holder = :me AND heldUntil <> :until AND attribute_exists(wanting)",
-    ExpressionAttributeValues: {
-      ":me": text(gate.holder),
-      ":until": numeric(until),
-      ...values,
-    },
-    ReturnValues: "ALL_NEW",
+    set: [expr`heldUntil = ${until}`, expr`serving = wanting`, ...settingLearnt(gate)],
+    remove: [expr`wanting`],
+    when: [isHeldBy(gate.holder), isNoResend, expr`attribute_exists(wanting)`],
   });
   const item = renewed ?? (await table.requests.get(gateKey(gate)));
   return item?.holder?.S === gate.holder

@@ -1,11 +1,11 @@
 // Reads the heads of a backlog's lanes, and sorts the tasks that are really parked there from the pointers that are not.
 
 import type { Context } from "../context.ts";
-import type { AddressRef } from "../diagnosis/reasons.rules.ts";
 import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { upTo } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
 import { isIn, type Task, type TaskIn } from "../tasks/task.rules.ts";
 import { type Found, fenceTask, findTasks } from "../tasks/task.store.ts";
 import type { Address } from "./address.rules.ts";
@@ -14,7 +14,7 @@ import { afterPointer, inLane, type Pointer, placeKey, readPointers, removePoint
 import type { Head } from "./plan.rules.ts";
 
 /** A parker that has not written its task by then is taken for dead. */
-const PARKING_MS = 30 * SECOND;
+export const PARKING_MS = 30 * SECOND;
 /** For this long, a task that is on its way holds back the rest of its batch, which keeps a batch in order. */
 const BATCH_ORDER_MS = 2 * SECOND;
 /** Where pointers turn out to be of no use, this many times as many are looked at next, up to a page. */
@@ -163,7 +163,7 @@ export async function scanHeads(
 
 const firstPointer = (heads: readonly LaneHead[]) => heads.flatMap(({ pointers }) => pointers).slice(0, 1);
 
-/** Whether any task is really parked at an address. Where that could not be settled in one scan, the answer is yes. */
+/** Whether any task is really parked at an address. Where that could not be found out in one scan, the answer is yes. */
 export async function hasWaiting(ctx: Context, address: Address): Promise<boolean> {
   const unread = upTo(address.partitions).flatMap((partition) =>
     address.lanes.map((lane) => unreadHead(address, partition, lane)),

@@ -1,19 +1,20 @@
 import type { Context } from "../context.ts";
-import { type AddressRef, addressId, addressOf, requirementId } from "../diagnosis/reasons.rules.ts";
 import type { Effect } from "../effects/effect.ts";
 import { MOST_COMPARED } from "../features/requirements/comparison.ts";
 import { roundAddress } from "../features/requirements/rounding.rules.ts";
 import { inParallel, together } from "../parallel.ts";
 import { groupBy, present } from "../protocol/collections.ts";
 import { randomId } from "../protocol/ids.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { addressId, addressOf, queueId, requirementId } from "../tasks/address.rules.ts";
 import { avoidedBy, type Draft, isIn, isReturning } from "../tasks/task.rules.ts";
 import { allWritten, type Change, type Written, writeTask } from "../tasks/writes.ts";
 import { isOpenFor } from "./address.rules.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "./backlog.rules.ts";
 import { type Pointer, placeKey, putPointers, removePointersOf } from "./backlog.store.ts";
-import { fairnessTags } from "./fairness.ts";
+import { fairnessStamps } from "./fairness.ts";
 import { holdsPlace } from "./lanes.ts";
-import { pausedFor, queueId } from "./queue.rules.ts";
+import { pausedFor } from "./queue.rules.ts";
 import { addressIn, type QueueView } from "./queues.store.ts";
 import { type Opening, openAddress } from "./queues.ts";
 import { firstCheck } from "./waiting.rules.ts";
@@ -61,15 +62,15 @@ function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[
     const avoid = avoidedBy(task);
     // A retry keeps its age, so that it soon shows whether the worker that it failed on is to blame.
     const time = isReturning(task) || avoid ? Math.floor(task.createdAt) : arrival.time;
-    const place = { lane: laneOf(task), priority: priorityOf(task), tag: 0, arrival: { ...arrival, time } };
+    const place = { lane: laneOf(task), priority: priorityOf(task), stamp: 0, arrival: { ...arrival, time } };
     const partition = task.partition % view.config.partitions;
     return { change, task, pointer: { ...begun, avoid, address: addresses[index] as AddressRef, partition, place } };
   });
 }
 
-function withTag(parking: Parking, tag = 0): Parking {
+function withStamp(parking: Parking, stamp = 0): Parking {
   const { pointer } = parking;
-  return { ...parking, pointer: { ...pointer, place: { ...pointer.place, tag } } };
+  return { ...parking, pointer: { ...pointer, place: { ...pointer.place, stamp } } };
 }
 
 function openingsFor(view: QueueView, parkings: readonly Parking[]): Opening[] {
@@ -128,10 +129,10 @@ async function finishParking(ctx: Context, openings: readonly Opening[], lost: r
 /** Puts ready tasks of one queue in their backlogs. The address leads to the pointer, and the pointer to the task, so they are written in that order. */
 export async function park(ctx: Context, view: QueueView, changes: Change[]): Promise<Written> {
   if (changes.length === 0) return { saved: [], effects: [] };
-  const untagged = newParkings(ctx, view, changes);
-  const openings = openingsFor(view, untagged);
-  const [opened, tags] = await together(openFirst(ctx, view, openings), fairnessTags(ctx, untagged));
-  const parkings = untagged.map((parking) => withTag(parking, tags.get(parking.pointer)));
+  const unstamped = newParkings(ctx, view, changes);
+  const openings = openingsFor(view, unstamped);
+  const [opened, stamps] = await together(openFirst(ctx, view, openings), fairnessStamps(ctx, unstamped));
+  const parkings = unstamped.map((parking) => withStamp(parking, stamps.get(parking.pointer)));
 
   const pointers = parkings.map(({ pointer }) => pointer);
   await putPointers(ctx.table, pointers);

@@ -1,5 +1,4 @@
 import type { Context } from "../context.ts";
-import { type AddressRef, requirementId } from "../diagnosis/reasons.rules.ts";
 import type { Effect } from "../effects/effect.ts";
 import { withRequirementsFor } from "../features/requirements/comparison.ts";
 import { updateEarmarks, withoutStaleEarmark, withoutWorkerKept } from "../features/requirements/earmarks.ts";
@@ -7,6 +6,8 @@ import { inParallel, together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { groupBy, rotated, sumOf } from "../protocol/collections.ts";
 import type { Stored } from "../table/table.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import { requirementId } from "../tasks/address.rules.ts";
 import { hasRequirement } from "../tasks/requirement.rules.ts";
 import { allWritten } from "../tasks/writes.ts";
 import { readReadableWorkers } from "../workers/readable.ts";
@@ -20,6 +21,7 @@ import { type Pointer, removePointersOf } from "./backlog.store.ts";
 import type { HeldGate } from "./gates.store.ts";
 import { CLEARED_AT_ONCE, type LaneHead, readOn, removeDead, type Scan, scanHeads, unreadHead } from "./lanes.ts";
 import { type Plan, plan } from "./plan.rules.ts";
+import { freePermitsOf } from "./queue-permits.ts";
 import { type QueueView, readQueue, withNodes } from "./queues.store.ts";
 import { LEAD_MS, leadFor } from "./rate.rules.ts";
 import { Throttle } from "./throttle.ts";
@@ -43,7 +45,8 @@ export interface PassResult {
   full: Worker[];
   /** This partition may have more for them. */
   more: boolean;
-  throttled: boolean;
+  /** A limit of the queue's own held a task back. Whatever lifts that limit has workers found again. */
+  limited: boolean;
   /** The addresses that were read, and whether each has nothing left in this partition. */
   read: { address: Stored<Address>; emptied: boolean }[];
   effects: Effect[];
@@ -119,14 +122,18 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const addresses = view.addresses.filter(({ doc }) => startableLanes(doc, view).length > 0 && roomFor(doc) > 0);
 
   const { rateLimit } = view;
-  const throttle = rateLimit && addresses.length > 0 ? await Throttle.read(ctx, view, rateLimit) : undefined;
+  const hasWork = addresses.length > 0;
+  const [throttle, permits] = await together(
+    hasWork && rateLimit ? Throttle.read(ctx, view, rateLimit) : undefined,
+    hasWork ? freePermitsOf(ctx, view) : undefined,
+  );
   const leadMs = Math.max(LEAD_MS, ...takers.map(leadFor));
-  const restraints = restraintsOf(view, throttle?.available(MOST_PER_LANE, leadMs));
+  const restraints = restraintsOf(view, { starts: throttle?.available(MOST_PER_LANE, leadMs), permits });
   const unread = addresses.flatMap(({ doc }) =>
     startableLanes(doc, view).map((lane) => unreadHead(doc, gate.partition, lane)),
   );
   const firstHeads = await inParallel(unread, (head) => {
-    const starts = isRestrained(head.lane) ? restraints.starts : MOST_PER_LANE;
+    const starts = isRestrained(head.lane) ? Math.min(restraints.starts, restraints.permits) : MOST_PER_LANE;
     // One pointer more than can start shows whether the lane ends there.
     return readOn(ctx, head, Math.min(MOST_PER_LANE, roomFor(head.address), starts) + 1);
   });
@@ -141,10 +148,11 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const choose = (current: readonly LaneHead[]) => plan(current, situation).picks.map(({ pointer }) => pointer);
   const scan = await scanHeads(ctx, heads, choose, ({ task }) => !overdueClock(task, view.control, ctx.now()));
   const planned = plan(scan.heads, situation);
-  if (planned.throttled) ctx.meter.add("Throttles", 1, view);
+  const isThrottled = planned.limitedBy === "RATE_LIMITED";
+  if (isThrottled) ctx.meter.add("Throttles", 1, view);
 
   const untimed = picksOf(planned, scan);
-  const picks = throttle ? await withStartTimes(throttle, untimed, planned.throttled, leadMs) : untimed;
+  const picks = throttle ? await withStartTimes(throttle, untimed, isThrottled, leadMs) : untimed;
   const { started, effects } = await startPicks(ctx, picks, throttle);
   await ctx.attempt("update earmarks", () => updateEarmarks(ctx, takers, started, planned));
   const cleared = await clearPassedOver(ctx, scan);
@@ -173,7 +181,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     spare,
     full: workers.filter((worker) => !spare.includes(worker)),
     more: isCutShort || (leftOut && hasProgressed) || (planned.skipped && hasCleared),
-    throttled: planned.throttled,
+    limited: planned.limitedBy !== undefined,
     read,
     effects: [...effects, ...cleared],
   };

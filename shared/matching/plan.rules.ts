@@ -1,14 +1,13 @@
-import type { AddressRef } from "../diagnosis/reasons.rules.ts";
 import type { Earmark } from "../features/requirements/units.rules.ts";
-import type { Profile } from "../workers/worker.rules.ts";
+import type { AddressRef } from "../tasks/address.rules.ts";
+import type { Alternatives, Profile } from "../workers/worker.rules.ts";
 import {
-  type Alternatives,
+  afterStart,
   avoidance,
   type Capacity,
   deal,
   earmarkFor,
   isKeptFor,
-  isRestrained,
   obstacleToAll,
   type Restraints,
 } from "./admission.rules.ts";
@@ -31,8 +30,8 @@ export interface Plan<Pointer> {
   released: { address: AddressRef; worker: Profile }[];
   /** A retry that avoids these workers was stepped over. */
   skipped: boolean;
-  /** The rate limit held a task back. */
-  throttled: boolean;
+  /** The limit of the queue's own that held a task back, if one did. */
+  limitedBy?: "RATE_LIMITED" | "QUEUE_AT_LIMIT";
 }
 
 /** What a plan starts from. */
@@ -51,7 +50,7 @@ export function plan<Pointer extends { place: Place; avoid?: string[] }>(
   heads: readonly Head<Pointer>[],
   { pool, restraints, time, alternatives, mayEarmark = [] }: Situation,
 ): Plan<Pointer> {
-  const result: Plan<Pointer> = { picks: [], earmarks: [], released: [], skipped: false, throttled: false };
+  const result: Plan<Pointer> = { picks: [], earmarks: [], released: [], skipped: false };
   const positions = new Map(heads.map((head) => [head, 0]));
   for (;;) {
     const candidates = [...positions].flatMap(([head, position]) => {
@@ -70,7 +69,7 @@ export function plan<Pointer extends { place: Place; avoid?: string[] }>(
     if (dealt) {
       pool = dealt.pool;
       time = best.time;
-      if (isRestrained(lane)) restraints = { ...restraints, starts: restraints.starts - 1 };
+      restraints = afterStart(lane, restraints);
       result.picks.push({ pointer, worker: dealt.worker, isTrial: dealt.isTrial, time });
       // The part of the lane that was not read may be better than every other head.
       if (head.more && position + 1 === head.pointers.length) return result;
@@ -81,7 +80,8 @@ export function plan<Pointer extends { place: Place; avoid?: string[] }>(
       pool = pool.map((one) => (one === shunned ? { ...one, earmark: undefined } : one));
     } else {
       positions.delete(head);
-      result.throttled ||= obstacleToAll(need, restraints, pool) === "RATE_LIMITED";
+      const obstacle = obstacleToAll(need, restraints, pool);
+      if (obstacle === "RATE_LIMITED" || obstacle === "QUEUE_AT_LIMIT") result.limitedBy = obstacle;
       const hasWorker = !mayEarmark.includes(address) || result.earmarks.some((one) => one.address === address);
       const kept = address.needs && earmarkFor(need, restraints, pool, hasWorker);
       if (kept) result.earmarks.push({ address, worker: kept.worker, earmark: kept.earmark });

@@ -1,13 +1,7 @@
 import * as z from "zod";
 import type { QueueConfig } from "../protocol/config.ts";
 import type { RateLimit } from "../protocol/queues.ts";
-
-export interface QueueRef {
-  namespace: string;
-  queue: string;
-}
-
-export const queueId = ({ namespace, queue }: QueueRef): string => JSON.stringify([namespace, queue]);
+import type { QueueRef } from "../tasks/address.rules.ts";
 
 /** What operators have set on a queue. It lives in the table, so a deploy undoes none of it. */
 export const controlSchema = z.object({

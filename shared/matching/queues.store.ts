@@ -1,16 +1,16 @@
-import { type AddressRef, requirementId } from "../diagnosis/reasons.rules.ts";
-import { ADDRESS_FORMAT_1 } from "../formats/format-1.ts";
 import { inParallel, together } from "../parallel.ts";
 import { present } from "../protocol/collections.ts";
 import { type Config, queueConfig } from "../protocol/config.ts";
 import { meets, type Offer } from "../protocol/offers.ts";
 import { FORMAT_VERSION } from "../protocol/versions.ts";
+import { EXISTS, expr } from "../table/expression.ts";
 import { joinKey, type Key, splitKey } from "../table/keys.ts";
-import { numeric } from "../table/requests.ts";
 import { decode, type ItemType, type Span, type Stored, type Table, withPrefix } from "../table/table.ts";
+import type { AddressRef, QueueRef } from "../tasks/address.rules.ts";
+import { requirementId } from "../tasks/address.rules.ts";
 import { hasOffer } from "../tasks/requirement.rules.ts";
-import { type Address, addressSchema, merge } from "./address.rules.ts";
-import { type Control, controlSchema, type QueueRef, type QueueSettings, queueSettings } from "./queue.rules.ts";
+import { type Address, addressSchema } from "./address.rules.ts";
+import { type Control, controlSchema, type QueueSettings, queueSettings } from "./queue.rules.ts";
 import { type Bucket, bucketSchema } from "./rate.rules.ts";
 
 const queuePk = ({ namespace, queue }: QueueRef) => joinKey("Q", namespace, queue);
@@ -37,27 +37,21 @@ const openListKey = (queue: QueueRef): Key => ({ pk: queuePk(queue), sk: "B" });
 
 export async function addToOpenList(table: Table, queue: QueueRef, id: string): Promise<void> {
   await table.requests.update(openListKey(queue), {
-    UpdateExpression: "SET v = :v ADD ids :ids",
-    ExpressionAttributeValues: { ":v": numeric(FORMAT_VERSION), ":ids": { SS: [id] } },
+    set: [expr`v = ${FORMAT_VERSION}`],
+    add: [expr`ids ${{ SS: [id] }}`],
   });
 }
 
 export async function removeFromOpenList(table: Table, queue: QueueRef, id: string): Promise<void> {
   const key = openListKey(queue);
-  const left = await table.requests.update(key, {
-    UpdateExpression: "DELETE ids :ids",
-    ConditionExpression: "attribute_exists(pk)",
-    ExpressionAttributeValues: { ":ids": { SS: [id] } },
-    ReturnValues: "ALL_NEW",
-  });
-  if (left && !left.ids) await table.requests.remove(key, { ConditionExpression: "attribute_not_exists(ids)" });
+  const left = await table.requests.update(key, { delete: [expr`ids ${{ SS: [id] }}`], when: [EXISTS] });
+  if (left && !left.ids) await table.requests.remove(key, [expr`attribute_not_exists(ids)`]);
 }
 
 export const ADDRESS: ItemType<Address> = {
   schema: addressSchema,
   dueAt: (address) => address.checkAt,
   outbox: (address) => address.outbox,
-  format1: ADDRESS_FORMAT_1,
   listing: (address) => ({ list: "A", order: address.queue }),
 };
 
@@ -79,15 +73,6 @@ export type Nodes = readonly (string | undefined)[] | "all";
 
 /** Beyond this many nodes, one query for all of them is cheaper than one for each. */
 const MOST_NODE_QUERIES = 64;
-
-/** Format 1 kept a node's addresses among the others. Whoever finds one there moves it. */
-async function moveIfMisplaced(table: Table, stored: Stored<Address>): Promise<Stored<Address>> {
-  const key = addressKey(stored.doc);
-  if (key.sk === stored.key.sk) return stored;
-  const moved = await table.change(ADDRESS, key, (current) => merge(current, stored.doc, table.now()));
-  await table.remove(stored);
-  return moved.stored ?? stored;
-}
 
 async function readNodeAddresses(table: Table, queue: QueueRef, nodes: Nodes): Promise<Stored<Address>[]> {
   const named = nodes === "all" ? [] : [...new Set(nodes.filter(present))];
@@ -121,10 +106,7 @@ export async function readQueue(
   );
   const control = items.find((item) => item.sk?.S === controlSk);
   const openList = items.find((item) => item.sk?.S === openListKey(queue).sk);
-  const addresses = await inParallel(
-    items.filter((item) => item !== control && item !== openList),
-    (item) => moveIfMisplaced(table, decode(ADDRESS, item)),
-  );
+  const addresses = items.filter((item) => item !== control && item !== openList).map((item) => decode(ADDRESS, item));
   const declared = queueConfig(config, queue.namespace, queue.queue);
   const settings = queueSettings(declared, control && decode(CONTROL, control).doc);
   const openRequirements = openList?.ids?.SS?.toSorted() ?? [];

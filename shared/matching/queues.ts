@@ -1,9 +1,10 @@
 import type { Context } from "../context.ts";
-import { type AddressRef, requirementId } from "../diagnosis/reasons.rules.ts";
 import type { Effect } from "../effects/effect.ts";
 import type { ChangeOptions } from "../table/table.ts";
+import type { AddressRef, QueueRef } from "../tasks/address.rules.ts";
+import { requirementId } from "../tasks/address.rules.ts";
 import { type Address, isOpen, isSelective, open, type Reach } from "./address.rules.ts";
-import type { Control, QueueRef, QueueSettings } from "./queue.rules.ts";
+import type { Control, QueueSettings } from "./queue.rules.ts";
 import {
   ADDRESS,
   addressKey,

@@ -74,7 +74,16 @@ export function nextStart(bucket: Bucket, limit: RateLimit, now: number): number
   return spare[0] ?? Math.max(now, fullAt - tolerance);
 }
 
-/** The whole seconds after which the next start time is within the horizon, and still ahead. */
-export function secondsUntilWake(bucket: Bucket, limit: RateLimit, now: number): number {
-  return Math.max(1, Math.ceil((nextStart(bucket, limit, now) - now - HORIZON_MS) / SECOND));
+/** A wake-up this late is taken for lost. */
+const WAKE_GRACE_MS = 3 * SECOND;
+
+/**
+ * When a message should come for the next start time: after the whole seconds that bring it within the horizon. Undefined
+ * where one is expected by then, or where a check that comes every `checkMs` is soon enough.
+ */
+export function wakeUpFor(bucket: Bucket, limit: RateLimit, now: number, checkMs: number): number | undefined {
+  const seconds = Math.max(1, Math.ceil((nextStart(bucket, limit, now) - now - HORIZON_MS) / SECOND));
+  const wakeAt = Math.round(now) + seconds * SECOND;
+  const isExpected = bucket.wakeAt !== undefined && bucket.wakeAt > now - WAKE_GRACE_MS && bucket.wakeAt <= wakeAt;
+  return isExpected || wakeAt - now > checkMs ? undefined : wakeAt;
 }

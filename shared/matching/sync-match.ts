@@ -1,8 +1,9 @@
 import type { Context } from "../context.ts";
-import { addressId, addressOf } from "../diagnosis/reasons.rules.ts";
 import { withdrawing } from "../effects/effect.ts";
 import { inParallel } from "../parallel.ts";
 import { groupBy, rotated } from "../protocol/collections.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
+import { addressId, addressOf, queueId } from "../tasks/address.rules.ts";
 import { allWritten, type Change, type Written } from "../tasks/writes.ts";
 import { readReadableWorkers } from "../workers/readable.ts";
 import { inEveryList, inEveryPool, inPool, type Member } from "../workers/rosters.store.ts";
@@ -27,22 +28,21 @@ import {
 } from "./admission.rules.ts";
 import { assign } from "./assign.ts";
 import { laneOf, mayOvertake, priorityOf } from "./backlog.rules.ts";
-import { type QueueRef, queueId } from "./queue.rules.ts";
 import { addressIn, type QueueView } from "./queues.store.ts";
 
 /** How many workers are read for the tasks of one address, at the least. */
 const FEWEST_READ = 4;
 const FEW_QUEUES = 4;
 
-/** What placing tasks on a queue needs to know of it. */
+/** What has to be known of a queue to start or park tasks on it. */
 export interface QueueSnapshot {
   view: QueueView;
   /** Workers that probably have room. */
   vacant: Profile[];
 }
 
-/** `unplaced` are the tasks that found no slot, in the order given. */
-type Matched = Written & { unplaced: Change[] };
+/** `unmatched` are the tasks that found no slot, in the order given. */
+type Matched = Written & { unmatched: Change[] };
 
 type Newcomer = Extract<Claimant, { from: "sync" }>;
 
@@ -69,9 +69,9 @@ async function startOn(
   });
 
   const refused = new Set(results.flatMap((result) => result.refused));
-  const placed = new Set(dealt.map(({ change }) => change).filter((change) => !refused.has(change)));
+  const handed = new Set(dealt.map(({ change }) => change).filter((change) => !refused.has(change)));
   const filled = results.filter(({ full }) => full).map(({ worker }) => worker);
-  return { ...allWritten(results), unplaced: changes.filter((change) => !placed.has(change)), filled };
+  return { ...allWritten(results), unmatched: changes.filter((change) => !handed.has(change)), filled };
 }
 
 /** The vacant workers that could take one of the tasks. */
@@ -111,8 +111,8 @@ function vacanciesWithoutUnits(workers: readonly Worker[], changes: readonly Cha
 
 /** Hands ready tasks of one queue straight to free slots. */
 export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, changes: Change[]): Promise<Matched> {
-  // Start times are taken in a pass, so under a rate limit a newcomer has none.
-  const restraints = restraintsOf(view, view.rateLimit && 0);
+  // A queue's start times and permits are given out by passes, so where it has such a limit a newcomer gets none.
+  const restraints = restraintsOf(view, { starts: view.rateLimit && 0, permits: view.config.concurrency && 0 });
   const addressFor = ({ next }: Change) => addressIn(view, addressOf(next))?.doc;
   const eligible = changes
     .filter(({ next }) => couldStart(laneOf(next), restraints))
@@ -132,13 +132,13 @@ export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, c
   // A guess that was refused although it has room may be quarantined, and due for a trial.
   const toRead = worthReading(
     candidates.filter((worker) => !guessed.filled.includes(worker)),
-    guessed.unplaced,
+    guessed.unmatched,
   );
   const ids = toRead.map(({ id }) => id);
   const { workers } = await readReadableWorkers(ctx, ids);
   const now = ctx.now();
   const capacities = workers.map((worker) => ({ ...capacityOf(worker, now), room: roomFor(worker, claimant, now) }));
-  const matched = await startOn(ctx, capacities, guessed.unplaced, restraints, claimant);
+  const matched = await startOn(ctx, capacities, guessed.unmatched, restraints, claimant);
 
   const outdated = toRead.filter(({ id }) => !workers.some((worker) => worker.id === id && roomOf(worker, now) > 0));
   const ofFull = vacanciesOf([...guessed.filled, ...matched.filled, ...outdated], view);
@@ -146,10 +146,10 @@ export async function syncMatch(ctx: Context, { view, vacant }: QueueSnapshot, c
     ({ worker }) => !matched.filled.includes(worker),
   );
   const { saved, effects } = allWritten([guessed, matched]);
-  const placed = new Set(eligible.filter((change) => !matched.unplaced.includes(change)));
+  const handed = new Set(eligible.filter((change) => !matched.unmatched.includes(change)));
   return {
     saved,
     effects: [...effects, ...withdrawing([...ofFull, ...withoutUnits])],
-    unplaced: changes.filter((change) => !placed.has(change)),
+    unmatched: changes.filter((change) => !handed.has(change)),
   };
 }

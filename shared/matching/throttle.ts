@@ -1,13 +1,10 @@
 import type { Context } from "../context.ts";
-import { MINUTE, SECOND } from "../protocol/limits.ts";
+import { MINUTE } from "../protocol/limits.ts";
 import type { RateLimit } from "../protocol/queues.ts";
 import type { Stored } from "../table/table.ts";
-import type { QueueRef } from "./queue.rules.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
 import { BUCKET, bucketKey } from "./queues.store.ts";
-import { type Bucket, FULL_BUCKET, returnStarts, secondsUntilWake, takeStarts } from "./rate.rules.ts";
-
-/** A wake-up this late is taken for lost. */
-const WAKE_GRACE_MS = 3 * SECOND;
+import { type Bucket, FULL_BUCKET, returnStarts, takeStarts, wakeUpFor } from "./rate.rules.ts";
 
 /** One pass's use of a queue's rate limit. */
 export class Throttle {
@@ -39,11 +36,9 @@ export class Throttle {
       const now = this.#ctx.now();
       const taken = takeStarts(current, this.#limit, wanted, now, leadMs);
       starts = taken.starts;
-      const wakeAt = Math.round(now) + secondsUntilWake(taken.bucket, this.#limit, now) * SECOND;
-      const expected = current.wakeAt !== undefined && current.wakeAt > now - WAKE_GRACE_MS && current.wakeAt <= wakeAt;
-      // The address's own checks come sooner than a distant start time.
-      const needsWake = (othersWait || starts.length < wanted) && !expected && wakeAt - now <= MINUTE;
-      if (!needsWake) return starts.length > 0 ? taken.bucket : undefined;
+      const areTasksLeft = othersWait || starts.length < wanted;
+      const wakeAt = areTasksLeft ? wakeUpFor(taken.bucket, this.#limit, now, MINUTE) : undefined;
+      if (wakeAt === undefined) return starts.length > 0 ? taken.bucket : undefined;
       this.#ctx.wakeups.findWorkers(this.#queue, wakeAt);
       return { ...taken.bucket, wakeAt };
     });

@@ -1,29 +1,26 @@
 import type { Context } from "../context.ts";
-import { addressOf, requirementId, waitingAddressOf } from "../diagnosis/reasons.rules.ts";
 import type { Effect, WithEffects } from "../effects/effect.ts";
-import { enterGroups, needsPermit, tellGroup } from "../features/groups/entry.ts";
-import { backlogOf } from "../features/groups/group.rules.ts";
 import { inParallel, together } from "../parallel.ts";
 import { groupBy, present } from "../protocol/collections.ts";
 import { quote } from "../protocol/text.ts";
-import { contended } from "../table/table.ts";
+import { LOST } from "../table/table.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
+import { addressOf, backlogOf, queueId, requirementId, waitingAddressOf } from "../tasks/address.rules.ts";
 import { discardPayloads } from "../tasks/payloads.ts";
 import { type Decision, type Draft, hasEnded, isIn, isReturning, type Task } from "../tasks/task.rules.ts";
-import { type Found, findTasks } from "../tasks/task.store.ts";
+import type { Found } from "../tasks/task.store.ts";
+import { withTasks } from "../tasks/task.store.ts";
 import { allWritten, type Change, prepareChange, type Written, writeTask } from "../tasks/writes.ts";
 import { likelyVacant } from "../workers/vacancies.ts";
 import { pointerKey } from "./backlog.store.ts";
 import { park } from "./park.ts";
-import { type QueueRef, queueId } from "./queue.rules.ts";
 import { readQueue, scopeOf } from "./queues.store.ts";
 import { type QueueSnapshot, syncMatch } from "./sync-match.ts";
 
 /** Snapshots that the caller has just read, by `queueId`. */
 export type Snapshots = ReadonlyMap<string, QueueSnapshot>;
 
-const ATTEMPTS = 12;
-
-/** Reads what is needed to place these tasks on their queue. */
+/** Reads what is needed to start or park these tasks on their queue. */
 export async function readSnapshot(ctx: Context, queue: QueueRef, tasks: readonly Draft[]): Promise<QueueSnapshot> {
   const ready = tasks.filter(({ status }) => status.state === "ready");
   const nodes = ready.map(({ options }) => options.node);
@@ -37,12 +34,12 @@ export async function readSnapshot(ctx: Context, queue: QueueRef, tasks: readonl
 }
 
 /** Gives each ready task of one queue a free slot, or else a place in its backlog. */
-async function place(ctx: Context, changes: [Change, ...Change[]], snapshots?: Snapshots): Promise<Written> {
+async function startOrPark(ctx: Context, changes: [Change, ...Change[]], snapshots?: Snapshots): Promise<Written> {
   const queue = changes[0].next;
   const tasks = changes.map(({ next }) => next);
   const snapshot = snapshots?.get(queueId(queue)) ?? (await readSnapshot(ctx, queue, tasks));
   const matched = await syncMatch(ctx, snapshot, changes);
-  const parked = await park(ctx, snapshot.view, matched.unplaced);
+  const parked = await park(ctx, snapshot.view, matched.unmatched);
   return allWritten([matched, parked]);
 }
 
@@ -63,28 +60,25 @@ function freeingEarmark({ change: { found, next } }: Written["saved"][number]): 
   return [{ type: "findWorkers", scope: scopeOf(waitingAddressOf(found.task)) }];
 }
 
-const needsNoPlace = (draft: Draft): draft is Task => draft.status.state !== "ready";
+const isStorable = (draft: Draft): draft is Task => draft.status.state !== "ready";
 
-/** Writes each change, unless its task has changed since it was found. A ready task passes its group first. */
-async function commit(ctx: Context, proposed: readonly Change[], snapshots?: Snapshots): Promise<Written> {
-  const { admitted, joinLines } = await enterGroups(ctx, proposed.filter(needsPermit));
-  const changes = proposed.flatMap((change) => (needsPermit(change) ? (admitted.get(change) ?? []) : [change]));
-  const ready = changes.filter(({ next }) => !needsNoPlace(next));
+/** Writes the changes as they are, and finds a slot or a place in a backlog for each task that is ready. */
+async function writeAll(ctx: Context, changes: readonly Change[], snapshots?: Snapshots): Promise<Written> {
+  const ready = changes.filter(({ next }) => !isStorable(next));
   const queues = groupBy(ready, ({ next }) => queueId(next));
-  const others = changes.flatMap((change) => (needsNoPlace(change.next) ? [{ change, task: change.next }] : []));
-  const [placed, stored, joined] = await together(
-    inParallel(queues, (group) => place(ctx, group, snapshots)),
+  const others = changes.flatMap((change) => (isStorable(change.next) ? [{ change, task: change.next }] : []));
+  const [offered, stored] = await together(
+    inParallel(queues, (ofQueue) => startOrPark(ctx, ofQueue, snapshots)),
     inParallel(others, ({ change, task }) => writeTask(ctx, change, task)),
-    joinLines(),
   );
-  const written = allWritten([...placed, ...stored, joined]);
-  await removeOldPointers(ctx, written);
+  return allWritten([...offered, ...stored]);
+}
 
-  const saved = new Set(written.saved.map(({ change }) => change));
-  const news = [...changes, ...joined.saved.map(({ change }) => change)].flatMap((change) =>
-    tellGroup(change, saved.has(change)),
-  );
-  return { saved: written.saved, effects: [...written.effects, ...news, ...written.saved.flatMap(freeingEarmark)] };
+/** Writes each change, unless its task has changed since it was found. */
+async function commit(ctx: Context, changes: readonly Change[], snapshots?: Snapshots): Promise<Written> {
+  const written = await ctx.features.aroundCommit(ctx, changes, (admitted) => writeAll(ctx, admitted, snapshots));
+  await removeOldPointers(ctx, written);
+  return { ...written, effects: [...written.effects, ...written.saved.flatMap(freeingEarmark)] };
 }
 
 export interface ChangedTask {
@@ -96,7 +90,7 @@ export interface ChangedTask {
 }
 
 /** Answers undefined to leave the task alone. It may be shown the result of its own earlier decision. */
-export type Decide = (found: Found, index: number) => Decision | undefined;
+export type DecideTask = (found: Found, index: number) => Decision | undefined;
 
 function discarding({ found, newRefs }: Change): Effect[] {
   return newRefs.length > 0 ? [{ type: "discardPayloads", task: found.ref, refs: newRefs }] : [];
@@ -115,17 +109,20 @@ async function commitOrDiscard(ctx: Context, changes: readonly Change[], snapsho
 }
 
 /** Decides and writes, reading again those that somebody else changed, until every decision has held. */
-export async function changeTasks(
+export function changeTasks(
   ctx: Context,
   founds: readonly Found[],
-  decide: Decide,
+  decide: DecideTask,
   snapshots?: Snapshots,
 ): Promise<WithEffects<{ results: ChangedTask[] }>> {
   const results: ChangedTask[] = founds.map((found) => ({ found, changed: false }));
   const effects: Effect[] = [];
   let undecided = founds.map((found, index) => ({ found, index }));
-  for (let attempt = 1; ; attempt++) {
+  const subject = founds.length === 1 ? `Task ${quote(founds[0]?.ref.id)}` : "One of the tasks";
+  return ctx.table.untilHeld(subject, async (losses) => {
+    if (losses > 0) undecided = await withTasks(ctx.table, undecided, ({ found }) => found.ref);
     const decisions = undecided.flatMap(({ found, index }) => {
+      results[index] = { found, changed: false };
       const draft = decide(found, index);
       return draft ? [{ found, index, draft }] : [];
     });
@@ -134,7 +131,7 @@ export async function changeTasks(
       change: await prepareChange(ctx, found, draft),
     }));
     const changes = prepared.map(({ change }) => change);
-    const written = await commitOrDiscard(ctx, changes, attempt === 1 ? snapshots : undefined);
+    const written = await commitOrDiscard(ctx, changes, losses === 0 ? snapshots : undefined);
 
     const saved = new Map(written.saved.map(({ change, found }) => [change.found, found]));
     for (const { index, change } of prepared) {
@@ -143,18 +140,12 @@ export async function changeTasks(
     }
     const lost = prepared.filter(({ change }) => !saved.has(change.found));
     effects.push(...written.effects, ...lost.flatMap(({ change }) => discarding(change)));
-    if (!lost[0]) return { results, effects };
-    if (attempt === ATTEMPTS) throw contended(`Task ${quote(lost[0].change.found.ref.id)}`);
-
-    await ctx.table.backOff(attempt);
-    const refs = lost.map(({ change }) => change.found.ref);
-    const fresh = await findTasks(ctx.table, refs);
-    undecided = lost.map(({ index }, position) => ({ index, found: fresh[position] as Found }));
-    for (const { index, found } of undecided) results[index] = { found, changed: false };
-  }
+    undecided = lost.map(({ change, index }) => ({ found: change.found, index }));
+    return lost.length === 0 ? { results, effects } : LOST;
+  });
 }
 
-export async function changeTask(ctx: Context, found: Found, decide: Decide): Promise<WithEffects<ChangedTask>> {
+export async function changeTask(ctx: Context, found: Found, decide: DecideTask): Promise<WithEffects<ChangedTask>> {
   const { results, effects } = await changeTasks(ctx, [found], decide);
   return { ...(results[0] as ChangedTask), effects };
 }

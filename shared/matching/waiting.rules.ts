@@ -1,7 +1,8 @@
-import { addressOf, type Diagnosis, describeAddress, describeReason } from "../diagnosis/reasons.rules.ts";
+import { type Diagnosis, describeAddress, describeReason } from "../diagnosis/reasons.rules.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import type { ErrorData } from "../protocol/errors.ts";
 import { MINUTE } from "../protocol/limits.ts";
+import { addressOf } from "../tasks/address.rules.ts";
 import { errorData } from "../tasks/endings.rules.ts";
 import type { Draft, TaskIn } from "../tasks/task.rules.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";

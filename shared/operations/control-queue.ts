@@ -1,8 +1,9 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
-import { type Control, type QueueRef, setPaused } from "../matching/queue.rules.ts";
+import { type Control, setPaused } from "../matching/queue.rules.ts";
 import { changeControl } from "../matching/queues.ts";
 import type { RateLimit } from "../protocol/queues.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
 
 async function operate(ctx: Context, queue: QueueRef, decide: (control: Control) => Control): Promise<void> {
   await changeControl(ctx, queue, decide);

@@ -1,8 +1,11 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
-import { changeEndOfChain } from "../features/chains/chains.ts";
 import { withoutWindow } from "../features/claims/claims.rules.ts";
 import { reviveInJob } from "../features/forks/members.rules.ts";
+import type { Unblocking } from "../features/sequences/operations.ts";
+import { taskToRetry } from "../features/sequences/operations.ts";
+import type { SequenceRef } from "../features/sequences/sequence.rules.ts";
+import { changeEndOfChain } from "../matching/jobs.ts";
 import { TaskberthError } from "../protocol/errors.ts";
 import { encodePayload } from "../protocol/json.ts";
 import type { ResumeOutcome, TaskState } from "../protocol/tasks.ts";
@@ -79,4 +82,10 @@ export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string):
     if (wasDelayed && !isIn(task, "cancelled")) return undefined;
     throw wrongState(task, "only a delayed task can be run now");
   });
+}
+
+/** Retries the task of an item that blocks a sequence. */
+export async function retryItem(ctx: Context, ref: SequenceRef, request: Unblocking): Promise<void> {
+  const id = await taskToRetry(ctx, ref, request);
+  if (id !== undefined) await retryTask(ctx, { namespace: ref.namespace, id }, request.requestId);
 }

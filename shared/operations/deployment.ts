@@ -9,7 +9,8 @@ import { DAY } from "../protocol/limits.ts";
 import type { DeploymentStatus } from "../protocol/queues.ts";
 import type { Page } from "../protocol/tasks.ts";
 import { validate } from "../protocol/validate.ts";
-import { isDraining, readLastSweep, setDraining } from "./deployment.store.ts";
+import { isDraining, setDraining } from "../tasks/drain.store.ts";
+import { readLastSweep } from "./sweep.store.ts";
 
 const PAGE_SIZE = 200;
 

@@ -1,7 +1,6 @@
 import type { Context } from "../context.ts";
 import { measureBacklog } from "../diagnosis/backlog-size.ts";
 import { explain, observe } from "../diagnosis/explain.ts";
-import type { QueueRef } from "../matching/queue.rules.ts";
 import { listControls, type QueueView, readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
@@ -9,6 +8,7 @@ import { compareText, groupBy, present, sumOf } from "../protocol/collections.ts
 import { declaredQueue } from "../protocol/config.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
 import type { QueueDescription, QueueSummary } from "../protocol/queues.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
 import { readTaskList, taskLists } from "../tasks/task.store.ts";
 import { dispatchRate, slotsOn } from "../workers/worker.rules.ts";
 import { describeWorker } from "./workers.ts";
@@ -57,6 +57,7 @@ export async function describeQueue(ctx: Context, queue: QueueRef): Promise<Queu
     policy: view.config.policy,
     paused: view.paused,
     partitions: view.config.partitions,
+    concurrency: view.config.concurrency ?? null,
     rateLimit: view.rateLimit ? { ...view.rateLimit, source: view.control.rateLimit ? "override" : "config" } : null,
     backlog: {
       ...figures(bands),

@@ -1,18 +1,19 @@
 import type { Context } from "../context.ts";
 import { caseOf, explainTasks, observe } from "../diagnosis/explain.ts";
-import { addressOf, type Diagnosis } from "../diagnosis/reasons.rules.ts";
+import type { Diagnosis } from "../diagnosis/reasons.rules.ts";
 import { runEffects } from "../effects/dispatcher.ts";
-import { changeEndOfChain, createOwedSteps, notFound } from "../features/chains/chains.ts";
 import { describeChildren } from "../features/forks/outcomes.ts";
-import { queueId } from "../matching/queue.rules.ts";
+import { changeEndOfChain, createOwedSteps } from "../matching/jobs.ts";
 import { readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { groupBy } from "../protocol/collections.ts";
 import type { TaskDescription } from "../protocol/tasks.ts";
+import { addressOf, queueId } from "../tasks/address.rules.ts";
+import { notFound } from "../tasks/chains.ts";
 import { errorOf } from "../tasks/endings.rules.ts";
 import type { Payload } from "../tasks/fields.rules.ts";
-import { parentOf, rootOf } from "../tasks/jobs.rules.ts";
+import { rootOf } from "../tasks/jobs.rules.ts";
 import { suspensionOf } from "../tasks/resumes.rules.ts";
 import { avoidedBy, isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { type Found, findTask } from "../tasks/task.store.ts";
@@ -78,7 +79,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       activity,
       state: status.state,
       root: rootOf(task),
-      parent: parentOf(task),
+      parent: task.parent,
       childIndex: task.childIndex,
       ...children,
       ...diagnoses.get(task),

@@ -1,12 +1,13 @@
 import type { Context } from "../context.ts";
 import { countBlockedSequences } from "../features/sequences/sequence.store.ts";
 import { type Address, isOpen } from "../matching/address.rules.ts";
-import { type QueueRef, queueId } from "../matching/queue.rules.ts";
 import { listAddresses } from "../matching/queues.store.ts";
 import { together } from "../parallel.ts";
 import { sumOf } from "../protocol/collections.ts";
 import { queueConfig } from "../protocol/config.ts";
 import { SECOND } from "../protocol/limits.ts";
+import type { QueueRef } from "../tasks/address.rules.ts";
+import { queueId } from "../tasks/address.rules.ts";
 import { roomOf, slotsOn, type Worker } from "../workers/worker.rules.ts";
 import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
 
@@ -64,6 +65,9 @@ export async function emitGauges(ctx: Context): Promise<void> {
       ({ namespace, queues }) => namespace === queue.namespace && queues.includes(queue.queue),
     );
     if (optedIn.includes(queue)) emitFigures(ctx, own, pool, queue);
-    ctx.meter.set("Demand", demandOf(own) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length), queue);
+    const demand = demandOf(own) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length);
+    // Slots beyond a queue's own cap would stand idle.
+    const { concurrency = demand } = queueConfig(ctx.config, queue.namespace, queue.queue);
+    ctx.meter.set("Demand", Math.min(demand, concurrency), queue);
   }
 }

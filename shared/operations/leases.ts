@@ -4,6 +4,7 @@ import type { Context } from "../context.ts";
 import { storeEvents } from "../diagnosis/events.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, reviewQueuesOf } from "../effects/effect.ts";
+import { freeingQueuePermits } from "../matching/queue-permits.ts";
 import { together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { interrupt, loseWorker } from "../tasks/attempts.rules.ts";
@@ -11,7 +12,7 @@ import { enrol } from "../workers/enrolment.ts";
 import { deleteInbox } from "../workers/inboxes.ts";
 import { judgeLapse, nextWatch } from "../workers/lease.rules.ts";
 import { pingCensus } from "../workers/ping.ts";
-import { leavePools, recordDeparture } from "../workers/pools.store.ts";
+import { recordDeparture } from "../workers/pools.store.ts";
 import { inEveryList, inEveryPool, rosterList, vacancyList } from "../workers/rosters.store.ts";
 import type { Worker } from "../workers/worker.rules.ts";
 import { closeWorker, deleteWorker, finalSlots, saveWatch } from "../workers/worker.store.ts";
@@ -37,16 +38,18 @@ async function remove(ctx: Context, worker: Worker): Promise<Effect[]> {
   const members = inEveryPool([worker]);
   await recordDeparture(table, worker);
   const leave = worker.departing ? interrupt : loseWorker;
-  const vacated = await vacate(ctx, worker, await finalSlots(table, worker), (task) => leave(task, ctx.forRules()));
-  await together(
-    leavePools(table, worker),
-    vacancyList.remove(table, inEveryList(members)),
-    deleteInbox(ctx.platform, worker.id),
-  );
+  const slots = await finalSlots(table, worker);
+  const vacated = await vacate(ctx, worker, slots, (task) => leave(task, ctx.forRules()));
+  await together(vacancyList.remove(table, inEveryList(members)), deleteInbox(ctx.platform, worker.id));
   const announced = await announceDeparture(ctx, worker);
   await deleteWorker(table, worker);
   await rosterList.remove(table, members);
-  return [...vacated.effects, ...announced, ...reviewQueuesOf(worker)];
+  const freed = freeingQueuePermits(
+    ctx,
+    worker,
+    slots.map(({ token }) => token),
+  );
+  return [...vacated.effects, ...freed, ...announced, ...reviewQueuesOf(worker)];
 }
 
 export async function deregister(ctx: Context, id: string): Promise<void> {
@@ -60,8 +63,8 @@ export async function checkLease(ctx: Context, worker: Worker): Promise<Effect[]
   const leaseMs = ctx.config.workerLease;
   if (worker.state === "closed") return remove(ctx, worker);
   if (worker.leaseUntil > now) {
-    // Format 1 registered workers in no roster, and the routine check makes up for an entry that has been lost.
-    if (!worker.enrolled || worker.watch.routine) await enrol(ctx, inEveryPool([worker]));
+    // The routine check makes up for a roster entry that has been lost.
+    if (worker.watch.routine) await enrol(ctx.table, inEveryPool([worker]));
     await saveWatch(ctx.table, worker, nextWatch(worker, now, leaseMs));
     return [];
   }

@@ -1,35 +1,26 @@
 import * as z from "zod";
 import type { Context } from "../context.ts";
-import { readPool } from "../diagnosis/explain.ts";
-import { type AddressRef, addressId } from "../diagnosis/reasons.rules.ts";
 import { inJob } from "../features/forks/listing.ts";
-import { type GroupRef, lineOf } from "../features/groups/group.rules.ts";
-import { listWaitingGroups, readGroup } from "../features/groups/group.store.ts";
-import { readPermits } from "../features/groups/permits.store.ts";
+import { inGroup, inLines } from "../features/groups/listing.ts";
+import { withEveryTag } from "../features/tags/listing.ts";
 import { hasTags } from "../features/tags/tags.rules.ts";
-import { placeKey, readPointers } from "../matching/backlog.store.ts";
+import { inOneBacklog } from "../matching/listing.ts";
 import type { Control } from "../matching/queue.rules.ts";
 import { listControls, readQueue } from "../matching/queues.store.ts";
 import { inParallel } from "../parallel.ts";
 import { compareText, upTo } from "../protocol/collections.ts";
 import type { Page, TaskDescription } from "../protocol/tasks.ts";
-import { after } from "../table/table.ts";
+import { addressId } from "../tasks/address.rules.ts";
 import { errorOf } from "../tasks/endings.rules.ts";
-import { parentOf, rootOf } from "../tasks/jobs.rules.ts";
+import { rootOf } from "../tasks/jobs.rules.ts";
+import type { Candidate, Filter, Position } from "../tasks/listing.ts";
+import { ofQueues, readPosition, TASKS_PER_PAGE } from "../tasks/listing.ts";
 import type { Task } from "../tasks/task.rules.ts";
 import { findTasks } from "../tasks/task.store.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
+import { readPool } from "../workers/search.ts";
 import { slotsOn } from "../workers/worker.rules.ts";
 import { describeTasks } from "./describe-task.ts";
-import {
-  type Candidate,
-  type Filter,
-  ofQueues,
-  PAGE_SIZE,
-  type Position,
-  readPosition,
-  withEveryTag,
-} from "./list-by-time.ts";
 
 /** A request reads at least this many pages of candidates before it answers with less than a page of tasks. */
 const FEWEST_PAGES_READ = 5;
@@ -54,45 +45,6 @@ const inBacklogOrder: Source = async function* (ctx, queues, { activity }, [last
   if (namespace !== undefined) yield* inLines(ctx, namespace, [lastBacklog, lastPlace]);
 };
 
-async function* inOneBacklog(ctx: Context, address: AddressRef, partition: number, name: string, lastPlace?: string) {
-  let place = lastPlace;
-  do {
-    const pointers = await readPointers(ctx.table, address, partition, {
-      from: place && after(place),
-      limit: PAGE_SIZE,
-    });
-    const places = pointers.map((pointer) => placeKey(pointer.place));
-    yield pointers.map(({ id }, index): Candidate => ({ id, at: [name, places[index] ?? ""] }));
-    place = places[PAGE_SIZE - 1];
-  } while (place !== undefined);
-}
-
-/** The name of a group's line in a position. It sorts after that of every backlog. */
-const LINE = "~";
-
-/** The tasks that wait for their groups, by key. */
-async function* inLines(ctx: Context, namespace: string, [lastName = "", lastPlace]: (string | undefined)[]) {
-  const inLine = (key: string, place?: string) => inOneBacklog(ctx, lineOf({ namespace, key }), 0, LINE + key, place);
-  let lastKey = lastName.startsWith(LINE) ? lastName.slice(LINE.length) : undefined;
-  if (lastKey !== undefined) yield* inLine(lastKey, lastPlace);
-  do {
-    const keys = await listWaitingGroups(ctx.table, namespace, { after: lastKey, limit: PAGE_SIZE });
-    for (const key of keys) yield* inLine(key);
-    lastKey = keys[PAGE_SIZE - 1];
-  } while (lastKey !== undefined);
-}
-
-/** A group's tasks that are running or parked: first those that hold its permits, by id, and then its line. */
-async function* inGroup(ctx: Context, ref: GroupRef, { state }: Filter, [lastName = "", last]: Position) {
-  if (lastName !== LINE) {
-    const stored = await readGroup(ctx.table, ref);
-    const permits = stored ? await readPermits(ctx.table, stored.group) : [];
-    const ids = new Set(permits.map(({ taskId }) => taskId).filter((id) => id > (last ?? "")));
-    yield [...ids].sort(compareText).map((id): Candidate => ({ id, at: ["permits", id] }));
-  }
-  if (state === "parked") yield* inOneBacklog(ctx, lineOf(ref), 0, LINE, lastName === LINE ? last : undefined);
-}
-
 const inSlots: Source = async function* (ctx, queues, _filter, [last = ""]) {
   const slots = await inParallel(queues, async (queue) =>
     (await readPool(ctx, queue)).flatMap((worker) => slotsOn(worker, queue.queue)),
@@ -106,7 +58,7 @@ async function* inPages(source: AsyncGenerator<Candidate[]>): AsyncGenerator<Can
   let waiting: Candidate[] = [];
   for await (const candidates of source) {
     waiting = waiting.concat(candidates);
-    while (waiting.length >= PAGE_SIZE) yield waiting.splice(0, PAGE_SIZE);
+    while (waiting.length >= TASKS_PER_PAGE) yield waiting.splice(0, TASKS_PER_PAGE);
   }
   if (waiting.length > 0) yield waiting;
 }
@@ -125,7 +77,7 @@ function matches(task: Task, filter: Filter): boolean {
     same(fairnessKey, task.options.fairnessKey) &&
     same(group, task.options.group?.key) &&
     same(root, rootOf(task)) &&
-    same(parent, parentOf(task)) &&
+    same(parent, task.parent) &&
     same(errorCode, (errorOf(task) ?? task.lastError)?.code) &&
     hasTags(task, tags) &&
     task.createdAt >= (since ?? 0) &&
@@ -181,7 +133,7 @@ export async function listTasks(ctx: Context, namespace: string, filter: Filter,
     for (const [index, { task }] of founds.entries()) {
       const candidate = candidates[index] as Candidate;
       if (task && standsFor(candidate, task) && matches(task, filter)) tasks.set(task.id, task);
-      if (tasks.size === PAGE_SIZE) return answer(candidate);
+      if (tasks.size === TASKS_PER_PAGE) return answer(candidate);
     }
     pagesRead += 1;
     if (pagesRead >= mostPages || !ctx.hasTime()) return answer(candidates.at(-1));

@@ -1,8 +1,7 @@
 import type { Context } from "../context.ts";
 import { type Effect, reviewQueuesOf, type WithEffects } from "../effects/effect.ts";
-import { runOwedBySlots } from "../effects/outboxes.ts";
-import { doubtPermitsOf } from "../features/groups/entry.ts";
 import { slotCheckTime } from "../matching/assign.ts";
+import { freeingQueuePermits } from "../matching/queue-permits.ts";
 import { afterAttemptLimit } from "../matching/timers.ts";
 import { changeTasks } from "../matching/transitions.ts";
 import { inParallel } from "../parallel.ts";
@@ -10,7 +9,7 @@ import { randomId } from "../protocol/ids.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { WIRE_VERSION } from "../protocol/versions.ts";
 import type { Abort, Heartbeat } from "../protocol/workers.ts";
-import { contended } from "../table/table.ts";
+import { LOST } from "../table/table.ts";
 import { handBack } from "../tasks/attempts.rules.ts";
 import { type Draft, runsUnder, type Task, type TaskIn } from "../tasks/task.rules.ts";
 import { fenceTask, findTasks } from "../tasks/task.store.ts";
@@ -21,7 +20,6 @@ import { endProbe, markStopping, startProbe } from "../workers/worker.store.ts";
 
 /** Covers a delivery that the worker had accepted, and not yet listed, when it took its list. */
 const LIST_MARGIN_MS = SECOND;
-const FENCE_ATTEMPTS = 8;
 
 const tasksIn = (ctx: Context, { namespace }: Worker, slots: readonly Slot[]) =>
   findTasks(
@@ -31,10 +29,9 @@ const tasksIn = (ctx: Context, { namespace }: Worker, slots: readonly Slot[]) =>
 
 /**
  * Makes slots safe to free: a task that runs in one is given over to `decide`, and any other is fenced, so that a
- * stalled start cannot land afterwards. What the slot owes for a run that was reported is done now.
- * `running` is the number that were running.
+ * stalled start cannot land afterwards. `running` is the number that were running.
  */
-export async function vacate(
+export function vacate(
   ctx: Context,
   worker: Worker,
   slots: readonly Slot[],
@@ -43,33 +40,25 @@ export async function vacate(
   const effects: Effect[] = [];
   let running = 0;
   let left = slots;
-  for (let attempt = 0; left.length > 0; attempt++) {
-    if (attempt === FENCE_ATTEMPTS) throw contended(`A task of worker ${worker.id}`);
+  return ctx.table.untilHeld(`A task of worker ${worker.id}`, async () => {
     const changed = await changeTasks(ctx, await tasksIn(ctx, worker, left), ({ task }, index) =>
       runsUnder(task, left[index]?.token ?? "") ? decide(task) : undefined,
     );
     const { results } = changed;
-    effects.push(...changed.effects, ...results.flatMap(({ found }) => doubtPermitsOf(found)));
-    const reported = results.flatMap(({ found: { task } }, index) =>
-      task?.receipt === left[index]?.token && task ? [task] : [],
-    );
-    effects.push(...(await runOwedBySlots(ctx, reported)));
+    effects.push(...changed.effects, ...results.flatMap(({ found }) => ctx.features.afterRun(found)));
     running += results.filter(({ changed }) => changed).length;
     const safe = await inParallel(results, async ({ found, changed }) => changed || fenceTask(ctx.table, found));
     left = left.filter((_, index) => !safe[index]);
-  }
-  return { running, effects };
+    return left.length === 0 ? { running, effects } : LOST;
+  });
 }
 
 /** Frees slots whose worker is not running them. Tasks that they held go back to their backlogs. */
 export async function takeBack(ctx: Context, worker: Worker, slots: readonly Slot[]) {
-  const returned = await vacate(ctx, worker, slots, handBack);
-  await releaseSlots(
-    ctx.table,
-    worker.id,
-    slots.map(({ token }) => token),
-  );
-  return returned;
+  const tokens = slots.map(({ token }) => token);
+  const { running, effects } = await vacate(ctx, worker, slots, handBack);
+  await releaseSlots(ctx.table, worker.id, tokens);
+  return { running, effects: [...effects, ...freeingQueuePermits(ctx, worker, tokens)] };
 }
 
 function abortReason(task: Task | undefined): Abort["reason"] {

@@ -11,9 +11,8 @@ import type { Registered, registration } from "../protocol/workers.ts";
 import { offerOf } from "../tasks/requirement.rules.ts";
 import { banksFor } from "../workers/banks.rules.ts";
 import { createBanks } from "../workers/banks.store.ts";
-import { enrol, preparePool } from "../workers/enrolment.ts";
+import { enrol } from "../workers/enrolment.ts";
 import { createInbox } from "../workers/inboxes.ts";
-import { joinPools } from "../workers/pools.store.ts";
 import { inEveryPool } from "../workers/rosters.store.ts";
 import { HOLD_MS, type Profile, profileSchema } from "../workers/worker.rules.ts";
 import { createWorker, openWorker, readWorker } from "../workers/worker.store.ts";
@@ -39,12 +38,6 @@ async function storeWorker(ctx: Context, profile: Profile, cordoned: boolean): P
   return profileSchema.parse(earlier);
 }
 
-async function makeFindable(ctx: Context, worker: Profile): Promise<void> {
-  const prepare = (queue: string) => preparePool(ctx, { namespace: worker.namespace, queue });
-  await together(inParallel(worker.queues, prepare), enrol(ctx, inEveryPool([worker])));
-  await joinPools(ctx.table, worker);
-}
-
 /** The worker's item comes first, so that expiry can find and remove whatever a broken registration leaves. */
 export async function register(
   ctx: Context,
@@ -56,11 +49,11 @@ export async function register(
   const leaseMs = ctx.config.workerLease;
   const banks = offer.resources ? undefined : banksFor(offer.concurrency);
   const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks };
-  const worker = await storeWorker(ctx, { ...profile, enrolled: true }, cordoned);
+  const worker = await storeWorker(ctx, profile, cordoned);
   const [inboxUrl, hasFreshBanks] = await together(
     createInbox(ctx.platform, id),
     createBanks(ctx.table, worker),
-    makeFindable(ctx, worker),
+    enrol(ctx.table, inEveryPool([worker])),
   );
   if (!hasFreshBanks) throw idIsSpent(id);
   const views = await readQueuesOf(ctx, worker);

@@ -1,14 +1,15 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, findWorkFor, reviewQueuesOf } from "../effects/effect.ts";
-import { runOwedBySlots } from "../effects/outboxes.ts";
+import { forkIdOf, waitForChildren } from "../features/forks/members.rules.ts";
 import { prepareFork } from "../features/forks/parent.ts";
-import { doubtPermitsOf } from "../features/groups/entry.ts";
 import { type EndedRun, judgeRuns } from "../features/quarantine/judge.ts";
 import { verdictsFor } from "../features/quarantine/trials.ts";
+import type { Verdict } from "../features/quarantine/verdicts.rules.ts";
 import { excused } from "../features/quarantine/verdicts.rules.ts";
 import { freeUnits } from "../features/requirements/units.rules.ts";
 import { countInTime } from "../matching/budget.ts";
+import { freeingQueuePermits } from "../matching/queue-permits.ts";
 import type { QueueView } from "../matching/queues.store.ts";
 import { changeTasks } from "../matching/transitions.ts";
 import { inParallel, isolatingFailures, together } from "../parallel.ts";
@@ -17,8 +18,10 @@ import { checkFork } from "../protocol/jobs.ts";
 import { encodePayload } from "../protocol/json.ts";
 import { validate } from "../protocol/validate.ts";
 import { type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../protocol/workers.ts";
+import type { RuleContext } from "../tasks/endings.rules.ts";
 import { inline, type Payload } from "../tasks/fields.rules.ts";
 import { applyOutcome, carriedBy, isFailure, refusalOf } from "../tasks/outcomes.rules.ts";
+import type { Draft, TaskIn } from "../tasks/task.rules.ts";
 import { isIn, runsUnder, type Task } from "../tasks/task.rules.ts";
 import { findTasks } from "../tasks/task.store.ts";
 import type { Profile, Worker } from "../workers/worker.rules.ts";
@@ -61,13 +64,25 @@ function readOutcome(sent: unknown): { outcome: RunOutcome; carried?: Payload } 
   }
 }
 
+interface Prepared {
+  outcome: RunOutcome;
+  carried?: Payload;
+  verdicts: Verdict[];
+}
+
 /** Reads an outcome, and stores what must exist before it is written. Undefined where its run is over. */
-async function prepareOutcome(ctx: Context, entry: Entry, task: Task | undefined) {
+async function prepareOutcome(ctx: Context, entry: Entry, task: Task | undefined): Promise<Prepared | undefined> {
   if (!runsUnder(task, entry.token)) return undefined;
   const read = readOutcome(entry.outcome);
   if (read.outcome.type === "forked" && !refusalOf(task, read.outcome)) await prepareFork(ctx, task, read.outcome);
   const verdicts = await verdictsFor(ctx, isFailure(read.outcome) ? [task] : []);
   return { ...read, verdicts: verdicts.get(task) ?? [] };
+}
+
+function afterOutcome(task: TaskIn<"running">, { outcome, carried, verdicts }: Prepared, rules: RuleContext): Draft {
+  const next = applyOutcome(excused(task, verdicts), outcome, carried, rules);
+  const hasForked = outcome.type === "forked" && next.status.state === "suspended";
+  return hasForked ? waitForChildren(next, forkIdOf(task), outcome.children.length, rules) : next;
 }
 
 async function recordBatch(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
@@ -83,24 +98,19 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
     const { token, stillRunning } = tried[index] as Entry;
     const read = outcomes[index];
     if (!read || !runsUnder(task, token)) return undefined;
-    const next = applyOutcome(excused(task, read.verdicts), read.outcome, read.carried, ctx.forRules());
-    return { ...next, handlerHasEnded: !stillRunning };
+    return { ...afterOutcome(task, read, ctx.forRules()), handlerHasEnded: !stillRunning };
   });
   const isStored = ({ token }: Entry, index: number) =>
     results[index]?.changed || results[index]?.found.task?.receipt === token;
   const refused = tried.filter((entry, index) => !isStored(entry, index));
-  // An outcome that is sent again may have been stored by a function that died before it told the task's group.
+  // An outcome that is sent again may have been stored by a function that died before it had seen to what follows.
   const repeats = results.filter(({ changed }, index) => !changed && isStored(tried[index] as Entry, index));
-  const reminders = repeats.flatMap(({ found }) => doubtPermitsOf(found));
-  const reported = results.flatMap(({ found }, index) =>
-    found.task?.receipt === tried[index]?.token && found.task ? [found.task] : [],
-  );
-  const owed = await runOwedBySlots(ctx, reported);
+  const reminders = repeats.flatMap(({ found }) => ctx.features.afterRun(found));
   const ended = results.flatMap(({ before, found }, index) => {
     const outcome = outcomes[index]?.outcome;
     return isIn(before, "running") && outcome && found.task ? [{ task: before, outcome, after: found.task }] : [];
   });
-  const allEffects = [...effects, ...reminders, ...owed];
+  const allEffects = [...effects, ...reminders];
   return { stored: tried.filter(isStored), refused, again: entries.slice(count), ended, effects: allEffects };
 }
 
@@ -186,6 +196,7 @@ export async function report(
   await runEffects(ctx, [
     ...recorded.effects,
     ...takenBack.effects,
+    ...freeingQueuePermits(ctx, profile, [...free, ...doubtful]),
     ...judged.effects,
     ...(reconciled?.effects ?? []),
     ...(wantsWork ? lookForWork(worker, views, heldUntil !== undefined, gotRoom) : []),

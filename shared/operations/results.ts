@@ -1,12 +1,12 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { effectsOf } from "../effects/effect.ts";
-import { settleCall } from "../features/calls/calls.ts";
-import { endOfChain, notFound } from "../features/chains/chains.ts";
+import { endCallIfDue } from "../features/calls/calls.ts";
 import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import type { TaskResult } from "../protocol/tasks.ts";
+import { endOfChain, notFound } from "../tasks/chains.ts";
 import { errorOf } from "../tasks/endings.rules.ts";
 import { isIn } from "../tasks/task.rules.ts";
 import { type Found, findTasks, outcomeBytes } from "../tasks/task.store.ts";
@@ -27,9 +27,11 @@ async function toResult(ctx: Context, { ref, task }: Found): Promise<TaskResult>
 export async function readResults(ctx: Context, namespace: string, ids: readonly string[]): Promise<TaskResult[]> {
   const refs = ids.map((id) => ({ namespace, id }));
   const firsts = await findTasks(ctx.table, refs);
-  const settled = await inParallel(firsts, async (first) => settleCall(ctx, await endOfChain(ctx, first, MOST_LINKS)));
-  await runEffects(ctx, effectsOf(settled));
-  const lasts = settled.map(({ found }) => found);
+  const checked = await inParallel(firsts, async (first) =>
+    endCallIfDue(ctx, await endOfChain(ctx, first, MOST_LINKS)),
+  );
+  await runEffects(ctx, effectsOf(checked));
+  const lasts = checked.map(({ found }) => found);
   const [fitting] = batches(lasts, lasts.length, { bytes: LIMITS.batchBytes, of: outcomeBytes });
   return inParallel(fitting ?? [], (found) => toResult(ctx, found));
 }

@@ -1,12 +1,10 @@
 import type { Context } from "../context.ts";
 import { undeclaredRefusal } from "../diagnosis/declarations.ts";
-import { addressId, addressOf } from "../diagnosis/reasons.rules.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, effectsOf, type WithEffects } from "../effects/effect.ts";
 import { type Call, taskOfCall } from "../features/calls/calls.ts";
-import { answersByKey, hasHeard, keyOf } from "../features/claims/claims.rules.ts";
+import { answersByKey, claimOf, hasHeard } from "../features/claims/claims.rules.ts";
 import { submitWithKey } from "../features/claims/claims.ts";
-import { groupId } from "../features/groups/group.rules.ts";
 import { countInTime } from "../matching/budget.ts";
 import {
   type Creation,
@@ -31,10 +29,11 @@ import { LIMITS } from "../protocol/limits.ts";
 import { type Submission, type SubmitAnswer, submission } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
 import { validate } from "../protocol/validate.ts";
+import { addressId, addressOf } from "../tasks/address.rules.ts";
+import { isDraining } from "../tasks/drain.store.ts";
 import { errorData } from "../tasks/endings.rules.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
 import type { Draft } from "../tasks/task.rules.ts";
-import { isDraining } from "./deployment.store.ts";
 
 const NOT_REACHED: ErrorData = {
   ...errorData("UNAVAILABLE", "The control plane is slow, and did not get to this task in time. Submit it again."),
@@ -110,15 +109,15 @@ function isRepeat(lookup: Lookup): boolean {
 
 /** Names the ordered group that a submit is for, if it is for one. */
 function orderedGroupOf({ draft: { namespace, options } }: Fresh): string | undefined {
-  return options.group?.ordered ? groupId({ namespace, key: options.group.key }) : undefined;
+  return options.group?.ordered ? JSON.stringify([namespace, options.group.key]) : undefined;
 }
 
 /** Splits submits into those that can be stored together, and the series that must be taken in order because of keys. */
 function seriesOf(lookups: readonly Fresh[]) {
-  const groupsWithKeys = new Set(lookups.filter(({ wanted }) => keyOf(wanted)).map(orderedGroupOf));
+  const groupsWithKeys = new Set(lookups.filter(({ wanted }) => claimOf(wanted)).map(orderedGroupOf));
   const entries = lookups.map((lookup) => {
     const group = orderedGroupOf(lookup);
-    const key = keyOf(lookup.wanted);
+    const key = claimOf(lookup.wanted);
     return { lookup, series: group !== undefined && groupsWithKeys.has(group) ? group : key && canonicalJson(key) };
   });
   const lookupsOf = (some: typeof entries) => some.map(({ lookup }) => lookup);
@@ -130,7 +129,7 @@ function seriesOf(lookups: readonly Fresh[]) {
 }
 
 async function createOne(ctx: Context, lookup: Lookup): Promise<WithEffects<{ creation: Creation }>> {
-  const key = keyOf(lookup.wanted);
+  const key = claimOf(lookup.wanted);
   if (key) return submitWithKey(ctx, lookup.wanted, key);
   const { creations, effects } = await createMissing(ctx, [lookup]);
   return { creation: creations[0] as Creation, effects };

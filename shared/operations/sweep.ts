@@ -5,8 +5,8 @@ import { workerId } from "../protocol/workers.ts";
 import { listDue, TIMER_REACH_MS } from "../table/due.ts";
 import { deleteInbox, listInboxes } from "../workers/inboxes.ts";
 import { readWorkers } from "../workers/worker.store.ts";
-import { readLastSweep, recordSweep } from "./deployment.store.ts";
 import { emitGauges } from "./gauges.ts";
+import { readLastSweep, recordSweep } from "./sweep.store.ts";
 
 /** Two sweeps can be two minutes apart, since the scheduler fires anywhere within its minute. */
 const LOOK_AHEAD_MS = 150 * SECOND;

@@ -18,6 +18,8 @@ const queue = fields({
   syncMatchBacklogAge: writtenDuration().default(5 * SECOND),
   /** A query fails with NO_RECENT_POLLER where no compatible worker was seen for this long. */
   recentPollerWindow: writtenDuration().default(20 * SECOND),
+  /** How many of its tasks may run at once, beside what their groups allow. */
+  concurrency: integer(1, LIMITS.queueConcurrency).optional(),
   rateLimit: rateLimit.optional(),
   partitions: integer(1, LIMITS.partitions).default(1),
   /** Set a worker aside for an activity that it fails while others succeed. */

@@ -51,6 +51,8 @@ export interface GroupDescription {
   permits: number;
   /** The ids of up to 100 of the tasks that hold them, the longest first. */
   holders: string[];
+  /** Those of the holders whose runs were ended for them, and whose handlers may not have stopped. */
+  unstopped: string[];
   /** In an ordered group, the first task of the job whose turn it is. */
   turn: string | null;
   /** How many tasks wait for a permit. Beyond 1,000 it is `estimated`. A submit that failed midway may count for a while. */

@@ -29,6 +29,7 @@ export const LIMITS = {
   queuesPerWorker: 32,
   activitiesPerWorker: 500,
   partitions: 64,
+  queueConcurrency: 1000,
   /** Also the most that run at once in a group that has only a rate limit. */
   groupConcurrency: 1000,
   forkChildren: 10_000,

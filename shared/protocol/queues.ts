@@ -10,6 +10,7 @@ export const REASONS = [
   "POLLERS_UNREACHABLE",
   "POLLERS_AT_CAPACITY",
   "RATE_LIMITED",
+  "QUEUE_AT_LIMIT",
   "QUEUE_PAUSED",
   "DISPATCH_DELAYED",
   "GROUP_AT_LIMIT",
@@ -135,6 +136,8 @@ export interface QueueDescription {
   policy: Policy;
   paused: boolean;
   partitions: number;
+  /** How many of its tasks may run at once; null where there is no such limit. */
+  concurrency: number | null;
   /** The limit in force, and where it comes from. */
   rateLimit: (RateLimit & { source: "config" | "override" }) | null;
   /** Sizes are exact up to 1,000 tasks; beyond that `estimated` is true. Priority 0 is `call` and `query`. */

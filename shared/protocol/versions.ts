@@ -7,8 +7,8 @@ export const WIRE_VERSION = 1;
 /** The version of the events that a deployment puts on its bus. */
 export const EVENT_VERSION = 1;
 
-/** The newest version of what a deployment keeps for itself: table items, wake-up messages and local data folders. */
-export const FORMAT_VERSION = 2;
+/** The version in which a deployment writes what it keeps for itself: table items, wake-ups and local data folders. */
+export const FORMAT_VERSION = 3;
 
-/** Whatever the first format can express is still written in it, so that older code can read it during a deploy. */
-export const FIRST_FORMAT = 1;
+/** A release reads every format up to its own. */
+export const READABLE_FORMATS: readonly number[] = Array.from({ length: FORMAT_VERSION }, (_, index) => index + 1);

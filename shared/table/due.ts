@@ -2,8 +2,10 @@ import { crc32 } from "node:zlib";
 import { inParallel } from "../parallel.ts";
 import { present, upTo } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
+import type { Item } from "./expression.ts";
+import { expr, numeric, text } from "./expression.ts";
 import { joinKey, type Key } from "./keys.ts";
-import { type Item, keyOf, numeric, type Requests, text } from "./requests.ts";
+import { keyOf, type Requests } from "./requests.ts";
 
 const SHARDS = 8;
 
@@ -31,16 +33,8 @@ const MOST_PER_SHARD = 25_000;
 export async function listDue(requests: Requests, range: Range, after: number, until: number) {
   if (until <= after) return { items: [], reached: until };
   const shards = await inParallel(upTo(SHARDS), async (shard): Promise<Due[]> => {
-    const query = {
-      IndexName: "due",
-      KeyConditionExpression: "dk = :shard AND dt BETWEEN :after AND :until",
-      ExpressionAttributeValues: {
-        ":shard": text(joinKey(range, shard)),
-        ":after": numeric(after),
-        ":until": numeric(until),
-      },
-    };
-    const items = await requests.query(query, MOST_PER_SHARD);
+    const keys = [expr`dk = ${joinKey(range, shard)}`, expr`dt BETWEEN ${after} AND ${until}`];
+    const items = await requests.query({ index: "due", keys, limit: MOST_PER_SHARD });
     return items.map((item) => ({ key: keyOf(item), at: Number(item.dt?.N) }));
   });
   const cutShortAt = shards.map((shard) => shard[MOST_PER_SHARD - 1]?.at).filter(present);

@@ -1,13 +1,11 @@
 import type { Context } from "../context.ts";
-import type { Effect, EffectOf, OutboxOwner, WithEffects } from "../effects/effect.ts";
+import type { Effect, EffectOf, OutboxOwner, OwedEffect, WithEffects } from "../effects/effect.ts";
 import type { Key } from "./keys.ts";
-import { clearOwed, type HasOutbox, type OwedEffect } from "./outbox.rules.ts";
+import { clearOwed, type HasOutbox } from "./outbox.rules.ts";
 import type { Changed, ChangeOptions, Decide, ItemType, Stored } from "./table.ts";
 
 /** A busy item fills its outbox again while it is being emptied. After this many rounds, a timer carries on. */
 const MOST_ROUNDS = 4;
-/** Every producer and worker of a sequence writes its one item, so a writer must be ready to lose often. */
-export const BUSY_ITEM_ATTEMPTS = 40;
 
 /** Asks for whatever an item owes to be run. */
 export function emptyOutbox<Doc>(itemType: ItemType<Doc>, stored: Stored<Doc>, round = 0): Effect[] {
@@ -48,9 +46,6 @@ export async function clearOutbox(
   const ranAll = done.length === stored.doc.outbox?.effects.length;
   const leaveToTimer = ranAll && (round + 1 >= MOST_ROUNDS || !ctx.hasTime());
   const clear = (doc?: HasOutbox) => doc && clearOwed(doc, done, { now: ctx.now(), leaveToTimer });
-  const cleared = await ctx.table.change(itemType, stored.key, clear, {
-    known: { stored },
-    attempts: BUSY_ITEM_ATTEMPTS,
-  });
+  const cleared = await ctx.table.change(itemType, stored.key, clear, { known: { stored } });
   return cleared.stored && ranAll && !leaveToTimer ? emptyOutbox(itemType, cleared.stored, round + 1) : [];
 }

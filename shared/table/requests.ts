@@ -1,33 +1,38 @@
 import {
-  type AttributeValue,
   BatchGetItemCommand,
   BatchWriteItemCommand,
   DeleteItemCommand,
   GetItemCommand,
   PutItemCommand,
   QueryCommand,
-  type QueryCommandInput,
   UpdateItemCommand,
-  type UpdateItemCommandInput,
   type WriteRequest,
 } from "@aws-sdk/client-dynamodb";
 import { inParallel } from "../parallel.ts";
 import type { Platform } from "../platform.ts";
 import { batches } from "../protocol/batches.ts";
+import { present } from "../protocol/collections.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
+import type { Clauses, Item, Update } from "./expression.ts";
+import { conditionFields, keyConditionFields, text, updateFields } from "./expression.ts";
 import { type Key, keyId } from "./keys.ts";
 
-export type Item = Record<string, AttributeValue>;
-
-export const text = (S: string): AttributeValue => ({ S });
-export const numeric = (value: number): AttributeValue => ({ N: String(value) });
 export const keyItem = ({ pk, sk }: Key): Item => ({ pk: text(pk), sk: text(sk) });
 export const keyOf = (item: Item): Key => ({ pk: item.pk?.S ?? "", sk: item.sk?.S ?? "" });
 
-type Condition = Pick<UpdateItemCommandInput, "ConditionExpression" | "ExpressionAttributeValues">;
+interface Query {
+  index?: "due" | "list";
+  /** The conditions on the partition key and the sort key. */
+  keys: Clauses;
+  descending?: boolean;
+  limit?: number;
+}
 
 const BATCH_ATTEMPTS = 8;
 /** How far the latest call moves the running average. */
 const PACE_WEIGHT = 0.25;
+
+const isOfEarlierFormat = (item: Item | undefined) => Number(item?.v?.N) < FORMAT_VERSION;
 
 /** Undefined where the write's condition failed. */
 async function unlessRefused<Output>(write: Promise<Output>): Promise<Output | undefined> {
@@ -39,21 +44,27 @@ async function unlessRefused<Output>(write: Promise<Output>): Promise<Output | u
   }
 }
 
-/** DynamoDB's calls, made whole: reads are consistent, pages are followed, and unprocessed items are sent again. */
+/**
+ * DynamoDB's calls, made whole: reads are consistent, pages are followed, unprocessed items are sent again, and items
+ * of earlier formats are upgraded.
+ */
 export class Requests {
   readonly #platform: Platform;
   readonly #name: string;
+  readonly #upgrade: (item: Item) => Promise<Item | undefined>;
   /** How long a call has been taking lately, in milliseconds. It is 0 until the first has ended. */
   paceMs = 0;
 
-  constructor(platform: Platform) {
+  constructor(platform: Platform, upgrade: (item: Item) => Promise<Item | undefined>) {
+    this.#upgrade = upgrade;
     this.#platform = platform;
     this.#name = platform.resources.tableName;
   }
 
   async get(key: Key): Promise<Item | undefined> {
     const command = new GetItemCommand({ TableName: this.#name, Key: keyItem(key), ConsistentRead: true });
-    return (await this.#timed(this.#platform.dynamodb.send(command))).Item;
+    const { Item } = await this.#timed(this.#platform.dynamodb.send(command));
+    return this.#inPresentFormat(Item);
   }
 
   /** In the order asked. A key may be asked for twice. */
@@ -67,18 +78,21 @@ export class Requests {
       for (const item of Responses?.[this.#name] ?? []) found.set(keyId(keyOf(item)), item);
       return UnprocessedKeys?.[this.#name]?.Keys ?? [];
     });
-    return keys.map((key) => found.get(keyId(key)));
+    const items = keys.map((key) => found.get(keyId(key)));
+    return items.some(isOfEarlierFormat) ? inParallel(items, (item) => this.#inPresentFormat(item)) : items;
   }
 
   /** Fewer than `limit` items means that there are no more. */
-  async query(input: Omit<QueryCommandInput, "TableName" | "Limit">, limit = Number.POSITIVE_INFINITY) {
+  async query({ index, keys, descending = false, limit = Number.POSITIVE_INFINITY }: Query): Promise<Item[]> {
     const items: Item[] = [];
     let from: Item | undefined;
     do {
       const command = new QueryCommand({
-        ...input,
         TableName: this.#name,
-        ConsistentRead: input.IndexName === undefined,
+        IndexName: index,
+        ...keyConditionFields(keys),
+        ScanIndexForward: !descending,
+        ConsistentRead: index === undefined,
         Limit: Number.isFinite(limit) ? limit - items.length : undefined,
         ExclusiveStartKey: from,
       });
@@ -86,25 +100,29 @@ export class Requests {
       for (const item of page.Items ?? []) items.push(item);
       from = page.LastEvaluatedKey;
     } while (from && items.length < limit);
-    return items;
+    if (!items.some(isOfEarlierFormat)) return items;
+
+    // Several items of an earlier format may have become one.
+    const upgraded = await inParallel(items, (item) => this.#inPresentFormat(item));
+    return [...new Map(upgraded.filter(present).map((item) => [keyId(keyOf(item)), item])).values()];
   }
 
   /** False where the condition failed. */
-  async put(item: Item, condition: Condition = {}): Promise<boolean> {
-    const command = new PutItemCommand({ TableName: this.#name, Item: item, ...condition });
+  async put(item: Item, when: Clauses = []): Promise<boolean> {
+    const command = new PutItemCommand({ TableName: this.#name, Item: item, ...conditionFields(when) });
     return (await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)))) !== undefined;
   }
 
-  /** The attributes asked for, or undefined where the condition failed. */
-  async update(key: Key, input: Omit<UpdateItemCommandInput, "TableName" | "Key">): Promise<Item | undefined> {
-    const command = new UpdateItemCommand({ TableName: this.#name, Key: keyItem(key), ...input });
+  /** The item that the update asks for, or undefined where the condition failed. */
+  async update(key: Key, update: Update): Promise<Item | undefined> {
+    const command = new UpdateItemCommand({ TableName: this.#name, Key: keyItem(key), ...updateFields(update) });
     const output = await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)));
     return output && (output.Attributes ?? {});
   }
 
   /** False where the condition failed. */
-  async remove(key: Key, condition: Condition = {}): Promise<boolean> {
-    const command = new DeleteItemCommand({ TableName: this.#name, Key: keyItem(key), ...condition });
+  async remove(key: Key, when: Clauses = []): Promise<boolean> {
+    const command = new DeleteItemCommand({ TableName: this.#name, Key: keyItem(key), ...conditionFields(when) });
     return (await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)))) !== undefined;
   }
 
@@ -115,6 +133,10 @@ export class Requests {
   async removeAll(keys: readonly Key[]): Promise<void> {
     const distinct = new Map(keys.map((key) => [keyId(key), { DeleteRequest: { Key: keyItem(key) } }]));
     await this.#write([...distinct.values()]);
+  }
+
+  async #inPresentFormat(item: Item | undefined): Promise<Item | undefined> {
+    return item && isOfEarlierFormat(item) ? this.#upgrade(item) : item;
   }
 
   async #timed<Output>(call: Promise<Output>): Promise<Output> {

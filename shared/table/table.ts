@@ -5,11 +5,13 @@ import { TaskberthError } from "../protocol/errors.ts";
 import { randomId } from "../protocol/ids.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { quote } from "../protocol/text.ts";
-import { FIRST_FORMAT, FORMAT_VERSION } from "../protocol/versions.ts";
+import { FORMAT_VERSION, READABLE_FORMATS } from "../protocol/versions.ts";
 import { dueAttributes, type Range, rangeOf } from "./due.ts";
+import type { Expression, Item } from "./expression.ts";
+import { anyOf, expr, IS_ABSENT, numeric, text } from "./expression.ts";
 import type { Key } from "./keys.ts";
 import type { Outbox } from "./outbox.rules.ts";
-import { type Item, keyItem, keyOf, numeric, Requests, text } from "./requests.ts";
+import { keyItem, keyOf, Requests } from "./requests.ts";
 
 /** One type of document: its schema, and what follows from its content. */
 export interface ItemType<Doc> {
@@ -22,15 +24,6 @@ export interface ItemType<Doc> {
   expiresAt?(doc: Doc): number | undefined;
   /** The effects that it owes. An item that has any is also due when its outbox is. */
   outbox?(doc: Doc): Outbox | undefined;
-  /** Set where format 1 held it in another shape. */
-  format1?: Format1<Doc>;
-}
-
-export interface Format1<Doc> {
-  /** Turns what was stored into the present shape. */
-  read(stored: object): unknown;
-  /** The document as format 1 held it, or undefined where that format cannot express it. */
-  write(doc: Doc): object | undefined;
 }
 
 /** When an item needs waking, for itself or for its outbox. */
@@ -63,7 +56,6 @@ export type Decide<Doc> = (doc: Doc | undefined) => Doc | undefined | Promise<Do
 export interface ChangeOptions<Doc> {
   /** The item as it was last seen, which saves the first read. */
   known?: { stored: Stored<Doc> | undefined };
-  attempts?: number;
   /** Names the item in the error, where every attempt loses. */
   subject?: string;
 }
@@ -85,26 +77,39 @@ export const after = (sk: string): string => `${sk}\u0001`;
 /** Told of every change to an item's due time: `at` where it needs a timer message, undefined where it needs none. */
 export type Arm = (key: Key, at: number | undefined) => void;
 
-const CHANGE_ATTEMPTS = 12;
+/** Gives an item of an earlier format as the present format has it, or undefined where that has no such item. */
+export type Upgrade = (table: Table, item: Item) => Promise<Item | undefined>;
+
+/** Every producer and worker of a sequence or a group writes its one item, so a writer must be ready to lose often. */
+const WRITE_ATTEMPTS = 40;
+
+/** What an attempt at a conditional write gives where somebody else wrote first. */
+export const LOST = Symbol("lost");
+export type Lost = typeof LOST;
+
+/** The refusal of an item that cannot be read. `why` completes the sentence "The item …". */
+export const unreadable = (item: Item, why: string, cause?: unknown): TaskberthError =>
+  new TaskberthError("UNSUPPORTED_FORMAT", `The item ${quote(item.pk?.S)} ${quote(item.sk?.S)} ${why}.`, { cause });
+
+/** Throws unless this release can read the item's format. */
+function checkFormat(item: Item): void {
+  if (READABLE_FORMATS.includes(Number(item.v?.N))) return;
+  const versions = `has format version ${item.v?.N}, and this release reads up to ${FORMAT_VERSION}`;
+  throw unreadable(item, `${versions}; deploy a newer one`);
+}
 
 /**
  * Checks an item's format version, and parses the JSON in one of its attributes. The schema only checks the value, so
  * fields that a later release has added stay in it, and survive a rewrite.
  */
-export function parseAttribute<Doc>(item: Item, attribute: string, { schema, format1 }: ItemType<Doc>): Doc {
-  const refuse = (why: string, cause?: unknown) =>
-    new TaskberthError("UNSUPPORTED_FORMAT", `The item ${quote(item.pk?.S)} ${quote(item.sk?.S)} ${why}.`, { cause });
-  const version = Number(item.v?.N);
-  if (version !== FIRST_FORMAT && version !== FORMAT_VERSION) {
-    throw refuse(`has format version ${item.v?.N}, and this release reads up to ${FORMAT_VERSION}; deploy a newer one`);
-  }
+export function parseAttribute<Doc>(item: Item, attribute: string, { schema }: ItemType<Doc>): Doc {
+  checkFormat(item);
   try {
-    const stored = JSON.parse(item[attribute]?.S ?? "");
-    const value = version === FIRST_FORMAT && format1 ? format1.read(stored) : stored;
+    const value = JSON.parse(item[attribute]?.S ?? "");
     schema.parse(value);
     return value;
   } catch (cause) {
-    throw refuse(`has a damaged ${attribute}`, cause);
+    throw unreadable(item, `has a damaged ${attribute}`, cause);
   }
 }
 
@@ -113,22 +118,11 @@ export function decode<Doc>(type: ItemType<Doc>, item: Item): Stored<Doc> {
   return { key: keyOf(item), doc: parseAttribute(item, "doc", type), rev: item.rev?.S ?? "", range };
 }
 
-export const contended = (what: string): TaskberthError =>
-  new TaskberthError("UNAVAILABLE", `${what} is being changed by too many writers at once. Try again.`, {
-    retryable: true,
-  });
-
-function keyCondition(partition: string, sort: string, value: string, { from, to, descending }: Span) {
-  const bounds = from && to ? `BETWEEN :from AND :to` : from ? ">= :from" : to ? "<= :to" : undefined;
-  return {
-    KeyConditionExpression: `${partition} = :partition${bounds ? ` AND ${sort} ${bounds}` : ""}`,
-    ExpressionAttributeValues: {
-      ":partition": text(value),
-      ...(from ? { ":from": text(from) } : {}),
-      ...(to ? { ":to": text(to) } : {}),
-    },
-    ScanIndexForward: !descending,
-  };
+/** The condition that a sort key lies in a span. */
+function within(sortKey: Expression, { from, to }: Span): Expression | undefined {
+  if (from && to) return expr`${sortKey} BETWEEN ${from} AND ${to}`;
+  if (from) return expr`${sortKey} >= ${from}`;
+  return to ? expr`${sortKey} <= ${to}` : undefined;
 }
 
 const isEmpty = ({ from, to }: Span) => from && to && Buffer.compare(Buffer.from(from), Buffer.from(to)) > 0;
@@ -139,14 +133,18 @@ export class Table {
   readonly arm: Arm;
   readonly #platform: Platform;
 
-  constructor(platform: Platform, arm: Arm) {
-    this.requests = new Requests(platform);
+  constructor(platform: Platform, arm: Arm, upgrade: Upgrade) {
+    this.requests = new Requests(platform, (item) => upgrade(this, item));
     this.arm = arm;
     this.#platform = platform;
   }
 
   now(): number {
     return this.#platform.clock.now();
+  }
+
+  newRevision(): string {
+    return randomId(this.#platform.random, 12);
   }
 
   async get<Doc>(type: ItemType<Doc>, key: Key): Promise<Stored<Doc> | undefined> {
@@ -164,13 +162,14 @@ export class Table {
 
   /** For a span that holds items of several types. */
   async queryItems(pk: string, span: Span = {}): Promise<Item[]> {
-    return isEmpty(span) ? [] : this.requests.query(keyCondition("pk", "sk", pk, span), span.limit);
+    return isEmpty(span) ? [] : this.requests.query({ ...span, keys: [expr`pk = ${pk}`, within(expr`sk`, span)] });
   }
 
   /** Reads the `list` index, which lags: an entry may be missing, or lead to nothing. */
   async list(list: string, span: Span = {}): Promise<{ key: Key; order: string }[]> {
     if (isEmpty(span)) return [];
-    const items = await this.requests.query({ IndexName: "list", ...keyCondition("lk", "ls", list, span) }, span.limit);
+    const keys = [expr`lk = ${list}`, within(expr`ls`, span)];
+    const items = await this.requests.query({ ...span, index: "list", keys });
     return items.map((item) => ({ key: keyOf(item), order: item.ls?.S ?? "" }));
   }
 
@@ -183,11 +182,10 @@ export class Table {
     const sameTime = dueAt === (previous && wakeTimeOf(type, previous.doc));
     const stored = this.#revise(type, key, doc, sameTime ? previous?.range : undefined);
     const arm = () => sameTime || this.arm(key, stored.range === "near" ? dueAt : undefined);
+    const isUnchanged = previous ? expr`rev = ${previous.rev}` : IS_ABSENT;
+    const isResend = expr`rev = ${stored.rev}`;
     const written = await this.requests
-      .put(this.#encode(type, stored), {
-        ConditionExpression: previous ? "rev IN (:old, :new)" : "attribute_not_exists(pk) OR rev = :new",
-        ExpressionAttributeValues: { ":new": text(stored.rev), ...(previous ? { ":old": text(previous.rev) } : {}) },
-      })
+      .put(this.#encode(type, stored), [anyOf(isUnchanged, isResend)])
       .catch((error) => {
         // It may have been applied all the same, and a needless timer does no harm.
         if (dueAt !== undefined) arm();
@@ -198,27 +196,36 @@ export class Table {
     return stored;
   }
 
-  /** Reads, decides and writes until the write holds. */
-  async change<Doc>(
+  /**
+   * The one loop for a conditional write. `attempt` reads, decides and writes, and is repeated for as long as it loses to
+   * other writers. `subject` names the item in the error, where it always does.
+   */
+  async untilHeld<Result>(subject: string, attempt: (losses: number) => Promise<Result | Lost>): Promise<Result> {
+    const { clock, random } = this.#platform;
+    for (let losses = 0; losses < WRITE_ATTEMPTS; losses++) {
+      // Writers that keep losing to each other are spread out.
+      if (losses > 1) await clock.sleep(random() * 10 * losses);
+      const result = await attempt(losses);
+      if (result !== LOST) return result;
+    }
+    const message = `${subject} is being changed by too many writers at once. Try again.`;
+    throw new TaskberthError("UNAVAILABLE", message, { retryable: true });
+  }
+
+  /** Replaces a document by what `decide` makes of it. */
+  change<Doc>(
     type: ItemType<Doc>,
     key: Key,
     decide: Decide<Doc>,
-    { known, attempts = CHANGE_ATTEMPTS, subject }: ChangeOptions<Doc> = {},
+    { known, subject = `The item ${quote(key.pk)}` }: ChangeOptions<Doc> = {},
   ): Promise<Changed<Doc>> {
-    for (let attempt = 0; attempt < attempts; attempt++) {
-      await this.backOff(attempt);
-      const current = attempt === 0 && known ? known.stored : await this.get(type, key);
+    return this.untilHeld<Changed<Doc>>(subject, async (losses) => {
+      const current = losses === 0 && known ? known.stored : await this.get(type, key);
       const next = await decide(current?.doc);
       if (next === undefined || next === current?.doc) return { stored: current, changed: false };
       const stored = await this.put(type, key, next, current);
-      if (stored) return { stored, changed: true, before: current?.doc };
-    }
-    throw contended(subject ?? `The item ${quote(key.pk)}`);
-  }
-
-  /** Spreads out writers that keep losing to each other. */
-  async backOff(attempt: number): Promise<void> {
-    if (attempt > 1) await this.#platform.clock.sleep(this.#platform.random() * 10 * attempt);
+      return stored ? { stored, changed: true, before: current?.doc } : LOST;
+    });
   }
 
   /** Writes without a condition, in batches, and sends no timer messages. */
@@ -228,10 +235,7 @@ export class Table {
 
   /** False where the item has changed since it was read. */
   async remove({ key, rev }: Stored<unknown>): Promise<boolean> {
-    return this.requests.remove(key, {
-      ConditionExpression: "attribute_not_exists(pk) OR rev = :old",
-      ExpressionAttributeValues: { ":old": text(rev) },
-    });
+    return this.requests.remove(key, [anyOf(IS_ABSENT, expr`rev = ${rev}`)]);
   }
 
   removeAll(keys: readonly Key[]): Promise<void> {
@@ -240,7 +244,7 @@ export class Table {
 
   #revise<Doc>(type: ItemType<Doc>, key: Key, doc: Doc, range?: Range): Stored<Doc> {
     const dueAt = wakeTimeOf(type, doc);
-    const rev = randomId(this.#platform.random, 12);
+    const rev = this.newRevision();
     return { key, doc, rev, range: dueAt === undefined ? undefined : (range ?? rangeOf(dueAt, this.now())) };
   }
 
@@ -248,12 +252,11 @@ export class Table {
     const at = wakeTimeOf(type, doc);
     const listing = type.listing?.(doc, key);
     const expiresAt = type.expiresAt?.(doc);
-    const asFormat1 = type.format1 ? type.format1.write(doc) : doc;
     return {
       ...keyItem(key),
-      v: numeric(asFormat1 === undefined ? FORMAT_VERSION : FIRST_FORMAT),
+      v: numeric(FORMAT_VERSION),
       rev: text(rev),
-      doc: text(JSON.stringify(asFormat1 ?? doc)),
+      doc: text(JSON.stringify(doc)),
       ...(at !== undefined && range ? dueAttributes({ key, at }, range) : {}),
       ...(listing ? { lk: text(listing.list), ls: text(listing.order) } : {}),
       ...(expiresAt === undefined ? {} : { ttl: numeric(Math.ceil(expiresAt / SECOND)) }),

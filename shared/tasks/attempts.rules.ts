@@ -1,5 +1,6 @@
 import { formatDuration } from "../protocol/duration.ts";
 import type { ErrorData } from "../protocol/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import type { Options } from "../protocol/tasks.ts";
 import { quote, trim } from "../protocol/text.ts";
 import { errorData, fail, type RuleContext } from "./endings.rules.ts";
@@ -126,3 +127,6 @@ export function loseWorker(task: Running, rules: RuleContext): Draft {
     : `That makes ${losses}, its maxWorkerLosses; check whether the handler crashes its process.`;
   return fail(remembered, errorData("WORKER_LOST", `${lost.message} ${advice}`, { worker, losses }), rules);
 }
+
+/** A task that waits for another is delayed without an end in sight, and that one's end wakes it. */
+export const untilWoken = (now: number): number => now + LIMITS.longestWaitMs;

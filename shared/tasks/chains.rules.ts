@@ -2,11 +2,11 @@
 import { randomId } from "../protocol/ids.ts";
 import type { Continuation } from "../protocol/jobs.ts";
 import { digest } from "../table/digest.rules.ts";
-import { type Owed, owe } from "../table/outbox.rules.ts";
+import { owe } from "../table/outbox.rules.ts";
 import { end, keep, type RuleContext } from "./endings.rules.ts";
 import type { NewTask, Payload } from "./fields.rules.ts";
 import { ownOptions } from "./jobs.rules.ts";
-import { type Draft, hasEnded, isIn, mergeOptions, type Task } from "./task.rules.ts";
+import { isIn, mergeOptions, type Task } from "./task.rules.ts";
 
 type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options" | "runAt" | "resumes" | "joins">;
 
@@ -43,29 +43,4 @@ export function continueWith(
 /** Where to go on from a task that has been continued. The first task of a chain knows a short cut. */
 export function continuedAs(task: Task | undefined): string | undefined {
   return isIn(task, "completed") ? (task.status.latest?.id ?? task.status.continuedAs) : undefined;
-}
-
-/** A later task of a chain tells the first what has become of it. */
-export function followChain(task: Draft, { now }: Pick<RuleContext, "now">): Draft {
-  if (!task.chain) return task;
-  const { root, link } = task.chain;
-  const next = task.status.state === "completed" ? task.status.continuedAs : undefined;
-  const news = next
-    ? { latest: { id: next, link: link + 1 }, justCreated: true }
-    : {
-        latest: { id: task.id, link },
-        justCreated: false,
-        expiresAt: hasEnded(task) ? task.status.expiresAt : undefined,
-      };
-  return owe(task, [{ type: "updateChain", namespace: task.namespace, root, ...news }], now);
-}
-
-/** Points the first task of a chain at the latest, and has it expire with the chain's end. Undefined for old news. */
-export function trackChain(root: Task, { latest, justCreated, expiresAt }: Owed<"updateChain">): Task | undefined {
-  if (root.status.state !== "completed") return undefined;
-  const knownLink = root.status.latest?.link ?? 0;
-  if (knownLink > latest.link) return undefined;
-  // News of a task's creation that comes after its end must not take the expiry away.
-  if (knownLink === latest.link && (justCreated || expiresAt === root.status.expiresAt)) return undefined;
-  return { ...root, status: { ...root.status, latest, expiresAt } };
 }

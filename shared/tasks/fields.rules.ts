@@ -72,10 +72,10 @@ export const childCounts = z.object({
   cancelled: z.number(),
 });
 
-/** Where a child stands in its fork: see rules/fork-windows.ts. Each retry of the job begins a new `round`. */
+/** Where a child stands in its fork. Each retry of the job begins a new `round`. */
 export const storedSeat = z.object({
   fork: z.string(),
-  window: z.number(),
+  bank: z.number(),
   number: z.number(),
   position: z.number(),
   round: z.number(),
@@ -113,7 +113,7 @@ export const firstFields = z.object({
     .optional(),
   /** Set on a task that `continueWith` made: the id of the chain's first task, and how many came before this one. */
   chain: z.object({ root: z.string(), link: z.number() }).optional(),
-  /** The task that made it, by `continueWith` or `fork`. Format 1 did not record it. */
+  /** The task that made it, by `continueWith` or `fork`. */
   parent: z.string().optional(),
   /** Set below a fork: the first task of the whole job, how many forks lie between, and its index in the last of them. */
   root: z.string().optional(),
@@ -125,7 +125,7 @@ export const firstFields = z.object({
   joins: z.object({ id: z.string(), counts: childCounts }).optional(),
   /** The jobs whose turns it runs under, in the ordered groups of the tasks that it descends from by forks. */
   turns: z.array(z.object({ key: z.string(), job: z.string() })).optional(),
-  /** Set for a `call` or `query`. Only rules/calls.ts reads it. */
+  /** Set for a `call` or `query`. `traitsOf` says what follows from it. */
   request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
 });
 

@@ -5,11 +5,6 @@ import { type Draft, mergeOptions } from "./task.rules.ts";
 /** The id of the first task of a task's job. */
 export const rootOf = ({ id, root, chain }: Draft): string => root ?? chain?.root ?? id;
 
-/** Format 1 recorded no parent, but that of a chain's second task is known. */
-export function parentOf({ parent, chain }: Draft): string | undefined {
-  return parent ?? (chain?.link === 1 ? chain.root : undefined);
-}
-
 /** The names of the options that are set. `retry` is merged field by field, so each of its fields has a name. */
 function namesIn({ retry = {}, ...others }: Options): string[] {
   const named = [
@@ -33,4 +28,9 @@ export function ownOptions({ options, defaulted = [] }: Draft): Options {
   const { retry = {}, ...others } = options;
   const ownRetry = own(retry, "retry.");
   return { ...own(others, ""), ...(Object.keys(ownRetry).length > 0 ? { retry: ownRetry } : {}) };
+}
+
+/** The job whose turn a task needs: its own chain, unless it descends from a task of the same ordered group. */
+export function jobOf({ id, chain, turns, options }: Draft): string {
+  return turns?.find(({ key }) => key === options.group?.key)?.job ?? chain?.root ?? id;
 }

@@ -1,4 +1,3 @@
-import { waitForChildren } from "../features/forks/members.rules.ts";
 import type { ErrorData } from "../protocol/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { trim } from "../protocol/text.ts";
@@ -81,6 +80,6 @@ export function applyOutcome(
     case "continued":
       return continueWith(task, outcome.request, carried, rules);
     case "forked":
-      return waitForChildren(task, outcome.children.length, rules);
+      return { ...task, status: { state: "suspended" } };
   }
 }

@@ -1,7 +1,8 @@
 import * as z from "zod";
+import type { OwedEffect } from "../effects/effect.ts";
 import { present } from "../protocol/collections.ts";
 import { DAY } from "../protocol/limits.ts";
-import { type OwedEffect, stillOwed } from "../table/outbox.rules.ts";
+import { stillOwed } from "../table/outbox.rules.ts";
 import type { RuleContext } from "./endings.rules.ts";
 import type { NewTask, Payload } from "./fields.rules.ts";
 import type { Draft } from "./task.rules.ts";

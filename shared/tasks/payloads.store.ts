@@ -1,10 +1,11 @@
 import * as z from "zod";
 import type { Random } from "../protocol/clock.ts";
 import { randomId } from "../protocol/ids.ts";
-import { FIRST_FORMAT } from "../protocol/versions.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { dueAttributes } from "../table/due.ts";
+import { assignments, EXISTS, expr, IS_ABSENT, numeric, text } from "../table/expression.ts";
 import { joinKey, type Key, splitKey } from "../table/keys.ts";
-import { keyItem, numeric, type Requests, text } from "../table/requests.ts";
+import { keyItem, type Requests } from "../table/requests.ts";
 import { parseAttribute } from "../table/table.ts";
 import type { Payload } from "./fields.rules.ts";
 import { type Holder, holderSchema, type Ownership } from "./payloads.rules.ts";
@@ -42,7 +43,7 @@ export class Payloads {
     const key = payloadKey(ref);
     const item = {
       ...keyItem(key),
-      v: numeric(FIRST_FORMAT),
+      v: numeric(FORMAT_VERSION),
       json: text(json),
       holder: text(JSON.stringify(holder)),
       link: numeric(link),
@@ -50,7 +51,7 @@ export class Payloads {
       ...dueAttributes({ key, at: auditAt }, "far"),
     };
     // A request that lands after its own resend must not undo `passOn`.
-    await this.#requests.put(item, { ConditionExpression: "attribute_not_exists(pk)" });
+    await this.#requests.put(item, [IS_ABSENT]);
     this.#written.set(ref, json);
     return { ref, bytes: payloadBytes(payload) };
   }
@@ -80,24 +81,17 @@ export class Payloads {
   /** Changes nothing where the item has gone, or has been passed further along its chain already. */
   async passOn(ref: string, holder: Holder, link: number): Promise<void> {
     await this.#requests.update(payloadKey(ref), {
-      UpdateExpression: "SET holder = :holder, link = :link",
-      ConditionExpression: "link < :link",
-      ExpressionAttributeValues: { ":holder": text(JSON.stringify(holder)), ":link": numeric(link) },
+      set: assignments({ holder: JSON.stringify(holder), link }),
+      when: [expr`link < ${link}`],
+      returning: "NONE",
     });
   }
 
   async postponeAudit(ref: string, at: number): Promise<void> {
-    await this.#requests.update(payloadKey(ref), {
-      UpdateExpression: "SET dt = :at",
-      ConditionExpression: "attribute_exists(pk)",
-      ExpressionAttributeValues: { ":at": numeric(at) },
-    });
+    await this.#requests.update(payloadKey(ref), { set: [expr`dt = ${at}`], when: [EXISTS], returning: "NONE" });
   }
 
   async removeUnlessPassedOn(ref: string, { link }: Pick<Ownership, "link">): Promise<void> {
-    await this.#requests.remove(payloadKey(ref), {
-      ConditionExpression: "link = :link",
-      ExpressionAttributeValues: { ":link": numeric(link) },
-    });
+    await this.#requests.remove(payloadKey(ref), [expr`link = ${link}`]);
   }
 }

@@ -104,7 +104,7 @@ export interface TaskRef {
 }
 
 /**
- * A task about to be written. `ready` is never stored: placing the task makes it `running` or `parked`.
+ * A task about to be written. `ready` is never stored: its write makes the task `running` or `parked`.
  * One that is `returning` from a worker keeps its place at the front.
  */
 export type Draft = Omit<Task, "status"> & { status: Status | { state: "ready"; returning?: boolean } };

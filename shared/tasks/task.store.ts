@@ -1,10 +1,9 @@
 import * as z from "zod";
-import { TASK_FORMAT_1 } from "../formats/format-1.ts";
-import type { QueueRef } from "../matching/queue.rules.ts";
 import { DAY, MINUTE } from "../protocol/limits.ts";
 import type { TaskState } from "../protocol/tasks.ts";
 import { joinKey, type Key, sortable, splitKey } from "../table/keys.ts";
 import { type ItemType, LAST, type Span, type Stored, type Table } from "../table/table.ts";
+import type { QueueRef } from "./address.rules.ts";
 import { ownPayloads, refsOf } from "./payloads.rules.ts";
 import { payloadBytes } from "./payloads.store.ts";
 import { type Draft, type Ended, hasEnded, isIn, type Task, type TaskRef, taskSchema } from "./task.rules.ts";
@@ -77,7 +76,6 @@ export const TASK: ItemType<TaskItem> = {
     return hasEnded(doc) && !doc.outbox && taskDueAt(doc) === undefined ? removableAt(doc) : undefined;
   },
   outbox: (doc) => ("id" in doc ? doc.outbox : undefined),
-  format1: TASK_FORMAT_1,
 };
 
 export const taskKey = ({ namespace, id }: TaskRef): Key => ({ pk: joinKey("T", namespace, id), sk: "T" });
@@ -100,6 +98,12 @@ function taskIn(item: TaskItem | undefined, now: number): Task | undefined {
 export async function findTasks(table: Table, refs: readonly TaskRef[]): Promise<Found[]> {
   const items = await table.getMany(TASK, refs.map(taskKey));
   return refs.map((ref, index) => ({ ref, stored: items[index], task: taskIn(items[index]?.doc, table.now()) }));
+}
+
+/** Each entry with what now stands under the id of its task. */
+export async function withTasks<Entry>(table: Table, entries: readonly Entry[], refOf: (entry: Entry) => TaskRef) {
+  const founds = await findTasks(table, entries.map(refOf));
+  return entries.map((entry, index) => ({ ...entry, found: founds[index] as Found }));
 }
 
 export async function findTask(table: Table, ref: TaskRef): Promise<Found> {

@@ -1,7 +1,5 @@
 import type { Context } from "../context.ts";
 import { type Effect, effectsOf } from "../effects/effect.ts";
-import { tagAuditTime } from "../features/tags/tags.rules.ts";
-import { TAG_ENTRY, tagKeys } from "../features/tags/tags.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { afterWrite } from "../table/outbox.ts";
 import { withFollowUps } from "./follow-ups.rules.ts";
@@ -25,30 +23,22 @@ export interface Written {
   effects: Effect[];
 }
 
+/** Writes each change, unless its task has changed since it was found. */
+export type Commit = (changes: readonly Change[]) => Promise<Written>;
+
 export function allWritten(parts: readonly Written[]): Written {
   return { saved: parts.flatMap(({ saved }) => saved), effects: effectsOf(parts) };
 }
 
-/** A task's tags never change, so only its creation writes their entries. */
-async function storeTagEntries(ctx: Context, found: Found, draft: Draft): Promise<void> {
-  const keys = found.task ? [] : tagKeys(draft);
-  if (keys.length === 0) return;
-  const doc = { auditAt: tagAuditTime(draft, ctx.forRules()) };
-  await ctx.table.putAll(
-    TAG_ENTRY,
-    keys.map((key) => ({ key, doc })),
-  );
-}
-
-/** Adds what a decision owes, and stores its large payloads and its tags' entries, which must exist before it is written. */
+/** Adds what a decision owes, and stores what must exist before it is written, such as its large payloads. */
 export async function prepareChange(ctx: Context, found: Found, decision: Decision): Promise<Change> {
-  const draft = withFollowUps(found.task, decision, ctx.forRules());
+  const draft = withFollowUps(ctx.features.followUps, found.task, decision, ctx.forRules());
   const holder = { type: "task", namespace: draft.namespace, id: draft.id } as const;
   const moving = inParallel(heldPayloads(draft).filter(needsItem), async (payload) => {
     const item = await ctx.payloads.save(payload, newOwnership(holder, ctx.forRules()));
     return [payload, item] as const;
   });
-  const [moved] = await together(moving, storeTagEntries(ctx, found, draft));
+  const [moved] = await together(moving, ctx.features.beforeWrite(ctx, found, draft));
   const items = new Map(moved);
   return { found, next: replacePayloads(draft, items), newRefs: refsOf([...items.values()]) };
 }

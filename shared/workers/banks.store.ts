@@ -1,10 +1,13 @@
 // A write is billed on the whole item, so a large worker keeps its slots in several items of their own, its banks.
+
 import { inParallel } from "../parallel.ts";
 import { upTo } from "../protocol/collections.ts";
 import { DAY, SECOND } from "../protocol/limits.ts";
 import { FORMAT_VERSION } from "../protocol/versions.ts";
+import type { Item } from "../table/expression.ts";
+import { assignments, IS_ABSENT, numeric } from "../table/expression.ts";
 import { joinKey, type Key } from "../table/keys.ts";
-import { type Item, keyItem, numeric } from "../table/requests.ts";
+import { keyItem } from "../table/requests.ts";
 import type { Table } from "../table/table.ts";
 import type { Profile } from "./worker.rules.ts";
 
@@ -22,14 +25,13 @@ export async function readBanks(table: Table, { id, banks }: Profile): Promise<I
 
 /** Safe to repeat. False where the banks are those of an earlier worker with this id, and so are sealed. */
 export async function createBanks(table: Table, worker: Profile): Promise<boolean> {
-  const ifAbsent = { ConditionExpression: "attribute_not_exists(pk)" };
-  const created = await inParallel(bankKeys(worker), (key) => table.requests.put(emptyBank(key), ifAbsent));
+  const created = await inParallel(bankKeys(worker), (key) => table.requests.put(emptyBank(key), [IS_ABSENT]));
   return created.every(Boolean) || (await readBanks(table, worker)).every(({ sealed }) => !sealed);
 }
 
 /** Shuts reservations out for good. */
 export async function sealBanks(table: Table, worker: Profile): Promise<void> {
-  const seal = { UpdateExpression: "SET sealed = :yes", ExpressionAttributeValues: { ":yes": { BOOL: true } } };
+  const seal = { set: assignments({ sealed: true }) };
   await inParallel(bankKeys(worker), (key) => table.requests.update(key, seal));
 }
 

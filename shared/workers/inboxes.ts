@@ -17,7 +17,7 @@ export const isMissingQueue = (error: unknown): boolean => error instanceof Erro
 
 /** Safe to repeat. Resolves with the URL once the inbox can be used. */
 export async function createInbox(platform: Platform, workerId: string): Promise<string> {
-  const { inboxKey, inboxSettleMs } = platform.resources;
+  const { inboxKey, inboxReadyMs } = platform.resources;
   const command = new CreateQueueCommand({
     QueueName: inboxName(platform, workerId),
     Attributes: {
@@ -28,7 +28,7 @@ export async function createInbox(platform: Platform, workerId: string): Promise
     },
   });
   const { QueueUrl = inboxUrl(platform, workerId) } = await platform.sqs.send(command);
-  if (inboxSettleMs > 0) await platform.clock.sleep(inboxSettleMs);
+  if (inboxReadyMs > 0) await platform.clock.sleep(inboxReadyMs);
   return QueueUrl;
 }
 

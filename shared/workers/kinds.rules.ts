@@ -39,9 +39,6 @@ export const offering = (kinds: readonly Kind[], need: { activity: string } & Re
 const SMALL_KIND = 32;
 const RECOUNT_MS = 2 * SECOND;
 
-/** A kind without workers stays for longer than any function runs, so that no registration that saw it is under way. */
-export const KIND_LINGER_MS = 60 * SECOND;
-
 /** The kind once a worker has joined it, or undefined where it can stay as it is. */
 export function joinKind(kind: Kind | undefined, ref: KindRef, now: number): Kind | undefined {
   const checkAt = now + RECOUNT_MS;

@@ -2,7 +2,8 @@ import type { Context } from "../context.ts";
 import { type Effect, withdrawing } from "../effects/effect.ts";
 import { inParallel, together } from "../parallel.ts";
 import type { Stored } from "../table/table.ts";
-import { KIND_LINGER_MS, type Kind } from "./kinds.rules.ts";
+import { OUTLASTS_FUNCTION_MS } from "../wiring.ts";
+import type { Kind } from "./kinds.rules.ts";
 import { isLagging, nextRollCall, nextWatch } from "./lease.rules.ts";
 import { KIND } from "./pools.store.ts";
 import { readReadableWorkers } from "./readable.ts";
@@ -13,7 +14,8 @@ import { saveWatch } from "./worker.store.ts";
 /** Removes a kind that has had no workers for long enough. A worker that joins meanwhile makes the write lose. */
 async function retireKind(ctx: Context, stored: Stored<Kind>): Promise<void> {
   const { emptySince = ctx.now() } = stored.doc;
-  const checkAt = emptySince + KIND_LINGER_MS;
+  // By then no registration that saw the kind is still under way.
+  const checkAt = emptySince + OUTLASTS_FUNCTION_MS;
   if (ctx.now() >= checkAt) await ctx.table.remove(stored);
   else await ctx.table.put(KIND, stored.key, { ...stored.doc, live: 0, emptySince, checkAt }, stored);
 }

@@ -1,7 +1,6 @@
 // Each kind of worker has two lists: its roster, of all its workers, and its vacancies, of those that have room. A kind
 // with resources has a further list of vacancies for each, of the workers that have room and a free unit of it.
 import type * as z from "zod";
-import { NOT_IN_FORMAT_1 } from "../formats/format-1.ts";
 import { inParallel } from "../parallel.ts";
 import type { Offer } from "../protocol/offers.ts";
 import { digest } from "../table/digest.rules.ts";
@@ -13,7 +12,7 @@ import { type Profile, profileSchema } from "./worker.rules.ts";
 
 /** What a worker's profile has beyond its kind. */
 const entrySchema = profileSchema.omit({ namespace: true, activities: true, labels: true, resources: true });
-const ENTRY: ItemType<z.output<typeof entrySchema>> = { schema: entrySchema, format1: NOT_IN_FORMAT_1 };
+const ENTRY: ItemType<z.output<typeof entrySchema>> = { schema: entrySchema };
 
 /** The workers of one node stand together, so that a task for that node reads no others. */
 const nodePrefix = (node: string | undefined) => joinKey("W", node === undefined ? "" : digest(node), "");

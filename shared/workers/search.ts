@@ -1,15 +1,15 @@
-// Searches of a pool that stop at the first few workers that will do.
+// Reads a pool: all of it, or only as far as the first few workers that will do.
 
 import type { Context } from "../context.ts";
-import type { AddressRef } from "../diagnosis/reasons.rules.ts";
-import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
-import type { Alternatives } from "../matching/admission.rules.ts";
 import { inParallel } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
-import { readKinds } from "./enrolment.ts";
+import type { AddressRef, QueueRef } from "../tasks/address.rules.ts";
+import { queueId } from "../tasks/address.rules.ts";
 import { type Kind, offering } from "./kinds.rules.ts";
+import { readPoolKinds } from "./pools.store.ts";
 import { rosterList } from "./rosters.store.ts";
-import { isLive, type Profile, type Worker } from "./worker.rules.ts";
+import type { Alternatives } from "./worker.rules.ts";
+import { isInGoodStanding, isLive, type Profile, type Worker } from "./worker.rules.ts";
 import { readWorkers } from "./worker.store.ts";
 
 const LARGEST_PAGE = 500;
@@ -21,6 +21,23 @@ export const readByIds = (ctx: Context, profiles: readonly Profile[]): Promise<W
     ctx.table,
     profiles.map(({ id }) => id),
   );
+
+/** The kinds of a queue's workers. */
+export async function readKinds(ctx: Context, queue: QueueRef): Promise<Kind[]> {
+  const kinds = await readPoolKinds(ctx.table, queue);
+  ctx.memory.kinds.set(queueId(queue), { readAt: ctx.now(), kinds });
+  return kinds;
+}
+
+/** The workers in these kinds' rosters, up to `limit` of each. */
+export async function readRosters(ctx: Context, kinds: readonly Kind[], limit?: number): Promise<Profile[]> {
+  return (await inParallel(kinds, (kind) => rosterList.read(ctx.table, kind, { limit }))).flat();
+}
+
+/** Every worker registered for a queue, live or not. A read that fails throws: it is never taken for an empty pool. */
+export async function readPool(ctx: Context, queue: QueueRef): Promise<Worker[]> {
+  return readByIds(ctx, await readRosters(ctx, await readKinds(ctx, queue)));
+}
 
 /** Reads rosters, in growing pages, until `count` workers pass `wanted`. Gives all the workers that it read. */
 export async function readUntil(
@@ -65,7 +82,6 @@ export async function findLive(
 
 /** Enough of the workers in good standing to tell whether tasks that avoid up to `avoided` of them have another. */
 export async function findAlternatives(ctx: Context, address: AddressRef, avoided: number): Promise<Alternatives> {
-  const isInGoodStanding = ({ probe, conduct }: Worker) => probe === undefined && !isQuarantined(conduct, address);
-  const workers = await findLive(ctx, address, avoided + 1, isInGoodStanding);
+  const workers = await findLive(ctx, address, avoided + 1, (worker) => isInGoodStanding(worker, address));
   return { ids: workers.map(({ id }) => id), more: workers.length > avoided };
 }

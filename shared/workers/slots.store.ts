@@ -4,8 +4,9 @@ import { groupBy } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { valueIn } from "../protocol/offers.ts";
 import type { Units } from "../protocol/requirements.ts";
+import type { Expression } from "../table/expression.ts";
+import { expr, named } from "../table/expression.ts";
 import { joinKey, type Key, splitKey } from "../table/keys.ts";
-import { type Item, numeric, text } from "../table/requests.ts";
 import type { Table } from "../table/table.ts";
 import { bankOf, bankSize } from "./banks.rules.ts";
 import { bankKey } from "./banks.store.ts";
@@ -62,24 +63,20 @@ export function parseSlot(worker: Profile, token: string, entry: string): Slot {
   return { token, taskId, units, queue: Number.parseInt(queue, 10), suspect: queue.endsWith("s"), ...times };
 }
 
-export function slotNames(tokens: readonly string[]) {
+export const slotPath = (token: string): Expression => expr`slots.${named(token)}`;
+
+const settingSlots = (worker: Profile, slots: readonly Slot[]) =>
+  slots.map((slot) => expr`${slotPath(slot.token)} = ${slotEntry(worker, slot)}`);
+
+/** Adds slots of one queue to an item that may hold `size` in all, and counts them as dispatched. */
+function reservation(worker: Profile, slots: readonly Slot[], size: number) {
+  const hasRoom = expr`size(slots) <= ${size - slots.length}`;
+  const isNoResend = slots[0] && expr`attribute_not_exists(${slotPath(slots[0].token)})`;
   return {
-    names: Object.fromEntries(tokens.map((token, index) => [`#s${index}`, token])),
-    paths: tokens.map((_, index) => `slots.#s${index}`),
+    set: settingSlots(worker, slots),
+    add: [expr`${named(`d${slots[0]?.queue}`)} ${slots.length}`],
+    when: [hasRoom, isNoResend],
   };
-}
-
-function settingSlots(worker: Profile, slots: readonly Slot[]) {
-  const { names, paths } = slotNames(slots.map(({ token }) => token));
-  const values: Item = Object.fromEntries(slots.map((slot, index) => [`:s${index}`, text(slotEntry(worker, slot))]));
-  return { names, paths, values, assignments: paths.map((path, index) => `${path} = :s${index}`).join(", ") };
-}
-
-/** Units were chosen from those that the worker had free when it was read, so nobody may have given any out since. */
-function allotting(worker: Profile, slots: readonly Slot[]): { conditions: string[]; clause: string; values: Item } {
-  if (!wasRead(worker) || !slots.some(({ units }) => units)) return { conditions: [], clause: "", values: {} };
-  const values = { ":allotments": numeric(worker.allotments), ":one": numeric(1) };
-  return { conditions: ["allotments = :allotments"], clause: ", allotments :one", values };
 }
 
 /**
@@ -87,32 +84,21 @@ function allotting(worker: Profile, slots: readonly Slot[]): { conditions: strin
  * mean that the write was applied and resent: read the worker to tell.
  */
 export async function reserveSlots(table: Table, worker: Profile, slots: readonly Slot[], claimant: Claimant) {
-  const { names, values, assignments } = settingSlots(worker, slots);
-  const newcomer = claimant.from === "sync";
-  const allotment = allotting(worker, slots);
-  const conditions = [
-    "phase = :open AND cordoned = :no AND attribute_not_exists(probe) AND leaseUntil > :now",
-    "size(slots) <= :mostInUse AND attribute_not_exists(slots.#s0)",
-    ...(newcomer ? ["heldUntil <= :now"] : []),
-    // Only admission can tell whether a quarantined worker may have these tasks, and that needs the worker read.
-    ...(wasRead(worker) ? [] : ["attribute_not_exists(quarantined)"]),
-    ...allotment.conditions,
-  ];
+  const now = table.now();
+  const isNewcomer = claimant.from === "sync";
+  const { set, add, when } = reservation(worker, slots, worker.concurrency - (isNewcomer ? claimant.leaveFree : 0));
+  const isLive = expr`phase = ${"open"} AND cordoned = ${false} AND leaseUntil > ${now}`;
+  const isReachable = expr`attribute_not_exists(probe)`;
+  const yieldsToHold = isNewcomer && expr`heldUntil <= ${now}`;
+  // Only admission can tell whether a quarantined worker may have these tasks, and that needs the worker read.
+  const needsNoAdmission = !wasRead(worker) && expr`attribute_not_exists(quarantined)`;
+  // Units were chosen from those that the worker had free when it was read, so nobody may have given any out since.
+  const hasSameUnits = wasRead(worker) && slots.some(({ units }) => units) && expr`allotments = ${worker.allotments}`;
+
   const reserved = await table.requests.update(workerKey(worker.id), {
-    UpdateExpression: `SET ${assignments}${newcomer ? "" : ", heldUntil = :never"} ADD d${slots[0]?.queue} :count${allotment.clause}`,
-    ConditionExpression: conditions.join(" AND "),
-    ExpressionAttributeNames: names,
-    ExpressionAttributeValues: {
-      ...values,
-      ...allotment.values,
-      ...(newcomer ? {} : { ":never": numeric(0) }),
-      ":open": text("open"),
-      ":no": { BOOL: false },
-      ":now": numeric(table.now()),
-      ":count": numeric(slots.length),
-      ":mostInUse": numeric(worker.concurrency - slots.length - (newcomer ? claimant.leaveFree : 0)),
-    },
-    ReturnValues: "ALL_NEW",
+    set: [...set, !isNewcomer && expr`heldUntil = ${0}`],
+    add: [...add, hasSameUnits && expr`allotments ${1}`],
+    when: [...when, isLive, isReachable, yieldsToHold, needsNoAdmission, hasSameUnits],
   });
   return reserved && { room: worker.concurrency - Object.keys(reserved.slots?.M ?? {}).length };
 }
@@ -127,43 +113,28 @@ export async function reserveInBank(
   bank: number,
   slots: readonly Slot[],
 ): Promise<boolean> {
-  const { names, values, assignments } = settingSlots(worker, slots);
-  const reserved = await table.requests.update(bankKey(worker.id, bank), {
-    UpdateExpression: `SET ${assignments} ADD d${slots[0]?.queue} :count`,
-    ConditionExpression:
-      "attribute_not_exists(sealed) AND size(slots) <= :mostInBank AND attribute_not_exists(slots.#s0)",
-    ExpressionAttributeNames: names,
-    ExpressionAttributeValues: {
-      ...values,
-      ":count": numeric(slots.length),
-      ":mostInBank": numeric(bankSize(worker, bank) - slots.length),
-    },
-  });
-  return reserved !== undefined;
+  const { set, add, when } = reservation(worker, slots, bankSize(worker, bank));
+  const isUnsealed = expr`attribute_not_exists(sealed)`;
+  const update = { set, add, when: [...when, isUnsealed], returning: "NONE" } as const;
+  return (await table.requests.update(bankKey(worker.id, bank), update)) !== undefined;
 }
 
 export async function releaseSlots(table: Table, workerId: string, tokens: readonly string[]): Promise<void> {
   const writes = writesFor(workerId, tokens, (token) => token);
-  await inParallel(writes, ({ key, batch }) => {
-    const { names, paths } = slotNames(batch);
-    return table.requests.update(key, {
-      UpdateExpression: `REMOVE ${paths.join(", ")}`,
-      ConditionExpression: "attribute_exists(slots)",
-      ExpressionAttributeNames: names,
-    });
-  });
+  await inParallel(writes, ({ key, batch }) =>
+    table.requests.update(key, {
+      remove: batch.map(slotPath),
+      when: [expr`attribute_exists(slots)`],
+      returning: "NONE",
+    }),
+  );
 }
 
 /** Stores new check times. Where a slot has been freed meanwhile, its batch is left for the next heartbeat. */
 export async function postponeChecks(table: Table, worker: Profile, slots: readonly Slot[]): Promise<void> {
   const writes = writesFor(worker.id, slots, ({ token }) => token);
   await inParallel(writes, ({ key, batch }) => {
-    const { names, paths, values, assignments } = settingSlots(worker, batch);
-    return table.requests.update(key, {
-      UpdateExpression: `SET ${assignments}`,
-      ConditionExpression: paths.map((path) => `attribute_exists(${path})`).join(" AND "),
-      ExpressionAttributeNames: names,
-      ExpressionAttributeValues: values,
-    });
+    const stillTaken = batch.map(({ token }) => expr`attribute_exists(${slotPath(token)})`);
+    return table.requests.update(key, { set: settingSlots(worker, batch), when: stillTaken, returning: "NONE" });
   });
 }

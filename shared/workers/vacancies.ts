@@ -1,18 +1,18 @@
 // A worker that has room lists a vacancy, so that finding a free slot takes a few reads however large the pool is.
 
 import type { Context } from "../context.ts";
-import { type AddressRef, addressId } from "../diagnosis/reasons.rules.ts";
 import { type Effect, findWorkFor } from "../effects/effect.ts";
 import { scarcest } from "../features/requirements/units.rules.ts";
-import { type QueueRef, queueId } from "../matching/queue.rules.ts";
 import { inParallel, PARALLEL_CALLS, together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { groupBy, rotated } from "../protocol/collections.ts";
 import { SECOND } from "../protocol/limits.ts";
-import { readKinds } from "./enrolment.ts";
+import type { AddressRef, QueueRef } from "../tasks/address.rules.ts";
+import { addressId, queueId } from "../tasks/address.rules.ts";
 import { type Kind, offering } from "./kinds.rules.ts";
 import { readReadableWorkers } from "./readable.ts";
 import { inEveryList, inEveryPool, type Member, vacancyList } from "./rosters.store.ts";
+import { readKinds } from "./search.ts";
 import { isVacant, type Profile, type Worker } from "./worker.rules.ts";
 
 /** About as many vacancies as one read unit holds. */

@@ -1,5 +1,6 @@
 import * as z from "zod";
-import type { Conduct } from "../features/quarantine/conduct.rules.ts";
+import type { Conduct, Work } from "../features/quarantine/conduct.rules.ts";
+import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
 import { type Earmark, freeUnits } from "../features/requirements/units.rules.ts";
 import { SECOND } from "../protocol/limits.ts";
 import { hasUnitsFor, meets, type Offer, type Requirement } from "../protocol/offers.ts";
@@ -19,8 +20,6 @@ export const profileSchema = z.object({
   registeredAt: z.number(),
   /** How many items hold its slots, if its own does not. */
   banks: z.number().optional(),
-  /** Set where the registration entered the worker in its kind's roster, which format 1 did not have. */
-  enrolled: z.literal(true).optional(),
 });
 export type Profile = z.output<typeof profileSchema>;
 
@@ -78,7 +77,7 @@ export interface Worker extends Profile {
 export const HOLD_MS = SECOND;
 
 /** How long a worker has to pick up a delivery. */
-export const pickupWindow = (leaseMs: number): number => Math.min(15 * SECOND, Math.max(4 * SECOND, leaseMs / 3));
+export const timeToPickUp = (leaseMs: number): number => Math.min(15 * SECOND, Math.max(4 * SECOND, leaseMs / 3));
 
 /** Whether a worker could run a task if it were doing nothing else. */
 export function serves(
@@ -108,7 +107,7 @@ export function isVacant(worker: Worker, resource: string | undefined, now: numb
 }
 
 /** When a slot's run was handed over, rounded up to a second. */
-export const handedOverAt = ({ pickupBy }: Slot, leaseMs: number): number => pickupBy - pickupWindow(leaseMs);
+export const handedOverAt = ({ pickupBy }: Slot, leaseMs: number): number => pickupBy - timeToPickUp(leaseMs);
 
 /** A newcomer yields to a hold, and leaves `leaveFree` slots. Parked work is what a hold is for, and ends it. */
 export type Claimant = { from: "backlog" } | { from: "sync"; leaveFree: number };
@@ -136,4 +135,14 @@ export function dispatchRate(worker: Worker, queue: string, now: number): number
   const reading = worker.readings.find(({ at }) => now - at >= READING_PERIOD_MS) ?? atRegistration;
   const count = (worker.dispatched[index] ?? 0) - (reading.dispatched[index] ?? 0);
   return (count * SECOND) / Math.max(SECOND, now - reading.at);
+}
+
+/** Whether the worker picks up its deliveries, and is not quarantined for this work. */
+export const isInGoodStanding = ({ probe, conduct }: Worker, work: Work): boolean =>
+  probe === undefined && !isQuarantined(conduct, work);
+
+/** Some of the live workers of an address that are not quarantined for it, and whether it may have more. */
+export interface Alternatives {
+  ids: readonly string[];
+  more: boolean;
 }

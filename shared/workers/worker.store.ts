@@ -2,14 +2,15 @@ import { type Conduct, conductSchema, quarantinesIn } from "../features/quaranti
 import { type Earmark, earmarkSchema } from "../features/requirements/units.rules.ts";
 import { inParallel } from "../parallel.ts";
 import { present, sumOf, upTo } from "../protocol/collections.ts";
-import { FIRST_FORMAT, FORMAT_VERSION } from "../protocol/versions.ts";
+import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { dueAttributes, rangeOf } from "../table/due.ts";
+import type { Expression, Item, Update } from "../table/expression.ts";
+import { anyOf, assignments, EXISTS, expr, IS_ABSENT, isAsRead, named, numeric, text } from "../table/expression.ts";
 import { joinKey, type Key, splitKey } from "../table/keys.ts";
-import { type Item, keyItem, numeric, text } from "../table/requests.ts";
+import { keyItem } from "../table/requests.ts";
 import { after, parseAttribute, type Table, withPrefix } from "../table/table.ts";
-import { hasOffer } from "../tasks/requirement.rules.ts";
 import { discardBanks, readBanks, sealBanks } from "./banks.store.ts";
-import { parseSlot, releaseSlots, SLOTS_PER_WRITE, slotNames, workerKey } from "./slots.store.ts";
+import { parseSlot, releaseSlots, SLOTS_PER_WRITE, slotPath, workerKey } from "./slots.store.ts";
 import {
   type Profile,
   profileSchema,
@@ -84,8 +85,7 @@ export async function listWorkerIds(table: Table, namespace?: string, page?: { a
 
 function watchAttributes(table: Table, id: string, watch: Watch): Item {
   const due = { key: workerKey(id), at: watch.dueAt };
-  // Format 1 kept the readings here, and its readers need the field.
-  return { watch: text(JSON.stringify({ ...watch, marks: [] })), ...dueAttributes(due, rangeOf(due.at, table.now())) };
+  return { watch: text(JSON.stringify(watch)), ...dueAttributes(due, rangeOf(due.at, table.now())) };
 }
 
 function armWatch(table: Table, id: string, { dueAt }: Watch): void {
@@ -97,7 +97,7 @@ export async function createWorker(table: Table, profile: Profile, leaseUntil: n
   const watch = { dueAt: leaseUntil };
   const item: Item = {
     ...keyItem(workerKey(profile.id)),
-    v: numeric(profile.banks === undefined && !hasOffer(profile) ? FIRST_FORMAT : FORMAT_VERSION),
+    v: numeric(FORMAT_VERSION),
     doc: text(JSON.stringify(profile)),
     phase: text("starting"),
     cordoned: { BOOL: cordoned },
@@ -111,93 +111,86 @@ export async function createWorker(table: Table, profile: Profile, leaseUntil: n
     ...watchAttributes(table, profile.id, watch),
   };
   armWatch(table, profile.id, watch);
-  return table.requests.put(item, { ConditionExpression: "attribute_not_exists(pk)" });
+  return table.requests.put(item, [IS_ABSENT]);
 }
 
-/** Sets attributes, or removes those that are undefined. Gives the worker as it then is, if the condition held. */
-async function set(table: Table, id: string, changes: Partial<Item>, condition: string, values: Item = {}) {
-  const kept = Object.entries(changes).flatMap(([name, value]) => (value ? [{ name, value }] : []));
-  const dropped = Object.keys(changes).filter((name) => !changes[name]);
-  const clauses = [
-    kept.length > 0 ? `SET ${kept.map(({ name }) => `${name} = :${name}`).join(", ")}` : "",
-    dropped.length > 0 ? `REMOVE ${dropped.join(", ")}` : "",
-  ];
-  const all = { ...Object.fromEntries(kept.map(({ name, value }) => [`:${name}`, value])), ...values };
-  const item = await table.requests.update(workerKey(id), {
-    UpdateExpression: clauses.join(" ").trim(),
-    ConditionExpression: condition,
-    ExpressionAttributeValues: Object.keys(all).length > 0 ? all : undefined,
-    ReturnValues: "ALL_NEW",
-  });
+/** Gives the worker as it then is, if it exists and the update's conditions held. */
+async function updateWorker(table: Table, id: string, { when = [], ...actions }: Update) {
+  const item = await table.requests.update(workerKey(id), { ...actions, when: [EXISTS, ...when] });
   return item && wholeWorker(table, item);
 }
 
-const EXISTS = "attribute_exists(pk)";
-
 /** Lets reservations in. Undefined where the worker has stopped or expired meanwhile. */
 export function openWorker(table: Table, id: string, leaseUntil: number, heldUntil: number) {
-  const changes = { phase: text("open"), leaseUntil: numeric(leaseUntil), heldUntil: numeric(heldUntil) };
-  return set(table, id, changes, "phase IN (:starting, :phase)", { ":starting": text("starting") });
+  const set = assignments({ phase: "open", leaseUntil, heldUntil });
+  return updateWorker(table, id, { set, when: [expr`phase IN (${"starting"}, ${"open"})`] });
 }
 
 export function markStopping(table: Table, id: string) {
-  return set(table, id, { phase: text("stopping") }, "phase = :open", { ":open": text("open") });
+  return updateWorker(table, id, { set: assignments({ phase: "stopping" }), when: [expr`phase = ${"open"}`] });
 }
 
 /** Shuts reservations and reports out for good; with `lapsedAt`, only if the lease still ends then. */
 export function closeWorker(table: Table, id: string, lapsedAt?: number) {
-  if (lapsedAt === undefined) return set(table, id, { phase: text("closed"), departing: { BOOL: true } }, EXISTS);
-  return set(table, id, { phase: text("closed") }, "leaseUntil = :lapsedAt", { ":lapsedAt": numeric(lapsedAt) });
+  if (lapsedAt === undefined)
+    return updateWorker(table, id, { set: assignments({ phase: "closed", departing: true }) });
+  return updateWorker(table, id, { set: assignments({ phase: "closed" }), when: [expr`leaseUntil = ${lapsedAt}`] });
 }
 
 export function setCordon(table: Table, id: string, cordoned: boolean) {
-  return set(table, id, { cordoned: { BOOL: cordoned } }, EXISTS);
+  return updateWorker(table, id, { set: assignments({ cordoned }) });
 }
 
 export function startProbe(table: Table, id: string, nonce: string) {
-  return set(table, id, { probe: text(nonce) }, EXISTS);
+  return updateWorker(table, id, { set: assignments({ probe: nonce }) });
 }
 
 export function endProbe(table: Table, id: string, nonce: string) {
-  const condition = `${EXISTS} AND (probe = :nonce OR attribute_not_exists(probe))`;
-  return set(table, id, { probe: undefined }, condition, { ":nonce": text(nonce) });
+  const hasNoOtherProbe = anyOf(expr`probe = ${nonce}`, expr`attribute_not_exists(probe)`);
+  return updateWorker(table, id, { remove: [expr`probe`], when: [hasNoOtherProbe] });
 }
 
-/** Sets an attribute that holds JSON, and others with it, unless that one has changed since it was read. */
-async function replaceJson(table: Table, id: string, name: string, read: unknown, changes: Partial<Item>) {
-  const isAsRead = read === undefined ? `attribute_not_exists(${name})` : `${name} = :read`;
-  const isResend = changes[name] ? ` OR ${name} = :${name}` : "";
-  const values: Item = read === undefined ? {} : { ":read": text(JSON.stringify(read)) };
-  return (await set(table, id, changes, `${EXISTS} AND (${isAsRead}${isResend})`, values)) !== undefined;
+const jsonOf = (value: object | undefined) => value && JSON.stringify(value);
+
+/** Replaces or removes an attribute that holds JSON, unless that has changed since it was read. */
+function replacingJson(attribute: Expression, read: object | undefined, next: object | undefined) {
+  const json = jsonOf(next);
+  const isNext = json !== undefined && expr`${attribute} = ${json}`;
+  return { set: [isNext], remove: [!isNext && attribute], when: [anyOf(isAsRead(attribute, jsonOf(read)), isNext)] };
 }
 
-export function setEarmark(table: Table, { id, earmark: read }: Worker, earmark: Earmark | undefined) {
-  return replaceJson(table, id, "earmark", read, { earmark: earmark && text(JSON.stringify(earmark)) });
+export async function setEarmark(table: Table, { id, earmark: read }: Worker, earmark: Earmark | undefined) {
+  await updateWorker(table, id, replacingJson(expr`earmark`, read, earmark));
 }
 
 /** False where the worker's conduct has changed since it was read. A conduct that has been written is never empty. */
-export function saveConduct(table: Table, { id, conduct: read }: Worker, conduct: Conduct): Promise<boolean> {
-  const quarantined = quarantinesIn(conduct).length > 0 ? { BOOL: true } : undefined;
-  const changes = { conduct: text(JSON.stringify(conduct)), quarantined };
-  return replaceJson(table, id, "conduct", read.length > 0 ? read : undefined, changes);
+export async function saveConduct(table: Table, { id, conduct: read }: Worker, conduct: Conduct): Promise<boolean> {
+  const { set, when } = replacingJson(expr`conduct`, read.length > 0 ? read : undefined, conduct);
+  const isQuarantined = quarantinesIn(conduct).length > 0;
+  const saved = await updateWorker(table, id, {
+    set: [...set, isQuarantined && expr`quarantined = ${true}`],
+    remove: [!isQuarantined && expr`quarantined`],
+    when,
+  });
+  return saved !== undefined;
 }
 
 /** Replaces the notes that a lease check read. False where another check came first. */
 export async function saveWatch(table: Table, { id, watch: read }: Worker, watch: Watch): Promise<boolean> {
-  const changes = watchAttributes(table, id, watch);
-  const saved = await set(table, id, changes, "dt IN (:read, :dt)", { ":read": numeric(read.dueAt) });
+  const set = assignments(watchAttributes(table, id, watch));
+  const saved = await updateWorker(table, id, { set, when: [expr`dt IN (${read.dueAt}, ${watch.dueAt})`] });
   if (saved) armWatch(table, id, watch);
   return saved !== undefined;
 }
 
-/** The clause that copies the dispatch counters to the reading of the present period, and its values. */
-function takingReading(worker: Profile, banks: readonly Item[], now: number) {
-  const ring = Math.floor(now / READING_PERIOD_MS) % READINGS;
+/** Copies the dispatch counters to the reading of the present period. */
+function takingReading(worker: Profile, banks: readonly Item[], now: number): Expression[] {
+  const reading = `r${Math.floor(now / READING_PERIOD_MS) % READINGS}`;
   // A worker's own item has the counters, unless its banks do.
-  const inBanks = countsIn(banks, worker, "d");
-  const copies = inBanks.map((_, queue) => `r${ring}d${queue} = if_not_exists(d${queue}, :d${queue})`);
-  const values: Item = Object.fromEntries(inBanks.map((count, queue) => [`:d${queue}`, numeric(count)]));
-  return { clause: [`r${ring} = :now`, ...copies].join(", "), values };
+  const copies = countsIn(banks, worker, "d").map(
+    (inBanks, queue) => expr`${named(`${reading}d${queue}`)} = if_not_exists(${named(`d${queue}`)}, ${inBanks})`,
+  );
+  return [expr`${named(reading)} = ${now}`, ...copies];
 }
 
 /**
@@ -212,24 +205,16 @@ export async function renewLease(
   const tokens = worker.banks === undefined ? free.slice(0, SLOTS_PER_WRITE) : [];
   await releaseSlots(table, worker.id, free.slice(tokens.length));
   const banks = await readBanks(table, worker);
-
-  const { names, paths } = slotNames(tokens);
-  const reading = takingReading(worker, banks, table.now());
+  const now = table.now();
   const before = await table.requests.update(workerKey(worker.id), {
-    UpdateExpression:
-      `SET leaseUntil = :leaseUntil, seenAt = :now, ${reading.clause}` +
-      (heldUntil ? ", heldUntil = :heldUntil" : "") +
-      (tokens.length > 0 ? ` REMOVE ${paths.join(", ")}` : ""),
-    ConditionExpression: `${EXISTS} AND phase <> :closed`,
-    ExpressionAttributeNames: tokens.length > 0 ? names : undefined,
-    ExpressionAttributeValues: {
-      ...reading.values,
-      ...(heldUntil ? { ":heldUntil": numeric(heldUntil) } : {}),
-      ":leaseUntil": numeric(leaseUntil),
-      ":now": numeric(table.now()),
-      ":closed": text("closed"),
-    },
-    ReturnValues: "ALL_OLD",
+    set: [
+      ...assignments({ leaseUntil, seenAt: now }),
+      ...takingReading(worker, banks, now),
+      heldUntil !== undefined && expr`heldUntil = ${heldUntil}`,
+    ],
+    remove: tokens.map(slotPath),
+    when: [EXISTS, expr`phase <> ${"closed"}`],
+    returning: "ALL_OLD",
   });
   return before && decodeWorker(before, profileIn(before), banks);
 }

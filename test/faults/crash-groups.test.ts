@@ -19,11 +19,10 @@ async function holderAndWaiter(world, work) {
   return { holder, waiter: await submit(world, ONE, "waiter") };
 }
 
-/** Enough permits that their records are filed, and that a freeing is a write of its own. */
 const BUSY = { key: "tenant", concurrency: 9 };
 const submitNine = (world, fields) =>
   world.client().submitMany(Array.from({ length: 9 }, (_, input) => job({ group: BUSY, input, ...fields })));
-const isAboutPermits = ({ body }) => /"G[RP]#/.test(body);
+const isAboutPermits = ({ body }) => /"GR#/.test(body);
 
 const waiterCompletes = (_world, _acted, { waiter }) => expectTask(waiter, { state: "completed", result: "waiter" });
 
@@ -46,7 +45,7 @@ describe("at every crash point", () => {
     check: waiterCompletes,
   });
 
-  crashPoints("a large submit files its permits", {
+  crashPoints("a large submit takes all its permits", {
     config: UNHURRIED,
     focus: isAboutPermits,
     act: (world) => submitNine(world, {}),
@@ -55,7 +54,7 @@ describe("at every crash point", () => {
     },
   });
 
-  crashPoints("a report hands a filed permit to the next task", {
+  crashPoints("a report hands one of many permits to the next task", {
     config: UNHURRIED,
     focus: isAboutPermits,
     async arrange(world) {
@@ -168,5 +167,40 @@ describe("at every crash point", () => {
       await holder.cancel();
     },
     check: waiterCompletes,
+  });
+});
+
+describe("at every crash point of a queue with a concurrency", () => {
+  const config = { queues: [{ ...UNHURRIED.queues[0], concurrency: 1 }] };
+  const focus = ({ body, operation }) => body.includes('"QP#') || /Put|Update/.test(operation);
+
+  crashPoints("a report hands its permit to the next task", {
+    config,
+    focus,
+    async arrange(world) {
+      await serveTwo(world, { work: () => world.sleep("500ms") });
+      await submit(world, undefined, "holder", { activity: "work" });
+      await started(world);
+      return { waiter: await submit(world, undefined, "waiter") };
+    },
+    act: (world) => started(world, 2),
+    check: waiterCompletes,
+  });
+
+  crashPoints("the loss of a worker frees its permit", {
+    config: { ...config, workerLease: "3s" },
+    focus: ({ body, operation }) => body.includes('"QP#') || operation === "DeleteItem",
+    async arrange(world) {
+      const worker = await serve(world);
+      await submit(world, undefined, "holder", { activity: "hold", maxWorkerLosses: 1 });
+      await started(world);
+      worker.kill();
+      return { waiter: await submit(world, undefined, "waiter") };
+    },
+    act: (world) => world.until(() => !world.inboxes.get(world.workers[0].id), { within: "15m" }),
+    async check(world, _acted, { waiter }) {
+      await serve(world);
+      expect(await waiter.result({ timeout: "5s" })).toBe("waiter");
+    },
   });
 });

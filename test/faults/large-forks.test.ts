@@ -18,9 +18,9 @@ it(
         },
       };
       await serve(world, activities, { concurrency: 64 });
-      let windowWrites = 0;
+      let bankWrites = 0;
       world.intercept(({ operation, body }) =>
-        operation === "UpdateItem" && body.includes('"FK#') && ++windowWrites % 100 === 0 ? "die" : undefined,
+        operation === "UpdateItem" && body.includes('"FK#') && ++bankWrites % 100 === 0 ? "die" : undefined,
       );
 
       const task = await world.client().submit(job({ activity: "split" }));

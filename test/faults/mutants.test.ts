@@ -4,6 +4,7 @@ import { isCrowded } from "../support/simulation/crowd.ts";
 import { hasJobs } from "../support/simulation/jobs.ts";
 import { hasMachines } from "../support/simulation/machines.ts";
 import { mutant } from "../support/simulation/mutants.ts";
+import { hasQueueLimits } from "../support/simulation/operators.ts";
 import { runSeed } from "../support/simulation/run-seed.ts";
 import { hasTenants } from "../support/simulation/tenants.ts";
 
@@ -39,8 +40,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the slot condition",
       promise: 2,
       file: "shared/workers/slots.store.ts",
-      find: "size(slots) <= :mostInUse",
-      put: "(size(slots) <= :mostInUse OR size(slots) > :mostInUse)",
+      find: "size - slots.length",
+      put: "1000",
     },
     {
       without: "the token check",
@@ -73,18 +74,38 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
     },
   ]);
 
+  turnsRed(
+    (seed) => hasQueueLimits(seed) && !hasJobs(seed),
+    [
+      {
+        without: "a queue's concurrency",
+        promise: 7,
+        file: "shared/matching/queue-permits.ts",
+        find: "queue).concurrency;",
+        put: "queue).concurrency + 1 || undefined;",
+      },
+      {
+        without: "the freeing of a queue's permits",
+        promise: 5,
+        file: "shared/matching/queue-permits.ts",
+        find: "tokens.includes(token)",
+        put: "false",
+      },
+    ],
+  );
+
   turnsRed(withOnly(hasTenants), [
     {
       without: "a group's cap",
       promise: 7,
       file: "shared/features/groups/group.rules.ts",
-      find: "countHeld(group) >= capOf(group)",
-      put: "countHeld(group) > capOf(group)",
+      find: "group.permits.size >= capOf(group)",
+      put: "group.permits.size > capOf(group)",
     },
     {
       without: "the permit of a handler that outlives its run",
       promise: 7,
-      file: "shared/features/groups/group.rules.ts",
+      file: "shared/features/groups/permits.rules.ts",
       from: 241,
       find: "|| handlerHasEnded)",
       put: "|| true)",
@@ -92,7 +113,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
     {
       without: "an ordered group's turn",
       promise: 7,
-      file: "shared/features/groups/group.rules.ts",
+      file: "shared/features/groups/permits.rules.ts",
       find: "ordered ? jobOf(task) : undefined",
       put: "undefined",
     },
@@ -107,8 +128,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the freeing of a permit",
       promise: 5,
       file: "shared/features/groups/entry.ts",
-      find: "freed: [before]",
-      put: "freed: []",
+      find: "advancing(group, { freed })",
+      put: "advancing(group)",
     },
   ]);
 
@@ -118,23 +139,23 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       promise: 3,
       file: "shared/features/forks/fork.store.ts",
       from: 102,
-      find: "] = :position",
-      put: "] >= :position",
+      find: "seatOf(leaver)} = $",
+      put: "seatOf(leaver)} >= $",
     },
     {
       without: "the join's wait for the last child",
       promise: 3,
       calm: true,
       file: "shared/features/forks/seats.rules.ts",
-      find: "occupantsOf(window).length === 0",
-      put: "occupantsOf(window).length <= 1",
+      find: "occupantsOf(bank).length === 0",
+      put: "occupantsOf(bank).length <= 1",
     },
     {
       without: "a child's report to its fork",
       promise: 5,
-      file: "shared/operations/report.ts",
-      find: "await runOwedBySlots(ctx, reported)",
-      put: "[]",
+      file: "shared/features.ts",
+      find: "followForks, followChild,",
+      put: "followForks,",
     },
     {
       without: "the cancelling of children",
@@ -151,15 +172,15 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       file: "shared/features/forks/members.rules.ts",
       from: 375,
       find: "resumingFork(revive(moved,",
-      put: "((task) => task)(revive(moved,",
+      put: "((task) => ({ ...task, fork: undefined }))(revive(moved,",
     },
     {
       without: "the keeping of children's results",
       promise: 1,
       calm: true,
-      file: "shared/tasks/follow-ups.rules.ts",
-      find: "keepChild, followChain",
-      put: "followChain",
+      file: "shared/features.ts",
+      find: "keepChild, followForks",
+      put: "followForks",
     },
     {
       without: "the turn that children inherit",
@@ -192,8 +213,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       promise: 2,
       calm: true,
       file: "shared/workers/slots.store.ts",
-      find: '["allotments = :allotments"]',
-      put: '["allotments >= :allotments"]',
+      find: "allotments = ",
+      put: "allotments >= ",
     },
     {
       without: "the list of open requirements",

@@ -1,6 +1,5 @@
 import { describe, expect, it } from "vitest";
 import { inboxMessage } from "../../shared/protocol/workers.ts";
-import { outboxSchema } from "../../shared/table/outbox.rules.ts";
 import { createInbox } from "../../shared/workers/inboxes.ts";
 import format1 from "../fixtures/format-1.json" with { type: "json" };
 import format2 from "../fixtures/format-2.json" with { type: "json" };
@@ -99,8 +98,9 @@ describe("what format 2 adds", () => {
   it("is in its fixture, with every kind of item and of owed effect", () => {
     expect(itemKinds(format2)).toBe("B C E F FK FL G GP GR IN K M P Q R SA SD SI SQ T TG U V VD VR W WS X");
     const owed = ["T", "SQ"].flatMap((kind) => docs(format2, kind)).flatMap(({ outbox }) => outbox?.effects ?? []);
-    const types = outboxSchema.shape.effects.element.options.map(({ shape }) => shape.type.value);
-    expect(kinds(owed.map(({ type }) => type))).toBe(kinds(types));
+    expect(kinds(owed.map(({ type }) => type))).toBe(
+      "collectInputs createTask fileInputs keepPermit publishEvent releaseTask reportChild reportItem settleFork startItems updateChain wakeSuccessor",
+    );
     expect(docs(format2, "T").some(({ status }) => status?.rounded)).toBe(true);
     expect(format2.items.some(({ earmark }) => earmark)).toBe(true);
   });

@@ -1,30 +1,33 @@
-import { DeleteItemCommand } from "@aws-sdk/client-dynamodb";
 import { describe, expect, it } from "vitest";
-import fixture from "../fixtures/format-1.json" with { type: "json" };
+import format1 from "../fixtures/format-1.json" with { type: "json" };
+import format2 from "../fixtures/format-2.json" with { type: "json" };
 import { job, serve } from "../support/stage.ts";
-import { simulate } from "../support/world/index.ts";
+import { simulate, type World } from "../support/world/index.ts";
 import { failure } from "./sdk/stage.ts";
 
-const kinds = (list: string[]) => [...new Set(list)].sort().join(" ");
-const opened = { config: fixture.config, start: fixture.savedAt, seed: 99 };
+const startOf = (fixture) => ({ config: fixture.config, start: fixture.savedAt, seed: 99 });
+const itemsUnder = (items, pattern: RegExp) => items.filter(({ pk, sk }) => pattern.test(`${pk.S} ${sk.S}`));
+const stored = (world: World, pattern: RegExp) => itemsUnder(world.table.dump(), pattern);
+const MEMBERSHIPS = /^M#.* W#/;
 
-describe("format version 1", () => {
-  it("has its workers found at once, also in a pool that a newer worker has joined first", () =>
-    simulate({}, async (world) => {
+describe("the present format", () => {
+  it("is the only one that is written, in items and in wake-ups", () =>
+    simulate({ config: { queues: [{ name: "q", taskEvents: true, concurrency: 2 }] } }, async (world) => {
+      const versions = new Set();
+      world.table.watchers.add((_, item) => item && versions.add(Number(item.v.N)));
+      const client = world.client();
+      await client.schedules.put({ name: "s", cron: "0 0 * * *", queue: "q", activity: "echo" });
+      await client.sequences.create({ name: "s", queue: "q", activity: "echo", fairnessKey: "k" });
+      await client.sequences.append("s", ["x".repeat(500)]);
       await serve(world);
-      // This is what release 1 would have stored for that worker.
-      const { dynamodb, resources } = world.platform();
-      const items = world.table.dump();
-      for (const { pk, sk } of items.filter(({ v }) => v.N === "2")) {
-        await dynamodb.send(new DeleteItemCommand({ TableName: resources.tableName, Key: { pk, sk } }));
-      }
-      const profiles = items
-        .filter(({ doc }) => doc?.S.includes('"enrolled":true') ?? false)
-        .filter(({ v }) => v.N === "1");
-      world.table.load(profiles.map((item) => ({ ...item, doc: { S: item.doc.S.replace(',"enrolled":true', "") } })));
+      await world.until(async () => (await client.sequences.describe("s")).checkpoint === 1);
 
-      await world.worker({ queues: ["q"], activities: { other() {} } });
-      expect(await world.client().query(job({ timeout: "500ms" }))).toEqual({ n: 1 });
+      const wakeups = world.calls.filter(({ operation }) => operation === "SendMessageBatch");
+      const bodies = wakeups.flatMap(({ request }) =>
+        request.Entries.map(({ MessageBody }) => JSON.parse(MessageBody)),
+      );
+      expect(versions).toEqual(new Set([3]));
+      expect(new Set(bodies.map(({ v }) => v))).toEqual(new Set([3]));
     }));
 
   it("keeps the fields that it does not know when it rewrites an item", () =>
@@ -39,34 +42,93 @@ describe("format version 1", () => {
       expect(JSON.parse(item().doc.S)).toMatchObject({ novelty: 1, options: { retry: { novelty: 2 } } });
     }));
 
-  it("is still written for every item that owes nothing, with the fields that release 1 requires", () =>
-    simulate({ config: { queues: [{ name: "q", taskEvents: true }] } }, async (world) => {
-      const owing = new Set();
-      world.table.watchers.add((_, item) => item?.doc?.S.includes('"effects"') && owing.add(item.v.N));
-      const client = world.client();
-      await client.schedules.put({ name: "s", cron: "0 0 * * *", queue: "q", activity: "echo" });
-      await client.sequences.create({ name: "s", queue: "q", activity: "echo" });
-      await client.sequences.append("s", [1]);
-      await serve(world);
-      await world.until(async () => (await client.sequences.describe("s")).checkpoint === 1);
-      await world.sleep("1s");
-
-      expect(owing).toEqual(new Set(["2"]));
-      const items = world.table.dump();
-      const inFormat2 = items.filter(({ v }) => v.N === "2");
-      expect(kinds(inFormat2.map(({ pk, sk }) => pk.S[0] + sk.S[0]))).toBe("KW MK VW");
-      const docAt = (prefix) => JSON.parse(items.find(({ pk }) => pk.S.startsWith(prefix)).doc.S);
-      expect(docAt("Q#")).toMatchObject({ outbox: [] });
-      expect(docAt("C#")).toMatchObject({ unannounced: [] });
-      expect(docAt("SQ#")).toMatchObject({ owed: { file: [], start: [], announce: [], release: [] } });
-    }));
-
   it("is not confused with a later version, whose items are refused by name", () =>
-    simulate(opened, async (world) => {
-      world.table.load(
-        fixture.items.filter(({ pk }) => pk.S === "T#default#completed").map((item) => ({ ...item, v: { N: "3" } })),
-      );
+    simulate(startOf(format1), async (world) => {
+      world.table.load(itemsUnder(format1.items, /^T#default#completed /).map((item) => ({ ...item, v: { N: "4" } })));
       const error = await failure(world.client().task("completed").describe());
-      expect([error.code, error.message]).toEqual(["UNSUPPORTED_FORMAT", expect.stringContaining("format version 3")]);
+      expect([error.code, error.message]).toEqual(["UNSUPPORTED_FORMAT", expect.stringContaining("format version 4")]);
     }));
+});
+
+describe.each([
+  { version: 1, fixture: format1 },
+  { version: 2, fixture: format2 },
+])("the workers of format $version", ({ fixture }) => {
+  const load = (world: World) => world.table.load(itemsUnder(fixture.items, /^(WS?|M|K|VR?)#/));
+
+  it("are found at once, also in a pool that a newer worker has joined first", () =>
+    simulate(startOf(fixture), async (world) => {
+      load(world);
+      const earlier = stored(world, /^M#default#q W#/).map(({ doc }) => JSON.parse(doc.S).id);
+      expect(earlier).not.toEqual([]);
+      const newer = await world.worker({ queues: ["q"], activities: { other() {} } });
+      const { workers } = await world.client().queues.describe("q");
+      expect(workers.map(({ id }) => id).sort()).toEqual([...earlier, newer.id].sort());
+      expect(stored(world, /^M#default#q W#/)).toEqual([]);
+    }));
+
+  it("leave no copy of their profiles in pools that nobody reads again", () =>
+    simulate(startOf(fixture), async (world) => {
+      load(world);
+      expect(stored(world, MEMBERSHIPS)).not.toEqual([]);
+      await world.until(() => stored(world, /^W#/).length === 0, { within: "2h" });
+      expect(stored(world, MEMBERSHIPS)).toEqual([]);
+    }));
+});
+
+describe("a group of format 2 with permits on pages", () => {
+  const load = (world: World) => world.table.load(itemsUnder(format2.items, /^(G[RP]|T)#jobs#capped/));
+  const describeGroup = (world: World) => world.client({ namespace: "jobs" }).groups.describe("capped");
+  const holders = Array.from({ length: 9 }, (_, index) => `capped-${index + 1}`);
+
+  it("keeps every permit that is held, and loses its pages", () =>
+    simulate(startOf(format2), async (world) => {
+      load(world);
+      const descriptions = await Promise.all([describeGroup(world), describeGroup(world), describeGroup(world)]);
+      for (const described of descriptions) expect(described.holders).toEqual(expect.arrayContaining(holders));
+      expect(stored(world, /^GP#/)).toEqual([]);
+    }));
+
+  it.each([1, 2, 3])("does so too where the function dies after its write number %i", (fatal) =>
+    simulate(startOf(format2), async (world) => {
+      load(world);
+      let writes = 0;
+      world.intercept(({ operation }) => (/Put|Write/.test(operation) && ++writes === fatal ? "die" : undefined));
+      expect((await describeGroup(world)).holders).toEqual(expect.arrayContaining(holders));
+      expect(writes).toBeGreaterThanOrEqual(fatal);
+      expect(stored(world, /^GP#/)).toEqual([]);
+    }),
+  );
+});
+
+describe("a child of format 2 whose slot still owes its report", () => {
+  /** Stores the child's outcome as format 2 did, and lets the function die there. */
+  async function reportedToADyingFunction(world: World) {
+    const worker = await serve(world, { split: (_input, ctx) => ctx.fork([{ activity: "echo", input: "child" }]) });
+    const isEnd = (item) => item?.pk.S.startsWith("T#default#cont:") && item.doc.S.includes('"reportChild"');
+    const stop = world.intercept(({ request }) => (isEnd(request?.Item) ? "die" : undefined));
+    const parent = await world.client().submit(job({ activity: "split" }));
+    const { dk: _, dt: __, ...item } = await world.until(() => world.table.dump().find(isEnd));
+    stop();
+    const {
+      outbox: ___,
+      seat: { bank, ...seat },
+      ...doc
+    } = JSON.parse(item.doc.S);
+    world.table.load([
+      { ...item, v: { N: "2" }, doc: { S: JSON.stringify({ ...doc, seat: { ...seat, window: bank } }) } },
+    ]);
+    return { worker, parent };
+  }
+
+  it.each([
+    ["sends its outcome again", () => {}],
+    ["dies", (worker) => worker.kill()],
+  ])("is heard by its fork when its worker %s", (_name, then) =>
+    simulate({}, async (world) => {
+      const { worker, parent } = await reportedToADyingFunction(world);
+      then(worker);
+      expect(await parent.result({ timeout: "3m" })).toEqual(["child"]);
+    }),
+  );
 });

@@ -1,6 +1,5 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { requirementId } from "../../shared/diagnosis/reasons.rules.ts";
 import {
   evidenceOfNeighbours,
   evidenceOfRetries,
@@ -18,6 +17,7 @@ import { allotUnits, scarcest } from "../../shared/features/requirements/units.r
 import { type Capacity, deal, earmarkFor, obstacleTo } from "../../shared/matching/admission.rules.ts";
 import { upTo } from "../../shared/protocol/collections.ts";
 import { describeGap, meets } from "../../shared/protocol/offers.ts";
+import { requirementId } from "../../shared/tasks/address.rules.ts";
 
 const WORK = { queue: "q", activity: "work" };
 const UNRESTRAINED = { paused: false, halted: false, starts: 100 };

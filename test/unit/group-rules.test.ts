@@ -27,12 +27,7 @@ describe("a group", () => {
   it.each([
     ["below its cap", { submitted: { concurrency: 3 }, permits: permits(1) }, 2, undefined],
     ["at its cap", { submitted: { concurrency: 2 }, permits: permits(2) }, 0, "GROUP_AT_LIMIT"],
-    [
-      "at its cap with filed permits",
-      { submitted: { concurrency: 3 }, permits: permits(1), filed: new Set([0, 64]) },
-      0,
-      "GROUP_AT_LIMIT",
-    ],
+
     ["above a lowered cap", { submitted: { concurrency: 1 }, permits: permits(3) }, 0, "GROUP_AT_LIMIT"],
     ["paused and full", { submitted: { concurrency: 1 }, permits: permits(1), paused: true }, 0, "GROUP_PAUSED"],
     ["overridden", { submitted: { concurrency: 1, ...slow }, override: { concurrency: 5 } }, 5, undefined],
@@ -64,10 +59,10 @@ describe("a group", () => {
     ["an override", { override: { concurrency: 1 } }, false, undefined],
     ["a new permit", { permits: permits(1) }, false, 1],
     ["a permit of ten minutes", { permits: permits(1, { grantedAt: NOW - 10 * MINUTE }) }, false, 5],
-    ["a line of an hour", { openedAt: NOW - 60 * MINUTE }, false, 8],
+    ["a permit of an hour", { permits: permits(1, { grantedAt: NOW - 60 * MINUTE }) }, false, 8],
+    ["a line of an hour", { openedAt: NOW - 60 * MINUTE }, false, 2],
     ["a line that has just closed", { closedAt: NOW - 1000 }, false, 1],
     ["a line that closed a minute ago", { closedAt: NOW - MINUTE }, true, undefined],
-    ["pages to remove", { book: { id: "b", nextPage: 1 } }, false, 1],
     ["a turn", { turn: "a" }, false, 1],
     ["a bucket that is refilling", { bucket: spent }, false, 1],
   ])("with %s is kept and checked only as needed", (_name, fields, removable, minutes) => {

@@ -5,19 +5,27 @@ import { dirname, join, posix } from "node:path";
 import { expect, it } from "vitest";
 import { scratchFolder } from "../support/cli.ts";
 
-const STORAGE = ["shared/protocol", "shared/rules", "shared/store", "shared/transport"];
-const LEVELS = ["writes", "placement", "features", "effects", "operations"].map((level) => `shared/services/${level}`);
-const SHARED = [...STORAGE, "shared/files", ...LEVELS];
+const inShared = (...folders: string[]) => folders.map((folder) => `shared/${folder}`);
+const BASE = inShared("protocol", "table", "effects");
+const CORE = [...BASE, ...inShared("tasks", "workers", "matching", "diagnosis")];
+const OF_ADMISSION = inShared("features/requirements", "features/quarantine");
+const FEATURES = [...OF_ADMISSION, ...inShared("features/groups", "features/forks")];
+const SHARED = [...CORE, ...FEATURES, ...inShared("files", "formats", "operations")];
 const INFRA = [...SHARED, "functions", "infra/cdk", "infra/local"];
 
 /** The table of docs/architecture.md. */
 const MAY_IMPORT = {
   "shared/protocol": [],
   "shared/files": ["shared/protocol"],
-  "shared/rules": ["shared/protocol"],
-  "shared/store": STORAGE,
-  "shared/transport": STORAGE,
-  ...Object.fromEntries(LEVELS.map((level, index) => [level, [...STORAGE, "shared/files", ...LEVELS.slice(0, index)]])),
+  "shared/table": BASE,
+  "shared/tasks": BASE,
+  "shared/workers": [...BASE, "shared/tasks", ...OF_ADMISSION],
+  "shared/matching": [...CORE, ...OF_ADMISSION],
+  "shared/diagnosis": [...CORE, ...OF_ADMISSION],
+  "shared/effects": [...CORE, ...OF_ADMISSION],
+  ...Object.fromEntries(FEATURES.map((feature) => [feature, CORE])),
+  "shared/formats": SHARED,
+  "shared/operations": SHARED,
   functions: SHARED,
   "infra/cdk": INFRA,
   "infra/local": INFRA,
@@ -49,6 +57,18 @@ it("refuses exactly the imports that go against the layer table", () => {
   const forbidden = pairs.filter(([from, to]) => from !== to && !MAY_IMPORT[from].includes(to));
   const imports = pairs.map((pair) => [file(pair), `${pair[1]}/target.ts`]);
   expect(refusedBy("noRestrictedImports", imports)).toEqual(forbidden.map(file).sort());
+});
+
+it("refuses a rule that imports anything but rules and the protocol", () => {
+  const folders = [...CORE.filter((folder) => folder !== "shared/protocol"), ...FEATURES, "shared/formats"];
+  const imports = folders.flatMap((folder) => [
+    [`${folder}/pure.rules.ts`, `${folder}/other.rules.ts`],
+    [`${folder}/basic.rules.ts`, "shared/protocol/limits.ts"],
+    [`${folder}/reading.rules.ts`, `${folder}/other.store.ts`],
+    [`${folder}/calling.rules.ts`, "shared/context.ts"],
+  ]);
+  const impure = imports.map(([from]) => from).filter((from) => /reading|calling/.test(from));
+  expect(refusedBy("noRestrictedImports", imports)).toEqual(impure.sort());
 });
 
 it("refuses import cycles", () => {

@@ -3,13 +3,7 @@ import { describe, expect, it } from "vitest";
 import { estimateSize, SAMPLE_EVERY, strideOf } from "../../shared/matching/backlog.rules.ts";
 import { placeKey } from "../../shared/matching/backlog.store.ts";
 import { plan } from "../../shared/matching/plan.rules.ts";
-import {
-  FULL_BUCKET,
-  HORIZON_MS,
-  returnStarts,
-  secondsUntilWake,
-  takeStarts,
-} from "../../shared/matching/rate.rules.ts";
+import { FULL_BUCKET, HORIZON_MS, returnStarts, takeStarts, wakeUpFor } from "../../shared/matching/rate.rules.ts";
 import { joinKey, splitKey } from "../../shared/table/keys.ts";
 
 const SEEDED = { seed: 2027, numRuns: 150 };
@@ -17,12 +11,12 @@ const SEEDED = { seed: 2027, numRuns: 150 };
 const worker = (id, activities, room) => ({ id, activities, room, slots: [] });
 const situation = (workers, time = {}) => ({
   pool: workers.map((one) => ({ worker: one, live: true, reachable: true, room: one.room, hasSuspect: false })),
-  restraints: { paused: false, halted: false, starts: Number.POSITIVE_INFINITY },
+  restraints: { paused: false, halted: false, starts: Number.POSITIVE_INFINITY, permits: Number.POSITIVE_INFINITY },
   time,
 });
 const row = (index, more = {}) => ({
   index,
-  place: { lane: "plain", priority: 3, tag: 0, arrival: { time: 1000 + index, batch: "b", index: 0 }, ...more },
+  place: { lane: "plain", priority: 3, stamp: 0, arrival: { time: 1000 + index, batch: "b", index: 0 }, ...more },
 });
 /** Rows in the order that the table would give them. */
 const front = (activity, rows) => ({
@@ -88,7 +82,7 @@ describe("a plan", () => {
         const backlog = (count, make) => Array.from({ length: count }, (_, n) => make(n));
         const keyed = keys.flatMap((fairnessWeight, key) =>
           backlog(70, (n) => ({
-            ...row(n, { lane: "keyed", tag: (n + 1) * strideOf({ options: { fairnessWeight } }) }),
+            ...row(n, { lane: "keyed", stamp: (n + 1) * strideOf({ options: { fairnessWeight } }) }),
             key,
           })),
         );
@@ -167,7 +161,7 @@ describe("the token bucket", () => {
           expect(Math.max(...taken.starts)).toBeLessThanOrEqual(now + HORIZON_MS);
           bucket = taken.bucket;
           count += taken.starts.length;
-          now += secondsUntilWake(bucket, limit, now) * 1000 + lateness;
+          now = wakeUpFor(bucket, limit, now, Number.POSITIVE_INFINITY) + lateness;
         }
         expect(count).toBeGreaterThanOrEqual(0.99 * 100 * limit.perSecond);
       }),

@@ -3,16 +3,16 @@ import { describe, expect, it } from "vitest";
 import { checkpoint, slide } from "../../shared/features/sequences/progress.rules.ts";
 
 function open(settings) {
-  const window = { concurrency: 3, maxAhead: 1000, stopped: false, head: 0, started: 0, unfinished: [], ...settings };
-  return { ...window, ...slide(window) };
+  const frontier = { concurrency: 3, maxAhead: 1000, stopped: false, head: 0, started: 0, unfinished: [], ...settings };
+  return { ...frontier, ...slide(frontier) };
 }
 
-describe("a sequence's window", () => {
+describe("a sequence's frontier", () => {
   it("gives checkpoints 0, 0, 1, 4 for finishing 3, 4, 1, 2 with concurrency 3", () => {
-    let window = open({ head: 4 });
+    let frontier = open({ head: 4 });
     const checkpoints = [3, 4, 1, 2].map((index) => {
-      window = { ...window, ...slide(window, [index]) };
-      return checkpoint(window);
+      frontier = { ...frontier, ...slide(frontier, [index]) };
+      return checkpoint(frontier);
     });
     expect(checkpoints).toEqual([0, 0, 1, 4]);
   });
@@ -37,7 +37,7 @@ describe("a sequence's window", () => {
       finish: fc.array(fc.nat()),
     });
     const agrees = ({ concurrency, maxAhead, startAfter }, steps) => {
-      let window = open({ concurrency, maxAhead, head: startAfter, started: startAfter });
+      let frontier = open({ concurrency, maxAhead, head: startAfter, started: startAfter });
       const begun = [];
       const done = new Set();
       let point = startAfter;
@@ -45,7 +45,7 @@ describe("a sequence's window", () => {
         // Mostly recent items, finished ones among them: a completion may come twice.
         const recent = begun.filter((index) => index > point - 2);
         const finished = recent.length === 0 ? [] : finish.slice(0, 3).map((pick) => recent[pick % recent.length]);
-        const head = window.head + grow;
+        const head = frontier.head + grow;
         for (const index of finished) done.add(index);
         while (done.has(point + 1)) point++;
         const expected = [];
@@ -55,10 +55,10 @@ describe("a sequence's window", () => {
           expected.push(next);
         }
 
-        window = { ...window, head, stopped, ...slide({ ...window, head, stopped }, finished) };
-        expect(window.opened).toEqual(expected);
-        expect(window.unfinished).toEqual(begun.filter((index) => !done.has(index)));
-        expect(checkpoint(window)).toBe(point);
+        frontier = { ...frontier, head, stopped, ...slide({ ...frontier, head, stopped }, finished) };
+        expect(frontier.opened).toEqual(expected);
+        expect(frontier.unfinished).toEqual(begun.filter((index) => !done.has(index)));
+        expect(checkpoint(frontier)).toBe(point);
       }
     };
     fc.assert(fc.property(settings, fc.array(step, { minLength: 10, maxLength: 50 }), agrees), {

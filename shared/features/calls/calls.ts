@@ -5,9 +5,9 @@ import { afterAttemptLimit } from "../../matching/timers.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
 import { enforceWaits } from "../../matching/waits.ts";
-import { isDraining } from "../../operations/deployment.store.ts";
 import type { TextMap } from "../../protocol/metadata.ts";
 import type { Requirement } from "../../protocol/offers.ts";
+import { isDraining } from "../../tasks/drain.store.ts";
 import { fail } from "../../tasks/endings.rules.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
 import { isIn } from "../../tasks/task.rules.ts";
@@ -33,9 +33,9 @@ export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask
   return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });
 }
 
-type Settled = WithEffects<{ found: Found }>;
+type Checked = WithEffects<{ found: Found }>;
 
-async function timeOutIfDue(ctx: Context, found: Found): Promise<Settled> {
+async function timeOutIfDue(ctx: Context, found: Found): Promise<Checked> {
   const result = await changeTask(ctx, found, ({ task }) => afterAttemptLimit(task, ctx.forRules()));
   const { before } = result;
   const abort: Effect[] = isIn(before, "running") ? [{ type: "abortRun", task: before, reason: "TIMED_OUT" }] : [];
@@ -46,7 +46,7 @@ async function timeOutIfDue(ctx: Context, found: Found): Promise<Settled> {
  * Ends a call that is overdue, or that is still parked when the deployment is drained. This is done when its caller asks
  * for the answer, because a waiting caller is more punctual than a timer. Any other task is left as it is.
  */
-export async function settleCall(ctx: Context, found: Found): Promise<Settled> {
+export async function endCallIfDue(ctx: Context, found: Found): Promise<Checked> {
   const { task } = found;
   if (!task || traitsOf(task).deadline === undefined) return { found, effects: [] };
   if (!isIn(task, "parked")) return timeOutIfDue(ctx, found);

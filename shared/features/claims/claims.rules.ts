@@ -1,12 +1,14 @@
 // A unique or debounce key names at most one task that is still to end, which later submits with the key are given.
+
 import * as z from "zod";
-import { LIMITS, MINUTE, SECOND } from "../../protocol/limits.ts";
+import { MINUTE, SECOND } from "../../protocol/limits.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { owe } from "../../table/outbox.rules.ts";
-import { readyAt } from "../../tasks/attempts.rules.ts";
+import { readyAt, untilWoken } from "../../tasks/attempts.rules.ts";
 import type { RuleContext } from "../../tasks/endings.rules.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
 import { type Draft, hasEnded, type Task } from "../../tasks/task.rules.ts";
+import { OUTLASTS_FUNCTION_MS } from "../../wiring.ts";
 
 export interface KeyRef {
   namespace: string;
@@ -14,7 +16,7 @@ export interface KeyRef {
   key: string;
 }
 
-export function keyOf({
+export function claimOf({
   namespace,
   unique,
   debounce,
@@ -24,7 +26,7 @@ export function keyOf({
 }
 
 export function hasKey(task: Task, { use, key }: KeyRef): boolean {
-  const held = keyOf(task);
+  const held = claimOf(task);
   return held?.use === use && held.key === key;
 }
 
@@ -44,8 +46,6 @@ export const claimSchema = z.object({
 });
 export type Claim = z.output<typeof claimSchema>;
 
-/** Longer than any function runs, so that a task which has not been created by then never will be. */
-const CREATION_MS = 60 * SECOND;
 /** A claim's check only tidies up, so it is far enough ahead to need no message of its own. */
 const FIRST_CHECK_MS = 20 * MINUTE;
 
@@ -53,7 +53,7 @@ export function newClaim(ref: KeyRef, taskId: string, earlier: Pick<Claim, "afte
   return { ...ref, ...earlier, taskId, claimedAt: now, checkAt: now + FIRST_CHECK_MS };
 }
 
-export const mayStillBeCreated = ({ claimedAt }: Claim, now: number): boolean => now - claimedAt < CREATION_MS;
+export const mayStillBeCreated = ({ claimedAt }: Claim, now: number): boolean => now - claimedAt < OUTLASTS_FUNCTION_MS;
 
 /** A function that begins by then ends within the time for creating the task. */
 const FRESH_MS = 5 * SECOND;
@@ -81,7 +81,7 @@ export const hasHeard = (task: Task | undefined, submit: NewTask): boolean =>
 
 /** Whether a task is a submit's answer because it has the submit's key, whatever input it came with. */
 export function answersByKey(task: Task, submit: NewTask): boolean {
-  const wanted = keyOf(submit);
+  const wanted = claimOf(submit);
   if (!wanted || !hasKey(task, wanted)) return false;
   // The id of a unique task names one input, as any other id does.
   return wanted.use === "debounce" || task.id !== submit.id || task.unique?.standIn === true;
@@ -89,9 +89,6 @@ export function answersByKey(task: Task, submit: NewTask): boolean {
 
 /** Whether a debounced task can still be given another input. */
 export const isStillWaiting = (task: Task): boolean => task.run === 0 && !hasEnded(task);
-
-/** A task that waits for another is delayed without an end in sight, and that one's end wakes it. */
-export const untilWoken = (now: number): number => now + LIMITS.longestWaitMs;
 
 /** The task to create for the first submit of a burst. */
 export function firstOfBurst(wanted: NewTask, { taskId, after, heard = [] }: Claim, now: number): NewTask {
@@ -124,6 +121,14 @@ export function afterPredecessor(task: Task, now: number): Draft | undefined {
   if (task.debounce?.after === undefined || task.status.state !== "delayed" || task.run > 0) return undefined;
   const { after: _, ...debounce } = task.debounce;
   return { ...task, debounce, status: readyAt(debounce.dueAt ?? now, now) };
+}
+
+/** Lets the task go on that waits for a debounced job to end. */
+export interface WakeSuccessor {
+  type: "wakeSuccessor";
+  namespace: string;
+  key: string;
+  at: number;
 }
 
 function owingWakeUp(task: Draft, key: string, now: number): Draft {

@@ -1,4 +1,3 @@
-import { NOT_IN_FORMAT_1 } from "../../formats/format-1.ts";
 import { joinKey, type Key } from "../../table/keys.ts";
 import type { ItemType } from "../../table/table.ts";
 import { type Claim, claimSchema, type KeyRef } from "./claims.rules.ts";
@@ -8,5 +7,4 @@ export const claimKey = ({ namespace, use, key }: KeyRef): Key => ({ pk: joinKey
 export const CLAIM: ItemType<Claim> = {
   schema: claimSchema,
   dueAt: ({ checkAt }) => checkAt,
-  format1: NOT_IN_FORMAT_1,
 };

@@ -2,20 +2,19 @@
 // creates it, so a function that dies after claiming holds nobody up.
 
 import type { Context } from "../../context.ts";
-import type { Effect, WithEffects } from "../../effects/effect.ts";
+import type { Effect, Owed, WithEffects } from "../../effects/effect.ts";
 import { type Creation, createTasks } from "../../matching/create.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import { inParallel } from "../../parallel.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
 import { quote } from "../../protocol/text.ts";
-import type { Owed } from "../../table/outbox.rules.ts";
-import { BUSY_ITEM_ATTEMPTS } from "../../table/outbox.ts";
-import { contended, type Stored } from "../../table/table.ts";
+import type { Stored } from "../../table/table.ts";
+import { LOST } from "../../table/table.ts";
+import { currentTask, endOfChain } from "../../tasks/chains.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
 import { hasEnded, type Task } from "../../tasks/task.rules.ts";
 import { type Found, findTask, storedTask } from "../../tasks/task.store.ts";
-import { currentTask, endOfChain } from "../chains/chains.ts";
 import {
   afterPredecessor,
   type Claim,
@@ -114,19 +113,17 @@ async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> 
 }
 
 /** Gives a submit with a unique or debounce key its task: the one that holds the key, or a new one. */
-export async function submitWithKey(
+export function submitWithKey(
   ctx: Context,
   wanted: NewTask,
   ref: KeyRef,
 ): Promise<WithEffects<{ creation: Creation }>> {
   const effects: Effect[] = [];
-  for (let attempt = 0; attempt < BUSY_ITEM_ATTEMPTS; attempt++) {
-    await ctx.table.backOff(attempt);
+  return ctx.table.untilHeld(`The ${ref.use} key ${quote(ref.key)}`, async () => {
     const { creation, effects: more } = await tryKey(ctx, wanted, ref);
     effects.push(...more);
-    if (creation) return { creation, effects };
-  }
-  throw contended(`The ${ref.use} key ${quote(ref.key)}`);
+    return creation ? { creation, effects } : LOST;
+  });
 }
 
 /** Lets the tasks go on that were waiting for debounced jobs which have ended. */

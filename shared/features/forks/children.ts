@@ -3,11 +3,11 @@
 import type { Context } from "../../context.ts";
 import { type Effect, effectsOf, type WithEffects } from "../../effects/effect.ts";
 import { createTasks } from "../../matching/create.ts";
+import { changeEndOfChain } from "../../matching/jobs.ts";
 import { inParallel } from "../../parallel.ts";
+import { untilWoken } from "../../tasks/attempts.rules.ts";
 import { type Draft, isIn, type Task } from "../../tasks/task.rules.ts";
 import { type Found, findTasks } from "../../tasks/task.store.ts";
-import { changeEndOfChain } from "../chains/chains.ts";
-import { untilWoken } from "../claims/claims.rules.ts";
 import { type Fork, indexOf, newChild, refOfChild, type Tally } from "./fork.rules.ts";
 import { readSteps } from "./fork.store.ts";
 import { releaseChild, restartChild, stopChild } from "./members.rules.ts";

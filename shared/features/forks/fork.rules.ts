@@ -1,4 +1,5 @@
 // A fork's own item. Its parent says what should happen to the children, and this item says how far that has got.
+
 import * as z from "zod";
 import { batches } from "../../protocol/batches.ts";
 import { bytesOf, type Continuation, type ForkRequest, stepsOf } from "../../protocol/jobs.ts";
@@ -7,11 +8,11 @@ import { LIMITS, MINUTE, SECOND } from "../../protocol/limits.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { stillOwed } from "../../table/outbox.rules.ts";
 import { firstFields, inline, type NewTask, type Payload } from "../../tasks/fields.rules.ts";
-import { ownOptions, rootOf } from "../../tasks/jobs.rules.ts";
+import { jobOf, ownOptions, rootOf } from "../../tasks/jobs.rules.ts";
 import { hasEnded, isIn, mergeOptions, runsUnder, type Task, type TaskIn } from "../../tasks/task.rules.ts";
-import { jobOf } from "../groups/group.rules.ts";
+import { OUTLASTS_FUNCTION_MS } from "../../wiring.ts";
 import { childId, forkIdOf, waitsFor } from "./members.rules.ts";
-import { indexAt, type Occupant, windowCount } from "./seats.rules.ts";
+import { bankCount, indexAt, type Occupant } from "./seats.rules.ts";
 
 const tally = z.object({ completed: z.number(), failed: z.number() });
 export type Tally = z.output<typeof tally>;
@@ -34,9 +35,9 @@ export const forkSchema = z.object({
   wasAwaited: z.literal(true).optional(),
   /** Twice the round while the children are to run, and one more once they are to stop. It never goes down. */
   stage: z.number(),
-  /** How many windows have been brought to that stage. */
-  windowsDone: z.number(),
-  /** Of the children in the seats of those windows, how many had ended by themselves when they were stopped. */
+  /** How many banks have been brought to that stage. */
+  banksDone: z.number(),
+  /** Of the children in the seats of those banks, how many had ended by themselves when they were stopped. */
   stopped: tally,
   /** Since when neither its parent nor its join has needed it, and how many of its children have been released. */
   unneededSince: z.number().optional(),
@@ -90,14 +91,14 @@ export function newFork(parent: TaskIn<"running">, request: ForkRequest, headers
       turns: turnsBelow(parent),
     },
     stage: 0,
-    windowsDone: 0,
+    banksDone: 0,
     stopped: NO_TALLY,
     checkAt: now + FIRST_CHECK_MS,
   };
   return { fork, lists };
 }
 
-export const indexOf = (fork: Fork, { window, position }: Occupant): number => indexAt(fork, window, position);
+export const indexOf = (fork: Fork, { bank, position }: Occupant): number => indexAt(fork, bank, position);
 
 export const refOfChild = ({ namespace, id }: Pick<Fork, "namespace" | "id">, index: number) => ({
   namespace,
@@ -132,19 +133,19 @@ function stageWanted(fork: Fork, parent: Task | undefined): number | undefined {
 }
 
 /**
- * The fork in the stage to which its next window has to be brought, or undefined if none has to be. A round is stopped
+ * The fork in the stage to which its next bank has to be brought, or undefined if none has to be. A round is stopped
  * in full before the next begins, so that no child of the old round is left running.
  */
 export function withWorkToDo(fork: Fork, parent: Task | undefined): Fork | undefined {
   const wanted = stageWanted(fork, parent);
   if (wanted === undefined) return undefined;
-  const hasWindowsLeft = fork.windowsDone < windowCount(fork);
-  if (wanted <= fork.stage || (isStopping(fork) && hasWindowsLeft)) return hasWindowsLeft ? fork : undefined;
-  return { ...fork, stage: isStopping(fork) ? wanted : fork.stage + 1, windowsDone: 0, stopped: NO_TALLY };
+  const hasBanksLeft = fork.banksDone < bankCount(fork);
+  if (wanted <= fork.stage || (isStopping(fork) && hasBanksLeft)) return hasBanksLeft ? fork : undefined;
+  return { ...fork, stage: isStopping(fork) ? wanted : fork.stage + 1, banksDone: 0, stopped: NO_TALLY };
 }
 
-/** Longer than any function runs, so that none which saw the fork in use can still write to it. */
-const LINGER_MS = 2 * MINUTE;
+/** By then no function that saw the fork in use can still write to it, nor one that such a function set off. */
+const LINGER_MS = 2 * OUTLASTS_FUNCTION_MS;
 
 /** Until when a retry could need the children's outcomes. It is Infinity where the end of a task will say more. */
 function neededUntil(fork: Fork, parent: Task | undefined, join: Task | undefined, now: number): number | undefined {

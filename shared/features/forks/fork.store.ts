@@ -1,46 +1,50 @@
-// A fork's item and its windows share a partition key, so that one query reads them all. Each list has a key of its own.
+// A fork's item and its banks share a partition key, so that one query reads them all. Each list has a key of its own.
+
 import * as z from "zod";
-import { NOT_IN_FORMAT_1 } from "../../formats/format-1.ts";
 import { inParallel, together } from "../../parallel.ts";
 import { upTo } from "../../protocol/collections.ts";
 import type { Continuation } from "../../protocol/jobs.ts";
 import { FORMAT_VERSION } from "../../protocol/versions.ts";
+import type { Item } from "../../table/expression.ts";
+import { element, expr, IS_ABSENT, numeric } from "../../table/expression.ts";
 import { joinKey, type Key, sortable, splitKey } from "../../table/keys.ts";
-import { type Item, keyItem, numeric } from "../../table/requests.ts";
+import { keyItem } from "../../table/requests.ts";
 import { decode, type ItemType, type Table } from "../../table/table.ts";
 import { type Fork, forkSchema } from "./fork.rules.ts";
 import type { ForkRef } from "./members.rules.ts";
-import { firstWindows, type Window, windowCount } from "./seats.rules.ts";
+import { bankCount, firstBanks, type SeatBank } from "./seats.rules.ts";
 
-export const FORK: ItemType<Fork> = { schema: forkSchema, dueAt: ({ checkAt }) => checkAt, format1: NOT_IN_FORMAT_1 };
+export const FORK: ItemType<Fork> = { schema: forkSchema, dueAt: ({ checkAt }) => checkAt };
 
 const step = z.custom<Continuation>((value) => typeof Object(value).activity === "string");
 const LIST: ItemType<{ steps: Continuation[] }> = {
   schema: z.object({ steps: z.array(step) }),
-  format1: NOT_IN_FORMAT_1,
 };
 
 export const forkKey = ({ namespace, id }: ForkRef): Key => ({ pk: joinKey("FK", namespace, id), sk: "F" });
-const windowKey = (fork: ForkRef, number: number): Key => ({ ...forkKey(fork), sk: joinKey("W", sortable(number, 2)) });
+const seatBankKey = (fork: ForkRef, number: number): Key => ({
+  ...forkKey(fork),
+  sk: joinKey("W", sortable(number, 2)),
+});
 const listKey = ({ namespace, id }: ForkRef, first: number): Key => ({
   pk: joinKey("FL", namespace, id, first),
   sk: "L",
 });
 
-function encodeWindow(fork: ForkRef, window: Window): Item {
+function encodeBank(fork: ForkRef, bank: SeatBank): Item {
   return {
-    ...keyItem(windowKey(fork, window.number)),
+    ...keyItem(seatBankKey(fork, bank.number)),
     v: numeric(FORMAT_VERSION),
-    children: numeric(window.size),
-    seats: { L: window.seats.map(numeric) },
-    upcoming: numeric(window.next),
-    failures: numeric(window.failed),
-    cancellations: numeric(window.cancelled),
-    stage: numeric(window.stage),
+    children: numeric(bank.size),
+    seats: { L: bank.seats.map(numeric) },
+    upcoming: numeric(bank.next),
+    failures: numeric(bank.failed),
+    cancellations: numeric(bank.cancelled),
+    stage: numeric(bank.stage),
   };
 }
 
-function decodeWindow(item: Item): Window {
+function decodeBank(item: Item): SeatBank {
   return {
     number: Number.parseInt(splitKey(item.sk?.S ?? "")[1] ?? "", 36),
     size: Number(item.children?.N),
@@ -55,9 +59,9 @@ function decodeWindow(item: Item): Window {
 /** Safe to repeat. The fork's own item comes first, because only its check finds the others if the function dies. */
 export async function storeFork(table: Table, fork: Fork, lists: readonly { first: number; steps: Continuation[] }[]) {
   await table.put(FORK, forkKey(fork), fork);
-  const ifAbsent = { ConditionExpression: "attribute_not_exists(pk)" };
+
   await together(
-    inParallel(firstWindows(fork), (window) => table.requests.put(encodeWindow(fork, window), ifAbsent)),
+    inParallel(firstBanks(fork), (bank) => table.requests.put(encodeBank(fork, bank), [IS_ABSENT])),
     table.putAll(
       LIST,
       lists.map(({ first, steps }) => ({ key: listKey(fork, first), doc: { steps } })),
@@ -67,17 +71,17 @@ export async function storeFork(table: Table, fork: Fork, lists: readonly { firs
 
 /** Removes all of a fork but its own item. */
 export function removeForkParts(table: Table, fork: Fork): Promise<void> {
-  const windows = upTo(windowCount(fork)).map((number) => windowKey(fork, number));
-  return table.removeAll([...windows, ...fork.lists.map((first) => listKey(fork, first))]);
+  const banks = upTo(bankCount(fork)).map((number) => seatBankKey(fork, number));
+  return table.removeAll([...banks, ...fork.lists.map((first) => listKey(fork, first))]);
 }
 
 export async function readWholeFork(
   table: Table,
   ref: ForkRef,
-): Promise<{ fork: Fork; windows: Window[] } | undefined> {
+): Promise<{ fork: Fork; banks: SeatBank[] } | undefined> {
   const { pk, sk } = forkKey(ref);
-  const [own, ...windows] = await table.queryItems(pk);
-  return own?.sk?.S === sk ? { fork: decode(FORK, own).doc, windows: windows.map(decodeWindow) } : undefined;
+  const [own, ...banks] = await table.queryItems(pk);
+  return own?.sk?.S === sk ? { fork: decode(FORK, own).doc, banks: banks.map(decodeBank) } : undefined;
 }
 
 /** The children with these indexes, in that order. The join has the index after the last child's. */
@@ -96,25 +100,23 @@ export async function readSteps(table: Table, fork: Fork, indexes: readonly numb
   });
 }
 
-export async function readWindow(table: Table, fork: ForkRef, number: number): Promise<Window | undefined> {
-  const item = await table.requests.get(windowKey(fork, number));
-  return item && decodeWindow(item);
+export async function readSeatBank(table: Table, fork: ForkRef, number: number): Promise<SeatBank | undefined> {
+  const item = await table.requests.get(seatBankKey(fork, number));
+  return item && decodeBank(item);
 }
 
-/** Brings a window to a stage. Undefined where it is gone, or at a later one. */
+/** Brings a bank to a stage. Undefined where it is gone, or at a later one. */
 export async function setStage(
   table: Table,
   fork: ForkRef,
   number: number,
   stage: number,
-): Promise<Window | undefined> {
-  const item = await table.requests.update(windowKey(fork, number), {
-    UpdateExpression: "SET stage = :stage",
-    ConditionExpression: "stage <= :stage",
-    ExpressionAttributeValues: { ":stage": numeric(stage) },
-    ReturnValues: "ALL_NEW",
+): Promise<SeatBank | undefined> {
+  const item = await table.requests.update(seatBankKey(fork, number), {
+    set: [expr`stage = ${stage}`],
+    when: [expr`stage <= ${stage}`],
   });
-  return item && decodeWindow(item);
+  return item && decodeBank(item);
 }
 
 /** Keeps an expression well within DynamoDB's limits. */
@@ -132,27 +134,20 @@ export interface Leaver {
 export async function passSeatsOn(
   table: Table,
   fork: ForkRef,
-  { number, stage }: Pick<Window, "number" | "stage">,
+  { number, stage }: Pick<SeatBank, "number" | "stage">,
   leavers: readonly Leaver[],
-): Promise<Window | undefined> {
-  const moves = leavers.map(({ seat }, at) => `seats[${seat.number}] = upcoming + :offset${at}`);
-  const stillSeated = leavers.map(({ seat }, at) => `seats[${seat.number}] = :position${at}`);
-  const values = leavers.flatMap(({ seat }, at) => [
-    [`:offset${at}`, numeric(at)],
-    [`:position${at}`, numeric(seat.position)],
-  ]);
-  const count = (state: Leaver["state"]) => numeric(leavers.filter((leaver) => leaver.state === state).length);
-  const item = await table.requests.update(windowKey(fork, number), {
-    UpdateExpression: `SET ${moves.join(", ")} ADD upcoming :all, failures :failed, cancellations :cancelled`,
-    ConditionExpression: ["stage = :stage", ...stillSeated].join(" AND "),
-    ExpressionAttributeValues: {
-      ...Object.fromEntries(values),
-      ":stage": numeric(stage),
-      ":all": numeric(leavers.length),
-      ":failed": count("failed"),
-      ":cancelled": count("cancelled"),
-    },
-    ReturnValues: "ALL_NEW",
+): Promise<SeatBank | undefined> {
+  const seatOf = ({ seat }: Leaver) => element(expr`seats`, seat.number);
+  const stillSeated = leavers.map((leaver) => expr`${seatOf(leaver)} = ${leaver.seat.position}`);
+  const count = (state: Leaver["state"]) => leavers.filter((leaver) => leaver.state === state).length;
+  const item = await table.requests.update(seatBankKey(fork, number), {
+    set: leavers.map((leaver, offset) => expr`${seatOf(leaver)} = upcoming + ${offset}`),
+    add: [
+      expr`upcoming ${leavers.length}`,
+      expr`failures ${count("failed")}`,
+      expr`cancellations ${count("cancelled")}`,
+    ],
+    when: [expr`stage = ${stage}`, ...stillSeated],
   });
-  return item && decodeWindow(item);
+  return item && decodeBank(item);
 }

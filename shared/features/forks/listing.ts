@@ -1,8 +1,9 @@
 // The candidates of a listing by `root` or `parent`. No index has them: each task leads to its children and its next step.
 import * as z from "zod";
 import type { Context } from "../../context.ts";
-import { type Candidate, type Filter, PAGE_SIZE, type Position, readPosition } from "../../operations/list-by-time.ts";
 import { upTo } from "../../protocol/collections.ts";
+import type { Candidate, Filter, Position } from "../../tasks/listing.ts";
+import { readPosition, TASKS_PER_PAGE } from "../../tasks/listing.ts";
 import { isIn, type Task } from "../../tasks/task.rules.ts";
 import { findTask, findTasks } from "../../tasks/task.store.ts";
 import { childId } from "./members.rules.ts";
@@ -36,7 +37,9 @@ async function shortCut(ctx: Context, namespace: string, missing: string, latest
 function follow(next: Branch): { id: string; latest?: string; nearby: string[]; rest: Branch[] } {
   if ("id" in next) return { ...next, nearby: [next.id], rest: [] };
   const { fork, from, total } = next;
-  const nearby = upTo(Math.max(1, Math.min(PAGE_SIZE, total - from))).map((offset) => childId(fork, from + offset));
+  const nearby = upTo(Math.max(1, Math.min(TASKS_PER_PAGE, total - from))).map((offset) =>
+    childId(fork, from + offset),
+  );
   return { id: childId(fork, from), nearby, rest: from + 1 < total ? [{ ...next, from: from + 1 }] : [] };
 }
 

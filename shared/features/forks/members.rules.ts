@@ -1,5 +1,6 @@
 // What a fork means for its tasks: the parent is suspended, each child has a seat, and the join continues the parent's chain.
 
+import type { Owed } from "../../effects/effect.ts";
 import type { ErrorData } from "../../protocol/errors.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import type { Continuation } from "../../protocol/jobs.ts";
@@ -7,7 +8,7 @@ import { encodePayload } from "../../protocol/json.ts";
 import type { ChildCounts } from "../../protocol/tasks.ts";
 import { quote, trim } from "../../protocol/text.ts";
 import { digest } from "../../table/digest.rules.ts";
-import { type Owed, owe } from "../../table/outbox.rules.ts";
+import { owe } from "../../table/outbox.rules.ts";
 import { continueWith } from "../../tasks/chains.rules.ts";
 import {
   cancel,
@@ -20,8 +21,10 @@ import {
   release,
   revive,
 } from "../../tasks/endings.rules.ts";
+import type { NewTask } from "../../tasks/fields.rules.ts";
 import { inline, type Payload } from "../../tasks/fields.rules.ts";
 import { rootOf } from "../../tasks/jobs.rules.ts";
+import type { Ended } from "../../tasks/task.rules.ts";
 import { type Draft, hasEnded, isIn, type Task, type TaskIn } from "../../tasks/task.rules.ts";
 
 export interface ForkRef {
@@ -36,27 +39,34 @@ export const forkIdOf = ({ id, status }: TaskIn<"running">): string => digest([i
 export const childId = (forkId: string, index: number): string => `cont:${forkId}:${index}`;
 export const joinId = (forkId: string): string => `cont:${forkId}:join`;
 
+export type OwedToFork =
+  /** Has a fork see what its parent and its join now ask of it. */
+  | { type: "stepFork"; namespace: string; id: string }
+  /** Tells a fork that the last step of one of its children has ended. */
+  | { type: "reportChild"; namespace: string; taskId: string; seat: Seat; state: Ended["status"]["state"] };
+
+type Seat = NonNullable<NewTask["seat"]>;
+
 export type Parent = Task & Required<Pick<Task, "fork">>;
 
 export function waitsFor(task: Task | undefined, forkId: string): task is Parent {
   return isIn(task, "suspended") && task.fork?.id === forkId;
 }
 
-function owingSettlement(task: Draft, forkIds: readonly (string | undefined)[], now: number): Draft {
+function owingStep(task: Draft, forkIds: readonly (string | undefined)[], now: number): Draft {
   const { namespace } = task;
-  const effects = forkIds.flatMap((id): Owed<"settleFork">[] => (id ? [{ type: "settleFork", namespace, id }] : []));
+  const effects = forkIds.flatMap((id): Owed<"stepFork">[] => (id ? [{ type: "stepFork", namespace, id }] : []));
   return owe(task, effects, now);
 }
 
-/** Suspends a task whose fork has been stored, and owes the start of its children. */
-export function waitForChildren(task: TaskIn<"running">, total: number, { now }: RuleContext): Draft {
-  const fork = { id: forkIdOf(task), total, round: 0 };
-  return owingSettlement({ ...task, fork, status: { state: "suspended" } }, [fork.id], now);
+/** Has a task that its fork has suspended wait for the children, and owes their start. */
+export function waitForChildren(task: Draft, id: string, total: number, { now }: RuleContext): Draft {
+  return owingStep({ ...task, fork: { id, total, round: 0 } }, [id], now);
 }
 
 /** A fork hears of every change in whether its parent or its join still needs it. */
 export function followForks(task: Draft, { now }: RuleContext): Draft {
-  return owingSettlement(task, [task.fork?.id, task.joins?.id], now);
+  return owingStep(task, [task.fork?.id, task.joins?.id], now);
 }
 
 /** Completes a parent whose children have all ended, and owes the creation of its join. */
@@ -104,12 +114,12 @@ export function failForChild(parent: Parent, child: Task, rules: RuleContext): T
 export function inNextRound(task: Draft, now: number): Draft | undefined {
   if (!task.fork) return undefined;
   const fork = { ...task.fork, round: task.fork.round + 1 };
-  return owingSettlement({ ...task, fork, status: { state: "suspended" } }, [fork.id], now);
+  return owingStep({ ...task, fork, permit: undefined, status: { state: "suspended" } }, [fork.id], now);
 }
 
 /**
- * A revived parent does not run its handler. In an ordered group it first waits for its turn, and the grant of its permit
- * begins the round. Its children could otherwise stand in the line behind a task that their own turn holds up for ever.
+ * A revived parent does not run its handler. In an ordered group it first waits for its turn, and the round begins when
+ * it has that. Its children could otherwise stand in the line behind a task that their own turn holds up for ever.
  */
 function resumingFork(revived: Draft, now: number): Draft {
   return revived.options.group?.ordered ? revived : (inNextRound(revived, now) ?? revived);
@@ -125,7 +135,7 @@ export function reviveInJob(task: Task, revived: Draft, startsOver: boolean, { n
     const message = `Task ${quote(task.id)} is a child of a fork, and cannot be retried alone. Retry its job, ${quote(root)}.`;
     throw new TaskberthError("INVALID_STATE", message, { details: { state: task.status.state, root } });
   }
-  if (startsOver) return owingSettlement({ ...revived, fork: undefined }, [task.fork?.id], now);
+  if (startsOver) return owingStep({ ...revived, fork: undefined }, [task.fork?.id], now);
   return resumingFork(revived, now);
 }
 
@@ -134,6 +144,11 @@ export function childReport({ namespace, id, seat, status }: Draft): Owed<"repor
   const { state } = status;
   const isLastEnding = state === "failed" || state === "cancelled" || (state === "completed" && !status.continuedAs);
   return seat && isLastEnding ? { type: "reportChild", namespace, taskId: id, seat, state } : undefined;
+}
+
+export function followChild(task: Draft, { now }: RuleContext): Draft {
+  const report = childReport(task);
+  return report ? owe(task, [report], now) : task;
 }
 
 /** A child's outcome is kept until its fork releases it, whatever the retention. */

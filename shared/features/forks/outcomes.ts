@@ -7,16 +7,16 @@ import { sumOf, upTo } from "../../protocol/collections.ts";
 import type { ChildOutcome, ChildrenPage } from "../../protocol/jobs.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { TaskDescription } from "../../protocol/tasks.ts";
+import { currentTask, endsOfChains } from "../../tasks/chains.ts";
 import { errorOf } from "../../tasks/endings.rules.ts";
 import { payloadBytes } from "../../tasks/payloads.store.ts";
 import { type Ended, hasEnded, isIn, type Task } from "../../tasks/task.rules.ts";
 import { type Found, outcomeBytes } from "../../tasks/task.store.ts";
-import { currentTask, endsOfChains } from "../chains/chains.ts";
 import { findChildren, tallyOf } from "./children.ts";
 import { type Fork, indexOf, isStopping, NO_TALLY, roundOf } from "./fork.rules.ts";
 import { readWholeFork } from "./fork.store.ts";
 import { childId, type ForkRef } from "./members.rules.ts";
-import { countChildren, occupantsOf, type Window } from "./seats.rules.ts";
+import { countChildren, occupantsOf, type SeatBank } from "./seats.rules.ts";
 
 const PAGE_SIZE = 500;
 /** A description names this many of the children that a parent waits for. */
@@ -58,15 +58,15 @@ export async function gatherResults(ctx: Context, fork: Fork): Promise<{ json: s
   return { json: JSON.stringify(await inParallel(results, (result) => ctx.payloads.load(result))) };
 }
 
-const seatedIn = (fork: Fork, windows: readonly Window[]) =>
-  windows.flatMap(occupantsOf).map((occupant) => indexOf(fork, occupant));
+const seatedIn = (fork: Fork, banks: readonly SeatBank[]) =>
+  banks.flatMap(occupantsOf).map((occupant) => indexOf(fork, occupant));
 
-/** Children stay in their seats when their job ends. The fork has counted those of the windows that it has stopped. */
-async function countStopped(ctx: Context, fork: Fork, windows: readonly Window[], round: number) {
+/** Children stay in their seats when their job ends. The fork has counted those of the banks that it has stopped. */
+async function countStopped(ctx: Context, fork: Fork, banks: readonly SeatBank[], round: number) {
   const hasBegun = isStopping(fork) && roundOf(fork) === round;
-  const { stopped, windowsDone } = hasBegun ? fork : { stopped: NO_TALLY, windowsDone: 0 };
-  const beingStopped = await lastSteps(ctx, fork, seatedIn(fork, windows.slice(windowsDone, windowsDone + 1)));
-  const tallies = [countChildren(fork.total, windows), stopped, tallyOf(beingStopped.map(currentTask))];
+  const { stopped, banksDone } = hasBegun ? fork : { stopped: NO_TALLY, banksDone: 0 };
+  const beingStopped = await lastSteps(ctx, fork, seatedIn(fork, banks.slice(banksDone, banksDone + 1)));
+  const tallies = [countChildren(fork.total, banks), stopped, tallyOf(beingStopped.map(currentTask))];
   const completed = sumOf(tallies, (tally) => tally.completed);
   const failed = sumOf(tallies, (tally) => tally.failed);
   return { total: fork.total, completed, failed, cancelled: fork.total - completed - failed };
@@ -80,9 +80,9 @@ export async function describeChildren(ctx: Context, task: Task): Promise<ChildF
   if (!own || own.counts) return { children: own?.counts ?? task.joins?.counts };
   const whole = await readWholeFork(ctx.table, { namespace: task.namespace, id: own.id });
   if (!whole) return {};
-  const { fork, windows } = whole;
-  if (!isIn(task, "suspended")) return { children: await countStopped(ctx, fork, windows, own.round) };
-  const seated = seatedIn(fork, windows).sort((a, b) => a - b);
+  const { fork, banks } = whole;
+  if (!isIn(task, "suspended")) return { children: await countStopped(ctx, fork, banks, own.round) };
+  const seated = seatedIn(fork, banks).sort((a, b) => a - b);
   const waitsForChildren = seated.slice(0, MOST_NAMED).map((index) => childId(fork.id, index));
-  return { children: countChildren(fork.total, windows), waitsForChildren };
+  return { children: countChildren(fork.total, banks), waitsForChildren };
 }

@@ -1,4 +1,4 @@
-// The three things that happen to the parent of a fork: it stores the fork, it goes on, or it fails.
+// What happens to the parent of a fork: it stores the fork, and then goes on, fails, or is retried.
 
 import type { Context } from "../../context.ts";
 import type { Effect, WithEffects } from "../../effects/effect.ts";
@@ -11,11 +11,20 @@ import { errorData, fail } from "../../tasks/endings.rules.ts";
 import { inline } from "../../tasks/fields.rules.ts";
 import type { Draft, TaskIn } from "../../tasks/task.rules.ts";
 import { findTask, findTasks } from "../../tasks/task.store.ts";
+import type { Change } from "../../tasks/writes.ts";
 import { type Fork, newFork } from "./fork.rules.ts";
 import { readSteps, readWholeFork, storeFork } from "./fork.store.ts";
-import { completeWith, type ForkRef, failForChild, type Parent, startJoin, waitsFor } from "./members.rules.ts";
+import {
+  completeWith,
+  type ForkRef,
+  failForChild,
+  inNextRound,
+  type Parent,
+  startJoin,
+  waitsFor,
+} from "./members.rules.ts";
 import { gatherResults } from "./outcomes.ts";
-import { countChildren, isDone, windowCount } from "./seats.rules.ts";
+import { bankCount, countChildren, isDone } from "./seats.rules.ts";
 
 /** Stores the items of a fork, which must exist before the parent is written as waiting for it. */
 export async function prepareFork(ctx: Context, parent: TaskIn<"running">, request: ForkRequest): Promise<void> {
@@ -38,14 +47,14 @@ async function decideEnding(ctx: Context, fork: Fork, counts: ChildCounts): Prom
   return (parent) => fail(parent, errorData("PAYLOAD_TOO_LARGE", message, results), ctx.forRules());
 }
 
-/** Lets the parent go on if no window has a child left. Whoever empties a window calls this afterwards. */
+/** Lets the parent go on if no bank has a child left. Whoever empties a bank calls this afterwards. */
 export async function finishIfDone(ctx: Context, ref: ForkRef): Promise<Effect[]> {
   const whole = await readWholeFork(ctx.table, ref);
-  if (!whole || whole.windows.filter(isDone).length < windowCount(whole.fork)) return [];
-  const { fork, windows } = whole;
+  if (!whole || whole.banks.filter(isDone).length < bankCount(whole.fork)) return [];
+  const { fork, banks } = whole;
   const found = await findParent(ctx, fork);
   if (!waitsFor(found.task, fork.id)) return [];
-  const ending = await decideEnding(ctx, fork, countChildren(fork.total, windows));
+  const ending = await decideEnding(ctx, fork, countChildren(fork.total, banks));
   return (await changeTask(ctx, found, ({ task }) => (waitsFor(task, fork.id) ? ending(task) : undefined))).effects;
 }
 
@@ -66,4 +75,10 @@ export async function failParent(
     return steps.map(({ task }) => task && failForChild(parent, task, ctx.forRules())).find(Boolean);
   });
   return { stillWaits: waitsFor(changed.found.task, fork.id), effects: changed.effects };
+}
+
+/** A parent that has been made ready is not offered to a worker. It waits for its children again. */
+export function sparingParent(ctx: Context, change: Change): Change {
+  const waiting = change.next.status.state === "ready" ? inNextRound(change.next, ctx.now()) : undefined;
+  return waiting ? { ...change, next: waiting } : change;
 }

@@ -1,4 +1,4 @@
-// Settling a fork takes one bounded step towards what its parent asks for. While there are more, the fork stays due.
+// A fork takes one bounded step at a time towards what its parent asks for. While there are more, the fork stays due.
 
 import type { Context } from "../../context.ts";
 import { type Effect, effectsOf, type WithEffects } from "../../effects/effect.ts";
@@ -13,7 +13,7 @@ import { type Fork, isStopping, roundOf, withNextCheck, withWorkToDo } from "./f
 import { FORK, forkKey, removeForkParts, setStage } from "./fork.store.ts";
 import { type ForkRef, joinId, waitsFor } from "./members.rules.ts";
 import { findParent, finishIfDone } from "./parent.ts";
-import { occupantsOf, windowCount } from "./seats.rules.ts";
+import { bankCount, occupantsOf } from "./seats.rules.ts";
 
 const RELEASED_AT_ONCE = 256;
 /** One invocation takes steps for forks that have this many children together, and leaves the others to messages. */
@@ -21,19 +21,19 @@ const CHILDREN_AT_ONCE = 2 * RELEASED_AT_ONCE;
 
 type Stepped = WithEffects<{ fork: Fork }>;
 
-/** Starts or stops the children in the seats of the next window. */
-async function bringWindow(ctx: Context, fork: Fork): Promise<Stepped> {
-  if (windowCount(fork) === 0) return { fork, effects: [] };
-  const window = await setStage(ctx.table, fork, fork.windowsDone, fork.stage);
-  const occupants = window ? occupantsOf(window) : [];
-  const next = { ...fork, windowsDone: fork.windowsDone + 1 };
+/** Starts or stops the children in the seats of the next bank. */
+async function bringBank(ctx: Context, fork: Fork): Promise<Stepped> {
+  if (bankCount(fork) === 0) return { fork, effects: [] };
+  const bank = await setStage(ctx.table, fork, fork.banksDone, fork.stage);
+  const occupants = bank ? occupantsOf(bank) : [];
+  const next = { ...fork, banksDone: fork.banksDone + 1 };
   if (!isStopping(fork)) return { fork: next, effects: await startChildren(ctx, fork, occupants, roundOf(fork)) };
   const { tally, effects } = await stopChildren(ctx, fork, occupants, roundOf(fork));
   const stopped = { completed: fork.stopped.completed + tally.completed, failed: fork.stopped.failed + tally.failed };
   return { fork: { ...next, stopped }, effects };
 }
 
-/** The windows go first, so that no late report can start a child behind those that have been released. */
+/** The banks go first, so that no late report can start a child behind those that have been released. */
 async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<Stepped> {
   if (released === 0) await removeForkParts(ctx.table, fork);
   const indexes = upTo(Math.min(RELEASED_AT_ONCE, fork.total - released)).map((offset) => released + offset);
@@ -45,7 +45,7 @@ async function step(ctx: Context, current: Fork): Promise<Stepped> {
   if (current.released !== undefined) return releaseSome(ctx, current, current.released);
   const { task: parent } = await findParent(ctx, current);
   const working = withWorkToDo(current, parent);
-  const { fork, effects } = working ? await bringWindow(ctx, working) : { fork: current, effects: [] };
+  const { fork, effects } = working ? await bringBank(ctx, working) : { fork: current, effects: [] };
   if (withWorkToDo(fork, parent)) return { fork: { ...fork, checkAt: ctx.now() }, effects };
 
   // No child is left to report if there are none, or if they all ended while the job was stopped.
@@ -62,7 +62,7 @@ async function takeStep(ctx: Context, stored: Stored<Fork>): Promise<WithEffects
   return { held: Boolean(held), effects };
 }
 
-/** Has a message settle the fork at once. The write also makes any step lose that read the parent before now. */
+/** Has a message take the fork's next step. The write also makes any step lose that read the parent before now. */
 async function leaveToMessage(ctx: Context, stored: Stored<Fork>): Promise<void> {
   const due = (fork?: Fork): Fork | undefined => fork && { ...fork, wasAwaited: true, checkAt: ctx.now() };
   await ctx.table.change(FORK, stored.key, due, { known: { stored } });
@@ -77,7 +77,7 @@ function firstFew(forks: readonly Stored<Fork>[]) {
 }
 
 /** Acts on news of parents and joins. News must not be lost, so a step that does not hold leaves it to a message. */
-export async function settleForks(ctx: Context, refs: readonly ForkRef[]): Promise<Effect[]> {
+export async function stepForks(ctx: Context, refs: readonly ForkRef[]): Promise<Effect[]> {
   const keys = groupBy(refs.map(forkKey), keyId).map(([key]) => key);
   const { few, others } = firstFew((await ctx.table.getMany(FORK, keys)).filter(present));
   const steps = await inParallel(few, (stored) =>

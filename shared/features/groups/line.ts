@@ -1,191 +1,155 @@
-// Settling a group frees the permits that are done with, and grants what is free to the head of its line.
+// Advancing a group's line frees the permits that are spent, and grants what is free to the head of the line. Whoever
+// frees a permit does that, and so does whoever puts a task in the line, so that the two cannot miss each other.
 
 import type { Context } from "../../context.ts";
-import type { Effect, EffectOf } from "../../effects/effect.ts";
-import { removeDead, type Scan } from "../../matching/lanes.ts";
+import type { Effect } from "../../effects/effect.ts";
+import type { Handler } from "../../effects/handler.ts";
+import { AT_ONCE } from "../../effects/wakeups.ts";
+import { removeDead } from "../../matching/lanes.ts";
 import { changeTasks } from "../../matching/transitions.ts";
-import { randomId } from "../../protocol/ids.ts";
-import { SECOND } from "../../protocol/limits.ts";
-import { BUSY_ITEM_ATTEMPTS } from "../../table/outbox.ts";
+import { batches } from "../../protocol/batches.ts";
+import { present } from "../../protocol/collections.ts";
+import type { Lost } from "../../table/table.ts";
+import { LOST } from "../../table/table.ts";
+import type { Waker } from "../../table/timers.ts";
 import type { Draft } from "../../tasks/task.rules.ts";
+import type { Group, GroupRef } from "./group.rules.ts";
 import {
   canBeRemoved,
-  emptyGroup,
-  type Group,
-  type GroupRef,
-  hasOtherSettler,
+  groupId,
+  hasHadLine,
   hasRoomForLine,
-  roomIn,
   withLimitsOf,
-  withPermit,
+  withOpenLine,
   withWakeUp,
 } from "./group.rules.ts";
-import { groupContended, groupKey, readGroup, type StoredGroup } from "./group.store.ts";
-import { type Grant, grantToHead, hasPointers } from "./head.ts";
-import { countHeld, type HeldPermit, PERMITS_PER_WRITE, withoutPermits } from "./permits.rules.ts";
-import { findPermits, grantsMade, removeSpentPages } from "./permits.store.ts";
-import { free, freeUnused, isTurnOver } from "./permits.ts";
-import { writeGroup } from "./writes.ts";
+import type { StoredGroup } from "./group.store.ts";
+import { groupKey, groupRefOf, readGroup } from "./group.store.ts";
+import type { Grants } from "./head.ts";
+import { grantToHead, hasPointers } from "./head.ts";
+import type { AdvanceLine } from "./permits.rules.ts";
+import {
+  advancing,
+  isSamePermit,
+  PERMITS_PER_WRITE,
+  permitIdFor,
+  withoutPermits,
+  withPermit,
+} from "./permits.rules.ts";
+import { findSpent, isTurnOver } from "./permits.ts";
+import { changeGroup, nameOfGroup, saveGroup } from "./writes.ts";
 
-type Request = EffectOf<"settleGroup">;
-
-/** When to look again at a line whose head is still being written, in case its writer has died. */
-const LOOK_AGAIN_MS = 35 * SECOND;
-/** One write grants this many permits at the most. */
-const MOST_AT_ONCE = PERMITS_PER_WRITE / 2;
-/** Where no more permits than this are held, two tasks seldom end at the same moment. */
-const FEW_PERMITS = 8;
-
-/** What has to be done for a group, from all the requests about it. */
+/** Why a line is being advanced, from all the requests about it. */
 interface Occasion {
-  /** Tasks that have just joined the line, which may have been closed before they were written. */
   joined: readonly Draft[];
-  /** A timer has come, which may be that of the group's check or of its rate limit. */
-  woken: boolean;
+  timers: readonly number[];
   isCheck: boolean;
 }
 
-interface Settlement {
-  group: Group;
-  grants: Grant[];
-  scan?: Scan;
-  /** Others may have left the line alone until this is written, so it must be looked at again if there is room then. */
-  looksAgain: boolean;
-}
-
-/** The group without what has had its time: its turn, its check, its book, and the wake-up of its rate limit. */
-async function withoutSpent(ctx: Context, current: Group, { woken, isCheck }: Occasion): Promise<Group> {
+/** The group without what has had its time: its turn, its check, and the wake-up of its rate limit. */
+async function withoutLapsed(ctx: Context, current: Group, { timers }: Occasion): Promise<Group> {
+  const { turn, checkAt, bucket, permits } = current;
+  const hasCome = (time?: number) => time !== undefined && timers.some((at) => at === time || time <= ctx.now());
   let group = current;
-  const { turn, bucket } = group;
-  const isUnheld = countHeld(group) === 0;
-  if (turn !== undefined && isUnheld && (await isTurnOver(ctx, group, turn))) group = { ...group, turn: undefined };
-  if (isCheck) group = { ...group, checkAt: undefined };
-  if (isCheck && isUnheld && group.book) {
-    await removeSpentPages(ctx.table, group);
-    group = { ...group, book: undefined };
-  }
-  if (woken && bucket?.wakeAt !== undefined && bucket.wakeAt <= ctx.now()) {
-    group = { ...group, bucket: { ...bucket, wakeAt: undefined } };
-  }
+  if (turn !== undefined && permits.size === 0 && (await isTurnOver(ctx, group, turn)))
+    group = { ...group, turn: undefined };
+  if (hasCome(checkAt)) group = { ...group, checkAt: undefined };
+  if (bucket && hasCome(bucket.wakeAt)) group = { ...group, bucket: { ...bucket, wakeAt: undefined } };
   return group;
 }
 
-/** Decides on the one write that frees `handedOver`, makes the grants, and opens or closes the line. */
-async function decide(
-  ctx: Context,
-  current: Group,
-  handedOver: readonly HeldPermit[],
-  occasion: Occasion,
-): Promise<Settlement> {
+/** Decides on the one write that opens or closes the line and makes the grants. */
+async function decide(ctx: Context, current: Group, occasion: Occasion): Promise<Grants> {
   const { joined, isCheck } = occasion;
-  let group = await withoutSpent(ctx, withoutPermits(current, handedOver), occasion);
-  if (group.settler) group = { ...group, settler: undefined };
-  const mayHaveTasks = joined.length > 0 || (isCheck && group.closedAt !== undefined);
+  let group = await withoutLapsed(ctx, current, occasion);
+  // The line may have been closed while a task was joining it.
+  const mayHaveTasks = joined.length > 0 || (isCheck && hasHadLine(group));
   if (group.openedAt === undefined && mayHaveTasks && (await hasPointers(ctx, group))) {
-    group = { ...withLimitsOf(group, joined), openedAt: ctx.now(), closedAt: undefined };
+    group = withOpenLine(withLimitsOf(group, joined), ctx.now());
   }
 
-  const isReliedOn = handedOver.length > 0 || current.settler !== undefined;
-  const room = Math.min(MOST_AT_ONCE, roomIn(group, ctx.now()));
-  if (group.openedAt === undefined || (room === 0 && !isCheck)) {
-    return { group: withWakeUp(group, ctx.now()), grants: [], looksAgain: isReliedOn };
-  }
-  const { group: granted, grants, scan, isEmpty } = await grantToHead(ctx, group, Math.max(1, room));
-  // A task may be joining at this moment. Its writer looks at the group afterwards, and so does the group's next check.
-  group = isEmpty && !isReliedOn ? { ...granted, openedAt: undefined, closedAt: Math.floor(ctx.now()) } : granted;
-  return { group: withWakeUp(group, ctx.now()), grants, scan, looksAgain: isReliedOn || grants.length > 0 };
+  const isWorthReading = hasRoomForLine(group, ctx.now()) || (isCheck && group.openedAt !== undefined);
+  const grants = isWorthReading ? await grantToHead(ctx, group) : { group, granted: [] };
+  return { ...grants, group: withWakeUp(grants.group, ctx.now()) };
 }
 
-/** Places the tasks that have been granted permits. One that has changed since it was read does not take its permit. */
-async function placeGranted(ctx: Context, { group, grants }: Settlement): Promise<Effect[]> {
-  const founds = grants.map(({ found }) => found);
-  const { results, effects } = await changeTasks(ctx, founds, ({ stored }, index) => {
-    const granted = grants[index];
-    const isUnchanged = granted && stored?.rev === granted.found.stored?.rev;
-    return isUnchanged ? withPermit(granted.found.task, group, granted.permitId, ctx.now()) : undefined;
+/** Writes the tasks with their permits. One that has changed since it was read does not take its permit. */
+async function admit(ctx: Context, { group, granted }: Grants): Promise<Effect[]> {
+  const { results, effects } = await changeTasks(ctx, granted, (found, index) => {
+    const isUnchanged = found.stored?.rev === granted[index]?.stored?.rev;
+    return isUnchanged && found.task ? withPermit(found.task, group, permitIdFor(found)) : undefined;
   });
   const doubtful = results.filter(({ changed }) => !changed).map(({ found }) => found.ref.id);
-  const { namespace, key } = group;
-  return doubtful.length > 0 ? [...effects, { type: "settleGroup", group: { namespace, key }, doubtful }] : effects;
+  return doubtful.length > 0 ? [...effects, advancing(group, { doubtful })] : effects;
 }
 
-/** Does what follows a settlement's write. `again` says that there may be more to do at once. */
-async function carryOut(ctx: Context, settlement: Settlement, { isCheck }: Occasion, again: boolean) {
-  const { scan } = settlement;
-  const { namespace, key } = settlement.group;
-  const ref = { namespace, key };
-  const effects = await placeGranted(ctx, settlement);
-  if (scan) await removeDead(ctx, scan.passedOver);
-  if (scan?.passedOver.some(({ state }) => state === "coming"))
-    ctx.wakeups.due(groupKey(ref), ctx.now() + LOOK_AGAIN_MS);
-  const isCutShort = scan?.complete === false;
-  const next: Effect = { type: "settleGroup", group: ref, check: isCheck && isCutShort };
-  return again || isCutShort ? [...effects, next] : effects;
+/** A refusal may be that of a resend, whose grants are then there to be used. Gives the group as it is, if so. */
+async function findApplied(ctx: Context, { group, granted: [first] }: Grants): Promise<StoredGroup | Lost> {
+  if (!first) return LOST;
+  const stored = await readGroup(ctx.table, group);
+  const id = permitIdFor(first);
+  return isSamePermit(stored.group.permits.get(id), group.permits.get(id)) ? stored : LOST;
 }
 
-/** Settles a group as it was read. Where another writer came first, it gives the group as it is now. */
-async function trySettling(
-  ctx: Context,
-  ref: GroupRef,
-  stored: StoredGroup | undefined,
-  handedOver: readonly HeldPermit[],
-  occasion: Occasion,
-): Promise<{ effects: Effect[] } | { lostTo: StoredGroup | undefined }> {
-  const current = stored?.group ?? emptyGroup(ref);
-  const settlement = await decide(ctx, current, handedOver, occasion);
-  const needsWrite = settlement.group !== current || (stored !== undefined && canBeRemoved(current, ctx.now()));
-  const saved = needsWrite ? await writeGroup(ctx, stored, settlement.group) : stored;
-  if (saved !== "lost") {
-    const again = settlement.looksAgain && saved !== undefined && hasRoomForLine(saved.group, ctx.now());
-    return { effects: await carryOut(ctx, settlement, occasion, again) };
+/**
+ * Looks at the line after a write. A task that joined it just before may have found no room, or have found the line
+ * open, and left it at that.
+ */
+async function lookAgain(ctx: Context, before: Group, after: Group): Promise<Effect[]> {
+  const hasClosed = before.openedAt !== undefined && after.openedAt === undefined;
+  if (hasClosed && (await hasPointers(ctx, after))) return [advancing(after, { timer: AT_ONCE })];
+  return hasRoomForLine(after, ctx.now()) ? [advancing(after)] : [];
+}
+
+/** Frees `spent` and advances the line, by one write. */
+async function tryAdvancing(ctx: Context, stored: StoredGroup, spent: Group["permits"], occasion: Occasion) {
+  const grants = await decide(ctx, withoutPermits(stored.group, spent), occasion);
+  const needsWrite =
+    grants.group !== stored.group || (stored.rev !== undefined && canBeRemoved(stored.group, ctx.now()));
+  const written = needsWrite ? await saveGroup(ctx, stored, grants.group) : stored;
+  const saved = written === LOST ? await findApplied(ctx, grants) : written;
+  if (saved === LOST) return LOST;
+
+  const effects = await admit(ctx, grants);
+  await removeDead(ctx, grants.scan?.passedOver ?? []);
+  if (grants.scan?.complete === false) return [...effects, advancing(saved.group, { timer: AT_ONCE })];
+  return needsWrite ? [...effects, ...(await lookAgain(ctx, stored.group, saved.group))] : effects;
+}
+
+/** Frees permits by writes of their own, which no grant makes lose, and gives the group as it then is. */
+async function free(ctx: Context, ref: GroupRef, spent: Group["permits"]): Promise<StoredGroup> {
+  let stored: StoredGroup | undefined;
+  for (const some of batches([...spent], PERMITS_PER_WRITE)) {
+    stored = await changeGroup(ctx, ref, (group) => ({ group: withoutPermits(group, new Map(some)) }));
   }
-
-  const lostTo = await readGroup(ctx.table, ref);
-  // The refusal may be that of a resend, whose grants are then there to be used.
-  const ids = settlement.grants.map(({ permitId }) => permitId);
-  const made = await grantsMade(ctx.table, lostTo?.group ?? emptyGroup(ref), ids);
-  const grants = settlement.grants.filter(({ permitId }) => made.has(permitId));
-  return grants.length > 0 ? { effects: await carryOut(ctx, { ...settlement, grants }, occasion, true) } : { lostTo };
+  return stored ?? readGroup(ctx.table, ref);
 }
 
-/** Whether freeing these permits leads to a write that can free them too, and that is not likely to lose. */
-function canHandOver(group: Group, done: readonly HeldPermit[], now: number): boolean {
-  const leadsToWrite = group.openedAt !== undefined || canBeRemoved(withoutPermits(group, done), now);
-  return done.length > 0 && leadsToWrite && countHeld(group) <= FEW_PERMITS && !group.settler;
-}
-
-/** Settles one group, for all the requests about it. */
-export async function settleGroup(ctx: Context, requests: [Request, ...Request[]]): Promise<Effect[]> {
+async function advanceLine(ctx: Context, requests: [AdvanceLine, ...AdvanceLine[]]): Promise<Effect[]> {
   const ref = requests[0].group;
-  const freed = [...new Set(requests.flatMap((request) => request.freed ?? []))];
-  const doubtful = requests.flatMap((request) => request.doubtful ?? []);
-  const joined = requests.flatMap((request) => request.joined ?? []);
-  const woken = requests.some((request) => request.woken);
-  const me = randomId(ctx.random, 8);
+  const first = await readGroup(ctx.table, ref);
+  const timers = requests.map(({ timer }) => timer).filter(present);
+  const isCheck = timers.some((at) => at !== first.group.bucket?.wakeAt);
+  const occasion = { joined: requests.flatMap(({ joined }) => joined ?? []), timers, isCheck };
+  const spent = await findSpent(ctx, first.group, requests, isCheck);
 
-  let stored = await readGroup(ctx.table, ref);
-  const isCheckDue = woken && (stored?.group.checkAt ?? Number.POSITIVE_INFINITY) <= ctx.now();
-  const isCheck = isCheckDue || requests.some((request) => request.check);
-  const occasion: Occasion = { joined, woken, isCheck };
-  if (stored && isCheck) await removeSpentPages(ctx.table, stored.group);
-  if (stored && (isCheck || doubtful.length > 0))
-    stored = await freeUnused(ctx, stored, isCheck ? "all" : doubtful, me);
-
-  let done = stored ? await findPermits(ctx.table, stored.group, freed) : [];
-  if (stored && !isCheck && canHandOver(stored.group, done, ctx.now())) {
-    const tried = await trySettling(ctx, ref, stored, done, occasion);
-    if ("effects" in tried) return tried.effects;
-    stored = tried.lostTo;
-    done = stored ? await findPermits(ctx.table, stored.group, freed) : [];
-  }
-  stored = await free(ctx, stored, done, me);
-
-  for (let attempt = 1; attempt <= BUSY_ITEM_ATTEMPTS; attempt++) {
-    if (stored && !isCheck && !woken && hasOtherSettler(stored.group, me, ctx.now())) return [];
-    const tried = await trySettling(ctx, ref, stored, [], occasion);
-    if ("effects" in tried) return tried.effects;
-    await ctx.table.backOff(attempt);
-    stored = attempt > 1 ? await readGroup(ctx.table, ref) : tried.lostTo;
-  }
-  throw groupContended(ref);
+  // One write usually does it all. After a loss the freeing goes first, so that whoever wins next can grant those too.
+  return ctx.table.untilHeld(nameOfGroup(ref), async (losses) => {
+    if (losses === 0 && spent.size <= PERMITS_PER_WRITE) return tryAdvancing(ctx, first, spent, occasion);
+    const stored = await free(ctx, ref, spent);
+    spent.clear();
+    return tryAdvancing(ctx, stored, spent, occasion);
+  });
 }
+
+export const ADVANCE_LINE: Handler<"advanceLine"> = {
+  stage: "permits",
+  does: "advance a group's line",
+  keyOf: ({ group }) => groupId(group),
+  run: advanceLine,
+  defer: (ctx, { group }) => ctx.wakeups.recheck(groupKey(group)),
+};
+
+/** A group has several timers, and advancing its line does no harm, so that is done whichever has come. */
+export const wakeGroups: Waker = async (_, timers) =>
+  timers.map(({ key, at }) => advancing(groupRefOf(key), { timer: at }));

@@ -1,77 +1,92 @@
-// A write is billed on its whole item, so a group's item has the records of only a few permits. The others are filed on
-// pages, which never change, and the item says no more of them than which places on those pages are still held.
-import * as z from "zod";
-import type { Random } from "../../protocol/clock.ts";
-import { randomId } from "../../protocol/ids.ts";
+// A permit is granted before its task is written, as a slot is reserved before it is used.
 
-export const permitSchema = z.object({
-  taskId: z.string(),
-  grantedAt: z.number(),
-  /** A permit is granted before its task is written. This is the revision that the task had then; none for a new task. */
-  from: z.string().optional(),
-  /** It was granted under a rate limit, from which its task has yet to take a start time. */
-  unstarted: z.literal(true).optional(),
-  /** Its task has moved on, but the handler may not have stopped. The permit lasts for as long as this slot does. */
-  slot: z.object({ worker: z.string(), token: z.string() }).optional(),
-});
-export type Permit = z.output<typeof permitSchema>;
+import { canonicalJson } from "../../protocol/json.ts";
+import { digest } from "../../table/digest.rules.ts";
+import { owe, stillOwed } from "../../table/outbox.rules.ts";
+import type { RuleContext } from "../../tasks/endings.rules.ts";
+import type { Cause } from "../../tasks/follow-ups.rules.ts";
+import { jobOf } from "../../tasks/jobs.rules.ts";
+import type { Draft, TaskRef } from "../../tasks/task.rules.ts";
+import { isIn } from "../../tasks/task.rules.ts";
+import type { Group, GroupRef, Permit } from "./group.rules.ts";
+import { groupOf, limitsOf } from "./group.rules.ts";
 
-/** A run of numbered pages. A group that has been idle begins a new one, so that no place is ever used twice. */
-export interface Book {
-  id: string;
-  nextPage: number;
+/** The most permits that one write grants, and the most that it frees. It keeps an expression within DynamoDB's limits. */
+export const PERMITS_PER_WRITE = 48;
+
+/**
+ * A permit is named after its task as that was read. So two functions that choose the same task ask for the same permit,
+ * a submit that is sent again finds the one that it was given, and a task that has been written since never takes it.
+ */
+export const permitIdFor = ({ ref, stored }: { ref: TaskRef; stored?: { rev: string } }): string =>
+  digest([ref.id, stored?.rev ?? ""]).slice(0, 8);
+
+export function grant(group: Group, id: string, task: Draft, now: number): Group {
+  const { ordered, rateLimit } = limitsOf(group);
+  const permit: Permit = { taskId: task.id, grantedAt: now, unstarted: rateLimit && true };
+  return { ...group, turn: ordered ? jobOf(task) : undefined, permits: new Map(group.permits).set(id, permit) };
 }
 
-/** The permits of a group that are held. */
-export interface Holdings {
-  /** Those whose records are in the group's item, by permit id. */
-  permits: ReadonlyMap<string, Permit>;
-  /** The places of those whose records are on pages. */
-  filed: ReadonlySet<number>;
-  book?: Book;
-}
+export const isSamePermit = (one: Permit | undefined, other: Permit | undefined): boolean =>
+  one !== undefined && other !== undefined && canonicalJson(one) === canonicalJson(other);
 
-export interface HeldPermit extends Permit {
-  id: string;
-  /** Set where it is filed. */
-  place?: number;
-}
-
-/** The most permits that one page holds, or one write changes. It keeps an expression well within DynamoDB's limits. */
-export const PERMITS_PER_WRITE = 64;
-
-export const placeOn = (page: number, index: number): number => page * PERMITS_PER_WRITE + index;
-
-/** The pages that these places are on, in order. */
-export function pagesOf(places: Iterable<number>): number[] {
-  const pages = new Set([...places].map((place) => Math.floor(place / PERMITS_PER_WRITE)));
-  return [...pages].sort((a, b) => a - b);
-}
-
-const RANDOM_LENGTH = 8;
-
-/** An id ends with the first page that its permit could be filed on, so that finding it seldom takes more than one read. */
-export const newPermitId = ({ book }: Holdings, random: Random): string =>
-  randomId(random, RANDOM_LENGTH) + (book?.nextPage ?? 0).toString(36);
-
-export const firstPageFor = (permitId: string): number => Number.parseInt(permitId.slice(RANDOM_LENGTH), 36);
-
-export const countHeld = ({ permits, filed }: Holdings): number => permits.size + filed.size;
-
-export const unfiledIn = ({ permits }: Holdings): HeldPermit[] =>
-  [...permits].map(([id, permit]) => ({ ...permit, id }));
-
-/** A record that is still to change, or that ties its permit to a slot, stays in the group's item. */
-export const fileableIn = (holdings: Holdings): HeldPermit[] =>
-  unfiledIn(holdings).filter(({ unstarted, slot }) => !unstarted && !slot);
-
-export function withoutPermits<Group extends Holdings>(group: Group, freed: readonly HeldPermit[]): Group {
-  if (freed.length === 0) return group;
+/** Frees as many of some permits as one write can. One that has changed since it was found to be spent is kept. */
+export function withoutPermits(group: Group, spent: Group["permits"]): Group {
+  const ids = [...spent].filter(([id, permit]) => isSamePermit(group.permits.get(id), permit)).map(([id]) => id);
+  if (ids.length === 0) return group;
   const permits = new Map(group.permits);
-  const filed = new Set(group.filed);
-  for (const { id, place } of freed) {
-    if (place === undefined) permits.delete(id);
-    else filed.delete(place);
-  }
-  return { ...group, permits, filed };
+  for (const id of ids.slice(0, PERMITS_PER_WRITE)) permits.delete(id);
+  return { ...group, permits };
+}
+
+/** The task with a permit, ready to be offered to a worker. `paced` says that it must take a start time from its group. */
+export function withPermit(task: Draft, group: Group, id: string): Draft {
+  const status = task.status.state === "ready" ? task.status : ({ state: "ready" } as const);
+  return { ...task, permit: { id, paced: group.permits.get(id)?.unstarted }, status };
+}
+
+/** The task without its permit, where nothing else has to be owed for that. */
+export const withoutPermit = ({ permit: _, ...task }: Draft): Draft => task;
+
+/** Ties a permit to the slot of a handler that may still be running. */
+export interface KeepPermit {
+  type: "keepPermit";
+  group: GroupRef;
+  permitId: string;
+  slot: { worker: string; token: string };
+}
+
+/** Whether a task has a permit, or is still to have it kept for its handler. */
+export function holdsPermit(task: Draft | undefined, id: string): boolean {
+  return task?.permit?.id === id || stillOwed(task, "keepPermit").some(({ permitId }) => permitId === id);
+}
+
+/**
+ * A task holds its permit while it waits for a worker and while it runs. If a run is ended for it, by a cancel, a timeout
+ * or the loss of its worker, the handler may go on for a while, so the group is told to keep the permit as long as the slot.
+ */
+export function followPermit(next: Draft, { now }: RuleContext, { before, handlerHasEnded }: Cause): Draft {
+  const group = before && groupOf(before);
+  if (!before?.permit || !group || next.status.state === before.status.state) return next;
+  if (!isIn(before, "running") || handlerHasEnded) return withoutPermit(next);
+  const slot = { worker: before.status.worker, token: before.status.token };
+  return owe(withoutPermit(next), [{ type: "keepPermit", group, permitId: before.permit.id, slot }], now);
+}
+
+/** Frees a group's permits that are spent, and grants what is free to the tasks in its line. */
+export interface AdvanceLine {
+  type: "advanceLine";
+  group: GroupRef;
+  /** The ids of permits that are known to be spent. */
+  freed?: readonly string[];
+  /** The ids of tasks whose permits may be. */
+  doubtful?: readonly string[];
+  /** Tasks that have just joined the line. */
+  joined?: readonly Draft[];
+  /** The time of a timer that has come. Any timer but that of the rate limit has every permit checked. */
+  timer?: number;
+}
+
+export function advancing({ namespace, key }: GroupRef, news: Omit<AdvanceLine, "type" | "group"> = {}): AdvanceLine {
+  return { type: "advanceLine", group: { namespace, key }, ...news };
 }

@@ -1,16 +1,10 @@
 import type { Context } from "../../context.ts";
+import type { Starter } from "../../matching/assign.ts";
 import { FULL_BUCKET, leadFor, takeStarts } from "../../matching/rate.rules.ts";
 import { inParallel } from "../../parallel.ts";
-import type { Draft } from "../../tasks/task.rules.ts";
 import type { Profile } from "../../workers/worker.rules.ts";
 import { byGroup, type Group, limitsOf, withWakeUp } from "./group.rules.ts";
 import { changeGroup } from "./writes.ts";
-
-/** A task that is about to start, and the time before which its queue does not let it. */
-export interface Starter {
-  task: Draft;
-  notBefore?: number;
-}
 
 /** Takes the next start times, however far ahead. They are near, since permits are granted only for times that are. */
 function takeTimes(current: Group, starters: readonly Starter[], worker: Profile, now: number) {

@@ -4,26 +4,26 @@ import type { Platform } from "../../platform.ts";
 import { name } from "../../protocol/fields.ts";
 import { sqsJson } from "../../protocol/json.ts";
 import { SECOND } from "../../protocol/limits.ts";
-import { FIRST_FORMAT } from "../../protocol/versions.ts";
+import { WIRE_VERSION } from "../../protocol/versions.ts";
 
 /** A submission that is waiting for a drain to end, with the id of the message that first carried it. */
 export const waitingSchema = z.object({
-  v: z.literal(FIRST_FORMAT),
+  v: z.literal(WIRE_VERSION),
   type: z.literal("waiting"),
   messageId: name,
   since: z.number(),
   task: z.unknown(),
 });
-export type Waiting = Omit<z.output<typeof waitingSchema>, "v" | "type">;
+export type WaitingSubmission = Omit<z.output<typeof waitingSchema>, "v" | "type">;
 
 const DELAY_SECONDS = { least: 5, most: 300 };
 
 /** Sends a submission round again as a new message, which has all its receives before it. */
-export async function sendWaiting({ sqs, resources, clock }: Platform, waiting: Waiting): Promise<void> {
+export async function sendWaiting({ sqs, resources, clock }: Platform, waiting: WaitingSubmission): Promise<void> {
   const quarterOfWait = Math.ceil((clock.now() - waiting.since) / 4 / SECOND);
   const command = new SendMessageCommand({
     QueueUrl: resources.queueUrls.intake,
-    MessageBody: sqsJson({ v: FIRST_FORMAT, type: "waiting", ...waiting }),
+    MessageBody: sqsJson({ v: WIRE_VERSION, type: "waiting", ...waiting }),
     DelaySeconds: Math.min(DELAY_SECONDS.most, Math.max(DELAY_SECONDS.least, quarterOfWait)),
   });
   await sqs.send(command);

@@ -1,12 +1,12 @@
 // What the outcomes of a report say about its worker, and about the workers that the same tasks failed on before.
 
 import type { Context } from "../../context.ts";
-import { addressId, addressOf } from "../../diagnosis/reasons.rules.ts";
 import { type Effect, effectsOf } from "../../effects/effect.ts";
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { queueConfig } from "../../protocol/config.ts";
 import type { RunOutcome } from "../../protocol/workers.ts";
+import { addressId, addressOf } from "../../tasks/address.rules.ts";
 import { isFailure, isSuccess } from "../../tasks/outcomes.rules.ts";
 import { isIn, type Task, type TaskIn } from "../../tasks/task.rules.ts";
 import { findTasks, readTaskList, taskLists } from "../../tasks/task.store.ts";

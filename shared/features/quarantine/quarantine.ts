@@ -1,13 +1,13 @@
 // Sets a worker aside for one activity, and restores it.
 
 import type { Context } from "../../context.ts";
-import { quarantineEvent } from "../../diagnosis/events.rules.ts";
 import { storeEvents } from "../../diagnosis/events.ts";
-import { type AddressRef, addressId } from "../../diagnosis/reasons.rules.ts";
 import { reviewQueuesOf, type WithEffects } from "../../effects/effect.ts";
 import { inParallel } from "../../parallel.ts";
 import { queueConfig } from "../../protocol/config.ts";
 import { SECOND } from "../../protocol/limits.ts";
+import type { AddressRef } from "../../tasks/address.rules.ts";
+import { addressId } from "../../tasks/address.rules.ts";
 import { findLive } from "../../workers/search.ts";
 import { isLive, serves, type Worker } from "../../workers/worker.rules.ts";
 import { readWorkers } from "../../workers/worker.store.ts";
@@ -21,6 +21,7 @@ import {
   withStreak,
 } from "./conduct.rules.ts";
 import { changeConduct } from "./conduct.ts";
+import { quarantineEvent } from "./events.rules.ts";
 import { type Verdict, withVerdict } from "./verdicts.rules.ts";
 import { VERDICTS, verdictsKey } from "./verdicts.store.ts";
 

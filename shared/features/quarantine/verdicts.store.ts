@@ -1,15 +1,13 @@
 import type * as z from "zod";
-import type { AddressRef } from "../../diagnosis/reasons.rules.ts";
-import { NOT_IN_FORMAT_1 } from "../../formats/format-1.ts";
 import { joinKey, type Key } from "../../table/keys.ts";
 import type { ItemType, Table } from "../../table/table.ts";
+import type { AddressRef } from "../../tasks/address.rules.ts";
 import { type Verdict, verdictsSchema } from "./verdicts.rules.ts";
 
 /** The verdicts of one activity of one queue share an item, so that two workers cannot both be the last that may go. */
 export const VERDICTS: ItemType<z.output<typeof verdictsSchema>> = {
   schema: verdictsSchema,
   expiresAt: ({ expiresAt }) => expiresAt,
-  format1: NOT_IN_FORMAT_1,
 };
 
 export const verdictsKey = ({ namespace, queue, activity }: AddressRef): Key => ({

@@ -2,11 +2,11 @@
 // only the ids of those that are open, and a pass reads a few of them, so that no work grows with their number.
 
 import type { Context } from "../../context.ts";
-import { type AddressRef, requirementId } from "../../diagnosis/reasons.rules.ts";
 import { capacityOf, obstacleToAll, restraintsOf } from "../../matching/admission.rules.ts";
-import { queueId } from "../../matching/queue.rules.ts";
 import { type QueueView, readRequirements, withAddresses } from "../../matching/queues.store.ts";
 import { present, rotated, sumOf } from "../../protocol/collections.ts";
+import type { AddressRef } from "../../tasks/address.rules.ts";
+import { queueId, requirementId } from "../../tasks/address.rules.ts";
 import { hasOffer } from "../../tasks/requirement.rules.ts";
 import { type Profile, serves, type Worker } from "../../workers/worker.rules.ts";
 

@@ -3,15 +3,15 @@
 // sees, in all its queues, and it counts only while the address bears it out.
 
 import type { Context } from "../../context.ts";
-import { type AddressRef, requirementId } from "../../diagnosis/reasons.rules.ts";
 import { type Address, isOpen, startableLanes } from "../../matching/address.rules.ts";
 import type { Plan } from "../../matching/plan.rules.ts";
 import { ADDRESS, addressKey, readQueue } from "../../matching/queues.store.ts";
 import { inParallel } from "../../parallel.ts";
 import { present } from "../../protocol/collections.ts";
-import { isLive, type Profile, type Worker } from "../../workers/worker.rules.ts";
+import type { AddressRef } from "../../tasks/address.rules.ts";
+import { requirementId } from "../../tasks/address.rules.ts";
+import { isInGoodStanding, isLive, type Profile, type Worker } from "../../workers/worker.rules.ts";
 import { readWorkers, setEarmark } from "../../workers/worker.store.ts";
-import { isQuarantined } from "../quarantine/conduct.rules.ts";
 
 /** The worker without its earmark, if that has lost its address or its queue is held back. */
 export async function withoutStaleEarmark(ctx: Context, worker: Worker): Promise<Worker> {
@@ -31,8 +31,7 @@ export async function withoutWorkerKept(ctx: Context, addresses: readonly Addres
   const isKeptFor = (address: Address, worker: Worker) =>
     worker.earmark?.requirement === requirementId(address) &&
     isLive(worker, ctx.now()) &&
-    worker.probe === undefined &&
-    !isQuarantined(worker.conduct, address);
+    isInGoodStanding(worker, address);
   return needy.filter((address) => !named.some((worker) => isKeptFor(address, worker)));
 }
 

@@ -1,4 +1,4 @@
-// Parks the tasks of a rounded address afresh once its pool has a new kind: see rules/rounding.ts.
+// Parks the tasks of a rounded address afresh once its pool has a new kind: see rounding.rules.ts.
 
 import type { Context } from "../../context.ts";
 import type { Effect } from "../../effects/effect.ts";
@@ -9,7 +9,7 @@ import { scopeOf } from "../../matching/queues.store.ts";
 import { changeTasks } from "../../matching/transitions.ts";
 import { inParallel } from "../../parallel.ts";
 import { upTo } from "../../protocol/collections.ts";
-import { readKinds } from "../../workers/enrolment.ts";
+import { readKinds } from "../../workers/search.ts";
 import { isOutgrown } from "./rounding.rules.ts";
 
 const MOVED_AT_ONCE = 128;
@@ -22,7 +22,7 @@ export async function outgrownAmong(ctx: Context, addresses: readonly Address[])
 }
 
 /** Moves the first tasks of an address, which keep their age. A message has it reviewed again for the next ones. */
-async function refileSome(ctx: Context, address: Address): Promise<Effect[]> {
+async function reparkSome(ctx: Context, address: Address): Promise<Effect[]> {
   const limit = Math.ceil(MOVED_AT_ONCE / address.partitions);
   const pages = await inParallel(upTo(address.partitions), (at) => readPointers(ctx.table, address, at, { limit }));
   const pointers = pages.flat();
@@ -38,8 +38,8 @@ async function refileSome(ctx: Context, address: Address): Promise<Effect[]> {
 }
 
 /** One invocation takes the first of the outgrown addresses, and leaves the others to messages of their own. */
-export async function refileOutgrown(ctx: Context, addresses: readonly Address[]): Promise<Effect[]> {
+export async function reparkOutgrown(ctx: Context, addresses: readonly Address[]): Promise<Effect[]> {
   const [first, ...others] = await outgrownAmong(ctx, addresses);
   for (const address of others) ctx.wakeups.findWorkers(scopeOf(address));
-  return first ? refileSome(ctx, first) : [];
+  return first ? reparkSome(ctx, first) : [];
 }

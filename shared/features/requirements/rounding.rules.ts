@@ -1,10 +1,10 @@
 // Every backlog has a cost of its own, and bounds that are computed for each task would make one for nearly each. But a
 // pool has few kinds, so most such requirements pick the same workers. Rounded to what those have, they share a backlog.
 
-import type { AddressRef } from "../../diagnosis/reasons.rules.ts";
 import { present } from "../../protocol/collections.ts";
 import { meets, valueIn } from "../../protocol/offers.ts";
 import type { Condition } from "../../protocol/requirements.ts";
+import type { AddressRef } from "../../tasks/address.rules.ts";
 import { type Kind, offering } from "../../workers/kinds.rules.ts";
 
 /** A rounded address names the kinds that it was rounded for, and so does each of its tasks. */

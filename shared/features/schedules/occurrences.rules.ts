@@ -18,7 +18,7 @@ export interface Progress {
   waiting: number[];
 }
 
-export interface Policy {
+export interface OccurrencePolicy {
   catchUpMs?: number;
   overlap: "allow" | "skip";
 }
@@ -33,15 +33,15 @@ export interface Selection extends Progress {
 export function selectOccurrences(
   timetable: Timetable,
   { reached, waiting }: Progress,
-  policy: Policy,
+  policy: OccurrencePolicy,
   { now, runUnfinished }: { now: number; runUnfinished: boolean },
 ): Selection {
   const first = nextOccurrence(timetable, reached);
   if (first === undefined || first > now) return { reached, waiting, skips: [], dropped: [] };
 
-  const windowStart = Math.max(reached, now - (policy.catchUpMs ?? 0) - 1);
-  const inWindow = latestOccurrences(timetable, windowStart, now, SCHEDULE_LIMITS.catchUp);
-  const due = inWindow.length > 0 ? inWindow : latestOccurrences(timetable, reached, now, 1);
+  const catchUpFrom = Math.max(reached, now - (policy.catchUpMs ?? 0) - 1);
+  const toCatchUp = latestOccurrences(timetable, catchUpFrom, now, SCHEDULE_LIMITS.catchUp);
+  const due = toCatchUp.length > 0 ? toCatchUp : latestOccurrences(timetable, reached, now, 1);
   const lastMissed = latestOccurrences(timetable, reached, Math.min(...due) - 1, 1);
 
   // An occurrence that waits for its task is an unfinished run too.

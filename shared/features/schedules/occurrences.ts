@@ -2,7 +2,6 @@ import type { Context } from "../../context.ts";
 import type { Effect, WithEffects } from "../../effects/effect.ts";
 import { createTasks, newTask } from "../../matching/create.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
-import { isDraining } from "../../operations/deployment.store.ts";
 import { inParallel } from "../../parallel.ts";
 import type { Timetable } from "../../protocol/cron/occurrences.ts";
 import { timetableOf } from "../../protocol/cron/timetable.ts";
@@ -10,10 +9,11 @@ import { asTaskberthError, type ErrorData } from "../../protocol/errors.ts";
 import { quote } from "../../protocol/text.ts";
 import { afterWrite } from "../../table/outbox.ts";
 import type { Stored } from "../../table/table.ts";
+import { currentTask, endOfChain } from "../../tasks/chains.ts";
+import { isDraining } from "../../tasks/drain.store.ts";
 import { errorData } from "../../tasks/endings.rules.ts";
 import { hasEnded, type Task } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
-import { currentTask, endOfChain } from "../chains/chains.ts";
 import { occurrenceTaskId, selectOccurrences } from "./occurrences.rules.ts";
 import {
   isActive,

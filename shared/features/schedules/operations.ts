@@ -2,7 +2,6 @@ import type { Context } from "../../context.ts";
 import { requireDeclared } from "../../diagnosis/declarations.ts";
 import { runEffects } from "../../effects/dispatcher.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
-import { isDraining } from "../../operations/deployment.store.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { nextOccurrences } from "../../protocol/cron/occurrences.ts";
 import { timetableOf } from "../../protocol/cron/timetable.ts";
@@ -11,12 +10,14 @@ import { decodePayload, encodePayload } from "../../protocol/json.ts";
 import { SCHEDULE_LIMITS, type ScheduleDefinition, type ScheduleDescription } from "../../protocol/schedules.ts";
 import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
+import { LOST } from "../../table/table.ts";
+import { isDraining } from "../../tasks/drain.store.ts";
 import { inline } from "../../tasks/fields.rules.ts";
 import { newOwnership, refsOf } from "../../tasks/payloads.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { manualTaskId } from "./occurrences.rules.ts";
 import { runOf, startRuns, wakeIfDue } from "./occurrences.ts";
-import { define, isActive, type Schedule, type ScheduleRef, setPaused, withRuns } from "./schedule.rules.ts";
+import { define, isActive, pausedIf, type Schedule, type ScheduleRef, withRuns } from "./schedule.rules.ts";
 import { listSchedules, SCHEDULE, scheduleKey } from "./schedule.store.ts";
 
 const NEXT_TIMES = 5;
@@ -59,11 +60,12 @@ export async function saveDefinition(
 }
 
 export async function removeSchedule(ctx: Context, ref: ScheduleRef, { onlyDeclared = false } = {}): Promise<void> {
-  for (;;) {
+  const input = await ctx.table.untilHeld(`The schedule ${quote(ref.name)}`, async () => {
     const stored = await ctx.table.get(SCHEDULE, scheduleKey(ref));
-    if (!stored || (onlyDeclared && !stored.doc.declared)) return;
-    if (await ctx.table.remove(stored)) return ctx.payloads.remove(refsOf([stored.doc.input]));
-  }
+    if (!stored || (onlyDeclared && !stored.doc.declared)) return undefined;
+    return (await ctx.table.remove(stored)) ? stored.doc.input : LOST;
+  });
+  await ctx.payloads.remove(refsOf([input]));
 }
 
 export async function putSchedule(ctx: Context, namespace: string, definition: ScheduleDefinition) {
@@ -79,7 +81,7 @@ export async function deleteSchedule(ctx: Context, ref: ScheduleRef): Promise<vo
 
 export async function pauseSchedule(ctx: Context, ref: ScheduleRef, paused: boolean): Promise<void> {
   await runEffects(ctx, await wakeIfDue(ctx, ref));
-  await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => setPaused(found(current, ref), paused, ctx.now()));
+  await ctx.table.change(SCHEDULE, scheduleKey(ref), (current) => pausedIf(found(current, ref), paused, ctx.now()));
 }
 
 export async function triggerSchedule(ctx: Context, ref: ScheduleRef, requestId: string): Promise<{ id: string }> {

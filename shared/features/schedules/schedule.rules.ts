@@ -80,7 +80,7 @@ export function define(
 }
 
 /** The times that pass during a pause are neither started nor recorded. */
-export function setPaused(schedule: Schedule, paused: boolean, now: number): Schedule {
+export function pausedIf(schedule: Schedule, paused: boolean, now: number): Schedule {
   if (schedule.paused === paused) return schedule;
   return armed({ ...schedule, paused, reached: paused ? schedule.reached : Math.max(schedule.reached, now) }, now);
 }

@@ -1,5 +1,4 @@
 import * as z from "zod";
-import { SCHEDULE_FORMAT_1 } from "../../formats/format-1.ts";
 import { joinKey, type Key } from "../../table/keys.ts";
 import { listPage } from "../../table/listing.ts";
 import type { ItemType, Table } from "../../table/table.ts";
@@ -11,7 +10,6 @@ export const SCHEDULE: ItemType<Schedule> = {
   schema: scheduleSchema,
   dueAt: (schedule) => schedule.wakeAt,
   outbox: (schedule) => schedule.outbox,
-  format1: SCHEDULE_FORMAT_1,
   listing: ({ namespace, name }) => ({ list: joinKey("C", namespace), order: name }),
 };
 

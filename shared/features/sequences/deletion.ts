@@ -1,9 +1,11 @@
 import type { Context } from "../../context.ts";
 import type { Effect } from "../../effects/effect.ts";
+import { releaseTasks } from "../../matching/jobs.ts";
 import { SECOND } from "../../protocol/limits.ts";
+import { quote } from "../../protocol/text.ts";
 import { stillOwed } from "../../table/outbox.rules.ts";
 import type { Stored } from "../../table/table.ts";
-import { releaseTasks } from "../chains/chains.ts";
+import { LOST } from "../../table/table.ts";
 import { purgeInputs } from "./inputs.store.ts";
 import type { SequenceRef } from "./sequence.rules.ts";
 import { DELETION, type Deletion, deletionKey, SEQUENCE, sequenceKey } from "./sequence.store.ts";
@@ -23,13 +25,14 @@ export async function beginDeletion(ctx: Context, ref: SequenceRef): Promise<Eff
 export async function carryOutDeletion(ctx: Context, intent: Stored<Deletion>): Promise<Effect[]> {
   const { namespace, incarnation } = intent.doc;
   const effects: Effect[] = [];
-  for (let gone = false; !gone; ) {
+  await ctx.table.untilHeld(`The sequence ${quote(intent.doc.name)}`, async () => {
     const stored = await ctx.table.get(SEQUENCE, sequenceKey(intent.doc));
-    if (stored?.doc.incarnation !== incarnation) break;
+    if (stored?.doc.incarnation !== incarnation) return undefined;
     const blocking = stored.doc.blocked.map(({ taskId }) => ({ namespace, id: taskId }));
     effects.push(...(await releaseTasks(ctx, [...blocking, ...stillOwed(stored.doc, "releaseTask")])));
-    gone = await ctx.table.remove(stored);
-  }
+    return (await ctx.table.remove(stored)) ? undefined : LOST;
+  });
+
   let purged = false;
   while (!purged && ctx.hasTime()) purged = await purgeInputs(ctx.table, intent.doc);
   if (purged) await ctx.table.remove(intent);

@@ -93,19 +93,19 @@ export async function loadInputs(table: Table, sequence: IncarnationRef, indexes
   const [from = 0, to = from] = [indexes[0], indexes.at(-1)];
   const span = { from: batchSk(from), to: joinKey("B", LAST), limit: to - from + 1 };
   const filed = (await table.query(BATCH, partition(sequence), span)).map(({ doc }) => doc);
-  const places = indexes.map((index) => {
+  const locations = indexes.map((index) => {
     const batch = filed.find(({ first, last }) => first <= index && index <= last);
     if (!batch) return undefined;
     const chunk = batch.ends.findIndex((end) => index - batch.first < end);
     const [key] = chunkKeys(sequence, { staging: batch.staging, ends: batch.ends.slice(chunk, chunk + 1) });
     return key && { key, offset: index - batch.first - (batch.ends[chunk - 1] ?? 0) };
   });
-  const keys = places.flatMap((place) => (place ? [place.key] : []));
+  const keys = locations.flatMap((location) => (location ? [location.key] : []));
   const chunks = new Map((await table.getMany(CHUNK, keys)).map((chunk) => [chunk?.key.sk, chunk?.doc]));
-  return places.map((place) => {
-    if (place && !chunks.has(place.key.sk))
+  return locations.map((location) => {
+    if (location && !chunks.has(location.key.sk))
       throw new Error("a sequence's inputs were removed while they were being read");
-    return place && chunks.get(place.key.sk)?.[place.offset];
+    return location && chunks.get(location.key.sk)?.[location.offset];
   });
 }
 

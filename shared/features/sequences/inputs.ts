@@ -1,16 +1,17 @@
 import type { Context } from "../../context.ts";
-import type { Effect, WithEffects } from "../../effects/effect.ts";
+import type { Effect, Owed, WithEffects } from "../../effects/effect.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
-import { isDraining } from "../../operations/deployment.store.ts";
 import { inParallel } from "../../parallel.ts";
 import { reviveError, TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
-import { DAY, HOUR } from "../../protocol/limits.ts";
+import { DAY } from "../../protocol/limits.ts";
 import { type Appended, encodeInputs, SEQUENCE_LIMITS } from "../../protocol/sequences.ts";
 import { quote } from "../../protocol/text.ts";
 import { digest } from "../../table/digest.rules.ts";
-import { type Owed, stillOwed } from "../../table/outbox.rules.ts";
+import { stillOwed } from "../../table/outbox.rules.ts";
 import type { Stored } from "../../table/table.ts";
+import { isDraining } from "../../tasks/drain.store.ts";
+import { OUTLASTS_FUNCTION_MS } from "../../wiring.ts";
 import {
   type AppendAttempt,
   collectInputs,
@@ -29,8 +30,8 @@ export interface Append {
   expectedHead?: number;
 }
 
-/** Far longer than any function runs. One that has slept through half of it stages its inputs again. */
-const GIVEN_UP_AFTER_MS = HOUR;
+/** A function that has slept through half of this time stages its inputs again. */
+const GIVEN_UP_AFTER_MS = 60 * OUTLASTS_FUNCTION_MS;
 
 /** Refuses an append that can never be made, since a head only rises. */
 function refuseAtHead({ name, head }: Sequence, { inputs, expectedHead = head }: Append): void {

@@ -1,16 +1,16 @@
 import type { Context } from "../../context.ts";
-import type { Effect, WithEffects } from "../../effects/effect.ts";
+import type { Effect, Owed, WithEffects } from "../../effects/effect.ts";
 import { createTasks, newTask } from "../../matching/create.ts";
+import { releaseTasks } from "../../matching/jobs.ts";
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { quote } from "../../protocol/text.ts";
-import type { Owed } from "../../table/outbox.rules.ts";
-import { BUSY_ITEM_ATTEMPTS, changeItem } from "../../table/outbox.ts";
+import { changeItem } from "../../table/outbox.ts";
 import type { Decide } from "../../table/table.ts";
+import { currentTask, endOfChain } from "../../tasks/chains.ts";
 import { isIn } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
-import { currentTask, endOfChain, releaseTasks } from "../chains/chains.ts";
 import { loadInputs } from "./inputs.store.ts";
 import { itemIdPrefix } from "./progress.rules.ts";
 import { block, finish, type IncarnationRef, type Sequence, type SequenceRef, unblock } from "./sequence.rules.ts";
@@ -23,7 +23,7 @@ export function existing(sequence: Sequence | undefined, { namespace, name }: Se
   throw new TaskberthError("NOT_FOUND", message, { details: { name } });
 }
 
-/** Changes a sequence, and gives every free place to an item in the same write. Any answer but undefined is written. */
+/** Changes a sequence, and begins every item that there is room for in the same write. Any answer but undefined is written. */
 export async function changeSequence(
   ctx: Context,
   ref: SequenceRef,
@@ -33,7 +33,7 @@ export async function changeSequence(
     const next = await decide(current);
     return next && finish(next, [], ctx.now());
   };
-  const options = { attempts: BUSY_ITEM_ATTEMPTS, subject: `The sequence ${quote(ref.name)}` };
+  const options = { subject: `The sequence ${quote(ref.name)}` };
   const { stored, effects } = await changeItem(ctx, SEQUENCE, sequenceKey(ref), decideAndFill, options);
   return { sequence: stored?.doc, effects };
 }
@@ -43,7 +43,7 @@ export function bySequence<About extends { sequence: IncarnationRef }>(effects: 
   return groupBy(effects, ({ sequence }) => JSON.stringify([sequence.namespace, sequence.name, sequence.incarnation]));
 }
 
-/** Reads a sequence, with those of the items that still hold a place and have not failed. */
+/** Reads a sequence, with those of the items that are still open and have not failed. */
 async function readUnfinished(ctx: Context, ref: IncarnationRef, indexes: readonly number[]) {
   const sequence = (await ctx.table.get(SEQUENCE, sequenceKey(ref)))?.doc;
   if (sequence?.incarnation !== ref.incarnation) return undefined;
@@ -69,7 +69,7 @@ async function startInSequence(ctx: Context, ref: IncarnationRef, owed: readonly
   return (await createTasks(ctx, tasks)).effects;
 }
 
-/** Creates the tasks of items that have been given a place. */
+/** Creates the tasks of items that have been opened. */
 export async function startItems(ctx: Context, starts: readonly Owed<"startItems">[]): Promise<Effect[]> {
   const effects = await inParallel(bySequence(starts), (group) => {
     const indexes = group.flatMap((start) => start.indexes);
@@ -79,7 +79,7 @@ export async function startItems(ctx: Context, starts: readonly Owed<"startItems
 }
 
 /** Blocks, unblocks or finishes an item, by how the chain from one of its tasks stands at this moment. */
-export async function reconsider(ctx: Context, sequence: Sequence, index: number, id: string): Promise<Sequence> {
+export async function reviewItem(ctx: Context, sequence: Sequence, index: number, id: string): Promise<Sequence> {
   const last = await endOfChain(ctx, await findTask(ctx.table, { namespace: sequence.namespace, id }));
   const task = currentTask(last);
   if (isIn(task, "failed") || isIn(task, "cancelled")) return block(sequence, index, task, ctx.now());
@@ -89,7 +89,7 @@ export async function reconsider(ctx: Context, sequence: Sequence, index: number
 
 type Report = Owed<"reportItem">;
 
-function holdsPlace(sequence: Sequence | undefined, report: Report): boolean {
+function isItemOpen(sequence: Sequence | undefined, report: Report): boolean {
   return sequence?.incarnation === report.sequence.incarnation && sequence.unfinished.includes(report.index);
 }
 
@@ -99,17 +99,17 @@ function holdsPlace(sequence: Sequence | undefined, report: Report): boolean {
  */
 async function reportToSequence(ctx: Context, reports: [Report, ...Report[]]): Promise<Effect[]> {
   const { sequence, effects } = await changeSequence(ctx, reports[0].sequence, async (current) => {
-    const relevant = reports.filter((report) => holdsPlace(current, report));
+    const relevant = reports.filter((report) => isItemOpen(current, report));
     if (!current || relevant.length === 0) return undefined;
     let next = current;
     for (const { index, taskId, completed } of relevant) {
-      if (!completed) next = await reconsider(ctx, next, index, taskId);
+      if (!completed) next = await reviewItem(ctx, next, index, taskId);
     }
     const done = relevant.filter(({ completed }) => completed).map(({ index }) => index);
     return finish(next, done, ctx.now());
   });
   // A task that failed after its item was skipped, or its sequence deleted, blocks nothing, and need not be kept.
-  const needless = reports.filter((report) => !report.completed && !holdsPlace(sequence, report));
+  const needless = reports.filter((report) => !report.completed && !isItemOpen(sequence, report));
   const refs = needless.map((report) => ({ namespace: report.sequence.namespace, id: report.taskId }));
   return [...effects, ...(await releaseTasks(ctx, refs))];
 }

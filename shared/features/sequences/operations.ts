@@ -1,7 +1,6 @@
 import type { Context } from "../../context.ts";
 import { requireDeclared } from "../../diagnosis/declarations.ts";
 import { runEffects } from "../../effects/dispatcher.ts";
-import { retryTask } from "../../operations/control-task.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
@@ -11,9 +10,9 @@ import { quote } from "../../protocol/text.ts";
 import type { Decide } from "../../table/table.ts";
 import { beginDeletion } from "./deletion.ts";
 import { type Append, advance, append } from "./inputs.ts";
-import { changeSequence, existing, reconsider } from "./items.ts";
+import { changeSequence, existing, reviewItem } from "./items.ts";
 import { checkpoint, itemIdPrefix } from "./progress.rules.ts";
-import { configure, remember, type Sequence, type SequenceRef, skip } from "./sequence.rules.ts";
+import { configure, rememberRequest, type Sequence, type SequenceRef, skip } from "./sequence.rules.ts";
 import { listSequences, SEQUENCE, sequenceKey } from "./sequence.store.ts";
 
 /** Changes a sequence and runs what that owes. Throws NOT_FOUND where there is then no sequence. */
@@ -63,7 +62,7 @@ export async function stopSequence(ctx: Context, ref: SequenceRef, stopped: bool
   return describe(sequence);
 }
 
-interface Unblocking {
+export interface Unblocking {
   index: number;
   requestId: string;
 }
@@ -77,15 +76,15 @@ function notBlocked({ name, started, startAfter, unfinished }: Sequence, index: 
   return new TaskberthError("INVALID_STATE", message, { details: { index } });
 }
 
-export async function retryItem(ctx: Context, ref: SequenceRef, { index, requestId }: Unblocking): Promise<void> {
+/** Notes the request to retry a blocked item, and gives the task to retry. Undefined where that has been done. */
+export async function taskToRetry(ctx: Context, ref: SequenceRef, { index, requestId }: Unblocking) {
   const sequence = await operate(ctx, ref, (current) => {
     const before = existing(current, ref);
     if (before.requests.includes(requestId)) return undefined;
     if (!blockedItem(before, index)) throw notBlocked(before, index);
-    return remember(before, requestId);
+    return rememberRequest(before, requestId);
   });
-  const item = blockedItem(sequence, index);
-  if (item) await retryTask(ctx, { namespace: ref.namespace, id: item.taskId }, requestId);
+  return blockedItem(sequence, index)?.taskId;
 }
 
 export async function skipItem(ctx: Context, ref: SequenceRef, { index, requestId }: Unblocking): Promise<void> {
@@ -94,10 +93,10 @@ export async function skipItem(ctx: Context, ref: SequenceRef, { index, requestI
     if (before.requests.includes(requestId)) return undefined;
     // Its task may have been retried a moment ago.
     const listed = blockedItem(before, index);
-    const sequence = listed ? await reconsider(ctx, before, index, listed.taskId) : before;
+    const sequence = listed ? await reviewItem(ctx, before, index, listed.taskId) : before;
     const item = blockedItem(sequence, index);
     if (!item) throw notBlocked(sequence, index);
-    return skip(remember(sequence, requestId), item, ctx.now());
+    return skip(rememberRequest(sequence, requestId), item, ctx.now());
   });
 }
 

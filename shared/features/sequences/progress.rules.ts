@@ -15,33 +15,33 @@ export type Batch = z.output<typeof batchSchema>;
  * Where a sequence stands. Items start in index order, so whatever is at or below `started` and not in `unfinished`
  * is done: the state is as large as the concurrency, whatever the head.
  */
-export interface Window {
+export interface Frontier {
   concurrency: number;
   maxAhead: number;
   stopped: boolean;
   head: number;
-  /** The highest index that has been given a place. */
+  /** The highest index that has been opened. */
   started: number;
-  /** The items that hold a place, running or blocked, in ascending order. */
+  /** The items that are open, running or blocked, in ascending order. */
   unfinished: number[];
 }
 
 /** The highest index with everything up to it done. */
-export function checkpoint({ started, unfinished }: Pick<Window, "started" | "unfinished">): number {
+export function checkpoint({ started, unfinished }: Pick<Frontier, "started" | "unfinished">): number {
   return (unfinished[0] ?? started + 1) - 1;
 }
 
-/** Takes finished items out of the window, and gives every free place to the next item that may start. */
+/** Takes finished items out of the frontier, and opens as many of the next ones as there is room for. */
 export function slide(
-  window: Window,
+  frontier: Frontier,
   finished: readonly number[] = [],
-): Pick<Window, "started" | "unfinished"> & { opened: number[] } {
-  const { concurrency, maxAhead, stopped, head, started } = window;
+): Pick<Frontier, "started" | "unfinished"> & { opened: number[] } {
+  const { concurrency, maxAhead, stopped, head, started } = frontier;
   const done = new Set(finished);
-  const unfinished = window.unfinished.filter((index) => !done.has(index));
+  const unfinished = frontier.unfinished.filter((index) => !done.has(index));
   const ahead = started - checkpoint({ started, unfinished });
-  const places = stopped ? 0 : Math.min(concurrency - unfinished.length, maxAhead - ahead, head - started);
-  const opened = Array.from({ length: Math.max(0, places) }, (_, offset) => started + 1 + offset);
+  const room = stopped ? 0 : Math.min(concurrency - unfinished.length, maxAhead - ahead, head - started);
+  const opened = Array.from({ length: Math.max(0, room) }, (_, offset) => started + 1 + offset);
   return { started: started + opened.length, unfinished: [...unfinished, ...opened], opened };
 }
 

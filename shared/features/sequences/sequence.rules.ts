@@ -1,8 +1,9 @@
 import * as z from "zod";
 import type { Event } from "../../diagnosis/events.rules.ts";
+import type { Owed, OwedEffect } from "../../effects/effect.ts";
 import type { SequenceDefinition } from "../../protocol/sequences.ts";
 import { digest } from "../../table/digest.rules.ts";
-import { type Owed, type OwedEffect, outboxSchema, owe } from "../../table/outbox.rules.ts";
+import { outboxSchema, owe } from "../../table/outbox.rules.ts";
 import { keep, type RuleContext } from "../../tasks/endings.rules.ts";
 import { storedOptions } from "../../tasks/fields.rules.ts";
 import { type Draft, hasEnded, type TaskIn } from "../../tasks/task.rules.ts";
@@ -45,19 +46,28 @@ export interface SequenceRef {
 }
 export type IncarnationRef = SequenceRef & { incarnation: string };
 
-/** Gives a sequence its settings. One that exists keeps its place. */
+export type OwedToSequence = {
+  sequence: IncarnationRef;
+} /** Says that the task of an item has ended, or has been retried. */ & (
+  | { type: "reportItem"; index: number; taskId: string; completed: boolean; at: number }
+  | { type: "fileInputs"; batch: Batch }
+  | { type: "startItems"; indexes: number[] }
+  | { type: "collectInputs"; upTo: number }
+);
+
+/** Gives a sequence its settings. One that exists keeps its progress. */
 export function configure(
   current: Sequence | undefined,
   definition: SequenceDefinition,
   { namespace, incarnation, now }: { namespace: string; incarnation: string; now: number },
 ): Sequence {
   const { name, queue, activity, concurrency, maxAhead, startAfter } = definition;
-  const place = current ?? {
+  const progress = current ?? {
     ...{ namespace, name, incarnation, startAfter, createdAt: now, stopped: false },
     ...{ head: startAfter, started: startAfter, stored: startAfter, collected: startAfter },
     ...{ unfinished: [], blocked: [], requests: [] },
   };
-  return { ...place, queue, activity, concurrency, maxAhead, options: storedOptions.parse(definition) };
+  return { ...progress, queue, activity, concurrency, maxAhead, options: storedOptions.parse(definition) };
 }
 
 export const incarnationOf = ({ namespace, name, incarnation }: IncarnationRef): IncarnationRef => ({
@@ -86,7 +96,7 @@ export function collect(sequence: Sequence, now: number): Sequence {
   );
 }
 
-/** Counts items as done, and gives every free place to the next item. */
+/** Counts items as done, and opens as many of the next ones as there is room for. */
 export function finish(sequence: Sequence, indexes: readonly number[], now: number): Sequence {
   const { started, unfinished, opened } = slide(sequence, indexes);
   const blocked = sequence.blocked.filter(({ index }) => !indexes.includes(index));
@@ -99,7 +109,7 @@ export function unblock(sequence: Sequence, index: number): Sequence {
   return { ...sequence, blocked: sequence.blocked.filter((item) => item.index !== index) };
 }
 
-/** Holds an item's place for good. Each failure is announced once, however often it is reported. */
+/** Keeps an item open until an operator has dealt with it. Each failure is announced once, however often it is reported. */
 export function block(sequence: Sequence, index: number, task: TaskIn<"failed" | "cancelled">, now: number): Sequence {
   const event = blockedEvent(sequence, index, task);
   if (sequence.blocked.some(({ failure }) => failure === event.id)) return sequence;
@@ -108,7 +118,7 @@ export function block(sequence: Sequence, index: number, task: TaskIn<"failed" |
   return owe({ ...sequence, blocked }, [{ type: "publishEvent", event }], now);
 }
 
-export function remember(sequence: Sequence, requestId: string): Sequence {
+export function rememberRequest(sequence: Sequence, requestId: string): Sequence {
   return { ...sequence, requests: [...sequence.requests, requestId].slice(-REQUESTS_REMEMBERED) };
 }
 

@@ -1,5 +1,4 @@
 import * as z from "zod";
-import { SEQUENCE_FORMAT_1 } from "../../formats/format-1.ts";
 import { joinKey, type Key, splitKey } from "../../table/keys.ts";
 import { listPage } from "../../table/listing.ts";
 import { type ItemType, type Table, withPrefix } from "../../table/table.ts";
@@ -16,7 +15,6 @@ export const sequenceKey = ({ namespace, name }: SequenceRef): Key => ({
 export const SEQUENCE: ItemType<Sequence> = {
   schema: sequenceSchema,
   outbox: (sequence) => sequence.outbox,
-  format1: SEQUENCE_FORMAT_1,
   listing: ({ namespace, name, blocked }) => ({
     list: LIST,
     order: joinKey(namespace, name, blocked.length > 0 ? "blocked" : "open"),

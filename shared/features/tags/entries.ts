@@ -2,6 +2,8 @@ import type { Context } from "../../context.ts";
 import type { Effect } from "../../effects/effect.ts";
 import { keyId } from "../../table/keys.ts";
 import type { Stored } from "../../table/table.ts";
+import type { Draft } from "../../tasks/task.rules.ts";
+import type { Found } from "../../tasks/task.store.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { type TagEntry, tagAuditTime } from "./tags.rules.ts";
 import { TAG_ENTRY, taggedTask, tagKeys } from "./tags.store.ts";
@@ -13,4 +15,15 @@ export async function auditTagEntry(ctx: Context, entry: Stored<TagEntry>): Prom
   if (isInUse) await ctx.table.put(TAG_ENTRY, entry.key, { auditAt: tagAuditTime(task, ctx.forRules()) }, entry);
   else await ctx.table.remove(entry);
   return [];
+}
+
+/** A task's tags never change, so only its creation writes their entries. */
+export async function storeTagEntries(ctx: Context, found: Found, draft: Draft): Promise<void> {
+  const keys = found.task ? [] : tagKeys(draft);
+  if (keys.length === 0) return;
+  const doc = { auditAt: tagAuditTime(draft, ctx.forRules()) };
+  await ctx.table.putAll(
+    TAG_ENTRY,
+    keys.map((key) => ({ key, doc })),
+  );
 }

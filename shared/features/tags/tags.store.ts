@@ -1,4 +1,3 @@
-import { NOT_IN_FORMAT_1 } from "../../formats/format-1.ts";
 import { joinKey, type Key, splitKey } from "../../table/keys.ts";
 import type { ItemType, Span, Table } from "../../table/table.ts";
 import type { Draft } from "../../tasks/task.rules.ts";
@@ -10,7 +9,6 @@ type Tag = readonly [name: string, value: string];
 export const TAG_ENTRY: ItemType<TagEntry> = {
   schema: tagEntrySchema,
   dueAt: ({ auditAt }) => auditAt,
-  format1: NOT_IN_FORMAT_1,
 };
 
 const tagList = (namespace: string, tag: Tag) => joinKey("TG", namespace, ...tag);

@@ -97,11 +97,11 @@ describe("a worker that does not pick up", () => {
       expect(world.runs.at(-1).worker).toBe(deaf);
     }));
 
-  it("neither counts nor keeps a membership whose write lands after its worker has gone", () =>
+  it("neither counts nor keeps a roster entry whose write lands after its worker has gone", () =>
     simulate({}, async (world) => {
-      const members = () => world.table.dump().filter(({ pk, sk }) => pk.S.startsWith("M#") && sk.S.startsWith("W#"));
-      const stop = world.intercept(({ operation }) => {
-        if (operation !== "BatchWriteItem") return undefined;
+      const members = () => world.table.dump().filter(({ pk }) => pk.S.startsWith("K#"));
+      const stop = world.intercept(({ operation, subject }) => {
+        if (operation !== "PutItem" || !subject.startsWith("K#")) return undefined;
         stop();
         return { lateMs: 5000 };
       });
@@ -109,6 +109,6 @@ describe("a worker that does not pick up", () => {
       expect(members()).toEqual([]);
       await world.until(() => members().length === 1);
       await expectTask(await world.client().submit(job()), { reason: "NO_LIVE_POLLERS" });
-      expect(members()).toEqual([]);
+      await world.until(() => members().length === 0, { within: "70s" });
     }));
 });

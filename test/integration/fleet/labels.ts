@@ -96,7 +96,7 @@ describe("labels", () => {
       await expectTask(needy, { gap: 'needs 1 of toString; the worker of "q" has none' });
     }));
 
-  it("leave a worker that registers as release 1 did serving the tasks that ask for nothing", () =>
+  it("leave a worker that registers with neither serving the tasks that ask for nothing", () =>
     simulate({}, async (world) => {
       await serve(world);
       const registration = world.invocations.map(({ event }) => JSON.parse(event)).find(({ op }) => op === "register");

@@ -1,16 +1,15 @@
-// Groups that hold so many permits that their records are filed on pages.
+// Groups that hold many permits, or have many writers at once.
 import { describe, expect, it } from "vitest";
 import { itemBytes } from "../../../infra/local/dynamodb-limits.ts";
 import { Promises } from "../../support/promises/index.ts";
 import { expectTask, job, started, UNHURRIED } from "../../support/stage.ts";
 import { simulate, type World } from "../../support/world/index.ts";
-import { results } from "../dispatch/scene.ts";
-import { occupy, peak, serveAmply, storedAbout, submitWork, upTo } from "./scene.ts";
+import { results, submitAll } from "../dispatch/scene.ts";
+import { ORDERED, occupy, peak, serveAmply, storedAbout, submitWork, upTo } from "./scene.ts";
 
 const capped = (concurrency: number) => ({ key: "busy", concurrency });
 const HOLD = { activity: "hold" };
 const isGroupWrite = ({ operation, subject }) => operation === "UpdateItem" && subject.startsWith("GR#");
-const pages = (world: World) => world.table.dump().filter(({ pk }) => pk.S.startsWith("GP#"));
 
 /** Lets the next submit read its group, and holds back its grant for two seconds. */
 async function stalledGrant(world: World, group) {
@@ -27,19 +26,44 @@ async function stalledGrant(world: World, group) {
 }
 
 describe("a busy group", () => {
-  it("keeps its item within one write unit while 60 permits are held, and still names their holders", () =>
+  it("spends under 40 bytes on each of 60 permits, and names their holders", () =>
     simulate({ config: UNHURRIED }, async (world) => {
       const client = world.client();
       const sizes = [];
       world.table.watchers.add((_, item) => item?.pk.S.startsWith("GR#") && sizes.push(itemBytes(item)));
       const ids = [];
       for (const _ of upTo(60)) ids.push((await occupy(client, capped(100))).id);
-      expect(Math.max(...sizes)).toBeLessThanOrEqual(1024);
+      expect(sizes.at(-1) - sizes[0]).toBeLessThan(59 * 40);
       expect(await client.groups.describe("busy")).toMatchObject({ permits: 60, holders: ids });
       const listed = [];
       for await (const { id } of client.tasks.list({ group: "busy" })) listed.push(id);
       expect(listed.toSorted()).toEqual(ids.toSorted());
     }));
+
+  it("fits in its item with 1,000 permits whose tasks have the longest ids", () =>
+    simulate({ config: UNHURRIED }, async (world) => {
+      const client = world.client();
+      const id = (index) => String(index).padEnd(256, "\\");
+      await submitAll(client, 1001, (index) => ({ id: id(index), group: capped(1000) }));
+      const isFull = async () => (await client.groups.describe("busy")).waiting === 1;
+      await world.sleep("5s");
+      await world.until(isFull);
+      expect(await client.groups.describe("busy")).toMatchObject({ permits: 1000 });
+    }));
+
+  it("that is ordered costs as little a submit for 120 callers at once as for 12", async () => {
+    const writesEach = (callers: number) =>
+      simulate({}, async (world) => {
+        await serveAmply(world);
+        const submit = (index) => world.sleep(index % 12).then(() => occupy(world.client(), ORDERED));
+        await Promise.all(upTo(callers).map(submit));
+        const writes = world.calls.filter(
+          ({ operation, subject }) => operation !== "GetItem" && subject.startsWith("GR#"),
+        );
+        return writes.length / callers;
+      });
+    expect(await writesEach(120)).toBeLessThanOrEqual(1.2 * (await writesEach(12)));
+  });
 
   it("works through its line at its cap, and leaves nothing stored", () =>
     simulate({}, async (world) => {
@@ -48,7 +72,6 @@ describe("a busy group", () => {
       await results(await submitWork(world.client(), capped(12), upTo(48), { activity: "vary" }));
       expect(peak(world.runs)).toBe(12);
       expect(world.runs).toHaveLength(48);
-      expect(pages(world)).not.toEqual([]);
       await world.sleep("3m");
       expect(storedAbout(world, "busy")).toEqual([]);
     }));
@@ -85,7 +108,7 @@ describe("a busy group", () => {
     ["is paused", (client) => client.groups.pause("busy"), "GROUP_PAUSED"],
     ["is overridden", (client) => client.groups.setLimits("busy", { concurrency: 7 }), "GROUP_AT_LIMIT"],
     ["gives out its last permits", (client) => submitWork(client, capped(14), upTo(2), HOLD), "GROUP_AT_LIMIT", 12],
-    ["fills up and files", (client) => submitWork(client, capped(14), upTo(7), HOLD), "GROUP_AT_LIMIT"],
+    ["fills up", (client) => submitWork(client, capped(14), upTo(7), HOLD), "GROUP_AT_LIMIT"],
   ])("refuses a grant that was decided before it %s", (_name, change, reason, held = 7) =>
     simulate({}, async (world) => {
       const client = world.client();
@@ -118,7 +141,7 @@ describe("a busy group", () => {
       expect(await world.client().groups.describe("busy")).toMatchObject({ permits: 3, waiting: 2 });
     }));
 
-  it("does not grant a permit again that was filed before its resend", () =>
+  it("does not grant a permit again when others are granted before its resend", () =>
     simulate({ config: UNHURRIED }, async (world) => {
       await occupy(world.client(), capped(20));
       let first: object;
@@ -135,7 +158,7 @@ describe("a busy group", () => {
       expect(await world.client().groups.describe("busy")).toMatchObject({ permits: 8 });
     }));
 
-  it("keeps a filed permit for a handler that is cancelled and goes on", () =>
+  it("keeps a permit for a handler that is cancelled and goes on", () =>
     simulate({}, async (world) => {
       const client = world.client();
       await serveAmply(world, { deaf: (n) => world.sleep(n === 0 ? "20s" : "1h") });
@@ -149,7 +172,7 @@ describe("a busy group", () => {
       expect(gap).toBeLessThan(1000);
     }));
 
-  it("takes back filed permits when it is paused", () =>
+  it("takes back its permits when it is paused", () =>
     simulate({ config: UNHURRIED }, async (world) => {
       const client = world.client();
       await submitWork(client, capped(10), upTo(10));
@@ -160,14 +183,13 @@ describe("a busy group", () => {
 
 describe("a submit whose function dies after taking its permits", () => {
   it.each([
-    ["the only one", 1, "PutItem GR#"],
-    ["all ten, and filed them", 10, "UpdateItem GR#"],
-  ])("does not wait behind them when it is sent again, where it took %s", (_name, count, lastCall) =>
+    ["the only one", 1],
+    ["all ten", 10],
+  ])("does not wait behind them when it is sent again, where it took %s", (_name, count) =>
     simulate({}, async (world) => {
       await serveAmply(world);
       const stop = world.intercept(({ operation, subject }) => {
-        const isLast = `${operation} ${subject}`.startsWith(lastCall) && (count === 1 || pages(world).length > 0);
-        if (!isLast) return undefined;
+        if (operation !== "PutItem" || !subject.startsWith("GR#")) return undefined;
         stop();
         return "die";
       });

@@ -1,6 +1,8 @@
 // The topics share one process, since starting a process costs more than most of them do.
 import "./concurrency.ts";
 import "./busy.ts";
+import "./recovery.ts";
+import "./queue-limit.ts";
 import "./rate.ts";
 import "./ordered.ts";
 import "./operating.ts";

@@ -62,7 +62,7 @@ describe("a cancel of the root", () => {
       expect(await task.describe({ follow: true })).toMatchObject({ activity: "hold", state: "cancelled" });
     }));
 
-  it("that comes while a large fork is being started stops it in one step for each window", () =>
+  it("that comes while a large fork is being started stops it in one step for each bank", () =>
     simulate({}, async (world) => {
       await serveJobs(world);
       const task = await submitFork(world.client(), children(260, "echo", { delay: "1h" }));
@@ -71,7 +71,7 @@ describe("a cancel of the root", () => {
       await world.until(() => steps() === 2);
       await task.cancel();
       await world.sleep("10s");
-      // Three windows are started and stopped, and two steps may each be taken twice where the cancel crosses one.
+      // Three banks are started and stopped, and two steps may each be taken twice where the cancel crosses one.
       expect(steps()).toBeLessThanOrEqual(3 + 3 + 2);
       expect(world.table.items().filter(({ doc }) => JSON.stringify(doc ?? "").includes("delayed"))).toEqual([]);
     }));

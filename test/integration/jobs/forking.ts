@@ -107,7 +107,7 @@ describe("a fork", () => {
       expect(inputsOf(world, "work")).toEqual(upTo(6));
     }));
 
-  it("keeps to a concurrency that spans windows", () =>
+  it("keeps to a concurrency that spans banks", () =>
     simulate({}, async (world) => {
       await serveJobs(world, {}, { concurrency: 200 });
       const task = await submitFork(world.client(), children(150, "work"), { concurrency: 130 });

@@ -75,18 +75,18 @@ describe("starting and stopping", () => {
     expect(readFileSync(join(made, ".gitignore"), "utf8")).toBe("*\n");
   });
 
-  it("opens a folder of format 1, and marks it so that release 1 no longer does", async () => {
+  it.each([1, 2])("opens a folder of format %i, and marks it so that its release no longer does", async (format) => {
     const dataDir = scratchFolder();
     const marker = join(dataDir, "taskberth-data.json");
-    writeFileSync(marker, '{"format":1}');
+    writeFileSync(marker, JSON.stringify({ format }));
     await bareRuntime({}, { dataDir });
-    expect(JSON.parse(readFileSync(marker, "utf8"))).toEqual({ format: 2 });
+    expect(JSON.parse(readFileSync(marker, "utf8"))).toEqual({ format: 3 });
   });
 
   it("refuses a folder of another format, someone else's files, and a path that is no folder", async () => {
     const [newer, foreign] = [scratchFolder(), scratchFolder()];
     const marker = join(newer, "taskberth-data.json");
-    writeFileSync(marker, '{"format":3}');
+    writeFileSync(marker, '{"format":4}');
     mkdirSync(join(foreign, "messages"));
     await expect(bareRuntime({}, { dataDir: newer })).rejects.toMatchObject({ code: "UNSUPPORTED_FORMAT" });
     await expect(bareRuntime({}, { dataDir: foreign })).rejects.toThrow("it is not Taskberth's");

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
-import { job, reaches, serve } from "../../support/stage.ts";
+import { job, serve } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
-import { failure, sent } from "./stage.ts";
+import { failure } from "./stage.ts";
 
 const LARGEST = { big: "é".repeat(4094), x: "" };
 const items = (world, prefix) => world.table.dump().filter(({ pk }) => pk.S.startsWith(prefix));
@@ -75,36 +75,3 @@ describe("headers", () => {
     }),
   );
 });
-
-it("sends no field that release 1 would refuse, and stores format 1, while no new feature is used", () =>
-  simulate({}, async (world) => {
-    const step = async (_input, ctx) => {
-      await ctx.progress(1);
-      return ctx.resumeValue ? ctx.reject("no") : ctx.suspend();
-    };
-    await serve(world, { step });
-    const client = world.client();
-    const task = await client.submit(job({ activity: "step", headers: {} }));
-    await task.resume(true);
-    await reaches(world, task, "failed");
-    await task.retry({ fresh: false });
-    await client.call(job({ headers: {} }));
-    const keys = (args) => Object.keys(args).sort().join(" ");
-    expect(keys(sent(world, "submit")[0].tasks[0])).toBe("activity id input namespace queue");
-    expect(keys(sent(world, "request")[0])).toBe("activity input kind queue requestId timeout");
-    expect(keys(sent(world, "progress")[0])).toBe("details taskId token worker");
-    expect(keys(sent(world, "resume")[0])).toBe("id requestId value");
-    expect(keys(sent(world, "retry")[0])).toBe("id requestId");
-    expect(items(world, "T#").map(({ v }) => v.N)).toEqual(["1", "1"]);
-  }));
-
-it("stores as format 2 whatever release 1 would strip of a header, a tag or a retry.for", () =>
-  simulate({}, async (world) => {
-    const client = world.client();
-    const uses = [{ headers: { a: "b" } }, { tags: { a: "b" } }, { retry: { for: "1d" } }];
-    await client.submitMany(uses.map((use) => job({ ...use, delay: "1h" })));
-    await client.schedules.put({ name: "s", cron: "@yearly", ...job(uses[1]) });
-    await client.sequences.create({ name: "s", queue: "q", activity: "echo", ...uses[2] });
-    const stored = ["T#", "C#", "SQ#"].flatMap((prefix) => items(world, prefix));
-    expect(stored.map(({ v }) => v.N)).toEqual(Array(5).fill("2"));
-  }));

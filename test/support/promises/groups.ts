@@ -1,10 +1,8 @@
-import { inflateRawSync } from "node:zlib";
-import { type GroupRef, groupId, groupOf, jobOf } from "../../../shared/features/groups/group.rules.ts";
+import { type GroupRef, groupId, groupOf } from "../../../shared/features/groups/group.rules.ts";
 import { groupKey } from "../../../shared/features/groups/group.store.ts";
-import { PERMITS_PER_WRITE } from "../../../shared/features/groups/permits.rules.ts";
 import { HORIZON_MS, LEAD_MS } from "../../../shared/matching/rate.rules.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
-import { joinKey } from "../../../shared/table/keys.ts";
+import { jobOf } from "../../../shared/tasks/jobs.rules.ts";
 import type { Task } from "../../../shared/tasks/task.rules.ts";
 import { type Entry, hasEnded, type Ledger, tokensOf } from "./ledger.ts";
 
@@ -13,14 +11,6 @@ export function termsOf(group?: Entry) {
   const { submitted = {}, override, paused = false } = group?.doc ?? {};
   const { concurrency = Number.POSITIVE_INFINITY, rateLimit } = override ?? submitted;
   return { cap: submitted.ordered ? 1 : concurrency, rateLimit, ordered: Boolean(submitted.ordered), paused };
-}
-
-/** The places on a group's pages that are held, by its item. */
-function filedPlaces({ item }: Entry): number[] {
-  const gaps = item.filed ? JSON.parse(inflateRawSync(Buffer.from(item.filed.B, "base64")).toString()) : [];
-  const places: number[] = [];
-  for (const gap of gaps) places.push((places.at(-1) ?? 0) + gap);
-  return places.filter((place) => !item.freed?.NS.includes(String(place)));
 }
 
 /** When a group's bucket will be full again. */
@@ -53,15 +43,9 @@ export class Groups {
     return this.ledger.get(groupKey(ref));
   }
 
-  /** The ids of the permits that are held, in a group's item or on its pages. */
+  /** The ids of the permits that are held. */
   permitsOf(group?: Entry): string[] {
-    if (!group) return [];
-    const pk = joinKey("GP", group.doc.namespace, group.doc.key, group.item.book?.S.split(" ")[0] ?? "");
-    const filed = filedPlaces(group).map((place) => {
-      const page = this.ledger.get({ pk, sk: String(Math.floor(place / PERMITS_PER_WRITE)) });
-      return page?.item.ids.L[place % PERMITS_PER_WRITE].S ?? `at ${place}, whose page has gone`;
-    });
-    return [...Object.keys(group.item.permits.M), ...filed];
+    return Object.keys(group?.item.permits.M ?? {});
   }
 
   /** The group's tasks that have not ended. */
@@ -96,7 +80,7 @@ export class Groups {
     const group = this.item(groupOf(task));
     const { cap, ordered, paused } = termsOf(group);
     const permits = Object.values(group?.item.permits.M ?? {});
-    const unstarted = permits.filter(({ S }) => S.split("\n")[2].includes("unstarted")).length;
+    const unstarted = permits.filter(({ S }) => S.split("\n")[1] === "unstarted").length;
     const isAnothersTurn = ordered && ![undefined, jobOf(task)].includes(group.doc.turn);
     if (paused) yield "GROUP_PAUSED";
     if (this.permitsOf(group).length >= cap || isAnothersTurn) yield "GROUP_AT_LIMIT";

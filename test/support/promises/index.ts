@@ -7,6 +7,7 @@ import { Groups } from "./groups.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
 import { Placement } from "./placement.ts";
 import { RECOVERY_MS, SETTLE_MS, watchLines, watchPromptness } from "./promptness.ts";
+import { QueueLimits } from "./queue-limits.ts";
 import { Reasons } from "./reasons.ts";
 import { leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
 import { Safety } from "./safety.ts";
@@ -38,10 +39,11 @@ export class Promises {
     const allowance = { healedAt: () => this.#healedAt(), slowCallMs, skewMs };
     const standing = new Standing(world, this.#ledger);
     new Placement(world, this.#ledger, standing, allowance);
-    watchPromptness(world, this.#ledger, standing, allowance);
+    const queueLimits = new QueueLimits(world, this.#ledger);
+    watchPromptness(world, this.#ledger, standing, queueLimits, allowance);
     watchLines(world, this.#ledger, this.#groups, allowance);
     this.#forks = new Forks(world, this.#ledger, allowance);
-    this.reasons = new Reasons(world, this.#ledger, this.#groups, standing, skewMs);
+    this.reasons = new Reasons(world, this.#ledger, this.#groups, standing, queueLimits, skewMs);
   }
 
   /** The tasks that wait for a worker or for their group. */

@@ -1,9 +1,9 @@
-import { addressId, waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
 import { pointerKey } from "../../../shared/matching/backlog.store.ts";
 import { controlKey } from "../../../shared/matching/queues.store.ts";
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import { joinKey, keyId, prefixOf } from "../../../shared/table/keys.ts";
 import { keyOf } from "../../../shared/table/requests.ts";
+import { addressId, waitingAddressOf } from "../../../shared/tasks/address.rules.ts";
 import type { Task } from "../../../shared/tasks/task.rules.ts";
 import { taskKey } from "../../../shared/tasks/task.store.ts";
 import type { Call, World } from "../world/index.ts";
@@ -20,7 +20,7 @@ export interface Entry<Doc = Record<string, unknown>> {
 export type Change = { kind: string; before?: Entry; after?: Entry; call?: Call };
 
 export const hasEnded = ({ status }: Task) => ["completed", "failed", "cancelled"].includes(status.state);
-/** What an item owes. One that is stored in format 1 owes nothing, unless an earlier release wrote it. */
+/** What an item owes. */
 export const owedBy = (doc, type?: string) =>
   (doc.outbox?.effects ?? []).filter((effect) => type === undefined || effect.type === type);
 /** Whether a description, or an event, is about a task's address. */

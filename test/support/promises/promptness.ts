@@ -1,12 +1,13 @@
 import { groupId, groupOf } from "../../../shared/features/groups/group.rules.ts";
 import { priorityOf } from "../../../shared/matching/backlog.rules.ts";
-import { queueId } from "../../../shared/matching/queue.rules.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { queueId } from "../../../shared/tasks/address.rules.ts";
 import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";
 import { type Entry, invocationOf, type Ledger, offers, owedBy, serves, tokensOf } from "./ledger.ts";
+import type { QueueLimits } from "./queue-limits.ts";
 import { isOpen, type Standing, SUSPECT_LOSSES } from "./standing.ts";
 
 /** Well under the 5 s of an address's first check, which would otherwise hide a lost wake-up. */
@@ -48,7 +49,13 @@ const hasRoom = (worker?: Entry) =>
   isOpen(worker) && !worker.item.probe && tokensOf(worker).length < worker.doc.concurrency;
 
 /** No parked task may sit beside a free compatible slot, except during a fault and the recovery from it. */
-export function watchPromptness(world: World, ledger: Ledger, standing: Standing, allowance: Allowance): void {
+export function watchPromptness(
+  world: World,
+  ledger: Ledger,
+  standing: Standing,
+  queueLimits: QueueLimits,
+  allowance: Allowance,
+): void {
   const promptMs = PROMPT_MS + 2 * allowance.skewMs;
   const roomSince = new Map<string, number>();
   const lastStarts = new Map<string, number>();
@@ -81,7 +88,8 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
       const { paused, rateLimit, since } = ledger.restraint(task);
       if (paused || task.losses >= SUSPECT_LOSSES) continue;
       // A start time that went unused may have cost one more interval.
-      const allowedAt = rateLimit ? (lastStarts.get(queueId(task)) ?? 0) + 2000 / rateLimit.perSecond : 0;
+      const pacedAt = rateLimit ? (lastStarts.get(queueId(task)) ?? 0) + 2000 / rateLimit.perSecond : 0;
+      const allowedAt = Math.max(pacedAt, queueLimits.lastFullAt(task));
       for (const [id, free] of roomSince) {
         const entry = ledger.worker(id);
         const { doc: worker, item } = entry;
@@ -111,7 +119,7 @@ export function watchPromptness(world: World, ledger: Ledger, standing: Standing
     if (allowance.slowCallMs > 0 && wasGivenTask && hasRoom(after)) roomSince.set(after.doc.id, world.now);
     // A report hands on its task's permit, and starts its children, before it looks for work. `watchLines` and `Forks`
     // bound those steps, and the wait counts from their end.
-    const hasForked = before && owedBy(before.doc, "settleFork").length > 0 && !after?.doc.outbox;
+    const hasForked = before && owedBy(before.doc, "stepFork").length > 0 && !after?.doc.outbox;
     if (allowance.slowCallMs > 0 && (kind === "GR" || hasForked)) {
       const reporter = JSON.parse(invocationOf(world, call)?.event ?? "{}").args?.worker;
       if (roomSince.has(reporter)) roomSince.set(reporter, world.now);

@@ -1,9 +1,10 @@
-import { addressId, waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
+import { addressId, waitingAddressOf } from "../../../shared/tasks/address.rules.ts";
 import type { World } from "../world/index.ts";
 import { BrokenPromise } from "./broken.ts";
 import type { Groups } from "./groups.ts";
 import { type Entry, isAddressOf, type Ledger, offers, serves } from "./ledger.ts";
+import type { QueueLimits } from "./queue-limits.ts";
 import { isLive, type Standing } from "./standing.ts";
 
 export const isUndeclared = ({ config: { queues } }: World, { namespace, queue }) =>
@@ -20,13 +21,14 @@ export class Reasons {
     private readonly ledger: Ledger,
     private readonly groups: Groups,
     private readonly standing: Standing,
+    private readonly queueLimits: QueueLimits,
     /** How far the clock of a function may be off. */
     private readonly skewMs: number,
   ) {
     const observe = () => {
       for (const observer of this.#observers) observer();
     };
-    ledger.listeners.push(({ kind }) => ["W", "Q", "R", "GR"].includes(kind) && observe());
+    ledger.listeners.push(({ kind }) => ["W", "Q", "QP", "R", "GR"].includes(kind) && observe());
     // Leases lapse and configurations change without a write, so it also looks whenever a function makes a call.
     world.intercept(({ actor }) => void (actor.isFunction && observe()));
   }
@@ -100,6 +102,8 @@ export class Reasons {
     const bucket = this.#bucket(task, now);
     if (paused) yield "QUEUE_PAUSED";
     if (bucket.spent) yield "RATE_LIMITED";
+    const isAtLimit = this.queueLimits.hasNoPermitFor(task);
+    if (isAtLimit) yield "QUEUE_AT_LIMIT";
 
     const pool = this.ledger.all("W").filter((worker) => isLive(worker, now) && serves(worker.doc, task));
     const compatible = pool.filter(({ doc }) => offers(doc, task));
@@ -116,7 +120,7 @@ export class Reasons {
     // A reason is that of all the tasks at an address, so it does not go into which of them could pass an earmark.
     if (takers.every((worker) => standing.rivalEarmark(worker, task))) yield "POLLERS_AT_CAPACITY";
     const hasTaker = takers.some((worker) => !standing.isKeptFrom(worker, task));
-    if (hasTaker && !paused && (!rateLimit || bucket.hasStart)) yield "DISPATCH_DELAYED";
+    if (hasTaker && !paused && !isAtLimit && (!rateLimit || bucket.hasStart)) yield "DISPATCH_DELAYED";
   }
 
   /** Near the time of its next token, or after its rate has changed, a bucket can fairly be read either way. */

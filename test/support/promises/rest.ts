@@ -1,8 +1,8 @@
-import { waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
 import { groupOf } from "../../../shared/features/groups/group.rules.ts";
 import { addressKey } from "../../../shared/matching/queues.store.ts";
 import { queueConfig } from "../../../shared/protocol/config.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
+import { waitingAddressOf } from "../../../shared/tasks/address.rules.ts";
 import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { World } from "../world/index.ts";
 import type { Complaint } from "./broken.ts";
@@ -53,6 +53,7 @@ export function* unrest(world: World, ledger: Ledger, groups: Groups): Generator
     }
   }
   yield* strandedPermits(ledger, groups);
+  for (const { item } of ledger.all("QP")) if (item.holders) yield [6, `no slot holds the permits of ${item.pk.S}`];
   for (const { body } of world.queues.intake.messages) {
     if (!ledger.draining) yield [1, `the intake queue still holds ${body.slice(0, 100)}`];
   }
@@ -121,12 +122,12 @@ const TRANSIENT = {
   B: "pointer",
   W: "worker",
   Q: "address",
-  M: "pool member",
+  M: "kind of worker",
   K: "roster",
   V: "vacancy",
   VR: "vacancy for units",
   GR: "group",
-  GP: "page of permits",
+  QP: "list of permits",
   U: "claim",
 };
 
@@ -153,9 +154,8 @@ export function* strayInputs(ledger: Ledger): Generator<Complaint> {
 export function* leftovers(world: World, ledger: Ledger, groups: Groups): Generator<Complaint> {
   yield* unrest(world, ledger, groups);
   for (const [kind, name] of Object.entries(TRANSIENT)) {
-    for (const { item, late } of ledger.all(kind)) {
-      // A membership that a late request puts back goes when its pool is next read.
-      const lasting = item.ttl !== undefined || item.sk.S === "C" || (late && kind === "M");
+    for (const { item } of ledger.all(kind)) {
+      const lasting = item.ttl !== undefined || item.sk.S === "C";
       if (!lasting) yield [6, `the ${name} ${item.pk.S} ${item.sk.S} remains`];
     }
   }

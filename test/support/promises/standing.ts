@@ -1,6 +1,6 @@
-import { requirementId, waitingAddressOf } from "../../../shared/diagnosis/reasons.rules.ts";
 import { addressKey } from "../../../shared/matching/queues.store.ts";
 import { upTo } from "../../../shared/protocol/collections.ts";
+import { requirementId, waitingAddressOf } from "../../../shared/tasks/address.rules.ts";
 import { DEFAULT_OPTIONS, type Task } from "../../../shared/tasks/task.rules.ts";
 import type { World } from "../world/index.ts";
 import { type Change, type Entry, type Ledger, offers, reportedOutcome, serves, tokensOf } from "./ledger.ts";

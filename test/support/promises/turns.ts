@@ -1,4 +1,4 @@
-import { jobOf } from "../../../shared/features/groups/group.rules.ts";
+import { jobOf } from "../../../shared/tasks/jobs.rules.ts";
 import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Invocation } from "../world/functions.ts";
 import type { World } from "../world/index.ts";

@@ -18,7 +18,7 @@ export function newJobPlot(dice: Dice, tag: string): Plot {
   return newFork(dice, { tag, levels: 3, failsJob: true, failureChance: 0 });
 }
 
-/** One fork whose seats take two windows, and some of whose children have no seat at first. */
+/** One fork whose seats take two banks, and some of whose children have no seat at first. */
 export function newWidePlot(dice: Dice, tag: string): Plot {
   const step = (place: number | string, kind: Plot["kind"]) => ({
     ...newPlot(dice, `${tag}.${place}`, kind),

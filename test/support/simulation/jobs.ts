@@ -50,7 +50,7 @@ export class Jobs {
     return this.#run(newJobPlot, this.#group);
   }
 
-  /** The same for a fork that is too wide for one window. */
+  /** The same for a fork that is too wide for one bank. */
   actWidely(): Promise<void> {
     return this.#run(newWidePlot);
   }

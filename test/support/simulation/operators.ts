@@ -5,12 +5,16 @@ import { excusable } from "./customers.ts";
 import { QUEUES } from "./fleet.ts";
 import type { Weather } from "./weather.ts";
 
-export function newConfig(dice: Dice, workerLease = dice.pick(["6s", "30s", "30s"])) {
+/** In two seeds of seven, two queues have a concurrency. It stays through deploys. */
+export const hasQueueLimits = (seed: number) => seed % 7 === 2 || seed % 7 === 6;
+
+export function newConfig(seed: number, dice: Dice, workerLease = dice.pick(["6s", "30s", "30s"])) {
+  const limit = (concurrency: number) => (hasQueueLimits(seed) ? { concurrency } : {});
   return {
     workerLease,
     queues: [
-      { name: "plain", taskEvents: dice.chance(0.5), metrics: true },
-      { name: "wide", policy: "durable_pending", partitions: dice.between(1, 4) },
+      { name: "plain", taskEvents: dice.chance(0.5), metrics: true, ...limit(seed % 7) },
+      { name: "wide", policy: "durable_pending", partitions: dice.between(1, 4), ...limit(2) },
       { name: "limited", rateLimit: { perSecond: dice.pick([0.5, 5]), burst: dice.pick([1, 3]) } },
       { name: "impatient", availabilityTimeout: "8s" },
     ].map((queue) => ({ ...queue, unservedAlarmAfter: "10s" })),
@@ -49,7 +53,7 @@ export class Operators {
       ],
       [() => client.drain(), () => client.undrain()],
       [cordon("cordon"), cordon("uncordon")],
-      [async () => world.redeploy(newConfig(dice, `${world.config.workerLease}ms`))],
+      [async () => world.redeploy(newConfig(world.seed, dice, `${world.config.workerLease}ms`))],
       [() => client.queues.describe(queue)],
     ]);
     const attempt = (change) => change().catch((error) => excusable(error, this.weather) || Promise.reject(error));

@@ -40,7 +40,7 @@ export interface SeedReport {
 /** One life of a deployment: busy under faults, then recovering, then at rest. Throws if a promise is broken. */
 export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Promise<SeedReport> {
   const start = new Date(Date.parse("2027-01-04T09:00:00Z") + new Dice(seed, "start").between(35, 59) * SECOND);
-  const config = newConfig(new Dice(seed, "config"));
+  const config = newConfig(seed, new Dice(seed, "config"));
   return simulate({ seed, config, handlers, start: start.toISOString(), patience: "30m" }, async (world) => {
     const weather = new Weather(world);
     const crowded = isCrowded(seed);

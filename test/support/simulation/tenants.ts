@@ -6,7 +6,7 @@ import type { Weather } from "./weather.ts";
 /** Two seeds in three have groups, unique keys and debouncing. */
 export const hasTenants = (seed: number) => seed % 3 !== 0;
 
-/** One in four of those has a group that holds so many permits that they are filed on pages. */
+/** One in four of those has a group that holds ten permits or more. */
 const hasBusyGroup = (seed: number) => seed % 12 === 4 || seed % 12 === 10;
 const RUSH = 24;
 

@@ -1,4 +1,4 @@
-import type { Platform, QueueId, Resources } from "../../../shared/platform.ts";
+import type { AwsResources, Platform, QueueId } from "../../../shared/platform.ts";
 import { type Config, parseConfig } from "../../../shared/protocol/config.ts";
 import { DAY, SECOND } from "../../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId, inboxPrefix } from "../../../shared/protocol/names.ts";
@@ -27,7 +27,7 @@ export interface DeploymentOptions {
   start?: string;
   logLevel?: Platform["logLevel"];
   conditions?: Partial<Conditions>;
-  demandQueues?: Resources["demandQueues"];
+  demandQueues?: AwsResources["demandQueues"];
   handlers: Handlers;
 }
 
@@ -46,7 +46,7 @@ export class Deployment {
   readonly functions: Functions;
   readonly network: Network;
   readonly output = new Output();
-  readonly resources: Resources;
+  readonly resources: AwsResources;
   readonly queues = {} as Record<QueueId, Queue>;
   readonly deadLetters = {} as Record<QueueId, Queue>;
   config: Config;
@@ -85,7 +85,7 @@ export class Deployment {
       tableName: this.table.name,
       busName: this.bus.name,
       queueUrls: Object.fromEntries(Object.entries(this.queues).map(([id, queue]) => [id, queue.url])),
-      inboxSettleMs: QUEUE_SETTLE_MS,
+      inboxReadyMs: QUEUE_SETTLE_MS,
       demandQueues: options.demandQueues ?? [],
     };
   }

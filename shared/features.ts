@@ -1,0 +1,110 @@
+// The one list of what the features plug into the core. The core reaches a feature only through this list, which every
+// invocation's context carries.
+
+import type { Context } from "./context.ts";
+import type { Effect } from "./effects/effect.ts";
+import type { Handlers, OwedHandlers } from "./effects/handler.ts";
+import { followCall } from "./features/calls/calls.rules.ts";
+import type { UpdateChain } from "./features/chains/chains.rules.ts";
+import { followChain } from "./features/chains/chains.rules.ts";
+import { updateChains } from "./features/chains/chains.ts";
+import type { WakeSuccessor } from "./features/claims/claims.rules.ts";
+import { followDebounce, followNewSuccessor } from "./features/claims/claims.rules.ts";
+import { CLAIM } from "./features/claims/claims.store.ts";
+import { checkClaim, wakeSuccessors } from "./features/claims/claims.ts";
+import { FORK } from "./features/forks/fork.store.ts";
+import type { OwedToFork } from "./features/forks/members.rules.ts";
+import { followChild, followForks, keepChild } from "./features/forks/members.rules.ts";
+import { sparingParent } from "./features/forks/parent.ts";
+import { reportChildren } from "./features/forks/reports.ts";
+import { stepForks, wakeForks } from "./features/forks/steps.ts";
+import { commitInGroups } from "./features/groups/entry.ts";
+import { reasonsInLines } from "./features/groups/joining.ts";
+import { ADVANCE_LINE, wakeGroups } from "./features/groups/line.ts";
+import type { AdvanceLine, KeepPermit } from "./features/groups/permits.rules.ts";
+import { followPermit } from "./features/groups/permits.rules.ts";
+import { doubtPermitsOf, keepPermits } from "./features/groups/permits.ts";
+import { groupStartTimes } from "./features/groups/rate.ts";
+import { wakeSchedule } from "./features/schedules/occurrences.ts";
+import { SCHEDULE } from "./features/schedules/schedule.store.ts";
+import { carryOutDeletion } from "./features/sequences/deletion.ts";
+import { APPEND_ATTEMPT } from "./features/sequences/inputs.store.ts";
+import { closeAppendAttempt, collectSequenceInputs, fileInputs } from "./features/sequences/inputs.ts";
+import { reportItems, startItems } from "./features/sequences/items.ts";
+import type { OwedToSequence } from "./features/sequences/sequence.rules.ts";
+import { followItem } from "./features/sequences/sequence.rules.ts";
+import { DELETION, SEQUENCE } from "./features/sequences/sequence.store.ts";
+import { auditTagEntry, storeTagEntries } from "./features/tags/entries.ts";
+import { TAG_ENTRY } from "./features/tags/tags.store.ts";
+import { followWithEvent } from "./features/task-events/task-events.rules.ts";
+import type { Starter } from "./matching/assign.ts";
+import type { Reason } from "./protocol/queues.ts";
+import type { Waker } from "./table/timers.ts";
+import { documentWaker, whileThereIsTime } from "./table/timers.ts";
+import type { FollowUps } from "./tasks/follow-ups.rules.ts";
+import type { Draft, Task } from "./tasks/task.rules.ts";
+import type { Found } from "./tasks/task.store.ts";
+import type { Change, Commit, Written } from "./tasks/writes.ts";
+import type { Profile } from "./workers/worker.rules.ts";
+
+export type FeatureEffect = AdvanceLine;
+
+export type FeatureOwedEffect = UpdateChain | OwedToFork | KeepPermit | WakeSuccessor | OwedToSequence;
+
+export interface Features {
+  /** What a change of a task owes, by what has happened to the task. */
+  followUps: FollowUps;
+  effects: Handlers<FeatureEffect>;
+  owedEffects: OwedHandlers<FeatureOwedEffect>;
+  /** What to do with an item that is due, by the first part of its partition key. */
+  timers: Record<string, Waker>;
+  /** Stores what must exist before a task is written. */
+  beforeWrite(ctx: Context, found: Found, draft: Draft): Promise<void>;
+  /** Stands between the decisions about tasks and `commit`, which offers the ready ones to workers. */
+  aroundCommit(ctx: Context, changes: readonly Change[], commit: Commit): Promise<Written>;
+  /** Gives later start times to some of the tasks whose slots have been reserved. */
+  startTimes(ctx: Context, worker: Profile, starters: readonly Starter[]): Promise<Map<Starter, number>>;
+  /** What to see to when a task's slot is freed, and the task's own write may not have done it. */
+  afterRun(found: Found): Effect[];
+  /** The reasons of those parked tasks that something other than their queue holds back. */
+  reasons(ctx: Context, tasks: readonly Task[]): Promise<Map<Task, Reason>>;
+}
+
+export const FEATURES: Features = {
+  // A chain's first task is told the retention of its last, so `followChain` comes after those that change it.
+  followUps: {
+    changed: [followPermit],
+    created: [followNewSuccessor],
+    ended: [followCall, followItem, keepChild, followForks, followChild, followChain, followDebounce, followWithEvent],
+    revived: [followItem, followChain, followForks],
+    released: [followChain, followForks],
+  },
+  effects: { advanceLine: ADVANCE_LINE },
+  owedEffects: {
+    updateChain: updateChains,
+    stepFork: stepForks,
+    reportChild: reportChildren,
+    keepPermit: keepPermits,
+    wakeSuccessor: wakeSuccessors,
+    reportItem: reportItems,
+    fileInputs,
+    startItems,
+    collectInputs: collectSequenceInputs,
+  },
+  timers: {
+    C: documentWaker(SCHEDULE, whileThereIsTime(wakeSchedule)),
+    FK: documentWaker(FORK, wakeForks),
+    GR: wakeGroups,
+    SA: documentWaker(APPEND_ATTEMPT, whileThereIsTime(closeAppendAttempt)),
+    SD: documentWaker(DELETION, whileThereIsTime(carryOutDeletion)),
+    SQ: documentWaker(SEQUENCE),
+    TG: documentWaker(TAG_ENTRY, whileThereIsTime(auditTagEntry)),
+    U: documentWaker(CLAIM, whileThereIsTime(checkClaim)),
+  },
+  beforeWrite: storeTagEntries,
+  aroundCommit: (ctx, changes, commit) =>
+    commitInGroups(ctx, changes, (admitted) => commit(admitted.map((change) => sparingParent(ctx, change)))),
+  startTimes: groupStartTimes,
+  afterRun: doubtPermitsOf,
+  reasons: reasonsInLines,
+};

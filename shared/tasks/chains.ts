@@ -1,0 +1,59 @@
+// Follows a chain from any of its tasks to the one that it has reached.
+
+import type { Context } from "../context.ts";
+import { inParallel } from "../parallel.ts";
+import { TaskberthError } from "../protocol/errors.ts";
+import { quote } from "../protocol/text.ts";
+import { stillOwed } from "../table/outbox.rules.ts";
+import { continuedAs } from "./chains.rules.ts";
+import type { Task, TaskRef } from "./task.rules.ts";
+import { isIn } from "./task.rules.ts";
+import type { Found } from "./task.store.ts";
+import { findTask, findTasks, storedTask } from "./task.store.ts";
+
+export function notFound({ namespace, id }: TaskRef): TaskberthError {
+  const message = `There is no task ${quote(id)} in namespace ${quote(namespace)}; it may be past its retention.`;
+  return new TaskberthError("NOT_FOUND", message, { details: { id } });
+}
+
+/** From the middle of a chain, the way by its first task is the shorter one, and it passes links that have expired. */
+async function furthestKnown(ctx: Context, task: Task, nextId: string): Promise<string> {
+  if (!task.chain || task.outbox) return nextId;
+  const { task: root } = await findTask(ctx.table, { namespace: task.namespace, id: task.chain.root });
+  const latest = isIn(root, "completed") ? root.status.latest : undefined;
+  return latest && latest.link > task.chain.link ? latest.id : nextId;
+}
+
+/**
+ * The last task of a chain that exists, going by at most `mostSteps` reads. It has been continued itself only if its
+ * successor is yet to be created, or the steps ran out. Its `task` is undefined where the chain is past its retention.
+ */
+export async function endOfChain(ctx: Context, from: Found, mostSteps = Number.POSITIVE_INFINITY): Promise<Found> {
+  let found = from;
+  for (let step = 0; step < mostSteps; step++) {
+    const { task } = found;
+    const nextId = continuedAs(task);
+    if (!task || nextId === undefined) break;
+    const next = await findTask(ctx.table, { namespace: task.namespace, id: await furthestKnown(ctx, task, nextId) });
+    const isOwed = stillOwed(task, "createTask").some((owed) => owed.task.id === next.ref.id);
+    if (isOwed && !storedTask(next)) break;
+    found = next;
+  }
+  return found;
+}
+
+/** The same for many chains. Each first task names its chain's latest, so that usually takes one more batch of reads. */
+export async function endsOfChains(ctx: Context, firsts: readonly Found[]): Promise<Found[]> {
+  const refs = firsts.flatMap(({ ref, task }) => {
+    const id = continuedAs(task);
+    return id === undefined ? [] : [{ ...ref, id }];
+  });
+  const latest = new Map((await findTasks(ctx.table, refs)).map((found) => [found.ref.id, found]));
+  return inParallel(firsts, (first) => {
+    const next = latest.get(continuedAs(first.task) ?? "");
+    return endOfChain(ctx, next?.task ? next : first);
+  });
+}
+
+/** The task with which a chain is at work or has ended. Undefined between two tasks, and past the retention. */
+export const currentTask = ({ task }: Found): Task | undefined => (continuedAs(task) === undefined ? task : undefined);
