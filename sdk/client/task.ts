@@ -42,7 +42,7 @@ export class Task<Result = unknown> {
   /** The task as it stands, with the reason if it is parked. With `follow`, the step that its job has reached. */
   async describe(options: { follow?: boolean } & CallLimits = {}): Promise<TaskDescription> {
     const { follow, ...limits } = validate(describeOptions, options, "options");
-    return this.#connection.producer("describe", { id: this.id, follow: follow || undefined }, this.#scoped(limits));
+    return this.#connection.producer("describe", { id: this.id, follow }, this.#scoped(limits));
   }
 
   /**
@@ -75,7 +75,7 @@ export class Task<Result = unknown> {
   /** Runs a failed or cancelled task again, with a full set of attempts and any new `input`. `fresh` forgets its progress. */
   async retry(options: { input?: unknown; fresh?: boolean } & CallLimits = {}): Promise<void> {
     const { input, fresh, ...limits } = validate(retryOptions, options, "options");
-    const changes = { input: snapshot(input, "input").value, fresh: fresh || undefined };
+    const changes = { input: snapshot(input, "input").value, fresh };
     const args = { id: this.id, requestId: randomId(this.#connection.random), ...changes };
     await this.#connection.producer("retry", args, this.#scoped(limits));
   }
