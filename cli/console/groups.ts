@@ -1,13 +1,16 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
 import { fields } from "../../shared/protocol/fields.ts";
+import type { GroupDescription } from "../../shared/protocol/groups.ts";
+import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
+import { idleHolderReason } from "../explain/holders.ts";
 import { lookAround } from "../explain/survey.ts";
 import { Tracer } from "../explain/tracer.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { findTask } from "../tasks/jobs.ts";
-import { taskRow } from "./jobs.ts";
+import { type TaskRow, taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
 import { wholeNumber } from "./query.ts";
 
@@ -29,6 +32,11 @@ export async function listGroups(client: Client, namespace: string, query: Recor
   };
 }
 
+/** A holder's row says why it has its permit, where its state does not. */
+function holderRow(group: GroupDescription, task: TaskDescription): TaskRow {
+  return { ...taskRow(task), reason: idleHolderReason(group, task.id, task) ?? task.reason };
+}
+
 export async function readGroup(client: Client, target: TargetFlags, key: string) {
   const { namespace } = target;
   const group = await client.groups.describe(key, { namespace });
@@ -40,7 +48,7 @@ export async function readGroup(client: Client, target: TargetFlags, key: string
   return {
     group,
     finding,
-    holders: ids.map((id, at) => ({ id, task: tasks[at] && taskRow(tasks[at]) })),
+    holders: ids.map((id, at) => ({ id, task: tasks[at] && holderRow(group, tasks[at]) })),
     refreshMs: paceOf(3 + tasks.length + (tracer?.calls ?? 0)),
   };
 }

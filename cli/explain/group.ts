@@ -10,11 +10,15 @@ import { subjectOf } from "./task.ts";
 /** A group, and what has been read of the tasks that stand in its way. */
 export interface GroupCase {
   group: GroupDescription;
-  /** The first few of those that hold its permits. */
+  /** The first few of those that hold its permits, less the `late` ones. */
   holders: Blocker[];
+  /** The ids of the holders that the control plane has yet to start, or whose permits it has yet to free. */
+  late: string[];
   /** The step that the job whose turn it is has reached, where that job holds no permit and waits for none. */
   turn?: Turn;
 }
+
+type Verdict = Account & Pick<Finding, "reason">;
 
 interface Turn {
   task: TaskDescription;
@@ -41,7 +45,7 @@ export function explainGroup(known: GroupCase, around: Surroundings): Finding {
 export function explainWaitInGroup(task: TaskDescription, known: GroupCase, around: Surroundings): Finding {
   const { key, waiting, estimated } = known.group;
   const waited = span(around.now - Date.parse(task.parkedAt ?? task.createdAt));
-  const { facts, ...rest } = account(known, around);
+  const { facts, ...rest } = hasPermit(task, known.group) ? granted(around) : account(known, around);
   const company = `${estimated ? "About " : ""}${count(waiting, "task")} wait in the group.`;
   return {
     ...rest,
@@ -52,22 +56,34 @@ export function explainWaitInGroup(task: TaskDescription, known: GroupCase, arou
   };
 }
 
-function account(known: GroupCase, around: Surroundings): Account & { reason: string } {
+/** A permit is granted before its task is moved out of the line. One that is kept for an earlier run is no grant. */
+const hasPermit = ({ id }: TaskDescription, { paused, holders, unstopped }: GroupDescription) =>
+  !paused && holders.includes(id) && !unstopped.includes(id);
+
+function granted(around: Surroundings): Verdict {
+  return delayed("It has a permit, and the control plane has not moved it out of the group's line yet.", around);
+}
+
+function delayed(fact: string, { command }: Surroundings): Verdict {
+  return {
+    reason: "DISPATCH_DELAYED",
+    level: "slow",
+    facts: [fact],
+    remedies: [{ advice: "If it lasts, check the deployment", command: command("doctor") }],
+  };
+}
+
+function account(known: GroupCase, around: Surroundings): Verdict {
   const reason = reasonOf(known.group, known.turn);
   switch (reason) {
     case "GROUP_PAUSED":
       return { reason, ...paused(known.group, around) };
     case "GROUP_AT_LIMIT":
-      return { reason, ...(known.turn ? outOfTurn(known.group, known.turn) : full(known, around)) };
+      return known.turn ? { reason, ...outOfTurn(known.group, known.turn) } : full(known, around);
     case "GROUP_RATE_LIMITED":
       return { reason, ...rateLimited(known, around) };
     default:
-      return {
-        reason: "DISPATCH_DELAYED",
-        level: "slow",
-        facts: ["The group has room, and the control plane has not given out the permit yet."],
-        remedies: [{ advice: "If it lasts, check the deployment", command: around.command("doctor") }],
-      };
+      return delayed("The group has room, and the control plane has not given out the permit yet.", around);
   }
 }
 
@@ -79,17 +95,21 @@ function paused({ key }: GroupDescription, { command }: Surroundings): Account {
   };
 }
 
-function full({ group, holders }: GroupCase, around: Surroundings): Account {
+function full({ group, holders, late }: GroupCase, around: Surroundings): Verdict {
   const { key, permits, ordered, overridden } = group;
   const limit = count(group.concurrency ?? LIMITS.groupConcurrency, "task");
   const rule = ordered
     ? "The group is ordered, so it runs one task at a time"
     : `The group is full: ${overridden ? "an operator's override" : "it"} allows ${limit} at once`;
-  const unnamed = permits > holders.length ? `, among ${permits} in all` : "";
-  const who = names(holders.map(({ task }) => task.id));
+  const ids = [...holders.map(({ task }) => task.id), ...late];
+  const unnamed = permits > ids.length ? `, among ${permits} in all` : "";
   const held =
-    holders.length > 0 ? `, and ${who} ${permits === 1 ? "holds the permit" : "hold permits"}${unnamed}` : "";
-  const root = explainHolders(holders, around);
+    ids.length > 0 ? `, and ${names(ids)} ${permits === 1 ? "holds the permit" : "hold permits"}${unnamed}` : "";
+  const root = explainHolders(holders, late, around);
+  const facts = [`${rule}${held}.`, ...root.facts];
+  // Where only the control plane keeps the permits, the limit is not what holds the line back.
+  const isOnlyLate = late.length > 0 && holders.length === 0 && group.running === 0;
+  if (isOnlyLate) return { ...root, reason: "DISPATCH_DELAYED", level: "slow", facts };
   const isStuck = root.level === "stuck" && group.running === 0;
   const raise = {
     advice: "Raise the limit, if what the tasks call can take it",
@@ -99,8 +119,9 @@ function full({ group, holders }: GroupCase, around: Surroundings): Account {
   const wouldHelp = !ordered && holders.some(({ task }) => !isParkedOnQueue(task));
   return {
     ...root,
+    reason: "GROUP_AT_LIMIT",
     level: isStuck ? "stuck" : "held",
-    facts: [`${rule}${held}.`, ...root.facts],
+    facts,
     remedies: [...root.remedies, ...(wouldHelp ? [...clearOverride(group, around), raise] : [])],
   };
 }
@@ -122,7 +143,7 @@ function rateLimited({ group, holders }: GroupCase, around: Surroundings): Accou
   const effect = rate === 0 ? ", so nothing starts" : `, with a burst of ${burst}`;
   const rule = `${overridden ? "An operator's override limits the group" : "The group is limited"} to ${perSecond(rate)}${effect}.`;
   const unstarted = holders.filter(({ task }) => isParkedOnQueue(task));
-  const root = explainHolders(unstarted, around);
+  const root = explainHolders(unstarted, [], around);
   if (root.level === "stuck" && group.permits - group.running >= burst) {
     const who = names(unstarted.map(({ task }) => task.id));
     return { ...root, facts: [rule, `Its next starts are kept for ${who}.`, ...root.facts] };

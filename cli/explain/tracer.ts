@@ -16,7 +16,7 @@ import {
 } from "./children.ts";
 import type { Finding, Surroundings } from "./finding.ts";
 import { explainGroup, explainWaitInGroup, type GroupCase } from "./group.ts";
-import { type Blocker, isParkedOnQueue } from "./holders.ts";
+import { type Blocker, idleHolderReason, isParkedOnQueue } from "./holders.ts";
 import { type Alike, explainParked, explainTask, explainWaitForTask } from "./task.ts";
 
 const HOLDERS_READ = 5;
@@ -98,15 +98,20 @@ export class Tracer {
   }
 
   async #caseOf(group: GroupDescription, trail: Trail): Promise<GroupCase> {
-    if (group.paused) return { group, holders: [] };
+    if (group.paused) return { group, holders: [], late: [] };
     if (group.permits === 0 && group.turn !== null) {
       const task = await this.#find(group.turn);
       const waitsHere = task?.waitsForGroup && task.options.group?.key === group.key;
-      if (!task || waitsHere) return { group, holders: [] };
-      return { group, holders: [], turn: { task, finding: await this.explainTask(task, trail) } };
+      if (!task || waitsHere) return { group, holders: [], late: [] };
+      return { group, holders: [], late: [], turn: { task, finding: await this.explainTask(task, trail) } };
     }
-    const tasks = await inParallel(group.holders.slice(0, HOLDERS_READ), (id) => this.#find(id, false));
-    return { group, holders: await inParallel(tasks.filter(present), (task) => this.#withQueue(task)) };
+    const read = await inParallel(group.holders.slice(0, HOLDERS_READ), async (id) => {
+      const task = await this.#find(id, false);
+      return { id, task, isLate: idleHolderReason(group, id, task) === "DISPATCH_DELAYED" };
+    });
+    const late = read.filter(({ isLate }) => isLate).map(({ id }) => id);
+    const others = read.flatMap(({ task, isLate }) => (task && !isLate ? [task] : []));
+    return { group, holders: await inParallel(others, (task) => this.#withQueue(task)), late };
   }
 
   #find(id: string, follow = true): Promise<TaskDescription | undefined> {

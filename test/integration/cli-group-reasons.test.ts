@@ -15,6 +15,7 @@ function withWorker(body) {
     const client = world.client();
     const activities = {
       quick: () => null,
+      brief: () => world.sleep("5s"),
       slow: (_, ctx) => world.sleep("30m", ctx.signal),
       deaf: () => world.sleep("30m"),
       sleep: (_, ctx) => ctx.sleep("1h"),
@@ -87,10 +88,70 @@ describe("a task in a full group", () => {
       await deaf.cancel();
       expect(await why("b")).toMatchObject({
         level: "held",
+        rootReason: "HANDLER_NOT_STOPPED",
         text: expect.stringContaining(
           '"a" holds the permit. It is no longer running. A handler that ignores its abort',
         ),
       });
+    }));
+});
+
+describe("a task in a group that the control plane is late with", () => {
+  const single = { key: "tenant", concurrency: 1 };
+  const late = { level: "slow", reason: "DISPATCH_DELAYED", commands: ["taskberth doctor"] };
+
+  /** Fails every write of the items whose keys begin with `prefix`, until the function that it returns is called. */
+  const failWrites = (world: World, prefix: string) =>
+    world.intercept(({ operation, subject }) =>
+      /^(Put|Update|Delete)Item$/.test(operation) && subject.startsWith(prefix) ? "fail" : undefined,
+    );
+
+  it("blames no handler for the permit of a task that has completed", () =>
+    withWorker(async ({ world, submit, why }) => {
+      const first = await submit("a", "brief", { group: single });
+      const second = await submit("b", "quick", { group: single });
+      const mend = failWrites(world, "GR#");
+      await first.result();
+      const finding = await why("b");
+      expect(finding).toMatchObject(late);
+      expect(finding.text).toContain('"a" holds the permit. It is not running, and the control plane is late');
+      mend();
+      await second.result();
+    }));
+
+  it("blames no handler for the permit of a task that is still in the line", () =>
+    withWorker(async ({ world, submit, why }) => {
+      const first = await submit("a", "brief", { group: single });
+      await submit("b", "quick", { group: single });
+      const last = await submit("c", "quick", { group: single });
+      const mend = failWrites(world, "T#default#b ");
+      await first.result();
+      expect(await why("b")).toMatchObject({ ...late, text: expect.stringContaining("It has a permit, and the") });
+      expect(await why("c")).toMatchObject({
+        ...late,
+        text: expect.stringContaining('"b" holds the permit. It is not'),
+      });
+      mend();
+      await last.result();
+    }));
+
+  it("tells a handler that goes on from a permit that is merely not freed", () =>
+    withWorker(async ({ world, submit, why }) => {
+      const deaf = await submit("a", "deaf", { group: pair });
+      const brief = await submit("b", "brief", { group: pair });
+      const waiting = await submit("c", "quick", { group: pair });
+      await world.sleep("1s");
+      await deaf.cancel();
+      await world.sleep("1s");
+      const mend = failWrites(world, "GR#");
+      await brief.result();
+      expect(await why("c")).toMatchObject({
+        level: "held",
+        reason: "GROUP_AT_LIMIT",
+        text: expect.stringMatching(/"a" is no longer running\. A handler .*"b" is not running, and the control plane/),
+      });
+      mend();
+      await waiting.result();
     }));
 });
 
