@@ -38,6 +38,7 @@ export async function describe(cli: Invocation, name: string): Promise<void> {
       Queue: `${name} (${queue.declared ? "declared" : "not declared"}${queue.paused ? ", paused" : ""})`,
       Policy: queue.policy,
       Partitions: queue.partitions,
+      Concurrency: queue.concurrency === null ? "unset" : `${count(queue.concurrency, "task")} at once`,
       "Rate limit": limitInForce(queue),
       Waiting: `${backlog.estimated ? "about " : ""}${count(backlog.size, "task")}`,
       Running: count(queue.running, "task"),

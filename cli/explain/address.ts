@@ -25,11 +25,19 @@ const ACCOUNTS: Record<string, (known: Case) => Account> = {
   POLLERS_UNREACHABLE: unreachable,
   POLLERS_AT_CAPACITY: atCapacity,
   RATE_LIMITED: rateLimited,
+  QUEUE_AT_LIMIT: atLimit,
   QUEUE_PAUSED: paused,
   DISPATCH_DELAYED: dispatchDelayed,
 };
 
-const HELD_ON_PURPOSE = ["RATE_LIMITED", "QUEUE_PAUSED", "GROUP_AT_LIMIT", "GROUP_RATE_LIMITED", "GROUP_PAUSED"];
+const HELD_ON_PURPOSE = [
+  "RATE_LIMITED",
+  "QUEUE_AT_LIMIT",
+  "QUEUE_PAUSED",
+  "GROUP_AT_LIMIT",
+  "GROUP_RATE_LIMITED",
+  "GROUP_PAUSED",
+];
 
 export function levelOf(reason: string): Level {
   if (nobodyServes(reason)) return "stuck";
@@ -202,7 +210,7 @@ function atCapacity(known: Case): Account {
     facts: [...capacityFacts({ queue, address, serving, avoids }), ...evidence, outlook(queue, known.trend)],
     remedies: [
       ...(tasks.length > 0 ? aside.remedies : []),
-      startWorker(known, address.needs ? "Add a worker" : "Add a worker, or raise the concurrency"),
+      startWorker(known, address.needs ? "Add a worker" : "Add a worker, or raise the workers' concurrency"),
       {
         advice: "See what holds the slots",
         command: known.command("tasks", [], { queue: known.queue.name, state: "running" }),
@@ -250,6 +258,39 @@ function rateLimited({ queue, command }: Case): Account {
         advice: "Raise the limit, if what the tasks call can take it",
         command: command("queue limit", [queue.name, "PER_SECOND"]),
       },
+    ],
+  };
+}
+
+/** A permit lasts as long as its task's slot, so the slots that the queue's tasks hold tell where the permits are. */
+function atLimit({ queue, command, trend }: Case): Account {
+  const { name, concurrency, running } = queue;
+  if (concurrency === null) return { facts: ["The queue's concurrency has just been removed."], remedies: [] };
+  const silent = queue.workers.filter(({ status, slotsInUse }) => status === "silent" && slotsInUse > 0);
+  const facts = [
+    `The configuration lets ${quote(name)} run ${count(concurrency, "task")} at once, so more workers will not help.`,
+  ];
+  if (running > 0) {
+    facts.push(
+      `Its tasks hold ${count(running, "slot")}. A task keeps its permit as long as its slot, so one that was cancelled or timed out counts until its handler returns.`,
+    );
+  }
+  if (silent.length > 0) {
+    facts.push(
+      `${names(silent.map(({ id }) => id))} stopped sending heartbeats. A silent worker's tasks keep their permits until it is expired.`,
+    );
+  }
+  if (running < concurrency) {
+    facts.push(
+      `${count(concurrency - running, "permit has", "permits have")} no slot. Such a permit is changing hands or, after a fault, comes back within about 3 minutes.`,
+    );
+  }
+  return {
+    facts: [...facts, outlook(queue, trend)],
+    remedies: [
+      { advice: "See the tasks that are running", command: command("tasks", [], { queue: name, state: "running" }) },
+      { advice: "If those are too few, see whose slots are in use", command: command("workers", [], { queue: name }) },
+      { advice: "Raise the queue's configured concurrency and deploy, if what the tasks call can take it" },
     ],
   };
 }

@@ -40,7 +40,7 @@ export function queuesTable(reports: QueueReport[]): Text[] {
       "IN GROUPS": ({ inGroups }) => (inGroups?.isPartial ? `${inGroups.size}+` : (inGroups?.size ?? 0)),
     }),
     OLDEST: ({ queue: { backlog } }) => (backlog.size > 0 ? span(backlog.oldestAgeMs) : null),
-    RUNNING: ({ queue }) => queue.running,
+    RUNNING: ({ queue: { running, concurrency } }) => (concurrency === null ? running : `${running}/${concurrency}`),
     WORKERS: ({ queue }) => queue.workers.length,
     STARTED: ({ queue }) => perSecond(queue.rates.dispatched),
     LIMIT: ({ queue }) => queue.rateLimit && perSecond(queue.rateLimit.perSecond),

@@ -151,7 +151,7 @@ export class Client<A extends HandlersOf<A> = Activities> {
     return this.#ask("call", call, options) as Promise<ResultOf<A[Name]>>;
   }
 
-  /** A `call` for reading a worker's state: it also passes a rate limit and a pause. */
+  /** A `call` for reading a worker's state: it also passes its queue's limits and a pause. */
   query<Name extends keyof A & string>(
     query: CallRequest<A> & { activity: Name },
     options?: CallLimits,

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { expect, it } from "vitest";
+import { refusal } from "../../infra/local/calls.ts";
 import { until } from "../support/local.ts";
 import { openConsole, quarantinedWorker } from "./open-console.ts";
 
@@ -78,6 +80,53 @@ it("knows on the overview of a wait in a group, shows who holds its permits, and
   expect((await client.groups.describe("tenant-7")).paused).toBe(true);
   await press(page, "Resume");
   await until(async () => !(await client.groups.describe("tenant-7")).paused);
+});
+
+it("tells a holder whose handler goes on from one whose permit the control plane has not freed", async () => {
+  let isFailing = false;
+  const writesGroup = ({ action, input }) =>
+    /^(Put|Update|Delete)Item$/.test(action) && (input.Key ?? input.Item).pk.S.startsWith("GR#");
+  const { page, client, worker, visit, sees, submitUntil } = await openConsole({
+    intercept: async (call, next) =>
+      isFailing && writesGroup(call) ? refusal("InternalServerError", "Down.", 500) : next(call),
+  });
+  const ends = new Map();
+  const hold = (_, { taskId }) => new Promise((resolve) => ends.set(taskId, resolve));
+  await worker({ queues: ["mail"], activities: { hold, quick } });
+  const place = { queue: "mail", group: { key: "tenant-7", concurrency: 2 } };
+  const deaf = await submitUntil("running", { ...place, id: "deaf", activity: "hold" });
+  await submitUntil("running", { ...place, id: "finished", activity: "hold" });
+  await submitUntil("parked", { ...place, id: "letter", activity: "quick" });
+  await until(() => ends.size === 2);
+  await deaf.cancel();
+  await until(async () => (await client.groups.describe("tenant-7")).unstopped.includes("deaf"));
+  isFailing = true;
+  ends.get("finished")();
+
+  await visit("group?name=tenant-7");
+  const holder = (id) => page.getByRole("row").filter({ has: page.getByRole("link", { name: id, exact: true }) });
+  await sees("HANDLER_NOT_STOPPED", holder("deaf"));
+  await sees("DISPATCH_DELAYED", holder("finished"));
+  await sees('"finished" is not running, and the control plane is late', page.getByRole("article"));
+  isFailing = false;
+});
+
+it("shows a queue at its own limit, explains the wait, and leads to the tasks that hold its permits", async () => {
+  const config = { queues: [{ name: "vendor", concurrency: 2 }] };
+  const { page, worker, sees, row, press, submitUntil } = await openConsole({ config });
+  const hold = (_, { signal }) => once(signal, "abort");
+  await worker({ queues: ["vendor"], activities: { hold, quick } });
+  for (const id of ["first", "second"]) await submitUntil("running", { id, queue: "vendor", activity: "hold" });
+  const waiting = await submitUntil("parked", { id: "third", queue: "vendor", activity: "quick" });
+  await sees("QUEUE_AT_LIMIT", row("vendor"));
+  await sees('The configuration lets "vendor" run 2 tasks at once');
+
+  await row("vendor").getByRole("link", { name: "2 of 2" }).click();
+  await row("second").waitFor();
+  expect(await row("third").count()).toBe(0);
+  await press(row("first"), "Cancel");
+  await press(page, "Yes, cancel");
+  expect(await waiting.result()).toBe("done");
 });
 
 it("shows workers' labels, resources and quarantine, restores one, and tells both events in words", async () => {

@@ -15,8 +15,8 @@ afterAll(() => browser?.close());
  * A page on a deployment of its own. The test fails if the page throws, breaks its policy, or asks for anything remote.
  * A failed test prints the page's address and what it showed.
  */
-export async function openConsole({ config = {}, dashboard = undefined, ...pageOptions } = {}) {
-  const local = await deployLocally({ config });
+export async function openConsole({ config = {}, dashboard = undefined, intercept = undefined, ...pageOptions } = {}) {
+  const local = await deployLocally({ config, intercept });
   const relay = await startRelay(local.endpoint);
   const client = local.client();
   const serve = (port) =>

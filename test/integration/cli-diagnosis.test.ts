@@ -1,7 +1,8 @@
+import { once } from "node:events";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { type Call, refusal } from "../../infra/local/calls.ts";
 import { commandLine } from "../support/cli.ts";
-import { type Deployment, startDeployment, until } from "../support/local.ts";
+import { type Deployment, deployLocally, startDeployment, until } from "../support/local.ts";
 
 let local: Deployment;
 let taskberth: ReturnType<typeof commandLine>;
@@ -57,6 +58,22 @@ describe("why", () => {
     const { findings } = await because(`jobs --namespace ${namespace}`, reason);
     expect((await taskberth(findings[0].remedies[0].command.split(" ").slice(1))).status).toBe(0);
     expect(await task.result()).toBe("resized");
+  });
+
+  it("explains a queue at its own limit, as do status and queue describe", async () => {
+    const capped = await deployLocally({ config: { queues: [{ name: "vendor", concurrency: 2 }] } });
+    const run = commandLine(capped.endpoint);
+    await capped.worker({ queues: ["vendor"], activities: { hold: (_, { signal }) => once(signal, "abort") } });
+    for (const id of ["a", "b", "c"]) await run(`submit vendor hold --id ${id}`);
+    await until(async () => /^vendor +QUEUE_AT_LIMIT +1 .* 2\/2 /m.test((await run("status")).stdout));
+
+    for (const line of ["why vendor", "why c", "why", "queue describe vendor"]) {
+      expect((await run(line)).stdout).toMatch(/HELD +QUEUE_AT_LIMIT.*lets "vendor" run 2 tasks at once/s);
+    }
+    expect((await run("queue describe vendor")).stdout).toMatch(/Concurrency:? +2 tasks at once/);
+    const [{ remedies }] = (await run("why c --json")).json.findings;
+    const holders = await run([...remedies[0].command.split(" ").slice(1), "--json"]);
+    expect(holders.json.map(({ id }) => id)).toEqual(["a", "b"]);
   });
 
   it("finds a stuck queue in another namespace, and gives commands that reach it", async () => {

@@ -127,6 +127,12 @@ describe("the explanation of a backlog", () => {
     expect(commands[0]).toBe("taskberth queue limit --clear render");
   });
 
+  it("says that a permit with no slot comes back, and says so of no other", () => {
+    const withRunning = (running) => explain({ reason: "QUEUE_AT_LIMIT", concurrency: 3, running }).text;
+    expect(withRunning(1)).toMatch(/hold 1 slot\..* 2 permits have no slot\..* within about 3 minutes/);
+    expect(withRunning(3)).not.toContain("no slot");
+  });
+
   it("does not pass an estimate off as a count", () => {
     const queue = queueWith({ reason: "NO_LIVE_POLLERS", backlog: { size: 13_440, estimated: true } });
     queue.unserved[0].waiting = 13_440;

@@ -126,6 +126,12 @@ function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: 
     ) : (
       0
     );
+  const runningOfLimit = ({ name, running, concurrency }: Queue) =>
+    concurrency === null ? (
+      amount(running)
+    ) : (
+      <a href={href("tasks", { queue: name, state: "running" })}>{`${amount(running)} of ${amount(concurrency)}`}</a>
+    );
   const columns: Column<Queue>[] = [
     { name: "Queue", kind: "name", sortBy: ({ name }) => name, cell: ({ name }) => <QueueLink queue={name} /> },
     { name: "State", cell: (queue) => <QueueState queue={queue} /> },
@@ -144,7 +150,7 @@ function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: 
       ({ backlog }) => backlog.oldestAgeMs,
       ({ backlog }) => backlog.size > 0 && briefSpan(backlog.oldestAgeMs),
     ),
-    figure("Running", ({ running }) => running),
+    figure("Running", ({ running }) => running, runningOfLimit),
     figure("Failed", ({ failed }) => failed, failures),
     figure("Workers", ({ workers }) => workers),
     figure("Started/s, 1 min avg", ({ startRate }) => startRate),
