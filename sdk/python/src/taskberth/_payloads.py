@@ -6,14 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ._errors import TaskberthError, invalid
+from ._plain_forms import plain_form
 
 PAYLOAD_BYTES = 256 * 1024
 BATCH_BYTES = 4 * 1024 * 1024
 _BATCH_ITEMS = 500
 _DEEPEST = 256
 _LARGEST_EXACT = 2**53
+_JSON_TYPES = {str, int, float, bool, list, dict, type(None)}
 
 T = TypeVar("T")
+_Path = tuple[str | int, ...]
 
 
 class _Absent:
@@ -75,36 +78,43 @@ def batches(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
         yield batch
 
 
-def _copy(value: object, path: tuple[str | int, ...], ancestors: tuple[int, ...]) -> Any:
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, int):
-        if abs(value) > _LARGEST_EXACT:
-            raise _refusal(path, "is an integer beyond 2^53 (send it as text)")
-        return value
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise _refusal(path, f"is {json.dumps(value)}")
-        return value
-    if isinstance(value, bytes | bytearray | memoryview):
-        raise _refusal(path, "is bytes (encode them as base64)")
-    if not isinstance(value, list | tuple | Mapping):
-        raise _refusal(path, f"is an instance of {type(value).__name__}")
+def _copy(value: object, path: _Path, ancestors: tuple[int, ...]) -> Any:
+    """`ancestors` has the id of each container that leads to the value."""
+    plain = value if type(value) in _JSON_TYPES else plain_form(value)
+    if not isinstance(plain, list | tuple | Mapping):
+        return _scalar(plain, path) if plain is value else _copy(plain, path, ancestors)
     if id(value) in ancestors:
         raise _refusal(path, "is a circular reference")
     if len(ancestors) == _DEEPEST:
         raise _refusal(path, f"is nested deeper than the limit of {_DEEPEST} levels")
 
     within = (*ancestors, id(value))
-    if not isinstance(value, Mapping):
-        return [_copy(item, (*path, index), within) for index, item in enumerate(value)]
-    for key in value:
-        if not isinstance(key, str):
+    if not isinstance(plain, Mapping):
+        return [_copy(item, (*path, index), within) for index, item in enumerate(plain)]
+    copy = {}
+    for key, item in plain.items():
+        text = key if type(key) is str else plain_form(key)
+        if not isinstance(text, str):
             raise _refusal(path, f"has a key that is not text ({key!r:.80})")
-    return {key: _copy(item, (*path, key), within) for key, item in value.items()}
+        if text in copy:
+            raise _refusal(path, f"has two keys that are both written {text!r:.80}")
+        copy[text] = _copy(item, (*path, text), within)
+    return copy
 
 
-def _refusal(path: tuple[str | int, ...], problem: str) -> TaskberthError:
+def _scalar(value: object, path: _Path) -> object:
+    if isinstance(value, int) and abs(value) > _LARGEST_EXACT:
+        raise _refusal(path, "is an integer beyond 2^53 (send it as text)")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise _refusal(path, f"is {json.dumps(value)}")
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise _refusal(path, "is bytes (encode them as base64)")
+    if not isinstance(value, str | int | float | None):
+        raise _refusal(path, f"is an instance of {type(value).__name__}")
+    return value
+
+
+def _refusal(path: _Path, problem: str) -> TaskberthError:
     root, *keys = path[:12]
     steps = (f".{key:.80}" if isinstance(key, str) and key.isidentifier() else f"[{key!r:.80}]" for key in keys)
     return invalid(f"{root}{''.join(steps)}", f"{problem}, which JSON cannot carry")

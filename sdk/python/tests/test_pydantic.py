@@ -1,0 +1,43 @@
+"""The SDK with pydantic, and with FastAPI, which needs it."""
+
+from datetime import datetime, timezone
+from decimal import Decimal
+from typing import Any
+
+import numpy
+import pydantic
+from support import WAIT, error_of
+
+
+class Line(pydantic.BaseModel):
+    price: Decimal
+    count: int = pydantic.Field(gt=0)
+
+
+class Order(pydantic.BaseModel):
+    placed_at: datetime = pydantic.Field(alias="placedAt", strict=True)
+    lines: list[Line]
+
+
+ORDER = Order(placedAt=datetime(2030, 1, 2, tzinfo=timezone.utc), lines=[Line(price="9.90", count=2)])
+
+
+def test_a_model_arrives_as_pydantic_writes_it(serve, client, queue):
+    class Scores(pydantic.BaseModel, arbitrary_types_allowed=True):
+        values: numpy.ndarray
+
+    serve(activities={"give": lambda input: [ORDER, Scores(values=numpy.array([0.5]))]})
+
+    assert client.submit(queue, "give").result(WAIT) == [
+        {"placedAt": "2030-01-02T00:00:00Z", "lines": [{"price": "9.90", "count": 2}]},
+        {"values": [0.5]},
+    ]
+
+
+def test_nan_in_a_model_is_refused_and_does_not_become_null(client, queue):
+    class Report(pydantic.BaseModel):
+        metrics: dict[str, Any]
+
+    report = Report(metrics={"loss": [float("nan")]})
+
+    assert "input.metrics.loss[0] is NaN" in error_of(client.submit, queue, "store", report).message
