@@ -10,7 +10,8 @@ from .._errors import TaskberthError, invalid
 from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_none
 from .._records import ChildOutcome, read_record
 from .._requests import Continuation, Label, StepOptions, to_wire
-from .outcomes import Outcome, Wire, describe_error, usable
+from .outcomes import Outcome, Wire, usable
+from .raised import describe_error
 from .signal import Signal
 from .threads import Answer
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._errors import invalid
 from .context import Context
+from .raised import errors_within
 from .threads import Threads
 
 
@@ -77,13 +78,9 @@ class Execution:
     def drop_tracebacks(self) -> None:
         """A traceback holds the handler's variables, and a GPU's memory must not wait for the garbage collector."""
         self._inner_tasks.clear()
-        dropped = set()
         while self._errors:
-            error = self._errors.pop()
-            if id(error) not in dropped:
-                dropped.add(id(error))
+            for error in errors_within(self._errors.pop(), suppressed=True):
                 error.with_traceback(None)
-                self._errors += [linked for linked in (error.__cause__, error.__context__) if linked is not None]
 
     async def _outwait(self, calls: Sequence["asyncio.Future[Any]"]) -> None:
         """A thread cannot be cancelled, but an `async def` step that it is waiting for can."""

@@ -11,7 +11,8 @@ from .context import Context, TaskLog
 from .control_time import ControlTime
 from .execution import Execution, NotStartedError
 from .host import Host
-from .outcomes import Outcome, Wire, describe_error, handed_back, not_returned, usable
+from .outcomes import Outcome, Wire, handed_back, not_returned, usable
+from .raised import describe_error
 from .run_requests import RunRequests
 from .signal import Signal, abort
 
