@@ -90,13 +90,13 @@ def serve(endpoint, gateway, queue):
 
 @pytest.fixture
 def program(gateway, queue):
-    """Starts worker_program.py behind the gateway."""
+    """Starts a file of `programs` behind the gateway. Its arguments are the queue and any others that are given."""
     programs = []
 
-    def start():
+    def start(name="worker", *arguments, **variables):
         environment = os.environ | {"TASKBERTH_ENDPOINT": gateway.endpoint, "PYTHONPATH": str(ROOT / "sdk/python/src")}
-        command = [sys.executable, ROOT / "sdk/python/tests/worker_program.py", queue]
-        programs.append(Program(command, environment))
+        command = [sys.executable, ROOT / f"sdk/python/tests/programs/{name}.py", queue, *arguments]
+        programs.append(Program(command, environment | {"PYTHONUNBUFFERED": "1"} | variables))
         return programs[-1]
 
     yield start

@@ -135,3 +135,12 @@ def test_a_missing_permission_ends_the_process_and_is_named(program, gateway):
     until(lambda: worker.said("TaskberthError: ACCESS_DENIED: sqs:ReceiveMessage on the inbox"))
     assert worker.said("grantWork()")
     assert len(gateway.sent("deregister")) == 1
+
+
+def test_logs_arrive_after_a_default_dict_config(program, client, queue):
+    worker = program("configured_logging")
+    error_of(client.submit(queue, "charge", retry=ONCE).result, WAIT)
+
+    until(lambda: worker.said("ValueError: The card was declined."))
+    assert worker.said("Charging the card.")
+    assert worker.said("is registered as")

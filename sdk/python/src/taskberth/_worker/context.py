@@ -1,7 +1,6 @@
 from __future__ import annotations
 
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -10,6 +9,7 @@ from .._errors import TaskberthError, invalid
 from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_none
 from .._records import ChildOutcome, read_record
 from .._requests import Continuation, Label, StepOptions, to_wire
+from .logs import Log
 from .outcomes import Outcome, Wire, usable
 from .raised import describe_error
 from .signal import Signal
@@ -17,17 +17,6 @@ from .threads import Answer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    _Adapter = logging.LoggerAdapter[logging.Logger]
-else:
-    _Adapter = logging.LoggerAdapter
-
-
-class TaskLog(_Adapter):
-    """Adds the task's fields to each record, beside any `extra` of the caller's."""
-
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
-        return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
 
 
 class Requests(Protocol):
@@ -65,7 +54,7 @@ class Context:
     index: int | None
     scheduled_time: str | None
     """For an occurrence of a schedule: when it was due, in ISO 8601."""
-    log: TaskLog
+    log: Log
     signal: Signal
     """Set when the run is over. `reason.code` is CANCELLED, TIMED_OUT, WORKER_STOPPING or WORKER_LOST."""
     stopping: Signal

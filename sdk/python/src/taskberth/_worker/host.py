@@ -1,4 +1,3 @@
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,11 @@ from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import TaskberthError
 from .capacity import Capacity
 from .execution import Step
+from .logs import log
 from .protection import ScaleInProtection
 from .signal import Signal
 from .standby import Standby
 from .threads import Threads
-
-log = logging.getLogger("taskberth")
 
 # Waiting does not mend these.
 _PERMANENT = {"ACCESS_DENIED", "NO_CREDENTIALS", "DEPLOYMENT_NOT_FOUND"}

@@ -7,7 +7,8 @@ from .._aws_failures import error_name
 from .._durations import backoff
 from .._errors import TaskberthError
 from .._payloads import decode
-from .host import Host, log
+from .host import Host
+from .logs import log
 from .outcomes import Wire
 from .threads import Tasks
 

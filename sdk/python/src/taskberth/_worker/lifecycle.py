@@ -8,7 +8,8 @@ from .._durations import backoff
 from .._errors import TaskberthError
 from .._payloads import without_none
 from .._records import HealthProblem
-from .host import Host, Setup, log
+from .host import Host, Setup
+from .logs import log
 from .outcomes import Wire
 from .registration import Registration
 from .signal import abort

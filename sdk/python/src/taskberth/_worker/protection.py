@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import math
 import os
 import time
@@ -12,9 +11,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from .._durations import backoff
+from .logs import log
 from .threads import Threads
-
-log = logging.getLogger("taskberth")
 
 _RENEW_AFTER = 600.0
 # ECS throttles these requests, so a stream of short tasks must not make two for each.

@@ -5,8 +5,9 @@ from typing import Any
 from .._payloads import without_none
 from .._records import HealthProblem
 from .control_time import ControlTime
-from .host import Host, log
+from .host import Host
 from .inbox import Inbox
+from .logs import log
 from .outcomes import Wire
 from .reporter import Reporter
 from .run import Run

@@ -1,5 +1,4 @@
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Mapping
@@ -7,10 +6,11 @@ from typing import Any
 
 from .._errors import TaskberthError
 from .._payloads import snapshot
-from .context import Context, TaskLog
+from .context import Context
 from .control_time import ControlTime
 from .execution import Execution, NotStartedError
 from .host import Host
+from .logs import task_log
 from .outcomes import Outcome, Wire, handed_back, not_returned, usable
 from .raised import describe_error
 from .run_requests import RunRequests
@@ -26,8 +26,6 @@ _ABORT_MESSAGES = {
 _PROMPT = 0.05
 _HUNG_AFTER = 5.0
 
-_activity_log = logging.getLogger("taskberth.activity")
-
 
 class Run:
     """One assignment, from its arrival until its handler has let go of its slot."""
@@ -42,8 +40,7 @@ class Run:
         self._time = control_time
         self._loop = asyncio.get_running_loop()
         self._name = f"The {assignment['activity']!r} handler of task {self.task_id!r}"
-        fields = {name: assignment[name] for name in ("queue", "activity", "attempt")}
-        self._log = TaskLog(_activity_log, {"task_id": self.task_id, **fields})
+        self._log = task_log(self.task_id, assignment["queue"], assignment["activity"], assignment["attempt"])
         self._requests = RunRequests(host, self, worker)
         self._execution: Execution | None = None
         self._limits: dict[str, tuple[float, asyncio.TimerHandle]] = {}

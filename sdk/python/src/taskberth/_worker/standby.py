@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import json
-import logging
 import math
 import os
 import subprocess
@@ -15,9 +14,8 @@ from typing import Any
 
 from .._connection import Connection
 from .._payloads import encode
+from .logs import log
 from .threads import Tasks, Threads
-
-log = logging.getLogger("taskberth")
 
 # A terminal or a service manager signals every process of the worker, and this one must last through the grace.
 # It takes the worker's import path, so that it finds the same packages, and it never imports the main module.

@@ -1,4 +1,4 @@
-"""A worker as a process of its own. Usage: worker_program.py QUEUE"""
+"""A worker as a process of its own. Usage: worker.py QUEUE"""
 
 import asyncio
 import ctypes
