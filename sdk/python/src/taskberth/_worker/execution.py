@@ -5,45 +5,13 @@ import inspect
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._errors import invalid
 from .context import Context
 from .raised import errors_within
+from .steps import Step
 from .threads import Threads
-
-
-@dataclass(frozen=True)
-class Step:
-    """A handler or a middleware."""
-
-    function: Callable[..., Any]
-    is_async: bool
-    arity: int
-
-
-def as_step(function: Callable[..., Any], field: str, *signatures: tuple[str, ...]) -> Step:
-    """Checks that `function` can be called with one of `signatures`, and notes the first that fits."""
-    if callable(function):
-        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-        for names in signatures:
-            if _accepts(function, names):
-                return Step(function, is_async, len(names))
-    wanted = " or ".join(f"({', '.join(names)})" for names in signatures)
-    raise invalid(field, f"must be a function that takes {wanted}; got {function!r:.80}")
-
-
-def _accepts(function: Callable[..., Any], arguments: tuple[str, ...]) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        return False
-    except ValueError:
-        # Some built-in functions have no signature. They know nothing of a context.
-        return len(arguments) == 1
-    return True
 
 
 class NotStartedError(Exception):

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import TaskberthError
 from .capacity import Capacity
-from .execution import Step
 from .logs import log
 from .protection import ScaleInProtection
 from .signal import Signal
 from .standby import Standby
+from .steps import Step
 from .threads import Threads
 
 # Waiting does not mend these.

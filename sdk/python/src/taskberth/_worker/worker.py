@@ -15,9 +15,9 @@ from .._payloads import snapshot, without_none
 from .._records import Health, HealthProblem
 from .._requests import Label
 from .context import Context
-from .execution import Step, as_step
 from .host import Setup
 from .lifecycle import Lifecycle
+from .steps import Step, handler_step, middleware_step
 from .stop_signals import on_stop_signal
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Worker:
         self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
         profile = without_none(queues=queues, concurrency=concurrency, node=node, labels=labels, resources=resources)
         self._profile = {name: snapshot(value, name) for name, value in profile.items()}
-        self._middleware = [as_step(layer, "middleware", ("input", "ctx", "next")) for layer in middleware]
+        self._middleware = [middleware_step(layer) for layer in middleware]
         self._handlers: dict[str, Step] = {}
         self._lifecycle: Lifecycle | None = None
         self._loop_thread: threading.Thread | None = None
@@ -76,7 +76,7 @@ class Worker:
         """Offers a function of `(input, ctx)` or `(input)` as an activity, by its own name unless `name` is given."""
 
         def offer(handler: H) -> H:
-            step = as_step(handler, "An activity", ("input", "ctx"), ("input",))
+            step = handler_step(handler)
             activity = name or getattr(handler, "__name__", None)
             if activity is None:
                 raise invalid("name", f"must be given for {handler!r:.80}, which has none of its own")
