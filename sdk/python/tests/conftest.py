@@ -6,6 +6,7 @@ import uuid
 from contextlib import contextmanager
 
 import pytest
+from credential_service import CredentialService
 from gateway import Gateway
 from support import ROOT, SHORT_LEASE, Program
 
@@ -68,6 +69,21 @@ def client(endpoint):
 def gateway(endpoint):
     with Gateway(endpoint) as gateway:
         yield gateway
+
+
+@pytest.fixture
+def sts(gateway, tmp_path, monkeypatch):
+    """Makes the gateway stand for AWS, with a profile whose role is assumed from the service that this gives."""
+    (tmp_path / "config").write_text(
+        "[profile own]\naws_access_key_id = OWNKEY\naws_secret_access_key = secret\n"
+        "[default]\nrole_arn = arn:aws:iam::123456789012:role/worker\nsource_profile = own\n"
+    )
+    with CredentialService() as service:
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", gateway.endpoint)
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", service.endpoint)
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+        yield service
 
 
 @pytest.fixture

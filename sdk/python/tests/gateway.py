@@ -57,6 +57,8 @@ class Gateway(Server):
         self.requests = []
         self.fault = lambda request: None
         """Gives HANG, LOSE_ANSWER, a status with an error's name, or nothing to pass the request on."""
+        self.proxied = {}
+        """As a proxy, it sends requests for these addresses to others than the runtime's."""
         self._upstream = urlsplit(upstream).netloc
 
     def sent(self, op):
@@ -67,6 +69,9 @@ class Gateway(Server):
 
     def serve(self, handler):
         body = handler.rfile.read(int(handler.headers["Content-Length"]))
+        if urlsplit(handler.path).netloc in self.proxied:
+            self._answer(handler, *self._forward(handler, body, self.proxied[urlsplit(handler.path).netloc]))
+            return
         sent = json.loads(body)
         action = handler.headers.get("X-Amz-Target", "").removeprefix("AmazonSQS.")
         request = Request(action or sent["op"], sent if action else sent["args"], handler.headers["Authorization"])
@@ -75,17 +80,17 @@ class Gateway(Server):
         if fault == HANG:
             self.closing.wait()
         elif fault == LOSE_ANSWER:
-            self._forward(handler, body)
+            self._forward(handler, body, self._upstream)
         elif fault:
             status, name = fault
             error = json.dumps({"__type": name, "message": "The gateway refuses this."}).encode()
             self._answer(handler, status, {"x-amzn-ErrorType": name}, error)
         else:
-            self._answer(handler, *self._forward(handler, body))
+            self._answer(handler, *self._forward(handler, body, self._upstream))
 
-    def _forward(self, handler, body):
-        with closing(http.client.HTTPConnection(self._upstream)) as connection:
-            headers = {**handler.headers, "Host": self._upstream}
+    def _forward(self, handler, body, upstream):
+        with closing(http.client.HTTPConnection(upstream)) as connection:
+            headers = {**handler.headers, "Host": upstream}
             connection.request("POST", urlsplit(handler.path).path, body, headers)
             response = connection.getresponse()
             kept = {name: value for name, value in response.getheaders() if name.lower().startswith("x-amz")}

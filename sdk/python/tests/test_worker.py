@@ -138,7 +138,7 @@ def test_requests_that_hang_are_given_up_within_a_lease(serve, gateway, client, 
     until(lambda: worker.health().ok)
     assert max(poll["WaitTimeSeconds"] for poll in gateway.sent("ReceiveMessage")) < SHORT_LEASE
     # The first of these clients has only registered, before there was a lease.
-    _, *configs = [each.meta.config for each in worker._connection._clients.values()]
+    _, *configs = [each.meta.config for each, _ in worker._connection.clients._clients.values()]
     assert {(each.connect_timeout, each.read_timeout) for each in configs} == {(SHORT_LEASE, SHORT_LEASE)}
 
 

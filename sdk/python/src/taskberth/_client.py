@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from ._connection import Connection, random_id, resolve_target
+from ._connection import Connection, random_id
 from ._durations import Duration, seconds
 from ._errors import TaskberthError, invalid
 from ._payloads import ABSENT, snapshot
 from ._producer import Deadline, ask_once, retrying
 from ._requests import CallOptions, CallRequest, SubmitOptions, SubmitRequest, to_wire
 from ._submitter import Submission
+from ._target import resolve_target
 from ._task import Task
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from .._process import Process
 from .context import Context
 from .raised import errors_within
 from .steps import Step
@@ -29,6 +30,7 @@ class Execution:
         self._threads = threads
         self._may_start = may_start
         self._loop = asyncio.get_running_loop()
+        self._process = Process()
         self._inner_tasks: list[asyncio.Task[Any]] = []
         self._thread_calls: list[asyncio.Future[Any]] = []
         self._errors: list[BaseException] = []
@@ -36,7 +38,8 @@ class Execution:
     async def run(self, input: Any) -> Any:
         """Ends only once every thread has left the steps, even if it is cancelled, since they still use the slot."""
         try:
-            return await self._enter(0, input)
+            with self._process.keeping_children_in():
+                return await self._enter(0, input)
         except BaseException as error:
             self._errors.append(error)
             raise
@@ -78,7 +81,8 @@ class Execution:
     def _call_and_catch(self, depth: int, input: Any) -> tuple[Any, BaseException | None]:
         """The exception is not left to a future, which would refuse StopIteration and keep the traceback."""
         try:
-            return self._call(depth, input), None
+            with self._process.keeping_children_in():
+                return self._call(depth, input), None
         except BaseException as error:
             self._errors.append(error)
             return None, error

@@ -1,9 +1,12 @@
 import asyncio
 import threading
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NoReturn
 
 from .._errors import TaskberthError
+from .._process import Process, only_in_parent
+
+_NAME = "A handler's context"
 
 
 class Signal(threading.Event):
@@ -13,22 +16,40 @@ class Signal(threading.Event):
         super().__init__()
         self.reason: TaskberthError | None = None
         self._on_loop = asyncio.Event()
+        # A copy in another process would never be set.
+        self._process = Process()
 
     @property
     def aborted(self) -> bool:
         return self.is_set()
 
+    def is_set(self) -> bool:
+        self._process.check(_NAME)
+        return super().is_set()
+
+    def set(self) -> None:
+        super().set()
+        self._on_loop.set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._process.check(_NAME)
+        return super().wait(timeout)
+
     def raise_if_aborted(self) -> None:
+        self._process.check(_NAME)
         if self.reason:
             # Each raise has an error of its own, since threads would otherwise write to one traceback.
             raise TaskberthError(self.reason.code, self.reason.message, details=self.reason.details)
 
     def __await__(self) -> Generator[Any, None, Any]:
+        self._process.check(_NAME)
         return self._on_loop.wait().__await__()
+
+    def __reduce__(self) -> NoReturn:
+        raise only_in_parent(_NAME)
 
 
 def abort(signal: Signal, reason: TaskberthError) -> None:
     """Only the worker's event loop may call this."""
     signal.reason = reason
     signal.set()
-    signal._on_loop.set()

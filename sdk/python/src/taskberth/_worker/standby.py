@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._connection import Connection
+from .._connection import REQUEST_TIMEOUT, Connection
 from .._payloads import encode
 from .logs import log
 from .threads import Tasks, Threads
@@ -129,7 +129,12 @@ class Standby:
 
     async def _share_credentials(self, session: Any) -> None:
         """A session cannot cross processes, so the process is given what it last provided."""
+
+        def read() -> list[str | None]:
+            with self._connection.clients.using("lambda", REQUEST_TIMEOUT) as functions:
+                keys = session.get_credentials().get_frozen_credentials()
+                return [keys.access_key, keys.secret_key, keys.token, functions.meta.region_name]
+
         # The worker's own next request meets any failure here too, and reports it.
         with suppress(Exception):
-            keys = await self._threads.run(lambda: session.get_credentials().get_frozen_credentials())
-            self.tell(session=[keys.access_key, keys.secret_key, keys.token, session.region_name])
+            self.tell(session=await self._threads.run(read))

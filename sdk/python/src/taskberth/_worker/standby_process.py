@@ -12,9 +12,10 @@ from typing import Any
 
 import boto3
 
-from .._connection import REQUEST_TIMEOUT, Connection, Target
+from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import TaskberthError
 from .._payloads import encode, without_none
+from .._target import Target
 
 # A child that a handler has forked keeps the pipe open when the worker dies, so the parent is checked this often.
 _PARENT_CHECK = 0.5
@@ -35,8 +36,8 @@ class StandbyProcess:
             if not self._read():
                 return
         # The first client takes a while to make, and there may be little time when it is needed.
-        with suppress(Exception):
-            self._connect().client("lambda", REQUEST_TIMEOUT)
+        with suppress(Exception), self._connect().clients.using("lambda", REQUEST_TIMEOUT):
+            pass
         _tell(ready=True)
         while os.getppid() == self._briefing["parent"]:
             # The clock is read before the pipe is found empty, so the list has all that the worker accepted by then.

@@ -8,12 +8,14 @@ from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from .._connection import Connection, resolve_target
+from .._connection import Connection
 from .._durations import Duration, seconds
 from .._errors import TaskberthError, invalid
 from .._payloads import snapshot, without_none
+from .._process import Process, check_main_guard
 from .._records import Health, HealthProblem
 from .._requests import Label
+from .._target import resolve_target
 from .context import Context
 from .host import Setup
 from .lifecycle import Lifecycle
@@ -62,6 +64,7 @@ class Worker:
         self._middleware = [middleware_step(layer) for layer in middleware]
         self._handlers: dict[str, Step] = {}
         self._lifecycle: Lifecycle | None = None
+        self._process = Process()
         self._loop_thread: threading.Thread | None = None
         self._is_stopped = False
         self._ended = threading.Event()
@@ -97,6 +100,7 @@ class Worker:
 
     def health(self) -> Health:
         """Whether the worker can be given tasks, from what it last saw. It makes no request, and suits any thread."""
+        self._check_process()
         problems = self._lifecycle.problems() if self._lifecycle else None
         if problems is None:
             problems = [HealthProblem(code="NOT_REGISTERED", message="The worker is not registered.")]
@@ -141,6 +145,7 @@ class Worker:
         It returns once the worker has stopped, except in a handler or on the worker's loop, where it cannot wait.
         """
         allowed = None if grace is None else seconds(grace, "grace")
+        self._check_process()
         self._is_stopped = True
         if self._lifecycle is None or self._ended.is_set():
             return
@@ -157,18 +162,25 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def _check_process(self) -> None:
+        """A worker that has not started yet may be started in a forked child, and then belongs to that."""
+        if self._lifecycle:
+            self._process.check("A worker that has started")
+
     def _is_busy(self) -> bool:
         return self._lifecycle is not None and self._lifecycle.is_busy()
 
     async def _serve(
         self, grace: float, idle_limit: float | None, handle_signals: bool, on_ready: Callable[[], None]
     ) -> None:
+        check_main_guard()
         if self._lifecycle or self._is_stopped:
             raise TaskberthError("INVALID_STATE", "This worker has already been started or stopped. Make a new one.")
         if not self._handlers:
             raise invalid("activities", "must not be empty. Put @worker.activity on a function")
         profile = self._profile | {"activities": snapshot(list(self._handlers), "activities")}
         setup = Setup(self._connection, profile, self._handlers, self._middleware)
+        self._process = Process()
         self._loop_thread = threading.current_thread()
         lifecycle = self._lifecycle = Lifecycle(setup, grace, idle_limit, on_ready)
         if self._is_stopped:
