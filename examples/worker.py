@@ -25,4 +25,5 @@ def wait(seconds: float, ctx: Context) -> None:
     ctx.signal.wait(seconds)
 
 
-worker.run()
+if __name__ == "__main__":
+    worker.run()

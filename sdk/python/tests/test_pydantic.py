@@ -1,12 +1,13 @@
 """The SDK with pydantic, and with FastAPI, which needs it."""
 
+import signal
 from datetime import datetime, timezone
 from decimal import Decimal
 from typing import Any
 
 import numpy
 import pydantic
-from support import WAIT, error_of
+from support import PATIENCE, WAIT, error_of, until
 
 
 class Line(pydantic.BaseModel):
@@ -41,3 +42,16 @@ def test_nan_in_a_model_is_refused_and_does_not_become_null(client, queue):
     report = Report(metrics={"loss": [float("nan")]})
 
     assert "input.metrics.loss[0] is NaN" in error_of(client.submit, queue, "store", report).message
+
+
+def test_sigterm_stops_a_fastapi_server_and_the_worker_within_it(program, client, queue):
+    host = program("hosts", "within_fastapi")
+    task = client.submit(queue, "wind_up")
+    until(lambda: host.said("winding up"))
+
+    host.process.terminate()
+
+    # Once it has shut down, uvicorn ends itself with the signal that it heard.
+    assert host.process.wait(PATIENCE) == -signal.SIGTERM
+    assert task.describe().result == "finished"
+    until(lambda: host.said("Application shutdown complete"))

@@ -1,3 +1,4 @@
+import contextvars
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Setup:
     """The arguments of `register`, less the worker's id."""
     handlers: Mapping[str, Step]
     middleware: Sequence[Step]
+    new_variables: Callable[[], contextvars.Context]
+    """Makes the context variables that one run starts with."""
 
 
 class Host:
@@ -46,6 +49,8 @@ class Host:
         self.stopping = Signal()
         self.lease = _LEASE_AT_FIRST
         self.last_busy_at = time.monotonic()
+        self.has_handed_back_work = False
+        """Whether a handler was cut short by the stop, so that what it started may still be going on."""
         self._give_up = give_up
         # For each permission that has worked: since when it has been refused, or None while it works.
         self._refused_since: dict[str, float | None] = {}

@@ -9,6 +9,7 @@ from .._errors import TaskberthError
 from .._payloads import without_none
 from .._records import HealthProblem
 from .host import Host, Setup
+from .leftovers import Leftovers
 from .logs import log
 from .outcomes import Wire
 from .registration import Registration
@@ -35,6 +36,7 @@ class Lifecycle:
         self._idle_limit = idle_limit
         self._on_ready = on_ready
         self._tasks = Tasks()
+        self._leftovers = Leftovers()
         self._grace_over: asyncio.Future[None] = self.loop.create_future()
         self._registering: asyncio.Task[Registration] | None = None
         self._failure: Exception | None = None
@@ -161,6 +163,8 @@ class Lifecycle:
         finally:
             if self.registration:
                 self.registration.close("WORKER_STOPPING")
+            if host.has_handed_back_work or host.capacity.slots_in_use > 0:
+                self._leftovers.abandon_at_exit()
             self._tasks.cancel()
             host.standby.close()
             host.handler_threads.close()

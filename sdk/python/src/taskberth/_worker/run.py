@@ -47,7 +47,7 @@ class Run:
         self._outcome: asyncio.Future[Wire] = self._loop.create_future()
         if self.is_call:
             self._limit("deadline", time.monotonic() + control_time.seconds_until(assignment["deadline"]))
-        self.handling = asyncio.create_task(self._handle())
+        self.handling = host.setup.new_variables().run(self._loop.create_task, self._handle())
         """Ends when the slot and the units are free."""
 
     @property
@@ -204,5 +204,7 @@ class Run:
 
     def _end(self, outcome: Wire) -> None:
         self._outcome.set_result(outcome)
+        if self._host.stopping.aborted and outcome == handed_back(started=True):
+            self._host.has_handed_back_work = True
         for _, timer in self._limits.values():
             timer.cancel()

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
-import asyncio
+import atexit
+import contextvars
+import decimal
 import threading
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
-from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .._connection import Connection
@@ -17,8 +19,11 @@ from .._records import Health, HealthProblem
 from .._requests import Label
 from .._target import resolve_target
 from .context import Context
+from .event_loop import is_loop_running, run_on_new_loop
 from .host import Setup
+from .leftovers import starting_daemons
 from .lifecycle import Lifecycle
+from .logs import log
 from .steps import Step, handler_step, middleware_step
 from .stop_signals import on_stop_signal
 
@@ -31,7 +36,7 @@ Middleware = Callable[[Any, Context, Callable[[Any], Any]], Any]
 H = TypeVar("H", bound=Handler)
 
 # The worker that the current code runs under, if it is a handler.
-_serving: ContextVar[Worker | None] = ContextVar("taskberth_worker", default=None)
+_serving: contextvars.ContextVar[Worker | None] = contextvars.ContextVar("taskberth_worker", default=None)
 
 
 class Worker:
@@ -111,7 +116,11 @@ class Worker:
 
         It waits out an outage, but raises where waiting would not help, as when a permission is missing.
         """
-        _run_on_new_loop(self.run_async(grace=grace, exit_when_idle=exit_when_idle), self._is_busy)
+        if is_loop_running():
+            message = 'run() would block the event loop that is running. Write "await worker.run_async()".'
+            raise TaskberthError("INVALID_STATE", message)
+        with starting_daemons():
+            run_on_new_loop(self.run_async(grace=grace, exit_when_idle=exit_when_idle), self._is_busy)
 
     async def run_async(
         self, *, grace: Duration = "25s", exit_when_idle: Duration | None = None, handle_signals: bool = True
@@ -120,22 +129,34 @@ class Worker:
         idle_limit = None if exit_when_idle is None else seconds(exit_when_idle, "exit_when_idle")
         if idle_limit is not None and idle_limit < 1:
             raise invalid("exit_when_idle", f"must be at least 1s; got {exit_when_idle!r}")
-        await self._serve(seconds(grace, "grace"), idle_limit, handle_signals, on_ready=lambda: None)
+        if handle_signals and threading.current_thread() is not threading.main_thread():
+            advice = "On another, use worker.start() or run_async(handle_signals=False), and call worker.stop()."
+            log.warning("NO_SIGNALS: Only the main thread hears SIGTERM. %s", advice)
+            handle_signals = False
+        await self._serve(self._setup(), seconds(grace, "grace"), idle_limit, handle_signals, on_ready=lambda: None)
 
     def start(self, *, grace: Duration = "25s") -> None:
         """Serves on a background thread, and returns once the worker is registered. Call `stop` before exiting."""
+        if is_loop_running() and any(step.is_async for step in self._handlers.values()):
+            advice = "To share its connections with them, make a task of worker.run_async()."
+            log.warning('SEPARATE_LOOP: start() does not run "async def" handlers on your event loop. %s', advice)
         ready: Future[None] = Future()
-        serving = self._serve(seconds(grace, "grace"), None, False, on_ready=lambda: ready.set_result(None))
+        serving = self._serve(
+            self._setup(), seconds(grace, "grace"), None, False, on_ready=lambda: ready.set_result(None)
+        )
 
         def serve() -> None:
             try:
-                _run_on_new_loop(serving, self._is_busy)
+                run_on_new_loop(serving, self._is_busy)
                 raise TaskberthError("WORKER_STOPPING", "The worker was stopped before it had registered.")
             except Exception as error:
                 # Once the caller has gone on, the log and `health` tell of a failure.
                 if not ready.done():
                     ready.set_exception(error)
+            finally:
+                atexit.unregister(self._warn_of_exit)
 
+        atexit.register(self._warn_of_exit)
         threading.Thread(target=serve, name="taskberth-worker", daemon=True).start()
         ready.result()
 
@@ -162,6 +183,11 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def _warn_of_exit(self) -> None:
+        if self._process.is_current and not self._ended.is_set():
+            advice = "Call worker.stop() first, or serve until SIGTERM with worker.run()."
+            log.warning("NOT_STOPPED: The process is ending, since start() does not keep it alive. %s", advice)
+
     def _check_process(self) -> None:
         """A worker that has not started yet may be started in a forked child, and then belongs to that."""
         if self._lifecycle:
@@ -170,16 +196,26 @@ class Worker:
     def _is_busy(self) -> bool:
         return self._lifecycle is not None and self._lifecycle.is_busy()
 
-    async def _serve(
-        self, grace: float, idle_limit: float | None, handle_signals: bool, on_ready: Callable[[], None]
-    ) -> None:
+    def _setup(self) -> Setup:
         check_main_guard()
-        if self._lifecycle or self._is_stopped:
-            raise TaskberthError("INVALID_STATE", "This worker has already been started or stopped. Make a new one.")
         if not self._handlers:
             raise invalid("activities", "must not be empty. Put @worker.activity on a function")
         profile = self._profile | {"activities": snapshot(list(self._handlers), "activities")}
-        setup = Setup(self._connection, profile, self._handlers, self._middleware)
+        new_variables = partial(self._new_variables, decimal.getcontext().copy())
+        return Setup(self._connection, profile, self._handlers, self._middleware, new_variables)
+
+    def _new_variables(self, decimal_settings: decimal.Context) -> contextvars.Context:
+        """A copy of the program's variables would share their values, and a task could change those for the others."""
+        variables = contextvars.Context()
+        variables.run(_serving.set, self)
+        variables.run(decimal.setcontext, decimal_settings.copy())
+        return variables
+
+    async def _serve(
+        self, setup: Setup, grace: float, idle_limit: float | None, handle_signals: bool, on_ready: Callable[[], None]
+    ) -> None:
+        if self._lifecycle or self._is_stopped:
+            raise TaskberthError("INVALID_STATE", "This worker has already been started or stopped. Make a new one.")
         self._process = Process()
         self._loop_thread = threading.current_thread()
         lifecycle = self._lifecycle = Lifecycle(setup, grace, idle_limit, on_ready)
@@ -190,30 +226,8 @@ class Worker:
         def signalled() -> None:
             lifecycle.loop.call_soon_threadsafe(lifecycle.signalled)
 
-        outer = _serving.set(self)
         try:
             with on_stop_signal(signalled) if handle_signals else nullcontext():
                 await lifecycle.run()
         finally:
-            _serving.reset(outer)
             self._ended.set()
-
-
-def _run_on_new_loop(main: Coroutine[Any, Any, None], is_busy: Callable[[], bool]) -> None:
-    """Unlike `asyncio.run`, it does not wait for ever on a handler that ignores its cancellation."""
-    loop = asyncio.new_event_loop()
-    serving = loop.create_task(main)
-    try:
-        while not serving.done():
-            try:
-                loop.run_until_complete(serving)
-            except SystemExit:
-                # asyncio throws this out of the loop from any task that a handler has made. The handler gets it too.
-                if serving.done() or not is_busy():
-                    raise
-    finally:
-        if left := asyncio.all_tasks(loop):
-            for task in left:
-                task.cancel()
-            loop.run_until_complete(asyncio.wait(left, timeout=0.1))
-        loop.close()
