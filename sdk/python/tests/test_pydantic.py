@@ -1,6 +1,7 @@
 """The SDK with pydantic, and with FastAPI, which needs it."""
 
 import signal
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from decimal import Decimal
 from typing import Any
@@ -33,6 +34,39 @@ def test_a_model_arrives_as_pydantic_writes_it(serve, client, queue):
         {"placedAt": "2030-01-02T00:00:00Z", "lines": [{"price": "9.90", "count": 2}]},
         {"values": [0.5]},
     ]
+
+
+def test_an_input_is_converted_to_its_model_and_checked(serve, client, queue):
+    @dataclass
+    class Size:
+        width: int
+
+    def total(order: Order) -> Line:
+        return Line(price=sum(line.price * line.count for line in order.lines), count=order.placed_at.day)
+
+    def resize(size: Size):
+        return size.width
+
+    serve(total, resize)
+    bad_order = client.submit(queue, "total", {"placedAt": "2030-01-02T00:00:00Z", "lines": [{"price": 1, "count": 0}]})
+    bad_size = client.submit(queue, "resize", {"width": "wide"})
+
+    assert client.submit(queue, "total", ORDER).result(WAIT) == {"price": "19.80", "count": 2}
+    for task, words in [(bad_order, "input.lines[0].count: Input should be greater"), (bad_size, "input.width: ")]:
+        error = error_of(task.result, WAIT)
+        assert (error.code, task.describe().run) == ("INVALID_INPUT", 1)
+        assert words in error.message
+
+
+def test_a_type_that_json_cannot_fill_is_refused_at_the_start(serve):
+    @dataclass
+    class Image:
+        pixels: numpy.ndarray
+
+    def classify(image: Image):
+        return image.pixels.max()
+
+    assert "cannot be read from JSON" in error_of(serve, classify).message
 
 
 def test_nan_in_a_model_is_refused_and_does_not_become_null(client, queue):

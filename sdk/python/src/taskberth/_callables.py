@@ -75,6 +75,10 @@ def positional(signature: inspect.Signature) -> list[Parameter]:
     return [parameter for parameter in signature.parameters.values() if parameter.kind in kinds]
 
 
+def has_rest(signature: inspect.Signature) -> bool:
+    return any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in signature.parameters.values())
+
+
 def name_of(function: Function) -> str:
     return getattr(function, "__qualname__", None) or f"{function!r:.80}"
 
@@ -87,8 +91,7 @@ def _declared_signature(function: Function, count: int) -> inspect.Signature | N
 
 
 def _hides_parameters(signature: inspect.Signature, count: int) -> bool:
-    has_rest = any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in signature.parameters.values())
-    return has_rest and len(positional(signature)) < count
+    return has_rest(signature) and len(positional(signature)) < count
 
 
 def _ambiguity(signature: inspect.Signature, given: list[Parameter], names: tuple[str, ...]) -> str | None:

@@ -16,7 +16,8 @@ _LARGEST_EXACT = 2**53
 _JSON_TYPES = {str, int, float, bool, list, dict, type(None)}
 
 T = TypeVar("T")
-_Path = tuple[str | int, ...]
+Place = tuple[str | int, ...]
+"""The keys and indexes that lead to a value."""
 
 
 class _Absent:
@@ -78,7 +79,7 @@ def batches(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
         yield batch
 
 
-def _copy(value: object, path: _Path, ancestors: tuple[int, ...]) -> Any:
+def _copy(value: object, path: Place, ancestors: tuple[int, ...]) -> Any:
     """`ancestors` has the id of each container that leads to the value."""
     plain = value if type(value) in _JSON_TYPES else plain_form(value)
     if not isinstance(plain, list | tuple | Mapping):
@@ -102,7 +103,7 @@ def _copy(value: object, path: _Path, ancestors: tuple[int, ...]) -> Any:
     return copy
 
 
-def _scalar(value: object, path: _Path) -> object:
+def _scalar(value: object, path: Place) -> object:
     if isinstance(value, int) and abs(value) > _LARGEST_EXACT:
         raise _refusal(path, "is an integer beyond 2^53 (send it as text)")
     if isinstance(value, float) and not math.isfinite(value):
@@ -114,7 +115,11 @@ def _scalar(value: object, path: _Path) -> object:
     return value
 
 
-def _refusal(path: _Path, problem: str) -> TaskberthError:
+def _refusal(path: Place, problem: str) -> TaskberthError:
+    return invalid(field_name(path), f"{problem}, which JSON cannot carry")
+
+
+def field_name(path: Place) -> str:
     root, *keys = path[:12]
     steps = (f".{key:.80}" if isinstance(key, str) and key.isidentifier() else f"[{key!r:.80}]" for key in keys)
-    return invalid(f"{root}{''.join(steps)}", f"{problem}, which JSON cannot carry")
+    return f"{root}{''.join(steps)}"

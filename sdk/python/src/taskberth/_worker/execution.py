@@ -107,7 +107,7 @@ class Execution:
         if depth == 0 and not self._may_start():
             raise NotStartedError
         proceed = partial(self._enter if step.is_async else self._enter_from_thread, depth + 1)
-        value = step.function(*(input, self._ctx, proceed)[: step.arity])
+        value = step.function(*(step.convert(input), self._ctx, proceed)[: step.arity])
         if depth == 0 and not inspect.iscoroutine(value):
             self.ended_at = time.monotonic()
         return value

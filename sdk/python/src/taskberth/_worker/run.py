@@ -15,6 +15,7 @@ from .outcomes import Outcome, Wire, handed_back, not_returned, usable
 from .raised import describe_error
 from .run_requests import RunRequests
 from .signal import Signal, abort
+from .typed_input import InputRefusedError
 
 _ABORT_MESSAGES = {
     "CANCELLED": "The task was cancelled.",
@@ -143,6 +144,9 @@ class Run:
 
         A call is not run again, so its caller is given the error, unless that is the stop itself.
         """
+        if isinstance(error, InputRefusedError):
+            self._log.warning("%s was not run. %s", self._name, error.message)
+            return {"type": "unusable", "code": error.code, "message": error.message}
         is_stopping = self._host.stopping.aborted
         if is_stopping and isinstance(error, TaskberthError) and error.code == "WORKER_STOPPING":
             return handed_back(started=True)

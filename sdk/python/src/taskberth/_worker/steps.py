@@ -1,8 +1,10 @@
 """Handlers and middleware, with what a worker must know to call them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._callables import Function, arity_of, check_takes, is_async
+from .input_types import input_type_of
+from .typed_input import Convert, converter_to, unchanged
 
 
 @dataclass(frozen=True)
@@ -13,11 +15,17 @@ class Step:
     is_async: bool
     arity: int
     """How many of `(input, ctx, next)` it is given."""
+    convert: Convert = unchanged
 
 
 def handler_step(handler: Function) -> Step:
     arity = arity_of(handler, "An activity", ("input", "ctx"))
     return Step(handler, is_async(handler), arity)
+
+
+def typed(handler: Step) -> Step:
+    """The handler with its input converted. This waits for the worker's start, when the module's classes all exist."""
+    return replace(handler, convert=converter_to(input_type_of(handler.function)))
 
 
 def middleware_step(middleware: Function) -> Step:

@@ -24,7 +24,7 @@ from .host import Setup
 from .leftovers import starting_daemons
 from .lifecycle import Lifecycle
 from .logs import log
-from .steps import Step, handler_step, middleware_step
+from .steps import Step, handler_step, middleware_step, typed
 from .stop_signals import on_stop_signal
 
 if TYPE_CHECKING:
@@ -201,8 +201,9 @@ class Worker:
         if not self._handlers:
             raise invalid("activities", "must not be empty. Put @worker.activity on a function")
         profile = self._profile | {"activities": snapshot(list(self._handlers), "activities")}
+        handlers = {name: typed(handler) for name, handler in self._handlers.items()}
         new_variables = partial(self._new_variables, decimal.getcontext().copy())
-        return Setup(self._connection, profile, self._handlers, self._middleware, new_variables)
+        return Setup(self._connection, profile, handlers, self._middleware, new_variables)
 
     def _new_variables(self, decimal_settings: decimal.Context) -> contextvars.Context:
         """A copy of the program's variables would share their values, and a task could change those for the others."""
