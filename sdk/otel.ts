@@ -2,9 +2,11 @@ import {
   type Attributes,
   context,
   isSpanContextValid,
+  type Link,
   propagation,
   ROOT_CONTEXT,
   type Span,
+  type SpanContext,
   SpanKind,
   SpanStatusCode,
   type Tracer,
@@ -47,17 +49,27 @@ function messaging(type: string, operation: string, task: { queue: string; activ
   };
 }
 
+function spanIn(headers: Record<string, string>): SpanContext | undefined {
+  const span = trace.getSpanContext(propagation.extract(ROOT_CONTEXT, headers));
+  return span && isSpanContextValid(span) ? span : undefined;
+}
+
+const linksTo = (span: SpanContext | undefined): Link[] => (span ? [{ context: span }] : []);
+
 function traceSubmits(tracer: Tracer): ClientMiddleware {
   return async (request, next, { kind }) => {
     const attributes = messaging("send", kind, request);
-    const span = tracer.startSpan(`${kind} ${request.queue}`, { kind: SpanKind.PRODUCER, attributes });
-    const sending = trace.setSpan(context.active(), span);
-    const carrier: Record<string, string> = {};
-    propagation.inject(sending, carrier);
     // A handler may pass its own headers on, and their mark is not about this task.
     const { [DELAYED]: _, ...own } = request.headers ?? {};
+    const callers = spanIn(own);
+    const links = linksTo(callers);
+    const span = tracer.startSpan(`${kind} ${request.queue}`, { kind: SpanKind.PRODUCER, links, attributes });
+    const sending = trace.setSpan(context.active(), span);
+    // Where the caller has put a context in the headers, the task carries that one, and the submit links to it.
+    const carrier: Record<string, string> = {};
+    propagation.inject(callers ? trace.setSpanContext(sending, callers) : sending, carrier);
     const isDelayed = Boolean(request.delay || request.runAt) && Object.keys(carrier).length > 0;
-    const headers = { ...own, ...carrier, ...(isDelayed && { [DELAYED]: "true" }) };
+    const headers = { ...own, ...carrier, ...(callers && own), ...(isDelayed && { [DELAYED]: "true" }) };
     try {
       const task = await context.with(sending, () => next({ ...request, headers }));
       span.setAttribute("messaging.message.id", task.id);
@@ -79,9 +91,8 @@ function followsItsSubmit({ run, taskId, headers }: Context): boolean {
 function traceRuns(tracer: Tracer): WorkerMiddleware {
   return async (input, ctx, next) => {
     const submitted = propagation.extract(ROOT_CONTEXT, ctx.headers);
-    const submit = trace.getSpanContext(submitted);
     const root = !followsItsSubmit(ctx);
-    const links = root && submit && isSpanContextValid(submit) ? [{ context: submit }] : [];
+    const links = linksTo(spanIn(ctx.headers));
     const attributes = {
       ...messaging("process", "process", ctx),
       "messaging.message.id": ctx.taskId,

@@ -42,7 +42,22 @@ it("makes one trace of a request, its submit, the first run and what the handler
     expect((await task.describe()).headers).toEqual({ own: "kept", traceparent: expect.any(String) });
   }));
 
-it("links later runs and continuations, each in a trace of its own, and marks the failures", () => {
+it("keeps a caller's own traceparent, and replaces one that cannot be read", () =>
+  traced({}, async (client) => {
+    const [traceId, spanId] = ["7".repeat(32), "9".repeat(16)];
+    const headers = { traceparent: `00-${traceId}-${spanId}-01`, tracestate: "vendor=1" };
+    const task = await client.submit(job({ headers }));
+    await task.result();
+    await (await client.submit(job({ headers: { traceparent: "broken" } }))).result();
+    const [submits, runs] = [spans("submit q"), spans("process q")];
+    expect((await task.describe()).headers).toEqual(headers);
+    expect(runs[0].spanContext().traceId).toBe(traceId);
+    expect(runs.map(parentOf)).toEqual([spanId, idOf(submits[1])]);
+    expect(runs.map(linksOf)).toEqual([[spanId], [idOf(submits[1])]]);
+    expect(submits.map(linksOf)).toEqual([[spanId], []]);
+  }));
+
+it("links every run, gives later ones and continuations traces of their own, and marks the failures", () => {
   const steps = [
     () => Promise.reject(new TypeError("thrown")),
     (ctx) => ctx.retry({ error: new RangeError("asked") }),
@@ -54,7 +69,7 @@ it("links later runs and continuations, each in a trace of its own, and marks th
     const [submit] = spans("submit q").map(idOf);
     const runs = spans("process q");
     expect(runs.map(parentOf)).toEqual([submit, ...Array(4).fill(undefined)]);
-    expect(runs.map(linksOf)).toEqual([[], ...Array(4).fill([submit])]);
+    expect(runs.map(linksOf)).toEqual(Array(5).fill([submit]));
     expect(new Set(runs.map((span) => span.spanContext().traceId)).size).toBe(5);
     const errorTypes = runs.map(({ attributes }) => attributes["error.type"]);
     expect(errorTypes).toEqual(["TypeError", "RangeError", undefined, undefined, undefined]);
@@ -70,7 +85,7 @@ it("links a fork's children and its join to the job's submit", () => {
     const runs = spans("process q");
     expect(runs[0].attributes["taskberth.outcome"]).toBe("forked");
     expect(runs.map(parentOf)).toEqual([submit, undefined, undefined, undefined]);
-    expect(runs.map(linksOf)).toEqual([[], [submit], [submit], [submit]]);
+    expect(runs.map(linksOf)).toEqual(Array(4).fill([submit]));
   });
 });
 
