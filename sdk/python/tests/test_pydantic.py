@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 import pydantic
+import pydantic.v1
 from support import PATIENCE, WAIT, error_of, until
 
 
@@ -66,7 +67,11 @@ def test_a_type_that_json_cannot_fill_is_refused_at_the_start(serve):
     def classify(image: Image):
         return image.pixels.max()
 
+    def resize(size: pydantic.v1.BaseModel):
+        return size
+
     assert "cannot be read from JSON" in error_of(serve, classify).message
+    assert "is a model of pydantic 1" in error_of(serve, resize).message
 
 
 def test_nan_in_a_model_is_refused_and_does_not_become_null(client, queue):

@@ -10,7 +10,7 @@ from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_no
 from .._records import ChildOutcome, read_record
 from .._requests import Continuation, Label, StepOptions, to_wire
 from .logs import Log
-from .outcomes import Outcome, Wire, usable
+from .outcomes import Outcome, Wire, not_returned, usable
 from .raised import describe_error
 from .signal import Signal
 from .threads import Answer
@@ -145,6 +145,15 @@ class Context:
         outcome = Outcome(method, usable(build))
         self._made.append(outcome)
         return outcome
+
+
+def outcome_of(returned: object, ctx: Context) -> Wire:
+    """How a run ends whose handler has returned this."""
+    if isinstance(returned, Outcome):
+        return returned._wire
+    if ctx._made:
+        return not_returned(ctx._made[0])
+    return usable(lambda: {"type": "completed", "result": snapshot(returned, "result")})
 
 
 def _span(name: str, duration: Duration | None) -> Wire:

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._errors import TaskberthError
-from .._payloads import snapshot
-from .context import Context
+from .context import Context, outcome_of
 from .control_time import ControlTime
 from .execution import Execution, NotStartedError
 from .host import Host
 from .logs import task_log
-from .outcomes import Outcome, Wire, handed_back, not_returned, usable
+from .outcomes import Wire, handed_back
 from .raised import describe_error
 from .run_requests import RunRequests
 from .signal import Signal, abort
@@ -129,12 +128,7 @@ class Run:
         return not (self.signal.aborted or is_overdue or is_past_deadline)
 
     def _returned(self, value: object, ctx: Context) -> Wire:
-        if isinstance(value, Outcome):
-            outcome = value._wire
-        elif ctx._made:
-            outcome = not_returned(ctx._made[0])
-        else:
-            outcome = usable(lambda: {"type": "completed", "result": snapshot(value, "result")})
+        outcome = outcome_of(value, ctx)
         if outcome["type"] == "unusable":
             self._log.warning("%s gave an answer that cannot be used. %s", self._name, outcome["message"])
         return outcome

@@ -1,0 +1,120 @@
+"""Runs a handler in a unit test, with no runtime."""
+
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from ._errors import TaskberthError, invalid
+from ._payloads import decode, encode, snapshot
+from ._records import Record, read_record
+from ._worker.context import Context, outcome_of
+from ._worker.event_loop import is_loop_running
+from ._worker.logs import task_log
+from ._worker.signal import Signal
+from ._worker.steps import handler_step, typed
+from ._worker.threads import Answer
+
+__all__ = ["run_activity"]
+
+
+def run_activity(
+    handler: Callable[..., Any],
+    input: Any = None,
+    *,
+    children: Sequence[Mapping[str, Any]] | None = None,
+    progress: Callable[[Any], object] = lambda details: None,
+    extend: Callable[[int], object] = lambda milliseconds: None,
+    **overrides: Any,
+) -> Any:
+    """Gives the handler's value, or its outcome as a dict, and raises what it raises. Await it for an `async def`.
+
+    Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
+    `overrides` are any of the context's values. `children` makes the task a join, and `progress` and `extend` are
+    told what the handler reports.
+    """
+    step = typed(handler_step(handler))
+    values = _context_values(getattr(handler, "__name__", "test"), overrides)
+    outcomes = [_child(values["task_id"], index, child) for index, child in enumerate(children or [])]
+    requests = _StandIn(values["signal"], progress, extend, outcomes)
+    ctx = Context(**values, _requests=requests, _child_count=None if children is None else len(outcomes))
+    returned = step.function(*(step.convert(_delivered(input, "input")), ctx)[: step.arity])
+    if not inspect.iscoroutine(returned):
+        return _answer(returned, ctx)
+
+    async def finish() -> Any:
+        requests.is_async = True
+        return _answer(await returned, ctx)
+
+    return finish()
+
+
+@dataclasses.dataclass
+class _StandIn:
+    """Answers a context's requests at once."""
+
+    signal: Signal
+    on_progress: Callable[[Any], object]
+    on_extend: Callable[[int], object]
+    child_outcomes: list[dict[str, Any]]
+    is_async: bool = False
+
+    def is_on_loop(self) -> bool:
+        return self.is_async and is_loop_running()
+
+    def progress(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
+        self.signal.raise_if_aborted()
+        self.on_progress(_delivered(checkpoint.get("details"), "progress"))
+        return _answered(None)
+
+    def extend(self, duration: float) -> Awaitable[None]:
+        self.signal.raise_if_aborted()
+        self.on_extend(round(duration * 1000))
+        return _answered(None)
+
+    def children(self, start: int) -> Answer[Any]:
+        return _answered({"children": self.child_outcomes[start:]})
+
+
+def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {
+        "task_id": "test",
+        "namespace": "default",
+        "queue": "test",
+        "activity": activity,
+        "attempt": 1,
+        "run": overrides.get("attempt", 1),
+        **{name: {} for name in ("headers", "tags", "labels", "resources")},
+        **dict.fromkeys(("last_progress", "resume_value", "sequence", "index", "scheduled_time", "log")),
+        "signal": Signal(),
+        "stopping": Signal(),
+    }
+    for name, value in overrides.items():
+        if name not in values:
+            raise invalid(name, f"is not one of a context's values, which are {', '.join(values)}")
+        values[name] = _delivered(value, name) if name in ("last_progress", "resume_value") else value
+    values["log"] = values["log"] or task_log(values["task_id"], values["queue"], values["activity"], values["attempt"])
+    return values
+
+
+def _child(task_id: str, index: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    state = "failed" if given.get("error") else "completed"
+    result = _delivered(given.get("result"), "result")
+    return {"index": index, "id": f"{task_id}:{index}", "state": state, **given, "result": result}
+
+
+def _delivered(value: object, field: str) -> Any:
+    return decode(encode(snapshot(value, field)))
+
+
+def _answered(value: Any) -> Answer[Any]:
+    answer: Answer[Any] = Answer()
+    answer.set_result(value)
+    return answer
+
+
+def _answer(returned: object, ctx: Context) -> Any:
+    outcome = decode(encode(outcome_of(returned, ctx)))
+    if outcome["type"] == "unusable":
+        raise TaskberthError(outcome["code"], outcome["message"])
+    return outcome["result"] if outcome["type"] == "completed" else read_record(Record, outcome)
