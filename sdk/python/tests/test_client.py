@@ -214,3 +214,26 @@ def test_a_local_runtime_is_reached_whatever_the_aws_settings(endpoint, queue, m
 def test_requests_go_through_the_proxy(gateway, queue):
     assert Client(endpoint="http://127.0.0.1:9", proxy=gateway.endpoint).submit(queue, "resize").created
     assert "secret" not in error_of(Client, proxy="socks5://user:secret@127.0.0.1").message
+
+
+def test_tasks_are_listed_by_a_filter_across_pages(gateway, client, queue):
+    began = datetime.now(timezone.utc) - timedelta(minutes=1)
+    plain = {"queue": queue, "activity": "resize", "delay": "1h"}
+    tasks = client.submit_many([plain] * 110)
+    tagged = client.submit(**plain, namespace="other", tags={"orderId": queue}, group={"key": queue, "concurrency": 1})
+    listing = Client(endpoint=gateway.endpoint).tasks
+
+    assert sorted(task.id for task in listing.list(queue=queue, since=began)) == sorted(task.id for task in tasks)
+    assert len(gateway.sent("tasks.list")) > 1
+    [found] = listing.list(namespace="other", tags={"orderId": queue}, group=queue, state="delayed")
+    assert (found.id, found.tags, found.finished_at) == (tagged.id, {"orderId": queue}, None)
+    assert list(listing.list(queue=queue, until=began)) == []
+
+
+def test_a_listing_names_a_bad_filter_and_a_missing_grant(gateway):
+    listing = Client(endpoint=gateway.endpoint).tasks
+
+    assert "the nearest is 'error_code'" in error_of(list, listing.list(errorCode="REJECTED")).message
+    assert "state must be" in error_of(list, listing.list(state="lost")).message
+    gateway.fault = lambda request: DENIED
+    assert "grantOperate()" in error_of(list, listing.list()).message

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from ._client_middleware import ClientMiddleware, Kind, Layers, task_or_raise
 from ._connection import Connection, random_id
 from ._durations import Duration, seconds
 from ._errors import TaskberthError, invalid
+from ._listing import Tasks
 from ._payloads import ABSENT, snapshot
 from ._producer import Deadline, ask_once, retrying
 from ._requests import CallOptions, CallRequest, SubmitOptions, SubmitRequest, to_wire
@@ -30,6 +32,7 @@ class Client:
 
     It reaches the deployment named `deployment` on AWS, or the local runtime at `endpoint`. With neither, it reads
     TASKBERTH_ENDPOINT and TASKBERTH_DEPLOYMENT. Credentials come from `session`, or else from boto3's usual chain.
+    Each `middleware` takes `(request, next)` or `(request, next, about)`, and the first is the outermost.
     """
 
     def __init__(
@@ -41,8 +44,11 @@ class Client:
         region: str | None = None,
         session: boto3.Session | None = None,
         proxy: str | None = None,
+        middleware: Sequence[ClientMiddleware] = (),
     ) -> None:
         self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
+        self._layers = Layers(middleware)
+        self.tasks = Tasks(self._connection)
 
     def submit(
         self,
@@ -57,11 +63,13 @@ class Client:
 
         An error that leaves open whether the task was stored has its id in `details`.
         """
-        request = _request(queue, activity, input, options)
-        [answer] = Submission(self._connection, Deadline(wait_timeout, "wait_timeout")).send([request])
-        if isinstance(answer, TaskberthError):
-            raise answer
-        return answer
+        deadline = Deadline(wait_timeout, "wait_timeout")
+
+        def store(request: object) -> Task:
+            [answer] = Submission(self._connection, deadline).send([request])
+            return task_or_raise(answer)
+
+        return self._layers.one("submit", _request(queue, activity, input, options), store)
 
     def submit_many(
         self, requests: Iterable[SubmitRequest], *, wait_timeout: Duration | None = None
@@ -69,7 +77,8 @@ class Client:
         """Submits any number of tasks in order, and gives each one's handle or error. A refusal stops no other."""
         if isinstance(requests, Mapping | str):
             raise invalid("requests", f"must be a list of tasks; got {requests!r:.80}")
-        return Submission(self._connection, Deadline(wait_timeout, "wait_timeout")).send(requests)
+        submission = Submission(self._connection, Deadline(wait_timeout, "wait_timeout"))
+        return self._layers.many(list(requests), submission.send)
 
     def task(self, id: str, *, namespace: str | None = None) -> Task:
         """The handle of a task whose id you know. Nothing is read until you use it."""
@@ -109,25 +118,38 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, kind: str, request: Mapping[str, Any], timeout: Duration) -> Any:
-        args = to_wire(request, CallRequest) | {"kind": kind, "requestId": random_id()}
-        namespace = args.pop("namespace", self._connection.target.namespace)
-        allowed = seconds(timeout, "timeout")
+    def _ask(self, kind: Kind, request: Mapping[str, Any], timeout: Duration) -> Any:
+        # Unlike other waits, this one cannot be endless.
+        seconds(timeout, "timeout")
         deadline = Deadline(timeout)
 
-        def store() -> Any:
-            # Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
-            timed = args | {"timeout": math.ceil(deadline.left * 1000)}
-            return ask_once(self._connection, "request", timed, deadline, namespace, least=_VERDICT)
+        def store(final: Any) -> Task:
+            nonlocal deadline
+            args = to_wire(final, CallRequest) | {"kind": kind, "requestId": random_id()}
+            if final.get("timeout") not in (None, timeout):
+                deadline = Deadline(final["timeout"])
+            return self._store_request(args, deadline)
 
         try:
-            task = self.task(retrying(store, deadline)["id"], namespace=namespace)
+            task = self._layers.one(kind, {**request, "timeout": timeout}, store)
             return _answer(task, deadline)
         except TaskberthError as error:
             if error.code != "WAIT_TIMEOUT":
                 raise
-            message = f"The {kind} had no answer in {allowed:g}s, and the control plane did not say why."
-            raise TaskberthError("TIMED_OUT", message, details={"timeout_ms": round(allowed * 1000)}) from error
+            message = f"The {kind} had no answer in {deadline.seconds:g}s, and the control plane did not say why."
+            raise TaskberthError(
+                "TIMED_OUT", message, details={"timeout_ms": round(deadline.seconds * 1000)}
+            ) from error
+
+    def _store_request(self, args: dict[str, Any], deadline: Deadline) -> Task:
+        namespace = args.pop("namespace", self._connection.target.namespace)
+
+        def attempt() -> Any:
+            # Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
+            timed = args | {"timeout": math.ceil(deadline.left * 1000)}
+            return ask_once(self._connection, "request", timed, deadline, namespace, least=_VERDICT)
+
+        return self.task(retrying(attempt, deadline)["id"], namespace=namespace)
 
 
 def _request(queue: str, activity: str, input: Any, options: Mapping[str, object]) -> dict[str, Any]:

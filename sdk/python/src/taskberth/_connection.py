@@ -16,7 +16,9 @@ REQUEST_TIMEOUT = 35.0
 """Seconds; a little over the functions' own timeout."""
 
 _WIRE_VERSION = 1
-_GRANTS = {"submit": "grantSubmit", "census": "grantWork"}
+_GRANTS = {"submit": "grantSubmit", "census": "grantWork", "admin": "grantOperate"}
+
+FunctionName = Literal["submit", "census", "admin"]
 
 
 def random_id() -> str:
@@ -49,7 +51,7 @@ class Connection:
 
     def invoke(
         self,
-        function: Literal["submit", "census"],
+        function: FunctionName,
         op: str,
         args: Mapping[str, Any],
         timeout: float = REQUEST_TIMEOUT,

@@ -1,4 +1,4 @@
-"""Calls to the submit function, with retries and a limit on the caller's wait."""
+"""A client's requests, with retries and a limit on the caller's wait."""
 
 import math
 import threading
@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from ._connection import Connection
+from ._connection import Connection, FunctionName
 from ._durations import Duration, backoff, seconds
 from ._errors import TaskberthError, is_transient
 
@@ -53,10 +53,16 @@ def retrying(attempt: Callable[[], T], deadline: Deadline, attempts: float = _AT
 
 
 def ask_once(
-    connection: Connection, op: str, args: Mapping[str, Any], deadline: Deadline, namespace: str, least: float = 0
+    connection: Connection,
+    op: str,
+    args: Mapping[str, Any],
+    deadline: Deadline,
+    namespace: str,
+    least: float = 0,
+    function: FunctionName = "submit",
 ) -> Any:
     """One request, which is given until the deadline, and at least `least` seconds."""
-    invoke = partial(connection.invoke, "submit", op, args, namespace=namespace)
+    invoke = partial(connection.invoke, function, op, args, namespace=namespace)
     if deadline.left == math.inf:
         return invoke()
 

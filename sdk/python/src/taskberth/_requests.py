@@ -1,14 +1,15 @@
-"""The shapes of a new task, and their translation to the protocol. The control plane checks the values."""
+"""The shapes of a client's requests, and their translation to the protocol. The control plane checks the values."""
 
 import difflib
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ._durations import Duration, milliseconds
 from ._errors import invalid
 from ._payloads import snapshot
+from ._records import TaskState
 
 Label = str | float
 
@@ -108,6 +109,23 @@ class SubmitRequest(_Address, SubmitOptions, total=False):
 
 class CallRequest(_Address, CallOptions, total=False):
     input: Any
+    timeout: Duration
+
+
+class TaskFilter(TypedDict, total=False):
+    namespace: str | None
+    queue: str | None
+    state: TaskState | None
+    activity: str | None
+    fairness_key: str | None
+    error_code: str | None
+    group: str | None
+    root: str | None
+    parent: str | None
+    tags: Mapping[str, str] | None
+    since: datetime | str | None
+    until: datetime | str | None
+    order: Literal["newest", "oldest"] | None
 
 
 _NESTED = {"retry": Retry, "group": Group, "rate_limit": RateLimit, "unique": Unique, "debounce": Debounce}
@@ -130,18 +148,19 @@ def to_wire(request: object, shape: type, path: str = "") -> dict[str, Any]:
             raise invalid(field, f"is not a known key; the nearest is {nearest!r} (valid keys: {', '.join(valid)})")
         none_has_meaning = key == "input" or (shape is Continuation and key in TaskOptions.__annotations__)
         if value is not None or none_has_meaning:
-            wire[_camel_case(key)] = _value_to_wire(key, value, field)
+            wire[_camel_case(key)] = _value_to_wire(key, value, field, shape)
     return wire
 
 
-def _value_to_wire(key: str, value: object, field: str) -> Any:
+def _value_to_wire(key: str, value: object, field: str, shape: type) -> Any:
     if value is None:
         return None
-    if key in _NESTED:
+    # A filter names a group by its key alone.
+    if key in _NESTED and shape is not TaskFilter:
         return to_wire(value, _NESTED[key], field)
     if key in _DURATIONS:
         return milliseconds(value, field)
-    if key == "run_at" and isinstance(value, datetime):
+    if key in ("run_at", "since", "until") and isinstance(value, datetime):
         if value.utcoffset() is None:
             raise invalid(field, f"must have a time zone; got {value!r}")
         return value.astimezone(timezone.utc).isoformat(timespec="milliseconds")

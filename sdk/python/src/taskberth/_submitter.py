@@ -21,22 +21,19 @@ class _Entry:
 
 
 class Submission:
-    """One call of `submit` or `submit_many`."""
+    """Tasks that are stored in order. After a request has failed, no later one is tried, since it would overtake."""
 
     def __init__(self, connection: Connection, deadline: Deadline) -> None:
         self._connection = connection
         self._deadline = deadline
         self._answers: dict[int, Task | TaskberthError] = {}
+        self._failure: TaskberthError | None = None
 
     def send(self, requests: Iterable[object]) -> list[Task | TaskberthError]:
+        self._answers = {}
         entries = self._check(requests)
-        try:
-            for batch in batches((entry, len(encode(entry.wire))) for entry in entries):
-                self._store(batch)
-        except TaskberthError as failure:
-            # Later batches are not tried: they would fail too, or overtake this one.
-            for entry in self._unanswered(entries):
-                self._answers[entry.index] = _naming(entry, failure)
+        for batch in batches((entry, len(encode(entry.wire))) for entry in entries):
+            self._store(batch)
         return [answer for _, answer in sorted(self._answers.items())]
 
     def _check(self, requests: Iterable[object]) -> list[_Entry]:
@@ -52,8 +49,14 @@ class Submission:
         return entries
 
     def _store(self, batch: list[_Entry]) -> None:
-        while self._unanswered(batch):
-            retrying(lambda: self._attempt(self._unanswered(batch)), self._deadline)
+        while self._unanswered(batch) and not self._failure:
+            try:
+                retrying(lambda: self._attempt(self._unanswered(batch)), self._deadline)
+            except TaskberthError as failure:
+                self._failure = failure
+        if self._failure:
+            for entry in self._unanswered(batch):
+                self._answers[entry.index] = _naming(entry, self._failure)
 
     def _attempt(self, entries: list[_Entry]) -> None:
         """A function that is short of time leaves tasks for later, so only a request that settles none has failed."""
