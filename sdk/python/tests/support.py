@@ -46,10 +46,10 @@ def is_running(pid):
 class Program:
     """A process in a group of its own, and the lines that it has printed."""
 
-    def __init__(self, command, environment):
+    def __init__(self, command, environment, cwd=None):
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
+            command, cwd=cwd, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
         )
         self.lines = []
         threading.Thread(target=self._listen, daemon=True).start()
