@@ -74,13 +74,18 @@ def test_a_type_that_json_cannot_fill_is_refused_at_the_start(serve):
     assert "is a model of pydantic 1" in error_of(serve, resize).message
 
 
-def test_nan_in_a_model_is_refused_and_does_not_become_null(client, queue):
+def test_what_pydantic_would_lose_is_refused(client, queue):
     class Report(pydantic.BaseModel):
         metrics: dict[str, Any]
 
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+    login = Login(password="swordfish")
     report = Report(metrics={"loss": [float("nan")]})
 
     assert "input.metrics.loss[0] is NaN" in error_of(client.submit, queue, "store", report).message
+    assert "input.password is an instance of SecretStr" in error_of(client.submit, queue, "store", login).message
 
 
 def test_sigterm_stops_a_fastapi_server_and_the_worker_within_it(program, client, queue):

@@ -48,17 +48,18 @@ def _model_form(model: Any) -> Any:
     except ValueError:
         # It holds something that pydantic cannot write, such as an array.
         return model.model_dump(by_alias=True)
-    return _with_nan_restored(as_json, model.model_dump(by_alias=True))
+    return _with_losses_restored(as_json, model.model_dump(by_alias=True))
 
 
-def _with_nan_restored(as_json: Any, as_python: Any) -> Any:
-    """In a field with no type, pydantic writes NaN and the infinities as null, which would hide them."""
+def _with_losses_restored(as_json: Any, as_python: Any) -> Any:
+    """pydantic masks a secret, and may write NaN as null. Such a value is put back, so that it is refused by name."""
     if isinstance(as_json, dict) and isinstance(as_python, dict):
-        return {key: _with_nan_restored(item, as_python.get(key)) for key, item in as_json.items()}
+        return {key: _with_losses_restored(item, as_python.get(key)) for key, item in as_json.items()}
     if isinstance(as_json, list) and isinstance(as_python, list | tuple) and len(as_json) == len(as_python):
-        return list(map(_with_nan_restored, as_json, as_python))
+        return list(map(_with_losses_restored, as_json, as_python))
+    is_masked = hasattr(as_python, "get_secret_value") and as_json == str(as_python)
     is_hidden = as_json is None and isinstance(as_python, float) and not math.isfinite(as_python)
-    return as_python if is_hidden else as_json
+    return as_python if is_masked or is_hidden else as_json
 
 
 def _numpy_form(value: Any, numpy: Any) -> Any:
