@@ -69,8 +69,8 @@ def tokens_asked(metadata):
 
 def test_a_worker_starts_though_the_metadata_service_misses_a_reply(program, gateway, client, queue):
     with CredentialService() as metadata:
-        # The heartbeat process and the worker look for credentials in turn, and each misses its first reply.
-        metadata.is_missed = lambda request: tokens_asked(metadata) % 2 == 1 and request.command == "PUT"
+        # The heartbeat process looks first, and misses two replies. Then the worker misses one.
+        metadata.is_missed = lambda request: tokens_asked(metadata) in (1, 2, 4) and request.command == "PUT"
         on_ec2 = {
             "AWS_EC2_METADATA_SERVICE_ENDPOINT": metadata.endpoint,
             "AWS_EC2_METADATA_DISABLED": "false",

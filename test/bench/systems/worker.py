@@ -18,3 +18,5 @@ def noop(input):
 worker.start()
 print("ready", flush=True)
 sys.stdin.read()
+# The runtime may be gone by now, so the worker does not try to take its leave.
+os._exit(0)

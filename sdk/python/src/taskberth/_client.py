@@ -137,9 +137,8 @@ class Client:
             if error.code != "WAIT_TIMEOUT":
                 raise
             message = f"The {kind} had no answer in {deadline.seconds:g}s, and the control plane did not say why."
-            raise TaskberthError(
-                "TIMED_OUT", message, details={"timeout_ms": round(deadline.seconds * 1000)}
-            ) from error
+            details = {"timeout_ms": round(deadline.seconds * 1000)}
+            raise TaskberthError("TIMED_OUT", message, details=details) from error
 
     def _store_request(self, args: dict[str, Any], deadline: Deadline) -> Task:
         namespace = args.pop("namespace", self._connection.target.namespace)

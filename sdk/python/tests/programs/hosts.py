@@ -56,8 +56,10 @@ def within_fastapi():
 
     @asynccontextmanager
     async def lifespan(app):
-        serving = asyncio.create_task(new_worker().run_async())
+        worker = new_worker()
+        serving = asyncio.create_task(worker.run_async())
         yield
+        worker.stop()
         await serving
 
     uvicorn.run(FastAPI(lifespan=lifespan), host="127.0.0.1", port=0)

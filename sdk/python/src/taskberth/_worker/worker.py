@@ -141,9 +141,8 @@ class Worker:
             advice = "To share its connections with them, make a task of worker.run_async()."
             log.warning('SEPARATE_LOOP: start() does not run "async def" handlers on your event loop. %s', advice)
         ready: Future[None] = Future()
-        serving = self._serve(
-            self._setup(), seconds(grace, "grace"), None, False, on_ready=lambda: ready.set_result(None)
-        )
+        setup = self._setup()
+        serving = self._serve(setup, seconds(grace, "grace"), None, False, on_ready=lambda: ready.set_result(None))
 
         def serve() -> None:
             try:
