@@ -122,7 +122,9 @@ export async function reconcile(ctx: Context, worker: Worker, beat: Heartbeat, u
   const returned = await takeBack(ctx, worker, lapsed);
   const isDeaf = (returned.running > 0 || hasNoInbox) && !beat.stopping;
   const probeChanged = await watchPickup(ctx, worker, beat, isDeaf);
-  const due = slots.filter(({ token, checkAt }) => holding.has(token) && checkAt <= ctx.now());
+  // What the worker has yet to get through may show that a run kept its limits.
+  const unsent = new Set(beat.unsent);
+  const due = slots.filter(({ token, checkAt }) => holding.has(token) && !unsent.has(token) && checkAt <= ctx.now());
   const checked = await checkRuns(ctx, worker, due);
   const reviews = beginsToStop || probeChanged ? reviewQueuesOf(worker) : [];
   return {

@@ -162,5 +162,9 @@ export interface DeploymentStatus {
   namespaces: string[];
   /** When the sweep last finished; null if it never has. */
   lastSweepAt: string | null;
+  /** When DynamoDB last throttled the deployment, if it has in the last minute. */
+  throttledAt?: string;
+  /** When the control plane last failed to hear or to reach a worker through its own fault, if it has in the last minute. */
+  cutOffAt?: string;
   now: string;
 }

@@ -85,6 +85,11 @@ const tokens = list(token, 0, 4 * LIMITS.concurrency);
 export const heartbeat = fields({
   /** Every token that the worker holds: waiting to start, running, hung, or finished and not yet acknowledged. */
   holding: tokens,
+  /**
+   * Those of the tokens with an outcome, a progress report or an extension that the control plane has not yet stored. It
+   * does not time their runs out meanwhile.
+   */
+  unsent: tokens.optional(),
   /** When the list was taken. From then on the worker drops any delivery whose `pickupBy` is earlier. */
   asOf: z.number(),
   /** The nonce of the last probe that came through the inbox. */
@@ -127,6 +132,7 @@ export const reportAnswer = z.object({
   status: z.enum(["registered", "expired"]),
   now: z.number(),
   leaseMs: z.number(),
+  /** An expired worker is told too, so that it can register afresh with the same cordon. */
   cordoned: z.boolean(),
   /** The activities that it is set aside for. It is left out where there are none. */
   quarantined: z.array(quarantine).optional(),
