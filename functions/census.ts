@@ -4,6 +4,7 @@ import { register } from "../shared/operations/register.ts";
 import { report } from "../shared/operations/report.ts";
 import { readChildren, storeProgress } from "../shared/operations/running-task.ts";
 import { workerApi } from "../shared/protocol/api.ts";
+import { listening } from "../shared/workers/trouble.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 
@@ -11,8 +12,8 @@ export const createHandler = defineFunction(
   "census",
   serve(workerApi, {
     ping,
-    register: (ctx, registration, namespace) => register(ctx, namespace, registration),
-    report,
+    register: (ctx, registration, namespace) => listening(ctx, register(ctx, namespace, registration)),
+    report: (ctx, sent) => listening(ctx, report(ctx, sent)),
     progress: (ctx, progress, namespace) => storeProgress(ctx, namespace, progress),
     children: (ctx, request, namespace) => readChildren(ctx, namespace, request),
     deregister: (ctx, { worker }) => deregister(ctx, worker),

@@ -4,6 +4,7 @@ import { Context, type Log, Memory } from "../shared/context.ts";
 import { FEATURES } from "../shared/features.ts";
 import type { Platform } from "../shared/platform.ts";
 import type { FunctionId } from "../shared/protocol/names.ts";
+import { recordTrouble } from "../shared/workers/trouble.ts";
 import { InvocationMeter, newMetrics, PlatformLogger } from "./telemetry.ts";
 
 export type Handler = (event: unknown, lambda: LambdaContext) => Promise<unknown>;
@@ -31,6 +32,7 @@ export function defineFunction(id: FunctionId, handle: (ctx: Context, event: unk
       if (!invocation) return;
       const { ctx, meter } = invocation;
       await ctx.attempt("send wake-ups", () => ctx.wakeups.send());
+      await ctx.attempt("record trouble", () => recordTrouble(ctx));
       meter.flush(metrics);
     };
 

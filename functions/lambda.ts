@@ -6,6 +6,7 @@ import { SQSClient } from "@aws-sdk/client-sqs";
 import type { Platform } from "../shared/platform.ts";
 import { systemClock } from "../shared/protocol/clock.ts";
 import { systemRandom } from "../shared/protocol/ids.ts";
+import { RetriesWithoutThrottles } from "../shared/table/throttling.ts";
 import { createAgents } from "./agent.ts";
 import { CONFIG_FILE, type LogLevel, variable } from "./environment.ts";
 
@@ -50,7 +51,7 @@ export function platformFromEnvironment(): Platform {
       demandQueues: demandQueues.map(([namespace, queue]) => ({ namespace, queue })),
     },
     config: JSON.parse(readFileSync(join(variable("LAMBDA_TASK_ROOT"), CONFIG_FILE), "utf8")),
-    dynamodb: new DynamoDBClient(clientOptions()),
+    dynamodb: new DynamoDBClient({ ...clientOptions(), retryStrategy: new RetriesWithoutThrottles() }),
     // Every queue is in the function's own region, so the client's endpoint holds whatever host a queue's URL names.
     sqs: new SQSClient({ ...clientOptions(), useQueueUrlAsEndpoint: false }),
     // Every function has PutEvents in its bundle already, and an `import()` would add the package's other commands.

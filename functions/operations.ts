@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import type { Context } from "../shared/context.ts";
+import { isOverload, throttled } from "../shared/operations/overload.ts";
 import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
 import {
   type Answer,
@@ -12,6 +13,7 @@ import {
 import { nearest, quote } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../shared/protocol/versions.ts";
+import { isThrottle } from "../shared/table/throttling.ts";
 
 type Implementation<Op extends Operation> = (
   ctx: Context,
@@ -38,8 +40,9 @@ export function serve<Ops extends Api>(api: Ops, implementations: Implementation
       const value = await implementation(ctx, validate(operation.args, args, "request"), namespace);
       return { v: WIRE_VERSION, ok: true, value: value ?? {} };
     } catch (cause) {
-      const error = asTaskberthError(cause);
-      if (error.code === "UNAVAILABLE" || error.code === "UNSUPPORTED_FORMAT") ctx.fault("A request failed", cause);
+      const error = isThrottle(cause) ? throttled() : asTaskberthError(cause);
+      const isFault = error.code === "UNAVAILABLE" || error.code === "UNSUPPORTED_FORMAT";
+      if (isFault && !isOverload(cause)) ctx.fault("A request failed", cause);
       return { v: WIRE_VERSION, ok: false, error: error.toJSON() };
     }
   };

@@ -6,6 +6,7 @@ import { asTaskberthError } from "./protocol/errors.ts";
 import { SECOND } from "./protocol/limits.ts";
 import type { MetricName } from "./protocol/metrics.ts";
 import { Table } from "./table/table.ts";
+import type { Trouble } from "./table/trouble.store.ts";
 import type { AddressRef, QueueRef } from "./tasks/address.rules.ts";
 import type { RuleContext } from "./tasks/endings.rules.ts";
 import { Payloads } from "./tasks/payloads.store.ts";
@@ -43,6 +44,10 @@ export class Memory {
   readonly profiles = new Cache<Profile>();
   /** Keeps two batches parked in one millisecond in order. */
   lastArrival = 0;
+  /** The record of trouble, as it was last read. */
+  trouble: Trouble = { throttledAt: 0, cutOffAt: 0 };
+  /** By queue, until when new tasks are refused, and for how long they last were. */
+  readonly overloads = new Cache<{ until: number; forMs: number }>();
   readonly #turns = new Cache<number>();
 
   /** A counter for taking things in rotation. It starts anywhere, so that containers do not move in step. */
@@ -81,6 +86,8 @@ export class Context {
   readonly meter;
   readonly platform: Platform;
   readonly invocation: Invocation;
+  /** Set when a worker could not be heard or reached, through no fault of its own. */
+  wasCutOff = false;
 
   constructor(platform: Platform, invocation: Invocation) {
     this.platform = platform;

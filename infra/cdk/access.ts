@@ -56,6 +56,7 @@ export const TEARDOWN_PERMISSIONS: Permission[] = [
 const BEYOND_DISPATCHING: Partial<Record<FunctionId, Permission[]>> = {
   census: [["inboxes", "sqs:CreateQueue", "sqs:DeleteQueue"]],
   intake: [["intakeQueue", "sqs:SendMessage"]],
+  dispatch: [invoke("census")],
   expiry: [...TEARDOWN_PERMISSIONS, invoke("census")],
 };
 

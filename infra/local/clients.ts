@@ -3,6 +3,7 @@ import { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import { LambdaClient } from "@aws-sdk/client-lambda";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import type { Platform } from "../../shared/platform.ts";
+import { RetriesWithoutThrottles } from "../../shared/table/throttling.ts";
 import { REGION, readCall, replyHeaders, replyText, type Service } from "./calls.ts";
 
 export type Clients = Pick<Platform, "dynamodb" | "sqs" | "eventBridge" | "lambda">;
@@ -58,7 +59,7 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
   return withoutNodeWarning(() => ({
     dynamodb: new DynamoDBClient({
       ...settings,
-      maxAttempts: 4,
+      retryStrategy: new RetriesWithoutThrottles(),
       accountIdEndpointMode: "disabled",
       endpointDiscoveryEnabled: false,
     }),

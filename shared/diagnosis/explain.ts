@@ -12,7 +12,8 @@ import { groupBy, sumOf, upTo } from "../protocol/collections.ts";
 import type { Reason } from "../protocol/queues.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressId, addressOf } from "../tasks/address.rules.ts";
-import { avoidedBy, type Task } from "../tasks/task.rules.ts";
+import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
+import type { Task } from "../tasks/task.rules.ts";
 import { type Kind, offering } from "../workers/kinds.rules.ts";
 import { lastDeparture } from "../workers/pools.store.ts";
 import { rosterList } from "../workers/rosters.store.ts";
@@ -132,7 +133,8 @@ export async function explainNow(ctx: Context, address: AddressRef, known?: Queu
 }
 
 /** Tasks with the same key wait for the same reason, unless a feature holds them back. */
-export const caseOf = (task: Task): string => `${addressId(addressOf(task))}${laneOf(task)} ${avoidedBy(task) ?? ""}`;
+export const caseOf = (task: Task, now: number): string =>
+  `${addressId(addressOf(task))}${laneOf(task)} ${stillAvoidedBy(task, now) ?? ""}`;
 
 /** Why each of some parked tasks of one case waits. A task that only its queue holds back has its address's reason. */
 export async function explainTasks(
@@ -140,7 +142,7 @@ export async function explainTasks(
   tasks: readonly [Task, ...Task[]],
   seen: Observation,
 ): Promise<Map<Task, Diagnosis>> {
-  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, avoidedBy(tasks[0]));
+  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, stillAvoidedBy(tasks[0], seen.now));
   const reasons = await ctx.features.reasons(ctx, tasks);
   const diagnosisOf = (reason?: Reason) => (reason ? { reason, census: ofAddress.census } : ofAddress);
   return new Map(tasks.map((task) => [task, diagnosisOf(reasons.get(task))]));

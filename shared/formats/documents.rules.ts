@@ -13,6 +13,7 @@ import { taskEvent } from "../features/task-events/task-events.rules.ts";
 import type { Address } from "../matching/address.rules.ts";
 import type { HasOutbox } from "../table/outbox.rules.ts";
 import { owe } from "../table/outbox.rules.ts";
+import { AVOIDANCE_MS } from "../tasks/attempts.rules.ts";
 import { nextInChain } from "../tasks/chains.rules.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
 import type { Ended, Task } from "../tasks/task.rules.ts";
@@ -89,4 +90,9 @@ export function taskOfFormat2(task: Task): Task {
 
 export function forkOfFormat2({ windowsDone, ...fork }: Fork & { windowsDone: number }): Fork {
   return { ...fork, banksDone: windowsDone };
+}
+
+/** A retry's avoidance did not lapse, so its pointer does not say when. It is given the longest time. */
+export function pointerOfFormat2(pointer: { since: number; avoid?: string[] }): object {
+  return pointer.avoid ? { ...pointer, avoidUntil: pointer.since + AVOIDANCE_MS.lastAttempt } : pointer;
 }

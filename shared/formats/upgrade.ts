@@ -4,13 +4,14 @@
 import { prefixOf } from "../table/keys.ts";
 import { keyOf } from "../table/requests.ts";
 import type { Upgrade } from "../table/table.ts";
-import { forkOfFormat2, scheduleOfFormat1, sequenceOfFormat1 } from "./documents.rules.ts";
+import { forkOfFormat2, pointerOfFormat2, scheduleOfFormat1, sequenceOfFormat1 } from "./documents.rules.ts";
 import { converted, upgradeAddress, upgradeTask } from "./documents.ts";
 import { upgradeGroup } from "./groups.ts";
 import { upgradePoolItem, upgradeWorker } from "./workers.ts";
 
 /** By the first part of the partition key. Items of any other type have had one shape in every format. */
 const UPGRADES: Record<string, Upgrade> = {
+  B: async (_, item) => converted(item, { 2: pointerOfFormat2, 1: pointerOfFormat2 }),
   C: async (_, item) => converted(item, { 1: scheduleOfFormat1 }),
   FK: async (_, item) => converted(item, { 2: forkOfFormat2 }),
   GR: upgradeGroup,

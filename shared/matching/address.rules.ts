@@ -223,7 +223,9 @@ export function nextCheck(address: Address, config: QueueConfig, now: number, si
   } else {
     if (!address.paged) times.push(unservedSince + config.unservedAlarmAfter);
     if (config.availabilityTimeout !== undefined) {
-      times.push(Math.max(unservedSince, oldestAt) + config.availabilityTimeout);
+      const refusedAt = Math.max(unservedSince, oldestAt) + config.availabilityTimeout;
+      // Tasks that are still there after that time have been spared, and are looked at less often.
+      times.push(Math.max(refusedAt, now + Math.min(FIRST_CHECK_MS, now - refusedAt)));
     }
   }
   // Refusing overdue tasks may read the whole backlog, which is kept to about a pointer a millisecond.

@@ -4,10 +4,12 @@
 import { quarantinesIn, type Work } from "../features/quarantine/conduct.rules.ts";
 import { type Earmark, freeUnits, lessUnits, usefulUnits } from "../features/requirements/units.rules.ts";
 import { leastBy } from "../protocol/collections.ts";
+import { MINUTE } from "../protocol/limits.ts";
 import { hasUnitsFor, valueIn } from "../protocol/offers.ts";
 import type { Resources } from "../protocol/requirements.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressOf, requirementId } from "../tasks/address.rules.ts";
+import { hasOneAttempt } from "../tasks/attempts.rules.ts";
 import { avoidedBy, type Draft } from "../tasks/task.rules.ts";
 import type { Alternatives } from "../workers/worker.rules.ts";
 import { isLive, type Profile, serves, type Worker } from "../workers/worker.rules.ts";
@@ -21,12 +23,15 @@ export interface Need extends AddressRef {
   priority?: number;
   /** The workers that it would rather wait than run on. */
   avoid?: readonly string[];
+  /** It is not run again if it fails, so it is a trial only when one is long overdue. */
+  once?: boolean;
   /** Every live worker that could run it is quarantined, so one of those has to. */
   lastResort?: boolean;
 }
 
 export function needOf(task: Draft): Need {
-  return { ...addressOf(task), lane: laneOf(task), priority: priorityOf(task), avoid: avoidedBy(task) };
+  const place = { lane: laneOf(task), priority: priorityOf(task) };
+  return { ...addressOf(task), ...place, avoid: avoidedBy(task), once: hasOneAttempt(task) };
 }
 
 /** A task avoids workers only while it has another to go to. Where that has not been looked into, it is assumed. */
@@ -57,8 +62,8 @@ export interface Capacity {
   hasSuspect: boolean;
   freeUnits?: Resources;
   earmark?: Earmark;
-  /** What it is set aside for, and whether it may be tried with one such task now. */
-  quarantines?: readonly (Work & { trialIsDue: boolean })[];
+  /** What it is set aside for, and for how long a trial with one such task has been due. That is negative until then. */
+  quarantines?: readonly (Work & { trialDueForMs: number })[];
 }
 
 /** From the nearest to a start to the furthest from one. */
@@ -100,7 +105,7 @@ export function capacityOf(worker: Worker, now: number): Capacity {
     hasSuspect: worker.slots.some((slot) => slot.suspect),
     freeUnits: freeUnits(worker),
     earmark: worker.earmark,
-    quarantines: quarantinesIn(worker.conduct).map((one) => ({ ...one, trialIsDue: one.trialAt <= now })),
+    quarantines: quarantinesIn(worker.conduct).map((one) => ({ ...one, trialDueForMs: now - one.trialAt })),
   };
 }
 
@@ -128,11 +133,14 @@ const quarantineFor = (need: Need, { quarantines }: Capacity) =>
     ? undefined
     : quarantines?.find(({ queue, activity }) => queue === need.queue && activity === need.activity);
 
+/** Without this, a worker whose tasks all have one attempt would never be tried. */
+const LONG_OVERDUE_MS = 10 * MINUTE;
+
 /** Whether the task would rather wait for another worker. A call has only one run, so it is never a trial. */
 function shuns(need: Need, capacity: Capacity): boolean {
   const quarantine = quarantineFor(need, capacity);
   const isOrdinaryTask = need.priority !== undefined && need.priority !== URGENT_PRIORITY;
-  const mayBeTrial = quarantine?.trialIsDue && isOrdinaryTask;
+  const mayBeTrial = quarantine && isOrdinaryTask && quarantine.trialDueForMs >= (need.once ? LONG_OVERDUE_MS : 0);
   return need.avoid?.includes(capacity.worker.id) || (quarantine !== undefined && !mayBeTrial);
 }
 
@@ -188,7 +196,7 @@ export function deal(need: Need, restraints: Restraints, pool: readonly Capacity
     hasSuspect: taker.hasSuspect || need.lane === "suspect",
     freeUnits: lessUnits(taker.freeUnits, need.needs),
     earmark: isKeptFor(need, taker) ? undefined : taker.earmark,
-    quarantines: taker.quarantines?.map((one) => (one === trial ? { ...one, trialIsDue: false } : one)),
+    quarantines: taker.quarantines?.map((one) => (one === trial ? { ...one, trialDueForMs: -1 } : one)),
   };
   const others = [...pool.slice(index + 1), ...pool.slice(0, index)];
   return { worker: taker.worker, isTrial: trial !== undefined, pool: [...others, afterwards] };

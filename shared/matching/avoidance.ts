@@ -1,4 +1,5 @@
-// A retry avoids the workers that it has failed on, and every task avoids one that is quarantined, unless no other is live.
+// For a while, a retry avoids the workers that it has failed on. Every task avoids one that is quarantined. Neither holds
+// where no other worker is live.
 
 import type { Context } from "../context.ts";
 import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
@@ -12,9 +13,6 @@ import { serves, type Worker } from "../workers/worker.rules.ts";
 import { avoidance } from "./admission.rules.ts";
 import type { Pointer } from "./backlog.store.ts";
 import { type LaneHead, readOn } from "./lanes.ts";
-
-/** A worker looks this far behind retries that avoid it. One that has failed so many in a row can wait until they move. */
-const MOST_CROSSED = 256;
 
 /** The other workers of an address, if any of these workers is avoided there. While nothing fails, nothing is read. */
 export async function alternativesTo(
@@ -35,11 +33,9 @@ async function readPastAvoiders(ctx: Context, first: LaneHead, takers: readonly 
   const takeableBy = ({ id }: Worker, pointers: readonly Pointer[]) =>
     pointers.filter(({ avoid }) => !avoidance(avoid, alternatives).avoid.includes(id)).length;
   const isShort = ({ pointers, more }: LaneHead) =>
-    more &&
-    pointers.length < MOST_CROSSED &&
-    compatible.some((worker) => takeableBy(worker, pointers) < first.pointers.length - 1);
+    more && ctx.hasTime() && compatible.some((worker) => takeableBy(worker, pointers) < first.pointers.length - 1);
   let head = first;
-  while (isShort(head)) head = await readOn(ctx, head, Math.min(MOST_CROSSED, 4 * head.pointers.length));
+  while (isShort(head)) head = await readOn(ctx, head, 4 * head.pointers.length);
   return head;
 }
 

@@ -22,6 +22,9 @@ const pointerSchema = z.object({
   rank: z.number().optional(),
   /** The workers that the task has failed on, so that a pass for one of them can step over it unread. */
   avoid: z.array(z.string()).optional(),
+  avoidUntil: z.number().optional(),
+  /** The task has only one attempt. */
+  once: z.literal(true).optional(),
 });
 type PointerDoc = z.output<typeof pointerSchema>;
 
@@ -73,10 +76,7 @@ export const keyOfPointer = (pointer: Pointer): Key =>
   pointerKey(pointer.address, { ...pointer, place: placeKey(pointer.place) });
 
 export function putPointers(table: Table, pointers: readonly Pointer[]): Promise<void> {
-  const entry = (pointer: Pointer) => ({
-    key: keyOfPointer(pointer),
-    doc: { id: pointer.id, since: pointer.since, from: pointer.from, rank: pointer.rank, avoid: pointer.avoid },
-  });
+  const entry = (pointer: Pointer) => ({ key: keyOfPointer(pointer), doc: pointerSchema.parse(pointer) });
   return table.putAll(POINTER, pointers.map(entry));
 }
 
@@ -86,6 +86,7 @@ export const afterPointer = (pointer: Pointer): Span => ({ from: after(placeKey(
 /** Past every pointer of the same lane and priority. */
 export const afterBand = ({ place }: Pointer): Span => ({ from: joinKey(place.lane, place.priority, "") + LAST });
 
+/** A retry whose avoidance has lapsed is given as an ordinary task. */
 export async function readPointers(
   table: Table,
   address: AddressRef,
@@ -93,7 +94,10 @@ export async function readPointers(
   span: Span,
 ): Promise<Pointer[]> {
   const pointers = await table.query(POINTER, backlogPk(address, partition), span);
-  return pointers.map(({ key, doc }) => ({ ...doc, address, partition, place: parsePlace(key.sk) }));
+  return pointers.map(({ key, doc }) => {
+    const avoid = table.now() < (doc.avoidUntil ?? 0) ? doc.avoid : undefined;
+    return { ...doc, avoid, address, partition, place: parsePlace(key.sk) };
+  });
 }
 
 /** The lowest ranks of an address's sample, in order. */

@@ -7,6 +7,7 @@ import { groupBy, present } from "../protocol/collections.ts";
 import { randomId } from "../protocol/ids.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressId, addressOf, queueId, requirementId } from "../tasks/address.rules.ts";
+import { avoidanceEnd, hasOneAttempt } from "../tasks/attempts.rules.ts";
 import { avoidedBy, type Draft, isIn, isReturning } from "../tasks/task.rules.ts";
 import { allWritten, type Change, type Written, writeTask } from "../tasks/writes.ts";
 import { isOpenFor } from "./address.rules.ts";
@@ -64,7 +65,13 @@ function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[
     const time = isReturning(task) || avoid ? Math.floor(task.createdAt) : arrival.time;
     const place = { lane: laneOf(task), priority: priorityOf(task), stamp: 0, arrival: { ...arrival, time } };
     const partition = task.partition % view.config.partitions;
-    return { change, task, pointer: { ...begun, avoid, address: addresses[index] as AddressRef, partition, place } };
+    const avoidUntil = avoid && avoidanceEnd(task, clocksFor(change, begun.since, 0).since);
+    const wishes = { avoid, avoidUntil, once: hasOneAttempt(task) || undefined };
+    return {
+      change,
+      task,
+      pointer: { ...begun, ...wishes, address: addresses[index] as AddressRef, partition, place },
+    };
   });
 }
 

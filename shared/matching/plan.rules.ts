@@ -46,7 +46,7 @@ export interface Situation {
 }
 
 /** Pairs the best pointers with workers. */
-export function plan<Pointer extends { place: Place; avoid?: string[] }>(
+export function plan<Pointer extends { place: Place; avoid?: string[]; once?: boolean }>(
   heads: readonly Head<Pointer>[],
   { pool, restraints, time, alternatives, mayEarmark = [] }: Situation,
 ): Plan<Pointer> {
@@ -63,7 +63,13 @@ export function plan<Pointer extends { place: Place; avoid?: string[] }>(
     const { head, position, pointer, place } = best.candidate;
     const { address } = head;
     const { lane, priority } = place;
-    const need = { ...address, lane, priority, ...avoidance(pointer.avoid, alternatives?.get(address)) };
+    const need = {
+      ...address,
+      lane,
+      priority,
+      once: pointer.once,
+      ...avoidance(pointer.avoid, alternatives?.get(address)),
+    };
     const dealt = deal(need, restraints, pool);
     positions.set(head, position + 1);
     if (dealt) {

@@ -18,6 +18,10 @@ import { addressOf, queueId } from "../tasks/address.rules.ts";
 import { fail } from "../tasks/endings.rules.ts";
 import { type Draft, isIn, type TaskIn } from "../tasks/task.rules.ts";
 import type { Found } from "../tasks/task.store.ts";
+import { offering } from "../workers/kinds.rules.ts";
+import { readKinds, readUntil } from "../workers/search.ts";
+import { isInTouch } from "../workers/trouble.ts";
+import type { Worker } from "../workers/worker.rules.ts";
 import type { Address } from "./address.rules.ts";
 import { afterBand, afterPointer, type Pointer, readPointers } from "./backlog.store.ts";
 import { holdsPlace, inspect, type Parked, removeDead } from "./lanes.ts";
@@ -95,7 +99,7 @@ export async function enforceWaits(ctx: Context, parked: readonly Parked[]): Pro
     groupBy(parked, ({ task }) => queueId(task)),
     async (ofQueue) => {
       const queue = await readQueue(ctx.table, ctx.config, ofQueue[0].task);
-      const lanes = groupBy(ofQueue, ({ task }) => caseOf(task));
+      const lanes = groupBy(ofQueue, ({ task }) => caseOf(task, ctx.now()));
       return inParallel(lanes, (ofLane) => enforceInLane(ctx, queue, ofLane));
     },
   );
@@ -117,6 +121,16 @@ async function* parkedBy(ctx: Context, address: Address, cutoff: number): AsyncG
   }
 }
 
+/**
+ * Whether an address's workers are missing through no fault of the control plane's. That is not known of a silent one until
+ * its lease checks have expired it.
+ */
+async function isAbsenceProven(ctx: Context, address: Address): Promise<boolean> {
+  const isSilent = ({ state, leaseUntil }: Worker) => state !== "closed" && leaseUntil <= ctx.now();
+  const workers = await readUntil(ctx, offering(await readKinds(ctx, address), address), address.node, isSilent);
+  return !workers.some(isSilent) && isInTouch(ctx);
+}
+
 /** Fails the tasks that nobody could have served for their queue's `availabilityTimeout`. */
 export async function refuseUnserved(ctx: Context, address: Address): Promise<Effect[]> {
   const { availabilityTimeout } = queueConfig(ctx.config, address.namespace, address.queue);
@@ -126,6 +140,7 @@ export async function refuseUnserved(ctx: Context, address: Address): Promise<Ef
   if (unservedSince > cutoff || (await outgrownAmong(ctx, [address])).length > 0) return [];
 
   const effects: Effect[] = [];
+  let isProven = false;
   for await (const page of parkedBy(ctx, address, cutoff)) {
     const inspected = await inspect(ctx, page);
     await removeDead(ctx, inspected);
@@ -134,6 +149,8 @@ export async function refuseUnserved(ctx: Context, address: Address): Promise<Ef
     if (!oldest) continue;
     const diagnosis = await explainNow(ctx, address);
     if (!nobodyServes(diagnosis.reason)) break;
+    isProven ||= await isAbsenceProven(ctx, address);
+    if (!isProven) break;
     effects.push(...(await announceRefusal(ctx, address, diagnosis, { oldest, episode: `since ${unservedSince}` })));
     const founds = parked.map(({ found }) => found);
     const refused = await changeTasks(ctx, founds, ({ task }, index) => {

@@ -5,10 +5,11 @@ import { together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import type { ClusterEvent } from "../protocol/events.ts";
 import { name } from "../protocol/fields.ts";
-import { DAY } from "../protocol/limits.ts";
+import { DAY, MINUTE } from "../protocol/limits.ts";
 import type { DeploymentStatus } from "../protocol/queues.ts";
 import type { Page } from "../protocol/tasks.ts";
 import { validate } from "../protocol/validate.ts";
+import { readTrouble } from "../table/trouble.store.ts";
 import { isDraining, setDraining } from "../tasks/drain.store.ts";
 import { readLastSweep } from "./sweep.store.ts";
 
@@ -20,11 +21,18 @@ export async function ping(ctx: Context): Promise<void> {
 
 export async function status(ctx: Context): Promise<DeploymentStatus> {
   const { table } = ctx;
-  const [draining, sweep, used] = await together(isDraining(table), readLastSweep(table), listNamespaces(table));
+  const [draining, sweep, used, trouble] = await together(
+    isDraining(table),
+    readLastSweep(table),
+    listNamespaces(table),
+    readTrouble(table),
+  );
+  const ifRecent = (at: number) => (ctx.now() - at < MINUTE ? isoTime(at) : undefined);
+  const troubles = { throttledAt: ifRecent(trouble.throttledAt), cutOffAt: ifRecent(trouble.cutOffAt) };
   const namespaces = [...new Set([...ctx.config.queues.map(({ namespace }) => namespace), ...used])].sort();
   const { deployment } = ctx.platform.resources;
   const lastSweepAt = sweep ? isoTime(sweep.finishedAt) : null;
-  return { deployment, accepting: !draining, namespaces, lastSweepAt, now: isoTime(ctx.now()) };
+  return { deployment, accepting: !draining, namespaces, lastSweepAt, ...troubles, now: isoTime(ctx.now()) };
 }
 
 export async function drain(ctx: Context, draining: boolean): Promise<void> {

@@ -10,12 +10,13 @@ import { isoTime } from "../protocol/clock.ts";
 import { groupBy } from "../protocol/collections.ts";
 import type { TaskDescription } from "../protocol/tasks.ts";
 import { addressOf, queueId } from "../tasks/address.rules.ts";
+import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
 import { notFound } from "../tasks/chains.ts";
 import { errorOf } from "../tasks/endings.rules.ts";
 import type { Payload } from "../tasks/fields.rules.ts";
 import { rootOf } from "../tasks/jobs.rules.ts";
 import { suspensionOf } from "../tasks/resumes.rules.ts";
-import { avoidedBy, isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
+import { isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { type Found, findTask } from "../tasks/task.store.ts";
 
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
@@ -50,7 +51,7 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
   const byQueue = await inParallel(groupBy(parked, queueId), async (ofQueue) => {
     const queue = await readQueue(ctx.table, ctx.config, ofQueue[0]);
     const seen = await observe(ctx, queue, ofQueue.map(addressOf), COUNTED_POOL);
-    const lanes = groupBy(ofQueue, caseOf);
+    const lanes = groupBy(ofQueue, (task) => caseOf(task, ctx.now()));
     return inParallel(lanes, async (ofLane) => [...(await explainTasks(ctx, ofLane, seen))]);
   });
   return new Map(byQueue.flat(2));
@@ -91,7 +92,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       createdAt: isoTime(task.createdAt),
       retryUntil: timeIfSet(task.retryUntil),
       ...stateFields(task),
-      avoids: ["parked", "delayed"].includes(status.state) ? avoidedBy(task) : undefined,
+      avoids: ["parked", "delayed"].includes(status.state) ? stillAvoidedBy(task, ctx.now()) : undefined,
       uniqueKey: task.unique?.key,
       debounceKey: task.debounce?.key,
       input,

@@ -8,12 +8,13 @@ import { freeingQueuePermits } from "../matching/queue-permits.ts";
 import { together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { interrupt, loseWorker } from "../tasks/attempts.rules.ts";
+import { keepCordon } from "../workers/cordons.store.ts";
 import { enrol } from "../workers/enrolment.ts";
 import { deleteInbox } from "../workers/inboxes.ts";
 import { judgeLapse, nextWatch } from "../workers/lease.rules.ts";
-import { pingCensus } from "../workers/ping.ts";
 import { recordDeparture } from "../workers/pools.store.ts";
 import { inEveryList, inEveryPool, rosterList, vacancyList } from "../workers/rosters.store.ts";
+import { isInTouch } from "../workers/trouble.ts";
 import type { Worker } from "../workers/worker.rules.ts";
 import { closeWorker, deleteWorker, finalSlots, saveWatch } from "../workers/worker.store.ts";
 import { vacate } from "./reconcile.ts";
@@ -37,6 +38,7 @@ async function remove(ctx: Context, worker: Worker): Promise<Effect[]> {
   const { table } = ctx;
   const members = inEveryPool([worker]);
   await recordDeparture(table, worker);
+  if (worker.cordoned && !worker.departing) await keepCordon(table, worker.id);
   const leave = worker.departing ? interrupt : loseWorker;
   const slots = await finalSlots(table, worker);
   const vacated = await vacate(ctx, worker, slots, (task) => leave(task, ctx.forRules()));
@@ -69,7 +71,7 @@ export async function checkLease(ctx: Context, worker: Worker): Promise<Effect[]
     return [];
   }
 
-  const answering = await ctx.attempt("reach the census function", () => pingCensus(ctx.platform));
+  const answering = await isInTouch(ctx);
   const verdict = judgeLapse(worker, { now, leaseMs, answering });
   if (verdict !== "expire") return (await saveWatch(ctx.table, worker, verdict)) ? reviewQueuesOf(worker) : [];
   const closed = await closeWorker(ctx.table, worker.id, worker.leaseUntil);

@@ -88,6 +88,7 @@ async function checkRuns(
 async function sendProbe(ctx: Context, { id }: Worker, nonce: string): Promise<void> {
   const send = () => sendToInbox(ctx.platform, id, { v: WIRE_VERSION, type: "probe", nonce });
   await send().catch(async (error) => {
+    ctx.wasCutOff ||= !isMissingQueue(error);
     if (!isMissingQueue(error)) throw error;
     if (await restoreInbox(ctx.platform, id)) await send();
   });

@@ -24,6 +24,7 @@ import { applyOutcome, carriedBy, isFailure, refusalOf } from "../tasks/outcomes
 import type { Draft, TaskIn } from "../tasks/task.rules.ts";
 import { isIn, runsUnder, type Task } from "../tasks/task.rules.ts";
 import { findTasks } from "../tasks/task.store.ts";
+import { wasCordoned } from "../workers/cordons.store.ts";
 import type { Profile, Worker } from "../workers/worker.rules.ts";
 import { readWorker, renewLease } from "../workers/worker.store.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
@@ -136,9 +137,14 @@ const tokensOf = (entries: readonly Entry[]) => entries.map(({ token }) => token
 /** A handler that ignores its signal keeps its slot until the worker says that it has ended. */
 const tokensToFree = (entries: readonly Entry[]) => tokensOf(entries.filter(({ stillRunning }) => !stillRunning));
 
-function expired(ctx: Context, { refused, again }: Pick<Recorded, "refused" | "again">): ReportAnswer {
+async function expired(
+  ctx: Context,
+  id: string,
+  { refused, again }: Pick<Recorded, "refused" | "again">,
+): Promise<ReportAnswer> {
+  const cordoned = await wasCordoned(ctx.table, id);
   const tokens = { refused: tokensOf(refused), again: tokensOf(again) };
-  return { status: "expired", now: ctx.now(), leaseMs: ctx.config.workerLease, cordoned: false, abort: [], ...tokens };
+  return { status: "expired", now: ctx.now(), leaseMs: ctx.config.workerLease, cordoned, abort: [], ...tokens };
 }
 
 /**
@@ -162,7 +168,7 @@ export async function report(
 ): Promise<ReportAnswer> {
   const leaseMs = ctx.config.workerLease;
   const profile = await profileOf(ctx, id);
-  if (!profile) return expired(ctx, { refused: outcomes, again: [] });
+  if (!profile) return expired(ctx, id, { refused: outcomes, again: [] });
   const [recorded, views] = await together(
     recordOutcomes(ctx, profile.namespace, outcomes),
     outcomes.length > 0 ? readQueuesOf(ctx, profile) : [],
@@ -173,7 +179,7 @@ export async function report(
   const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free });
   if (!before) {
     await runEffects(ctx, recorded.effects);
-    return expired(ctx, recorded);
+    return expired(ctx, id, recorded);
   }
 
   // Nothing has shown that these slots' tasks are done with them, so each is looked at before it is freed.

@@ -2,8 +2,9 @@ import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { effectsOf } from "../effects/effect.ts";
 import { endCallIfDue } from "../features/calls/calls.ts";
-import { inParallel } from "../parallel.ts";
+import { inParallel, isolatingFailures } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
+import { TaskberthError } from "../protocol/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import type { TaskResult } from "../protocol/tasks.ts";
 import { endOfChain, notFound } from "../tasks/chains.ts";
@@ -23,15 +24,32 @@ async function toResult(ctx: Context, { ref, task }: Found): Promise<TaskResult>
   return { status: "completed", result: await ctx.payloads.load(task.status.result) };
 }
 
-/** Where each task's chain stands, for as many of the ids as fit in one answer. */
+/** Where each task's chain stands, for as many of the ids as fit in one answer. One that cannot be read fails alone. */
 export async function readResults(ctx: Context, namespace: string, ids: readonly string[]): Promise<TaskResult[]> {
+  const parts = await isolatingFailures(ids, (some) => findLasts(ctx, namespace, some));
+  await runEffects(
+    ctx,
+    parts.flatMap((part) => (part.ok ? effectsOf(part.result) : [])),
+  );
+  const lasts = parts.flatMap<Found | TaskResult>((part) =>
+    part.ok ? part.result.map(({ found }) => found) : [failedAlone(ctx, part.error)],
+  );
+  const bytesOf = (last: Found | TaskResult) => ("status" in last ? 0 : outcomeBytes(last));
+  const [fitting = []] = batches(lasts, lasts.length, { bytes: LIMITS.batchBytes, of: bytesOf });
+  return inParallel(fitting, async (last) =>
+    "status" in last ? last : toResult(ctx, last).catch((error) => failedAlone(ctx, error)),
+  );
+}
+
+async function findLasts(ctx: Context, namespace: string, ids: readonly string[]) {
   const refs = ids.map((id) => ({ namespace, id }));
   const firsts = await findTasks(ctx.table, refs);
-  const checked = await inParallel(firsts, async (first) =>
-    endCallIfDue(ctx, await endOfChain(ctx, first, MOST_LINKS)),
-  );
-  await runEffects(ctx, effectsOf(checked));
-  const lasts = checked.map(({ found }) => found);
-  const [fitting] = batches(lasts, lasts.length, { bytes: LIMITS.batchBytes, of: outcomeBytes });
-  return inParallel(fitting ?? [], (found) => toResult(ctx, found));
+  return inParallel(firsts, async (first) => endCallIfDue(ctx, await endOfChain(ctx, first, MOST_LINKS)));
+}
+
+/** An error of ours is about one task. Any other is AWS's, and the whole request is tried again. */
+function failedAlone(ctx: Context, error: unknown): TaskResult {
+  if (!(error instanceof TaskberthError)) throw error;
+  ctx.fault("Could not read a task's result", error);
+  return { status: "failed", error: error.toJSON() };
 }

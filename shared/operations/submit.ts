@@ -34,6 +34,7 @@ import { isDraining } from "../tasks/drain.store.ts";
 import { errorData } from "../tasks/endings.rules.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
 import type { Draft } from "../tasks/task.rules.ts";
+import { unlessOverloaded } from "./overload.ts";
 
 const NOT_REACHED: ErrorData = {
   ...errorData("UNAVAILABLE", "The control plane is slow, and did not get to this task in time. Submit it again."),
@@ -201,7 +202,7 @@ function checkEntry(ctx: Context, namespace: string, entry: unknown): NewTask | 
 export async function submit(ctx: Context, namespace: string, entries: readonly unknown[]): Promise<SubmitAnswer[]> {
   const checked = entries.map((entry) => checkEntry(ctx, namespace, entry));
   const valid = checked.filter((entry): entry is NewTask => !(entry instanceof TaskberthError));
-  const accepted = await accept(ctx, valid);
+  const accepted = await unlessOverloaded(ctx, valid, () => accept(ctx, valid));
   const answers = new Map(valid.map((task, index) => [task, accepted[index]]));
   return checked.map((entry) =>
     entry instanceof TaskberthError ? { ok: false, error: entry.toJSON() } : (answers.get(entry) as SubmitAnswer),
@@ -211,7 +212,7 @@ export async function submit(ctx: Context, namespace: string, entries: readonly 
 /** Starts the task behind a `call` or `query`. */
 export async function startCall(ctx: Context, namespace: string, call: Call): Promise<{ id: string }> {
   const task = taskOfCall(ctx, namespace, call);
-  const [answer] = await accept(ctx, [task]);
+  const [answer] = await unlessOverloaded(ctx, [task], () => accept(ctx, [task]));
   if (answer && !answer.ok) throw reviveError(answer.error);
   return { id: task.id };
 }

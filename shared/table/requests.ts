@@ -16,6 +16,7 @@ import { FORMAT_VERSION } from "../protocol/versions.ts";
 import type { Clauses, Item, Update } from "./expression.ts";
 import { conditionFields, keyConditionFields, text, updateFields } from "./expression.ts";
 import { type Key, keyId } from "./keys.ts";
+import { isThrottle } from "./throttling.ts";
 
 export const keyItem = ({ pk, sk }: Key): Item => ({ pk: text(pk), sk: text(sk) });
 export const keyOf = (item: Item): Key => ({ pk: item.pk?.S ?? "", sk: item.sk?.S ?? "" });
@@ -29,6 +30,8 @@ interface Query {
 }
 
 const BATCH_ATTEMPTS = 8;
+/** The longest wait before each further attempt at a call that was throttled. */
+const THROTTLE_WAITS_MS = [250, 500, 1000, 2000, 2000];
 /** How far the latest call moves the running average. */
 const PACE_WEIGHT = 0.25;
 
@@ -45,8 +48,8 @@ async function unlessRefused<Output>(write: Promise<Output>): Promise<Output | u
 }
 
 /**
- * DynamoDB's calls, made whole: reads are consistent, pages are followed, unprocessed items are sent again, and items
- * of earlier formats are upgraded.
+ * DynamoDB's calls, made whole: reads are consistent, pages are followed, throttled calls and unprocessed items are
+ * sent again, and items of earlier formats are upgraded.
  */
 export class Requests {
   readonly #platform: Platform;
@@ -54,6 +57,8 @@ export class Requests {
   readonly #upgrade: (item: Item) => Promise<Item | undefined>;
   /** How long a call has been taking lately, in milliseconds. It is 0 until the first has ended. */
   paceMs = 0;
+  /** Whether any call has been throttled, even one that then got through. */
+  wasThrottled = false;
 
   constructor(platform: Platform, upgrade: (item: Item) => Promise<Item | undefined>) {
     this.#upgrade = upgrade;
@@ -63,7 +68,7 @@ export class Requests {
 
   async get(key: Key): Promise<Item | undefined> {
     const command = new GetItemCommand({ TableName: this.#name, Key: keyItem(key), ConsistentRead: true });
-    const { Item } = await this.#timed(this.#platform.dynamodb.send(command));
+    const { Item } = await this.#call((client) => client.send(command));
     return this.#inPresentFormat(Item);
   }
 
@@ -74,7 +79,7 @@ export class Requests {
     const distinct = [...new Map(keys.map((key) => [keyId(key), keyItem(key)])).values()];
     await this.#inBatches(distinct, 100, async (Keys) => {
       const command = new BatchGetItemCommand({ RequestItems: { [this.#name]: { Keys, ConsistentRead: true } } });
-      const { Responses, UnprocessedKeys } = await this.#timed(this.#platform.dynamodb.send(command));
+      const { Responses, UnprocessedKeys } = await this.#call((client) => client.send(command));
       for (const item of Responses?.[this.#name] ?? []) found.set(keyId(keyOf(item)), item);
       return UnprocessedKeys?.[this.#name]?.Keys ?? [];
     });
@@ -96,7 +101,7 @@ export class Requests {
         Limit: Number.isFinite(limit) ? limit - items.length : undefined,
         ExclusiveStartKey: from,
       });
-      const page = await this.#timed(this.#platform.dynamodb.send(command));
+      const page = await this.#call((client) => client.send(command));
       for (const item of page.Items ?? []) items.push(item);
       from = page.LastEvaluatedKey;
     } while (from && items.length < limit);
@@ -110,20 +115,20 @@ export class Requests {
   /** False where the condition failed. */
   async put(item: Item, when: Clauses = []): Promise<boolean> {
     const command = new PutItemCommand({ TableName: this.#name, Item: item, ...conditionFields(when) });
-    return (await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)))) !== undefined;
+    return (await unlessRefused(this.#call((client) => client.send(command)))) !== undefined;
   }
 
   /** The item that the update asks for, or undefined where the condition failed. */
   async update(key: Key, update: Update): Promise<Item | undefined> {
     const command = new UpdateItemCommand({ TableName: this.#name, Key: keyItem(key), ...updateFields(update) });
-    const output = await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)));
+    const output = await unlessRefused(this.#call((client) => client.send(command)));
     return output && (output.Attributes ?? {});
   }
 
   /** False where the condition failed. */
   async remove(key: Key, when: Clauses = []): Promise<boolean> {
     const command = new DeleteItemCommand({ TableName: this.#name, Key: keyItem(key), ...conditionFields(when) });
-    return (await unlessRefused(this.#timed(this.#platform.dynamodb.send(command)))) !== undefined;
+    return (await unlessRefused(this.#call((client) => client.send(command)))) !== undefined;
   }
 
   async putAll(items: readonly Item[]): Promise<void> {
@@ -139,11 +144,21 @@ export class Requests {
     return item && isOfEarlierFormat(item) ? this.#upgrade(item) : item;
   }
 
-  async #timed<Output>(call: Promise<Output>): Promise<Output> {
-    const { clock } = this.#platform;
+  async #call<Output>(send: (client: Platform["dynamodb"]) => Promise<Output>): Promise<Output> {
+    const { clock, random, dynamodb } = this.#platform;
     const sentAt = clock.now();
     try {
-      return await call;
+      for (let attempt = 0; ; attempt++) {
+        try {
+          return await send(dynamodb);
+        } catch (error) {
+          if (!isThrottle(error)) throw error;
+          this.wasThrottled = true;
+          const waitMs = THROTTLE_WAITS_MS[attempt];
+          if (waitMs === undefined) throw error;
+          await clock.sleep(random() * waitMs);
+        }
+      }
     } finally {
       const tookMs = clock.now() - sentAt;
       this.paceMs = this.paceMs === 0 ? tookMs : this.paceMs + (tookMs - this.paceMs) * PACE_WEIGHT;
@@ -153,7 +168,7 @@ export class Requests {
   #write(writes: WriteRequest[]): Promise<void> {
     return this.#inBatches(writes, 25, async (batch) => {
       const command = new BatchWriteItemCommand({ RequestItems: { [this.#name]: batch } });
-      return (await this.#timed(this.#platform.dynamodb.send(command))).UnprocessedItems?.[this.#name] ?? [];
+      return (await this.#call((client) => client.send(command))).UnprocessedItems?.[this.#name] ?? [];
     });
   }
 

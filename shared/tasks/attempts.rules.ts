@@ -1,10 +1,10 @@
 import { formatDuration } from "../protocol/duration.ts";
 import type { ErrorData } from "../protocol/errors.ts";
-import { LIMITS } from "../protocol/limits.ts";
+import { LIMITS, MINUTE } from "../protocol/limits.ts";
 import type { Options } from "../protocol/tasks.ts";
 import { quote, trim } from "../protocol/text.ts";
 import { errorData, fail, type RuleContext } from "./endings.rules.ts";
-import { DEFAULT_OPTIONS, type Draft, MOST_AVOIDED, type TaskIn } from "./task.rules.ts";
+import { avoidedBy, DEFAULT_OPTIONS, type Draft, MOST_AVOIDED, type TaskIn } from "./task.rules.ts";
 import { traitsOf } from "./traits.rules.ts";
 
 type Running = TaskIn<"running">;
@@ -33,12 +33,20 @@ export function remember(task: Running, { code, message }: ErrorData, now: numbe
   return { ...task, history: [...(task.history ?? []), entry].slice(-HISTORY_LENGTH) };
 }
 
+function maxAttemptsOf(task: Draft): number {
+  const { retry } = task.options;
+  const unlessGiven = retry?.for === undefined ? DEFAULT_OPTIONS.retry.maxAttempts : Number.POSITIVE_INFINITY;
+  return traitsOf(task).runsOnce ? 1 : (retry?.maxAttempts ?? unlessGiven);
+}
+
+/** Such a task is never run again after a failure, whoever was to blame for that. */
+export const hasOneAttempt = (task: Draft): boolean => maxAttemptsOf(task) === 1;
+
 /** When to try a failed attempt again, or undefined if its retry options allow no more. */
 function nextAttemptAt(task: Running, afterMs: number | undefined, { now, random }: RuleContext): number | undefined {
   const { attempt, options, retryUntil = Number.POSITIVE_INFINITY } = task;
   const { retry } = options;
-  const unlessGiven = retry?.for === undefined ? DEFAULT_OPTIONS.retry.maxAttempts : Number.POSITIVE_INFINITY;
-  if (traitsOf(task).runsOnce || attempt >= (retry?.maxAttempts ?? unlessGiven) || now >= retryUntil) return undefined;
+  if (attempt >= maxAttemptsOf(task) || now >= retryUntil) return undefined;
   // A backoff is cut short to fit a last attempt in, but a wait that the handler asked for is never shortened.
   if (afterMs === undefined) return Math.min(retryUntil, now + retryDelay(retry, attempt, random()));
   return now + afterMs <= retryUntil ? now + afterMs : undefined;
@@ -52,7 +60,7 @@ function blameWorker(task: Running, charged?: true): Running {
 
 /** Uses up an attempt, unless the run was free: the task is retried after `afterMs` or a backoff, or has failed. */
 export function failAttempt(task: Running, error: ErrorData, rules: RuleContext, afterMs?: number): Draft {
-  if (task.status.free && !traitsOf(task).runsOnce) {
+  if (task.status.free && !hasOneAttempt(task)) {
     const excused = blameWorker(remember(task, error, rules.now));
     return { ...excused, lastError: error, status: readyAt(rules.now + (afterMs ?? 0), rules.now) };
   }
@@ -130,3 +138,19 @@ export function loseWorker(task: Running, rules: RuleContext): Draft {
 
 /** A task that waits for another is delayed without an end in sight, and that one's end wakes it. */
 export const untilWoken = (now: number): number => now + LIMITS.longestWaitMs;
+
+/** How long a retry would rather wait than go back to a worker that it has failed on. */
+export const AVOIDANCE_MS = { usually: MINUTE, lastAttempt: 15 * MINUTE };
+
+/** When a retry that has been parked since then becomes an ordinary task. */
+export function avoidanceEnd(task: Draft, since: number): number {
+  const { attempt, retryUntil = Number.POSITIVE_INFINITY } = task;
+  const isLast = attempt >= maxAttemptsOf(task) || since + AVOIDANCE_MS.usually >= retryUntil;
+  return since + (isLast ? AVOIDANCE_MS.lastAttempt : AVOIDANCE_MS.usually);
+}
+
+/** The workers that a task's next run should not be on, at present. */
+export function stillAvoidedBy(task: Draft, now: number): string[] | undefined {
+  const hasLapsed = task.status.state === "parked" && now >= avoidanceEnd(task, task.status.since);
+  return hasLapsed ? undefined : avoidedBy(task);
+}

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import type { Random } from "../protocol/clock.ts";
+import { asTaskberthError } from "../protocol/errors.ts";
 import { randomId } from "../protocol/ids.ts";
 import { FORMAT_VERSION } from "../protocol/versions.ts";
 import { dueAttributes } from "../table/due.ts";
@@ -63,7 +64,7 @@ export class Payloads {
     const known = this.#written.get(payload.ref);
     if (known !== undefined) return JSON.parse(known);
     const item = await this.#requests.get(payloadKey(payload.ref));
-    if (!item) throw new Error(`payload ${payload.ref} was replaced while it was being read`);
+    if (!item) throw asTaskberthError(`payload ${payload.ref} was replaced while it was being read`);
     return parseAttribute(item, "json", { schema: z.unknown() });
   }
 

@@ -149,7 +149,7 @@ export const isSuspect = (task: Draft): boolean => task.losses >= 2;
 /** A task remembers this many of its failed runs. */
 export const MOST_AVOIDED = 10;
 
-/** The workers that a task's next run should not be on. */
+/** The workers that a task has failed on since a run of it last went well. */
 export function avoidedBy({ failedOn }: Draft): string[] | undefined {
   return failedOn && [...new Set(failedOn.map(({ worker }) => worker))];
 }

@@ -73,6 +73,7 @@ export async function deliver(ctx: Context, workerId: string, deliveries: readon
     const tooLarge = sized.filter(({ bytes }) => bytes > ASSIGNMENT_BYTES);
     return tooLarge.map(({ task }) => ({ type: "failUndeliverable", task }));
   } catch (error) {
+    ctx.wasCutOff ||= !isMissingQueue(error);
     ctx.fault("Could not deliver assignments; they will be taken back", error);
     return [];
   }

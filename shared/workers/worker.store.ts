@@ -138,7 +138,7 @@ export function closeWorker(table: Table, id: string, lapsedAt?: number) {
 }
 
 export function setCordon(table: Table, id: string, cordoned: boolean) {
-  return updateWorker(table, id, { set: assignments({ cordoned }) });
+  return updateWorker(table, id, { set: assignments({ cordoned }), when: [expr`phase <> ${"closed"}`] });
 }
 
 export function startProbe(table: Table, id: string, nonce: string) {

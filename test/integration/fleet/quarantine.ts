@@ -104,13 +104,26 @@ describe("a broken worker", () => {
     simulate({}, async (world) => {
       const { device, worker } = await quarantined(world);
       const before = runsOn(world, worker).length;
-      const tasks = await submitWork(world, 8, 30_000, { retry: { maxAttempts: 1 } });
+      const tasks = await submitWork(world, 8, 30_000, { retry: { maxAttempts: 2 } });
       await world.sleep("70s");
       expect(runsOn(world, worker)).toHaveLength(before + 1);
       device.lost = false;
       expect(await failuresAmong(tasks)).toBe(0);
+      expect(tasks.flatMap((task) => runsOf(world, task)).filter(({ attempt }) => attempt > 1)).toEqual([]);
       expect(eventsOf(world, "WorkerRestored")).toMatchObject([{ worker: worker.id, activity: "work" }]);
       expect((await describeWorker(world, worker)).quarantined).toBeUndefined();
+    }));
+
+  it("is tried with a task of one attempt only when that is long overdue, and the task's failure then stands", () =>
+    simulate({}, async (world) => {
+      const { worker } = await quarantined(world);
+      const before = runsOn(world, worker).length;
+      const tasks = await submitWork(world, 3, 6 * 60_000, { retry: { maxAttempts: 1 } });
+      await world.sleep("9m");
+      expect(runsOn(world, worker)).toHaveLength(before);
+      expect(await failuresAmong(tasks)).toBe(1);
+      expect(runsOn(world, worker)).toHaveLength(before + 1);
+      expect(tasks.map((task) => runsOf(world, task).length)).toEqual([1, 1, 1]);
     }));
 
   it("is restored when an operator says so, and takes waiting work at once", () =>

@@ -37,8 +37,11 @@ const backoffBase = (service: Service, reply?: Reply) => {
   if (reply && reply.status < 500) return 1000;
   return service === "dynamodb" ? 25 : 50;
 };
-const worthRetrying = ({ status, headers }: Reply) =>
-  status >= 500 || status === 429 || headers?.["x-amzn-errortype"] === "ThrottlingException";
+/** The functions' DynamoDB client leaves throttling to its caller. */
+const worthRetrying = (service: Service, { status, headers }: Reply) =>
+  status >= 500 ||
+  status === 429 ||
+  (service !== "dynamodb" && headers?.["x-amzn-errortype"] === "ThrottlingException");
 
 /**
  * An AWS SDK client for one process. Commands, serialisation and error classes are the SDK's own. Its middleware
@@ -68,7 +71,7 @@ export function awsClient<S extends Service>(
       } catch (error) {
         if (last || options?.abortSignal?.aborted) throw error;
       }
-      if (reply && (last || !worthRetrying(reply))) {
+      if (reply && (last || !worthRetrying(service, reply))) {
         const response = { statusCode: reply.status, headers: { ...reply.headers }, body: Buffer.from(reply.body) };
         return await protocol.deserializeResponse(schema, context, response);
       }
