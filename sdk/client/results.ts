@@ -7,7 +7,7 @@ import type { TaskResult } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { type Connection, isTransient } from "../connection/connection.ts";
 import { onAbort } from "../timing/abort.ts";
-import { Alarm, after, backoff } from "../timing/timing.ts";
+import { Alarm, after, backoffAfter } from "../timing/timing.ts";
 import { type Watched, Watchlist } from "./watchlist.ts";
 
 export interface Wait {
@@ -100,8 +100,8 @@ export class Results {
         failures = 0;
         this.#failure = undefined;
       } catch (error) {
-        restMs = backoff(++failures, random, 2 * SECOND);
         this.#failure = asTaskberthError(error);
+        restMs = backoffAfter(this.#failure, ++failures, random, 2 * SECOND);
       }
       await this.#idle(restMs);
     }

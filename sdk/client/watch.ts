@@ -4,7 +4,7 @@ import { SECOND } from "../../shared/protocol/limits.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { type Connection, isTransient } from "../connection/connection.ts";
-import { backoff } from "../timing/timing.ts";
+import { backoffAfter } from "../timing/timing.ts";
 import { FIRST_GAP_MS, nextGap } from "./watchlist.ts";
 
 /** One change is often followed by another, so the gap falls back to this. */
@@ -60,10 +60,11 @@ async function describeAfter(
   for (let failures = 1; ; failures++) {
     try {
       return await connection.producer("describe", { id, follow: true }, options);
-    } catch (error) {
+    } catch (cause) {
       signal.throwIfAborted();
-      if (!isTransient(asTaskberthError(error))) throw error;
-      await connection.clock.sleep(backoff(failures, connection.random, 2 * SECOND), signal);
+      const error = asTaskberthError(cause);
+      if (!isTransient(error)) throw error;
+      await connection.clock.sleep(backoffAfter(error, failures, connection.random, 2 * SECOND), signal);
     }
   }
 }

@@ -20,7 +20,7 @@ import { quote, trim } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
 import { onAbort } from "../timing/abort.ts";
-import { afterFairChance, backoff, within } from "../timing/timing.ts";
+import { afterFairChance, backoffAfter, within } from "../timing/timing.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
 import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
 import { requestHandler } from "./request-handler.js";
@@ -149,9 +149,9 @@ export class Connection {
       try {
         return await work();
       } catch (error) {
-        const transient = error instanceof TaskberthError && isTransient(error);
-        if (!transient || attempt >= attempts || signal?.aborted) throw error;
-        await this.clock.sleep(backoff(attempt, this.random, 2 * SECOND), signal ?? this.closed);
+        if (!(error instanceof TaskberthError) || !isTransient(error)) throw error;
+        if (attempt >= attempts || signal?.aborted) throw error;
+        await this.clock.sleep(backoffAfter(error, attempt, this.random, 2 * SECOND), signal ?? this.closed);
       }
     }
   }

@@ -1,10 +1,17 @@
 import type { Clock, Random } from "../../shared/protocol/clock.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
+import type { TaskberthError } from "../../shared/protocol/errors.ts";
 import { onAbort } from "./abort.ts";
 
 /** The wait after the given number of failures in a row: doubling up to `maxMs`, and up to half of it taken off. */
 export function backoff(failures: number, random: Random, maxMs: number, firstMs = 100): number {
   return Math.ceil(Math.min(maxMs, firstMs * 2 ** (failures - 1)) * (1 - random() / 2));
+}
+
+/** Like `backoff`, but where the error says when to come back, the wait is once to twice that long. */
+export function backoffAfter(error: TaskberthError, failures: number, random: Random, maxMs: number): number {
+  const { retryAfterMs } = error.details;
+  return typeof retryAfterMs === "number" ? Math.ceil(retryAfterMs * (1 + random())) : backoff(failures, random, maxMs);
 }
 
 /** Calls `action` after `ms`, unless the function returned is called first. */

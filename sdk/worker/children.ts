@@ -3,7 +3,7 @@ import type { ChildOutcome, ChildrenPage } from "../../shared/protocol/jobs.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { Assignment } from "../../shared/protocol/workers.ts";
-import { backoff } from "../timing/timing.ts";
+import { backoffAfter } from "../timing/timing.ts";
 import type { Host } from "./host.ts";
 
 export function notAJoin(taskId: string): TaskberthError {
@@ -39,7 +39,7 @@ async function readPage(host: Host, { token, taskId }: Assignment, from: number,
       const error = asTaskberthError(cause);
       if (!error.retryable && error.code !== "ACCESS_DENIED") throw error;
       host.trouble(error);
-      await connection.clock.sleep(backoff(failures, connection.random, 5 * SECOND), signal);
+      await connection.clock.sleep(backoffAfter(error, failures, connection.random, 5 * SECOND), signal);
     }
   }
 }

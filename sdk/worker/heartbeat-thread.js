@@ -15,7 +15,7 @@ process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
 const { functionName, envelope, proxy, clockOffset } = workerData;
 const now = () => Number(process.hrtime.bigint() / 1_000_000n) + clockOffset;
 /** @type {Briefing} */
-const briefing = { leaseMs: 0, holding: [], offset: 0, beatAt: 0 };
+const briefing = { leaseMs: 0, holding: [], unsentAt: 0, offset: 0, beatAt: 0 };
 /** @type {{ settings: string, client: LambdaClient } | undefined} */
 let lambda;
 /** @type {NodeJS.Timeout | undefined} */
@@ -66,7 +66,9 @@ async function beat(worker) {
     lambda = { settings, client: new LambdaClient({ ...JSON.parse(settings), requestHandler: requestHandler(proxy) }) };
   }
   const { holding, stopping, offset, leaseMs } = briefing;
-  const args = { worker, heartbeat: { holding, stopping, asOf: now() + offset - LIST_LAG_MS } };
+  // A main thread that stays blocked is not trying to send anything, and its runs must be timed out as usual.
+  const unsent = now() - briefing.unsentAt < leaseMs ? briefing.unsent : undefined;
+  const args = { worker, heartbeat: { holding, unsent, stopping, asOf: now() + offset - LIST_LAG_MS } };
   const command = new InvokeCommand({ FunctionName: functionName, Payload: JSON.stringify({ ...envelope, args }) });
   const response = await lambda.client.send(command, { abortSignal: AbortSignal.timeout(Math.max(leaseMs, 10_000)) });
   const answer = JSON.parse(response.Payload?.transformToString() ?? "{}");

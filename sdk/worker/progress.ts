@@ -1,6 +1,6 @@
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
-import { backoff } from "../timing/timing.ts";
+import { backoffAfter } from "../timing/timing.ts";
 import type { Host } from "./host.ts";
 
 /** How long to wait for the abort that says why a token is stale. */
@@ -26,6 +26,8 @@ export class Progress {
   #unsent: Unsent = {};
   #last: Promise<unknown> = Promise.resolve();
   #next?: Promise<void>;
+  /** Whether a report is on its way. */
+  isSending = false;
 
   constructor(host: Host, address: { worker: string; token: string; taskId: string }, onStale: () => void) {
     this.#host = host;
@@ -48,7 +50,10 @@ export class Progress {
     if (!this.#next) {
       this.#next = this.#last.then(() => {
         this.#next = undefined;
-        return this.#send();
+        this.isSending = true;
+        return this.#send().finally(() => {
+          this.isSending = false;
+        });
       });
       // This also keeps a report that the handler does not await from ending the process.
       this.#last = this.#next.catch(() => {});
@@ -86,7 +91,7 @@ export class Progress {
         const error = asTaskberthError(cause);
         if (error.code === "INVALID_REQUEST" || error.code === "PAYLOAD_TOO_LARGE") throw error;
         this.#host.trouble(error);
-        await connection.clock.sleep(backoff(failures, connection.random, 5 * SECOND), signal);
+        await connection.clock.sleep(backoffAfter(error, failures, connection.random, 5 * SECOND), signal);
       }
     }
     throw (

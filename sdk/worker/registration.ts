@@ -24,6 +24,7 @@ interface Held {
   run: Run;
   /** Resolves when deregistering would lose nothing of this run. */
   safe: Promise<unknown>;
+  isReported?: boolean;
 }
 
 /** Longer than any assignment stays deliverable. */
@@ -108,9 +109,9 @@ export class Registration {
   /** Acts on an answer, whichever thread it was given to. */
   obey(answer: ReportAnswer): void {
     this.#answeredAt = this.#host.connection.clock.now();
+    this.cordoned = answer.cordoned;
     if (answer.status === "expired") this.#close("WORKER_LOST");
     else {
-      this.cordoned = answer.cordoned;
       this.#leaseMs = answer.leaseMs;
       for (const abort of answer.abort) this.#abort(abort);
       this.#quarantines.update(answer);
@@ -164,12 +165,15 @@ export class Registration {
     const run = new Run(assignment, this.id, this.#host, this.#time);
     if (this.#abortedEarly.delete(token) || this.#host.stopping.aborted) run.abort("WORKER_STOPPING");
 
-    const reported = run.ended.then(({ outcome, vacated }) =>
-      this.#reporter.finished({ token, taskId, outcome, stillRunning: vacated && true }),
-    );
+    const reported = run.ended.then(({ outcome, vacated }) => {
+      this.#shareUnsent();
+      return this.#reporter.finished({ token, taskId, outcome, stillRunning: vacated && true });
+    });
     const safe = run.ended.then(({ outcome }) => (outcome.type === "handedBack" ? undefined : reported));
-    this.#held.set(token, { run, safe });
+    const held: Held = { run, safe };
+    this.#held.set(token, held);
     void reported.then(async () => {
+      held.isReported = true;
       const { vacated } = await run.ended;
       if (vacated) await vacated.then(() => this.#reporter.released(token));
       this.#held.delete(token);
@@ -186,6 +190,16 @@ export class Registration {
     return [...this.#held.keys()].slice(-4 * LIMITS.concurrency);
   }
 
+  /** Gives the runs whose word has not got through, and tells the standby of them. */
+  #shareUnsent(): string[] | undefined {
+    const tokens = [...this.#held]
+      .filter(([, { run, isReported }]) => run.hasNews && !isReported)
+      .map(([token]) => token);
+    const unsent = tokens.length > 0 ? tokens.slice(-4 * LIMITS.concurrency) : undefined;
+    this.#host.standby?.update({ unsent, unsentAt: this.#host.connection.clock.now() });
+    return unsent;
+  }
+
   #heartbeat(): Heartbeat {
     const asOf = this.#time.cutoff();
     for (const memory of [this.#seen, this.#abortedEarly]) {
@@ -195,6 +209,7 @@ export class Registration {
     this.#emptyPolls = 0;
     return {
       holding: this.#holding(),
+      unsent: this.#shareUnsent(),
       asOf,
       probe: this.#probe,
       stopping: this.#host.stopping.aborted || undefined,

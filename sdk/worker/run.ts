@@ -75,6 +75,11 @@ export class Run {
     return this.#phase === "waiting";
   }
 
+  /** Whether the run has ended or is storing its progress, so that the control plane may not know how it stands. */
+  get hasNews(): boolean {
+    return this.#phase === "over" || this.#progress.isSending;
+  }
+
   /** A handler that has already finished keeps its outcome. */
   abort(code: Abort["reason"] | "WORKER_STOPPING", outcome = handedBack(!this.waiting)): void {
     const reason = new TaskberthError(code, ABORT_MESSAGES[code], { details: { taskId: this.#assignment.taskId } });
@@ -159,7 +164,7 @@ export class Run {
 
   /** The worker's own timer moves at once, so that a slow request cannot use up the time that was left. */
   async #extend(duration: Duration): Promise<void> {
-    const { taskId, deadline, progressTimeoutMs } = this.#assignment;
+    const { taskId, deadline } = this.#assignment;
     const ms = readExtension(duration);
     if (deadline !== undefined) {
       const message = "A call or a query cannot be extended, since its caller has set its deadline.";
@@ -168,15 +173,12 @@ export class Run {
     this.#enforceLimits();
     const now = this.#host.connection.clock.now();
     const leftMs = (this.#limits.get("timeout")?.dueAt ?? now) - now;
-    if (this.#phase === "running") {
-      this.#limit("timeout", Math.max(ms, leftMs));
-      this.#limit("progressTimeout", progressTimeoutMs);
-    }
-    return this.#progress.extend(now + ms);
+    if (this.#phase === "running") this.#limit("timeout", Math.max(ms, leftMs));
+    return this.#speaking(this.#progress.extend(now + ms));
   }
 
   async #storeProgress(details: unknown): Promise<void> {
-    const { taskId, progressTimeoutMs } = this.#assignment;
+    const { taskId } = this.#assignment;
     this.#enforceLimits();
     let value: unknown;
     try {
@@ -185,8 +187,16 @@ export class Run {
       this.#host.logger.warn("A progress report was refused.", { taskId, error: String(error) });
       throw error;
     }
-    if (this.#phase === "running") this.#limit("progressTimeout", progressTimeoutMs);
-    return this.#progress.store(value);
+    return this.#speaking(this.#progress.store(value));
+  }
+
+  /** A handler that awaits its report cannot make another, so its silence counts afresh once the report is stored. */
+  async #speaking(stored: Promise<void>): Promise<void> {
+    const restart = () => {
+      if (this.#phase === "running") this.#limit("progressTimeout", this.#assignment.progressTimeoutMs);
+    };
+    restart();
+    await stored.finally(restart);
   }
 
   /** The process is about to end. The task fails its attempt, unless its run was already over or being stopped. */
@@ -256,7 +266,10 @@ export class Run {
     if (ms === undefined) return;
     const { clock } = this.#host.connection;
     this.#limits.get(limit)?.cancel();
-    this.#limits.set(limit, { dueAt: clock.now() + ms, cancel: after(clock, ms, () => this.#timeOut(limit)) });
+    const cancel = after(clock, ms, () => {
+      if (limit !== "progressTimeout" || !this.#progress.isSending) this.#timeOut(limit);
+    });
+    this.#limits.set(limit, { dueAt: clock.now() + ms, cancel });
   }
 
   /** A handler that blocked the event loop may have passed a limit whose timer has had no chance to fire. */

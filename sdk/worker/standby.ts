@@ -13,6 +13,9 @@ export interface Briefing {
   worker?: string;
   leaseMs: number;
   holding: string[];
+  /** The runs whose word had not got through, and when that was. */
+  unsent?: string[];
+  unsentAt: number;
   stopping?: boolean;
   /** The control plane's clock less the local one. */
   offset: number;

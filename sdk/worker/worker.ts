@@ -7,7 +7,7 @@ import type { Activities, HandlersOf } from "../activities/activities.ts";
 import { Connection } from "../connection/connection.ts";
 import { INTERNALS } from "../connection/internals.ts";
 import { whenAborted } from "../timing/abort.ts";
-import { after, backoff, waitFor } from "../timing/timing.ts";
+import { after, backoffAfter, waitFor } from "../timing/timing.ts";
 import { beforeCrash } from "./crashes.ts";
 import type { WorkerEvents } from "./events.ts";
 import type { Health, HealthProblem } from "./health.ts";
@@ -215,7 +215,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
         if (spent) [worker, idMadeAt] = [randomId(connection.random), connection.clock.now()];
         if (!previous && !error.retryable && error.code !== "INVALID_STATE") throw error;
         trouble(error);
-        await connection.clock.sleep(backoff(++failures, connection.random, 5 * SECOND), stopping);
+        await connection.clock.sleep(backoffAfter(error, ++failures, connection.random, 5 * SECOND), stopping);
       }
     }
     throw stopping.reason;

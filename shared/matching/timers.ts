@@ -5,7 +5,6 @@ import { type Effect, effectsOf } from "../effects/effect.ts";
 import { inParallel, together } from "../parallel.ts";
 import { quote } from "../protocol/text.ts";
 import type { Stored } from "../table/table.ts";
-import { attemptLimit, timeOut } from "../tasks/attempts.rules.ts";
 import { errorData, fail, type RuleContext } from "../tasks/endings.rules.ts";
 import { ownPayloads, refsOf } from "../tasks/payloads.rules.ts";
 import { type Draft, hasEnded, isIn, type Task } from "../tasks/task.rules.ts";
@@ -13,13 +12,6 @@ import { type Found, foundIn, storedTask, type TaskItem } from "../tasks/task.st
 import type { Parked } from "./lanes.ts";
 import { changeTasks } from "./transitions.ts";
 import { enforceWaits } from "./waits.ts";
-
-/** Times a running attempt out if it is past its limit. */
-export function afterAttemptLimit(task: Task | undefined, rules: RuleContext): Draft | undefined {
-  if (!isIn(task, "running")) return undefined;
-  const { clock, at } = attemptLimit(task);
-  return at <= rules.now ? timeOut(task, clock, rules) : undefined;
-}
 
 /** Makes a delayed task ready, or fails a suspended one, once its time is up. */
 function afterWait(task: Task | undefined, rules: RuleContext): Draft | undefined {

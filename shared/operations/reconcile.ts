@@ -2,7 +2,6 @@ import type { Context } from "../context.ts";
 import { type Effect, reviewQueuesOf, type WithEffects } from "../effects/effect.ts";
 import { slotCheckTime } from "../matching/assign.ts";
 import { freeingQueuePermits } from "../matching/queue-permits.ts";
-import { afterAttemptLimit } from "../matching/timers.ts";
 import { changeTasks } from "../matching/transitions.ts";
 import { inParallel } from "../parallel.ts";
 import { randomId } from "../protocol/ids.ts";
@@ -10,7 +9,7 @@ import { SECOND } from "../protocol/limits.ts";
 import { WIRE_VERSION } from "../protocol/versions.ts";
 import type { Abort, Heartbeat } from "../protocol/workers.ts";
 import { LOST } from "../table/table.ts";
-import { handBack } from "../tasks/attempts.rules.ts";
+import { afterAttemptLimit, handBack } from "../tasks/attempts.rules.ts";
 import { type Draft, runsUnder, type Task, type TaskIn } from "../tasks/task.rules.ts";
 import { fenceTask, findTasks } from "../tasks/task.store.ts";
 import { isMissingQueue, restoreInbox, sendToInbox } from "../workers/inboxes.ts";
@@ -66,14 +65,18 @@ function abortReason(task: Task | undefined): Abort["reason"] {
   return task?.history?.at(-1)?.error.code === "TIMED_OUT" ? "TIMED_OUT" : "WORKER_LOST";
 }
 
-/** Reads the tasks of slots whose check is due, times out those past their limit, and says which runs are over. */
+/**
+ * Reads the tasks of slots whose check is due, and says which runs are over. A run is timed out only if it was past its
+ * limit when the worker listed it, since it may have ended while the heartbeat was on its way.
+ */
 async function checkRuns(
   ctx: Context,
   worker: Worker,
   slots: readonly Slot[],
+  listedAt: number,
 ): Promise<WithEffects<{ abort: Abort[] }>> {
   const { results, effects } = await changeTasks(ctx, await tasksIn(ctx, worker, slots), ({ task }, index) =>
-    runsUnder(task, slots[index]?.token ?? "") ? afterAttemptLimit(task, ctx.forRules()) : undefined,
+    runsUnder(task, slots[index]?.token ?? "") ? afterAttemptLimit(task, ctx.forRules(), listedAt) : undefined,
   );
   const runs = slots.map((slot, index) => ({ slot, task: results[index]?.found.task }));
   const postponed = runs.map(({ slot, task }) => ({
@@ -125,8 +128,9 @@ export async function reconcile(ctx: Context, worker: Worker, beat: Heartbeat, u
   const probeChanged = await watchPickup(ctx, worker, beat, isDeaf);
   // What the worker has yet to get through may show that a run kept its limits.
   const unsent = new Set(beat.unsent);
-  const due = slots.filter(({ token, checkAt }) => holding.has(token) && !unsent.has(token) && checkAt <= ctx.now());
-  const checked = await checkRuns(ctx, worker, due);
+  const listedAt = Math.min(beat.asOf, ctx.now());
+  const due = slots.filter(({ token, checkAt }) => holding.has(token) && !unsent.has(token) && checkAt <= listedAt);
+  const checked = await checkRuns(ctx, worker, due, listedAt);
   const reviews = beginsToStop || probeChanged ? reviewQueuesOf(worker) : [];
   return {
     abort: checked.abort,

@@ -4,7 +4,7 @@ import { LIMITS, MINUTE } from "../protocol/limits.ts";
 import type { Options } from "../protocol/tasks.ts";
 import { quote, trim } from "../protocol/text.ts";
 import { errorData, fail, type RuleContext } from "./endings.rules.ts";
-import { avoidedBy, DEFAULT_OPTIONS, type Draft, MOST_AVOIDED, type TaskIn } from "./task.rules.ts";
+import { avoidedBy, DEFAULT_OPTIONS, type Draft, isIn, MOST_AVOIDED, type Task, type TaskIn } from "./task.rules.ts";
 import { traitsOf } from "./traits.rules.ts";
 
 type Running = TaskIn<"running">;
@@ -105,6 +105,13 @@ export function attemptLimit(task: Running): { clock: AttemptClock; at: number }
   // A progress report gets the same slack as the delivery did.
   const speakBy = progressAt + (pickupBy - since) + (task.options.progressTimeout ?? Number.POSITIVE_INFINITY);
   return speakBy < finishBy ? { clock: "progressTimeout", at: speakBy } : { clock: "timeout", at: finishBy };
+}
+
+/** Times a running attempt out if it was past its limit at that time. */
+export function afterAttemptLimit(task: Task | undefined, rules: RuleContext, time = rules.now): Draft | undefined {
+  if (!isIn(task, "running")) return undefined;
+  const { clock, at } = attemptLimit(task);
+  return at <= time ? timeOut(task, clock, rules) : undefined;
 }
 
 /** Back to the front of the backlog, at no cost to the task. */

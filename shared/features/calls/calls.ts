@@ -1,12 +1,12 @@
 import type { Context } from "../../context.ts";
 import type { Effect, WithEffects } from "../../effects/effect.ts";
 import { newTask } from "../../matching/create.ts";
-import { afterAttemptLimit } from "../../matching/timers.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
 import { enforceWaits } from "../../matching/waits.ts";
 import type { TextMap } from "../../protocol/metadata.ts";
 import type { Requirement } from "../../protocol/offers.ts";
+import { afterAttemptLimit } from "../../tasks/attempts.rules.ts";
 import { isDraining } from "../../tasks/drain.store.ts";
 import { fail } from "../../tasks/endings.rules.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
