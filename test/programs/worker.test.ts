@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { build, buildSync } from "esbuild";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { bundleHeartbeatThread } from "../../scripts/heartbeat-thread.ts";
@@ -22,20 +23,26 @@ function scratch(): string {
   return folder;
 }
 
-/** Stands before an endpoint, and notes the access key that signed each invoke. */
-async function tap(endpoint: string) {
+/** Stands before an endpoint, notes each invoke's arguments and the key that signed it, and may refuse some. */
+async function tap(endpoint: string, refuses = (_args): unknown => false) {
   const keys: string[] = [];
-  const server = createServer((incoming, outgoing) => {
-    if (incoming.url.includes("invocations")) keys.push(/Credential=(\w+)/.exec(incoming.headers.authorization)[1]);
+  const invokes = [];
+  const server = createServer(async (incoming, outgoing) => {
+    const body = await buffer(incoming);
+    if (incoming.url.includes("invocations")) {
+      keys.push(/Credential=(\w+)/.exec(incoming.headers.authorization)[1]);
+      invokes.push(JSON.parse(String(body)).args);
+      if (refuses(invokes.at(-1))) return void outgoing.writeHead(503).end();
+    }
     const headers = { ...incoming.headers, host: new URL(endpoint).host };
     const onward = request(endpoint + incoming.url, { method: incoming.method, headers }, (reply) =>
       reply.pipe(outgoing.writeHead(reply.statusCode, reply.headers)),
     );
-    incoming.pipe(onward.on("error", () => outgoing.destroy()));
+    onward.on("error", () => outgoing.destroy()).end(body);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => server.close().closeAllConnections());
-  return { url: `http://127.0.0.1:${server.address().port}`, keys };
+  return { url: `http://127.0.0.1:${server.address().port}`, keys, invokes };
 }
 
 describe("a worker's process", () => {
@@ -56,6 +63,20 @@ describe("a worker's process", () => {
     expect(await task.result()).toBe(1);
     expect(new Set(keys)).toEqual(new Set(["provided"]));
     expect(local.events("WorkerExpired")).toEqual([]);
+  });
+
+  it("names unsent runs from its standby thread too, until the main thread has stayed blocked for a lease", async () => {
+    const local = await deployLocally({ config: { workerLease: "3s" } });
+    // Only the main thread's reports have a list of outcomes.
+    const { url, invokes } = await tap(local.endpoint, (args) => args.outcomes);
+    const lastBeat = () => invokes.findLast((args) => args.heartbeat && !args.outcomes)?.heartbeat;
+    launchWorker({ TASKBERTH_ENDPOINT: url, SLOTS: 2 });
+    await local.client().submit(job());
+    const [token] = await until(() => lastBeat()?.unsent);
+
+    await local.client().submit(job({ activity: "block", input: join(scratch(), "release") }));
+    await until(() => lastBeat().holding.length === 2 && !lastBeat().unsent);
+    expect(lastBeat().holding).toContain(token);
   });
 
   it("begins its grace at one signal and ends it at a second, hands back, and exits by itself", async () => {

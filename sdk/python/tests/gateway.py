@@ -56,7 +56,7 @@ class Gateway(Server):
         super().__init__(Handler)
         self.requests = []
         self.fault = lambda request: None
-        """Gives HANG, LOSE_ANSWER, a status with an error's name, or nothing to pass the request on."""
+        """Gives HANG, LOSE_ANSWER, a status with an error's name, a function's own error, or nothing to pass it on."""
         self.proxied = {}
         """As a proxy, it sends requests for these addresses to others than the runtime's."""
         self._upstream = urlsplit(upstream).netloc
@@ -81,6 +81,8 @@ class Gateway(Server):
             self.closing.wait()
         elif fault == LOSE_ANSWER:
             self._forward(handler, body, self._upstream)
+        elif isinstance(fault, dict):
+            self._answer(handler, 200, {}, json.dumps({"v": 1, "ok": False, "error": fault}).encode())
         elif fault:
             status, name = fault
             error = json.dumps({"__type": name, "message": "The gateway refuses this."}).encode()

@@ -1,11 +1,14 @@
 import pickle
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
+from itertools import pairwise
 
 import pytest
 from botocore.exceptions import ClientError, TokenRetrievalError
 from gateway import DENIED, HANG, LOSE_ANSWER, THROTTLED
-from support import ONCE, PATIENCE, WAIT, error_of, until_state
+from support import ONCE, PATIENCE, WAIT, error_of, until, until_state
 
 from taskberth import Client, Task, TaskberthError
 from taskberth._aws_failures import Attempted, explain
@@ -112,6 +115,40 @@ def test_a_result_is_awaited_through_an_outage(gateway, client, queue):
 
     assert error_of(Client(endpoint=gateway.endpoint).task(task.id).result).code == "CANCELLED"
     assert error_of(client.task("nobody").result).code == "NOT_FOUND"
+
+
+def test_a_wait_that_cannot_be_read_fails_alone(gateway, queue):
+    client = Client(endpoint=gateway.endpoint)
+    unreadable, neighbour = client.submit_many([{"queue": queue, "activity": "resize"}] * 2)
+    error = {"code": "UNSUPPORTED_FORMAT", "message": "It is of a later format.", "retryable": False, "details": {}}
+    gateway.fault = lambda request: unreadable.id in request.args.get("ids", []) and error
+
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(neighbour.result, WAIT)
+        until(lambda: gateway.sent("results"))
+        assert error_of(unreadable.result, WAIT).code == "UNSUPPORTED_FORMAT"
+        neighbour.cancel()
+        assert error_of(waiting.result).code == "CANCELLED"
+
+
+def test_an_overloaded_deployment_is_asked_again_no_sooner_than_it_says(gateway, queue):
+    overloaded = {"code": "UNAVAILABLE", "message": "Later.", "retryable": True, "details": {"retryAfterMs": 200}}
+    times = []
+    gateway.fault = lambda request: times.append(time.monotonic()) or overloaded
+
+    error = error_of(Client(endpoint=gateway.endpoint).submit, queue, "resize")
+
+    assert (error.code, error.details["retry_after_ms"]) == ("UNAVAILABLE", 200)
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 0.2
+
+
+def test_boto3_adds_no_retries_of_its_own(gateway, queue, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", gateway.endpoint)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "3")
+    gateway.fault = lambda request: THROTTLED
+
+    assert error_of(Client().submit, queue, "resize").code == "UNAVAILABLE"
+    assert len(gateway.requests) == 6
 
 
 def test_retry_runs_a_failed_task_with_another_input(serve, client, queue):

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from gateway import DENIED
+from gateway import DENIED, THROTTLED
 from support import ONCE, PATIENCE, SHORT_LEASE, WAIT, error_of, is_running, until, until_state
 
 
@@ -33,6 +33,24 @@ def test_holding_the_gil_for_several_leases_loses_nothing_and_starts_nothing_lat
     assert int(started.split()[-1]) > lapsed_run
     assert (holder.describe().worker_losses, waiting.describe().attempt) == (0, 1)
     assert len(worker.said("is registered as")) == 1
+
+
+@pytest.mark.short_lease
+def test_the_heartbeat_process_names_unsent_runs_until_the_worker_stays_blocked(program, gateway, client, queue):
+    def last_beat():
+        """Only the heartbeat process sends a report with no list of outcomes."""
+        beats = [report["heartbeat"] for report in gateway.sent("report") if "outcomes" not in report]
+        return beats[-1] if beats else {}
+
+    gateway.fault = lambda request: "outcomes" in request.args and THROTTLED
+    worker = program()
+    client.submit(queue, "echo")
+    [token] = until(lambda: last_beat().get("unsent"))
+
+    client.submit(queue, "hold_gil")
+    until(lambda: worker.said("holding the GIL"))
+    until(lambda: "unsent" not in last_beat())
+    assert token in last_beat()["holding"]
 
 
 def test_a_handler_that_holds_the_gil_past_its_timeout_has_timed_out(program, gateway, client, queue):

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { demand, refusal } from "../../../infra/local/calls.ts";
-import { HOUR } from "../../../shared/protocol/limits.ts";
+import { HOUR, SECOND } from "../../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, functionName } from "../../../shared/protocol/names.ts";
 import type { Scenarios } from "../session.ts";
 
@@ -76,6 +76,50 @@ export const outages: Scenarios = {
     },
   },
 
+  "names a run as unsent until its outcome is stored, and no other": {
+    async run(session) {
+      const { wire, program } = session;
+      const finishing = await session.startWaiting();
+      await session.startWaiting();
+      const { token } = await session.assignmentOf(finishing);
+      wire.rewrite = async (request, forward) => (request.args?.outcomes?.length > 0 ? UNAVAILABLE : forward(request));
+      program.release(finishing.id);
+
+      const { unsent } = await session.heartbeat("a heartbeat with an unsent run", ({ unsent }) => unsent?.length > 0);
+      expect(unsent).toEqual([token]);
+      wire.rewrite = undefined;
+      await session.heartbeat("a heartbeat with nothing unsent", ({ unsent = [] }) => unsent.length === 0);
+    },
+  },
+
+  "does not take a handler that waits for its progress report for a silent one": {
+    async run(session) {
+      const { wire } = session;
+      wire.rewrite = async (request, forward) => (request.op === "progress" ? UNAVAILABLE : forward(request));
+      const task = await session.submit({ do: "return", value: 1, progress: "begun" }, { progressTimeout: "3s" });
+      const { token } = await session.assignmentOf(task);
+
+      const first = await session.heartbeat("the run as unsent", ({ unsent }) => unsent?.includes(token));
+      await session.heartbeat("a heartbeat beyond the limit", ({ asOf }) => asOf > first.asOf + 3 * SECOND);
+      wire.rewrite = undefined;
+      expect(await session.outcomeOf(task)).toEqual({ type: "completed", result: 1 });
+    },
+  },
+
+  "comes back no sooner than an error says": {
+    async run(session) {
+      const overloaded = { ...UNAVAILABLE, error: { ...UNAVAILABLE.error, details: { retryAfterMs: SECOND } } };
+      const times: number[] = [];
+      session.wire.rewrite = async (request, forward) => {
+        if (request.op !== "progress") return forward(request);
+        times.push(performance.now());
+        return times.length === 1 ? overloaded : forward(request);
+      };
+      await session.reaches(await session.submit({ do: "return", value: 1, progress: "begun" }), "completed");
+      expect(times[1] - times[0]).toBeGreaterThanOrEqual(SECOND);
+    },
+  },
+
   // The lease is real here. A slow machine may expire the worker more than once, so no count is asserted.
   "aborts its handlers when it is expired, and registers under a new id": {
     workerLease: "4s",
@@ -90,6 +134,19 @@ export const outages: Scenarios = {
       session.program.release(task.id);
       expect(await session.reaches(task, "completed")).toMatchObject({ attempt: 1, result: "released" });
       expect(session.registration.args.worker).not.toBe(expired);
+    },
+  },
+
+  "takes a cordon from the answer that tells of its expiry": {
+    async run(session) {
+      const { worker } = session.registration.args;
+      session.wire.rewrite = async (request, forward) => {
+        const answer = await forward(request);
+        if (request.op !== "report" || request.args.worker !== worker) return answer;
+        return { ...answer, value: { ...answer.value, status: "expired", cordoned: true } };
+      };
+      await session.until("the worker registers afresh", () => session.registration.args.worker !== worker);
+      expect(session.registration.args.cordoned).toBe(true);
     },
   },
 

@@ -3,7 +3,7 @@ import re
 from datetime import timedelta
 from typing import Literal
 
-from ._errors import invalid
+from ._errors import TaskberthError, invalid
 
 Duration = str | timedelta | Literal[0]
 """Text such as "30s" or "1h30m", or a timedelta. Any other number is refused, since other SDKs read milliseconds."""
@@ -36,6 +36,12 @@ def milliseconds(duration: object, field: str) -> int:
 def backoff(failures: int, longest: float) -> float:
     """The seconds to wait after so many failures in a row: doubling up to `longest`, with up to half taken off."""
     return min(longest, 0.05 * 2.0 ** min(failures, 16)) * random.uniform(0.5, 1)
+
+
+def backoff_after(error: TaskberthError, failures: int, longest: float) -> float:
+    """Like `backoff`, but where the error says when to come back, the wait is once to twice that long."""
+    asked_ms = error.details.get("retry_after_ms")
+    return asked_ms / 1000 * random.uniform(1, 2) if isinstance(asked_ms, int | float) else backoff(failures, longest)
 
 
 def _read(duration: object) -> float | None:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ._connection import Connection, FunctionName
-from ._durations import Duration, backoff, seconds
+from ._durations import Duration, backoff_after, seconds
 from ._errors import TaskberthError, is_transient
 
 _ATTEMPTS = 6
@@ -47,7 +47,7 @@ def retrying(attempt: Callable[[], T], deadline: Deadline, attempts: float = _AT
             failures += 1
             if error.code == "WAIT_TIMEOUT" or not is_transient(error) or failures >= attempts:
                 raise
-            deadline.sleep(backoff(failures, 2))
+            deadline.sleep(backoff_after(error, failures, 2))
             if deadline.left == 0:
                 raise deadline.passed(error.message) from error
 

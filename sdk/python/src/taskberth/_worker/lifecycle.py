@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .._connection import random_id
-from .._durations import backoff
+from .._durations import backoff, backoff_after
 from .._errors import TaskberthError
 from .._payloads import without_none
 from .._records import HealthProblem
@@ -119,7 +119,7 @@ class Lifecycle:
                 if is_spent or time.monotonic() - made_at > _ID_LIFE:
                     worker, made_at = random_id(), time.monotonic()
                 failures += 1
-                await asyncio.sleep(backoff(failures, 5))
+                await asyncio.sleep(backoff_after(error, failures, 5))
             else:
                 self._host.stopping.raise_if_aborted()
                 registration.open()

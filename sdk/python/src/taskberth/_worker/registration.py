@@ -102,6 +102,7 @@ class Registration:
         empty_polls, self._empty_polls = self._empty_polls, 0
         return without_none(
             holding=self._holding(),
+            unsent=self._share_unsent(),
             asOf=as_of,
             probe=self._probe,
             stopping=self._host.stopping.aborted or None,
@@ -120,10 +121,10 @@ class Registration:
     def obey(self, answer: Wire) -> None:
         """Acts on an answer, whichever process it was given to."""
         self._answered_at = time.monotonic()
+        self.is_cordoned = answer["cordoned"]
         if answer["status"] == "expired":
             self.close("WORKER_LOST")
             return
-        self.is_cordoned = answer["cordoned"]
         self._host.lease = answer["leaseMs"] / 1000
         for abort in answer["abort"]:
             self._abort(abort)
@@ -163,6 +164,7 @@ class Registration:
 
     async def _await_outcome(self, run: Run) -> None:
         outcome = await run.outcome()
+        self._share_unsent()
         is_still_running = not run.handling.done()
         finished = without_none(
             token=run.token, taskId=run.task_id, outcome=outcome, stillRunning=is_still_running or None
@@ -175,6 +177,7 @@ class Registration:
 
     async def _forget(self, run: Run, delivery: "asyncio.Task[None]", is_still_running: bool) -> None:
         await delivery
+        run.is_reported = True
         if is_still_running:
             await run.vacated()
             await self._reporter.deliver(run.token, None)
@@ -200,6 +203,12 @@ class Registration:
 
     def _holding(self, *arriving: str) -> list[str]:
         return [*self.held, *arriving][-_MOST_TOKENS:]
+
+    def _share_unsent(self) -> list[str] | None:
+        """Gives the runs whose word has not got through, and tells the standby of them."""
+        unsent = [token for token, run in self.held.items() if run.has_unsent_news][-_MOST_TOKENS:] or None
+        self._host.standby.tell(unsent=unsent, unsent_at=time.monotonic())
+        return unsent
 
     def _brief_standby(self, beat_at: float) -> None:
         lease, offset = self._host.lease, self._time.least_offset

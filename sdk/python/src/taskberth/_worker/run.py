@@ -35,6 +35,7 @@ class Run:
         self.task_id: str = assignment["taskId"]
         self.is_call = "deadline" in assignment
         self.signal = Signal()
+        self.is_reported = False
         self._host = host
         self._assignment = assignment
         self._time = control_time
@@ -53,6 +54,11 @@ class Run:
     @property
     def is_waiting(self) -> bool:
         return self._execution is None
+
+    @property
+    def has_unsent_news(self) -> bool:
+        """Whether the run has ended or is storing its progress, and the control plane may not know that yet."""
+        return not self.is_reported and (self._outcome.done() or self._requests.is_sending)
 
     async def outcome(self) -> Wire:
         """The outcome, once it may be reported. After an abort, `handling` can go on beyond it."""
@@ -83,9 +89,13 @@ class Run:
         self._enforce_limits(moment)
         if self._outcome.done():
             return
-        self._restart_progress_limit(moment)
+        self.restart_progress_limit(moment)
         if extend_to is not None:
             self._limit("timeout", max(extend_to, self._limits["timeout"][0]))
+
+    def restart_progress_limit(self, moment: float) -> None:
+        if "progressTimeoutMs" in self._assignment and not self._outcome.done():
+            self._limit("progressTimeout", moment + self._assignment["progressTimeoutMs"] / 1000)
 
     async def _handle(self) -> None:
         while (wait := self._time.seconds_until(self._assignment.get("notBefore", 0))) > 0:
@@ -102,7 +112,7 @@ class Run:
         setup = self._host.setup
         ctx = self._context()
         self._limit("timeout", time.monotonic() + self._assignment["timeoutMs"] / 1000)
-        self._restart_progress_limit(time.monotonic())
+        self.restart_progress_limit(time.monotonic())
         try:
             steps = [*setup.middleware, setup.handlers[ctx.activity]]
             self._execution = Execution(steps, ctx, self._host.handler_threads, self._may_start)
@@ -175,16 +185,14 @@ class Run:
             _child_count=sent.get("children"),
         )
 
-    def _restart_progress_limit(self, moment: float) -> None:
-        if "progressTimeoutMs" in self._assignment:
-            self._limit("progressTimeout", moment + self._assignment["progressTimeoutMs"] / 1000)
-
     def _limit(self, name: str, due_at: float) -> None:
         if name in self._limits:
             self._limits[name][1].cancel()
         self._limits[name] = due_at, self._loop.call_later(due_at - time.monotonic(), self._on_limit, name, due_at)
 
     def _on_limit(self, name: str, due_at: float) -> None:
+        if name == "progressTimeout" and self._requests.is_sending:
+            return
         ended_at = self._execution.ended_at if self._execution else None
         if ended_at is None or ended_at > due_at:
             self._time_out(name)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from .._durations import backoff
+from .._durations import backoff_after
 from .._errors import TaskberthError
 from .host import Host
 from .signal import Signal
@@ -29,6 +29,7 @@ class Requester(Protocol):
     signal: Signal
 
     def heard_from(self, moment: float, extend_to: float | None) -> None: ...
+    def restart_progress_limit(self, moment: float) -> None: ...
     def abort(self, code: str) -> None: ...
 
 
@@ -36,6 +37,8 @@ class RunRequests:
     """Sends one run's progress in order, and reads its children. Both wait out an outage, until the run is over."""
 
     def __init__(self, host: Host, run: Requester, worker: str) -> None:
+        self.is_sending = False
+        """Whether a progress report is on its way."""
         self._host = host
         self._run = run
         self._worker = worker
@@ -123,7 +126,13 @@ class RunRequests:
                 left_ms = max(1, math.ceil((extended_to - time.monotonic()) * 1000))
                 return {"worker": self._worker, **sending, "extendBy": left_ms}
 
-            answer = await self._persist("progress", args)
+            self.is_sending = True
+            try:
+                answer = await self._persist("progress", args)
+            finally:
+                self.is_sending = False
+                # A handler that waits for its report cannot make another, so its silence counts afresh from here.
+                self._run.restart_progress_limit(time.monotonic())
             if not answer["stored"]:
                 await asyncio.sleep(_EXPLANATION)
                 self._run.abort("WORKER_LOST")
@@ -140,8 +149,8 @@ class RunRequests:
             except TaskberthError as error:
                 if error.code in ("INVALID_REQUEST", "INVALID_STATE", "PAYLOAD_TOO_LARGE", "NOT_FOUND"):
                     raise
-            failures += 1
-            await asyncio.sleep(backoff(failures, 5))
+                failures += 1
+                await asyncio.sleep(backoff_after(error, failures, 5))
 
 
 def _too_late() -> TaskberthError:

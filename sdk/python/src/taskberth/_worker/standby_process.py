@@ -72,7 +72,12 @@ class StandbyProcess:
         if _is_suspended(briefing["parent"]):
             return
         as_of = now * 1000 + briefing["offset"]
-        heartbeat = without_none(holding=briefing["holding"], asOf=as_of, stopping=briefing.get("stopping"))
+        # A worker that stays blocked is not trying to send anything, and its runs must be timed out as usual.
+        is_trying = "unsent_at" in briefing and now - briefing["unsent_at"] < briefing["lease"]
+        unsent = briefing["unsent"] if is_trying else None
+        heartbeat = without_none(
+            holding=briefing["holding"], unsent=unsent, asOf=as_of, stopping=briefing.get("stopping")
+        )
         args = (self._connect(), briefing["worker"], heartbeat, min(REQUEST_TIMEOUT, briefing["lease"]))
         # With a thread of its own, a request that hangs holds up neither the next one nor the end of this process.
         threading.Thread(target=self._beat, args=args, daemon=True).start()
