@@ -16,7 +16,7 @@ import { recordDeparture } from "../workers/pools.store.ts";
 import { inEveryList, inEveryPool, rosterList, vacancyList } from "../workers/rosters.store.ts";
 import { isInTouch } from "../workers/trouble.ts";
 import type { Worker } from "../workers/worker.rules.ts";
-import { closeWorker, deleteWorker, finalSlots, saveWatch } from "../workers/worker.store.ts";
+import { closeLapsed, closeWorker, deleteWorker, finalSlots, saveWatch } from "../workers/worker.store.ts";
 import { vacate } from "./reconcile.ts";
 
 async function announceDeparture(ctx: Context, worker: Worker): Promise<Effect[]> {
@@ -74,7 +74,7 @@ export async function checkLease(ctx: Context, worker: Worker): Promise<Effect[]
   const answering = await isInTouch(ctx);
   const verdict = judgeLapse(worker, { now, leaseMs, answering });
   if (verdict !== "expire") return (await saveWatch(ctx.table, worker, verdict)) ? reviewQueuesOf(worker) : [];
-  const closed = await closeWorker(ctx.table, worker.id, worker.leaseUntil);
+  const closed = await closeLapsed(ctx.table, worker);
   if (closed) return remove(ctx, closed);
   // It has just been heard from.
   await saveWatch(ctx.table, worker, { dueAt: now + leaseMs });

@@ -2,11 +2,13 @@
 // refuses that queue's new tasks for a while, without a call to the table, and leaves the capacity to work under way.
 
 import type { Context } from "../context.ts";
+import { present } from "../protocol/collections.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import { TaskberthError } from "../protocol/errors.ts";
 import { SECOND } from "../protocol/limits.ts";
-import type { QueueRef } from "../tasks/address.rules.ts";
+import type { SubmitAnswer } from "../protocol/tasks.ts";
 import { queueId } from "../tasks/address.rules.ts";
+import type { NewTask } from "../tasks/fields.rules.ts";
 
 /** The refusals last twice as long after each submit that is throttled, and half as long after each that is not. */
 const REFUSAL_MS = { shortest: SECOND / 2, longest: 8 * SECOND };
@@ -21,25 +23,36 @@ export function throttled(retryAfterMs = 2 * SECOND): TaskberthError {
 export const isOverload = (error: unknown): boolean =>
   error instanceof TaskberthError && error.details.retryAfterMs !== undefined;
 
-/** Runs the accepting of tasks for some queues, unless one of those is overloaded. */
-export async function unlessOverloaded<Result>(
+/**
+ * Has `accept` take the tasks, unless one of their queues is overloaded. While one is recovering, only the first task is
+ * tried, since the callers who were refused come back with all that has piled up.
+ */
+export async function unlessOverloaded(
   ctx: Context,
-  queues: readonly QueueRef[],
-  accept: () => Promise<Result>,
-): Promise<Result> {
+  tasks: readonly NewTask[],
+  accept: (ctx: Context, tasks: readonly NewTask[]) => Promise<SubmitAnswer[]>,
+): Promise<SubmitAnswer[]> {
   const { overloads } = ctx.memory;
-  const ids = [...new Set(queues.map(queueId))];
-  const waitMs = Math.max(0, ...ids.map((id) => (overloads.get(id)?.until ?? 0) - ctx.now()));
+  const ids = [...new Set(tasks.map(queueId))];
+  const known = ids.map((id) => overloads.get(id)).filter(present);
+  const waitMs = Math.max(0, ...known.map(({ until }) => until - ctx.now()));
   if (waitMs > 0) throw throttled(Math.ceil(waitMs));
 
+  const tried = known.length > 0 ? tasks.slice(0, 1) : tasks;
+  const untried = tasks.slice(tried.length).map(() => ({ ok: false, error: throttled().toJSON() }) as const);
   try {
-    return await accept();
+    return [...(await accept(ctx, tried)), ...untried];
   } finally {
-    for (const id of ids) {
-      const lastMs = overloads.get(id)?.forMs ?? 0;
-      const forMs = Math.min(REFUSAL_MS.longest, Math.max(REFUSAL_MS.shortest, 2 * lastMs));
-      if (ctx.table.requests.wasThrottled) overloads.set(id, { until: ctx.now() + forMs, forMs });
-      else if (lastMs > 0) overloads.set(id, { until: 0, forMs: Math.floor(lastMs / 2) });
-    }
+    for (const id of new Set(tried.map(queueId))) adjust(ctx, id);
   }
+}
+
+function adjust(ctx: Context, id: string): void {
+  const { overloads } = ctx.memory;
+  const lastMs = overloads.get(id)?.forMs ?? 0;
+  if (ctx.table.requests.wasThrottled) {
+    const forMs = Math.min(REFUSAL_MS.longest, Math.max(REFUSAL_MS.shortest, 2 * lastMs));
+    overloads.set(id, { until: ctx.now() + forMs, forMs });
+  } else if (lastMs > REFUSAL_MS.shortest) overloads.set(id, { until: 0, forMs: lastMs / 2 });
+  else overloads.delete(id);
 }

@@ -202,7 +202,7 @@ function checkEntry(ctx: Context, namespace: string, entry: unknown): NewTask | 
 export async function submit(ctx: Context, namespace: string, entries: readonly unknown[]): Promise<SubmitAnswer[]> {
   const checked = entries.map((entry) => checkEntry(ctx, namespace, entry));
   const valid = checked.filter((entry): entry is NewTask => !(entry instanceof TaskberthError));
-  const accepted = await unlessOverloaded(ctx, valid, () => accept(ctx, valid));
+  const accepted = await unlessOverloaded(ctx, valid, accept);
   const answers = new Map(valid.map((task, index) => [task, accepted[index]]));
   return checked.map((entry) =>
     entry instanceof TaskberthError ? { ok: false, error: entry.toJSON() } : (answers.get(entry) as SubmitAnswer),
@@ -212,7 +212,7 @@ export async function submit(ctx: Context, namespace: string, entries: readonly 
 /** Starts the task behind a `call` or `query`. */
 export async function startCall(ctx: Context, namespace: string, call: Call): Promise<{ id: string }> {
   const task = taskOfCall(ctx, namespace, call);
-  const [answer] = await unlessOverloaded(ctx, [task], () => accept(ctx, [task]));
+  const [answer] = await unlessOverloaded(ctx, [task], accept);
   if (answer && !answer.ok) throw reviveError(answer.error);
   return { id: task.id };
 }

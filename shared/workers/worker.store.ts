@@ -130,11 +130,15 @@ export function markStopping(table: Table, id: string) {
   return updateWorker(table, id, { set: assignments({ phase: "stopping" }), when: [expr`phase = ${"open"}`] });
 }
 
-/** Shuts reservations and reports out for good; with `lapsedAt`, only if the lease still ends then. */
-export function closeWorker(table: Table, id: string, lapsedAt?: number) {
-  if (lapsedAt === undefined)
-    return updateWorker(table, id, { set: assignments({ phase: "closed", departing: true }) });
-  return updateWorker(table, id, { set: assignments({ phase: "closed" }), when: [expr`leaseUntil = ${lapsedAt}`] });
+/** Shuts reservations and reports out for good, at the worker's own wish. */
+export function closeWorker(table: Table, id: string) {
+  return updateWorker(table, id, { set: assignments({ phase: "closed", departing: true }) });
+}
+
+/** Closes a worker unless its lease has been renewed since it was read. A registration that was never finished is no loss. */
+export function closeLapsed(table: Table, { id, state, leaseUntil }: Worker) {
+  const set = [...assignments({ phase: "closed" }), state === "starting" && expr`departing = ${true}`];
+  return updateWorker(table, id, { set, when: [expr`leaseUntil = ${leaseUntil}`] });
 }
 
 export function setCordon(table: Table, id: string, cordoned: boolean) {

@@ -1,8 +1,7 @@
-import { type Item, itemBytes } from "../../infra/local/dynamodb-limits.ts";
 import { messageBytes } from "../../infra/local/sqs-limits.ts";
-import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import { WIRING } from "../../shared/wiring.ts";
 import type { Call, World } from "../support/world/index.ts";
+import { keysOf, serveAndCharge, unitsIn } from "../support/world/units.ts";
 import type { Billed } from "./prices.ts";
 
 export interface Usage extends Billed {
@@ -56,42 +55,17 @@ function plus(sum: Partial<Usage>, more: Partial<Usage>): Partial<Usage> {
   return sum;
 }
 
-const units = (bytes: number, unitBytes: number) => Math.max(1, Math.ceil(bytes / unitBytes));
-const size = (item?: Item) => (item ? itemBytes(item) : 0);
-const idOf = ({ pk, sk }: Item) => `${pk.S}\n${sk.S}`;
-
-const kindOf = ({ pk }: Item) => pk.S.split("#")[0];
-
-/** The index keys that a change writes to: one to enter or leave an index, and two to move in it. */
-export function indexWrites(before?: Item, after?: Item): string[] {
-  return Object.entries(TABLE_LAYOUT.indexes).flatMap(([index, { partitionKey, sortKey }]) => {
-    const [old, now] = [before, after].map((item) => {
-      const [key, sort] = [item?.[partitionKey.name], item?.[sortKey.name]];
-      return key && sort ? { key: `${index} index: ${key.S}`, sort: sort.S ?? sort.N } : undefined;
-    });
-    if (old?.key === now?.key && old?.sort === now?.sort) return [];
-    return [old, now].flatMap((entry) => entry?.key ?? []);
-  });
-}
-
 /** Bills everything that a world does from now on, by AWS's rules. */
 export class Meter {
   /** Units by partition key, of the table and of its indexes. */
   readonly keys = new Ledger();
   readonly #table = new Ledger();
-  readonly #items = new Map<string, Item>();
   readonly #from: { calls: number; invocations: number; lines: number };
   #running = true;
 
   constructor(private readonly world: World) {
     const { table, calls, invocations, output } = world;
     this.#from = { calls: calls.length, invocations: invocations.length, lines: output.lines.length };
-    for (const item of table.dump()) this.#items.set(idOf(item), item);
-    table.watchers.add((before, after) => {
-      if (after) this.#items.set(idOf(after), after);
-      else if (before) this.#items.delete(idOf(before));
-    });
-    // A read or a failed write is billed on the item as it stands at that instant, which only the table's side knows.
     const serve = table.serve.bind(table);
     table.serve = (call) => (this.#running ? this.#serve(call, serve) : serve(call));
   }
@@ -123,41 +97,16 @@ export class Meter {
 
   #serve(call: Call, serve: World["table"]["serve"]) {
     const { operation, request, role } = call;
-    if (operation === "Query") {
-      const reply = serve(Object.create(call, { request: { value: { ...request, ReturnConsumedCapacity: "TOTAL" } } }));
-      const readUnits = JSON.parse(reply.body).ConsumedCapacity.CapacityUnits || (request.ConsistentRead ? 1 : 0.5);
-      const pk = request.ExpressionAttributeValues[/= *(:\w+)/.exec(request.KeyConditionExpression)[1]];
-      const index = request.IndexName ? `${request.IndexName} index: ` : "";
-      this.keys.add(index + pk.S, { readUnits });
-      this.#table.add(`${role} Query ${index}${kindOf({ pk })}`, { requests: 1, readUnits });
-      return reply;
-    }
-
-    const batch = Object.values(request.RequestItems ?? {})[0];
-    const entries = batch?.Keys?.map((Key) => ({ Key })) ?? batch?.map((one) => one.PutRequest ?? one.DeleteRequest);
-    const targets = (entries ?? [request]).map(({ Key, Item }) => {
-      const key = Key ?? Item;
-      return { key, offered: Item, before: this.#items.get(idOf(key)) };
-    });
-    const label = `${role} ${operation} ${kindOf(targets[0].key)}`;
+    const label = `${role} ${operation} ${keysOf(request)[0].split("#")[0]}`;
     this.#table.add(label, { requests: 1, conditionalWrites: request.ConditionExpression ? 1 : 0 });
     try {
-      return serve(call);
+      return serveAndCharge(this.world.table, call, serve, (key, units) => {
+        this.keys.add(key, units);
+        this.#table.add(label, units);
+      });
     } catch (refusal) {
       if (refusal.code === "ConditionalCheckFailedException") this.#table.add(label, { lostWrites: 1 });
       throw refusal;
-    } finally {
-      for (const { key, offered, before } of targets) {
-        const after = this.#items.get(idOf(key));
-        const usage = operation.includes("Get")
-          ? { readUnits: units(size(before), 4096) * ((batch ?? request).ConsistentRead ? 1 : 0.5) }
-          : { writeUnits: units(Math.max(size(before), size(after), size(offered)), 1024) };
-        const indexed = indexWrites(before, after);
-        this.keys.add(key.pk.S, usage);
-        for (const indexKey of indexed) this.keys.add(indexKey, { writeUnits: 1 });
-        this.#table.add(label, usage);
-        this.#table.add(label, { writeUnits: indexed.length });
-      }
     }
   }
 }
@@ -165,7 +114,7 @@ export class Meter {
 function sqsRequests({ operation, request, response }: Call): number {
   const received = (response?.Messages ?? []).map(({ Body }) => ({ MessageBody: Body }));
   const messages = operation.startsWith("Send") ? (request.Entries ?? [request]) : received;
-  return units(
+  return unitsIn(
     messages.reduce((sum, message) => sum + messageBytes(message), 0),
     64 * 1024,
   );

@@ -1,5 +1,6 @@
 // Workloads in the simulated world, where calls take AWS's typical latencies and every count repeats exactly.
 import type { Duration } from "../../shared/protocol/duration.ts";
+import { DYNAMODB_LIMITS } from "../support/world/capacity.ts";
 import { type Call, simulate, type World } from "../support/world/index.ts";
 import { Meter, type Usage } from "./meter.ts";
 import { accepted, input, QUEUE, SLOTS, times, WORKERS } from "./workload.ts";
@@ -9,11 +10,9 @@ const request = () => ({ queue: QUEUE, activity: "noop", input: input() });
 export const inWorld = <T>(body: (world: World) => Promise<T>, partitions = 1) =>
   simulate({ config: { queues: [{ name: QUEUE, partitions }] } }, body);
 
-const PARTITION_LIMITS = { writeUnits: 1000, readUnits: 3000 };
-
 /** How many tasks a second would fill a DynamoDB partition that bears `usage` for `tasks` of them. */
 export const ceiling = (usage: Partial<Usage>, tasks: number) =>
-  Math.min(...Object.entries(PARTITION_LIMITS).map(([what, limit]) => (limit * tasks) / (usage[what] ?? 0)));
+  Math.min(...Object.entries(DYNAMODB_LIMITS.key).map(([what, limit]) => (limit * tasks) / (usage[what] ?? 0)));
 
 function startWorkers(world: World, count: number, noop = async () => {}) {
   return Promise.all(times(count, () => world.worker({ queues: [QUEUE], concurrency: SLOTS, activities: { noop } })));

@@ -11,7 +11,7 @@ const replayable = (seed) =>
   });
 
 describe("the simulation", { timeout: 1_200_000 }, () => {
-  it("keeps the seven promises under every hazard", async () => {
+  it("keeps the eight promises under every hazard", async () => {
     const struck = new Set();
     for (const seed of [...seeds(10), 13, 23, 33, 43]) {
       const { strikes } = await replayable(seed);

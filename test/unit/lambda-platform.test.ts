@@ -74,6 +74,25 @@ test("every client gives up on a service that never answers", async () => {
   expect(await outcomes).toMatchObject(Array(4).fill(timedOut));
 });
 
+test.for([
+  { status: 400, type: "ThrottlingException", attempts: 1 },
+  { status: 400, type: "ProvisionedThroughputExceededException", attempts: 1 },
+  { status: 500, type: "InternalServerError", attempts: 4 },
+])("the AWS SDK sends a call that DynamoDB answers with $type $attempts times", async ({ status, type, attempts }) => {
+  let requests = 0;
+  const server = createServer((_request, response) => {
+    requests++;
+    response.writeHead(status).end(JSON.stringify({ __type: `com.amazonaws.dynamodb.v20120810#${type}` }));
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => void server.close().closeAllConnections());
+  vi.stubEnv("AWS_ENDPOINT_URL", `http://127.0.0.1:${server.address().port}`);
+  vi.stubEnv("AWS_MAX_ATTEMPTS", undefined);
+  const sent = platformFromEnvironment().dynamodb.send(new GetItemCommand({ TableName: "table", Key: {} }));
+  await expect(sent).rejects.toMatchObject({ name: type });
+  expect(requests).toBe(attempts);
+});
+
 /** A DynamoDB that holds its answers until `burst` calls are open, and resets the connections that have been purged. */
 async function afterBurst(burst: number) {
   const [open, purged] = [new Set(), new Set()];

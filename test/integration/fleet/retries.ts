@@ -33,6 +33,39 @@ describe("a retry", () => {
       await world.until(() => runsOf(world, task).length === 2, { within: "2500ms" });
     }));
 
+  it.for([
+    { before: "another attempt", maxAttempts: 3, minutes: 1 },
+    { before: "its last attempt", maxAttempts: 2, minutes: 15 },
+  ])("goes back to it after $minutes min before $before, though a busy worker is live", ({ maxAttempts, minutes }) =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      await healthy(world);
+      await client.submit(work(20 * 60_000));
+      await started(world);
+      const failing = await broken(world, {}, () => world.runs.length === 2);
+      const task = await client.submit(work(10, { retry: { maxAttempts } }));
+      await task.result();
+      const [first, second] = runsOf(world, task);
+      expect(second.worker).toBe(failing);
+      expect(Math.floor((second.startedAt - first.endedAt) / 60_000)).toBe(minutes);
+    }),
+  );
+
+  it("hides no new task from the worker that it avoids, however many others do the same", () =>
+    simulate({ config: { queues: [{ name: "q", quarantine: false }] } }, async (world) => {
+      const client = world.client();
+      await healthy(world);
+      await client.submit(work(20 * 60_000));
+      await started(world);
+      await broken(world, { concurrency: 32 }, (ms) => ms === 10);
+      await submitWork(world, 300, 10, { retry: { maxAttempts: 2 } });
+      await started(world, 301);
+      await world.sleep("1m");
+      const task = await client.submit(work(20));
+      await world.until(() => runsOf(world, task).length === 1, { within: "2s" });
+      expect(world.runs).toHaveLength(302);
+    }));
+
   it("does not wait for a worker that could not run it", () =>
     simulate({}, async (world) => {
       await healthy(world);

@@ -6,6 +6,7 @@ const PROMISES = {
   5: "no lost wake-up",
   6: "no leak",
   7: "no group over its limit, and no key held twice",
+  8: "no blame for our own trouble",
 };
 
 export type PromiseNumber = keyof typeof PROMISES;

@@ -1,5 +1,6 @@
 import { DAY } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
+import { Blame } from "./blame.ts";
 import { BrokenPromise, type Complaint } from "./broken.ts";
 import { Forks, strayForks } from "./forks.ts";
 import { GroupLimits } from "./group-limits.ts";
@@ -19,7 +20,7 @@ export { BrokenPromise };
 /** Skips of 15 minutes, which is SQS's longest delay. */
 const WIND_DOWN_SKIPS = 12;
 
-/** Holds a world to the seven promises of docs/architecture.md, from now on. A breach ends the test at once. */
+/** Holds a world to the eight promises of docs/architecture.md, from now on. A breach ends the test at once. */
 export class Promises {
   readonly #ledger: Ledger;
   readonly #groups: Groups;
@@ -33,6 +34,7 @@ export class Promises {
   ) {
     this.#ledger = new Ledger(world);
     new Safety(world, this.#ledger);
+    new Blame(world, this.#ledger);
     this.#groups = new Groups(this.#ledger);
     new GroupLimits(world, this.#ledger, this.#groups, skewMs);
     new Turns(world, this.#ledger);
@@ -56,7 +58,7 @@ export class Promises {
   #healedAt(): number {
     if (this.#disturbedUntil > this.world.now) return this.#disturbedUntil;
     return this.world.calls
-      .filter(({ fault, reply }) => fault || reply?.status >= 429)
+      .filter(({ fault, reply, error }) => fault || reply?.status >= 429 || error === "ThrottlingException")
       .map(({ sentAt, arrivedAt, fault }) => arrivedAt ?? sentAt + (fault.stallMs ?? fault.lateMs ?? 0))
       .reduce((latest, at) => Math.max(latest, at), this.#disturbedUntil);
   }

@@ -1,4 +1,4 @@
-import { SECOND } from "../../../shared/protocol/limits.ts";
+import { MINUTE, SECOND } from "../../../shared/protocol/limits.ts";
 import type { Task } from "../../../shared/tasks/task.rules.ts";
 import type { Call, Run, World } from "../world/index.ts";
 import { BrokenPromise, type PromiseNumber } from "./broken.ts";
@@ -7,6 +7,7 @@ import type { Allowance } from "./promptness.ts";
 import { isLive, isOpen, isQuarantined, quarantinesOf, type Standing, unitsHeldOn } from "./standing.ts";
 
 const SHORTEST_TRIAL_WAIT_MS = 30 * SECOND;
+const LONG_OVERDUE_MS = 10 * MINUTE;
 
 /** All that decides whether a worker is in good standing, apart from its lease. */
 const standingOf = (worker: Entry) =>
@@ -38,7 +39,7 @@ export class Placement {
       const started = startedBy(change);
       if (change.kind === "W") this.#workerChanged(change);
       if (change.kind === "T") this.#requireFreeTrial(change);
-      if (started) this.#taskStarts(started, change.call);
+      if (started) this.#taskStarts(started, change);
     });
     world.functions.watchers.add(({ event, result }) => {
       const id = result?.ok && event.includes('"op":"register"') ? JSON.parse(event).args.worker : undefined;
@@ -96,7 +97,7 @@ export class Placement {
     this.#nextTrials.set(JSON.stringify([id, queue, activity]), since + SHORTEST_TRIAL_WAIT_MS);
   }
 
-  #taskStarts(task: Task, call: Call | undefined): void {
+  #taskStarts(task: Task, { before, call }: Change): void {
     const { id, queue, activity, status } = task;
     const worker = this.ledger.worker(status.worker);
     if (!worker) return;
@@ -104,17 +105,21 @@ export class Placement {
     this.#require(isFit, 2, `task ${id} was given to ${status.worker}, which cannot run it`);
 
     const since = this.#readFrom(call);
-    const preferred = this.standing.preferredTo(worker, task, this.world.now);
+    const waited = before?.doc.status?.state === "parked" ? before.doc : task;
+    const avoided = this.standing.avoided(waited, this.world.now + 2 * this.allowance.skewMs);
+    const preferred = this.standing.preferredTo(worker, task, this.world.now, avoided);
     const better = preferred.find((other) => this.#isSteady(other, since))?.doc.id;
     if (!better) return;
     if (!isQuarantined(worker, task)) {
       this.#require(false, 2, `task ${id} runs again on ${status.worker}, where it failed, though ${better} is live`);
     } else if (this.#isSteady(worker, since)) {
       const key = JSON.stringify([status.worker, queue, activity]);
-      const isDue = this.world.now + this.allowance.skewMs >= this.#nextTrials.get(key);
+      const hasOneAttempt = task.options.retry?.maxAttempts === 1;
+      const dueAt = this.#nextTrials.get(key) + (hasOneAttempt ? LONG_OVERDUE_MS : 0);
+      const isDue = this.world.now + this.allowance.skewMs >= dueAt;
       this.#require(isDue, 2, `task ${id} runs on ${status.worker}, which is quarantined and not due for a trial`);
       this.#nextTrials.set(key, since + SHORTEST_TRIAL_WAIT_MS);
-      this.#trials.add(status.token);
+      if (!hasOneAttempt) this.#trials.add(status.token);
     }
   }
 

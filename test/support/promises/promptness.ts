@@ -19,8 +19,8 @@ const LOOK_EVERY_MS = 250;
  */
 const CALLS_PER_QUEUE = 20;
 
-/** A message that a dead function held comes back after five minutes at most, and may set off as much again. */
-export const RECOVERY_MS = 12 * MINUTE;
+/** A message that a dead function held comes back after five minutes at most, and the sweep comes every minute. */
+export const RECOVERY_MS = 6 * MINUTE;
 /**
  * A task that parks this long after a fault has its own wake-ups, and need not wait for that recovery. By then late
  * messages have arrived (40 s at most), and the lease (30 s) of a worker that died has lapsed.
@@ -63,20 +63,29 @@ export function watchPromptness(
   const barredAt = new Map<string, number>();
   /** When each worker last took a parked task, by the partition and the priority of that task. */
   const takenAt = new Map<string, Map<number, number>>();
+  /** When each worker last took a parked task from each of its queues. */
+  const servedAt = new Map<string, number>();
   let looking = false;
 
   const sourceOf = (worker: string, task: Task) => `${worker} ${queueId(task)} ${task.status.pointer.partition}`;
   // Handlers that end at once can keep a worker from ever being full, though each pass gives away all the room that it
   // finds. A task that stands behind those that they start rightly waits through such passes.
-  const outrankedAt = (worker: string, task: Task) => {
-    const taken = [...(takenAt.get(sourceOf(worker, task)) ?? [])];
-    return Math.max(0, ...taken.filter(([priority]) => priority <= priorityOf(task)).map(([, at]) => at));
+  const outrankedAt = ({ id, queues }: Entry["doc"], task: Task) => {
+    const taken = [...(takenAt.get(sourceOf(id, task)) ?? [])];
+    const inQueue = taken.filter(([priority]) => priority <= priorityOf(task)).map(([, at]) => at);
+    const inBetterQueues = queues
+      .slice(0, queues.indexOf(task.queue))
+      .map((queue) => servedAt.get(`${id} ${queue}`) ?? 0);
+    return Math.max(0, ...inQueue, ...inBetterQueues);
   };
 
+  // A worker finds a retry that no longer avoids it at its next heartbeat.
+  const avoidedLately = (task: Task) =>
+    standing.avoided(task, world.now - world.config.workerLease / 3 - allowance.skewMs);
   const isBarred = (task: Task, worker: Entry) =>
     !standing.hasRoomFor(worker, task) ||
     standing.isKeptFrom(worker, task) ||
-    standing.preferredTo(worker, task, world.now - allowance.skewMs).length > 0;
+    standing.preferredTo(worker, task, world.now - allowance.skewMs, avoidedLately(task)).length > 0;
 
   const look = () => {
     const parked = [...ledger.unfinished.values()].filter(
@@ -96,7 +105,8 @@ export function watchPromptness(
         if (!serves(worker, task) || !offers(worker, task)) continue;
         const pair = `${id} ${task.id}`;
         if (isBarred(task, entry)) barredAt.set(pair, world.now);
-        const waited = world.now - Math.max(at, free, since, allowedAt, barredAt.get(pair) ?? 0, outrankedAt(id, task));
+        const waited =
+          world.now - Math.max(at, free, since, allowedAt, barredAt.get(pair) ?? 0, outrankedAt(worker, task));
         if (waited <= promptMs || Number(item.leaseUntil.N) <= world.now) continue;
         const queuesLookedAt = worker.queues.indexOf(task.queue) + 1;
         if (waited <= promptMs + queuesLookedAt * CALLS_PER_QUEUE * allowance.slowCallMs) continue;
@@ -129,6 +139,7 @@ export function watchPromptness(
       lastStarts.set(queueId(after.doc), Math.max(status.since, lastStarts.get(queueId(after.doc)) ?? 0));
     }
     if (status?.state === "running" && before?.doc.status?.state === "parked" && !before.doc.status.forGroup) {
+      servedAt.set(`${status.worker} ${after.doc.queue}`, world.now);
       const source = sourceOf(status.worker, before.doc);
       takenAt.set(source, (takenAt.get(source) ?? new Map()).set(priorityOf(before.doc), world.now));
     }

@@ -48,7 +48,7 @@ export class Reasons {
         .map(({ doc }) => doc)
         .filter(({ status }) => status.state === "parked");
       const alike = waiting.filter((other) => addressId(waitingAddressOf(other)) === address);
-      const retries = alike.map((other) => this.standing.failedOn(other)).filter(({ length }) => length > 0);
+      const retries = alike.map((other) => this.standing.avoided(other, now)).filter(({ length }) => length > 0);
       return [[], ...retries].flatMap((failedOn) => [...this.#trueAt(task, now, failedOn)]);
     };
     await this.#hold(`the address of task ${id}`, ofAddress, async () => {
@@ -91,7 +91,7 @@ export class Reasons {
       wasInLine ||= isInLine;
       const ofGroup = wasInLine ? [...this.groups.storedReasons(task, now)] : [];
       wasAdmissible ||= !isInLine || ofGroup.every((reason) => reason === "GROUP_RATE_LIMITED");
-      for (const reason of this.#trueAt(task, now, this.standing.failedOn(task))) ofAddress.add(reason);
+      for (const reason of this.#trueAt(task, now, this.standing.avoided(task, now))) ofAddress.add(reason);
       return wasAdmissible ? [...ofGroup, ...ofAddress] : ofGroup;
     };
   }

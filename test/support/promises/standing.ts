@@ -1,5 +1,6 @@
 import { addressKey } from "../../../shared/matching/queues.store.ts";
 import { upTo } from "../../../shared/protocol/collections.ts";
+import { MINUTE } from "../../../shared/protocol/limits.ts";
 import { requirementId, waitingAddressOf } from "../../../shared/tasks/address.rules.ts";
 import { DEFAULT_OPTIONS, type Task } from "../../../shared/tasks/task.rules.ts";
 import type { World } from "../world/index.ts";
@@ -49,6 +50,15 @@ export class Standing {
     return this.#failedOn.get(idOf(task)) ?? [];
   }
 
+  /** Those of them that it still avoids. It gives that up after a minute in the backlog, or 15 before its last attempt. */
+  avoided(task: Task, now: number): string[] {
+    const { status, attempt, options, retryUntil = Number.POSITIVE_INFINITY } = task;
+    if (status.state !== "parked") return this.failedOn(task);
+    const unlessGiven = options.retry?.for === undefined ? DEFAULT_OPTIONS.retry.maxAttempts : Number.POSITIVE_INFINITY;
+    const isLast = attempt >= (options.retry?.maxAttempts ?? unlessGiven) || status.since + MINUTE >= retryUntil;
+    return now < status.since + (isLast ? 15 : 1) * MINUTE ? this.failedOn(task) : [];
+  }
+
   /** The workers that could run a task, pick up what they are sent, and are not quarantined for it. */
   inGoodStanding(task: Task, now: number): Entry[] {
     const couldRun = (worker: Entry) => serves(worker.doc, task) && offers(worker.doc, task) && isLive(worker, now);
@@ -56,7 +66,7 @@ export class Standing {
   }
 
   /** The workers that a task would rather wait for than run on this one. */
-  preferredTo(worker: Entry, task: Task, now: number, failedOn = this.failedOn(task)): Entry[] {
+  preferredTo(worker: Entry, task: Task, now: number, failedOn = this.avoided(task, now)): Entry[] {
     if (isQuarantined(worker, task)) return this.inGoodStanding(task, now);
     if (!failedOn.includes(worker.doc.id)) return [];
     return this.inGoodStanding(task, now).filter(({ doc }) => !failedOn.includes(doc.id));

@@ -1,5 +1,6 @@
 import { MINUTE, SECOND } from "../../../shared/protocol/limits.ts";
 import type { Fault } from "../world/call.ts";
+import { DYNAMODB_LIMITS, type Limits } from "../world/capacity.ts";
 import { CALM } from "../world/conditions.ts";
 import type { World } from "../world/index.ts";
 
@@ -21,18 +22,29 @@ export const HAZARDS = [
   "skewed clocks",
   "erratic ticks",
   "outage",
+  "lasting throttle",
 ] as const;
 export type Hazard = (typeof HAZARDS)[number];
 
 export const OUTAGES = ["dynamodb", "sqs", "lambda", "events", "scheduler"] as const;
 const OUTAGE_MS = 10 * MINUTE;
+const THROTTLE_MS = 4 * MINUTE;
+/** Each is well under what a seed needs while it is busy, and the first is about what its heartbeats need. */
+const TIGHT_LIMITS: Limits[] = [
+  { table: { writeUnits: 0.5 } },
+  { table: { writeUnits: 4 } },
+  { table: { writeUnits: 10, readUnits: 10 } },
+  { key: { writeUnits: 0.5, readUnits: 2 } },
+];
+/** The hazards that go on for minutes, by the last digit of the seeds that have them. */
+const LASTING: Partial<Record<Hazard, number>> = { outage: 3, "lasting throttle": 6 };
 export const MAX_SKEW_MS = 2 * SECOND;
 const MAX_LATE_MS = 10 * SECOND;
 
 /**
  * The faults of one seed. Each seed has some of the hazards, since all at once would hide each other. One in five has
  * none: there only the order of calls varies, and the checks on promptness and outcomes are at their strictest.
- * One in ten has an outage, of each service in turn.
+ * One in ten has an outage, of each service in turn, and one in ten a table that throttles for minutes.
  */
 export class Weather {
   readonly hazards: ReadonlySet<Hazard>;
@@ -40,13 +52,14 @@ export class Weather {
   readonly strikes: Record<string, number> = {};
   readonly #dice;
   #stormy = false;
+  #limits: Limits = DYNAMODB_LIMITS;
 
   constructor(private readonly world: World) {
     const dice = world.dice("weather");
     const share = world.seed % 5 === 0 ? 0 : dice.pick([0.25, 0.5, 0.9]);
     this.#dice = dice;
     this.hazards = new Set(
-      HAZARDS.filter((hazard) => (hazard === "outage" ? world.seed % 10 === 3 : dice.chance(share))),
+      HAZARDS.filter((hazard) => (hazard in LASTING ? world.seed % 10 === LASTING[hazard] : dice.chance(share))),
     );
     const rate = dice.pick([0.01, 0.03, 0.08]);
     const slowShare = dice.pick([0.02, 0.1, 0.3]);
@@ -55,6 +68,7 @@ export class Weather {
 
     Object.assign(world.conditions, {
       latency: (service) => dice.between(1, dice.chance(slowShare) ? 60 : 2 * CALM.latency(service)),
+      limits: () => this.#limits,
       indexLag: () => lag("lagging indexes", 0.5, dice.pick([SECOND, 90 * SECOND])),
       ttlLag: () => lag("late TTL", 0.8, 48 * 60 * MINUTE),
       clockSkew: () => (this.hazards.has("skewed clocks") ? this.#skew() : 0),
@@ -105,10 +119,14 @@ export class Weather {
     return true;
   }
 
-  /** Injects faults for as long as `work` and any outage take. */
+  /** Injects faults for as long as `work` and any outage or throttle take. */
   async storm(busyMs: number, work: () => Promise<unknown>): Promise<void> {
     this.#stormy = true;
-    await Promise.all([work(), this.hazards.has("outage") && this.#outage(busyMs)]);
+    await Promise.all([
+      work(),
+      this.hazards.has("outage") && this.#outage(busyMs),
+      this.hazards.has("lasting throttle") && this.#throttle(busyMs),
+    ]);
     this.#stormy = false;
   }
 
@@ -119,6 +137,14 @@ export class Weather {
     const end = this.world.outage(part);
     await this.world.sleep(OUTAGE_MS);
     end();
+  }
+
+  async #throttle(latestStartMs: number): Promise<void> {
+    await this.world.sleep(this.#dice.between(0, latestStartMs));
+    this.#count("lasting throttle");
+    this.#limits = TIGHT_LIMITS[Math.floor(this.world.seed / 10) % TIGHT_LIMITS.length];
+    await this.world.sleep(THROTTLE_MS);
+    this.#limits = DYNAMODB_LIMITS;
   }
 
   #skew(): number {

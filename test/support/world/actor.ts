@@ -7,6 +7,7 @@ export type Role = FunctionId | "producer" | "worker" | "operator";
 /** One process: a Lambda container, a worker or a caller. It hears from the world only through timers and replies. */
 export class Actor {
   state: "running" | "frozen" | "dead" = "running";
+  thawedAt = Number.NEGATIVE_INFINITY;
   /** Called once, if it dies. */
   onDeath: (() => void) | undefined;
   readonly clock: Clock;
@@ -39,6 +40,7 @@ export class Actor {
   thaw(): void {
     if (this.state !== "frozen") return;
     this.state = "running";
+    this.thawedAt = this.timeline.now;
     for (const action of this.#postponed.splice(0)) this.timeline.after(0, () => this.step(action));
   }
 

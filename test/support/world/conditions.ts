@@ -1,4 +1,5 @@
 import type { Service } from "./call.ts";
+import type { Limits } from "./capacity.ts";
 
 /** How AWS behaves, short of failing. Each function is asked afresh every time; all times are in milliseconds. */
 export interface Conditions {
@@ -14,6 +15,8 @@ export interface Conditions {
   ttlLag(): number;
   /** How far a new process's clock is ahead. */
   clockSkew(): number;
+  /** What the table can take before it throttles. Most tests have no limits, so that they can set up a crowd at once. */
+  limits(): Limits | undefined;
 }
 
 /** Half the typical round trip. A message spends another half between its sender and its receiver. */
@@ -26,4 +29,5 @@ export const CALM: Conditions = {
   indexLag: () => 0,
   ttlLag: () => 0,
   clockSkew: () => 0,
+  limits: () => undefined,
 };

@@ -7,6 +7,7 @@ import { Actor, type Role } from "./actor.ts";
 import { awsClient } from "./aws-clients.ts";
 import { Bus } from "./bus.ts";
 import type { Service } from "./call.ts";
+import { Capacity } from "./capacity.ts";
 import { CALM, type Conditions } from "./conditions.ts";
 import { Dice } from "./dice.ts";
 import { Functions, type Handlers, type Invocation } from "./functions.ts";
@@ -41,6 +42,7 @@ export class Deployment {
   /** May be changed at any time. */
   readonly conditions: Conditions;
   readonly table: Table;
+  readonly capacity: Capacity;
   readonly sqs: Sqs;
   readonly bus: Bus;
   readonly functions: Functions;
@@ -64,6 +66,7 @@ export class Deployment {
     this.conditions = conditions;
     this.config = parseConfig(options.config);
     this.table = new Table(name, timeline, conditions, this.dice("dynamodb"));
+    this.capacity = new Capacity(this.table, timeline, conditions);
     this.sqs = new Sqs(timeline, conditions, this.dice("sqs"));
     this.bus = new Bus(name, timeline, this.dice("events"));
     const functionIsDown = (id: FunctionId) => this.isDown(id) || this.isDown("lambda");
@@ -72,7 +75,7 @@ export class Deployment {
       timeline,
       conditions,
       {
-        dynamodb: (call, answer) => answer(this.table.serve(call)),
+        dynamodb: (call, answer) => answer(this.capacity.serve(call)),
         events: (call, answer) => answer(this.bus.serve(call)),
         sqs: (call, answer) => this.sqs.serve(call, answer),
         lambda: (call, answer) => this.functions.serve(call, answer),

@@ -82,6 +82,10 @@ export class Table {
     return this.dump().map(plain);
   }
 
+  item(key: Item): Item | undefined {
+    return this.#items.values.get(dynalite.db.createKey(key, DEFINITION));
+  }
+
   load(items: Item[]): void {
     for (const Item of items) this.#perform("PutItem", { TableName: this.name, Item });
   }
