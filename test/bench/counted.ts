@@ -7,8 +7,8 @@ import { QUEUES } from "../../shared/platform.ts";
 import { WIRING } from "../../shared/wiring.ts";
 import type { Ledger } from "./meter.ts";
 import { dollars, HOURS_A_MONTH, MONTHLY_PRICES, PRICES, perMillion, SCHEDULER_TICK_PRICE } from "./prices.ts";
-import { atMost, breakdown, type Findings, figure, money, percent, ratio, table } from "./report.ts";
-import { atRest, bySyncMatch, ceiling, throughBacklog } from "./scenarios.ts";
+import { atMost, breakdown, type Findings, money, percent, ratio } from "./report.ts";
+import { atRest, bySyncMatch, throughBacklog } from "./scenarios.ts";
 import { median } from "./workload.ts";
 
 const TASKS = 2000;
@@ -45,57 +45,20 @@ export async function cost(): Promise<Findings> {
   };
 }
 
-/** The hottest key that is one worker's, and the hottest of the others. */
-function hottest({ keys, tasks, tasksByWorker }: Awaited<ReturnType<typeof throughBacklog>>) {
-  const loads = [...keys].map(([key, usage]) => {
-    const own = [...tasksByWorker].find(([id]) => key.includes(id))?.[1];
-    return { key, own, perSecond: ceiling(usage, own || tasks) };
-  });
-  loads.sort((a, b) => a.perSecond - b.perSecond);
-  return { worker: loads.find(({ own }) => own), shared: loads.filter(({ own }) => own === undefined) };
-}
-
 export async function scale(): Promise<Findings> {
   const base = await throughBacklog({ tasks: TASKS });
   const deep = await throughBacklog({ tasks: 10 * TASKS });
   const wide = await throughBacklog({ tasks: 3 * TASKS, workers: 20 });
   const live = await throughBacklog({ tasks: 3 * TASKS, workers: 20, workersFirst: true });
-  const split = await throughBacklog({ tasks: 3 * TASKS, workers: 20, partitions: 4 });
   const lost = ({ ledger }: Metered) => ledger.total.lostWrites / ledger.total.conditionalWrites;
-  const onePartition = hottest(wide).shared[0].perSecond;
   const rows = [
     atMost("cost a task at 10 times the backlog (20,000)", perMillion(deep) / perMillion(base), 1.2, ratio),
     atMost("cost a task at 10 times the workers (20)", perMillion(wide) / perMillion(base), 1.2, ratio),
     atMost("conditional writes lost, 20 workers", lost(wide), 0.1, percent),
     atMost("the same, while tasks are being submitted", lost(live), 0.1, percent),
-    {
-      measure: "tasks a second that one partition's hottest key allows",
-      result: figure(onePartition),
-      target: "at least 400",
-      met: onePartition >= 400,
-    },
   ];
-  const runs = { "2 workers, 1 partition": base, "20 workers, 1 partition": wide, "20 workers, 4 partitions": split };
-  const limits = table(
-    ["tasks a second", "drained at AWS's latencies", "limit of the queue's hottest key", "limit of one worker's key"],
-    Object.entries(runs).map(([name, run]) => {
-      const { shared, worker } = hottest(run);
-      return [name, figure(run.perSecond), figure(shared[0].perSecond), worker ? figure(worker.perSecond) : "shared"];
-    }),
-  );
-  const keys = Object.entries(runs).map(([name, run]) =>
-    table(
-      [`hottest keys: ${name}`, "tasks a second"],
-      hottest(run)
-        .shared.slice(0, 6)
-        .map(({ key, perSecond }) => [JSON.stringify(key), figure(perSecond)]),
-    ),
-  );
-  const all = { "20 workers": wide, "20 workers, live": live, "4 partitions": split };
-  return {
-    tables: [rows, limits],
-    details: [...Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)), ...keys],
-  };
+  const all = { "20 workers": wide, "20 workers, live": live };
+  return { tables: [rows], details: Object.entries(all).map(([name, run]) => perTask(`a task: ${name}`, run)) };
 }
 
 /** An alarm is billed for each metric that it reads. */

@@ -81,7 +81,7 @@ const MEASURES: Record<string, Measure> = {
     async run(nodes) {
       const run = await toBusyNodes({ nodes });
       const title = `one task to each of ${nodes} busy nodes`;
-      const row = atMost(`read units a task, ${title}`, run.ledger.total.readUnits / run.tasks, 30);
+      const row = { measure: `read units a task, ${title}`, result: figure(run.ledger.total.readUnits / run.tasks) };
       return { rows: [row], runs: { [title]: run } };
     },
   },

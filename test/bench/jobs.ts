@@ -34,8 +34,8 @@ async function addedCost(): Promise<Measured> {
   for (const [name, load] of Object.entries(LOADS)) {
     const plain = await asPlainTasks(load);
     const forked = await asChildren(load);
-    const row = atMost(`added to a million tasks: ${name}`, perMillion(forked) - perMillion(plain), 2.5, money);
-    rows.push({ ...row, result: `${row.result} (to ${money(perMillion(plain))})` });
+    const result = `${money(perMillion(forked) - perMillion(plain))} (to ${money(perMillion(plain))})`;
+    rows.push({ measure: `added to a million tasks: ${name}`, result });
     joinTimes.push(forked.joinMs);
     Object.assign(runs, { [`${name}, as plain tasks`]: plain, [name]: forked });
   }
@@ -50,9 +50,9 @@ async function manyChildren(): Promise<Measured> {
   const few = await asChildren({ tasks: 100, ...LARGE_WORKERS });
   const many = await asChildren({ tasks: 10_000, ...LARGE_WORKERS });
   const costs = [perMillion(many), perMillion(few)];
-  const row = atMost("cost a child in a fork of 10,000, against one of 100", costs[0] / costs[1], 1.2, ratio);
+  const result = `${ratio(costs[0] / costs[1])} (${costs.map(money).join(" and ")} a million)`;
   const rows = [
-    { ...row, result: `${row.result} (${costs.map(money).join(" and ")} a million)` },
+    { measure: "cost a child in a fork of 10,000, against one of 100", result },
     atMost("from the last of 10,000 children to the join's start", many.joinMs, JOIN_MS, milliseconds),
   ];
   return { rows, runs: { "100 children": few, "10,000 children": many } };

@@ -21,6 +21,8 @@ const SECTIONS = {
   jobs: "jobs",
   placement: "placement",
   scale: "counted",
+  ceilings: "throttling",
+  throttling: "throttling",
   idle: "counted",
   holding: "counted",
   local: "timed",

@@ -33,7 +33,6 @@ export async function allRun(world: World, tasks: number) {
 export interface BacklogOptions {
   tasks: number;
   workers?: number;
-  partitions?: number;
   /** Otherwise the workers start once every task is parked. */
   workersFirst?: boolean;
   /** Handlers take a random time up to this, so that they do not finish in step. */
@@ -42,7 +41,7 @@ export interface BacklogOptions {
 }
 
 /** `submitMany`, until every task has been reported. */
-export function throughBacklog({ tasks, workers = WORKERS, partitions, ...options }: BacklogOptions) {
+export function throughBacklog({ tasks, workers = WORKERS, ...options }: BacklogOptions) {
   return inWorld(async (world) => {
     const { handlerMs } = options;
     const dice = world.dice("handlers");
@@ -54,12 +53,8 @@ export function throughBacklog({ tasks, workers = WORKERS, partitions, ...option
     if (!options.workersFirst) await start();
     await allRun(world, tasks);
     if (options.fetchResults) await Promise.all(handles.map((task) => task.result()));
-    const perSecond = tasks / ((world.runs[tasks - 1].startedAt - world.runs[0].startedAt) / 1000);
-    const tasksByWorker = new Map(
-      world.workers.map((one) => [one.id, world.runs.filter(({ worker }) => worker === one).length]),
-    );
-    return { tasks, ledger: meter.stop(), keys: meter.keys, perSecond, tasksByWorker };
-  }, partitions);
+    return { tasks, ledger: meter.stop() };
+  });
 }
 
 /** The most calls of which each was sent after the one before was answered. */
@@ -88,7 +83,7 @@ export function bySyncMatch(tasks: number) {
     const meter = new Meter(world);
     const samples = [];
     while (samples.length < tasks) samples.push(await one());
-    return { tasks, ledger: meter.stop(), keys: meter.keys, samples };
+    return { tasks, ledger: meter.stop(), samples };
   });
 }
 
