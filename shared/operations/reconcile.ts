@@ -14,6 +14,7 @@ import { type Draft, runsUnder, type Task, type TaskIn } from "../tasks/task.rul
 import { fenceTask, findTasks } from "../tasks/task.store.ts";
 import { isMissingQueue, restoreInbox, sendToInbox } from "../workers/inboxes.ts";
 import { postponeChecks, releaseSlots } from "../workers/slots.store.ts";
+import { noteFailedSend } from "../workers/trouble.ts";
 import type { Slot, Worker } from "../workers/worker.rules.ts";
 import { endProbe, markStopping, startProbe } from "../workers/worker.store.ts";
 
@@ -91,7 +92,7 @@ async function checkRuns(
 async function sendProbe(ctx: Context, { id }: Worker, nonce: string): Promise<void> {
   const send = () => sendToInbox(ctx.platform, id, { v: WIRE_VERSION, type: "probe", nonce });
   await send().catch(async (error) => {
-    ctx.wasCutOff ||= !isMissingQueue(error);
+    noteFailedSend(ctx, error);
     if (!isMissingQueue(error)) throw error;
     if (await restoreInbox(ctx.platform, id)) await send();
   });

@@ -10,6 +10,7 @@ import { attemptTimeout } from "../tasks/attempts.rules.ts";
 import { originFields, type TaskIn } from "../tasks/task.rules.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
 import { isMissingQueue, MESSAGE_BYTES, sendToInbox } from "./inboxes.ts";
+import { noteFailedSend } from "./trouble.ts";
 
 export interface Delivery {
   task: TaskIn<"running">;
@@ -73,7 +74,7 @@ export async function deliver(ctx: Context, workerId: string, deliveries: readon
     const tooLarge = sized.filter(({ bytes }) => bytes > ASSIGNMENT_BYTES);
     return tooLarge.map(({ task }) => ({ type: "failUndeliverable", task }));
   } catch (error) {
-    ctx.wasCutOff ||= !isMissingQueue(error);
+    noteFailedSend(ctx, error);
     ctx.fault("Could not deliver assignments; they will be taken back", error);
     return [];
   }

@@ -2,6 +2,7 @@
 // it, or against the tasks that wait for it, only when there has been none.
 
 import { InvokeCommand } from "@aws-sdk/client-lambda";
+import { SQSServiceException } from "@aws-sdk/client-sqs";
 import type { Context } from "../context.ts";
 import type { Platform } from "../platform.ts";
 import { TaskberthError } from "../protocol/errors.ts";
@@ -51,6 +52,13 @@ export async function isInTouch(ctx: Context): Promise<boolean> {
   }
   const { cutOffAt } = await readTrouble(ctx.table);
   return ctx.now() - cutOffAt >= ctx.config.workerLease + RECORD_EVERY_MS;
+}
+
+/** Notes a failure to send to an inbox, unless SQS refused that one inbox, which must not excuse every other worker. */
+export function noteFailedSend(ctx: Context, error: unknown): void {
+  const isRefusal =
+    error instanceof SQSServiceException && error.$fault === "client" && !error.name.includes("Throttl");
+  ctx.wasCutOff ||= !isRefusal;
 }
 
 /** Awaits the answer to a worker. Where there is none, and no refusal either, that worker has not been heard. */

@@ -12,6 +12,7 @@ import {
 } from "../support/own-trouble.ts";
 import { Promises } from "../support/promises/index.ts";
 import { expectTask, job, serve, started } from "../support/stage.ts";
+import { Refusal } from "../support/world/call.ts";
 import { simulate, type World } from "../support/world/index.ts";
 import { isWrite } from "../support/world/units.ts";
 
@@ -69,6 +70,16 @@ describe("an outage", () => {
     simulate({ config: IMPATIENT }, async (world) => {
       new Promises(world);
       await expectCompletedOnce(world, await waitWhileCensusIsDown(world));
+    }));
+
+  it("of SQS fails no backlog either, though no delivery reaches its worker", () =>
+    simulate({ config: IMPATIENT }, async (world) => {
+      await startFleet(world, 1);
+      const end = world.outage("sqs");
+      const tasks = await submitWork(world, 2, 10);
+      await world.sleep("4m");
+      end();
+      await expectCompletedOnce(world, tasks);
     }));
 
   it("only puts off the refusal of a backlog whose worker has really gone", () =>
@@ -151,6 +162,20 @@ describe("a table that throttles", () => {
       expect([...world.inboxes.keys(), ...expiredIn(world)]).toEqual([worker.id]);
     }));
 });
+
+it("an inbox that SQS refuses to send to keeps no dead worker from being expired", () =>
+  simulate({}, async (world) => {
+    const [unreachable, dead] = [await serve(world), await serve(world, {}, { queues: ["other"] })];
+    const serveSqs = world.sqs.serve.bind(world.sqs);
+    world.sqs.serve = (call, answer) => {
+      if (call.operation === "SendMessage" && call.subject.endsWith(unreachable.id))
+        throw new Refusal("AccessDenied", "Denied.", 403);
+      serveSqs(call, answer);
+    };
+    await world.client().submit(job());
+    dead.kill();
+    await world.until(() => expiredIn(world).includes(dead.id), { within: "70s" });
+  }));
 
 it("a task that cannot be read fails only its own result", () =>
   simulate({}, async (world) => {

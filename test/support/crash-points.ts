@@ -7,7 +7,7 @@ export interface Scenario<Given, Acted> extends WorldOptions {
   arrange?(world: World): Promise<Given>;
   /** Every AWS call that anyone makes during this is a crash point. It must allow for recovery taking minutes. */
   act(world: World, given: Given): Promise<Acted>;
-  /** What must be true once the world has come to rest, beyond the seven promises. */
+  /** What must be true once the world has come to rest, beyond the eight promises. */
   check?(world: World, acted: Acted, given: Given): Promise<void> | void;
   /** Workers also die after each of their calls, and are replaced. For an `act` that never waits on a worker object. */
   workersDie?: boolean;
@@ -38,7 +38,7 @@ const AFTERMATH_MS = 200;
 
 /**
  * Declares a test that runs `scenario` once without faults, and then once for every AWS call in it and every way in
- * which that call can crash. Each run is held to the seven promises. `CRASH_POINT=N TRACE=1` replays one point.
+ * which that call can crash. Each run is held to the eight promises. `CRASH_POINT=N TRACE=1` replays one point.
  */
 export function crashPoints<Given, Acted>(name: string, scenario: Scenario<Given, Acted>): void {
   it(name, { timeout: TIMEOUT_MS }, async ({ annotate }) => {
