@@ -69,3 +69,18 @@ it("the fifth promise lets a task wait while a worker that is never full drains 
     await started(world, 201);
     expect(world.runs.findIndex(({ taskId }) => taskId === id)).toBeGreaterThanOrEqual(190);
   }));
+
+it("the fifth promise lets a task wait while each pass gives all its queue's free permits to those ahead of it", () => {
+  const conditions = { latency: (service) => (service === "dynamodb" ? 20 : 4) };
+  return simulate({ conditions, config: { queues: [{ name: "q", concurrency: 10 }] } }, async (world) => {
+    new Promises(world);
+    const dice = world.dice("handlers");
+    await serve(world, {}, { activities: { last: () => {} } });
+    await serve(world, { echo: () => world.sleep(dice.between(0, 300)) }, { concurrency: 20 });
+    const ahead = upTo(200).map(() => job({ priority: 1 }));
+    await world.client().submitMany([...ahead, job({ activity: "last", priority: 5 })]);
+    await started(world, 201);
+    const last = world.runs.find(({ activity }) => activity === "last");
+    expect(last.startedAt - world.runs[0].startedAt).toBeGreaterThan(2500);
+  });
+});

@@ -67,7 +67,9 @@ export function watchPromptness(
   const servedAt = new Map<string, number>();
   let looking = false;
 
-  const sourceOf = (worker: string, task: Task) => `${worker} ${queueId(task)} ${task.status.pointer.partition}`;
+  // A queue's permits are shared by its workers, so a start on any of them takes what a waiting task could have had.
+  const sourceOf = (worker: string, task: Task) =>
+    `${queueLimits.capOf(task) === undefined ? worker : "any"} ${queueId(task)} ${task.status.pointer.partition}`;
   // Handlers that end at once can keep a worker from ever being full, though each pass gives away all the room that it
   // finds. A task that stands behind those that they start rightly waits through such passes.
   const outrankedAt = ({ id, queues }: Entry["doc"], task: Task) => {
