@@ -63,7 +63,7 @@ export function explainAddress(
   const { activity, node, waiting, oldestWaitMs } = address;
   // An address has the reason of its oldest task, and a retry may be waiting for other workers than that one.
   const reason = tasks[0]?.reason ?? address.reason;
-  const pool = queue.workers.filter(({ status }) => !["cordoned", "stopping", "silent"].includes(status));
+  const pool = queue.workers.filter(({ status }) => !["cordoned", "resting", "stopping", "silent"].includes(status));
   const fit = queue.workers.filter(
     (worker) => worker.activities.includes(activity) && (!node || worker.node === node) && meets(worker, address),
   );
@@ -167,6 +167,7 @@ function unserved(known: Case, facts: string[]): Account {
       ...facts,
       ...could(cordoned, "cordoned"),
       ...could(silent, "sending no heartbeats"),
+      ...could(withStatus("resting"), "resting for a few minutes, since ECS has too many"),
       ...could(stopping, "shutting down"),
       ...(fit.length === 0 ? [history] : []),
     ],

@@ -1,14 +1,15 @@
-import { ArnFormat, Aspects, Duration, Stack } from "aws-cdk-lib";
+import { ArnFormat, Duration, Lazy, Stack } from "aws-cdk-lib";
 import { ScalableTarget } from "aws-cdk-lib/aws-applicationautoscaling";
 import type { Metric } from "aws-cdk-lib/aws-cloudwatch";
-import { BaseService, ContainerDefinition } from "aws-cdk-lib/aws-ecs";
+import { BaseService, type CfnTaskDefinition } from "aws-cdk-lib/aws-ecs";
 import { Grant } from "aws-cdk-lib/aws-iam";
+import type { IConstruct } from "constructs";
 import * as z from "zod";
 import { type Config, declaredQueue } from "../../shared/protocol/config.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { fields, integer, name } from "../../shared/protocol/fields.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import { ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
+import { ECS_FLEET_VARIABLE, ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { nearest, quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
@@ -37,6 +38,8 @@ export interface FleetOptions {
 
 /** The most tasks that ECS runs in one service. */
 const LARGEST_SERVICE = 5000;
+/** The most that Fargate allows. ECS's own 30 s could cut a worker off before it had handed its tasks back. */
+const STOP_TIMEOUT_SECONDS = 120;
 
 function isWholeMinutesUpToAnHour(value: unknown): boolean {
   if (!(value instanceof Duration) || value.isUnresolved()) return false;
@@ -84,7 +87,7 @@ export function followDemand(service: BaseService, demand: Metric, fleet: Requir
   }
 }
 
-/** Lets the service's workers protect their ECS tasks from scale-in, and tells them to. */
+/** Lets the service's workers protect their ECS tasks from scale-in. */
 export function protectBusyWorkers(service: BaseService): void {
   const { taskDefinition, cluster } = service;
   const tasks = Stack.of(service).formatArn({
@@ -96,11 +99,38 @@ export function protectBusyWorkers(service: BaseService): void {
   const grantee = taskDefinition.taskRole;
   Grant.addToPrincipal({ grantee, actions: ["ecs:UpdateTaskProtection"], resourceArns: [tasks] });
   acknowledgeWildcard(grantee, tasks, "ECS names each task at run time, within its cluster.");
+}
 
-  // An aspect also reaches the containers that are added after this call.
-  Aspects.of(taskDefinition).add({
-    visit(node) {
-      if (node instanceof ContainerDefinition) node.addEnvironment(ECS_PROTECTION_VARIABLE, "true");
-    },
+type Container = CfnTaskDefinition.ContainerDefinitionProperty & {
+  environment?: CfnTaskDefinition.KeyValuePairProperty[];
+  secrets?: CfnTaskDefinition.SecretProperty[];
+};
+
+/** Tells each container of the service what a worker needs to know. What a container sets for itself stands. */
+export function configureContainers(service: BaseService, deployment: string): void {
+  const variables = Object.entries({
+    TASKBERTH_DEPLOYMENT: deployment,
+    [ECS_PROTECTION_VARIABLE]: "true",
+    [ECS_FLEET_VARIABLE]: service.node.addr.slice(-12),
+  }).map(([name, value]) => ({ name, value }));
+  const withDefaults = ({ environment = [], stopTimeout = STOP_TIMEOUT_SECONDS, ...container }: Container) => {
+    const own = [...environment, ...(container.secrets ?? [])].map(({ name }) => name);
+    const added = variables.filter(({ name }) => !own.includes(name));
+    return { ...container, stopTimeout, environment: [...environment, ...added] };
+  };
+
+  // A container's `stopTimeout` cannot be set once it is made. This way also reaches those that are added later.
+  const resource = service.taskDefinition.node.defaultChild as CfnTaskDefinition;
+  const containers = resource.containerDefinitions;
+  resource.containerDefinitions = Lazy.uncachedAny({
+    produce: (context) => context.resolve(containers)?.map(withDefaults),
   });
+}
+
+/**
+ * A worker that finds no deployment exits, and ECS would roll a first deploy back for that. Another stack is left alone,
+ * since the deployment's may depend on it.
+ */
+export function startAfter(service: BaseService, census: IConstruct): void {
+  if (Stack.of(service) === Stack.of(census)) service.node.defaultChild?.node.addDependency(census);
 }

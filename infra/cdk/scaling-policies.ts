@@ -35,6 +35,7 @@ export function createScalingPolicies(target: ScalableTarget, demand: Metric, si
   const steps = Array.from({ length: lastStep + 1 }, (_, step) => step);
   const stepNow = `CEIL(demand / ${slotsPerWorker * workersPerStep})`;
 
+  let previous: StepScalingAction | undefined;
   for (const band of batches(steps, STEPS_PER_POLICY)) {
     const [first] = band;
     const last = first + band.length - 1;
@@ -45,6 +46,9 @@ export function createScalingPolicies(target: ScalableTarget, demand: Metric, si
       // Setting the same size twice does no harm, and the metric's period already delays a scale-in.
       cooldown: Duration.seconds(0),
     });
+    // Application Auto Scaling refuses changes to one target that come at the same time.
+    if (previous) policy.node.addDependency(previous);
+    previous = policy;
     for (const step of band) {
       policy.addAdjustment({
         adjustment: Math.max(minWorkers, Math.min(maxWorkers, step * workersPerStep)),

@@ -17,7 +17,14 @@ import { Access, CALLER_PERMISSIONS } from "./access.ts";
 import { createAlarms } from "./alarms.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DemandQueues } from "./demand.ts";
-import { checkFleet, type FleetOptions, followDemand, protectBusyWorkers } from "./fleet.ts";
+import {
+  checkFleet,
+  configureContainers,
+  type FleetOptions,
+  followDemand,
+  protectBusyWorkers,
+  startAfter,
+} from "./fleet.ts";
 import { createFunctions } from "./functions.ts";
 import { createLogGroup } from "./logs.ts";
 import { deploymentMetric } from "./metrics.ts";
@@ -53,6 +60,7 @@ export class Taskberth extends Construct {
   readonly logGroup: ILogGroup;
 
   readonly #access: Access;
+  readonly #census: Construct;
   readonly #config: Config;
   readonly #demandQueues: DemandQueues;
 
@@ -96,6 +104,7 @@ export class Taskberth extends Construct {
     this.table = table;
     this.logGroup = logGroup;
     this.#access = access;
+    this.#census = functions.census;
     this.#config = config;
     this.#demandQueues = demandQueues;
   }
@@ -117,7 +126,7 @@ export class Taskberth extends Construct {
 
   /**
    * Gives an ECS service one worker for every `slotsPerWorker` of a queue's demand, rounded up. Its task role gets
-   * `grantWork`, and its busy workers protect themselves from scale-in.
+   * `grantWork`, its containers get the deployment's name, and its busy workers protect themselves from scale-in.
    *
    * @example
    * taskberth.scaleFleet(renderers, { queue: "render", slotsPerWorker: 4, maxWorkers: 20 });
@@ -127,6 +136,8 @@ export class Taskberth extends Construct {
     const demand = this.metricDemand(fleet.queue, { namespace: fleet.namespace, period: fleet.scaleInAfter });
     followDemand(service, demand, fleet);
     protectBusyWorkers(service);
+    configureContainers(service, this.deployment);
+    startAfter(service, this.#census);
     this.grantWork(service.taskDefinition.taskRole);
   }
 

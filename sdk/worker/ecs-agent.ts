@@ -15,11 +15,11 @@ const agentAnswer = z.object({
 /** Has the container agent protect this ECS task from scale-in for `minutes`. Zero releases it. */
 export async function setProtection(agentUri: string, minutes: number): Promise<void> {
   const wanted = minutes > 0;
-  const refusal = (why: string, cause?: unknown) => {
+  const refusal = (why: string, options: { cause?: unknown; details?: { reason?: string } }) => {
     const message = wanted
       ? `ECS did not protect this worker from scale-in (${trim(why, 500)}). Work goes on, and the worker will ask again.`
       : `ECS did not release this worker's protection from scale-in (${trim(why, 500)}).`;
-    return new TaskberthError("SCALE_IN_PROTECTION_FAILED", message, { retryable: true, cause });
+    return new TaskberthError("SCALE_IN_PROTECTION_FAILED", message, { retryable: true, ...options });
   };
 
   let answer: z.output<typeof agentAnswer>;
@@ -32,9 +32,13 @@ export async function setProtection(agentUri: string, minutes: number): Promise<
     });
     answer = agentAnswer.parse(await response.json());
   } catch (cause) {
-    throw refusal(`no usable answer from the agent at ${quote(agentUri)}: ${String(cause)}`, cause);
+    throw refusal(`no usable answer from the agent at ${quote(agentUri)}: ${String(cause)}`, { cause });
   }
   const { protection, failure, error } = answer;
   if (protection?.ProtectionEnabled === wanted) return;
-  throw refusal(error ? `${error.Code}: ${error.Message}` : (failure?.Reason ?? "the agent gave no reason"));
+  const why = error ? `${error.Code}: ${error.Message}` : (failure?.Reason ?? "the agent gave no reason");
+  throw refusal(why, { details: failure ? { reason: failure.Reason } : {} });
 }
+
+/** Whether ECS refused because the service has more protected tasks than it wants. */
+export const tellsOfSurplus = (error: TaskberthError): boolean => error.details.reason === "DEPLOYMENT_BLOCKED";

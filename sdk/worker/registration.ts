@@ -213,6 +213,7 @@ export class Registration {
       asOf,
       probe: this.#probe,
       stopping: this.#host.stopping.aborted || undefined,
+      surplus: this.#host.workload.protection?.hasSurplus || undefined,
       inboxMissing: this.#inboxMissing || undefined,
       emptyPolls: emptyPolls || undefined,
     };

@@ -2,12 +2,14 @@ import { type Clock, type Random, steadyClock } from "../../shared/protocol/cloc
 import { asTaskberthError, type TaskberthError } from "../../shared/protocol/errors.ts";
 import { systemRandom } from "../../shared/protocol/ids.ts";
 import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
-import { ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
+import { ECS_FLEET_VARIABLE, ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
 import { after, backoff, waitFor } from "../timing/timing.ts";
-import { setProtection } from "./ecs-agent.ts";
+import { setProtection, tellsOfSurplus } from "./ecs-agent.ts";
 
 const RENEW_AFTER_MS = 10 * MINUTE;
 const LONGEST_BACKOFF_MS = 2 * MINUTE;
+/** How long a refusal is passed on. A worker that stays busy has asked again by then. */
+const SURPLUS_MS = LONGEST_BACKOFF_MS + 30 * SECOND;
 /** ECS throttles these requests, so a stream of short tasks must not make two for each. */
 const RELEASE_AFTER_MS = 5 * SECOND;
 /** The longest that a handler, or a worker that is stopping, waits for the agent. */
@@ -24,6 +26,8 @@ type Trouble = (error: TaskberthError) => void;
  * than the service wants, and a handler that blocks the event loop prevents one; the attempt is still covered then.
  */
 export class ScaleInProtection {
+  /** The name that the workers of this ECS service share, if they have been given one. */
+  fleet?: string;
   readonly #agentUri: string;
   readonly #clock: Clock;
   readonly #random: Random;
@@ -35,6 +39,7 @@ export class ScaleInProtection {
   #protectedUntil = 0;
   #renewAt = 0;
   #releaseAt = 0;
+  #surplusUntil = 0;
   #failures = 0;
   /** Set when a worker has stopped, after which no retry may keep the process alive. */
   #leaving = false;
@@ -46,6 +51,11 @@ export class ScaleInProtection {
     this.#agentUri = agentUri;
     this.#clock = clock;
     this.#random = random;
+  }
+
+  /** Whether ECS has lately said that the fleet has more protected tasks than it wants. */
+  get hasSurplus(): boolean {
+    return this.fleet !== undefined && this.#clock.now() < this.#surplusUntil;
   }
 
   /** Protects the task for an attempt that may take `timeoutMs`, until the function returned is called. */
@@ -105,15 +115,18 @@ export class ScaleInProtection {
     try {
       await setProtection(this.#agentUri, minutes);
       this.#failures = 0;
+      if (minutes > 0) this.#surplusUntil = 0;
       this.#protectedUntil = minutes > 0 ? until : 0;
       this.#renewAt = this.#clock.now() + RENEW_AFTER_MS;
-    } catch (error) {
+    } catch (cause) {
+      const error = asTaskberthError(cause);
+      if (tellsOfSurplus(error)) this.#surplusUntil = this.#clock.now() + SURPLUS_MS;
       const retryAt = this.#clock.now() + backoff(++this.#failures, this.#random, LONGEST_BACKOFF_MS, SECOND);
       this.#renewAt = retryAt;
       this.#releaseAt = Math.max(this.#releaseAt, retryAt);
       if (minutes > 0) this.#protectedUntil = Math.max(this.#protectedUntil, until);
       else if (this.#leaving) this.#protectedUntil = 0;
-      this.#trouble?.(asTaskberthError(error));
+      this.#trouble?.(error);
     }
   }
 }
@@ -126,6 +139,7 @@ export function processProtection(): ScaleInProtection | undefined {
   const agentUri = process.env.ECS_AGENT_URI;
   if (!agentUri || process.env[ECS_PROTECTION_VARIABLE] !== "true") return undefined;
   const protection = protectionByAgent.get(agentUri) ?? new ScaleInProtection(agentUri);
+  protection.fleet = process.env[ECS_FLEET_VARIABLE] || undefined;
   protectionByAgent.set(agentUri, protection);
   return protection;
 }

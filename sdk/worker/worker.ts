@@ -196,14 +196,15 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
   }
 
   async #register(): Promise<Registration> {
-    const { connection, stopping, trouble } = this.#host;
+    const { connection, stopping, workload, trouble } = this.#host;
+    const fleet = workload.protection?.fleet;
     const previous = this.#registration;
     let worker = randomId(connection.random);
     let idMadeAt = connection.clock.now();
     for (let failures = 0; !stopping.aborted; ) {
       try {
         const sentAt = connection.clock.now();
-        const args = { worker, ...this.#profile, cordoned: previous?.cordoned || undefined };
+        const args = { worker, ...this.#profile, fleet, cordoned: previous?.cordoned || undefined };
         const registered = await connection.worker("register", args, { attempts: 1 });
         this.#registration = new Registration(this.#host, worker, registered, sentAt);
         return this.#registration;

@@ -8,9 +8,9 @@ import type { ScaleInProtection } from "./scale-in-protection.ts";
  * is reported and its handler has ended.
  */
 export class Workload {
+  readonly protection?: ScaleInProtection;
   readonly #clock: Clock;
   readonly #trouble: (error: TaskberthError) => void;
-  readonly #protection?: ScaleInProtection;
   readonly #assignments = new Set<{ unprotect?(): void }>();
   #idle?: { ms: number; action(): void };
   #cancelTimer?: () => void;
@@ -18,12 +18,12 @@ export class Workload {
   constructor(clock: Clock, trouble: (error: TaskberthError) => void, protection?: ScaleInProtection) {
     this.#clock = clock;
     this.#trouble = trouble;
-    this.#protection = protection;
+    this.protection = protection;
   }
 
   /** Counts an assignment whose attempt may take `timeoutMs`, until the function returned is called. */
   add(timeoutMs: number): () => void {
-    const assignment = { unprotect: this.#protection?.hold(timeoutMs, this.#trouble) };
+    const assignment = { unprotect: this.protection?.hold(timeoutMs, this.#trouble) };
     this.#assignments.add(assignment);
     this.#restartTimer();
     return () => {
@@ -35,7 +35,7 @@ export class Workload {
 
   /** A handler that blocks the event loop would keep the request for protection from leaving, so it waits for this. */
   async whenProtected(): Promise<void> {
-    await this.#protection?.settled();
+    await this.protection?.settled();
   }
 
   /** Calls `action` once there has been no assignment for `ms`. */
@@ -49,7 +49,7 @@ export class Workload {
     this.#idle = undefined;
     this.#restartTimer();
     for (const { unprotect } of this.#assignments) unprotect?.();
-    await this.#protection?.leave();
+    await this.protection?.leave();
   }
 
   #restartTimer(): void {

@@ -5,11 +5,10 @@ import { listAddresses } from "../matching/queues.store.ts";
 import { together } from "../parallel.ts";
 import { sumOf } from "../protocol/collections.ts";
 import { queueConfig } from "../protocol/config.ts";
-import { SECOND } from "../protocol/limits.ts";
+import { MINUTE, SECOND } from "../protocol/limits.ts";
 import type { QueueRef } from "../tasks/address.rules.ts";
 import { queueId } from "../tasks/address.rules.ts";
 import { roomOf, slotsOn, type Worker } from "../workers/worker.rules.ts";
-import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
 
 const sizeOf = (addresses: Address[]) => sumOf(addresses, ({ size }) => size);
 
@@ -21,6 +20,11 @@ function demandOf(addresses: Address[]): number {
   const wanted = addresses.filter(({ reason }) => reason !== "QUEUE_PAUSED" && reason !== "RATE_LIMITED");
   const runnable = wanted.filter(({ reason }) => reason !== "POLLERS_INCOMPATIBLE");
   return sizeOf(runnable) + (runnable.length < wanted.length ? 1 : 0);
+}
+
+/** Short tasks are seldom running at the instant of a sweep, so those that have ended since the last keep demand above zero. */
+function hasRunSince(pool: readonly Worker[], queue: string, since: number): boolean {
+  return pool.some(({ queues, endedAt }) => (endedAt[queues.indexOf(queue)] ?? 0) > since);
 }
 
 /** The gauges of one queue, or without one, of the whole deployment. */
@@ -44,10 +48,10 @@ function emitFigures(ctx: Context, addresses: Address[], workers: Worker[], queu
 }
 
 /** Emits the metrics that describe a state, from what the address checks and heartbeats last stored. */
-export async function emitGauges(ctx: Context): Promise<void> {
-  const [addresses, workers, blockedSequences] = await together(
+export async function emitGauges(ctx: Context, workers: Worker[], lastSweepAt = ctx.now()): Promise<void> {
+  const since = Math.min(lastSweepAt, ctx.now() - MINUTE);
+  const [addresses, blockedSequences] = await together(
     listAddresses(ctx.table).then((all) => all.filter(isOpen)),
-    listWorkerIds(ctx.table).then((ids) => readWorkers(ctx.table, ids)),
     countBlockedSequences(ctx.table),
   );
   ctx.meter.set("BlockedSequences", blockedSequences);
@@ -65,7 +69,8 @@ export async function emitGauges(ctx: Context): Promise<void> {
       ({ namespace, queues }) => namespace === queue.namespace && queues.includes(queue.queue),
     );
     if (optedIn.includes(queue)) emitFigures(ctx, own, pool, queue);
-    const demand = demandOf(own) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length);
+    const atPresent = demandOf(own) + sumOf(pool, (worker) => slotsOn(worker, queue.queue).length);
+    const demand = Math.max(atPresent, hasRunSince(pool, queue.queue, since) ? 1 : 0);
     // Slots beyond a queue's own cap would stand idle.
     const { concurrency = demand } = queueConfig(ctx.config, queue.namespace, queue.queue);
     ctx.meter.set("Demand", Math.min(demand, concurrency), queue);

@@ -118,7 +118,7 @@ export async function reconcile(ctx: Context, worker: Worker, beat: Heartbeat, u
   // An idle worker's polls are all empty, and saying so would keep a billed metric alive.
   if (beat.emptyPolls && worker.slots.length > 0) ctx.meter.add("EmptyPolls", beat.emptyPolls);
   const hasNoInbox = beat.inboxMissing === true && !(await restoreInbox(ctx.platform, worker.id));
-  const beginsToStop = beat.stopping && worker.state === "open";
+  const beginsToStop = beat.stopping && (worker.state === "open" || worker.state === "resting");
   if (beginsToStop) await markStopping(ctx.table, worker.id);
 
   const holding = new Set(beat.holding);

@@ -176,7 +176,8 @@ export async function report(
 
   const free = tokensToFree(recorded.stored);
   const heldUntil = await holdFor(ctx, profile, views);
-  const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free });
+  const news = { endedOn: recorded.ended.map(({ task }) => task.queue), surplus: heartbeat?.surplus };
+  const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free, ...news });
   if (!before) {
     await runEffects(ctx, recorded.effects);
     return expired(ctx, id, recorded);

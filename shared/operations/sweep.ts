@@ -1,10 +1,12 @@
 import type { Context } from "../context.ts";
+import { runEffects } from "../effects/dispatcher.ts";
 import { inParallel, together } from "../parallel.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
 import { workerId } from "../protocol/workers.ts";
 import { listDue, TIMER_REACH_MS } from "../table/due.ts";
 import { deleteInbox, listInboxes } from "../workers/inboxes.ts";
-import { readWorkers } from "../workers/worker.store.ts";
+import { arrangeRests } from "../workers/rests.ts";
+import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
 import { emitGauges } from "./gauges.ts";
 import { readLastSweep, recordSweep } from "./sweep.store.ts";
 
@@ -44,13 +46,20 @@ async function reapInboxes(ctx: Context): Promise<void> {
   );
 }
 
+/** The gauges and the rests share one reading of every worker. */
+async function surveyWorkers(ctx: Context, lastSweepAt: number | undefined): Promise<void> {
+  const workers = await readWorkers(ctx.table, await listWorkerIds(ctx.table));
+  await emitGauges(ctx, workers, lastSweepAt);
+  await ctx.attempt("arrange rests", async () => runEffects(ctx, await arrangeRests(ctx, workers)));
+}
+
 /**
- * Once a minute: sends a message for whatever is due and has none, and emits the gauges.
+ * Once a minute: sends a message for whatever is due and has none, emits the gauges, and has surplus workers rest.
  * With `rearm`, every timer message is taken to be lost.
  */
 export async function sweep(ctx: Context, { rearm = false } = {}): Promise<void> {
   const last = await readLastSweep(ctx.table);
-  const [armedUntil] = await together(armDue(ctx, last?.armedUntil ?? 0, rearm), emitGauges(ctx));
+  const [armedUntil] = await together(armDue(ctx, last?.armedUntil ?? 0, rearm), surveyWorkers(ctx, last?.finishedAt));
   let reapedAt = last?.reapedAt ?? 0;
   if (ctx.now() - reapedAt >= REAP_EVERY_MS && (await ctx.attempt("reap inboxes", () => reapInboxes(ctx)))) {
     reapedAt = ctx.now();

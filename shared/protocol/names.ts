@@ -17,3 +17,5 @@ export const inboxPrefix = (deployment: string): string => `${deployment}_inbox_
 
 /** `scaleFleet` sets this to "true" in a service's containers, which tells busy workers to protect their ECS task. */
 export const ECS_PROTECTION_VARIABLE = "TASKBERTH_ECS_PROTECTION";
+/** `scaleFleet` sets this to a name for the service, which its workers register as their `fleet`. */
+export const ECS_FLEET_VARIABLE = "TASKBERTH_ECS_FLEET";

@@ -95,8 +95,11 @@ export interface WorkerDescription {
   resourcesInUse?: Resources;
   quarantined?: Quarantine[];
   failing?: FailingStreak[];
-  /** `silent` has missed its lease and will be expired; `unreachable` heartbeats but does not pick up. */
-  status: "active" | "starting" | "cordoned" | "stopping" | "unreachable" | "silent";
+  /**
+   * `silent` has missed its lease and will be expired; `unreachable` heartbeats but does not pick up; `resting` is given
+   * nothing new, so that ECS can stop it.
+   */
+  status: "active" | "starting" | "cordoned" | "resting" | "stopping" | "unreachable" | "silent";
   registeredAt: string;
   lastSeenAt: string;
 }

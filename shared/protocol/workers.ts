@@ -38,10 +38,14 @@ export const fitsOneItem: [
   { path: ["concurrency"], message: `must be at most ${LIMITS.concurrencyWithResources} for a worker with resources` },
 ];
 
-/** `cordoned` carries an operator's cordon over from an expired registration. */
-export const registration = fields({ worker: workerId, ...workerProfile, cordoned: flag.optional() }).refine(
-  ...fitsOneItem,
-);
+export const registration = fields({
+  worker: workerId,
+  ...workerProfile,
+  /** Carries an operator's cordon over from an expired registration. */
+  cordoned: flag.optional(),
+  /** Names the ECS service that the worker is part of. Its workers rest in turn while any tells of a `surplus`. */
+  fleet: name.optional(),
+}).refine(...fitsOneItem);
 
 export const registered = z.object({
   inboxUrl: z.string(),
@@ -96,6 +100,8 @@ export const heartbeat = fields({
   probe: randomName.optional(),
   /** The worker wants nothing new. It cannot be undone. */
   stopping: flag.optional(),
+  /** ECS has refused to protect the worker, because its service has more protected tasks than it wants. */
+  surplus: flag.optional(),
   /** SQS says that the inbox does not exist. */
   inboxMissing: flag.optional(),
   /** Polls that came back empty since the last heartbeat. */

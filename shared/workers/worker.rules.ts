@@ -17,6 +17,8 @@ export const profileSchema = z.object({
   node: z.string().optional(),
   concurrency: z.number(),
   ...offerFields,
+  /** The ECS service that it is part of. */
+  fleet: z.string().optional(),
   registeredAt: z.number(),
   /** How many items hold its slots, if its own does not. */
   banks: z.number().optional(),
@@ -48,7 +50,7 @@ export interface Slot {
   checkAt: number;
 }
 
-export const workerState = z.enum(["starting", "open", "stopping", "closed"]);
+export const workerState = z.enum(["starting", "open", "resting", "stopping", "closed"]);
 
 export interface Worker extends Profile {
   state: z.output<typeof workerState>;
@@ -61,6 +63,10 @@ export interface Worker extends Profile {
   leaseUntil: number;
   /** Until then, its free slots are meant for parked work. */
   heldUntil: number;
+  /** When it last said that its fleet has more busy workers than ECS wants; 0 if it never has. */
+  surplusAt: number;
+  /** When it was found idle in its latest rest. */
+  idleAt: number | undefined;
   slots: Slot[];
   /** How many writes have given out units. Each is conditional on this number, so that no unit is given twice. */
   allotments: number;
@@ -68,6 +74,8 @@ export interface Worker extends Profile {
   conduct: Conduct;
   /** How many tasks it has been given, by queue. */
   dispatched: number[];
+  /** When it last reported the end of a run, by queue; 0 if it never has. */
+  endedAt: number[];
   /** Earlier values of `dispatched`, newest first. */
   readings: { at: number; dispatched: number[] }[];
   watch: Watch;
@@ -120,8 +128,10 @@ export function roomFor(worker: Worker, claimant: Claimant, now: number): number
 
 export function statusOf(worker: Worker, now: number): WorkerDescription["status"] {
   if (worker.leaseUntil <= now) return "silent";
-  if (worker.state !== "open") return worker.state === "starting" ? "starting" : "stopping";
+  if (worker.state === "starting") return "starting";
+  if (worker.state === "stopping" || worker.state === "closed") return "stopping";
   if (worker.cordoned) return "cordoned";
+  if (worker.state === "resting") return "resting";
   return worker.probe === undefined ? "active" : "unreachable";
 }
 

@@ -49,11 +49,14 @@ function decodeWorker(item: Item, profile: Profile, banks: readonly Item[]): Wor
     seenAt: Number(item.seenAt?.N),
     leaseUntil: Number(item.leaseUntil?.N),
     heldUntil: Number(item.heldUntil?.N),
+    surplusAt: Number(item.surplusAt?.N ?? 0),
+    idleAt: item.idleAt && Number(item.idleAt.N),
     slots: entries.map(([token, entry]) => parseSlot(profile, token, entry.S ?? "")),
     allotments: Number(item.allotments?.N ?? 0),
     earmark: item.earmark && parseAttribute(item, "earmark", { schema: earmarkSchema }),
     conduct: item.conduct ? parseAttribute(item, "conduct", { schema: conductSchema }) : [],
     dispatched: countsIn([item, ...banks], profile, "d"),
+    endedAt: profile.queues.map((_, queue) => Number(item[`e${queue}`]?.N ?? 0)),
     readings: readings.filter(({ at }) => at > 0).sort((a, b) => b.at - a.at),
     watch: parseAttribute(item, "watch", { schema: watchSchema }),
   };
@@ -127,7 +130,17 @@ export function openWorker(table: Table, id: string, leaseUntil: number, heldUnt
 }
 
 export function markStopping(table: Table, id: string) {
-  return updateWorker(table, id, { set: assignments({ phase: "stopping" }), when: [expr`phase = ${"open"}`] });
+  const isServing = expr`phase IN (${"open"}, ${"resting"})`;
+  return updateWorker(table, id, { set: assignments({ phase: "stopping" }), when: [isServing] });
+}
+
+/** Begins a rest, notes that the worker is idle in it, or ends it. Undefined where the worker has stopped meanwhile. */
+export function saveRest(table: Table, read: Worker, { state, idleAt }: { state: Worker["state"]; idleAt?: number }) {
+  return updateWorker(table, read.id, {
+    set: [expr`phase = ${state}`, idleAt !== undefined && expr`idleAt = ${idleAt}`],
+    remove: [idleAt === undefined && expr`idleAt`],
+    when: [expr`phase IN (${read.state}, ${state})`],
+  });
 }
 
 /** Shuts reservations and reports out for good, at the worker's own wish. */
@@ -197,6 +210,15 @@ function takingReading(worker: Profile, banks: readonly Item[], now: number): Ex
   return [expr`${named(reading)} = ${now}`, ...copies];
 }
 
+interface Renewal {
+  leaseUntil: number;
+  heldUntil?: number;
+  free: readonly string[];
+  /** The queues of the runs that have just ended. */
+  endedOn: readonly string[];
+  surplus?: boolean;
+}
+
 /**
  * Renews the lease and frees slots, usually in one write. Gives the worker as it was before, though some of those slots
  * may be missing from it already. Undefined where it is closed or gone.
@@ -204,7 +226,7 @@ function takingReading(worker: Profile, banks: readonly Item[], now: number): Ex
 export async function renewLease(
   table: Table,
   worker: Profile,
-  { leaseUntil, heldUntil, free }: { leaseUntil: number; heldUntil?: number; free: readonly string[] },
+  { leaseUntil, heldUntil, free, endedOn, surplus }: Renewal,
 ): Promise<Worker | undefined> {
   const tokens = worker.banks === undefined ? free.slice(0, SLOTS_PER_WRITE) : [];
   await releaseSlots(table, worker.id, free.slice(tokens.length));
@@ -214,7 +236,9 @@ export async function renewLease(
     set: [
       ...assignments({ leaseUntil, seenAt: now }),
       ...takingReading(worker, banks, now),
+      ...worker.queues.map((queue, index) => endedOn.includes(queue) && expr`${named(`e${index}`)} = ${now}`),
       heldUntil !== undefined && expr`heldUntil = ${heldUntil}`,
+      surplus === true && expr`surplusAt = ${now}`,
     ],
     remove: tokens.map(slotPath),
     when: [EXISTS, expr`phase <> ${"closed"}`],

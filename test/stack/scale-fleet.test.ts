@@ -64,7 +64,11 @@ describe("scaleFleet", () => {
     for (const [id, options] of Object.entries(FLEETS)) {
       const service = newService(stack, id);
       taskberth.scaleFleet(service, options);
-      service.taskDefinition.addContainer("late", { image: ContainerImage.fromRegistry("example/late") });
+      service.taskDefinition.addContainer("late", {
+        image: ContainerImage.fromRegistry("example/late"),
+        environment: { TASKBERTH_DEPLOYMENT: "another" },
+        stopTimeout: Duration.seconds(10),
+      });
     }
     newService(stack, "Unscaled");
     template = deployed(stack);
@@ -133,15 +137,32 @@ describe("scaleFleet", () => {
     expect(allows(policy, "ecs:UpdateTaskProtection", taskOf("Unscaled"))).toBe(false);
   });
 
-  test("tells every container of the service to protect itself, and no other", () => {
-    const environments = (service) =>
+  test("gives every container of the service its settings, unless it has its own, and no other container", () => {
+    const settings = (service) =>
       template
         .all("ECS::TaskDefinition")
         .find(({ id }) => id.startsWith(service))
-        .ContainerDefinitions.map(({ Environment }) => Environment);
-    const told = [{ Name: "TASKBERTH_ECS_PROTECTION", Value: "true" }];
-    expect(environments("Usual")).toEqual([told, told]);
-    expect(environments("Unscaled")).toEqual([undefined]);
+        .ContainerDefinitions.map(({ Environment = [], StopTimeout }) => ({
+          ...Object.fromEntries(Environment.map(({ Name, Value }) => [Name, Value])),
+          StopTimeout,
+        }));
+    const told = { TASKBERTH_ECS_PROTECTION: "true", TASKBERTH_ECS_FLEET: expect.stringMatching(/^\w{12}$/) };
+    expect(settings("Usual")).toEqual([
+      { ...told, TASKBERTH_DEPLOYMENT: "taskberth", StopTimeout: 120 },
+      { ...told, TASKBERTH_DEPLOYMENT: "another", StopTimeout: 10 },
+    ]);
+    expect(settings("Usual")[0].TASKBERTH_ECS_FLEET).not.toBe(settings("Wide")[0].TASKBERTH_ECS_FLEET);
+    expect(settings("Unscaled")).toEqual([{}]);
+  });
+
+  test("makes the service once workers can register, and its policies one after another", () => {
+    const service = template.all("ECS::Service").find(({ id }) => id.startsWith("Usual"));
+    expect(service.DependsOn).toContain(template.lambda("taskberth-census").id);
+
+    const policies = template.all("ApplicationAutoScaling::ScalingPolicy").filter(({ id }) => id.startsWith("Wide"));
+    const ids = policies.map(({ id }) => id);
+    const waitsFor = policies.map(({ DependsOn = [] }) => DependsOn.filter((other) => ids.includes(other)));
+    expect(waitsFor).toEqual([[], [ids[0]], [ids[1]], [ids[2]]]);
   });
 });
 

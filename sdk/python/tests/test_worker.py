@@ -186,14 +186,21 @@ def test_the_heartbeat_process_uses_the_workers_session(serve, gateway, client, 
     assert all("=OWNKEY/" in each.authorization and "/eu-west-1/" in each.authorization for each in gateway.requests)
 
 
-def test_a_busy_worker_protects_its_ecs_task(serve, client, queue, monkeypatch, caplog):
-    asked = []
+@pytest.mark.short_lease
+def test_a_busy_worker_protects_its_ecs_task_and_tells_of_a_surplus(serve, gateway, client, queue, monkeypatch, caplog):
+    asked, granted = [], []
+
+    def has_told():
+        return any(beat.get("surplus") for beat in gateway.heartbeats())
 
     class Agent(BaseHTTPRequestHandler):
         def do_PUT(self):
             state = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             asked.append((self.path, state))
-            answer = {"protection": state} if len(asked) > 1 else {"failure": {"Reason": "DEPLOYMENT_BLOCKED"}}
+            answer = {"failure": {"Reason": "DEPLOYMENT_BLOCKED"}}
+            if has_told():
+                granted.append(state)
+                answer = {"protection": state}
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
@@ -201,12 +208,15 @@ def test_a_busy_worker_protects_its_ecs_task(serve, client, queue, monkeypatch, 
     with Server(Agent) as agent:
         monkeypatch.setenv("ECS_AGENT_URI", agent.endpoint)
         monkeypatch.setenv("TASKBERTH_ECS_PROTECTION", "true")
-        serve(activities={"work": lambda input: until(lambda: len(asked) == 2)})
+        monkeypatch.setenv("TASKBERTH_ECS_FLEET", "renderers")
+        serve(activities={"work": lambda input: until(lambda: len(granted))}, endpoint=gateway.endpoint)
         client.submit(queue, "work", timeout="30m").result(WAIT)
-        until(lambda: len(asked) == 3)
+        until(lambda: len(granted) == 2 and "surplus" not in gateway.heartbeats()[-1])
 
     protect, release = {"ProtectionEnabled": True, "ExpiresInMinutes": 50}, {"ProtectionEnabled": False}
-    assert asked == [("/task-protection/v1/state", state) for state in [protect, protect, release]]
+    assert granted == [protect, release]
+    assert asked[0] == ("/task-protection/v1/state", protect)
+    assert gateway.sent("register")[0]["fleet"] == "renderers"
     assert "DEPLOYMENT_BLOCKED" in caplog.text
 
 

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { serve } from "../../support/stage.ts";
+import { job, serve } from "../../support/stage.ts";
 import { simulate, type World } from "../../support/world/index.ts";
 import { submitAll } from "../dispatch/scene.ts";
 
@@ -11,6 +11,27 @@ async function demand(world: World) {
 }
 
 describe("demand", () => {
+  it("is one for a trickle of short tasks, whichever workers run them, and zero once that ends", () =>
+    simulate(MEASURED, async (world) => {
+      const client = world.client();
+      for (let each = 0; each < 3; each++)
+        await serve(world, { echo: () => world.sleep("1s") }, { queues: ["o", "q"] });
+      await (await client.submit(job())).result();
+      const from = world.now;
+      for (let each = 0; each < 15; each++) {
+        await client.submit(job());
+        await world.sleep("20s");
+      }
+      const readings = world.metrics.filter(({ name, at }) => name === "Demand" && at > from);
+      expect(new Set(readings.map(({ value }) => value))).toEqual(new Set([1]));
+
+      for (let each = 0; each < 6; each++) {
+        await client.submit(job({ queue: "o" }));
+        await world.sleep("20s");
+      }
+      expect(await demand(world)).toBe(0);
+    }));
+
   it("counts 100 tasks with a misspelt activity as one, once a worker has shown that it cannot run them", () =>
     simulate(MEASURED, async (world) => {
       await submitAll(world.client(), 100, () => ({ activity: "ehco" }));

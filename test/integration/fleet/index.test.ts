@@ -7,6 +7,7 @@ import "./retries.ts";
 import "./quarantine.ts";
 import "./blameless.ts";
 import "./demand.ts";
+import "./rests.ts";
 import "./refusals.ts";
 import "./rounding.ts";
 import "./sampling.ts";

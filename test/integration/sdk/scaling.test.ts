@@ -122,6 +122,21 @@ describe("protection from scale-in", () => {
     expect(troubles).toMatchObject([reported, reported]);
   });
 
+  it("tells of a surplus from a DEPLOYMENT_BLOCKED until it is granted, or until that is old news", async () => {
+    const throttled = [400, '{"error":{"Code":"ThrottlingException"}}'];
+    const { protection, hold, pass } = await protectionWith(throttled, BLOCKED, undefined, BLOCKED);
+    protection.fleet = "renderers";
+    const done = hold();
+    const surplusAfter = (ms: number) => pass(ms).then(() => protection.hasSurplus);
+    expect(await surplusAfter(0)).toBe(false);
+    expect(await surplusAfter(SECOND)).toBe(true);
+    expect(await surplusAfter(2 * SECOND)).toBe(false);
+    expect(await surplusAfter(10 * MINUTE)).toBe(true);
+    done();
+    expect(await surplusAfter(MINUTE)).toBe(true);
+    expect(await surplusAfter(2 * MINUTE)).toBe(false);
+  });
+
   it("retries a release that fails, but not once the worker has stopped", async () => {
     const { protection, hold, pass, requests, timers } = await protectionWith(undefined, BLOCKED, BLOCKED, BLOCKED);
     hold()();
@@ -169,6 +184,38 @@ describe("a worker in an ECS task", () => {
     refuse();
     await until(() => errors.some(({ code }) => code === "SCALE_IN_PROTECTION_FAILED"));
     expect(worker.health().ok).toBe(true);
+  });
+
+  it("that is refused has the oldest of its fleet rest, which finishes its task and lets go", async () => {
+    const [oldAgent, newAgent] = [await startAgent(), await startAgent(...Array(100).fill(BLOCKED))];
+    const local = await deployLocally({ config: { workerLease: "6s" } });
+    const client = local.client();
+    const finish = [];
+    const echo = () => new Promise((resolve) => finish.push(resolve));
+    onTestFinished(() => void vi.unstubAllEnvs());
+    vi.stubEnv("TASKBERTH_ECS_PROTECTION", "true");
+    vi.stubEnv("TASKBERTH_ECS_FLEET", "renderers");
+    const busyWorkerOn = async ({ uri }) => {
+      vi.stubEnv("ECS_AGENT_URI", uri);
+      const worker = await local.worker({ queues: ["q"], concurrency: 1, activities: { echo } });
+      const runs = heard(worker, "started");
+      await client.submit(job());
+      await until(() => runs.length > 0);
+      return worker;
+    };
+    const old = await busyWorkerOn(oldAgent);
+    await busyWorkerOn(newAgent);
+    const waiting = await client.submit(job());
+
+    await until(async () => {
+      await local.tick();
+      const { workers } = await client.queues.describe("q");
+      return workers.find(({ id }) => id === old.id).status === "resting";
+    });
+    finish[0]();
+    await until(() => oldAgent.requests.length === 2);
+    expect(oldAgent.requests[1]).toEqual(RELEASE);
+    await expectTask(waiting, { state: "parked" });
   });
 
   it("leaves the agent alone on a service that scaleFleet does not scale", async () => {

@@ -128,7 +128,8 @@ class Lifecycle:
 
     async def _register(self, worker: str) -> Registration:
         is_cordoned = self.registration and self.registration.is_cordoned
-        args = without_none(worker=worker, cordoned=is_cordoned or None, **self._host.setup.profile)
+        fleet = self._host.protection.fleet
+        args = without_none(worker=worker, cordoned=is_cordoned or None, fleet=fleet, **self._host.setup.profile)
         sent_at = time.monotonic()
         self.registration = Registration(self._host, worker, await self._host.call("register", args), sent_at)
         return self.registration

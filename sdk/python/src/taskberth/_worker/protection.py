@@ -21,8 +21,14 @@ _RELEASE_AFTER = 5.0
 _PATIENCE = 1.0
 _REQUEST_TIMEOUT = 10.0
 _LONGEST_BACKOFF = 120.0
+# How long a refusal is passed on. A worker that stays busy has asked again by then.
+_SURPLUS = _LONGEST_BACKOFF + 30
 # The most that ECS grants.
 _LONGEST_MINUTES = 2880
+
+
+class _SurplusError(OSError):
+    """ECS refused because the service has more protected tasks than it wants."""
 
 
 class ScaleInProtection:
@@ -34,15 +40,22 @@ class ScaleInProtection:
     def __init__(self, threads: Threads) -> None:
         is_wanted = os.environ.get("TASKBERTH_ECS_PROTECTION") == "true"
         self._agent = os.environ.get("ECS_AGENT_URI", "") if is_wanted else ""
+        self.fleet = (self._agent and os.environ.get("TASKBERTH_ECS_FLEET")) or None
+        """The name that the workers of this ECS service share, if they have been given one."""
         self._threads = threads
         self._holds: list[int] = []
         # The minutes of the last request. They are zero once ECS is known to have released the task.
         self._asked = 0
-        self._renew_at = self._release_at = 0.0
+        self._renew_at = self._release_at = self._surplus_until = 0.0
         self._failures = 0
         self._is_leaving = False
         self._changed = asyncio.Event()
         self._settled = asyncio.Event()
+
+    @property
+    def has_surplus(self) -> bool:
+        """Whether ECS has lately said that the fleet has more protected tasks than it wants."""
+        return self.fleet is not None and time.monotonic() < self._surplus_until
 
     @asynccontextmanager
     async def holding(self, timeout: float) -> AsyncIterator[None]:
@@ -91,6 +104,8 @@ class ScaleInProtection:
         except Exception as error:
             action = "protect this worker from scale-in" if minutes else "release this worker's protection"
             log.warning("SCALE_IN_PROTECTION_FAILED: ECS did not %s (%.500s). It will be asked again.", action, error)
+            if isinstance(error, _SurplusError):
+                self._surplus_until = time.monotonic() + _SURPLUS
             self._failures += 1
             self._renew_at = time.monotonic() + 1 + backoff(self._failures, _LONGEST_BACKOFF)
             self._release_at = max(self._release_at, self._renew_at)
@@ -98,6 +113,8 @@ class ScaleInProtection:
             self._asked = minutes or 1
         else:
             self._asked, self._failures = minutes, 0
+            if minutes:
+                self._surplus_until = 0
             self._renew_at = time.monotonic() + _RENEW_AFTER
 
 
@@ -117,6 +134,8 @@ def _set_protection(agent: str, minutes: int) -> None:
     without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with without_proxy.open(request, timeout=_REQUEST_TIMEOUT) as response:
         answer = json.load(response)
+    if (answer.get("failure") or {}).get("Reason") == "DEPLOYMENT_BLOCKED":
+        raise _SurplusError(json.dumps(answer))
     # The agent gives a failure with status 200, so only a `protection` means that the request took effect.
     if (answer.get("protection") or {}).get("ProtectionEnabled") != state["ProtectionEnabled"]:
         raise OSError(json.dumps(answer))

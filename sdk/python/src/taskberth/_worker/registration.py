@@ -106,6 +106,7 @@ class Registration:
             asOf=as_of,
             probe=self._probe,
             stopping=self._host.stopping.aborted or None,
+            surplus=self._host.protection.has_surplus or None,
             inboxMissing=self._is_inbox_missing or None,
             emptyPolls=empty_polls or None,
         )
