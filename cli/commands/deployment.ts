@@ -1,6 +1,7 @@
 import { sumOf } from "../../shared/protocol/collections.ts";
 import type { ClusterEvent } from "../../shared/protocol/events.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
+import type { DeploymentStatus } from "../../shared/protocol/queues.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { surveyGroupWaits } from "../explain/group-survey.ts";
@@ -8,9 +9,15 @@ import { explainDeployment, lookAround, surveyQueues } from "../explain/survey.t
 import type { Invocation } from "../grammar/invocation.ts";
 import { answerList, collect, TABLE_ROWS } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
-import { safeJson, styled } from "../output/text.ts";
+import { safeJson, styled, type Text } from "../output/text.ts";
 import { atLevel, findingsView, queuesTable } from "../output/views.ts";
 import { count, names, relative } from "../output/words.ts";
+
+function standingOf({ accepting, throttledAt, cutOffAt }: DeploymentStatus): Text {
+  if (!accepting) return atLevel("held", "drained");
+  if (throttledAt) return atLevel("slow", "throttled by DynamoDB");
+  return cutOffAt ? atLevel("slow", "failing to reach workers") : atLevel("fine", "accepting tasks");
+}
 
 export async function status(cli: Invocation): Promise<void> {
   const client = await cli.client();
@@ -31,11 +38,7 @@ export async function status(cli: Invocation): Promise<void> {
 
   cli.terminal.answer({ ...status, namespace, queues: reports.map(({ queue }) => queue), workers }, [
     ...record({
-      Deployment: [
-        status.deployment,
-        ", ",
-        status.accepting ? atLevel("fine", "accepting tasks") : atLevel("held", "drained"),
-      ],
+      Deployment: [status.deployment, ", ", standingOf(status)],
       Namespace: [namespace, others.length > 0 ? [`; "taskberth why" also covers ${names(others)}`] : ""],
       Workers: workers.length > 0 ? `${workers.length}, using ${used} of ${count(slots, "slot")}` : "none",
       "Waiting in groups":

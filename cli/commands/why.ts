@@ -42,8 +42,11 @@ export async function why(cli: Invocation, subject: string | undefined, flags: {
         : await aboutName(client, subject, namespace, around);
 
   const { about, preface } = explanation;
-  const findings = [...explanation.findings, ...explainDeployment(around.status, around)];
-  const [worst] = explanation.findings;
+  const { trouble } = around;
+  // The control plane's trouble casts doubt on all else, so it leads, unless the question was about one task.
+  const leading = trouble && about.kind !== "task" ? [trouble, ...explanation.findings] : explanation.findings;
+  const findings = [...new Set([...leading, ...explainDeployment(around.status, around)])];
+  const [worst] = leading;
   const summary = [preface, worst?.headline, ...(worst?.facts ?? [])].filter(Boolean).join(" ");
   const view = findingsView(findings, cli.terminal.width);
   cli.terminal.answer(

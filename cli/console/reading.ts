@@ -62,7 +62,7 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     const unreadGroups = inGroups.isWhole
       ? undefined
       : explainUnread(queue.name, report.inGroups !== undefined, around);
-    const row = { ...queueRow(report, failed.length, worst), unreadGroups };
+    const row = { ...queueRow(report, failed.length, worst ?? around.trouble), unreadGroups };
     return { row, findings: [...ownWaits, ...blockages, ...failing] };
   });
 

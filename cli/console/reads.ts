@@ -3,6 +3,7 @@ import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { lookAround } from "../explain/survey.ts";
 import { Tracer } from "../explain/tracer.ts";
+import { explainTrouble } from "../explain/trouble.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { latestStep } from "../tasks/jobs.ts";
 import { listEvents } from "./events.ts";
@@ -34,8 +35,10 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
     /** Costs one invocation however large the deployment is, so the page takes it as its sign of life. */
     async status(namespace: string) {
       const command = commandWriter(targetIn(namespace, target));
+      const status = await client.status();
       return {
-        ...(await client.status()),
+        ...status,
+        trouble: explainTrouble(status, command),
         home: target.namespace ?? DEFAULT_NAMESPACE,
         dashboard,
         firstSteps: {

@@ -15,6 +15,7 @@ import type { Finding, Level, Surroundings } from "./finding.ts";
 import { quarantineAccount } from "./quarantine.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
 import { outlook } from "./trend.ts";
+import { blameTrouble, doubtFrom, mayBeCutOff } from "./trouble.ts";
 
 type Account = Pick<Finding, "facts" | "remedies">;
 
@@ -73,13 +74,17 @@ export function explainAddress(
   const requirement = describeRequirement(address);
   const needing = requirement && ` that ${waiting === 1 ? "needs" : "need"} ${requirement}`;
   const wait = waiting === 1 ? `has waited on ${quote(queue.name)}` : `wait on ${quote(queue.name)}, the oldest`;
-  return {
+  const finding: Finding = {
     level: levelOf(reason),
     reason,
     queue: queue.name,
     headline: `${about}${amount}${pinned}${needing} ${wait} for ${span(oldestWaitMs)}.`,
     ...(ACCOUNTS[reason] ?? unknownReason)({ ...around, queue, address, pool, fit, tasks }),
   };
+  const { trouble } = around;
+  if (!trouble || finding.level === "held") return finding;
+  if (reason === "DISPATCH_DELAYED" || fit.some(mayBeCutOff)) return { ...finding, ...blameTrouble(trouble, fit) };
+  return { ...finding, facts: [...finding.facts, doubtFrom(trouble)] };
 }
 
 function undeclared(known: Case): Account {

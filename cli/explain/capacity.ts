@@ -64,7 +64,11 @@ export function capacityFacts(crowd: Crowd): string[] {
       const { activity, needs } = earmarkOn(worker, crowd) ?? address;
       return `The worker ${quote(worker.id)} is earmarked for a ${quote(activity)} task that needs ${describeRequirement({ needs })}, and keeps its free units for that.`;
     }),
-    ...sentence("avoided", (who) => `The task has failed on ${who}, so its retry waits for another worker.`),
+    ...sentence(
+      "avoided",
+      (who) =>
+        `The task has failed on ${who}, so its retry waits for another worker: for a minute, or for 15 on a last attempt.`,
+    ),
     ...sentence("quarantined", (who, isOne) => `${who} ${isOne ? "is" : "are"} quarantined for this activity.`),
     ...sentence("unknown", (who, isOne) => `${who} ${isOne ? "has" : "have"} room, but ${unknownCause(crowd)}.`),
   ];
@@ -73,7 +77,7 @@ export function capacityFacts(crowd: Crowd): string[] {
 /** A queue's description tells neither where its tasks have failed nor of the earmarks of other queues. */
 function unknownCause({ address, avoids }: Crowd): string {
   const causes = [
-    ...(avoids ? [] : ["the oldest task may be a retry, which waits for a worker that it has not failed on"]),
+    ...(avoids ? [] : ["the oldest task may be a retry, which waits a while for a worker that it has not failed on"]),
     ...(address.needs ? ["the units may be earmarked for a larger task of another queue"] : []),
   ];
   return causes.join(", or ") || "may not be picking up deliveries";

@@ -18,7 +18,7 @@ export interface ChildCase {
 export function casesOf(children: TaskDescription[]): Alike[] {
   const keyOf = (child: TaskDescription) =>
     JSON.stringify([
-      standing(child, 1),
+      standing(child, 1, child.reason),
       child.reason,
       isParkedOnQueue(child) && addressKey({ ...child.options, activity: child.activity }),
     ]);
@@ -26,8 +26,8 @@ export function casesOf(children: TaskDescription[]): Alike[] {
   return groupBy(children, keyOf).sort((a, b) => rank(a) - rank(b));
 }
 
-function standing(child: TaskDescription, many: number): string {
-  const { state, queue, activity, reason, census, options } = child;
+function standing(child: TaskDescription, many: number, reason: string | undefined): string {
+  const { state, queue, activity, census, options } = child;
   const [are, wait, their] = many === 1 ? ["is", "waits", "its"] : ["are", "wait", "their"];
   if (child.waitsForChildren) return `${wait} for children of ${their} own`;
   if (child.waitsForGroup) return `${wait} in the group ${quote(options.group?.key)}`;
@@ -56,7 +56,8 @@ export function explainWaitForChildren(task: TaskDescription, looked: number, ca
 
   const all = unfinished === 1 ? "It" : "They";
   const parts = worstCases.map(
-    ({ alike }) => `${alike.length === unfinished ? all : alike.length} ${standing(alike[0], alike.length)}`,
+    ({ alike, finding }) =>
+      `${alike.length === unfinished ? all : alike.length} ${standing(alike[0], alike.length, finding.reason)}`,
   );
   const summary = `${looked < unfinished ? `Of the first ${looked}, ` : ""}${LIST.format(parts)}.`;
   const { level, reason, rootReason = reason, headline: ofChild, facts, remedies } = worst.finding;

@@ -38,6 +38,8 @@ export interface Surroundings {
   /** Every worker of the namespace. */
   workers: WorkerDescription[];
   command: CommandWriter;
+  /** What is wrong with the control plane itself, if anything is. */
+  trouble?: Finding;
   /** How the backlog of the queue in question has moved, where it has been watched. */
   trend?: Trend;
 }

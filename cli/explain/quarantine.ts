@@ -29,6 +29,9 @@ export function quarantineAccount(workers: WorkerDescription[], work: Work, { no
     const trial = Date.parse(nextTrialAt) > now ? relative(nextTrialAt, now) : "as soon as one comes";
     return `${summary}. ${quote(id)} is tried with one task ${trial}, and is restored if that succeeds.`;
   });
+  if (aside.some(({ nextTrialAt }) => Date.parse(nextTrialAt) <= now)) {
+    facts.push("A task that has only one attempt is used for a trial once that is 10 minutes overdue.");
+  }
   const ids = aside.map(({ id }) => id);
   const restore = {
     advice: "Replace the machine, or mend it and restore it",

@@ -13,13 +13,16 @@ import { commandWriter, type Finding, type Level, type Surroundings, worstFirst 
 import type { GroupWait } from "./group-survey.ts";
 import { explainQuarantines } from "./quarantine.ts";
 import { explainStreaks } from "./streaks.ts";
+import { blameTrouble, explainTrouble } from "./trouble.ts";
 
 /** The sweep runs once a minute, anywhere within it. */
 const SWEEP_OVERDUE_MS = 5 * MINUTE;
 
 export interface QueueReport {
   queue: QueueDescription;
+  /** Those of its worst finding or, if it has none, of the control plane's trouble. */
   level: Level;
+  reason?: string;
   findings: Finding[];
   /** How many of its tasks were seen waiting in groups, and whether there may be more. */
   inGroups?: { size: number; isPartial: boolean };
@@ -31,7 +34,8 @@ export async function lookAround(
 ): Promise<Surroundings & { status: DeploymentStatus }> {
   const { namespace } = target;
   const [status, workers] = await Promise.all([client.status(), collect(client.workers.list({ namespace }))]);
-  return { namespace, status, workers, now: Date.parse(status.now), command: commandWriter(target) };
+  const command = commandWriter(target);
+  return { namespace, status, workers, now: Date.parse(status.now), command, trouble: explainTrouble(status, command) };
 }
 
 /** Every queue of the namespace, worst first. */
@@ -66,11 +70,12 @@ export function reportQueue(queue: QueueDescription, around: Surroundings, waits
   const ofWorkers = [...explainQuarantines(queue, around), ...explainStreaks(queue, around)];
   const all = [...findings, ...ofWorkers, ...own.map(({ finding }) => finding)].sort(worstFirst);
   const inGroups = { size: sumOf(own, ({ size }) => size), isPartial: own.some(({ isWhole }) => !isWhole) };
-  return { queue, level: all[0]?.level ?? "fine", findings: all, inGroups: own.length > 0 ? inGroups : undefined };
+  const { level = "fine", reason } = all[0] ?? around.trouble ?? {};
+  return { queue, level, reason, findings: all, inGroups: own.length > 0 ? inGroups : undefined };
 }
 
 /** A dead worker keeps its tasks until it is expired, so nothing need be parked for its queue to be stuck. */
-function explainSilence(queue: QueueDescription, { now, command }: Surroundings): Finding[] {
+function explainSilence(queue: QueueDescription, { now, command, trouble }: Surroundings): Finding[] {
   const silent = queue.workers.filter(({ status }) => status === "silent");
   const lastSeenAt = silent
     .map((worker) => worker.lastSeenAt)
@@ -78,9 +83,14 @@ function explainSilence(queue: QueueDescription, { now, command }: Surroundings)
     .at(-1);
   if (lastSeenAt === undefined) return [];
   const served = queue.workers.some(({ status }) => status === "active");
+  const level = served ? "slow" : "stuck";
+  if (trouble) {
+    const headline = `Heartbeats from the workers of ${quote(queue.name)} are not getting through.`;
+    return [{ level, queue: queue.name, headline, ...blameTrouble(trouble, silent) }];
+  }
   return [
     {
-      level: served ? "slow" : "stuck",
+      level,
       reason: "WORKERS_SILENT",
       queue: queue.name,
       headline: `${count(silent.length, "worker")} of ${quote(queue.name)} stopped sending heartbeats${served ? "" : ", and no other takes its tasks"}.`,
@@ -95,9 +105,9 @@ function explainSilence(queue: QueueDescription, { now, command }: Surroundings)
 
 export function explainDeployment(
   status: DeploymentStatus,
-  { now, command }: Omit<Surroundings, "workers">,
+  { now, command, trouble }: Omit<Surroundings, "workers">,
 ): Finding[] {
-  const findings: Finding[] = [];
+  const findings: Finding[] = trouble ? [trouble] : [];
   if (!status.accepting) {
     findings.push({
       level: "held",

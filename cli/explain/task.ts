@@ -9,6 +9,7 @@ import { isChild } from "../tasks/jobs.ts";
 import { explainAddress, findAddress, levelOf } from "./address.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
 import { failedOnlyOnQuarantined, machineToBlame } from "./quarantine.ts";
+import { blameTrouble } from "./trouble.ts";
 
 const BEFORE_RETRYING: Record<string, string> = {
   ACTIVITY_FAILED: "Fix what made the handler throw",
@@ -78,7 +79,9 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
         ...windowFacts(task),
         ...lastError,
         ...(task.avoids?.length
-          ? [`It has failed on ${names(task.avoids)}, and goes to another worker if there is one.`]
+          ? [
+              `It has failed on ${names(task.avoids)}, and prefers another worker for its first minute, or for 15 on a last attempt.`,
+            ]
           : []),
         ...(task.retryUntil ? [`Its retry.for runs out${when(task.retryUntil)}.`] : []),
       ];
@@ -92,7 +95,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
         ...workerFacts(task, around),
         ...lastError,
       ];
-      return finding("fine", `is running on the worker ${quote(task.worker)}`, facts, []);
+      return finding(around.trouble?.level ?? "fine", `is running on the worker ${quote(task.worker)}`, facts, []);
     }
     case "suspended": {
       const key = task.suspendedOn === undefined ? "" : ` with the key ${quote(task.suspendedOn)}`;
@@ -197,9 +200,10 @@ function retryForFacts({ options, retryUntil, attempt }: TaskDescription): strin
   return [`It had ${count(attempt, "attempt")}, under a retry.for of ${formatDuration(forMs)}.`];
 }
 
-function workerFacts(task: TaskDescription, { workers, now }: Surroundings): string[] {
+function workerFacts(task: TaskDescription, { workers, now, trouble }: Surroundings): string[] {
   const worker = workers.find(({ id }) => id === task.worker);
   if (worker?.status !== "silent") return [];
+  if (trouble) return blameTrouble(trouble, [worker]).facts;
   return [
     `That worker was last heard from ${relative(worker.lastSeenAt, now)}. Once it is expired, the task goes to another.`,
   ];

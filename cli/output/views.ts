@@ -34,7 +34,7 @@ export function findingsView(findings: Finding[], width: number): Text[] {
 export function queuesTable(reports: QueueReport[]): Text[] {
   return table(reports, {
     QUEUE: ({ queue }) => queue.name,
-    STATE: ({ level, findings }) => atLevel(level, findings[0]?.reason ?? "ok"),
+    STATE: ({ level, reason = "ok" }) => atLevel(level, reason),
     WAITING: ({ queue: { backlog } }) => (backlog.estimated ? `~${backlog.size}` : backlog.size),
     ...(reports.some(({ inGroups }) => inGroups) && {
       "IN GROUPS": ({ inGroups }) => (inGroups?.isPartial ? `${inGroups.size}+` : (inGroups?.size ?? 0)),

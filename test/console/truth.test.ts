@@ -1,4 +1,5 @@
 import { expect, it, onTestFinished } from "vitest";
+import { refusal } from "../../infra/local/calls.ts";
 import { Connection } from "../../sdk/connection/connection.ts";
 import { randomId, systemRandom } from "../../shared/protocol/ids.ts";
 import { until } from "../support/local.ts";
@@ -22,6 +23,24 @@ it("gives no all-clear while another namespace is stuck, and leads there by link
   expect(await page.getByRole("link", { name: "theirs" }).getAttribute("href")).toContain("namespace=acme");
   await page.getByLabel("Namespace").selectOption("default");
   await sees("There are no tasks.");
+});
+
+it("gives no all-clear while the table is throttling, and says so on every page", async () => {
+  let calls = 0;
+  const { page, worker, sees, row, go } = await openConsole({
+    intercept: async (call, next) =>
+      call.service === "dynamodb" && call.caller === "census" && calls++ % 10 === 0
+        ? refusal("ThrottlingException", "Too fast.")
+        : next(call),
+  });
+  await worker(serving);
+  await sees(/raise the construct's warmThroughput/);
+  await sees("TABLE_THROTTLED", row("books"));
+  await page.locator(".live.slow").waitFor();
+  expect(await page.locator(".fine").count()).toBe(0);
+
+  await go("Workers");
+  await sees("DynamoDB is throttling the deployment's table.");
 });
 
 it("gives no all-clear while a queue's tasks fail", async () => {

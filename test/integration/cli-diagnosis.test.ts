@@ -25,6 +25,26 @@ describe("why", () => {
       return json.reason === reason && json;
     });
 
+  it("leads with a throttled table, as does status, which then shows nothing in green", async () => {
+    let calls = 0;
+    const throttled = await deployLocally({
+      intercept: async (call, next) =>
+        call.service === "dynamodb" && call.caller === "census" && calls++ === 0
+          ? refusal("ThrottlingException", "Too fast.")
+          : next(call),
+    });
+    await throttled.worker({ queues: ["render"], activities });
+    const ask = commandLine(throttled.endpoint);
+
+    for (const line of ["why --json", "why render --json"]) {
+      expect((await ask(line)).json).toMatchObject({ reason: "TABLE_THROTTLED", findings: [{ level: "slow" }] });
+    }
+    const { stdout } = await ask("status", { tty: true });
+    expect(stdout).toMatch(/throttled by DynamoDB.*render.*TABLE_THROTTLED.*warmThroughput/s);
+    expect(stdout).toContain("\u001b[33m");
+    expect(stdout).not.toContain("\u001b[32m");
+  });
+
   it("tells the story of an activity that was renamed", async () => {
     const old = await local.worker({ queues: ["render"], activities });
     await old.stop();

@@ -79,6 +79,12 @@ function Console({ route, status, failing }: { route: Route; status: Answer<"sta
           {!status.accepting && name !== "" && (
             <p class="banner held">The deployment is drained: it refuses new tasks in every namespace.</p>
           )}
+          {status.trouble && name !== "" && (
+            <p class={`banner ${status.trouble.level}`}>
+              {status.trouble.headline} Workers that look silent or missing may be sound.{" "}
+              <a href={addressOf("", { namespace })}>See what to do</a>.
+            </p>
+          )}
           <View key={under ? address : namespace} />
         </main>
       </div>
@@ -150,7 +156,7 @@ function Sidebar({ current }: { current: string }) {
             ))}
           </select>
         </div>
-        <span class={outOfDate ? "live stuck" : "live fine"}>
+        <span class={`live ${outOfDate ? "stuck" : (status.trouble?.level ?? "fine")}`}>
           {outOfDate ? "Out of date" : `Updated ${clock(oldestAnswerAt())}`}
         </span>
       </footer>

@@ -8,6 +8,7 @@ import "./quarantine.ts";
 import "./blameless.ts";
 import "./demand.ts";
 import "./rests.ts";
+import "./trouble.ts";
 import "./refusals.ts";
 import "./rounding.ts";
 import "./sampling.ts";

@@ -22,7 +22,7 @@ export function Attention({ overview, queue }: { overview: Answer<"overview">; q
 
   return (
     <section class="findings" aria-label="Needs attention">
-      {/* What concerns the whole deployment, such as a drain, comes first and is never folded away. */}
+      {/* What concerns the whole deployment, such as a drain or throttling, comes first and is never folded away. */}
       {[...overview.deploymentFindings, ...findings.slice(0, most)].map((finding, at) => (
         <FindingCard key={at} finding={finding} />
       ))}
