@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { resolveTarget } from "../../sdk/connection/target.ts";
 import { startConsole } from "../console/server.ts";
 import { dashboardUrl } from "../console/target.ts";
@@ -17,6 +18,7 @@ export async function serve(cli: Invocation, { port }: { port?: number }): Promi
     dashboard: onAws ? await dashboardUrl(deployment, cli.target.region) : undefined,
     port: port ?? CONSOLE_PORT,
     orAnyPort: port === undefined,
+    token: randomBytes(24).toString("hex"),
   });
   const interrupted = cli.io.interrupted();
   cli.terminal.answer({ console: page.url }, [[`The console of ${deployment} is at `, styled("cyan", page.url)]]);

@@ -1,3 +1,4 @@
+import { createHash, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
@@ -32,6 +33,7 @@ const TYPES: Record<string, string> = {
 
 const STATUSES: Record<string, number> = {
   INVALID_REQUEST: 400,
+  NO_TOKEN: 401,
   FORBIDDEN: 403,
   NOT_FOUND: 404,
   INVALID_STATE: 409,
@@ -48,22 +50,25 @@ export interface ConsoleOptions extends Setting {
   port: number;
   /** Take a free port where that one is in use. */
   orAnyPort?: boolean;
+  /** The secret without which nothing is read or changed. With none, every program on this machine may do both. */
+  token?: string;
 }
 
 /** Serves the console on loopback. Whatever the page does is done through `client`, with its credentials. */
-export async function startConsole(client: Client, { port, orAnyPort, ...setting }: ConsoleOptions) {
+export async function startConsole(client: Client, { port, orAnyPort, token, ...setting }: ConsoleOptions) {
   const assets = await loadAssets();
   const api = consoleApi(client, setting);
   const server = createServer(async (request, response) => {
-    const { status, type, body } = await answer(request, assets, api).catch((cause) => {
+    const { status, type, body } = await answer(request, assets, api, token).catch((cause) => {
       const error = asTaskberthError(cause);
       return json({ error }, STATUSES[error.code] ?? 502);
     });
     response.writeHead(status, { ...HEADERS, "content-type": type }).end(body);
   });
   await listen(server, port).catch((error) => (orAnyPort ? listen(server, 0) : Promise.reject(error)));
+  const origin = `http://${HOST}:${(server.address() as AddressInfo).port}`;
   return {
-    url: `http://${HOST}:${(server.address() as AddressInfo).port}`,
+    url: token === undefined ? origin : `${origin}/?token=${token}`,
     async stop(): Promise<void> {
       if (!server.listening) return;
       const closed = once(server.close(), "close");
@@ -83,19 +88,21 @@ async function listen(server: Server, port: number): Promise<void> {
   }
 }
 
-async function answer(request: IncomingMessage, assets: Assets, api: ConsoleApi): Promise<Reply> {
+async function answer(request: IncomingMessage, assets: Assets, api: ConsoleApi, token?: string): Promise<Reply> {
   const { pathname, searchParams } = new URL(request.url ?? "/", `http://${HOST}`);
   refuseStrangers(request, pathname);
+  // The files are in memory, so that no request names a path on the disk. They say nothing of the deployment.
+  const file = pathname === "/" ? "index.html" : pathname.slice(1);
+  const asset = request.method === "GET" && assets.get(file);
+  if (asset) return { status: 200, type: TYPES[extname(file)] ?? "text/plain; charset=utf-8", body: asset };
+
+  const { token: inAddress, ...query } = Object.fromEntries(searchParams);
+  if (token !== undefined) requireToken(token, inAddress ?? request.headers.authorization?.replace(/^Bearer /, ""));
   const name = pathname.replace(/^\/api\//, "");
-  const query = Object.fromEntries(searchParams);
   const read = request.method === "GET" && api.reads.get(name);
   if (read) return json(await read(query));
   const change = request.method === "POST" && api.changes.get(name);
   if (change) return json(await change(query, await readBody(request)));
-  // The files are in memory, so that no request names a path on the disk.
-  const file = pathname === "/" ? "index.html" : pathname.slice(1);
-  const asset = request.method === "GET" && assets.get(file);
-  if (asset) return { status: 200, type: TYPES[extname(file)] ?? "text/plain; charset=utf-8", body: asset };
   throw new TaskberthError("NOT_FOUND", "The console has no such page.");
 }
 
@@ -115,6 +122,13 @@ function refuseStrangers({ method, headers }: IncomingMessage, pathname: string)
   ) {
     throw new TaskberthError("FORBIDDEN", "The console takes no requests from other pages.");
   }
+}
+
+function requireToken(token: string, given = ""): void {
+  const hash = (text: string) => createHash("sha256").update(text).digest();
+  if (timingSafeEqual(hash(token), hash(given))) return;
+  const message = 'Open the whole address that "taskberth console" printed. Its token is new at every start.';
+  throw new TaskberthError("NO_TOKEN", message);
 }
 
 async function readBody(request: IncomingMessage): Promise<unknown> {

@@ -23,7 +23,8 @@ afterAll(async () => {
   await local.stop();
 });
 
-async function send(path, headers = {}, body?) {
+async function send(path, own = {}, body?) {
+  const headers = { authorization: `Bearer ${url.searchParams.get("token")}`, ...own };
   const method = body === undefined ? "GET" : "POST";
   const [response] = await once(request(url, { path, method, headers }).end(body), "response");
   return { status: response.statusCode, headers: response.headers, body: await text(response) };
@@ -52,6 +53,24 @@ it.each([
   expect((await send("/api/overview", headers)).status).toBe(403);
   expect((await pause(headers)).status).toBe(403);
   expect((await local.client().queues.describe("render")).paused).toBe(false);
+});
+
+it.each(["", "Bearer ", "Bearer wrong"])(
+  "neither answers nor acts with the authorization %j",
+  async (authorization) => {
+    const read = await send("/api/tasks", { authorization });
+    expect([read.status, JSON.parse(read.body).error.code]).toEqual([401, "NO_TOKEN"]);
+    expect((await pause({ authorization })).status).toBe(401);
+    expect((await local.client().queues.describe("render")).paused).toBe(false);
+  },
+);
+
+it("takes the token of its printed address, and has it in none of its files", async () => {
+  const token = url.searchParams.get("token");
+  expect(token).toMatch(/^[0-9a-f]{48}$/);
+  expect((await fetch(`${url.origin}/api/tasks`)).status).toBe(401);
+  expect((await fetch(`${url.origin}/api/tasks?token=${token}`)).status).toBe(200);
+  for (const path of ["/", "/app.js"]) expect((await send(path)).body).not.toContain(token);
 });
 
 it("takes a change only as a POST of JSON", async () => {

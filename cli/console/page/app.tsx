@@ -99,7 +99,7 @@ function Outage({ failing: { outage, answeredAt } }: { failing: Polled<unknown> 
       <strong>
         This page is out of date{answeredAt !== undefined && `: it was last read at ${clock(answeredAt)}`}.
       </strong>{" "}
-      {outage?.message} The console keeps trying.
+      {outage?.message} {outage?.code !== "NO_TOKEN" && "The console keeps trying."}
       {aboutCredentials && " If it does not recover once the credentials are mended, start it again."}
     </p>
   );

@@ -3,6 +3,7 @@ import type { ErrorData } from "../../../shared/protocol/errors.ts";
 import type { Changes } from "../changes.ts";
 import type { Reads } from "../reads.ts";
 import { type Parameters, queryOf } from "./route.ts";
+import { authorization } from "./token.ts";
 
 export type ReadName = keyof Reads;
 export type Answer<Name extends ReadName> = Awaited<ReturnType<Reads[Name]>>;
@@ -30,10 +31,11 @@ export const messageOf = (error: unknown): string => (error instanceof Error ? e
 
 async function ask<Value>(name: string, parameters: Parameters, request: RequestInit): Promise<Value> {
   try {
-    const response = await fetch(`api/${name}${queryOf(parameters)}`, request);
+    const headers = { ...request.headers, ...authorization() };
+    const response = await fetch(`api/${name}${queryOf(parameters)}`, { ...request, headers });
     const answer = await response.json();
     if (response.ok) return answer;
-    throw new ServerError(answer.error, response.status < 500);
+    throw new ServerError(answer.error, response.status < 500 && answer.error.code !== "NO_TOKEN");
   } catch (error) {
     if (error instanceof ServerError) throw error;
     const message = request.signal?.aborted
