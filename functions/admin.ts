@@ -22,15 +22,17 @@ import { deleteMessage, describeMessage, listMessages, replayMessage } from "../
 import { listTasks } from "../shared/operations/list-tasks.ts";
 import { cordonWorker, listWorkers, restoreWorker } from "../shared/operations/workers.ts";
 import { operatorApi } from "../shared/protocol/api.ts";
+import { describeTable } from "../shared/table/settings.ts";
 import { defineFunction } from "./handler.ts";
 import { serve } from "./operations.ts";
 
 export const createHandler = defineFunction(
   "admin",
-  serve(operatorApi, {
+  serve("operator", operatorApi, {
     ping,
-    status,
+    status: (ctx, _, namespace) => status(ctx, namespace),
     drain: (ctx, { draining }) => drain(ctx, draining),
+    "table.describe": (ctx) => describeTable(ctx.platform),
     "tasks.list": (ctx, { filter, cursor }, namespace) => listTasks(ctx, namespace, filter, cursor),
     "queues.list": async (ctx, _, namespace) => ({ items: await listQueues(ctx, namespace) }),
     "queues.describe": (ctx, { name }, namespace) => describeQueue(ctx, { namespace, queue: name }),

@@ -10,7 +10,7 @@ import { serve } from "./operations.ts";
 
 export const createHandler = defineFunction(
   "census",
-  serve(workerApi, {
+  serve("worker", workerApi, {
     ping,
     register: (ctx, registration, namespace) => listening(ctx, register(ctx, namespace, registration)),
     report: (ctx, sent) => listening(ctx, report(ctx, sent)),

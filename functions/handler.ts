@@ -9,6 +9,12 @@ import { InvocationMeter, newMetrics, PlatformLogger } from "./telemetry.ts";
 
 export type Handler = (event: unknown, lambda: LambdaContext) => Promise<unknown>;
 
+/** The eighth part of a function's ARN is the alias or version that was invoked. `$LATEST` is the function itself. */
+function aliasIn(arn = ""): string | undefined {
+  const qualifier = arn.split(":")[7];
+  return qualifier === "$LATEST" ? undefined : qualifier;
+}
+
 /** Gives each invocation its context, and sends its wake-ups and writes the metrics however it ends. */
 export function defineFunction(id: FunctionId, handle: (ctx: Context, event: unknown) => Promise<unknown>) {
   return (platform: Platform): Handler => {
@@ -24,7 +30,8 @@ export function defineFunction(id: FunctionId, handle: (ctx: Context, event: unk
       const log = { debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") };
       const meter = new InvocationMeter(platform);
       const remainingMs = () => lambda.getRemainingTimeInMillis();
-      const ctx = new Context(platform, { features: FEATURES, memory, log, meter, remainingMs, isDispatch });
+      const alias = aliasIn(lambda.invokedFunctionArn);
+      const ctx = new Context(platform, { features: FEATURES, memory, log, meter, remainingMs, isDispatch, alias });
       running.set(lambda, { ctx, meter });
     };
     const finish = async ({ context: lambda }: middy.Request) => {

@@ -2,6 +2,7 @@ import type * as z from "zod";
 import type { Context } from "../shared/context.ts";
 import { isOverload, throttled } from "../shared/operations/overload.ts";
 import { asTaskberthError, TaskberthError } from "../shared/protocol/errors.ts";
+import type { Role } from "../shared/protocol/grants.ts";
 import {
   type Answer,
   type Api,
@@ -14,6 +15,7 @@ import { nearest, quote } from "../shared/protocol/text.ts";
 import { validate } from "../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../shared/protocol/versions.ts";
 import { isThrottle } from "../shared/table/throttling.ts";
+import { holdToGrant } from "./grants.ts";
 
 type Implementation<Op extends Operation> = (
   ctx: Context,
@@ -24,7 +26,7 @@ type Implementation<Op extends Operation> = (
 export type Implementations<Ops extends Api> = { [Name in keyof Ops]: Implementation<Ops[Name]> };
 
 /** Answers invokes with the operations of one role. A refusal or a fault is an answer too, never a function error. */
-export function serve<Ops extends Api>(api: Ops, implementations: Implementations<Ops>) {
+export function serve<Ops extends Api>(role: Role, api: Ops, implementations: Implementations<Ops>) {
   return async (ctx: Context, event: unknown): Promise<Answer> => {
     try {
       const { op, namespace, args } = validate(envelope, event, "request");
@@ -36,8 +38,9 @@ export function serve<Ops extends Api>(api: Ops, implementations: Implementation
           `This function has no operation ${quote(op)}; the nearest is ${closest}.`,
         );
       }
+      const request = { role, op, operation, namespace, args: validate(operation.args, args, "request") as object };
       const implementation = implementations[op] as Implementation<Operation>;
-      const value = await implementation(ctx, validate(operation.args, args, "request"), namespace);
+      const value = await implementation(ctx, await holdToGrant(ctx, request), namespace);
       return { v: WIRE_VERSION, ok: true, value: value ?? {} };
     } catch (cause) {
       const error = isThrottle(cause) ? throttled() : asTaskberthError(cause);

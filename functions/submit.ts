@@ -10,7 +10,7 @@ import { serve } from "./operations.ts";
 
 export const createHandler = defineFunction(
   "submit",
-  serve(producerApi, {
+  serve("producer", producerApi, {
     ping,
     submit: (ctx, { tasks }, namespace) => submit(ctx, namespace, tasks),
     request: (ctx, request, namespace) => startCall(ctx, namespace, request),

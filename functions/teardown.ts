@@ -14,10 +14,10 @@ async function deleteInboxes(platform: Platform): Promise<void> {
   const deleted = new Set<string>();
   for (;;) {
     await platform.clock.sleep(SETTLE_MS);
-    const found = (await listInboxes(platform)).filter((id) => !deleted.has(id));
+    const found = (await listInboxes(platform)).filter((name) => !deleted.has(name));
     if (found.length === 0) return;
-    await inParallel(found, (id) => deleteInbox(platform, id));
-    for (const id of found) deleted.add(id);
+    await inParallel(found, (name) => deleteInbox(platform, name));
+    for (const name of found) deleted.add(name);
   }
 }
 

@@ -19,6 +19,7 @@ function defineStack(app: App): void {
     deployment,
     config: configFile === undefined ? undefined : readConfigFile(configFile),
     alarmEmail: setting("alarmEmail"),
+    tableName: setting("table"),
     removalPolicy: removal === "destroy" ? RemovalPolicy.DESTROY : RemovalPolicy.RETAIN,
   });
 }

@@ -1,13 +1,20 @@
 import { CfnOutput, Stack } from "aws-cdk-lib";
+import { Table } from "aws-cdk-lib/aws-dynamodb";
 import { ManagedPolicy } from "aws-cdk-lib/aws-iam";
 import type { Construct } from "constructs";
 import { Taskberth, type TaskberthProps } from "./index.ts";
 
+interface StackProps extends TaskberthProps {
+  /** The name of a table to adopt. */
+  tableName?: string;
+}
+
 /** A deployment in a stack of its own, with a managed policy for each kind of caller to attach. */
 export class TaskberthStack extends Stack {
-  constructor(scope: Construct, id: string, props: TaskberthProps) {
+  constructor(scope: Construct, id: string, { tableName, ...props }: StackProps) {
     super(scope, id, { description: "Taskberth, a serverless task dispatcher" });
-    const taskberth = new Taskberth(this, "Taskberth", props);
+    const table = tableName === undefined ? props.table : Table.fromTableName(this, "AdoptedTable", tableName);
+    const taskberth = new Taskberth(this, "Taskberth", { ...props, table });
     const output = (name: string, value: string) => new CfnOutput(this, name, { value });
     const policyFor = (caller: string) => {
       const policy = new ManagedPolicy(this, caller, { description: `${caller} of Taskberth ${taskberth.deployment}` });
@@ -17,6 +24,7 @@ export class TaskberthStack extends Stack {
     taskberth.grantSubmit(policyFor("Producer"));
     taskberth.grantWork(policyFor("Worker"));
     taskberth.grantOperate(policyFor("Operator"));
+    taskberth.grantRead(policyFor("Reader"));
 
     output("Deployment", taskberth.deployment);
     output("IntakeQueueUrl", taskberth.intakeQueue.queueUrl);

@@ -66,6 +66,8 @@ export interface Invocation {
   remainingMs(): number;
   /** Nobody waits for the dispatch function, so it goes on matching where the others hand over to it. */
   isDispatch: boolean;
+  /** The alias by which the function was invoked, which stands for its caller's grant. */
+  alias?: string;
 }
 
 /** Kept back for sending the wake-ups and the answer. */
@@ -88,6 +90,8 @@ export class Context {
   readonly invocation: Invocation;
   /** Set when a worker could not be heard or reached, through no fault of its own. */
   wasCutOff = false;
+  /** Set when the caller's grant is for one namespace, so that its answer must mention no other. */
+  isConfined = false;
 
   constructor(platform: Platform, invocation: Invocation) {
     this.platform = platform;

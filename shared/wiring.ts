@@ -6,8 +6,6 @@ export interface FunctionWiring {
   description: string;
   timeoutSeconds: number;
   memoryMb: number;
-  /** Who may invoke it directly. */
-  caller?: "producer" | "worker" | "operator";
   /** The queue whose messages it is given. */
   consumes?: QueueId;
   /** Whether the scheduler invokes it every minute, with `TICK`. */
@@ -16,14 +14,13 @@ export interface FunctionWiring {
 
 /** What triggers each function. The construct, the local runtime and the simulation are all built from this. */
 export const WIRING: Record<FunctionId, FunctionWiring> = {
-  submit: { description: "Accepts tasks and answers for them", timeoutSeconds: 30, memoryMb: 512, caller: "producer" },
+  submit: { description: "Accepts tasks and answers for them", timeoutSeconds: 30, memoryMb: 512 },
   census: {
     description: "Registers workers and takes their reports",
     timeoutSeconds: 30,
     memoryMb: 512,
-    caller: "worker",
   },
-  admin: { description: "Answers operators", timeoutSeconds: 30, memoryMb: 512, caller: "operator" },
+  admin: { description: "Answers operators", timeoutSeconds: 30, memoryMb: 512 },
   intake: { description: "Turns SQS messages into tasks", timeoutSeconds: 30, memoryMb: 512, consumes: "intake" },
   dispatch: { description: "Matches parked tasks to slots", timeoutSeconds: 30, memoryMb: 512, consumes: "redrive" },
   expiry: {

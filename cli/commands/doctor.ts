@@ -65,8 +65,10 @@ function verdictWithoutFailure(outcomes: Outcome[]): string {
 }
 
 function view(outcome: Outcome): Text[] {
-  if (outcome.status === "failed")
-    return [[atLevel("failed", "FAILED   "), outcome.title], `         ${outcome.error.message}`];
+  if (outcome.status === "failed") {
+    const lines = outcome.error.message.split("\n").map((line) => `         ${line}`);
+    return [[atLevel("failed", "FAILED   "), outcome.title], ...lines];
+  }
   const labels = { ok: atLevel("fine", "ok       "), warning: atLevel("slow", "warning  "), skipped: dim("skipped  ") };
   return [[labels[outcome.status], outcome.title, dim(` (${outcome.detail})`)]];
 }

@@ -1,8 +1,9 @@
 import { DeleteMessageBatchCommand, ReceiveMessageCommand } from "@aws-sdk/client-sqs";
-import { Connection, type Role } from "../../sdk/connection/connection.ts";
+import { Connection } from "../../sdk/connection/connection.ts";
 import { Client, Worker } from "../../sdk/index.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
+import type { Role } from "../../shared/protocol/grants.ts";
 import { randomId, systemRandom } from "../../shared/protocol/ids.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { commandWriter } from "../explain/finding.ts";
@@ -10,8 +11,9 @@ import { explainDeployment } from "../explain/survey.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { relative } from "../output/words.ts";
 import { type Caveat, checkBus, checkTopic } from "./paging.ts";
+import { checkTable } from "./table.ts";
 
-/** The namespace and queue of the test tasks, which keeps them out of everybody's listings. */
+/** The queue of the test tasks. Unless one is named, it is their namespace too, which keeps them out of all listings. */
 const OWN_NAME = "taskberth-doctor";
 
 export type Examination = ReturnType<typeof examine>;
@@ -53,12 +55,13 @@ export const CHECKS: Check[] = [
     after: ["round-trip"],
     run: (examination) => roundTrip(examination, SECOND),
   },
-  { id: "bus", title: "The bus has its paging rule", roles: ["operator"], after: ["operator"], run: checkBus },
+  ofAwsDeployment("table", "The table expires old items, and is backed up", checkTable),
+  ofAwsDeployment("bus", "The bus has its paging rule", checkBus),
   { id: "topic", title: "The alarm topic has a subscriber", roles: ["operator"], after: ["bus"], run: checkTopic },
 ];
 
 export function examine(target: TargetFlags, timeoutMs: number) {
-  const options = { ...target, namespace: OWN_NAME };
+  const options = { ...target, namespace: target.namespace ?? OWN_NAME };
   const client = new Client(options);
   const connection = new Connection(options);
   const close = () => Promise.all([client.close(), connection.close()]);
@@ -75,12 +78,23 @@ function invoking(role: Role, functionId: string): Check {
   };
 }
 
+/** A check of a part that only AWS has, and that all namespaces share. */
+function ofAwsDeployment(id: string, title: string, check: Check["run"]): Check {
+  const run: Check["run"] = async (examination) => {
+    const { connection } = examination;
+    if (connection.target.endpoint) return { status: "skipped", detail: "this is a local runtime" };
+    if (connection.routeOf("operator")?.alias) return { status: "skipped", detail: "the grant is for one namespace" };
+    return check(examination);
+  };
+  return { id, title, roles: ["operator"], after: ["operator"], run };
+}
+
 async function pollInbox({ connection, once }: Examination): Promise<string> {
   const worker = randomId(systemRandom);
   const profile = { worker, queues: [OWN_NAME], activities: ["nothing"], concurrency: 1 };
   const { inboxUrl } = await connection.worker("register", profile, once);
   try {
-    const needing = (permission: string) => ({ permission, resource: "a worker's inbox", grant: "grantWork" });
+    const needing = (permission: string) => ({ permission, resource: "a worker's inbox", grant: "grantWork()" });
     const poll = new ReceiveMessageCommand({ QueueUrl: inboxUrl, WaitTimeSeconds: 1 });
     await connection.aws(needing("sqs:ReceiveMessage"), once, (abortSignal) =>
       connection.sqs.send(poll, { abortSignal }),

@@ -5,7 +5,7 @@ import type { CallOptions, Connection } from "../../sdk/connection/connection.ts
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
 
-interface Examined {
+export interface Examined {
   connection: Connection;
   once: CallOptions;
 }
@@ -16,7 +16,7 @@ export interface Caveat {
   detail: string;
 }
 
-const needing = (permission: string, resource: string) => ({ permission, resource, grant: "grantOperate" });
+const needing = (permission: string, resource: string) => ({ permission, resource, grant: "grantOperate()" });
 const accountOf = (arn = "") => arn.split(":")[4];
 const isNamed = (error: unknown, name: string) => error instanceof Error && error.name === name;
 
@@ -69,11 +69,9 @@ async function readTopic({ connection, once }: Examined, TopicArn: string): Prom
   }
 }
 
-export async function checkBus(examined: Examined): Promise<string | Caveat> {
-  const { deployment, endpoint } = examined.connection.target;
-  if (endpoint) return { status: "skipped", detail: "a local runtime has no rule and no topic" };
+export async function checkBus(examined: Examined): Promise<string> {
   await readRule(examined);
-  return busName(deployment);
+  return busName(examined.connection.target.deployment);
 }
 
 export async function checkTopic(examined: Examined): Promise<string | Caveat> {

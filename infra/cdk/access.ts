@@ -6,10 +6,11 @@ import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { QueueId } from "../../shared/platform.ts";
-import { type FunctionId, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
+import { aliasOf, type Reach, type Role } from "../../shared/protocol/grants.ts";
+import { type FunctionId, functionName, inboxPrefix, namespaceDigest } from "../../shared/protocol/names.ts";
 import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
 import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
-import { type FunctionWiring, WIRING } from "../../shared/wiring.ts";
+import { WIRING } from "../../shared/wiring.ts";
 import { queueName } from "./queues.ts";
 
 type Target =
@@ -55,6 +56,7 @@ export const TEARDOWN_PERMISSIONS: Permission[] = [
 
 const BEYOND_DISPATCHING: Partial<Record<FunctionId, Permission[]>> = {
   census: [["inboxes", "sqs:CreateQueue", "sqs:DeleteQueue"]],
+  admin: [["table", "dynamodb:DescribeTimeToLive", "dynamodb:DescribeContinuousBackups"]],
   intake: [["intakeQueue", "sqs:SendMessage"]],
   dispatch: [invoke("census")],
   expiry: [...TEARDOWN_PERMISSIONS, invoke("census")],
@@ -76,18 +78,25 @@ export function functionPermissions(id: FunctionId): Permission[] {
   return [...DISPATCHING, ...polling, ...(BEYOND_DISPATCHING[id] ?? [])];
 }
 
-export const CALLER_PERMISSIONS: Record<NonNullable<FunctionWiring["caller"]>, Permission[]> = {
-  producer: [invoke("submit"), ["intakeQueue", "sqs:GetQueueUrl", "sqs:SendMessage"]],
-  worker: [invoke("census"), ["inboxes", "sqs:ReceiveMessage", "sqs:DeleteMessage"]],
-  operator: [
-    invoke("admin"),
+const PERMISSIONS_OF_CALLERS = {
+  producer: { always: [invoke("submit")], ifWhole: [["intakeQueue", "sqs:GetQueueUrl", "sqs:SendMessage"]] },
+  worker: { always: [invoke("census"), ["inboxes", "sqs:ReceiveMessage", "sqs:DeleteMessage"]], ifWhole: [] },
+  operator: {
     // Describing, cancelling and retrying a task are served by `submit`.
-    invoke("submit"),
+    always: [invoke("admin"), invoke("submit")],
     // `doctor` reads the way that a page takes.
-    ["pagingRule", "events:DescribeRule", "events:ListTargetsByRule"],
-    ["alarmTopic", "sns:GetTopicAttributes"],
-  ],
-};
+    ifWhole: [
+      ["pagingRule", "events:DescribeRule", "events:ListTargetsByRule"],
+      ["alarmTopic", "sns:GetTopicAttributes"],
+    ],
+  },
+} satisfies Record<Role, Record<"always" | "ifWhole", Permission[]>>;
+
+/** What all namespaces share, and no function guards, comes only with a grant that is not narrowed. */
+export function callerPermissions(role: Role, reach: Reach): Permission[] {
+  const { always, ifWhole } = PERMISSIONS_OF_CALLERS[role];
+  return aliasOf(reach) === undefined ? [...always, ...ifWhole] : always;
+}
 
 const WILDCARDS: Partial<Record<Target, string>> = {
   inboxes: "Inboxes are created at run time, under this prefix alone.",
@@ -103,11 +112,12 @@ function keyUse(action: string): { via: string; actions: string[] }[] {
   return writes ? [{ via, actions: ["kms:Decrypt", "kms:GenerateDataKey"] }] : [];
 }
 
+/** A deployment that another app defines is known by its name alone, which is enough for a caller's permissions. */
 export interface Parts {
   deployment: string;
-  table: ITable;
-  bus: IEventBus;
-  alarmTopic: ITopic;
+  table?: ITable;
+  alarmTopic?: ITopic;
+  bus?: IEventBus;
   key?: IKey;
 }
 
@@ -121,10 +131,10 @@ export class Access {
     this.#parts = parts;
   }
 
-  grant(grantee: IGrantable, permissions: Permission[]): Grant {
+  grant(grantee: IGrantable, permissions: Permission[], reach: Reach = {}): Grant {
     const grants = permissions.map(([wanted, ...actions]) => {
-      const target = wanted === "alarmTopic" && this.#needsExportOfTopic(grantee) ? "topics" : wanted;
-      const resourceArns = this.#arns(target);
+      const target = wanted === "alarmTopic" && this.#cannotNameTopic(grantee) ? "topics" : wanted;
+      const resourceArns = this.#arns(target, reach);
       const reason = WILDCARDS[target];
       if (reason) acknowledgeWildcard(grantee, resourceArns.join(), reason);
       return Grant.addToPrincipal({ grantee, actions, resourceArns });
@@ -132,58 +142,67 @@ export class Access {
     return [...grants, ...this.#grantKey(grantee, permissions)].reduce((all, grant) => all.combine(grant));
   }
 
-  #needsExportOfTopic(grantee: IGrantable): boolean {
+  #cannotNameTopic(grantee: IGrantable): boolean {
     const { alarmTopic } = this.#parts;
+    if (!alarmTopic) return true;
     const scope = constructOf(grantee);
     return Token.isUnresolved(alarmTopic.topicArn) && scope !== undefined && Stack.of(scope) !== alarmTopic.stack;
   }
 
   #grantKey(grantee: IGrantable, permissions: Permission[]): Grant[] {
-    const { key } = this.#parts;
-    const uses = permissions.flatMap(([, ...actions]) => actions.flatMap(keyUse));
-    if (!key || uses.length === 0) return [];
+    const { key: ownKey, table } = this.#parts;
     const { region } = Stack.of(this.#scope);
-    const services = new Set(uses.map(({ via }) => `${via}.${region}.amazonaws.com`));
-    return [
-      Grant.addToPrincipal({
+    // An adopted table keeps the key that it has.
+    const keyFor = (via: string) => (via === "dynamodb" ? (table?.encryptionKey ?? ownKey) : ownKey);
+    const allUses = permissions.flatMap(([, ...actions]) => actions.flatMap(keyUse));
+    const keys = new Set(allUses.flatMap(({ via }) => keyFor(via) ?? []));
+    return [...keys].map((key) => {
+      const uses = allUses.filter(({ via }) => keyFor(via) === key);
+      const services = new Set(uses.map(({ via }) => `${via}.${region}.amazonaws.com`));
+      return Grant.addToPrincipal({
         grantee,
         actions: [...new Set(uses.flatMap(({ actions }) => actions))],
         resourceArns: [key.keyArn],
         conditions: { StringEquals: { "kms:ViaService": [...services] } },
-      }),
-    ];
+      });
+    });
   }
 
   /** Parts with fixed names are not referred to, so that a grant in another stack needs no export. */
-  #arns(target: Target): string[] {
+  #arns(target: Target, reach: Reach): string[] {
     const { deployment, table, bus, alarmTopic } = this.#parts;
     const stack = Stack.of(this.#scope);
     const queue = (resource: string) => [stack.formatArn({ service: "sqs", resource })];
     switch (target) {
       case "table":
-        return [table.tableArn];
+        return [own(table).tableArn];
       case "indexes":
-        return Object.keys(TABLE_LAYOUT.indexes).map((index) => `${table.tableArn}/index/${index}`);
+        return Object.keys(TABLE_LAYOUT.indexes).map((index) => `${own(table).tableArn}/index/${index}`);
       case "bus":
-        return [bus.eventBusArn];
+        return [own(bus).eventBusArn];
       case "pagingRule":
         return [
           stack.formatArn({ service: "events", resource: `rule/${busName(deployment)}/${pagingRuleName(deployment)}` }),
         ];
       case "alarmTopic":
-        return [alarmTopic.topicArn];
+        return [own(alarmTopic).topicArn];
       case "topics":
         return [stack.formatArn({ service: "sns", resource: "*" })];
       case "inboxes":
-        return queue(`${inboxPrefix(deployment)}*`);
+        return queue(`${inboxPrefix(deployment, reach.namespace && namespaceDigest(reach.namespace))}*`);
       case "queueList":
         return queue("*");
     }
     if (target.endsWith("Queue")) return queue(queueName(deployment, target.replace(/Queue$/, "") as QueueId));
-    const resourceName = functionName(deployment, target.replace(/Function$/, "") as FunctionId);
+    const resourceName = functionName(deployment, target.replace(/Function$/, "") as FunctionId, aliasOf(reach));
     const arnFormat = ArnFormat.COLON_RESOURCE_NAME;
     return [stack.formatArn({ service: "lambda", resource: "function", resourceName, arnFormat })];
   }
+}
+
+function own<Part>(part: Part | undefined): Part {
+  if (part === undefined) throw new Error("Only a deployment's own stack can grant its table, its bus or its topic.");
+  return part;
 }
 
 const constructOf = (grantee: IGrantable) => [grantee.grantPrincipal, grantee as unknown].find(Construct.isConstruct);

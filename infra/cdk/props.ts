@@ -1,5 +1,5 @@
 import { type Duration, type RemovalPolicy, Token } from "aws-cdk-lib";
-import type { WarmThroughput } from "aws-cdk-lib/aws-dynamodb";
+import type { ITable, WarmThroughput } from "aws-cdk-lib/aws-dynamodb";
 import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
@@ -7,7 +7,7 @@ import * as z from "zod";
 import type { QueueId } from "../../shared/platform.ts";
 import { parseConfig, type TaskberthConfig } from "../../shared/protocol/config.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { fields, flag, integer, oneOf } from "../../shared/protocol/fields.ts";
+import { fields, flag, integer, list, name, oneOf } from "../../shared/protocol/fields.ts";
 import { fieldName } from "../../shared/protocol/json.ts";
 import { DEFAULT_DEPLOYMENT, deploymentName } from "../../shared/protocol/names.ts";
 import { validate } from "../../shared/protocol/validate.ts";
@@ -62,10 +62,23 @@ export interface TaskberthProps {
   /** @default one month */
   readonly logRetention?: RetentionDays;
   /**
-   * What becomes of the table and the logs when the stack is destroyed.
+   * The namespaces that other apps can grant, through `fromDeploymentName`. Each takes 5 of the stack's 500 resources. One
+   * that this construct grants itself need not be listed.
+   * @default the first 50 that `config` names
+   */
+  readonly namespaces?: readonly string[];
+  /**
+   * What becomes of the table and the logs when the stack is destroyed. A table that is retained is also protected from
+   * deletion.
    * @default RemovalPolicy.RETAIN
    */
   readonly removalPolicy?: RemovalPolicy;
+  /**
+   * A retained or restored table of a deployment, to use in place of a new one. Its settings stay as they are, and
+   * `taskberth doctor` checks them.
+   * @default a new table
+   */
+  readonly table?: ITable;
   /**
    * The load that the table and each of its indexes can take at once, without growing into it. AWS charges once for
    * each increase, and the values cannot be lowered again.
@@ -110,7 +123,14 @@ const propsSchema = fields({
   eventSourceConcurrency: concurrencyByQueue.prefault({}),
   logLevel: oneOf(["DEBUG", "INFO", "WARN", "ERROR"]).optional(),
   logRetention: checkedByCdk,
+  namespaces: list(name, 0, 10_000).optional(),
   removalPolicy: checkedByCdk,
+  table: z
+    .custom<ITable>(
+      (value) => Object(value).tableArn,
+      'must be a CDK table, such as Table.fromTableName(this, "Table", name)',
+    )
+    .optional(),
   warmThroughput: warmThroughput.optional(),
 } satisfies Record<keyof TaskberthProps, z.ZodType>);
 
@@ -129,11 +149,15 @@ export function refuseTokens(value: unknown, subject: string, path: PropertyKey[
 
 /** Fails at synthesis on whatever would otherwise fail in a deployed function. */
 export function checkProps(props: TaskberthProps) {
-  refuseTokens({ deployment: props.deployment }, "Taskberth props");
+  refuseTokens({ deployment: props.deployment, namespaces: props.namespaces }, "Taskberth props");
   const { deployment, eventSourceConcurrency } = validate(propsSchema, props, "Taskberth props");
   if (props.backlogAlarmAfter && typeof props.alarms?.backlogAge === "object") {
     const message =
       "Invalid Taskberth props: backlogAlarmAfter and alarms.backlogAge set the same threshold; give one.";
+    throw new TaskberthError("INVALID_REQUEST", message);
+  }
+  if (props.table && props.warmThroughput) {
+    const message = "Invalid Taskberth props: warmThroughput cannot be set on an adopted table; set it in DynamoDB.";
     throw new TaskberthError("INVALID_REQUEST", message);
   }
   const config = parseConfig(props.config);

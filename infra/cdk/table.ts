@@ -1,5 +1,12 @@
-import type { RemovalPolicy } from "aws-cdk-lib";
-import { AttributeType, BillingMode, ProjectionType, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
+import { CfnDeletionPolicy, Lazy, type RemovalPolicy } from "aws-cdk-lib";
+import {
+  AttributeType,
+  BillingMode,
+  type CfnTable,
+  ProjectionType,
+  Table,
+  TableEncryption,
+} from "aws-cdk-lib/aws-dynamodb";
 import type { Construct } from "constructs";
 import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import type { TaskberthProps } from "./props.ts";
@@ -27,6 +34,10 @@ export function createTable(scope: Construct, removalPolicy: RemovalPolicy, prop
     removalPolicy,
     ...(encryptionKey && { encryption: TableEncryption.CUSTOMER_MANAGED, encryptionKey }),
   });
+  // The policy is read last, since an app can still change it, with `applyRemovalPolicy` or `RemovalPolicies`.
+  const resource = table.node.defaultChild as CfnTable;
+  const isRetained = () => resource.cfnOptions.deletionPolicy !== CfnDeletionPolicy.DELETE;
+  resource.deletionProtectionEnabled = Lazy.uncachedAny({ produce: isRetained });
   // An index that is throttled throttles the table, so each is as warm as the table is.
   for (const [indexName, index] of Object.entries(TABLE_LAYOUT.indexes)) {
     table.addGlobalSecondaryIndex({

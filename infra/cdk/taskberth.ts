@@ -3,18 +3,18 @@ import type { Metric, MetricOptions } from "aws-cdk-lib/aws-cloudwatch";
 import type { ITable } from "aws-cdk-lib/aws-dynamodb";
 import type { BaseService } from "aws-cdk-lib/aws-ecs";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
-import type { Grant, IGrantable } from "aws-cdk-lib/aws-iam";
 import type { ILogGroup } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
-import { Construct } from "constructs";
+import type { Construct } from "constructs";
 import type { Environment } from "../../functions/environment.ts";
 import type { Config } from "../../shared/protocol/config.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { dimensionValue } from "../../shared/protocol/metrics.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
-import { Access, CALLER_PERMISSIONS } from "./access.ts";
+import { Access } from "./access.ts";
 import { createAlarms } from "./alarms.ts";
+import { Aliases, configuredNamespaces } from "./aliases.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DemandQueues } from "./demand.ts";
 import {
@@ -26,6 +26,7 @@ import {
   startAfter,
 } from "./fleet.ts";
 import { createFunctions } from "./functions.ts";
+import { ImportedTaskberth, type ImportOptions, TaskberthGrants } from "./grants.ts";
 import { createLogGroup } from "./logs.ts";
 import { deploymentMetric } from "./metrics.ts";
 import { createAlarmTopic, createBus, createPagingRule } from "./paging.ts";
@@ -45,7 +46,7 @@ import { createTable } from "./table.ts";
  * taskberth.grantSubmit(api);
  * taskberth.grantWork(renderers.taskDefinition.taskRole);
  */
-export class Taskberth extends Construct {
+export class Taskberth extends TaskberthGrants {
   /** What callers pass as `deployment`, or set as `TASKBERTH_DEPLOYMENT`. */
   readonly deployment: string;
   /** Carries the cluster events, with the source `taskberth`. */
@@ -59,8 +60,9 @@ export class Taskberth extends Construct {
   /** The logs of every function. */
   readonly logGroup: ILogGroup;
 
-  readonly #access: Access;
   readonly #census: Construct;
+  protected readonly access: Access;
+  readonly #aliases: Aliases;
   readonly #config: Config;
   readonly #demandQueues: DemandQueues;
 
@@ -70,7 +72,7 @@ export class Taskberth extends Construct {
     refuseNamesake(this, deployment);
     const { encryptionKey: key, removalPolicy = RemovalPolicy.RETAIN, backlogAlarmAfter } = props;
 
-    const table = createTable(this, removalPolicy, props);
+    const table = props.table ?? createTable(this, removalPolicy, props);
     const logGroup = createLogGroup(this, removalPolicy, props);
     const queues = createQueues(this, deployment, key);
     const bus = createBus(this, deployment, key);
@@ -91,6 +93,8 @@ export class Taskberth extends Construct {
     };
     const surroundings = { deployment, config, environment, queues, logGroup, access, eventSourceConcurrency };
     const functions = createFunctions(this, surroundings);
+    const aliases = new Aliases(this, functions);
+    for (const namespace of props.namespaces ?? configuredNamespaces(this, config)) aliases.declare(namespace);
 
     createPagingRule(this, deployment, bus, alarmTopic);
     const watched = { deployment, functions, queues, logGroup, backlogAlarmAfter, alarms: props.alarms };
@@ -103,25 +107,26 @@ export class Taskberth extends Construct {
     this.alarmTopic = alarmTopic;
     this.table = table;
     this.logGroup = logGroup;
-    this.#access = access;
     this.#census = functions.census;
+    this.access = access;
+    this.#aliases = aliases;
     this.#config = config;
     this.#demandQueues = demandQueues;
   }
 
-  /** Lets a producer submit tasks, directly or through the intake queue, and read, cancel, resume and retry them. */
-  grantSubmit(grantee: IGrantable): Grant {
-    return this.#access.grant(grantee, CALLER_PERMISSIONS.producer);
+  /**
+   * The grants of a deployment that another CDK app defines, in this stack's account and region. A grant for a namespace
+   * works only if the deployment's own stack declares that namespace.
+   *
+   * @example
+   * Taskberth.fromDeploymentName(this, "Tasks", "media").grantSubmit(api, { namespace: "ml" });
+   */
+  static fromDeploymentName(scope: Construct, id: string, name: string, options: ImportOptions = {}): TaskberthGrants {
+    return new ImportedTaskberth(scope, id, name, options);
   }
 
-  /** Lets a worker register, report and poll its inbox. A worker whose handlers submit tasks needs `grantSubmit` too. */
-  grantWork(grantee: IGrantable): Grant {
-    return this.#access.grant(grantee, CALLER_PERMISSIONS.worker);
-  }
-
-  /** Lets an operator use the command line and the console: list, pause, cordon, drain, and act on any task. */
-  grantOperate(grantee: IGrantable): Grant {
-    return this.#access.grant(grantee, CALLER_PERMISSIONS.operator);
+  protected declareNamespace(namespace: string): void {
+    this.#aliases.declare(namespace);
   }
 
   /**

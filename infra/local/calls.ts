@@ -1,3 +1,6 @@
+import { unescape as percentDecoded } from "node:querystring";
+import { FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
+
 export const REGION = "us-east-1";
 export const ACCOUNT = "000000000000";
 
@@ -59,8 +62,11 @@ export interface HttpRequest {
 
 /** Reads an HTTP request as a call, or gives the refusal of one that is none. */
 export function readCall({ path, headers, body }: HttpRequest, caller: string, signal?: AbortSignal): Call | Reply {
-  const FunctionName = /^\/2015-03-31\/functions\/([^/]+)\/invocations(?:\?|$)/.exec(path)?.[1];
-  if (FunctionName) {
+  const [, name, query] = /^\/2015-03-31\/functions\/([^/]+)\/invocations(\?.*)?$/.exec(path) ?? [];
+  if (name) {
+    // An alias is given after the name, or apart from it.
+    const alias = new URLSearchParams(query).get("Qualifier");
+    const FunctionName = percentDecoded(name) + (alias ? `:${alias}` : "");
     const input = { FunctionName, InvocationType: headers["x-amz-invocation-type"], Payload: body };
     return { service: "lambda", action: "Invoke", input, caller, signal };
   }
@@ -75,6 +81,14 @@ export function readCall({ path, headers, body }: HttpRequest, caller: string, s
     return refusal("SerializationException", "The request body must be a JSON object.");
   }
   return { service, action, input: input as Json, caller, signal };
+}
+
+/** The function that an Invoke names, of whatever deployment, and the alias. Every alias exists here. */
+export function invoked({ input }: Call): { id: FunctionId; alias?: string } | undefined {
+  const name = String(input.FunctionName).replace(/^.*:function:/, "");
+  const [bare = "", alias] = name.split(":");
+  const id = FUNCTIONS.find((candidate) => bare.endsWith(`-${candidate}`));
+  return id && { id, alias };
 }
 
 /** Undefined where the text is not JSON. */

@@ -4,7 +4,7 @@ import type { Context } from "aws-lambda";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId, functionName } from "../../shared/protocol/names.ts";
 import { WIRING } from "../../shared/wiring.ts";
-import { type Call, parseJson, type Reply, refusal, type Service } from "./calls.ts";
+import { ACCOUNT, type Call, invoked, parseJson, REGION, type Reply, refusal, type Service } from "./calls.ts";
 
 export type Handler = (event: unknown, context: Context) => Promise<unknown>;
 
@@ -26,6 +26,12 @@ interface Environment {
   life: AbortController;
 }
 
+interface Invocation {
+  id: FunctionId;
+  alias?: string;
+  event: unknown;
+}
+
 const PAYLOAD_BYTES = 6 * 1024 * 1024;
 const CONCURRENCY = 1000;
 const WARM_ENVIRONMENTS = 64;
@@ -40,12 +46,13 @@ export function createLambda(options: LambdaOptions): Lambda {
   const busy = new Map<AbortController, Promise<unknown>>();
   let closed = false;
 
-  async function run(id: FunctionId, event: unknown, life: AbortController, warmHandler?: Handler): Promise<string> {
+  async function run({ id, alias, event }: Invocation, life: AbortController, warmHandler?: Handler): Promise<string> {
     const handler = warmHandler ?? coldStart(id, life.signal);
     const deadline = Date.now() + timeoutMs(id);
     const context = {
       awsRequestId: randomUUID(),
       functionName: functionName(DEFAULT_DEPLOYMENT, id),
+      invokedFunctionArn: `arn:aws:lambda:${REGION}:${ACCOUNT}:function:${functionName(DEFAULT_DEPLOYMENT, id, alias)}`,
       getRemainingTimeInMillis: () => Math.max(0, deadline - Date.now()),
     } as Context;
     const timedOut = () => named("Sandbox.Timedout", `Task timed out after ${timeoutMs(id) / SECOND} seconds`);
@@ -61,10 +68,11 @@ export function createLambda(options: LambdaOptions): Lambda {
     throw named("Function.ResponseSizeTooLarge", `Response payload size exceeded ${PAYLOAD_BYTES} bytes.`);
   }
 
-  async function invoke(id: FunctionId, event: unknown): Promise<Reply> {
+  async function invoke(invocation: Invocation): Promise<Reply> {
+    const { id } = invocation;
     const { life = new AbortController(), handler } = warm.get(id)?.pop() ?? {};
     setMaxListeners(0, life.signal);
-    const running = run(id, event, life, handler);
+    const running = run(invocation, life, handler);
     busy.set(life, running);
     try {
       return { status: 200, body: await running };
@@ -78,10 +86,10 @@ export function createLambda(options: LambdaOptions): Lambda {
     }
   }
 
-  async function serve({ input }: Call): Promise<Reply> {
-    const { FunctionName, InvocationType, Payload } = input as Record<string, string | undefined>;
-    const id = FUNCTIONS.find((candidate) => FunctionName?.endsWith(`-${candidate}`));
-    if (!id) return refusal("ResourceNotFoundException", `Function not found: ${FunctionName}`, 404);
+  async function serve(call: Call): Promise<Reply> {
+    const { FunctionName, InvocationType, Payload } = call.input as Record<string, string | undefined>;
+    const target = invoked(call);
+    if (!target) return refusal("ResourceNotFoundException", `Function not found: ${FunctionName}`, 404);
     if (Buffer.byteLength(Payload ?? "") > PAYLOAD_BYTES) {
       return refusal("RequestTooLargeException", `The request must be at most ${PAYLOAD_BYTES} bytes.`, 413);
     }
@@ -90,7 +98,7 @@ export function createLambda(options: LambdaOptions): Lambda {
     if (InvocationType === "DryRun") return { status: 204, body: "" };
     if (closed) return refusal("ServiceException", "The local runtime is stopping.", 503);
     if (busy.size >= CONCURRENCY) return refusal("TooManyRequestsException", "Rate Exceeded.", 429);
-    const reply = invoke(id, event);
+    const reply = invoke({ ...target, event });
     return InvocationType === "Event" ? { status: 202, body: "" } : reply;
   }
 

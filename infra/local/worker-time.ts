@@ -1,8 +1,8 @@
 import { sqsJson } from "../../shared/protocol/json.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
-import { DEFAULT_DEPLOYMENT, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
+import { DEFAULT_DEPLOYMENT, inboxPrefix, workerOfInbox } from "../../shared/protocol/names.ts";
 import type { Assignment, Heartbeat, InboxMessage, Report } from "../../shared/protocol/workers.ts";
-import { type Call, type Json, parseJson, type Reply, replyText, type Service } from "./calls.ts";
+import { type Call, invoked, type Json, parseJson, type Reply, replyText, type Service } from "./calls.ts";
 import { md5, queueName } from "./sqs.ts";
 import type { Outgoing, Received } from "./sqs-limits.ts";
 
@@ -21,7 +21,6 @@ interface KnownWorker {
 }
 
 const INBOX = inboxPrefix(DEFAULT_DEPLOYMENT);
-const CENSUS = functionName(DEFAULT_DEPLOYMENT, "census");
 const ASSIGNMENT_TIMES = ["readyAt", "pickupBy", "notBefore", "deadline"] as const;
 /** A delivery is remembered this long past its pickup time, by when the worker either holds it or never will. */
 const PICKUP_MARGIN_MS = 5 * SECOND;
@@ -51,8 +50,8 @@ export class WorkerTime {
 
   aroundLambda(next: Service): Service {
     return async (call) => {
-      const { FunctionName, Payload } = call.input;
-      const request = String(FunctionName).endsWith(CENSUS) ? (parseJson(String(Payload)) as Json | null) : undefined;
+      const request =
+        invoked(call)?.id === "census" ? (parseJson(String(call.input.Payload)) as Json | null) : undefined;
       const args = request?.args as Partial<Report> | undefined;
       if (typeof args?.worker !== "string") return next(call);
 
@@ -73,7 +72,7 @@ export class WorkerTime {
     return async (call) => {
       const queue = queueName(call.input.QueueUrl);
       if (!queue.startsWith(INBOX)) return next(call);
-      const worker = queue.slice(INBOX.length);
+      const worker = workerOfInbox(queue);
       if (call.action === "DeleteQueue") this.#workers.delete(worker);
       if (call.action.startsWith("SendMessage")) this.#noteDeliveries(worker, call);
       const reply = await next(call);

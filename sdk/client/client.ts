@@ -1,13 +1,14 @@
 import type { Duration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { fields, oneOf, taskId } from "../../shared/protocol/fields.ts";
+import type { Role } from "../../shared/protocol/grants.ts";
 import type { DeploymentStatus } from "../../shared/protocol/queues.ts";
 import type { TaskOptions } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Activities, ActivityInput, HandlersOf, ResultOf } from "../activities/activities.ts";
 import { middlewareList, throughLayers } from "../activities/middleware.ts";
-import { Connection, type Role } from "../connection/connection.ts";
+import { Connection } from "../connection/connection.ts";
 import { type ConnectionOptions, callback, connectionFields, readScope, type Scope } from "../connection/target.ts";
 import { onAbort } from "../timing/abort.ts";
 import { type CallLimits, limitFields, readLimits } from "./call-limits.ts";

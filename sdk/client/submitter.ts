@@ -3,7 +3,7 @@ import { isoTime } from "../../shared/protocol/clock.ts";
 import { asTaskberthError, reviveError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import { submission } from "../../shared/protocol/tasks.ts";
+import { type SubmitAnswer, submission } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { snapshot } from "../activities/payload.ts";
 import { type Connection, isTransient } from "../connection/connection.ts";
@@ -36,6 +36,12 @@ const REQUESTS_IN_FLIGHT = 8;
 
 const chunked = (entries: Entry[]) =>
   batches(entries, LIMITS.batchItems, { bytes: LIMITS.batchBytes, of: (entry) => entry.bytes });
+
+const isDenial = (error: unknown): boolean => error instanceof TaskberthError && error.code === "ACCESS_DENIED";
+
+/** A denial stops only the chunks that have nothing but the namespace that was denied. */
+const stops = (failure: TaskberthError, chunk: Entry[]) =>
+  !isDenial(failure) || chunk.every(({ wire }) => wire.namespace === failure.details.namespace);
 
 /** Checks tasks and sends them, in as few requests as it can without waiting for any to fill. */
 export class Submitter {
@@ -162,7 +168,8 @@ export class Submitter {
     const { closed } = this.#connection;
     stopListening.push(onAbort(closed, () => abandoned.abort(closed.reason)));
     const send = () => this.#sendWhileAnswered(open, signal);
-    const failure = earlier ?? (await this.#connection.retrying(send, { signal }).catch(asTaskberthError));
+    const isStopped = earlier !== undefined && stops(earlier, chunk);
+    const failure = isStopped ? earlier : await this.#connection.retrying(send, { signal }).catch(asTaskberthError);
     for (const stop of stopListening) stop();
     if (failure) for (const entry of open) entry.answer(naming(entry, failure));
     return signal.aborted ? earlier : failure;
@@ -180,17 +187,29 @@ export class Submitter {
     }
   }
 
-  /** Answers and removes the entries that get a final answer. If any is left, it gives the reason. */
+  /**
+   * Answers and removes the entries that get a final answer. If any is left for a passing error, it gives that.
+   *
+   * A request goes in the namespace of its first entry, and under a grant for that. So a denial says nothing of the
+   * entries of other namespaces, which are left for the next request.
+   */
   async #send(open: Set<Entry>, signal: AbortSignal): Promise<TaskberthError | undefined> {
     const entries = [...open];
     const tasks = entries.map((entry) => entry.wire);
-    const answers = await this.#connection.producer("submit", { tasks }, { signal, attempts: 1 });
+    const namespace = tasks[0]?.namespace;
+    const answers = await this.#connection
+      .producer("submit", { tasks }, { namespace, signal, attempts: 1 })
+      .catch((error: TaskberthError) => {
+        if (!isDenial(error)) throw error;
+        if (tasks.every((task) => task.namespace === namespace)) throw withDetails(error, { namespace });
+        return entries.map((entry): SubmitAnswer => ({ ok: false, error: naming(entry, error) }));
+      });
     let passing: TaskberthError | undefined;
     for (const [index, entry] of entries.entries()) {
       const answer = answers[index];
       if (!answer) passing = asTaskberthError("a task went unanswered");
       else if (!answer.ok && isTransient(answer.error)) passing = reviveError(answer.error);
-      else {
+      else if (answer.ok || answer.error.code !== "ACCESS_DENIED" || entry.wire.namespace === namespace) {
         entry.answer(answer.ok ? acceptance(entry, answer) : reviveError(answer.error));
         open.delete(entry);
       }
@@ -210,10 +229,9 @@ export function givenUp(reason: unknown): TaskberthError {
   return new TaskberthError("ABORTED", "The submit's signal aborted before it had an answer.", { cause: reason });
 }
 
-/** The task may exist after all. With its id, the caller can find out or submit it again safely. */
-function naming(
-  { wire }: Pick<Entry, "wire">,
-  { code, message, retryable, details, cause }: TaskberthError,
-): TaskberthError {
-  return new TaskberthError(code, message, { retryable, cause, details: { ...details, id: wire.id } });
+function withDetails({ code, message, retryable, details, cause }: TaskberthError, more: object): TaskberthError {
+  return new TaskberthError(code, message, { retryable, cause, details: { ...details, ...more } });
 }
+
+/** The task may exist after all. With its id, the caller can find out or submit it again safely. */
+const naming = ({ wire }: Pick<Entry, "wire">, error: TaskberthError) => withDetails(error, { id: wire.id });

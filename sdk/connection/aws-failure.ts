@@ -6,7 +6,7 @@ import type { Target } from "./target.ts";
 export interface Attempted {
   permission: string;
   resource: string;
-  /** The construct's method that grants the permission. */
+  /** The construct's grant that has the permission, such as `grantWork()`. */
   grant: string;
 }
 
@@ -32,7 +32,7 @@ export function explainAwsFailure(
   const options = { cause, details: { permission, resource } };
 
   if (error.name.startsWith("AccessDenied")) {
-    const advice = `Give this identity the construct's ${grant}().`;
+    const advice = `Give this identity the construct's ${grant}.`;
     return new TaskberthError("ACCESS_DENIED", `${permission} on ${resource} is denied. ${advice} (${said})`, options);
   }
   if (BAD_CREDENTIALS.test(error.name)) {

@@ -5,6 +5,7 @@ import { operatorApi, producerApi, workerApi } from "../../shared/protocol/api.t
 import { type Clock, type Random, steadyClock } from "../../shared/protocol/clock.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import { reviveError, TaskberthError } from "../../shared/protocol/errors.ts";
+import { grantFor, ROLES, type Role } from "../../shared/protocol/grants.ts";
 import { systemRandom } from "../../shared/protocol/ids.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { functionName } from "../../shared/protocol/names.ts";
@@ -24,16 +25,8 @@ import { afterFairChance, backoffAfter, within } from "../timing/timing.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
 import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
 import { requestHandler } from "./request-handler.js";
+import { type Errand, type Route, Routes } from "./routes.ts";
 import { awsSettings, type ConnectionOptions, resolveProxy, resolveTarget, type Target } from "./target.ts";
-
-const ROLES = {
-  producer: { id: "submit", grant: "grantSubmit" },
-  worker: { id: "census", grant: "grantWork" },
-  operator: { id: "admin", grant: "grantOperate" },
-} as const;
-
-/** What a caller acts as. Each role has a function and a grant of its own. */
-export type Role = keyof typeof ROLES;
 
 const ATTEMPTS = 6;
 /** A little over the functions' own timeout. */
@@ -75,6 +68,7 @@ export class Connection {
   readonly lambda: LambdaClient;
   readonly settings: ReturnType<typeof awsSettings>;
   readonly #internals?: Internals;
+  readonly #routes: Routes;
   readonly #closing = new AbortController();
   #sqs?: SQSClient;
   /** Why the last AWS call failed, if it did. It explains a call whose time runs out between two attempts. */
@@ -85,6 +79,7 @@ export class Connection {
     this.target = resolveTarget(options, this.#internals && {});
     this.proxy = resolveProxy(options, this.#internals && {});
     this.namespace = options.namespace ?? DEFAULT_NAMESPACE;
+    this.#routes = new Routes(this.target.deployment);
     this.clock = this.#internals?.clock ?? steadyClock;
     this.random = this.#internals?.random ?? systemRandom;
     this.settings = awsSettings(this.target, options);
@@ -117,6 +112,11 @@ export class Connection {
 
   async ping(role: Role, options?: CallOptions): Promise<void> {
     await this.#call(role, "ping", producerApi.ping, {}, options);
+  }
+
+  /** How a call in this role and this connection's namespace last got through. */
+  routeOf(role: Role): Route | undefined {
+    return this.#routes.inOrder({ role, operation: producerApi.ping, namespace: this.namespace })[0];
   }
 
   /** Every item of an operator's listing, fetched a page at a time as it is read. */
@@ -191,19 +191,22 @@ export class Connection {
 
   async #call<Value>(role: Role, op: string, operation: Operation, args: unknown, options: CallOptions = {}) {
     validate(operation.args, args, "request");
-    const payload = JSON.stringify({ v: WIRE_VERSION, op, namespace: options.namespace ?? this.namespace, args });
+    const namespace = options.namespace ?? this.namespace;
+    const payload = JSON.stringify({ v: WIRE_VERSION, op, namespace, args });
     return this.limited(options, (signal) => {
       const limited = { ...options, signal };
-      return this.retrying(() => this.#invoke<Value>(role, payload, limited), limited);
+      return this.retrying(() => this.#invoke<Value>({ role, operation, namespace }, payload, limited), limited);
     });
   }
 
-  async #invoke<Value>(role: Role, payload: string, options: CallOptions): Promise<Value> {
-    const { id, grant } = ROLES[role];
-    const name = functionName(this.target.deployment, id);
+  async #invoke<Value>(errand: Errand, payload: string, options: CallOptions): Promise<Value> {
+    const name = functionName(this.target.deployment, ROLES[errand.role].id);
+    const grant = grantFor(errand.role, errand.operation, errand.namespace);
     const attempted = { permission: "lambda:InvokeFunction", resource: `the function ${name}`, grant };
-    const response = await this.aws(attempted, options, (abortSignal) =>
-      this.lambda.send(new InvokeCommand({ FunctionName: name, Payload: payload }), { abortSignal }),
+    const response = await this.#routes.take(errand, (FunctionName) =>
+      this.aws(attempted, options, (abortSignal) =>
+        this.lambda.send(new InvokeCommand({ FunctionName, Payload: payload }), { abortSignal }),
+      ),
     );
     const text = response.Payload?.transformToString() ?? "";
     if (response.FunctionError) {

@@ -12,7 +12,7 @@ const LIST_LAG_MS = 1000;
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
 
 /** @type {ThreadData} */
-const { functionName, envelope, proxy, clockOffset } = workerData;
+const { envelope, proxy, clockOffset } = workerData;
 const now = () => Number(process.hrtime.bigint() / 1_000_000n) + clockOffset;
 /** @type {Briefing} */
 const briefing = { leaseMs: 0, holding: [], unsentAt: 0, offset: 0, beatAt: 0 };
@@ -65,7 +65,7 @@ async function beat(worker) {
     lambda?.client.destroy();
     lambda = { settings, client: new LambdaClient({ ...JSON.parse(settings), requestHandler: requestHandler(proxy) }) };
   }
-  const { holding, stopping, offset, leaseMs } = briefing;
+  const { functionName, holding, stopping, offset, leaseMs } = briefing;
   // A main thread that stays blocked is not trying to send anything, and its runs must be timed out as usual.
   const unsent = now() - briefing.unsentAt < leaseMs ? briefing.unsent : undefined;
   const args = { worker, heartbeat: { holding, unsent, stopping, asOf: now() + offset - LIST_LAG_MS } };

@@ -102,7 +102,7 @@ export class Inbox {
 
   #aws<T>(permission: string, send: (abortSignal: AbortSignal) => Promise<T>): Promise<T> {
     const { url, closed } = this.#recipient;
-    const attempted = { permission, resource: `the inbox ${url}`, grant: "grantWork" };
+    const attempted = { permission, resource: `the inbox ${url}`, grant: "grantWork()" };
     return this.#host.connection.aws(attempted, { signal: closed, timeoutMs: POLL_TIMEOUT_MS }, send);
   }
 }

@@ -231,6 +231,8 @@ export class Registration {
 
   #briefStandby(beatAt: number): void {
     const { offset } = this.#time;
-    this.#host.standby?.update({ worker: this.id, leaseMs: this.#leaseMs, holding: this.#holding(), offset, beatAt });
+    const functionName = this.#host.connection.routeOf("worker")?.name;
+    const holding = this.#holding();
+    this.#host.standby?.update({ worker: this.id, functionName, leaseMs: this.#leaseMs, holding, offset, beatAt });
   }
 }

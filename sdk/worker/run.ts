@@ -47,6 +47,7 @@ export class Run {
   readonly ended: Promise<Ending>;
   readonly #assignment: Assignment;
   readonly #units: Units;
+  readonly #worker: string;
   readonly #host: Host;
   readonly #time: ControlTime;
   readonly #progress: Progress;
@@ -62,6 +63,7 @@ export class Run {
   constructor(assignment: Assignment, worker: string, host: Host, time: ControlTime) {
     this.#assignment = assignment;
     this.#units = assignment.resources ?? {};
+    this.#worker = worker;
     this.#host = host;
     this.#time = time;
     const { token, taskId } = assignment;
@@ -156,7 +158,8 @@ export class Run {
       log: withFields(this.#host.logger, { taskId, queue, activity, attempt }),
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
-      children: (() => readChildren(this.#host, this.#assignment, this.#abort.signal)) as Surroundings["children"],
+      children: (() =>
+        readChildren(this.#host, this.#worker, this.#assignment, this.#abort.signal)) as Surroundings["children"],
       progress: (details) => safeToIgnore(this.#storeProgress(details)),
       extend: (duration) => safeToIgnore(this.#extend(duration)),
     };

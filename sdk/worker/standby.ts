@@ -1,7 +1,6 @@
 import { Worker as Thread } from "node:worker_threads";
 import type { LambdaClientConfig } from "@aws-sdk/client-lambda";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { functionName } from "../../shared/protocol/names.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
 import type { ReportAnswer } from "../../shared/protocol/workers.ts";
 import type { Connection } from "../connection/connection.ts";
@@ -11,6 +10,8 @@ import { threadCode } from "./thread-code.ts";
 export interface Briefing {
   /** Undefined between registrations. */
   worker?: string;
+  /** The name by which the main thread reaches the census function. */
+  functionName?: string;
   leaseMs: number;
   holding: string[];
   /** The runs whose word had not got through, and when that was. */
@@ -25,7 +26,6 @@ export interface Briefing {
 }
 
 export interface ThreadData {
-  functionName: string;
   proxy: string | undefined;
   /** The main thread's clock less `process.hrtime`, which all threads share. */
   clockOffset: number;
@@ -54,7 +54,6 @@ export class Standby {
       listener.trouble(new TaskberthError("NO_HEARTBEAT_THREAD", message, { cause }));
     };
     const workerData: ThreadData = {
-      functionName: functionName(connection.target.deployment, "census"),
       proxy: connection.proxy,
       clockOffset: connection.clock.now() - Number(process.hrtime.bigint() / 1_000_000n),
       envelope: { v: WIRE_VERSION, op: "report", namespace: connection.namespace },

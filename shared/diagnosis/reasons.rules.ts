@@ -60,23 +60,23 @@ export function gapAt(address: AddressRef, { workers, kinds, now }: PoolSample, 
   return describeGap(address, offers, { text, count });
 }
 
-/** Where queues are declared and this one is not, the declared queue whose name is most like its own. */
-export function nearestDeclared(config: Config, { namespace, queue }: QueueRef): QueueRef | undefined {
-  if (declaredQueue(config, namespace, queue)) return undefined;
-  const neighbours = config.queues.filter((declared) => declared.namespace === namespace);
-  const candidates = neighbours.length > 0 ? neighbours : config.queues;
-  const names = candidates.map(({ name }) => name);
-  const nearestName = nearest(queue, names);
-  const match = candidates.find(({ name }) => name === nearestName);
-  return match && { namespace: match.namespace, queue: match.name };
+/** Whether queues are declared, and this one is not. */
+export const isUndeclared = (config: Config, { namespace, queue }: QueueRef): boolean =>
+  config.queues.length > 0 && !declaredQueue(config, namespace, queue);
+
+/** The declared queue of the same namespace whose name is most like this one's. */
+export function nearestDeclared(config: Config, { namespace, queue }: QueueRef): string | undefined {
+  const names = config.queues.filter((declared) => declared.namespace === namespace).map(({ name }) => name);
+  return names.length > 0 ? nearest(queue, names) : undefined;
 }
 
 /** Turns what the admission rule said into a reason. Where it found no obstacle, the control plane is the cause. */
 export function diagnose(address: AddressRef, obstacle: Reason | undefined, census: Census, config: Config): Diagnosis {
   // An undeclared queue that a worker has served lately is not misspelt: its workers are missing.
   const neverServed = obstacle === "NO_LIVE_POLLERS" && census.lastCompatiblePollerAgeMs === null;
-  const nearestQueue = neverServed ? nearestDeclared(config, address)?.queue : undefined;
-  if (nearestQueue !== undefined) return { reason: "NO_QUEUE_DECLARATION", census, nearestQueue };
+  if (neverServed && isUndeclared(config, address)) {
+    return { reason: "NO_QUEUE_DECLARATION", census, nearestQueue: nearestDeclared(config, address) };
+  }
   return { reason: obstacle ?? "DISPATCH_DELAYED", census };
 }
 

@@ -1,6 +1,7 @@
 import type { Event } from "../diagnosis/events.rules.ts";
 import type { StoredEvent } from "../diagnosis/events.store.ts";
 import type { FeatureEffect, FeatureOwedEffect } from "../features.ts";
+import type { SlotRef } from "../matching/queue-permits.store.ts";
 import type { AddressScope, QueueView } from "../matching/queues.store.ts";
 import type { Abort } from "../protocol/workers.ts";
 import type { Outbox } from "../table/outbox.rules.ts";
@@ -49,7 +50,7 @@ export type CoreEffect =
   /** Work out afresh why the tasks of some addresses wait. */
   | { type: "reviewAddresses"; scope: AddressScope }
   /** Free the permits of a queue that went with these slots, which have been freed. */
-  | { type: "freeQueuePermits"; queue: QueueRef; tokens: readonly string[] }
+  | { type: "freeQueuePermits"; queue: QueueRef; slots: readonly SlotRef[] }
   /** Tell a worker that a run is over. */
   | { type: "abortRun"; task: TaskIn<"running">; reason: Abort["reason"] }
   /** Fail a task that is too large to be sent to its worker. */

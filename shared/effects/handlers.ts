@@ -47,7 +47,7 @@ async function failUndeliverable(ctx: Context, { task: started }: EffectOf<"fail
   );
   await releaseSlots(ctx.table, worker, [token]);
   ctx.wakeups.findWork(started, [worker]);
-  return [...effects, ...freeingQueuePermits(ctx, { ...started, queues: [started.queue] }, [token])];
+  return [...effects, ...freeingQueuePermits(ctx, { ...started, id: worker, queues: [started.queue] }, [token])];
 }
 
 export const CORE_HANDLERS: Handlers<CoreEffect> = {
@@ -76,7 +76,7 @@ export const CORE_HANDLERS: Handlers<CoreEffect> = {
       freeQueuePermits(
         ctx,
         effects[0].queue,
-        effects.flatMap(({ tokens }) => tokens),
+        effects.flatMap(({ slots }) => slots),
       ),
     defer: (ctx, { queue }) => ctx.wakeups.recheck(queuePermitsKey(queue)),
   },
@@ -107,7 +107,7 @@ export const CORE_HANDLERS: Handlers<CoreEffect> = {
   abortRun: {
     stage: "matching",
     does: "send an abort",
-    calls: 1,
+    calls: 2,
     run: async (ctx, aborts) => void (await inParallel(aborts, ({ task, reason }) => sendAbort(ctx, task, reason))),
   },
   sendEvents: {

@@ -145,7 +145,7 @@ async function assignPortion(
   const starts = await inParallel(assignments, (assignment) => start(ctx, assignment));
   const started = assignments.filter((_, index) => starts[index]?.saved.length === 1);
   measure(ctx, started, claimant);
-  const undelivered = await deliver(ctx, worker.id, started);
+  const undelivered = await deliver(ctx, worker, started);
   const failed = starts.find((result) => "failure" in result);
   if (failed) throw failed.failure;
 

@@ -40,12 +40,13 @@ export async function takeQueuePermits(ctx: Context, tasks: readonly TaskIn<"run
 /** What the freeing of a worker's slots asks for, in those of its queues that have a concurrency. */
 export function freeingQueuePermits(
   ctx: Context,
-  { namespace, queues }: Pick<Profile, "namespace" | "queues">,
+  { id, namespace, queues }: Pick<Profile, "id" | "namespace" | "queues">,
   tokens: readonly string[],
 ): Effect[] {
   if (tokens.length === 0) return [];
   const capped = queues.map((queue) => ({ namespace, queue })).filter((queue) => capOfQueue(ctx, queue));
-  return capped.map((queue) => ({ type: "freeQueuePermits", queue, tokens }));
+  const slots = tokens.map((token) => ({ worker: id, token }));
+  return capped.map((queue) => ({ type: "freeQueuePermits", queue, slots }));
 }
 
 /**
@@ -62,13 +63,10 @@ async function handOn(ctx: Context, queue: QueueRef, slots: readonly SlotRef[]):
   });
 }
 
-export async function freeQueuePermits(ctx: Context, queue: QueueRef, tokens: readonly string[]): Promise<Effect[]> {
+export async function freeQueuePermits(ctx: Context, queue: QueueRef, slots: readonly SlotRef[]): Promise<Effect[]> {
   const held = await readQueuePermits(ctx.table, queue);
-  return handOn(
-    ctx,
-    queue,
-    held.filter(({ token }) => tokens.includes(token)),
-  );
+  const isFreed = ({ worker, token }: SlotRef) => slots.some((slot) => slot.token === token && slot.worker === worker);
+  return handOn(ctx, queue, held.filter(isFreed));
 }
 
 /** Frees the permits whose freeing was lost. The workers are read after the permits, so a slot that is missing is gone. */

@@ -19,7 +19,7 @@ export async function ping(ctx: Context): Promise<void> {
   await isDraining(ctx.table);
 }
 
-export async function status(ctx: Context): Promise<DeploymentStatus> {
+export async function status(ctx: Context, own: string): Promise<DeploymentStatus> {
   const { table } = ctx;
   const [draining, sweep, used, trouble] = await together(
     isDraining(table),
@@ -29,7 +29,8 @@ export async function status(ctx: Context): Promise<DeploymentStatus> {
   );
   const ifRecent = (at: number) => (ctx.now() - at < MINUTE ? isoTime(at) : undefined);
   const troubles = { throttledAt: ifRecent(trouble.throttledAt), cutOffAt: ifRecent(trouble.cutOffAt) };
-  const namespaces = [...new Set([...ctx.config.queues.map(({ namespace }) => namespace), ...used])].sort();
+  const known = new Set([...ctx.config.queues.map(({ namespace }) => namespace), ...used]);
+  const namespaces = [...known].filter((namespace) => namespace === own || !ctx.isConfined).sort();
   const { deployment } = ctx.platform.resources;
   const lastSweepAt = sweep ? isoTime(sweep.finishedAt) : null;
   return { deployment, accepting: !draining, namespaces, lastSweepAt, ...troubles, now: isoTime(ctx.now()) };

@@ -10,7 +10,7 @@ import { isoTime } from "../protocol/clock.ts";
 import { interrupt, loseWorker } from "../tasks/attempts.rules.ts";
 import { keepCordon } from "../workers/cordons.store.ts";
 import { enrol } from "../workers/enrolment.ts";
-import { deleteInbox } from "../workers/inboxes.ts";
+import { deleteInbox, inboxOf } from "../workers/inboxes.ts";
 import { judgeLapse, nextWatch } from "../workers/lease.rules.ts";
 import { recordDeparture } from "../workers/pools.store.ts";
 import { inEveryList, inEveryPool, rosterList, vacancyList } from "../workers/rosters.store.ts";
@@ -38,11 +38,14 @@ async function remove(ctx: Context, worker: Worker): Promise<Effect[]> {
   const { table } = ctx;
   const members = inEveryPool([worker]);
   await recordDeparture(table, worker);
-  if (worker.cordoned && !worker.departing) await keepCordon(table, worker.id);
+  if (worker.cordoned && !worker.departing) await keepCordon(table, worker);
   const leave = worker.departing ? interrupt : loseWorker;
   const slots = await finalSlots(table, worker);
   const vacated = await vacate(ctx, worker, slots, (task) => leave(task, ctx.forRules()));
-  await together(vacancyList.remove(table, inEveryList(members)), deleteInbox(ctx.platform, worker.id));
+  await together(
+    vacancyList.remove(table, inEveryList(members)),
+    deleteInbox(ctx.platform, inboxOf(ctx.platform, worker)),
+  );
   const announced = await announceDeparture(ctx, worker);
   await deleteWorker(table, worker);
   await rosterList.remove(table, members);

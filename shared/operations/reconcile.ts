@@ -89,12 +89,12 @@ async function checkRuns(
   return { abort: over.map(({ slot, task }) => ({ token: slot.token, reason: abortReason(task) })), effects };
 }
 
-async function sendProbe(ctx: Context, { id }: Worker, nonce: string): Promise<void> {
-  const send = () => sendToInbox(ctx.platform, id, { v: WIRE_VERSION, type: "probe", nonce });
+async function sendProbe(ctx: Context, worker: Worker, nonce: string): Promise<void> {
+  const send = () => sendToInbox(ctx.platform, worker, { v: WIRE_VERSION, type: "probe", nonce });
   await send().catch(async (error) => {
     noteFailedSend(ctx, error);
     if (!isMissingQueue(error)) throw error;
-    if (await restoreInbox(ctx.platform, id)) await send();
+    if (await restoreInbox(ctx.platform, worker)) await send();
   });
 }
 
@@ -117,8 +117,8 @@ async function watchPickup(ctx: Context, worker: Worker, beat: Heartbeat, missed
 export async function reconcile(ctx: Context, worker: Worker, beat: Heartbeat, unrecorded: readonly string[]) {
   // An idle worker's polls are all empty, and saying so would keep a billed metric alive.
   if (beat.emptyPolls && worker.slots.length > 0) ctx.meter.add("EmptyPolls", beat.emptyPolls);
-  const hasNoInbox = beat.inboxMissing === true && !(await restoreInbox(ctx.platform, worker.id));
   const beginsToStop = beat.stopping && (worker.state === "open" || worker.state === "resting");
+  const hasNoInbox = beat.inboxMissing === true && !(await restoreInbox(ctx.platform, worker));
   if (beginsToStop) await markStopping(ctx.table, worker.id);
 
   const holding = new Set(beat.holding);

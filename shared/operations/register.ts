@@ -7,6 +7,7 @@ import { type QueueView, readQueue } from "../matching/queues.store.ts";
 import { registerQueue } from "../matching/queues.ts";
 import { inParallel, together } from "../parallel.ts";
 import { TaskberthError } from "../protocol/errors.ts";
+import { namespaceDigest } from "../protocol/names.ts";
 import type { Registered, registration } from "../protocol/workers.ts";
 import { offerOf } from "../tasks/requirement.rules.ts";
 import { banksFor } from "../workers/banks.rules.ts";
@@ -48,10 +49,10 @@ export async function register(
   const offer = { ...others, ...offerOf({ labels, resources }) };
   const leaseMs = ctx.config.workerLease;
   const banks = offer.resources ? undefined : banksFor(offer.concurrency);
-  const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks };
+  const profile = { id, namespace, ...offer, registeredAt: ctx.now(), banks, inboxDigest: namespaceDigest(namespace) };
   const worker = await storeWorker(ctx, profile, cordoned);
   const [inboxUrl, hasFreshBanks] = await together(
-    createInbox(ctx.platform, id),
+    createInbox(ctx.platform, worker),
     createBanks(ctx.table, worker),
     enrol(ctx.table, inEveryPool([worker])),
   );

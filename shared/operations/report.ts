@@ -22,11 +22,12 @@ import type { RuleContext } from "../tasks/endings.rules.ts";
 import { inline, type Payload } from "../tasks/fields.rules.ts";
 import { applyOutcome, carriedBy, isFailure, refusalOf } from "../tasks/outcomes.rules.ts";
 import type { Draft, TaskIn } from "../tasks/task.rules.ts";
-import { isIn, runsUnder, type Task } from "../tasks/task.rules.ts";
+import { isHeldBy, isIn } from "../tasks/task.rules.ts";
 import { findTasks } from "../tasks/task.store.ts";
 import { wasCordoned } from "../workers/cordons.store.ts";
+import { profileOf } from "../workers/profiles.ts";
 import type { Profile, Worker } from "../workers/worker.rules.ts";
-import { readWorker, renewLease } from "../workers/worker.store.ts";
+import { renewLease } from "../workers/worker.store.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
 import { holdFor, readQueuesOf } from "./register.ts";
 import { describeQuarantines } from "./workers.ts";
@@ -36,19 +37,13 @@ type Entry = Report["outcomes"][number];
 /** What became of a report's outcomes. */
 interface Recorded {
   stored: Entry[];
-  /** Their tokens were stale. */
+  /** Their tokens were stale, or another worker's. */
   refused: Entry[];
   /** They could not be stored this time, and the worker will send them again. */
   again: Entry[];
   /** The runs that this report has ended. */
   ended: EndedRun[];
   effects: Effect[];
-}
-
-async function profileOf(ctx: Context, id: string): Promise<Profile | undefined> {
-  const profile = ctx.memory.profiles.get(id) ?? (await readWorker(ctx.table, id));
-  if (profile) ctx.memory.profiles.set(id, profile);
-  return profile;
 }
 
 /** An outcome that breaks a rule fails its task once, with the cause. */
@@ -71,9 +66,8 @@ interface Prepared {
   verdicts: Verdict[];
 }
 
-/** Reads an outcome, and stores what must exist before it is written. Undefined where its run is over. */
-async function prepareOutcome(ctx: Context, entry: Entry, task: Task | undefined): Promise<Prepared | undefined> {
-  if (!runsUnder(task, entry.token)) return undefined;
+/** Reads an outcome, and stores what must exist before it is written. */
+async function prepareOutcome(ctx: Context, entry: Entry, task: TaskIn<"running">): Promise<Prepared> {
   const read = readOutcome(entry.outcome);
   if (read.outcome.type === "forked" && !refusalOf(task, read.outcome)) await prepareFork(ctx, task, read.outcome);
   const verdicts = await verdictsFor(ctx, isFailure(read.outcome) ? [task] : []);
@@ -86,7 +80,7 @@ function afterOutcome(task: TaskIn<"running">, { outcome, carried, verdicts }: P
   return hasForked ? waitForChildren(next, forkIdOf(task), outcome.children.length, rules) : next;
 }
 
-async function recordBatch(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
+async function recordBatch(ctx: Context, { id, namespace }: Profile, entries: readonly Entry[]): Promise<Recorded> {
   const refs = entries.map(({ taskId }) => ({ namespace, id: taskId }));
   const founds = await findTasks(ctx.table, refs);
   const count = countInTime(
@@ -94,11 +88,14 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
     founds.map(({ task }) => task?.queue ?? ""),
   );
   const tried = entries.slice(0, count);
-  const outcomes = await inParallel(tried, (entry, index) => prepareOutcome(ctx, entry, founds[index]?.task));
+  const outcomes = await inParallel(tried, async (entry, index) => {
+    const task = founds[index]?.task;
+    return isHeldBy(task, id, entry.token) ? prepareOutcome(ctx, entry, task) : undefined;
+  });
   const { results, effects } = await changeTasks(ctx, founds.slice(0, count), ({ task }, index) => {
     const { token, stillRunning } = tried[index] as Entry;
     const read = outcomes[index];
-    if (!read || !runsUnder(task, token)) return undefined;
+    if (!read || !isHeldBy(task, id, token)) return undefined;
     return { ...afterOutcome(task, read, ctx.forRules()), handlerHasEnded: !stillRunning };
   });
   const isStored = ({ token }: Entry, index: number) =>
@@ -116,8 +113,8 @@ async function recordBatch(ctx: Context, namespace: string, entries: readonly En
 }
 
 /** One task that cannot be written must not hold up its neighbours, nor the lease. */
-async function recordOutcomes(ctx: Context, namespace: string, entries: readonly Entry[]): Promise<Recorded> {
-  const parts = await isolatingFailures(entries, (some) => recordBatch(ctx, namespace, some));
+async function recordOutcomes(ctx: Context, worker: Profile, entries: readonly Entry[]): Promise<Recorded> {
+  const parts = await isolatingFailures(entries, (some) => recordBatch(ctx, worker, some));
   const results = parts.map((part): Recorded => {
     if (part.ok) return part.result;
     ctx.fault("Could not record an outcome; its worker will send it again", part.error);
@@ -170,7 +167,7 @@ export async function report(
   const profile = await profileOf(ctx, id);
   if (!profile) return expired(ctx, id, { refused: outcomes, again: [] });
   const [recorded, views] = await together(
-    recordOutcomes(ctx, profile.namespace, outcomes),
+    recordOutcomes(ctx, profile, outcomes),
     outcomes.length > 0 ? readQueuesOf(ctx, profile) : [],
   );
 

@@ -190,6 +190,7 @@ export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<S
 }
 
 function checkEntry(ctx: Context, namespace: string, entry: unknown): NewTask | TaskberthError {
+  if (entry instanceof TaskberthError) return entry;
   try {
     return toTask(ctx, namespace, validate(submission, entry, "task"));
   } catch (error) {
@@ -198,7 +199,7 @@ function checkEntry(ctx: Context, namespace: string, entry: unknown): NewTask | 
   }
 }
 
-/** Answers for each entry apart, so that a bad one is refused alone. */
+/** Answers for each entry apart, so that a bad one is refused alone. An entry that is an error has been refused already. */
 export async function submit(ctx: Context, namespace: string, entries: readonly unknown[]): Promise<SubmitAnswer[]> {
   const checked = entries.map((entry) => checkEntry(ctx, namespace, entry));
   const valid = checked.filter((entry): entry is NewTask => !(entry instanceof TaskberthError));

@@ -2,9 +2,10 @@ import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { inParallel, together } from "../parallel.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
+import { workerOfInbox } from "../protocol/names.ts";
 import { workerId } from "../protocol/workers.ts";
 import { listDue, TIMER_REACH_MS } from "../table/due.ts";
-import { deleteInbox, listInboxes } from "../workers/inboxes.ts";
+import { deleteInbox, inboxOf, listInboxes } from "../workers/inboxes.ts";
 import { arrangeRests } from "../workers/rests.ts";
 import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
 import { emitGauges } from "./gauges.ts";
@@ -38,11 +39,12 @@ async function armDue(ctx: Context, armedUntil: number, rearm: boolean): Promise
 
 /** A worker's item is written before its inbox and deleted after it, so an inbox without one is a stray. */
 async function reapInboxes(ctx: Context): Promise<void> {
-  const ids = (await listInboxes(ctx.platform)).filter((id) => workerId.safeParse(id).success);
-  const known = new Set((await readWorkers(ctx.table, ids)).map(({ id }) => id));
+  const names = (await listInboxes(ctx.platform)).filter((name) => workerId.safeParse(workerOfInbox(name)).success);
+  const workers = await readWorkers(ctx.table, names.map(workerOfInbox));
+  const owned = new Set(workers.map((worker) => inboxOf(ctx.platform, worker)));
   await inParallel(
-    ids.filter((id) => !known.has(id)),
-    (id) => deleteInbox(ctx.platform, id),
+    names.filter((name) => !owned.has(name)),
+    (name) => deleteInbox(ctx.platform, name),
   );
 }
 

@@ -6,12 +6,13 @@ import { intakeOperatorApi } from "./intake.ts";
 import { childrenPage } from "./jobs.ts";
 import { HOUR, LIMITS } from "./limits.ts";
 import { headers } from "./metadata.ts";
-import { type Done, done, takes } from "./operation.ts";
+import { type Done, deploymentWide, done, reads, takes } from "./operation.ts";
 import {
   type DeploymentStatus,
   type QueueDescription,
   type QueueSummary,
   rateLimit,
+  type TableDescription,
   type WorkerDescription,
 } from "./queues.ts";
 import { requires, resources } from "./requirements.ts";
@@ -66,9 +67,9 @@ export const producerApi = {
     }),
   ).gives(z.object({ id: z.string() })),
   /** Answers in order, and for fewer ids than were asked where the results would not fit. */
-  results: takes(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives(z.array(taskResult)),
+  results: reads(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives(z.array(taskResult)),
   /** With `follow`, it describes the step that the task's chain has reached. */
-  describe: takes(fields({ id: taskId, follow: flag.optional() })).gives(taskDescription),
+  describe: reads(fields({ id: taskId, follow: flag.optional() })).gives(taskDescription),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
   cancel: takes(fields({ id: taskId })).gives(z.object({ state: taskState })),
   resume: takes(
@@ -84,9 +85,9 @@ export const workerApi = {
   ping,
   register: takes(registration).gives(registered),
   report: takes(report).gives(reportAnswer),
-  /** `stored` is false under a stale token. */
+  /** `stored` is false unless the worker holds the run. */
   progress: takes(progressReport).gives(z.object({ stored: z.boolean() })),
-  /** Throws INVALID_STATE under a stale token, and for a task that is no join. */
+  /** Throws INVALID_STATE unless the worker holds the run, and for a task that is no join. */
   children: takes(childrenRequest).gives(childrenPage),
   /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */
   deregister: takes(fields({ worker: workerId })).gives(done),
@@ -95,25 +96,26 @@ export const workerApi = {
 /** Served by the `admin` function. */
 export const operatorApi = {
   ping,
-  status: takes(fields({})).gives<DeploymentStatus>(),
-  drain: takes(fields({ draining: flag })).gives<Done>(),
-  "tasks.list": takes(fields({ filter: taskFilter, cursor })).gives<Page<TaskDescription>>(),
-  "queues.list": takes(fields({ cursor })).gives<Page<QueueSummary>>(),
-  "queues.describe": takes(fields({ name })).gives<QueueDescription>(),
+  status: reads(fields({})).gives<DeploymentStatus>(),
+  drain: deploymentWide(takes(fields({ draining: flag })).gives<Done>()),
+  "table.describe": deploymentWide(reads(fields({})).gives<TableDescription>()),
+  "tasks.list": reads(fields({ filter: taskFilter, cursor })).gives<Page<TaskDescription>>(),
+  "queues.list": reads(fields({ cursor })).gives<Page<QueueSummary>>(),
+  "queues.describe": reads(fields({ name })).gives<QueueDescription>(),
   "queues.pause": takes(fields({ name, paused: flag })).gives<Done>(),
   /** Null removes the override. */
   "queues.limit": takes(fields({ name, rateLimit: rateLimit.nullable() })).gives<Done>(),
-  "workers.list": takes(fields({ cursor })).gives<Page<WorkerDescription>>(),
+  "workers.list": reads(fields({ cursor })).gives<Page<WorkerDescription>>(),
   "workers.cordon": takes(fields({ id: workerId, cordoned: flag })).gives<Done>(),
   /** Ends every quarantine of a worker, and says how many there were. */
   "workers.restore": takes(fields({ id: workerId })).gives<{ restored: number }>(),
   /** Those that have tasks waiting. */
-  "groups.list": takes(fields({ cursor })).gives<Page<GroupDescription>>(),
-  "groups.describe": takes(fields({ key: name })).gives<GroupDescription>(),
+  "groups.list": reads(fields({ cursor })).gives<Page<GroupDescription>>(),
+  "groups.describe": reads(fields({ key: name })).gives<GroupDescription>(),
   "groups.pause": takes(fields({ key: name, paused: flag })).gives<Done>(),
   /** Null removes the override. */
   "groups.limit": takes(fields({ key: name, limits: groupLimits.nullable() })).gives<Done>(),
-  "events.list": takes(fields({ since: time.optional(), cursor })).gives<Page<ClusterEvent>>(),
+  "events.list": reads(fields({ since: time.optional(), cursor })).gives<Page<ClusterEvent>>(),
   ...scheduleOperatorApi,
   ...sequenceOperatorApi,
   ...intakeOperatorApi,

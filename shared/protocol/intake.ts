@@ -1,6 +1,6 @@
 import type { ErrorData } from "./errors.ts";
 import { fields, name } from "./fields.ts";
-import { type Done, takes } from "./operation.ts";
+import { type Done, deploymentWide, reads, takes } from "./operation.ts";
 import { cursor, type Page } from "./tasks.ts";
 
 /** A message from the intake queue that was invalid or refused. */
@@ -18,10 +18,12 @@ export interface SetAsideMessage {
 /** An invalid message may name no namespace, so these operations cover the whole deployment. */
 export const intakeOperatorApi = {
   /** Oldest first. */
-  "intake.list": takes(fields({ cursor })).gives<Page<SetAsideMessage>>(),
-  "intake.describe": takes(fields({ id: name })).gives<SetAsideMessage>(),
+  "intake.list": deploymentWide(reads(fields({ cursor })).gives<Page<SetAsideMessage>>()),
+  "intake.describe": deploymentWide(reads(fields({ id: name })).gives<SetAsideMessage>()),
   /** Submits the message again and gives its task. If it is refused again, it stays, and the refusal is the answer. */
-  "intake.replay": takes(fields({ id: name })).gives<{ id: string; namespace: string; created: boolean }>(),
+  "intake.replay": deploymentWide(
+    takes(fields({ id: name })).gives<{ id: string; namespace: string; created: boolean }>(),
+  ),
   /** Succeeds where there is no such message. */
-  "intake.delete": takes(fields({ id: name })).gives<Done>(),
+  "intake.delete": deploymentWide(takes(fields({ id: name })).gives<Done>()),
 };

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import * as z from "zod";
 
 export const DEFAULT_DEPLOYMENT = "taskberth";
@@ -10,10 +11,26 @@ export const deploymentName = z.string(RULE).regex(/^[a-zA-Z][a-zA-Z0-9-]{0,31}$
 export const FUNCTIONS = ["submit", "census", "admin", "intake", "dispatch", "expiry", "cron"] as const;
 export type FunctionId = (typeof FUNCTIONS)[number];
 
-export const functionName = (deployment: string, id: FunctionId): string => `${deployment}-${id}`;
+/** What a caller invokes: a function, or one of its aliases. */
+export function functionName(deployment: string, id: FunctionId, alias?: string): string {
+  return alias === undefined ? `${deployment}-${id}` : `${deployment}-${id}:${alias}`;
+}
 
-/** An inbox's name is this, then its worker's id. */
-export const inboxPrefix = (deployment: string): string => `${deployment}_inbox_`;
+/**
+ * Stands for a namespace in the names of AWS resources. It always has eight characters, so a policy for the names that
+ * begin with one digest covers no other. The longest inbox name has room for no more.
+ */
+export function namespaceDigest(namespace: string): string {
+  return createHash("sha256").update(namespace).digest("base64url").slice(0, 8);
+}
+
+/** How the names of a deployment's inboxes begin or, with a digest, those of one namespace. The worker's id follows. */
+export function inboxPrefix(deployment: string, digest?: string): string {
+  return digest === undefined ? `${deployment}_inbox_` : `${deployment}_inbox_${digest}_`;
+}
+
+/** The id of the worker whose inbox has this name or URL. */
+export const workerOfInbox = (name: string): string => name.slice(name.lastIndexOf("_") + 1);
 
 /** `scaleFleet` sets this to "true" in a service's containers, which tells busy workers to protect their ECS task. */
 export const ECS_PROTECTION_VARIABLE = "TASKBERTH_ECS_PROTECTION";

@@ -24,6 +24,10 @@ export interface Operation<Args extends z.ZodType = z.ZodType, Value = unknown> 
   args: Args;
   /** The schema of the answer. An operator's operation has only the type. */
   value?: z.ZodType<Value>;
+  /** It changes nothing, so `grantRead` allows it. */
+  isRead?: boolean;
+  /** It is about every namespace at once, so no grant for one namespace allows it. */
+  isDeploymentWide?: boolean;
 }
 
 export type Api = Record<string, Operation>;
@@ -31,9 +35,14 @@ export type ArgsOf<Op extends Operation> = z.input<Op["args"]>;
 export type ValueOf<Op extends Operation> = z.output<NonNullable<Op["value"]>>;
 
 /** Declares an operation: `takes(schema).gives(schema)`. Every operation is safe to send twice. */
-export function takes<Args extends z.ZodType>(args: Args) {
-  return { gives: <Value>(value?: z.ZodType<Value>): Operation<Args, Value> => ({ args, value }) };
+export function takes<Args extends z.ZodType>(args: Args, { isRead = false } = {}) {
+  return { gives: <Value>(value?: z.ZodType<Value>): Operation<Args, Value> => ({ args, value, isRead }) };
 }
+
+/** Declares an operation that changes nothing: `reads(schema).gives(schema)`. */
+export const reads = <Args extends z.ZodType>(args: Args) => takes(args, { isRead: true });
+
+export const deploymentWide = <Op extends Operation>(operation: Op): Op => ({ ...operation, isDeploymentWide: true });
 
 /** The answer of an operation that has nothing to say. */
 export const done = z.object({});

@@ -158,10 +158,18 @@ export interface QueueSummary {
   paused: boolean;
 }
 
+/** The settings that DynamoDB does not carry over to a restored table. */
+export interface TableDescription {
+  name: string;
+  /** Whether DynamoDB removes the items that have expired. */
+  timeToLive: boolean;
+  pointInTimeRecovery: boolean;
+}
+
 export interface DeploymentStatus {
   deployment: string;
   accepting: boolean;
-  /** Those that declare a queue, or have used one. */
+  /** Those that declare a queue, or have used one. The holder of a grant for one namespace is told of no other. */
   namespaces: string[];
   /** When the sweep last finished; null if it never has. */
   lastSweepAt: string | null;

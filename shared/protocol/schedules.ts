@@ -4,7 +4,7 @@ import { type ErrorData, TaskberthError } from "./errors.ts";
 import { duration, fields, flag, name, oneOf, payload, writtenDuration } from "./fields.ts";
 import { encodePayload } from "./json.ts";
 import { HOUR, SECOND } from "./limits.ts";
-import { DEFAULT_NAMESPACE, type Done, takes } from "./operation.ts";
+import { DEFAULT_NAMESPACE, type Done, reads, takes } from "./operation.ts";
 import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
@@ -107,8 +107,8 @@ export interface ScheduleDescription {
 export const scheduleOperatorApi = {
   /** Creates a schedule or replaces its definition; a pause and the history stay. */
   "schedules.put": takes(scheduleDefinition).gives<ScheduleDescription>(),
-  "schedules.list": takes(fields({ cursor })).gives<Page<ScheduleDescription>>(),
-  "schedules.describe": takes(fields({ name })).gives<ScheduleDescription>(),
+  "schedules.list": reads(fields({ cursor })).gives<Page<ScheduleDescription>>(),
+  "schedules.describe": reads(fields({ name })).gives<ScheduleDescription>(),
   "schedules.pause": takes(fields({ name, paused: flag })).gives<Done>(),
   /** Starts a run now, whatever the pause and the overlap policy, and gives its task's id. */
   "schedules.trigger": takes(fields({ name, requestId: token })).gives<{ id: string }>(),

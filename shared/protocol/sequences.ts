@@ -4,7 +4,7 @@ import { TaskberthError } from "./errors.ts";
 import { duration, fields, flag, integer, list, name } from "./fields.ts";
 import { encodePayload } from "./json.ts";
 import { LIMITS } from "./limits.ts";
-import { type Done, takes } from "./operation.ts";
+import { type Done, reads, takes } from "./operation.ts";
 import { describedOptions } from "./task-description.ts";
 import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
@@ -115,13 +115,13 @@ export const sequenceProducerApi = {
   "sequences.append": takes(fields({ name, requestId: token, ...appendFields })).gives(appended),
   /** Gives the head as it now stands. */
   "sequences.advance": takes(fields({ name, head: position })).gives(z.object({ head: z.int() })),
-  "sequences.describe": takes(fields({ name })).gives(sequenceDescription),
+  "sequences.describe": reads(fields({ name })).gives(sequenceDescription),
 };
 
 export const sequenceOperatorApi = {
   /** Where the sequence exists, takes the new settings and keeps its head, its checkpoint and a stop. */
   "sequences.create": takes(sequenceDefinition).gives<SequenceDescription>(),
-  "sequences.list": takes(fields({ cursor })).gives<Page<SequenceDescription>>(),
+  "sequences.list": reads(fields({ cursor })).gives<Page<SequenceDescription>>(),
   "sequences.stop": takes(fields({ name, stopped: flag })).gives<SequenceDescription>(),
   "sequences.retry": takes(fields({ name, index, requestId: token })).gives<Done>(),
   "sequences.skip": takes(fields({ name, index, requestId: token })).gives<Done>(),

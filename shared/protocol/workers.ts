@@ -160,7 +160,12 @@ export const progressReport = fields({
 });
 
 /** A join asks for the outcomes of its fork's children, from the one with the index `from`. */
-export const childrenRequest = fields({ token, taskId, from: integer(0, LIMITS.forkChildren) });
+export const childrenRequest = fields({
+  worker: workerId.optional(),
+  token,
+  taskId,
+  from: integer(0, LIMITS.forkChildren),
+});
 
 export const assignment = z.object({
   token,

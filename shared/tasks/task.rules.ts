@@ -126,6 +126,11 @@ export function runsUnder(task: Task | undefined, token: string): task is TaskIn
   return isIn(task, "running") && task.status.token === token;
 }
 
+/** What a worker says of a run counts only under the run's token, and only if the run was handed to that worker. */
+export function isHeldBy(task: Task | undefined, worker: string | undefined, token: string): task is TaskIn<"running"> {
+  return runsUnder(task, token) && (worker === undefined || task.status.worker === worker);
+}
+
 /** Lays `own` over `base`. Only `retry` is merged field by field. */
 export function mergeOptions(base: Options, own: OptionChanges<number>): Options {
   const defined = <Fields extends object>(fields: Fields): Fields =>

@@ -10,7 +10,9 @@ import { attemptTimeout } from "../tasks/attempts.rules.ts";
 import { originFields, type TaskIn } from "../tasks/task.rules.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
 import { isMissingQueue, MESSAGE_BYTES, sendToInbox } from "./inboxes.ts";
+import { profileOf } from "./profiles.ts";
 import { noteFailedSend } from "./trouble.ts";
+import type { Profile } from "./worker.rules.ts";
 
 export interface Delivery {
   task: TaskIn<"running">;
@@ -59,7 +61,7 @@ async function toAssignment(ctx: Context, { task, readyAt, notBefore, units }: D
  * Sends assignments to a worker's inbox, in order, as many to a message as fit. A failure is only logged, because the
  * worker's next heartbeats show what it did not get, and those tasks are then taken back.
  */
-export async function deliver(ctx: Context, workerId: string, deliveries: readonly Delivery[]): Promise<Effect[]> {
+export async function deliver(ctx: Context, worker: Profile, deliveries: readonly Delivery[]): Promise<Effect[]> {
   try {
     const sized = await inParallel(deliveries, async (delivery) => {
       const assignment = await toAssignment(ctx, delivery);
@@ -69,7 +71,7 @@ export async function deliver(ctx: Context, workerId: string, deliveries: readon
     const messages = batches(fitting, fitting.length, { bytes: ASSIGNMENT_BYTES, of: ({ bytes }) => bytes });
     await inParallel(messages, (batch) => {
       const assignments = batch.map(({ assignment }) => assignment);
-      return sendToInbox(ctx.platform, workerId, { v: WIRE_VERSION, type: "assign", assignments });
+      return sendToInbox(ctx.platform, worker, { v: WIRE_VERSION, type: "assign", assignments });
     });
     const tooLarge = sized.filter(({ bytes }) => bytes > ASSIGNMENT_BYTES);
     return tooLarge.map(({ task }) => ({ type: "failUndeliverable", task }));
@@ -82,8 +84,10 @@ export async function deliver(ctx: Context, workerId: string, deliveries: readon
 
 /** Tells a worker that a run is over. If the message is lost, a later heartbeat's answer says the same. */
 export async function sendAbort(ctx: Context, { status }: TaskIn<"running">, reason: Abort["reason"]): Promise<void> {
+  const worker = await profileOf(ctx, status.worker);
+  if (!worker) return;
   try {
-    await sendToInbox(ctx.platform, status.worker, { v: WIRE_VERSION, type: "abort", token: status.token, reason });
+    await sendToInbox(ctx.platform, worker, { v: WIRE_VERSION, type: "abort", token: status.token, reason });
   } catch (error) {
     if (!isMissingQueue(error)) throw error;
   }

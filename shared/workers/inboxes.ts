@@ -3,23 +3,29 @@ import type { Platform } from "../platform.ts";
 import { sqsJson } from "../protocol/json.ts";
 import { inboxPrefix } from "../protocol/names.ts";
 import type { InboxMessage } from "../protocol/workers.ts";
+import type { Profile } from "./worker.rules.ts";
 
 export const MESSAGE_BYTES = 1024 * 1024;
 
-const inboxName = ({ resources }: Platform, workerId: string) => inboxPrefix(resources.deployment) + workerId;
+type Owner = Pick<Profile, "id" | "inboxDigest">;
+
+/** The name of a worker's inbox. */
+export const inboxOf = ({ resources }: Platform, { id, inboxDigest }: Owner): string =>
+  inboxPrefix(resources.deployment, inboxDigest) + id;
 
 /** Queues of one account and region differ only in the last part of their URL. */
-function inboxUrl(platform: Platform, workerId: string): string {
-  return platform.resources.queueUrls.timers.replace(/[^/]+$/, inboxName(platform, workerId));
+function inboxUrl(platform: Platform, name: string): string {
+  return platform.resources.queueUrls.timers.replace(/[^/]+$/, name);
 }
 
 export const isMissingQueue = (error: unknown): boolean => error instanceof Error && error.name === "QueueDoesNotExist";
 
 /** Safe to repeat. Resolves with the URL once the inbox can be used. */
-export async function createInbox(platform: Platform, workerId: string): Promise<string> {
+export async function createInbox(platform: Platform, worker: Owner): Promise<string> {
   const { inboxKey, inboxReadyMs } = platform.resources;
+  const name = inboxOf(platform, worker);
   const command = new CreateQueueCommand({
-    QueueName: inboxName(platform, workerId),
+    QueueName: name,
     Attributes: {
       // A delivery that an abandoned poll swallowed comes back before its pickup time; none is of use for long.
       VisibilityTimeout: "3",
@@ -27,15 +33,15 @@ export async function createInbox(platform: Platform, workerId: string): Promise
       ...(inboxKey ? { KmsMasterKeyId: inboxKey } : { SqsManagedSseEnabled: "true" }),
     },
   });
-  const { QueueUrl = inboxUrl(platform, workerId) } = await platform.sqs.send(command);
+  const { QueueUrl = inboxUrl(platform, name) } = await platform.sqs.send(command);
   if (inboxReadyMs > 0) await platform.clock.sleep(inboxReadyMs);
   return QueueUrl;
 }
 
 /** Makes a deleted inbox again. False during the minute in which SQS does not give out the name of a deleted queue. */
-export async function restoreInbox(platform: Platform, workerId: string): Promise<boolean> {
+export async function restoreInbox(platform: Platform, worker: Owner): Promise<boolean> {
   try {
-    await createInbox(platform, workerId);
+    await createInbox(platform, worker);
     return true;
   } catch (error) {
     if (error instanceof Error && error.name === "QueueDeletedRecently") return false;
@@ -43,28 +49,28 @@ export async function restoreInbox(platform: Platform, workerId: string): Promis
   }
 }
 
-export async function deleteInbox(platform: Platform, workerId: string): Promise<void> {
+export async function deleteInbox(platform: Platform, name: string): Promise<void> {
   try {
-    await platform.sqs.send(new DeleteQueueCommand({ QueueUrl: inboxUrl(platform, workerId) }));
+    await platform.sqs.send(new DeleteQueueCommand({ QueueUrl: inboxUrl(platform, name) }));
   } catch (error) {
     if (!isMissingQueue(error)) throw error;
   }
 }
 
-export async function sendToInbox(platform: Platform, workerId: string, message: InboxMessage): Promise<void> {
-  const command = new SendMessageCommand({ QueueUrl: inboxUrl(platform, workerId), MessageBody: sqsJson(message) });
-  await platform.sqs.send(command);
+export async function sendToInbox(platform: Platform, worker: Owner, message: InboxMessage): Promise<void> {
+  const QueueUrl = inboxUrl(platform, inboxOf(platform, worker));
+  await platform.sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: sqsJson(message) }));
 }
 
-/** The ids of the workers that have an inbox. */
+/** The names of all the deployment's inboxes. */
 export async function listInboxes({ sqs, resources }: Platform): Promise<string[]> {
   const prefix = inboxPrefix(resources.deployment);
-  const ids: string[] = [];
+  const names: string[] = [];
   let NextToken: string | undefined;
   do {
     const page = await sqs.send(new ListQueuesCommand({ QueueNamePrefix: prefix, MaxResults: 1000, NextToken }));
-    for (const url of page.QueueUrls ?? []) ids.push(url.slice(url.lastIndexOf("/") + 1 + prefix.length));
+    for (const url of page.QueueUrls ?? []) names.push(url.slice(url.lastIndexOf("/") + 1));
     NextToken = page.NextToken;
   } while (NextToken);
-  return ids;
+  return names;
 }

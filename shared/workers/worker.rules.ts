@@ -22,6 +22,8 @@ export const profileSchema = z.object({
   registeredAt: z.number(),
   /** How many items hold its slots, if its own does not. */
   banks: z.number().optional(),
+  /** The digest of its namespace, where the name of its inbox has that. Before format 3, none did. */
+  inboxDigest: z.string().optional(),
 });
 export type Profile = z.output<typeof profileSchema>;
 

@@ -32,11 +32,11 @@ let events: EventBridgeClient;
 let client: Client;
 let outputs: Record<string, string>;
 
-async function deploy(config: object) {
+async function deploy(config: object, ...settings: string[]) {
   const [configFile, outputsFile] = ["config.json", "outputs.json"].map((name) => join(moto.folder, name));
   writeFileSync(configFile, JSON.stringify(config));
   const context = ["-c", `deployment=${deployment}`, "-c", `config=${configFile}`];
-  await moto.deploy(...context, "--outputs-file", outputsFile);
+  await moto.deploy(...context, ...settings, "--outputs-file", outputsFile);
   outputs = JSON.parse(readFileSync(outputsFile, "utf8"))[deployment];
 }
 
@@ -73,6 +73,11 @@ async function tick() {
     const answer = await lambda.send(new InvokeCommand({ FunctionName: Target.Arn, Payload: Target.Input }));
     expect(answer.FunctionError, answer.Payload.transformToString()).toBeUndefined();
   }
+}
+
+async function doctor(...flags: string[]) {
+  const args = ["--import", "tsx", "cli/main.ts", "doctor", "--deployment", deployment, "--timeout", "2m", ...flags];
+  return JSON.parse(await run(process.execPath, [...args, "--json"], { env: moto.env })).checks;
 }
 
 async function withWorker<T>(queue: string, work: () => Promise<T>): Promise<T> {
@@ -165,9 +170,8 @@ describe("a deployment on moto, running the bundled functions", () => {
   });
 
   test("doctor passes, and follows a page from the bus to the topic", async () => {
-    const args = ["--import", "tsx", "cli/main.ts", "doctor", "--deployment", deployment, "--timeout", "2m", "--json"];
     await tick();
-    const { checks } = JSON.parse(await run(process.execPath, args, { env: moto.env }));
+    const checks = await doctor();
     expect(checks.filter(({ status }) => status === "failed" || status === "skipped")).toEqual([]);
     expect(checks.at(-1)).toMatchObject({ check: "topic", detail: expect.stringContaining(outputs.AlarmTopicArn) });
   });
@@ -181,6 +185,7 @@ describe("a deployment on moto, running the bundled functions", () => {
   });
 
   test("cdk destroy removes it with its inboxes, and leaves the table and other deployments' inboxes", async () => {
+    await client.submit({ id: "survivor", queue: "render", activity: "resize", input: { width: 8 }, delay: "1d" });
     const profile = { worker: "leftBehind0001", queues: ["render"], activities: ["resize"], concurrency: 1 };
     const Payload = JSON.stringify({ v: 1, op: "register", args: profile });
     await lambda.send(new InvokeCommand({ FunctionName: functionName(deployment, "census"), Payload }));
@@ -196,8 +201,39 @@ describe("a deployment on moto, running the bundled functions", () => {
     expect(await tableNames()).toEqual([outputs.TableName]);
   });
 
+  test("the retained table cannot be deleted, and the stack comes back on it with its work", async () => {
+    const TableName = outputs.TableName;
+    await expect(moto.aws("dynamodb", "delete_table", { TableName })).rejects.toThrow(/deletion/i);
+    await deploy({ queues: [render] }, "-c", `table=${TableName}`);
+    expect(await tableNames()).toEqual([TableName]);
+    expect(await client.task("from-intake").result()).toEqual({ width: 5 });
+
+    await client.workers.cordon("leftBehind0001");
+    const survivor = client.task("survivor");
+    await survivor.runNow();
+    expect(await withWorker("render", () => survivor.result({ timeout: "2m" }))).toEqual({ width: 4 });
+  });
+
+  test("doctor notices a table without its TTL and backups, as a restored one is", async () => {
+    const TableName = outputs.TableName;
+    async function setBoth(Enabled: boolean) {
+      const expiry = { TableName, TimeToLiveSpecification: { Enabled, AttributeName: "ttl" } };
+      const recovery = { TableName, PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: Enabled } };
+      await moto.aws("dynamodb", "update_time_to_live", expiry);
+      await moto.aws("dynamodb", "update_continuous_backups", recovery);
+    }
+    await tick();
+    await setBoth(false);
+    await expect(doctor("--role", "operator")).rejects.toThrow(/has no TTL.*has no point-in-time recovery/s);
+    await setBoth(true);
+    expect(await doctor("--role", "operator")).toContainEqual(
+      expect.objectContaining({ check: "table", status: "ok" }),
+    );
+  });
+
   test("it deploys again beside what was retained", async () => {
     const retained = outputs.TableName;
+    await moto.cdk("destroy", "-c", `deployment=${deployment}`, "--force");
     await deploy({});
     expect((await tableNames()).sort()).toEqual([retained, outputs.TableName].sort());
     expect(await client.status()).toMatchObject({ deployment, accepting: true });

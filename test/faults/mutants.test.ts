@@ -48,8 +48,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       promise: 3,
       file: "shared/operations/report.ts",
       from: 1809,
-      find: 'runsUnder, type Task } from "../tasks/task.rules.ts";',
-      put: 'type Task } from "../tasks/task.rules.ts"; const runsUnder = (task) => task?.status.state === "running";',
+      find: 'isHeldBy, isIn } from "../tasks/task.rules.ts";',
+      put: 'isIn } from "../tasks/task.rules.ts"; const isHeldBy = (task) => task?.status.state === "running";',
     },
     {
       without: "the parker's look after its write",

@@ -188,13 +188,13 @@ describe("doctor", () => {
   it("runs real tasks on a healthy deployment, and leaves no worker behind", async () => {
     const { status, stdout } = await taskberth("doctor");
     expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 7 });
-    expect(stdout).toContain("7 checks passed, and 2 could not be made.");
+    expect(stdout).toContain("7 checks passed, and 3 could not be made.");
     expect((await taskberth("tasks --namespace taskberth-doctor --state completed --json")).json).toHaveLength(2);
     expect((await taskberth("workers --namespace taskberth-doctor --json")).json).toEqual([]);
   });
 
   it("names a function that may not be invoked, and skips what depends on it", async () => {
-    expect(await doctor(({ input }) => input.FunctionName === "taskberth-census")).toMatchObject({
+    expect(await doctor(({ input }) => input.FunctionName?.startsWith("taskberth-census"))).toMatchObject({
       status: 1,
       missing: ["lambda:InvokeFunction on the function taskberth-census"],
       checks: { producer: "ok", worker: "failed", sweep: "ok", inbox: "skipped", "round-trip": "skipped" },

@@ -17,7 +17,7 @@ const numbered = (name: string, from: number, to: number) =>
 /** Runs a test in a deployment that starts as the fixture was saved. Its workers have died, and left their inboxes. */
 function opened(fixture, test) {
   return simulate({ config: fixture.config, start: fixture.savedAt, seed: 99 }, async (world) => {
-    await Promise.all(docs(fixture, "W").map(({ id }) => createInbox(world.platform(), id)));
+    await Promise.all(docs(fixture, "W").map((worker) => createInbox(world.platform(), worker)));
     world.table.load(fixture.items);
     for (const [id, queue] of Object.entries(world.queues)) for (const body of fixture.messages[id]) queue.send(body);
     await test(world);

@@ -1,4 +1,6 @@
 import { describe, expect, it } from "vitest";
+import { Connection } from "../../sdk/connection/connection.ts";
+import { INTERNALS } from "../../sdk/connection/internals.ts";
 import format1 from "../fixtures/format-1.json" with { type: "json" };
 import format2 from "../fixtures/format-2.json" with { type: "json" };
 import { job, serve } from "../support/stage.ts";
@@ -75,6 +77,31 @@ describe.each([
       expect(stored(world, MEMBERSHIPS)).toEqual([]);
     }));
 });
+
+it("a worker of format 2 keeps its inbox for assignments and aborts, has it made again, and takes it along", () =>
+  simulate(startOf(format2), async (world) => {
+    const connection = new Connection({ [INTERNALS]: world.internals(world.spawn("worker")) });
+    world.table.load(itemsUnder(format2.items, /^(WS?|M|K|VR?)#/));
+    const profiles = stored(world, /^W#/).map(({ doc }) => JSON.parse(doc.S));
+    const { id, namespace, queues, activities } = profiles.find((each) => each.namespace === "series");
+    const inbox = `taskberth_inbox_${id}`;
+    const sent = () =>
+      world.calls
+        .filter(({ operation, subject, error }) => operation === "SendMessage" && subject === inbox && !error)
+        .map(({ request }) => JSON.parse(request.MessageBody).type);
+
+    const heartbeat = { holding: [], asOf: world.now, inboxMissing: true };
+    await connection.worker("report", { worker: id, heartbeat });
+    expect([...world.sqs.queues.keys()].filter((name) => name.includes("_inbox_"))).toEqual([inbox]);
+    const task = await world.client({ namespace }).submit({ queue: queues[0], activity: activities[0] });
+    await world.until(() => sent().includes("assign"), { within: "10s" });
+    await task.cancel();
+    expect(sent()).toEqual(["assign", "abort"]);
+    await world.tick("expiry");
+    expect(world.inboxes.has(id)).toBe(true);
+    await connection.worker("deregister", { worker: id });
+    expect(world.inboxes.has(id)).toBe(false);
+  }));
 
 describe("a group of format 2 with permits on pages", () => {
   const load = (world: World) => world.table.load(itemsUnder(format2.items, /^(G[RP]|T)#jobs#capped/));

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { CfnParameter, Duration, RemovalPolicy, Stack } from "aws-cdk-lib";
+import { Table } from "aws-cdk-lib/aws-dynamodb";
 import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { Key } from "aws-cdk-lib/aws-kms";
 import { RetentionDays } from "aws-cdk-lib/aws-logs";
@@ -10,7 +11,7 @@ import { CONFIG_FILE } from "../../functions/environment.ts";
 import { alarmSettings } from "../../infra/cdk/alarm-settings.ts";
 import { Taskberth } from "../../infra/index.ts";
 import { parseConfig } from "../../shared/protocol/config.ts";
-import { FUNCTIONS } from "../../shared/protocol/names.ts";
+import { FUNCTIONS, inboxPrefix, namespaceDigest } from "../../shared/protocol/names.ts";
 import { TICK } from "../../shared/wiring.ts";
 import { allows, arn, deployed, ENV, useStacks } from "../deploy/template.ts";
 
@@ -312,6 +313,82 @@ test("with every alarm off, the dashboard has no empty list of them", () => {
   expect(new Set(widgets.map(({ type }) => type))).toEqual(new Set(["metric"]));
 });
 
+describe("the table", () => {
+  const tableOf = (props, change = (_taskberth: Taskberth) => {}) => {
+    const stack = newStack();
+    change(new Taskberth(stack, "Tasks", props));
+    return deployed(stack).all("DynamoDB::Table")[0];
+  };
+
+  test("is protected from deletion wherever it is retained", () => {
+    const destroy = ({ table }: Taskberth) => table.applyRemovalPolicy(RemovalPolicy.DESTROY);
+    expect([tableOf({}), tableOf({ removalPolicy: RemovalPolicy.DESTROY }), tableOf({}, destroy)]).toMatchObject([
+      { DeletionPolicy: "Retain", DeletionProtectionEnabled: true },
+      { DeletionPolicy: "Delete", DeletionProtectionEnabled: false },
+      { DeletionPolicy: "Delete", DeletionProtectionEnabled: false },
+    ]);
+  });
+
+  test("can be adopted, with its indexes and its own key", () => {
+    const stack = newStack();
+    const encryptionKey = Key.fromKeyArn(stack, "Key", arn("kms", "key/old"));
+    const table = Table.fromTableAttributes(stack, "Restored", { tableName: "restored", encryptionKey });
+    new Taskberth(stack, "Tasks", { table });
+    const template = deployed(stack);
+    const { Environment, Role } = template.lambda("taskberth-submit");
+    expect(template.all("DynamoDB::Table")).toEqual([]);
+    expect(Environment.Variables.TASKBERTH_TABLE).toBe("restored");
+    expect(allows(template.policyOf(Role), "dynamodb:Query", arn("dynamodb", "table/restored/index/due"))).toBe(true);
+    expect(allows(template.policyOf(Role), "kms:Decrypt", encryptionKey.keyArn)).toBe(true);
+  });
+});
+
+describe("namespaces", () => {
+  const names = (count: number) => Array.from({ length: count }, (_, index) => `team-${index}`);
+  const templateWith = (props, change = (_taskberth: Taskberth) => {}) => {
+    const stack = newStack();
+    change(new Taskberth(stack, "Tasks", props));
+    return deployed(stack);
+  };
+  const declaredIn = (template) =>
+    template
+      .all("Lambda::Alias")
+      .filter(({ FunctionName }) => FunctionName === "taskberth-census")
+      .map(({ Description }) => /"(.*)"/.exec(Description)[1]);
+
+  test("are declared by the configuration or else the prop, and by a grant", () => {
+    const config = { queues: [{ name: "q", namespace: "ml" }] };
+    const grant = (taskberth: Taskberth) => taskberth.grantRead(newRole(taskberth, "Reader"), { namespace: "web" });
+    expect(declaredIn(templateWith({ config }, grant))).toEqual(["ml", "web"]);
+    expect(declaredIn(templateWith({ config, namespaces: ["data", "web"] }, grant))).toEqual(["data", "web"]);
+  });
+
+  test("fit a stack up to the number that the manual gives", () => {
+    expect(templateWith({ namespaces: names(86) }).all("Lambda::Alias")).toHaveLength(2 + 5 * 86);
+    expect(() => templateWith({ namespaces: names(87) })).toThrow(/greater than allowed maximum of 500/);
+  });
+
+  test("of a large configuration do not fill the stack, and a warning says so", () => {
+    const stack = newStack();
+    const queues = names(200).map((namespace) => ({ name: "q", namespace }));
+    const taskberth = new Taskberth(stack, "Tasks", { config: { queues } });
+    expect(declaredIn(deployed(stack))).toEqual(names(50));
+    expect(JSON.stringify(taskberth.node.metadata)).toContain("only the first 50");
+  });
+
+  test("leave room in the longest name of an inbox", () => {
+    expect(inboxPrefix("d".repeat(32), namespaceDigest("ml")) + "w".repeat(32)).toMatch(/^[\w-]{80}$/);
+  });
+
+  test("of an encrypted deployment in another app come with the use of its key", () => {
+    const stack = newStack();
+    const encryptionKey = Key.fromKeyArn(stack, "Key", arn("kms", "key/shared"));
+    const imported = Taskberth.fromDeploymentName(stack, "Tasks", "media", { encryptionKey });
+    imported.grantWork(newRole(stack, "Worker"), { namespace: "ml" });
+    expect(allows(deployed(stack).policyOf("Worker"), "kms:Decrypt", encryptionKey.keyArn)).toBe(true);
+  });
+});
+
 describe("a mistake is named at synthesis", () => {
   test.each([
     [{ deployment: "my_tasks" }, /deployment must be 1 to 32 letters.*"my_tasks"/],
@@ -326,6 +403,9 @@ describe("a mistake is named at synthesis", () => {
     [{ eventSourceConcurrency: 1 }, /eventSourceConcurrency.* must be a whole number from 2 to 1000/],
     [{ eventSourceConcurrency: { timer: 5 } }, /eventSourceConcurrency\.timer is not a known key.*"timers"/],
     [{ warmThroughput: { writeUnitsPerSecond: 1000 } }, /writeUnitsPerSecond must be a whole number of at least 4000/],
+    [{ table: "restored" }, /table must be a CDK table/],
+    [{ table: { tableArn: "arn" }, warmThroughput: { writeUnitsPerSecond: 5000 } }, /cannot be set on an adopted/],
+    [{ namespaces: ["ml", ""] }, /namespaces\[1\] must be text/],
     [{ warmThroughput: {} }, /warmThroughput must give readUnitsPerSecond/],
     [{ config: { queues: [{ name: "a", polcy: "strict" }] } }, /queues\[0\]\.polcy.*nearest is "policy"/],
   ])("in the props %j", (props, message) => {
@@ -336,6 +416,17 @@ describe("a mistake is named at synthesis", () => {
     const stack = newStack();
     const config = { queues: [{ name: `render-${new CfnParameter(stack, "Stage").valueAsString}` }] };
     expect(() => new Taskberth(stack, "Tasks", { config })).toThrow(/queues\[0\]\.name is a CDK token/);
+  });
+
+  test("a grant that would be wider than was meant", () => {
+    const stack = newStack();
+    const imported = Taskberth.fromDeploymentName(stack, "Tasks", "media");
+    const role = newRole(stack, "Role");
+    const grant = (options) => () => imported.grantWork(role, options);
+    expect(grant({ namespaces: ["ml"] })).toThrow(/namespaces is not a known key.*"namespace"/);
+    expect(grant({ namespace: "" })).toThrow(/namespace must be text/);
+    expect(grant("ml")).toThrow(/must be an object/);
+    expect(grant({ namespace: new CfnParameter(stack, "Team").valueAsString })).toThrow(/namespace is a CDK token/);
   });
 
   test("two deployments of one name", () => {

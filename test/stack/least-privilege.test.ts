@@ -3,7 +3,10 @@ import { GetQueueUrlCommand, SendMessageCommand } from "@aws-sdk/client-sqs";
 import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { beforeAll, expect, test } from "vitest";
 import { checkTopic } from "../../cli/doctor/paging.ts";
+import { checkTable } from "../../cli/doctor/table.ts";
 import { Taskberth } from "../../infra/index.ts";
+import { Connection } from "../../sdk/connection/connection.ts";
+import { INTERNALS } from "../../sdk/connection/internals.ts";
 import { operatorApi, producerApi, workerApi } from "../../shared/protocol/api.ts";
 import { FUNCTIONS, inboxPrefix } from "../../shared/protocol/names.ts";
 import { WIRING } from "../../shared/wiring.ts";
@@ -16,7 +19,11 @@ const CALLERS = { producer: "grantSubmit", worker: "grantWork", operator: "grant
 const ROLES = [...FUNCTIONS, ...Object.keys(CALLERS)];
 
 const config = {
-  queues: [{ name: "work", taskEvents: true, metrics: true, partitions: 2 }, { name: "idle" }],
+  queues: [
+    { name: "work", taskEvents: true, metrics: true, partitions: 2 },
+    { name: "idle" },
+    { name: "impatient", availabilityTimeout: "5s" },
+  ],
   schedules: [
     { name: "declared", cron: "* * * * *", queue: "work", activity: "echo" },
     { name: "grouped", cron: "*/5 * * * *", queue: "work", activity: "echo", group: { key: "cron", ordered: true } },
@@ -76,6 +83,7 @@ async function runTasks(world: World, producer) {
   await (await producer.submit({ ...echo, delay: "1h", tags: { order: "A-17" } })).runNow();
   await waiting.describe();
   await producer.submit({ queue: "idle", activity: "echo", scheduleToStartTimeout: "5s" });
+  await producer.submit({ queue: "impatient", activity: "echo" });
   await producer.submit({ ...echo, queue: "undeclared" }).catch(() => {});
   return worker;
 }
@@ -251,6 +259,10 @@ beforeAll(async () => {
     const [producer, operator] = [world.client({ role: "producer" }), world.client({ role: "operator" })];
     await producer.ping("producer");
     await operator.ping("operator");
+    await checkTable({
+      connection: new Connection({ [INTERNALS]: world.internals(world.spawn("operator")) }),
+      once: {},
+    });
     world.sqs.create(`${inboxPrefix("taskberth")}strayInbox001`, { visibilityMs: 1000, retentionMs: 1000 });
     const worker = await runTasks(world, producer);
     await runGroupsAndKeys(world, producer, operator);

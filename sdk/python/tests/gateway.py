@@ -6,7 +6,7 @@ import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 HANG = "hang"
 LOSE_ANSWER = "lose the answer"
@@ -20,6 +20,8 @@ class Request:
     """An operation of the protocol, or an action of SQS."""
     args: dict
     authorization: str
+    function: str
+    """The name that was invoked, with any alias. It is empty for SQS."""
 
 
 class Server(ThreadingHTTPServer):
@@ -74,7 +76,9 @@ class Gateway(Server):
             return
         sent = json.loads(body)
         action = handler.headers.get("X-Amz-Target", "").removeprefix("AmazonSQS.")
-        request = Request(action or sent["op"], sent if action else sent["args"], handler.headers["Authorization"])
+        op, args = (action, sent) if action else (sent["op"], sent["args"])
+        function = "" if action else unquote(handler.path.split("/")[-2])
+        request = Request(op, args, handler.headers["Authorization"], function)
         self.requests.append(request)
         fault = self.fault(request)
         if fault == HANG:

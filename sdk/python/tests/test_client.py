@@ -201,7 +201,6 @@ def test_awkward_values_come_back_as_they_went(serve, client, queue):
 @pytest.mark.parametrize(
     ("fault", "code", "words"),
     [
-        (DENIED, "ACCESS_DENIED", "lambda:InvokeFunction on the function taskberth-submit is denied"),
         ((403, "ExpiredTokenException"), "NO_CREDENTIALS", "Sign in to AWS"),
         ((502, "KMSAccessDeniedException"), "ACCESS_DENIED", "kms:Decrypt"),
         ((404, "ResourceNotFoundException"), "DEPLOYMENT_NOT_FOUND", "taskberth-submit does not exist"),

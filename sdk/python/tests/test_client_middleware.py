@@ -70,12 +70,13 @@ def test_in_submit_many_tasks_keep_their_order_and_share_requests_but_not_variab
 
 
 def test_no_task_overtakes_a_request_that_failed(gateway, queue):
-    gateway.fault = lambda request: len(gateway.requests) == 1 and DENIED
+    # The first request is denied by the function's own name, and then by its alias.
+    gateway.fault = lambda request: len(gateway.requests) <= 2 and DENIED
     client = Client(endpoint=gateway.endpoint, middleware=[signing("a")] * 60)
 
     answers = client.submit_many([{"queue": queue, "activity": "resize"}] * 3)
 
-    assert ([answer.code for answer in answers], len(gateway.requests)) == (["ACCESS_DENIED"] * 3, 1)
+    assert ([answer.code for answer in answers], len(gateway.requests)) == (["ACCESS_DENIED"] * 3, 2)
 
 
 def test_mistakes_in_middleware_are_named(endpoint, queue):

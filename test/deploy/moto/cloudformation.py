@@ -2,9 +2,12 @@
 
 import json
 import uuid
+from contextlib import suppress
 
+from botocore.exceptions import ClientError
 from moto.awslambda.models import lambda_backends
 from moto.cloudformation import parsing
+from moto.dynamodb.models import Table, dynamodb_backends
 from moto.events.models import EventBus
 
 from clients import client
@@ -80,6 +83,33 @@ class Schedule(Resource):
         self.api("scheduler").delete_schedule(Name=self.name)
 
 
+class Alias(Resource):
+    def put(self, properties, request_type):
+        functions = self.api("lambda")
+        write = functions.create_alias if request_type == "Create" else functions.update_alias
+        self.physical_resource_id = write(**properties)["AliasArn"]
+        self.key = {name: properties[name] for name in ("FunctionName", "Name")}
+
+    def delete(self, *_):
+        # moto deletes resources in no order, and a function takes its aliases along.
+        with suppress(ClientError):
+            self.api("lambda").delete_alias(**self.key)
+
+
+create_bare_table = Table.create_from_cloudformation_json
+
+
+def create_table(name, definition, account_id, region_name, **others):
+    """moto leaves out a table's TTL and its point-in-time recovery."""
+    table = create_bare_table(name, definition, account_id, region_name, **others)
+    properties, backend = definition["Properties"], dynamodb_backends[account_id][region_name]
+    if expiry := properties.get("TimeToLiveSpecification"):
+        backend.update_time_to_live(table.name, expiry)
+    if recovery := properties.get("PointInTimeRecoverySpecification"):
+        backend.update_continuous_backups(table.name, recovery)
+    return table
+
+
 class Custom(Resource):
     """Invokes the deployed function, and fails unless it answers SUCCESS at its ResponseURL."""
 
@@ -110,10 +140,12 @@ def install(endpoint):
     added = {
         "AWS::CloudWatch::Alarm": Alarm,
         "AWS::CloudWatch::Dashboard": Dashboard,
+        "AWS::Lambda::Alias": Alias,
         "AWS::Scheduler::Schedule": Schedule,
     }
     stock = parsing.resource_class_from_type
     parsing.resource_class_from_type = lambda kind: added.get(kind) or stock(kind)
     parsing.CustomModel = Custom
+    Table.create_from_cloudformation_json = staticmethod(create_table)
     # A bus's Ref is its name.
     EventBus.physical_resource_id = property(lambda bus: bus.name)

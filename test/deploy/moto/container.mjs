@@ -1,4 +1,4 @@
-// One Lambda container: an event on each line of standard input, and an answer on each line of standard output.
+// One Lambda container: an invocation on each line of standard input, and an answer on each line of standard output.
 import { randomUUID } from "node:crypto";
 import { appendFileSync } from "node:fs";
 import { createInterface } from "node:readline";
@@ -22,9 +22,11 @@ const handler = (await import(pathToFileURL(`${file}.mjs`)))[exported];
 for await (const line of createInterface({ input: process.stdin })) {
   const deadline = Date.now() + timeoutSeconds * 1000;
   const timeout = setTimeout(() => process.exit(1), deadline - Date.now());
-  const context = { awsRequestId: randomUUID(), functionName, getRemainingTimeInMillis: () => deadline - Date.now() };
+  const { event, arn } = JSON.parse(line);
+  const getRemainingTimeInMillis = () => deadline - Date.now();
+  const context = { awsRequestId: randomUUID(), functionName, invokedFunctionArn: arn, getRemainingTimeInMillis };
   try {
-    answer(`${JSON.stringify({ failed: false, value: (await handler(JSON.parse(line), context)) ?? null })}\n`);
+    answer(`${JSON.stringify({ failed: false, value: (await handler(event, context)) ?? null })}\n`);
   } catch (error) {
     console.error(JSON.stringify({ level: "ERROR", message: "Invoke Error", functionName, stack: error.stack }));
     answer(`${JSON.stringify({ failed: true, value: { errorMessage: String(error) } })}\n`);

@@ -42,8 +42,8 @@ class Container:
             [NODE, RUNTIME, *arguments], cwd=root, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
 
-    def invoke(self, event):
-        self.process.stdin.write(json.dumps(event).encode() + b"\n")
+    def invoke(self, event, arn):
+        self.process.stdin.write(json.dumps({"event": event, "arn": arn}).encode() + b"\n")
         self.process.stdin.flush()
         line = self.process.stdout.readline()
         return json.loads(line) if line else {"failed": True, "value": {"errorMessage": "The runtime exited."}}
@@ -86,6 +86,16 @@ def handled(backend, mapping, messages):
 
 def install(endpoint, folder):
     idle = defaultdict(list)
+    # moto finds an alias's function, and then forgets by which name it was asked for.
+    request = threading.local()
+    invoke_by_name = LambdaBackend.invoke
+
+    def invoke_noting_alias(backend, name, qualifier, *rest):
+        request.alias = name.rpartition(":function:")[2].partition(":")[2] or qualifier
+        try:
+            return invoke_by_name(backend, name, qualifier, *rest)
+        finally:
+            request.alias = None
 
     def invoke(function, event):
         warm = idle[function.function_name, function.code_sha_256, json.dumps(function.environment_vars)]
@@ -93,7 +103,8 @@ def install(endpoint, folder):
             container = warm.pop()
         except IndexError:
             container = Container(function, endpoint, folder)
-        answer = container.invoke(event)
+        alias = getattr(request, "alias", None)
+        answer = container.invoke(event, f"{function.function_arn}:{alias}" if alias else function.function_arn)
         if not answer["failed"]:
             warm.append(container)
         return json.dumps(answer["value"]), answer["failed"], ""
@@ -110,4 +121,5 @@ def install(endpoint, folder):
         return mapping
 
     LambdaFunction._invoke_lambda = invoke
+    LambdaBackend.invoke = invoke_noting_alias
     LambdaBackend.create_event_source_mapping = create_polled_mapping

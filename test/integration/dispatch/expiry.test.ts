@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { namespaceDigest } from "../../../shared/protocol/names.ts";
 import { createInbox } from "../../../shared/workers/inboxes.ts";
 import { expectTask, job, reaches, serve, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
@@ -48,7 +49,7 @@ describe("a worker that dies", () => {
       worker.kill();
       await world.until(() => !world.inboxes.get(worker.id));
       await world.sleep("61s");
-      await createInbox(world.platform(), worker.id);
+      await createInbox(world.platform(), { id: worker.id, inboxDigest: namespaceDigest("default") });
       expect(world.inboxes.get(worker.id)).toBeDefined();
       await world.until(() => !world.inboxes.get(worker.id), { within: "15m" });
     }));

@@ -2,10 +2,12 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
+import { refusal as localRefusal } from "../../../infra/local/calls.ts";
 import { Connection } from "../../../sdk/connection/connection.ts";
 import { resolveProxy, resolveTarget } from "../../../sdk/connection/target.ts";
 import { Client, Worker } from "../../../sdk/index.ts";
 import { Standby } from "../../../sdk/worker/standby.ts";
+import { deployLocally, until } from "../../support/local.ts";
 import { startProxy } from "./proxy.ts";
 import { failure, never } from "./stage.ts";
 
@@ -97,11 +99,6 @@ describe("a proxy", () => {
 
 describe("a failure", () => {
   it.each([
-    [
-      refusal(403, "AccessDeniedException"),
-      "ACCESS_DENIED",
-      /lambda:InvokeFunction on .*taskberth-admin.*grantOperate/,
-    ],
     [refusal(404, "ResourceNotFoundException"), "DEPLOYMENT_NOT_FOUND", /no deployment "taskberth"/],
     [refusal(403, "ExpiredTokenException"), "NO_CREDENTIALS", /no usable AWS credentials/],
     [refusal(403, "InvalidSignatureException"), "NO_CREDENTIALS", /Check the secret access key/],
@@ -115,6 +112,23 @@ describe("a failure", () => {
     const error = await failure(connect({ endpoint }).ping("operator"));
     expect(error).toMatchObject({ code, retryable: false, message: expect.stringMatching(message) });
     expect(requests).toHaveLength(1);
+  });
+
+  it("of permission is tried once more, by the namespace's alias, and then names the grant", async () => {
+    const { endpoint, requests } = await lambda(refusal(403, "AccessDeniedException"));
+    const error = await failure(connect({ endpoint, namespace: "ml" }).ping("operator"));
+    const message = /lambda:InvokeFunction on .*taskberth-admin.*grantOperate\(\) for the namespace "ml"/;
+    expect(error).toMatchObject({ code: "ACCESS_DENIED", retryable: false, message: expect.stringMatching(message) });
+    expect(requests).toHaveLength(2);
+  });
+
+  it("to find an alias that is granted says that the namespace may not be declared", async () => {
+    const { endpoint } = await lambda(refusal(403, "AccessDeniedException"), refusal(404, "ResourceNotFoundException"));
+    const error = await failure(connect({ endpoint, namespace: "ml" }).ping("producer"));
+    expect([error.code, error.message]).toEqual([
+      "DEPLOYMENT_NOT_FOUND",
+      expect.stringContaining('stack declares the namespace "ml"'),
+    ]);
   });
 
   it("that may pass is retried", async () => {
@@ -177,6 +191,28 @@ it("a step of the wall clock does not use up the time of a call", async () => {
   expect(await called).toBe(7);
 });
 
+it("the standby thread heartbeats by the alias that its worker has found", async () => {
+  const beats: string[] = [];
+  const local = await deployLocally({
+    config: { workerLease: "2s" },
+    async intercept(call, next) {
+      const { FunctionName, Payload = "{}" } = call.input;
+      if (call.caller !== "outside" || call.service !== "lambda") return next(call);
+      const { op, args } = JSON.parse(Payload);
+      // Only the thread sends a report with no list of outcomes. The main thread's are kept from the deployment.
+      if (op === "report" && !args.outcomes) beats.push(FunctionName);
+      if (op === "report" && args.outcomes && hasStarted) return localRefusal("TooManyRequestsException", "", 429);
+      return FunctionName.includes(":") ? next(call) : localRefusal("AccessDeniedException", "Not authorized.", 403);
+    },
+  });
+  let hasStarted = false;
+  await local.worker({ namespace: "ml", queues: ["q"], activities: { never } });
+  hasStarted = true;
+  await until(() => beats.length > 0);
+  hasStarted = false;
+  expect(beats[0]).toBe("taskberth-census:all-XVjUGRPZ");
+});
+
 it("the standby thread steps in with the last list, and passes on failures, aborts and expiry", async () => {
   const answer = (value) => ({ body: { v: 1, ok: true, value: { status: "registered", abort: [], ...value } } });
   const abort = [{ token: "token", reason: "CANCELLED" }];
@@ -190,7 +226,15 @@ it("the standby thread steps in with the last list, and passes on failures, abor
   onTestFinished(() => standby.close());
   await standby.shareCredentials();
   const began = Date.now();
-  standby.update({ worker: "worker", leaseMs: 400, holding: ["token"], offset: 3_600_000, beatAt: began });
+  const functionName = "taskberth-census";
+  standby.update({
+    functionName,
+    worker: "worker",
+    leaseMs: 400,
+    holding: ["token"],
+    offset: 3_600_000,
+    beatAt: began,
+  });
 
   const told = [
     { status: "registered", abort },

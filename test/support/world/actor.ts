@@ -1,8 +1,12 @@
 import type { Clock, Random } from "../../../shared/protocol/clock.ts";
 import type { FunctionId } from "../../../shared/protocol/names.ts";
+import type { Call } from "./call.ts";
 import type { Timeline } from "./timeline.ts";
 
 export type Role = FunctionId | "producer" | "worker" | "operator";
+
+/** Whether IAM lets a call through. */
+export type Policy = (call: Call) => boolean;
 
 /** One process: a Lambda container, a worker or a caller. It hears from the world only through timers and replies. */
 export class Actor {
@@ -19,6 +23,7 @@ export class Actor {
     readonly random: Random,
     private readonly timeline: Timeline,
     public skewMs: number,
+    public policy: Policy = () => true,
   ) {
     this.clock = { now: () => timeline.now + this.skewMs, sleep: (ms, signal) => this.#sleep(ms, signal) };
   }

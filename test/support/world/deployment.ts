@@ -1,9 +1,15 @@
 import type { AwsResources, Platform, QueueId } from "../../../shared/platform.ts";
 import { type Config, parseConfig } from "../../../shared/protocol/config.ts";
 import { DAY, SECOND } from "../../../shared/protocol/limits.ts";
-import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId, inboxPrefix } from "../../../shared/protocol/names.ts";
+import {
+  DEFAULT_DEPLOYMENT,
+  FUNCTIONS,
+  type FunctionId,
+  inboxPrefix,
+  workerOfInbox,
+} from "../../../shared/protocol/names.ts";
 import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../../shared/wiring.ts";
-import { Actor, type Role } from "./actor.ts";
+import { Actor, type Policy, type Role } from "./actor.ts";
 import { awsClient } from "./aws-clients.ts";
 import { Bus } from "./bus.ts";
 import type { Service } from "./call.ts";
@@ -16,6 +22,7 @@ import { Output } from "./output.ts";
 import type { Queue } from "./queue.ts";
 import { QUEUE_SETTLE_MS, Sqs } from "./sqs.ts";
 import { Table } from "./table.ts";
+import { TableSettings } from "./table-settings.ts";
 import { Timeline } from "./timeline.ts";
 import { feed, tickEveryMinute } from "./triggers.ts";
 
@@ -43,6 +50,7 @@ export class Deployment {
   readonly conditions: Conditions;
   readonly table: Table;
   readonly capacity: Capacity;
+  readonly tableSettings = new TableSettings();
   readonly sqs: Sqs;
   readonly bus: Bus;
   readonly functions: Functions;
@@ -75,7 +83,7 @@ export class Deployment {
       timeline,
       conditions,
       {
-        dynamodb: (call, answer) => answer(this.capacity.serve(call)),
+        dynamodb: (call, answer) => answer(this.tableSettings.serve(call) ?? this.capacity.serve(call)),
         events: (call, answer) => answer(this.bus.serve(call)),
         sqs: (call, answer) => this.sqs.serve(call, answer),
         lambda: (call, answer) => this.functions.serve(call, answer),
@@ -102,7 +110,7 @@ export class Deployment {
   get inboxes(): Map<string, Queue> {
     const prefix = inboxPrefix(this.resources.deployment);
     const inboxes = [...this.sqs.queues].filter(([name]) => name.startsWith(prefix));
-    return new Map(inboxes.map(([name, queue]) => [name.slice(prefix.length), queue]));
+    return new Map(inboxes.map(([name, queue]) => [workerOfInbox(name), queue]));
   }
 
   dice(stream: string): Dice {
@@ -139,11 +147,11 @@ export class Deployment {
   }
 
   /** A new process, with a clock and randomness of its own. */
-  spawn(role: Role): Actor {
+  spawn(role: Role, policy?: Policy): Actor {
     const number = (this.#births.get(role) ?? 0) + 1;
     this.#births.set(role, number);
     const name = `${role}-${number}`;
-    return new Actor(name, role, this.dice(name).random, this.timeline, this.conditions.clockSkew());
+    return new Actor(name, role, this.dice(name).random, this.timeline, this.conditions.clockSkew(), policy);
   }
 
   awsClient<S extends Service>(service: S, actor: Actor) {

@@ -1,3 +1,4 @@
+import { ACCOUNT, REGION } from "../../../infra/local/calls.ts";
 import type { Platform } from "../../../shared/platform.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import { FUNCTIONS, type FunctionId, functionName } from "../../../shared/protocol/names.ts";
@@ -50,7 +51,7 @@ export class Functions {
     this.#idle = new Map();
   }
 
-  invoke(id: FunctionId, event: string, ended: (invocation: Invocation) => void): void {
+  invoke(id: FunctionId, event: string, ended: (invocation: Invocation) => void, alias?: string): void {
     const { timeline } = this;
     const idle = this.#idle.get(id) ?? [];
     this.#idle.set(id, idle);
@@ -80,6 +81,7 @@ export class Functions {
     const context = {
       awsRequestId: `request-${this.invocations.length}`,
       functionName: functionName(this.deployment, id),
+      invokedFunctionArn: `arn:aws:lambda:${REGION}:${ACCOUNT}:function:${functionName(this.deployment, id, alias)}`,
       getRemainingTimeInMillis: () => deadline - timeline.now,
     };
     handler(JSON.parse(event), context).then(
@@ -90,17 +92,19 @@ export class Functions {
 
   serve(call: Call, answer: (reply: Reply) => void): void {
     if (call.operation !== "Invoke") throw new Error(`The test world's Lambda has no ${call.operation}.`);
-    const id = FUNCTIONS.find((candidate) => functionName(this.deployment, candidate) === call.functionName);
+    const [name, alias] = String(call.functionName).split(":");
+    const id = FUNCTIONS.find((candidate) => functionName(this.deployment, candidate) === name);
     if (!id) throw new Refusal("ResourceNotFoundException", `Function not found: ${call.functionName}`, 404);
     if (this.isDown(id)) throw new Refusal("TooManyRequestsException", "Rate exceeded.", 429);
     if (Buffer.byteLength(call.body) > MAX_PAYLOAD_BYTES) {
       throw new Refusal("RequestTooLargeException", "The request is over 6 MB.", 413);
     }
-    this.invoke(id, call.body, ({ outcome, result }) => {
+    const ended = ({ outcome, result }: Invocation) => {
       const body = outcome === "returned" ? JSON.stringify(result ?? null) : "";
       if (body && Buffer.byteLength(body) <= MAX_PAYLOAD_BYTES) return answer({ status: 200, body });
       const errorMessage = body ? "The response is over 6 MB." : String(result ?? outcome);
       answer({ status: 200, body: JSON.stringify({ errorMessage }), headers: { "x-amz-function-error": "Unhandled" } });
-    });
+    };
+    this.invoke(id, call.body, ended, alias);
   }
 }

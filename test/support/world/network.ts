@@ -11,6 +11,7 @@ export type Interceptor = (call: Call) => Fault | undefined;
 const FAILURE = new Refusal("InternalServerError", "The service failed.", 500).reply;
 const THROTTLED = new Refusal("ThrottlingException", "Rate exceeded.").reply;
 const TOO_MANY_INVOKES = new Refusal("TooManyRequestsException", "Rate exceeded.", 429).reply;
+const DENIED = new Refusal("AccessDeniedException", "The caller is not authorized.", 403).reply;
 
 /** Carries calls between processes and services, with latency and faults, and keeps a record of them. */
 export class Network {
@@ -63,6 +64,7 @@ export class Network {
     call.arrivedAt = this.timeline.now;
     if (call.fault === "fail" || this.isDown(call.service)) answer(FAILURE);
     else if (call.fault === "throttle") answer(call.service === "lambda" ? TOO_MANY_INVOKES : THROTTLED);
+    else if (!call.actor.policy(call)) answer(DENIED);
     else {
       try {
         this.servers[call.service](call, answer);

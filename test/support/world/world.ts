@@ -3,7 +3,7 @@ import { INTERNALS } from "../../../sdk/connection/internals.ts";
 import { Client, Worker } from "../../../sdk/index.ts";
 import { isoTime } from "../../../shared/protocol/clock.ts";
 import { type Duration, formatDuration, parseDuration } from "../../../shared/protocol/duration.ts";
-import type { Actor } from "./actor.ts";
+import type { Actor, Policy } from "./actor.ts";
 import { Deployment, type DeploymentOptions } from "./deployment.ts";
 import type { Interceptor } from "./network.ts";
 import type { LogEntry } from "./output.ts";
@@ -14,7 +14,8 @@ export interface WorldOptions extends Partial<DeploymentOptions> {
   patience?: Duration;
 }
 
-type WorkerOptions = ConstructorParameters<typeof Worker>[0];
+type ClientOptions = { role?: "producer" | "operator"; namespace?: string; policy?: Policy };
+type WorkerOptions = ConstructorParameters<typeof Worker>[0] & { policy?: Policy };
 
 /** A real Worker, whose process can be killed, frozen and thawed. */
 export type WorldWorker = Worker & { actor: Actor; options: WorkerOptions; stopped: boolean } & Pick<
@@ -90,8 +91,8 @@ export class World extends Deployment {
   }
 
   /** A real Client. Its `role` only labels its calls. */
-  client({ role = "operator", ...options }: { role?: "producer" | "operator"; namespace?: string } = {}): Client {
-    return new Client({ ...options, [INTERNALS]: this.internals(this.spawn(role)) });
+  client({ role = "operator", policy, ...options }: ClientOptions = {}): Client {
+    return new Client({ ...options, [INTERNALS]: this.internals(this.spawn(role, policy)) });
   }
 
   /** A worker that has started. */
@@ -102,8 +103,8 @@ export class World extends Deployment {
   }
 
   /** A worker that has not been started. */
-  newWorker(options: WorkerOptions): WorldWorker {
-    const actor = this.spawn("worker");
+  newWorker({ policy, ...options }: WorkerOptions): WorldWorker {
+    const actor = this.spawn("worker", policy);
     const log = (level: LogEntry["level"]) => (message: string, fields?: object) => {
       this.workerLogs.push({ ...fields, at: this.now, actor: actor.name, level, message });
     };

@@ -14,7 +14,7 @@ class Attempted(NamedTuple):
     permission: str
     resource: str
     grant: str
-    """The construct's method that grants the permission."""
+    """The construct's grant that has the permission, such as `grantWork()`."""
 
 
 _NO_CREDENTIALS = (
@@ -47,7 +47,7 @@ def explain(cause: Exception, attempted: Attempted, endpoint: str | None) -> Tas
     if name.startswith("AccessDenied") and getattr(cause, "operation_name", "").startswith("AssumeRole"):
         return error("ACCESS_DENIED", "sts:AssumeRole is denied for the role of this profile.", "sts:AssumeRole")
     if name.startswith("AccessDenied"):
-        advice = f"Give this identity the construct's {grant}()."
+        advice = f"Give this identity the construct's {grant}."
         return error("ACCESS_DENIED", f"{permission} on {resource} is denied. {advice}")
     if re.match(_NO_CREDENTIALS, name) and not re.search(_STALE_SIGNATURE, said):
         return error("NO_CREDENTIALS", f"There are no usable AWS credentials. Sign in to AWS, {_OR_LOCAL}.")

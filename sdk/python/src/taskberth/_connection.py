@@ -2,7 +2,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import boto3
 
@@ -10,15 +10,13 @@ from ._aws_clients import AwsClients, Service, unlock_credentials
 from ._aws_failures import Attempted, explain
 from ._errors import TaskberthError, invalid, revive
 from ._payloads import decode, encode
+from ._routes import Errand, FunctionName, Routes
 from ._target import Target
 
 REQUEST_TIMEOUT = 35.0
 """Seconds; a little over the functions' own timeout."""
 
 _WIRE_VERSION = 1
-_GRANTS = {"submit": "grantSubmit", "census": "grantWork", "admin": "grantOperate"}
-
-FunctionName = Literal["submit", "census", "admin"]
 
 
 def random_id() -> str:
@@ -31,6 +29,7 @@ class Connection:
     def __init__(self, target: Target, session: boto3.Session | None = None) -> None:
         self.target = target
         self.given_session = None if target.endpoint else session
+        self._routes = Routes()
         self._clients_by_process = {os.getpid(): AwsClients(target, self.given_session)}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,12 +57,17 @@ class Connection:
         namespace: str | None = None,
     ) -> Any:
         name = f"{self.target.deployment}-{function}"
-        request = {"v": _WIRE_VERSION, "op": op, "namespace": namespace or self.target.namespace, "args": args}
-        attempted = Attempted("lambda:InvokeFunction", f"the function {name}", _GRANTS[function])
-        with self._attempting(attempted, "lambda", timeout) as functions:
-            response = functions.invoke(FunctionName=name, Payload=encode(request))
-            body = response["Payload"].read()
-        if "FunctionError" in response:
+        errand = Errand(function, op, namespace or self.target.namespace)
+        request = {"v": _WIRE_VERSION, "op": op, "namespace": errand.namespace, "args": args}
+        attempted = Attempted("lambda:InvokeFunction", f"the function {name}", errand.grant)
+
+        def send(route: str) -> tuple[bytes, bool]:
+            with self._attempting(attempted, "lambda", timeout) as functions:
+                response = functions.invoke(FunctionName=route, Payload=encode(request))
+                return response["Payload"].read(), "FunctionError" in response
+
+        body, has_failed = self._routes.take(name, errand, send)
+        if has_failed:
             raise TaskberthError("UNAVAILABLE", f"The function {name} failed: {body!r:.500}", retryable=True)
         try:
             answer = decode(body)
@@ -78,14 +82,16 @@ class Connection:
 
     def receive(self, inbox: str, wait: int, timeout: float) -> list[dict[str, str]]:
         with self._attempting(
-            Attempted("sqs:ReceiveMessage", f"the inbox {inbox}", "grantWork"), "sqs", timeout
+            Attempted("sqs:ReceiveMessage", f"the inbox {inbox}", "grantWork()"), "sqs", timeout
         ) as sqs:
             response = sqs.receive_message(QueueUrl=inbox, MaxNumberOfMessages=10, WaitTimeSeconds=wait)
         return list(response.get("Messages", []))
 
     def delete(self, inbox: str, receipts: list[str], timeout: float) -> None:
         entries = [{"Id": str(index), "ReceiptHandle": receipt} for index, receipt in enumerate(receipts)]
-        with self._attempting(Attempted("sqs:DeleteMessage", f"the inbox {inbox}", "grantWork"), "sqs", timeout) as sqs:
+        with self._attempting(
+            Attempted("sqs:DeleteMessage", f"the inbox {inbox}", "grantWork()"), "sqs", timeout
+        ) as sqs:
             sqs.delete_message_batch(QueueUrl=inbox, Entries=entries)
 
     def close(self) -> None:

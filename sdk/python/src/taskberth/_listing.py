@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Tasks:
-    """The tasks of a deployment. On AWS, this needs the construct's `grantOperate`."""
+    """The tasks of a deployment. On AWS, this needs the construct's `grantRead` or `grantOperate`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -8,9 +8,10 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from ._connection import Connection, FunctionName
+from ._connection import Connection
 from ._durations import Duration, backoff_after, seconds
 from ._errors import TaskberthError, is_transient
+from ._routes import FunctionName
 
 _ATTEMPTS = 6
 

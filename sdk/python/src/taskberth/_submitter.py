@@ -28,6 +28,7 @@ class Submission:
         self._deadline = deadline
         self._answers: dict[int, Task | TaskberthError] = {}
         self._failure: TaskberthError | None = None
+        self._denials: dict[str, TaskberthError] = {}
 
     def send(self, requests: Iterable[object]) -> list[Task | TaskberthError]:
         self._answers = {}
@@ -54,29 +55,43 @@ class Submission:
                 retrying(lambda: self._attempt(self._unanswered(batch)), self._deadline)
             except TaskberthError as failure:
                 self._failure = failure
-        if self._failure:
-            for entry in self._unanswered(batch):
-                self._answers[entry.index] = _naming(entry, self._failure)
+        for entry in batch:
+            cause = self._denials.get(entry.wire["namespace"], self._failure)
+            if cause and entry.index not in self._answers:
+                self._answers[entry.index] = _naming(entry, cause)
 
     def _attempt(self, entries: list[_Entry]) -> None:
-        """A function that is short of time leaves tasks for later, so only a request that settles none has failed."""
+        """A function that is short of time leaves tasks for later, so only a request that settles none has failed.
+
+        A request goes in the namespace of its first entry, and under a grant for that. So a denial says nothing of the
+        entries of other namespaces, which are left for the next request.
+        """
         args = {"tasks": [entry.wire for entry in entries]}
-        answers = ask_once(self._connection, "submit", args, self._deadline, self._connection.target.namespace)
+        namespace = entries[0].wire["namespace"]
+        try:
+            answers = ask_once(self._connection, "submit", args, self._deadline, namespace)
+        except TaskberthError as error:
+            if error.code != "ACCESS_DENIED":
+                raise
+            self._denials[namespace] = error
+            return
         passing = []
         for entry, answer in zip(entries, answers, strict=True):
             if answer["ok"]:
                 # With a unique or debounce key, the answer may name another task than the one that was sent.
                 created = answer["created"] or (entry.has_own_id and answer["id"] == entry.wire["id"])
                 self._answers[entry.index] = Task(answer["id"], entry.wire["namespace"], created, self._connection)
-            elif is_transient(error := revive(answer["error"])):
-                passing.append(error)
-            else:
-                self._answers[entry.index] = error
-        if len(passing) == len(entries):
+            elif is_transient(refusal := revive(answer["error"])):
+                passing.append(refusal)
+            elif refusal.code != "ACCESS_DENIED" or entry.wire["namespace"] == namespace:
+                self._answers[entry.index] = refusal
+        if self._unanswered(entries) == entries:
             raise passing[0]
 
     def _unanswered(self, entries: list[_Entry]) -> list[_Entry]:
-        return [entry for entry in entries if entry.index not in self._answers]
+        """Those that are still to be sent."""
+        allowed = (entry for entry in entries if entry.wire["namespace"] not in self._denials)
+        return [entry for entry in allowed if entry.index not in self._answers]
 
 
 def _naming(entry: _Entry, failure: TaskberthError) -> TaskberthError:

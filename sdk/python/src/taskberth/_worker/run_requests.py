@@ -138,7 +138,7 @@ class RunRequests:
                 self._run.abort("WORKER_LOST")
 
     async def _read_children(self, start: int) -> Any:
-        return await self._persist("children", lambda: {"from": start})
+        return await self._persist("children", lambda: {"worker": self._worker, "from": start})
 
     async def _persist(self, op: str, args: Callable[[], Mapping[str, Any]]) -> Any:
         """An outage is no fault of the handler's, and must not cost it an attempt."""
