@@ -1,6 +1,6 @@
 import { Annotations } from "aws-cdk-lib";
 import { CfnAlias, type IFunction } from "aws-cdk-lib/aws-lambda";
-import type { Construct } from "constructs";
+import type { Construct, IConstruct } from "constructs";
 import type { Config } from "../../shared/protocol/config.ts";
 import { aliasOf, type Reach, ROLES } from "../../shared/protocol/grants.ts";
 import type { FunctionId } from "../../shared/protocol/names.ts";
@@ -25,6 +25,8 @@ export function configuredNamespaces(scope: Construct, { queues, schedules }: Co
   return namespaces.slice(0, MOST_BY_DEFAULT);
 }
 
+const idOf = (id: FunctionId, alias: string) => `${id}Alias-${alias}`;
+
 /** The aliases that narrowed grants allow to be invoked. Each points at `$LATEST`, so a deploy need not move it. */
 export class Aliases {
   readonly #scope: Construct;
@@ -44,11 +46,17 @@ export class Aliases {
     this.#create({ namespace, readsOnly: true }, `Reads the namespace ${quote(namespace)}`);
   }
 
+  /** What a caller with this reach invokes: an alias, or the function itself. */
+  target(id: FunctionId, reach: Reach): IConstruct {
+    const name = aliasOf(reach);
+    return name === undefined ? this.#functions[id] : this.#scope.node.findChild(idOf(id, name));
+  }
+
   #create(reach: Reach, description: string): void {
     const name = aliasOf(reach);
     if (name === undefined) return;
     for (const id of reach.readsOnly ? READ : CALLED) {
-      new CfnAlias(this.#scope, `${id}Alias-${name}`, {
+      new CfnAlias(this.#scope, idOf(id, name), {
         name,
         description: `Taskberth: ${description}`.slice(0, 256),
         functionName: this.#functions[id].functionName,

@@ -7,7 +7,7 @@ import type { IConstruct } from "constructs";
 import * as z from "zod";
 import { type Config, declaredQueue } from "../../shared/protocol/config.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { fields, integer, name } from "../../shared/protocol/fields.ts";
+import { fields, flag, integer, name } from "../../shared/protocol/fields.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { ECS_FLEET_VARIABLE, ECS_PROTECTION_VARIABLE } from "../../shared/protocol/names.ts";
 import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
@@ -22,6 +22,11 @@ export interface FleetOptions {
   readonly queue: string;
   /** @default "default" */
   readonly namespace?: string;
+  /**
+   * Gives the service `grantWork` for that namespace alone. Its workers must be of a release that knows such grants.
+   * @default false
+   */
+  readonly namespaceOnly?: boolean;
   /** How many of the queue's tasks one ECS task runs at once. That is usually its worker's `concurrency`. */
   readonly slotsPerWorker: number;
   /** From 1 to 5,000. */
@@ -50,6 +55,7 @@ function isWholeMinutesUpToAnHour(value: unknown): boolean {
 const fleetOptions = fields({
   queue: name,
   namespace: name.default(DEFAULT_NAMESPACE),
+  namespaceOnly: flag.default(false),
   slotsPerWorker: integer(1, LIMITS.concurrency),
   maxWorkers: integer(1, LARGEST_SERVICE),
   minWorkers: integer(0, LARGEST_SERVICE).default(0),

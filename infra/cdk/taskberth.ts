@@ -60,7 +60,6 @@ export class Taskberth extends TaskberthGrants {
   /** The logs of every function. */
   readonly logGroup: ILogGroup;
 
-  readonly #census: Construct;
   protected readonly access: Access;
   readonly #aliases: Aliases;
   readonly #config: Config;
@@ -107,7 +106,6 @@ export class Taskberth extends TaskberthGrants {
     this.alarmTopic = alarmTopic;
     this.table = table;
     this.logGroup = logGroup;
-    this.#census = functions.census;
     this.access = access;
     this.#aliases = aliases;
     this.#config = config;
@@ -142,8 +140,9 @@ export class Taskberth extends TaskberthGrants {
     followDemand(service, demand, fleet);
     protectBusyWorkers(service);
     configureContainers(service, this.deployment);
-    startAfter(service, this.#census);
-    this.grantWork(service.taskDefinition.taskRole);
+    const namespace = fleet.namespaceOnly ? fleet.namespace : undefined;
+    this.grantWork(service.taskDefinition.taskRole, { namespace });
+    startAfter(service, this.#aliases.target("census", { namespace }));
   }
 
   /**

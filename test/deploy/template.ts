@@ -43,12 +43,20 @@ export interface Statement {
   Condition?: object;
 }
 
-/** A stack's template with its references resolved. What CloudFormation would name is named by its logical id. */
+/** What a stack synthesizes to. */
 export function deployed(stack: Stack) {
   // CDK's own validation takes seconds. It runs with the linters, in the deployment tests.
   vi.stubEnv("CDK_VALIDATION", "false");
   const assembly = App.of(stack).synth();
-  const { Resources } = assembly.getStackArtifact(stack.artifactId).template;
+  return {
+    ...resolved(assembly.getStackArtifact(stack.artifactId).template),
+    /** Where a function's code is staged. */
+    assetOf: (lambda) => join(assembly.directory, `asset.${lambda.Code.S3Key.replace(".zip", "")}`),
+  };
+}
+
+/** A template with its references resolved. What CloudFormation would name is named by its logical id. */
+export function resolved({ Resources }) {
   const nameOf = (id) => {
     const { QueueName, FunctionName, Name } = Resources[id].Properties ?? {};
     return QueueName ?? FunctionName ?? Name ?? id;
@@ -76,8 +84,6 @@ export function deployed(stack: Stack) {
     all,
     statements,
     lambda: (name: string) => all("Lambda::Function").find(({ FunctionName }) => FunctionName === name),
-    /** Where a function's code is staged. */
-    assetOf: (lambda) => join(assembly.directory, `asset.${lambda.Code.S3Key.replace(".zip", "")}`),
     /** All that a role may do, by the start of its logical id. */
     policyOf: (role: string) =>
       all("IAM::Policy")

@@ -13,6 +13,7 @@ import { Taskberth } from "../../infra/index.ts";
 import { parseConfig } from "../../shared/protocol/config.ts";
 import { FUNCTIONS, inboxPrefix, namespaceDigest } from "../../shared/protocol/names.ts";
 import { TICK } from "../../shared/wiring.ts";
+import { newService } from "../deploy/fleet.ts";
 import { allows, arn, deployed, ENV, useStacks } from "../deploy/template.ts";
 
 const { newStack } = useStacks();
@@ -374,6 +375,16 @@ describe("namespaces", () => {
     const taskberth = new Taskberth(stack, "Tasks", { config: { queues } });
     expect(declaredIn(deployed(stack))).toEqual(names(50));
     expect(JSON.stringify(taskberth.node.metadata)).toContain("only the first 50");
+  });
+
+  test("can hold a fleet, which starts after its alias is made", () => {
+    const fleet = { queue: "q", namespace: "ml", namespaceOnly: true, slotsPerWorker: 1, maxWorkers: 2 };
+    const template = templateWith({}, (taskberth) => taskberth.scaleFleet(newService(Stack.of(taskberth)), fleet));
+    const alias = template.all("Lambda::Alias").find(({ FunctionName }) => FunctionName === "taskberth-census");
+    const mayInvoke = (name: string) =>
+      allows(template.policyOf("RenderersTask"), "lambda:InvokeFunction", arn("lambda", `function:${name}`));
+    expect([mayInvoke("taskberth-census"), mayInvoke(`taskberth-census:${alias.Name}`)]).toEqual([false, true]);
+    expect(template.all("ECS::Service")[0].DependsOn).toContain(alias.id);
   });
 
   test("leave room in the longest name of an inbox", () => {
