@@ -12,7 +12,7 @@ import { LOST } from "../table/table.ts";
 import { afterAttemptLimit, handBack } from "../tasks/attempts.rules.ts";
 import { type Draft, runsUnder, type Task, type TaskIn } from "../tasks/task.rules.ts";
 import { fenceTask, findTasks } from "../tasks/task.store.ts";
-import { isMissingQueue, restoreInbox, sendToInbox } from "../workers/inboxes.ts";
+import { createInbox, isMissingQueue, sendToInbox } from "../workers/inboxes.ts";
 import { postponeChecks, releaseSlots } from "../workers/slots.store.ts";
 import { noteFailedSend } from "../workers/trouble.ts";
 import type { Slot, Worker } from "../workers/worker.rules.ts";
@@ -94,7 +94,7 @@ async function sendProbe(ctx: Context, worker: Worker, nonce: string): Promise<v
   await send().catch(async (error) => {
     noteFailedSend(ctx, error);
     if (!isMissingQueue(error)) throw error;
-    if (await restoreInbox(ctx.platform, worker)) await send();
+    if (await createInbox(ctx.platform, worker)) await send();
   });
 }
 
@@ -118,7 +118,7 @@ export async function reconcile(ctx: Context, worker: Worker, beat: Heartbeat, u
   // An idle worker's polls are all empty, and saying so would keep a billed metric alive.
   if (beat.emptyPolls && worker.slots.length > 0) ctx.meter.add("EmptyPolls", beat.emptyPolls);
   const beginsToStop = beat.stopping && (worker.state === "open" || worker.state === "resting");
-  const hasNoInbox = beat.inboxMissing === true && !(await restoreInbox(ctx.platform, worker));
+  const hasNoInbox = beat.inboxMissing === true && !(await createInbox(ctx.platform, worker));
   if (beginsToStop) await markStopping(ctx.table, worker.id);
 
   const holding = new Set(beat.holding);

@@ -56,7 +56,7 @@ export async function register(
     createBanks(ctx.table, worker),
     enrol(ctx.table, inEveryPool([worker])),
   );
-  if (!hasFreshBanks) throw idIsSpent(id);
+  if (!inboxUrl || !hasFreshBanks) throw idIsSpent(id);
   const views = await readQueuesOf(ctx, worker);
   await inParallel(views, (view) => registerQueue(ctx, view));
   const heldUntil = await holdFor(ctx, worker, views);

@@ -20,8 +20,11 @@ function inboxUrl(platform: Platform, name: string): string {
 
 export const isMissingQueue = (error: unknown): boolean => error instanceof Error && error.name === "QueueDoesNotExist";
 
-/** Safe to repeat. Resolves with the URL once the inbox can be used. */
-export async function createInbox(platform: Platform, worker: Owner): Promise<string> {
+/**
+ * Safe to repeat. Resolves with the URL once the inbox can be used, or with nothing during the minute in which SQS does not
+ * give out the name of a deleted queue.
+ */
+export async function createInbox(platform: Platform, worker: Owner): Promise<string | undefined> {
   const { inboxKey, inboxReadyMs } = platform.resources;
   const name = inboxOf(platform, worker);
   const command = new CreateQueueCommand({
@@ -33,18 +36,12 @@ export async function createInbox(platform: Platform, worker: Owner): Promise<st
       ...(inboxKey ? { KmsMasterKeyId: inboxKey } : { SqsManagedSseEnabled: "true" }),
     },
   });
-  const { QueueUrl = inboxUrl(platform, name) } = await platform.sqs.send(command);
-  if (inboxReadyMs > 0) await platform.clock.sleep(inboxReadyMs);
-  return QueueUrl;
-}
-
-/** Makes a deleted inbox again. False during the minute in which SQS does not give out the name of a deleted queue. */
-export async function restoreInbox(platform: Platform, worker: Owner): Promise<boolean> {
   try {
-    await createInbox(platform, worker);
-    return true;
+    const { QueueUrl = inboxUrl(platform, name) } = await platform.sqs.send(command);
+    if (inboxReadyMs > 0) await platform.clock.sleep(inboxReadyMs);
+    return QueueUrl;
   } catch (error) {
-    if (error instanceof Error && error.name === "QueueDeletedRecently") return false;
+    if (error instanceof Error && error.name === "QueueDeletedRecently") return undefined;
     throw error;
   }
 }

@@ -389,6 +389,16 @@ describe("programs that have only a namespace and its grants", () => {
       expect(await report(connect(world, "ml2"))).toMatchObject({ status: "expired", cordoned: true });
     }));
 
+  test("cannot put off every team's expiries by using a worker's id twice", () =>
+    simulate({ config }, async (world) => {
+      const connection = connect(world, "ml", "grantWorkMl");
+      const { register, deregister } = examplesFor({ worker: "usedTwice001", token: "" }).worker;
+      await connection.worker("register", register.args);
+      await connection.worker("deregister", deregister.args);
+      await expect(connection.worker("register", register.args)).rejects.toMatchObject({ code: "INVALID_STATE" });
+      expect((await world.client().status()).cutOffAt).toBeUndefined();
+    }));
+
   test("follow a change of their grant", () =>
     simulate({ config }, async (world) => {
       let holder = "grantSubmitMl";
