@@ -1,3 +1,4 @@
+import { storeChunks } from "../shared/features/streams/writing.ts";
 import { ping } from "../shared/operations/deployment.ts";
 import { deregister } from "../shared/operations/leases.ts";
 import { register } from "../shared/operations/register.ts";
@@ -15,6 +16,7 @@ export const createHandler = defineFunction(
     register: (ctx, registration, namespace) => listening(ctx, register(ctx, namespace, registration)),
     report: (ctx, sent) => listening(ctx, report(ctx, sent)),
     progress: (ctx, progress, namespace) => storeProgress(ctx, namespace, progress),
+    emit: (ctx, emission, namespace) => storeChunks(ctx, namespace, emission),
     children: (ctx, request, namespace) => readChildren(ctx, namespace, request),
     deregister: (ctx, { worker }) => deregister(ctx, worker),
   }),

@@ -1,8 +1,10 @@
+import { listen } from "../shared/features/replies/queues.ts";
 import { advanceSequence, appendToSequence, describeSequence } from "../shared/features/sequences/operations.ts";
+import { readStream } from "../shared/features/streams/reading.ts";
 import { cancelTask, resumeTask, retryTask, runTaskNow } from "../shared/operations/control-task.ts";
 import { ping } from "../shared/operations/deployment.ts";
 import { describeTask } from "../shared/operations/describe-task.ts";
-import { readResults } from "../shared/operations/results.ts";
+import { readResults, subscribe } from "../shared/operations/results.ts";
 import { startCall, submit } from "../shared/operations/submit.ts";
 import { producerApi } from "../shared/protocol/api.ts";
 import { defineFunction } from "./handler.ts";
@@ -14,7 +16,15 @@ export const createHandler = defineFunction(
     ping,
     submit: (ctx, { tasks }, namespace) => submit(ctx, namespace, tasks),
     request: (ctx, request, namespace) => startCall(ctx, namespace, request),
-    results: (ctx, { ids }, namespace) => readResults(ctx, namespace, ids),
+    results: (ctx, { ids }, namespace) =>
+      readResults(
+        ctx,
+        namespace,
+        ids.map((id) => ({ id })),
+      ),
+    listen: (ctx, { listener }, namespace) => listen(ctx, namespace, listener),
+    subscribe: (ctx, subscription, namespace) => subscribe(ctx, namespace, subscription),
+    stream: (ctx, { id, after }, namespace) => readStream(ctx, { namespace, id }, after),
     describe: (ctx, { id, follow }, namespace) => describeTask(ctx, { namespace, id }, { follow }),
     cancel: (ctx, { id }, namespace) => cancelTask(ctx, { namespace, id }),
     resume: (ctx, { id, ...resume }, namespace) => resumeTask(ctx, { namespace, id }, resume),

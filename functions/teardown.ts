@@ -1,22 +1,23 @@
 import type { CloudFormationCustomResourceEvent } from "aws-lambda";
 import { inParallel } from "../shared/parallel.ts";
 import type { Platform } from "../shared/platform.ts";
+import { deleteQueue, listQueues } from "../shared/private-queues.ts";
 import type { Clock } from "../shared/protocol/clock.ts";
-import { inboxPrefix } from "../shared/protocol/names.ts";
-import { deleteInbox, listInboxes } from "../shared/workers/inboxes.ts";
+import { inboxPrefix, replyPrefix } from "../shared/protocol/names.ts";
 
 /** A listing can miss a queue that has only just been created. */
 const SETTLE_MS = 2000;
 const ANSWER_ATTEMPTS = 5;
 
 /** A deleted queue may be listed for another minute, so this ends on a listing with nothing new, not an empty one. */
-async function deleteInboxes(platform: Platform): Promise<void> {
+async function deleteQueues(platform: Platform, prefixes: string[]): Promise<void> {
   const deleted = new Set<string>();
   for (;;) {
     await platform.clock.sleep(SETTLE_MS);
-    const found = (await listInboxes(platform)).filter((name) => !deleted.has(name));
+    const listed = await inParallel(prefixes, (prefix) => listQueues(platform, prefix));
+    const found = listed.flat().filter((name) => !deleted.has(name));
     if (found.length === 0) return;
-    await inParallel(found, (name) => deleteInbox(platform, name));
+    await inParallel(found, (name) => deleteQueue(platform, name));
     for (const name of found) deleted.add(name);
   }
 }
@@ -37,20 +38,20 @@ async function answer(url: string, body: object, clock: Clock): Promise<void> {
   }
 }
 
-/** The custom resource that deletes a deployment's inboxes with its stack, since no template lists them. */
+/** The custom resource that deletes a deployment's inboxes and reply queues with its stack, since no template lists them. */
 export function createHandler(platform: Platform) {
   return async (event: CloudFormationCustomResourceEvent<{ Deployment: string }>): Promise<void> => {
     const { StackId, RequestId, LogicalResourceId, ResourceProperties } = event;
     const deployment = ResourceProperties.Deployment;
     // A renamed deployment has a new id, upon which CloudFormation deletes the old one, under the new environment.
-    const resources = { ...platform.resources, deployment };
+    const prefixes = [inboxPrefix(deployment), replyPrefix(deployment)];
     const PhysicalResourceId = event.RequestType === "Delete" ? event.PhysicalResourceId : inboxPrefix(deployment);
 
     let outcome: object = { Status: "SUCCESS" };
     try {
-      if (event.RequestType === "Delete") await deleteInboxes({ ...platform, resources });
+      if (event.RequestType === "Delete") await deleteQueues(platform, prefixes);
     } catch (error) {
-      const reason = `Could not delete the SQS queues named ${inboxPrefix(deployment)}*: ${error}`;
+      const reason = `Could not delete the SQS queues named ${prefixes.join("* and ")}*: ${error}`;
       outcome = { Status: "FAILED", Reason: reason.slice(0, 1000) };
     }
     await answer(

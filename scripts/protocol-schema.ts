@@ -9,6 +9,7 @@ import { childOutcome, continuation } from "../shared/protocol/jobs.ts";
 import { LIMITS } from "../shared/protocol/limits.ts";
 import { tags } from "../shared/protocol/metadata.ts";
 import { type Api, answer, envelope } from "../shared/protocol/operation.ts";
+import { replyMessage } from "../shared/protocol/replies.ts";
 import { labels, requires, resources } from "../shared/protocol/requirements.ts";
 import { describedOptions } from "../shared/protocol/task-description.ts";
 import { submission, taskState } from "../shared/protocol/tasks.ts";
@@ -25,6 +26,7 @@ const PARTS: Definition[] = [
   ["error", errorData, "Later releases may add codes. `retryable` says whether the same request could succeed."],
   ["inboxMessage", inboxMessage, "The body of a message in a worker's inbox. Later releases may add types."],
   ...inboxMessage.options.map((option) => variant("inboxMessage", option)),
+  ["replyMessage", replyMessage, "The body of a message in a client's reply queue."],
   ["assignment", assignment, "One hand-over of a task. Its times are milliseconds on the control plane's clock."],
   ["heartbeat", heartbeat, "What a worker holds, and how it is."],
   ["outcome", runOutcome, "How a run ended. A bad one fails its own task, and not its report."],
@@ -41,7 +43,11 @@ const PARTS: Definition[] = [
   ["taskState", taskState, "A closed set."],
   ["name", name, `Up to ${LIMITS.nameBytes} bytes of UTF-8, ${NAME_RULES}.`],
   ["taskId", taskId, `Up to ${LIMITS.idBytes} bytes of UTF-8, ${NAME_RULES}.`],
-  ["randomId", token, "A worker's id, an assignment's token, a probe's nonce or a request's id."],
+  [
+    "randomId",
+    token,
+    "A worker's id, an assignment's token, a probe's nonce, a request's id, a listener's id or a ticket.",
+  ],
 ];
 
 const DURATION: JsonSchema = {
@@ -124,7 +130,7 @@ export function protocolJsonSchema(): JsonSchema {
     description:
       "Requests refuse unknown keys. Answers and inbox messages may gain some. " +
       "Sizes in bytes, and rules that span several keys, are checked by the control plane alone.",
-    anyOf: ["producerRequest", "workerRequest", "answer", "inboxMessage"].map(reference),
+    anyOf: ["producerRequest", "workerRequest", "answer", "inboxMessage", "replyMessage"].map(reference),
     $defs: { ...Object.fromEntries(described), duration: DURATION },
   };
 }

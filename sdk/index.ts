@@ -20,6 +20,7 @@ export type {
 export type { Labels, Requires, Resources } from "../shared/protocol/requirements.ts";
 export type { ScheduleDescription } from "../shared/protocol/schedules.ts";
 export type { SequenceDescription } from "../shared/protocol/sequences.ts";
+export type { Chunk } from "../shared/protocol/streams.ts";
 export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
 export type { Activities } from "./activities/activities.ts";
 export { activity } from "./activities/activity.ts";

@@ -5,6 +5,7 @@ import type { Delivered } from "./activities/delivered.ts";
 import { snapshot } from "./activities/payload.ts";
 import { notAJoin } from "./worker/children.ts";
 import type { Context, Outcome } from "./worker/context.ts";
+import { chunkOf } from "./worker/emitter.ts";
 import { readExtension, runHandler, type Surroundings } from "./worker/handler.ts";
 import { silentLogger } from "./worker/logger.ts";
 
@@ -15,6 +16,7 @@ interface StandIns {
   /** Makes the task a join. A child's `index` and `id` may be left out, and so may a `state` that its `error` implies. */
   children: readonly Partial<ChildOutcome>[];
   progress(details: unknown): unknown;
+  emit(value: unknown): unknown;
   extend(ms: number): unknown;
 }
 
@@ -22,7 +24,7 @@ interface StandIns {
  * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
  * Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
  *
- * @param overrides Any of the context's values, the `children` of a join, and `progress` or `extend` to see what the
+ * @param overrides Any of the context's values, the `children` of a join, and `progress`, `emit` or `extend` to see what the
  * handler reports.
  * @example
  * await runActivity(poll, { job: 7 }, { attempt: 2 }); // { type: "slept", duration: 30000 }
@@ -53,6 +55,10 @@ export async function runActivity<Input, Returned>(
     async progress(details) {
       const { value } = snapshot(details, "progress");
       await overrides.progress?.(value);
+    },
+    async emit(value) {
+      const chunk = chunkOf(value);
+      await overrides.emit?.(chunk.value);
     },
     async extend(duration) {
       const ms = readExtension(duration);

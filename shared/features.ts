@@ -25,6 +25,8 @@ import type { AdvanceLine, KeepPermit } from "./features/groups/permits.rules.ts
 import { followPermit } from "./features/groups/permits.rules.ts";
 import { doubtPermitsOf, keepPermits } from "./features/groups/permits.ts";
 import { groupStartTimes } from "./features/groups/rate.ts";
+import { forgetWaiters, keepForWaiters, newsOf, type TellWaiters } from "./features/replies/waiters.rules.ts";
+import { TELL_WAITERS } from "./features/replies/waiters.ts";
 import { wakeSchedule } from "./features/schedules/occurrences.ts";
 import { SCHEDULE } from "./features/schedules/schedule.store.ts";
 import { carryOutDeletion } from "./features/sequences/deletion.ts";
@@ -34,6 +36,9 @@ import { reportItems, startItems } from "./features/sequences/items.ts";
 import type { OwedToSequence } from "./features/sequences/sequence.rules.ts";
 import { followItem } from "./features/sequences/sequence.rules.ts";
 import { DELETION, SEQUENCE } from "./features/sequences/sequence.store.ts";
+import { auditStream } from "./features/streams/audit.ts";
+import { noteUnfinishedRun } from "./features/streams/stream.rules.ts";
+import { HEAD } from "./features/streams/stream.store.ts";
 import { auditTagEntry, storeTagEntries } from "./features/tags/entries.ts";
 import { TAG_ENTRY } from "./features/tags/tags.store.ts";
 import { followWithEvent } from "./features/task-events/task-events.rules.ts";
@@ -47,7 +52,7 @@ import type { Found } from "./tasks/task.store.ts";
 import type { Change, Commit, Written } from "./tasks/writes.ts";
 import type { Profile } from "./workers/worker.rules.ts";
 
-export type FeatureEffect = AdvanceLine;
+export type FeatureEffect = AdvanceLine | TellWaiters;
 
 export type FeatureOwedEffect = UpdateChain | OwedToFork | KeepPermit | WakeSuccessor | OwedToSequence;
 
@@ -60,6 +65,8 @@ export interface Features {
   timers: Record<string, Waker>;
   /** Stores what must exist before a task is written. */
   beforeWrite(ctx: Context, found: Found, draft: Draft): Promise<void>;
+  /** What a write of a task asks for, and can do without. */
+  afterWrite(before: Task | undefined, task: Task): Effect[];
   /** Stands between the decisions about tasks and `commit`, which offers the ready ones to workers. */
   aroundCommit(ctx: Context, changes: readonly Change[], commit: Commit): Promise<Written>;
   /** Gives later start times to some of the tasks whose slots have been reserved. */
@@ -73,13 +80,23 @@ export interface Features {
 export const FEATURES: Features = {
   // A chain's first task is told the retention of its last, so `followChain` comes after those that change it.
   followUps: {
-    changed: [followPermit],
+    changed: [followPermit, noteUnfinishedRun],
     created: [followNewSuccessor],
-    ended: [followCall, followItem, keepChild, followForks, followChild, followChain, followDebounce, followWithEvent],
-    revived: [followItem, followChain, followForks],
+    ended: [
+      followCall,
+      keepForWaiters,
+      followItem,
+      keepChild,
+      followForks,
+      followChild,
+      followChain,
+      followDebounce,
+      followWithEvent,
+    ],
+    revived: [forgetWaiters, followItem, followChain, followForks],
     released: [followChain, followForks],
   },
-  effects: { advanceLine: ADVANCE_LINE },
+  effects: { advanceLine: ADVANCE_LINE, tellWaiters: TELL_WAITERS },
   owedEffects: {
     updateChain: updateChains,
     stepFork: stepForks,
@@ -98,13 +115,15 @@ export const FEATURES: Features = {
     SA: documentWaker(APPEND_ATTEMPT, whileThereIsTime(closeAppendAttempt)),
     SD: documentWaker(DELETION, whileThereIsTime(carryOutDeletion)),
     SQ: documentWaker(SEQUENCE),
+    ST: documentWaker(HEAD, whileThereIsTime(auditStream)),
     TG: documentWaker(TAG_ENTRY, whileThereIsTime(auditTagEntry)),
     U: documentWaker(CLAIM, whileThereIsTime(checkClaim)),
   },
   beforeWrite: storeTagEntries,
+  afterWrite: newsOf,
   aroundCommit: (ctx, changes, commit) =>
     commitInGroups(ctx, changes, (admitted) => commit(admitted.map((change) => sparingParent(ctx, change)))),
   startTimes: groupStartTimes,
-  afterRun: doubtPermitsOf,
+  afterRun: (found) => [...doubtPermitsOf(found), ...(found.task ? newsOf(undefined, found.task) : [])],
   reasons: reasonsInLines,
 };

@@ -7,7 +7,13 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { QueueId } from "../../shared/platform.ts";
 import { aliasOf, type Reach, type Role } from "../../shared/protocol/grants.ts";
-import { type FunctionId, functionName, inboxPrefix, namespaceDigest } from "../../shared/protocol/names.ts";
+import {
+  type FunctionId,
+  functionName,
+  inboxPrefix,
+  namespaceDigest,
+  replyPrefix,
+} from "../../shared/protocol/names.ts";
 import { busName, pagingRuleName } from "../../shared/protocol/paging.ts";
 import { TABLE_LAYOUT } from "../../shared/table/layout.ts";
 import { WIRING } from "../../shared/wiring.ts";
@@ -21,6 +27,7 @@ type Target =
   | "alarmTopic"
   | "topics"
   | "inboxes"
+  | "replies"
   | "queueList"
   | `${QueueId}Queue`
   | `${FunctionId}Function`;
@@ -46,15 +53,18 @@ const DISPATCHING: Permission[] = [
   ["redriveQueue", "sqs:SendMessage"],
   ["timersQueue", "sqs:SendMessage"],
   ["inboxes", "sqs:SendMessage"],
+  ["replies", "sqs:SendMessage"],
   ["bus", "events:PutEvents"],
 ];
 
 export const TEARDOWN_PERMISSIONS: Permission[] = [
   ["queueList", "sqs:ListQueues"],
   ["inboxes", "sqs:DeleteQueue"],
+  ["replies", "sqs:DeleteQueue"],
 ];
 
 const BEYOND_DISPATCHING: Partial<Record<FunctionId, Permission[]>> = {
+  submit: [["replies", "sqs:CreateQueue"]],
   census: [["inboxes", "sqs:CreateQueue", "sqs:DeleteQueue"]],
   admin: [["table", "dynamodb:DescribeTimeToLive", "dynamodb:DescribeContinuousBackups"]],
   intake: [["intakeQueue", "sqs:SendMessage"]],
@@ -92,13 +102,17 @@ const PERMISSIONS_OF_CALLERS = {
   },
 } satisfies Record<Role, Record<"always" | "ifWhole", Permission[]>>;
 
-/** What all namespaces share, and no function guards, comes only with a grant that is not narrowed. */
+const HEARING: Permission = ["replies", "sqs:ReceiveMessage", "sqs:DeleteMessage"];
+
+/** What all namespaces share, and no function guards, comes only with a grant that is not narrowed. A reader polls. */
 export function callerPermissions(role: Role, reach: Reach): Permission[] {
   const { always, ifWhole } = PERMISSIONS_OF_CALLERS[role];
-  return aliasOf(reach) === undefined ? [...always, ...ifWhole] : always;
+  const hearsNews = role !== "worker" && !reach.readsOnly;
+  return [...always, ...(hearsNews ? [HEARING] : []), ...(aliasOf(reach) === undefined ? ifWhole : [])];
 }
 
 const WILDCARDS: Partial<Record<Target, string>> = {
+  replies: "Reply queues are created at run time, under this prefix alone.",
   inboxes: "Inboxes are created at run time, under this prefix alone.",
   topics: "The alarm topic has no fixed name, and a grant in another stack must not depend on the topic's stack.",
   queueList: "sqs:ListQueues cannot be narrowed to some queues.",
@@ -190,6 +204,8 @@ export class Access {
         return [stack.formatArn({ service: "sns", resource: "*" })];
       case "inboxes":
         return queue(`${inboxPrefix(deployment, reach.namespace && namespaceDigest(reach.namespace))}*`);
+      case "replies":
+        return queue(`${replyPrefix(deployment, reach.namespace && namespaceDigest(reach.namespace))}*`);
       case "queueList":
         return queue("*");
     }

@@ -26,11 +26,11 @@ import {
   workersOf,
 } from "./operator.ts";
 import { type CallSettings, request } from "./request.ts";
-import { Results } from "./results.ts";
 import { type Schedules, schedulesOf } from "./schedules.ts";
 import { type Sequences, sequencesOf } from "./sequences.ts";
 import { givenUp, type Store, Submitter } from "./submitter.ts";
 import { Task } from "./task.ts";
+import { Results } from "./waiting/results.ts";
 
 export interface ClientOptions extends ConnectionOptions {
   /** Wraps each new task of `submit`, `submitMany`, `call` and `query`. The first is the outermost. */

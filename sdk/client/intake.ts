@@ -1,8 +1,8 @@
 import type { SetAsideMessage } from "../../shared/protocol/intake.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type CallLimits, readLimits } from "./call-limits.ts";
-import type { Results } from "./results.ts";
 import { Task } from "./task.ts";
+import type { Results } from "./waiting/results.ts";
 
 /** The messages from the intake queue that were invalid or refused, in every namespace. */
 export interface Intake {

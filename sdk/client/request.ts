@@ -1,18 +1,19 @@
 import { type Duration, formatDuration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
+import { groupOptions } from "../../shared/protocol/groups.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { HOUR, SECOND } from "../../shared/protocol/limits.ts";
-import { headers } from "../../shared/protocol/metadata.ts";
+import { headers, tags } from "../../shared/protocol/metadata.ts";
 import { requires, resources } from "../../shared/protocol/requirements.ts";
 import type { TaskOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { snapshot } from "../activities/payload.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type Scope, scopeFields } from "../connection/target.ts";
-import type { Results } from "./results.ts";
+import type { Results } from "./waiting/results.ts";
 
-export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs"> {
+export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs" | "group" | "tags"> {
   queue: string;
   /** Text for the handler, up to 8 KiB in all. */
   headers?: Record<string, string>;
@@ -30,6 +31,8 @@ const callRequest = fields({
   node: name.optional(),
   requires: requires.optional(),
   needs: resources.optional(),
+  group: groupOptions.optional(),
+  tags: tags.optional(),
   timeout: duration(1, HOUR).default(30 * SECOND),
   ...scopeFields,
 });

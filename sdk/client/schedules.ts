@@ -9,8 +9,8 @@ import { snapshot } from "../activities/payload.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type Scope, scopeFields } from "../connection/target.ts";
 import { type CallLimits, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
-import type { Results } from "./results.ts";
 import { Task } from "./task.ts";
+import type { Results } from "./waiting/results.ts";
 
 interface ScheduleSettings extends TaskOptions, Scope {
   name: string;

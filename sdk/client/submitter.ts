@@ -8,6 +8,7 @@ import { validate } from "../../shared/protocol/validate.ts";
 import { snapshot } from "../activities/payload.ts";
 import { type Connection, isTransient } from "../connection/connection.ts";
 import { onAbort } from "../timing/abort.ts";
+import { detached } from "../timing/detached.ts";
 import { readyInOrder } from "./in-order.ts";
 
 export interface Accepted {
@@ -55,7 +56,7 @@ export class Submitter {
 
   one(request: unknown, signal?: AbortSignal): Promise<Accepted> {
     const { entry, accepted } = this.#prepare(request, signal);
-    if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void this.#flush());
+    if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void detached(() => this.#flush()));
     return accepted;
   }
 

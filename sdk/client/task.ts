@@ -1,15 +1,19 @@
 import { fields, flag, name, payload } from "../../shared/protocol/fields.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
+import { type Chunk, chunkCursor } from "../../shared/protocol/streams.ts";
 import type { ResumeOutcome, TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { snapshot } from "../activities/payload.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type CallLimits, limitFields, readLimits } from "./call-limits.ts";
-import type { Results } from "./results.ts";
 import type { Accepted } from "./submitter.ts";
-import { watchJob } from "./watch.ts";
+import { Follower } from "./waiting/follower.ts";
+import type { Results } from "./waiting/results.ts";
+import { readStream } from "./waiting/stream.ts";
+import { watchJob } from "./waiting/watch.ts";
 
 const describeOptions = fields({ follow: flag.optional(), ...limitFields });
+const streamOptions = fields({ after: chunkCursor.optional(), ...limitFields });
 const resumeOptions = fields({ key: name.optional(), suspension: name.optional(), ...limitFields });
 const retryOptions = fields({ input: payload, fresh: flag.optional(), ...limitFields });
 
@@ -47,10 +51,22 @@ export class Task<Result = unknown> {
 
   /**
    * What `describe({ follow: true })` gives, at once and then at each change, until the job has ended in any way.
-   * It reads about once a second, through outages too, so a state that lasts less than that may be missed.
+   * It outlasts outages. A state that is over by the time it is read is missed.
    */
   async *watch(options?: CallLimits): AsyncIterable<TaskDescription> {
-    yield* watchJob(this.#connection, { id: this.id, ...this.#scoped(options) });
+    yield* this.#following(options, (follower) => watchJob(this.#connection, follower, this.id));
+  }
+
+  /**
+   * What the job's handlers give to `ctx.emit`, in order, from the first chunk or the one `after` a cursor. It outlasts
+   * outages, and ends only when the job completes. If the job fails or is cancelled, it throws after the last chunk.
+   */
+  async *stream<Value = unknown>(options: { after?: string } & CallLimits = {}): AsyncIterable<Chunk<Value>> {
+    const { after, ...limits } = validate(streamOptions, options, "options");
+    const chunks = this.#following(limits, (follower) =>
+      readStream(this.#connection, follower, { id: this.id, after }),
+    );
+    yield* chunks as AsyncIterable<Chunk<Value>>;
   }
 
   /** Cancels the task in any state. One that has already ended keeps its outcome, which `state` shows. */
@@ -84,6 +100,16 @@ export class Task<Result = unknown> {
   async runNow(options?: CallLimits): Promise<void> {
     const args = { id: this.id, requestId: randomId(this.#connection.random) };
     await this.#connection.producer("runNow", args, this.#scoped(options));
+  }
+
+  async *#following<Item>(limits: CallLimits | undefined, read: (follower: Follower) => AsyncIterable<Item>) {
+    const { listener } = this.#results.waitlistOf(this.namespace);
+    const follower = new Follower(this.#connection, listener, { id: this.id, ...this.#scoped(limits) });
+    try {
+      yield* read(follower);
+    } finally {
+      follower.close();
+    }
   }
 
   #scoped(limits?: CallLimits) {

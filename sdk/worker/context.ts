@@ -85,6 +85,11 @@ export interface Context<A = Activities> {
   /** Resolves once `details` are stored, and restarts the `progressTimeout`. Rejects if the run is over first. */
   progress(details?: unknown): Promise<void>;
   /**
+   * Adds a chunk to the job's stream, which `task.stream` reads, and restarts the `progressTimeout`. It resolves once the
+   * chunk is buffered, and every chunk is stored before the outcome. One that is refused fails the task.
+   */
+  emit(value: unknown): Promise<void>;
+  /**
    * Lets this attempt run for `duration` from now, unless it had longer left. Like `progress`, it resolves once that is
    * stored, and restarts the `progressTimeout`. A call or a query cannot be extended.
    */

@@ -115,8 +115,12 @@ function usable(build: () => RunOutcome): RunOutcome {
   try {
     return build();
   } catch (error) {
-    const tooLarge = error instanceof TaskberthError && error.code === "PAYLOAD_TOO_LARGE";
-    const { message } = describeThrown(error);
-    return { type: "unusable", code: tooLarge ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST", message };
+    return unusable(error);
   }
+}
+
+export function unusable(error: unknown): RunOutcome {
+  const tooLarge = error instanceof TaskberthError && error.code === "PAYLOAD_TOO_LARGE";
+  const { message } = describeThrown(error);
+  return { type: "unusable", code: tooLarge ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST", message };
 }

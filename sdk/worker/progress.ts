@@ -1,10 +1,5 @@
-import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
-import { SECOND } from "../../shared/protocol/limits.ts";
-import { backoffAfter } from "../timing/timing.ts";
-import type { Host } from "./host.ts";
-
-/** How long to wait for the abort that says why a token is stale. */
-const EXPLANATION_MS = SECOND;
+import { TaskberthError } from "../../shared/protocol/errors.ts";
+import { type Sender, untilStored } from "./run-requests.ts";
 
 /** What is yet to be stored. `extendTo` is on the local clock. */
 interface Unsent {
@@ -19,9 +14,7 @@ function combined(older: Unsent, { details = older.details, extendTo = older.ext
 
 /** Stores one run's progress and extensions: in order, through outages, and skipping a report that a newer one has overtaken. */
 export class Progress {
-  readonly #host: Host;
-  readonly #address: { worker: string; token: string; taskId: string };
-  readonly #onStale: () => void;
+  readonly #sender: Sender;
   readonly #closing = new AbortController();
   #unsent: Unsent = {};
   #last: Promise<unknown> = Promise.resolve();
@@ -29,10 +22,8 @@ export class Progress {
   /** Whether a report is on its way. */
   isSending = false;
 
-  constructor(host: Host, address: { worker: string; token: string; taskId: string }, onStale: () => void) {
-    this.#host = host;
-    this.#address = address;
-    this.#onStale = onStale;
+  constructor(sender: Sender) {
+    this.#sender = sender;
   }
 
   /** Resolves once these details, or newer ones, are stored. */
@@ -72,28 +63,17 @@ export class Progress {
   }
 
   async #send(): Promise<void> {
-    const { connection } = this.#host;
+    const { host, address } = this.#sender;
     const { signal } = this.#closing;
     let sending: Unsent = {};
-    for (let failures = 1; !signal.aborted; failures++) {
+    const isStored = await untilStored(this.#sender, signal, (options) => {
       sending = combined(sending, this.#unsent);
       this.#unsent = {};
-      try {
-        const { details, extendTo } = sending;
-        const extendBy = extendTo === undefined ? undefined : Math.max(1, extendTo - connection.clock.now());
-        const args = { ...this.#address, details, extendBy };
-        const { stored } = await connection.worker("progress", args, { signal, attempts: 1, timeoutMs: 10 * SECOND });
-        if (stored) return;
-        await connection.clock.sleep(EXPLANATION_MS, signal);
-        this.#onStale();
-      } catch (cause) {
-        if (signal.aborted) break;
-        const error = asTaskberthError(cause);
-        if (error.code === "INVALID_REQUEST" || error.code === "PAYLOAD_TOO_LARGE") throw error;
-        this.#host.trouble(error);
-        await connection.clock.sleep(backoffAfter(error, failures, connection.random, 5 * SECOND), signal);
-      }
-    }
+      const { details, extendTo } = sending;
+      const extendBy = extendTo === undefined ? undefined : Math.max(1, extendTo - host.connection.clock.now());
+      return host.connection.worker("progress", { ...address, details, extendBy }, options);
+    });
+    if (isStored) return;
     throw (
       signal.reason ??
       new TaskberthError("INVALID_STATE", "ctx.progress or ctx.extend was called after its handler had ended.")

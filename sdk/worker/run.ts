@@ -11,8 +11,9 @@ import { after, waitFor } from "../timing/timing.ts";
 import { readChildren } from "./children.ts";
 import type { ControlTime } from "./control-time.ts";
 import { answeringFor } from "./crashes.ts";
+import { Emitter } from "./emitter.ts";
 import type { StartedEvent } from "./events.ts";
-import { readExtension, runHandler, type Surroundings, threw, type Verdict } from "./handler.ts";
+import { readExtension, runHandler, type Surroundings, threw, unusable, type Verdict } from "./handler.ts";
 import type { Host } from "./host.ts";
 import { withFields } from "./logger.ts";
 import { Progress } from "./progress.ts";
@@ -51,6 +52,7 @@ export class Run {
   readonly #host: Host;
   readonly #time: ControlTime;
   readonly #progress: Progress;
+  readonly #emitter: Emitter;
   readonly #abort = new AbortController();
   readonly #limits = new Map<Limit, { dueAt: number; cancel(): void }>();
   #phase: "waiting" | "running" | "over" = "waiting";
@@ -67,7 +69,9 @@ export class Run {
     this.#host = host;
     this.#time = time;
     const { token, taskId } = assignment;
-    this.#progress = new Progress(host, { worker, token, taskId }, () => this.abort("WORKER_LOST"));
+    const sender = { host, address: { worker, token, taskId }, onStale: () => this.abort("WORKER_LOST") };
+    this.#progress = new Progress(sender);
+    this.#emitter = new Emitter(sender);
     // A handler may pass its signal to any number of calls at once.
     setMaxListeners(0, this.#abort.signal);
     this.ended = this.#live();
@@ -77,15 +81,16 @@ export class Run {
     return this.#phase === "waiting";
   }
 
-  /** Whether the run has ended or is storing its progress, so that the control plane may not know how it stands. */
+  /** Whether the run has ended or is storing its progress or chunks, so that the control plane may not know how it stands. */
   get hasNews(): boolean {
-    return this.#phase === "over" || this.#progress.isSending;
+    return this.#phase === "over" || this.#progress.isSending || this.#emitter.isSending;
   }
 
   /** A handler that has already finished keeps its outcome. */
   abort(code: Abort["reason"] | "WORKER_STOPPING", outcome = handedBack(!this.waiting)): void {
     const reason = new TaskberthError(code, ABORT_MESSAGES[code], { details: { taskId: this.#assignment.taskId } });
     this.#progress.abandon(reason);
+    this.#emitter.abandon(reason);
     if (this.#phase === "over") return;
     this.#end();
     this.#imposed = { outcome, thrown: reason };
@@ -136,7 +141,7 @@ export class Run {
     const runMs = connection.clock.now() - startedAt;
     // Within a turn of the event loop, a handler that heeds its signal ends, and a promise that it forgot may reject.
     await connection.clock.sleep(0);
-    const verdict = this.#uncaught ?? this.#imposed ?? (await this.#excuseIfStopping(first));
+    const verdict = this.#uncaught ?? this.#imposed ?? (await this.#afterChunks(await this.#excuseIfStopping(first)));
     this.#announce(started, verdict, runMs);
 
     if (!settled) return { outcome: verdict.outcome, vacated: this.#outlive(handled) };
@@ -161,6 +166,7 @@ export class Run {
       children: (() =>
         readChildren(this.#host, this.#worker, this.#assignment, this.#abort.signal)) as Surroundings["children"],
       progress: (details) => safeToIgnore(this.#storeProgress(details)),
+      emit: (value) => safeToIgnore(this.#emit(value)),
       extend: (duration) => safeToIgnore(this.#extend(duration)),
     };
   }
@@ -191,6 +197,19 @@ export class Run {
       throw error;
     }
     return this.#speaking(this.#progress.store(value));
+  }
+
+  #emit(value: unknown): Promise<void> {
+    this.#enforceLimits();
+    return this.#speaking(this.#emitter.emit(value));
+  }
+
+  /** A handler's verdict stands only once all that it emitted has been stored. */
+  async #afterChunks(verdict: Verdict): Promise<Verdict> {
+    const isWhole = await this.#emitter.finish();
+    const { refusal } = this.#emitter;
+    if (refusal) return { outcome: unusable(refusal), thrown: refusal };
+    return isWhole ? verdict : { outcome: handedBack(true) };
   }
 
   /** A handler that awaits its report cannot make another, so its silence counts afresh once the report is stored. */
@@ -270,7 +289,8 @@ export class Run {
     const { clock } = this.#host.connection;
     this.#limits.get(limit)?.cancel();
     const cancel = after(clock, ms, () => {
-      if (limit !== "progressTimeout" || !this.#progress.isSending) this.#timeOut(limit);
+      const isHeldUp = this.#progress.isSending || this.#emitter.isFull;
+      if (limit !== "progressTimeout" || !isHeldUp) this.#timeOut(limit);
     });
     this.#limits.set(limit, { dueAt: clock.now() + ms, cancel });
   }

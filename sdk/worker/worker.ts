@@ -7,6 +7,7 @@ import type { Activities, HandlersOf } from "../activities/activities.ts";
 import { Connection } from "../connection/connection.ts";
 import { INTERNALS } from "../connection/internals.ts";
 import { whenAborted } from "../timing/abort.ts";
+import { detached } from "../timing/detached.ts";
 import { after, backoffAfter, waitFor } from "../timing/timing.ts";
 import { beforeCrash } from "./crashes.ts";
 import type { WorkerEvents } from "./events.ts";
@@ -94,7 +95,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
    */
   async start(): Promise<void> {
     if (this.#stopped) throw new TaskberthError("INVALID_STATE", "This worker has been stopped. Make a new one.");
-    this.#started ??= this.#start();
+    this.#started ??= detached(() => this.#start());
     return this.#started;
   }
 

@@ -6,11 +6,12 @@ import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, reviewQueuesOf } from "../effects/effect.ts";
 import { freeingQueuePermits } from "../matching/queue-permits.ts";
 import { together } from "../parallel.ts";
+import { deleteQueue } from "../private-queues.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { interrupt, loseWorker } from "../tasks/attempts.rules.ts";
 import { keepCordon } from "../workers/cordons.store.ts";
 import { enrol } from "../workers/enrolment.ts";
-import { deleteInbox, inboxOf } from "../workers/inboxes.ts";
+import { inboxOf } from "../workers/inboxes.ts";
 import { judgeLapse, nextWatch } from "../workers/lease.rules.ts";
 import { recordDeparture } from "../workers/pools.store.ts";
 import { inEveryList, inEveryPool, rosterList, vacancyList } from "../workers/rosters.store.ts";
@@ -44,7 +45,7 @@ async function remove(ctx: Context, worker: Worker): Promise<Effect[]> {
   const vacated = await vacate(ctx, worker, slots, (task) => leave(task, ctx.forRules()));
   await together(
     vacancyList.remove(table, inEveryList(members)),
-    deleteInbox(ctx.platform, inboxOf(ctx.platform, worker)),
+    deleteQueue(ctx.platform, inboxOf(ctx.platform, worker)),
   );
   const announced = await announceDeparture(ctx, worker);
   await deleteWorker(table, worker);

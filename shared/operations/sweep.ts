@@ -1,11 +1,13 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
+import { reapReplyQueues } from "../features/replies/queues.ts";
 import { inParallel, together } from "../parallel.ts";
+import { deleteQueue, listQueues } from "../private-queues.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
-import { workerOfInbox } from "../protocol/names.ts";
+import { inboxPrefix, workerOfInbox } from "../protocol/names.ts";
 import { workerId } from "../protocol/workers.ts";
 import { listDue, TIMER_REACH_MS } from "../table/due.ts";
-import { deleteInbox, inboxOf, listInboxes } from "../workers/inboxes.ts";
+import { inboxOf } from "../workers/inboxes.ts";
 import { arrangeRests } from "../workers/rests.ts";
 import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
 import { emitGauges } from "./gauges.ts";
@@ -39,12 +41,13 @@ async function armDue(ctx: Context, armedUntil: number, rearm: boolean): Promise
 
 /** A worker's item is written before its inbox and deleted after it, so an inbox without one is a stray. */
 async function reapInboxes(ctx: Context): Promise<void> {
-  const names = (await listInboxes(ctx.platform)).filter((name) => workerId.safeParse(workerOfInbox(name)).success);
+  const listed = await listQueues(ctx.platform, inboxPrefix(ctx.platform.resources.deployment));
+  const names = listed.filter((name) => workerId.safeParse(workerOfInbox(name)).success);
   const workers = await readWorkers(ctx.table, names.map(workerOfInbox));
   const owned = new Set(workers.map((worker) => inboxOf(ctx.platform, worker)));
   await inParallel(
     names.filter((name) => !owned.has(name)),
-    (name) => deleteInbox(ctx.platform, name),
+    (name) => deleteQueue(ctx.platform, name),
   );
 }
 
@@ -62,8 +65,9 @@ async function surveyWorkers(ctx: Context, lastSweepAt: number | undefined): Pro
 export async function sweep(ctx: Context, { rearm = false } = {}): Promise<void> {
   const last = await readLastSweep(ctx.table);
   const [armedUntil] = await together(armDue(ctx, last?.armedUntil ?? 0, rearm), surveyWorkers(ctx, last?.finishedAt));
+  const reap = () => together(reapInboxes(ctx), reapReplyQueues(ctx));
   let reapedAt = last?.reapedAt ?? 0;
-  if (ctx.now() - reapedAt >= REAP_EVERY_MS && (await ctx.attempt("reap inboxes", () => reapInboxes(ctx)))) {
+  if (ctx.now() - reapedAt >= REAP_EVERY_MS && (await ctx.attempt("reap queues", reap))) {
     reapedAt = ctx.now();
   }
   await recordSweep(ctx.table, { ...last, finishedAt: ctx.now(), reapedAt, armedUntil });

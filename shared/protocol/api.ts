@@ -1,11 +1,11 @@
 import * as z from "zod";
 import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
-import { type GroupDescription, groupLimits } from "./groups.ts";
+import { type GroupDescription, groupLimits, groupOptions } from "./groups.ts";
 import { intakeOperatorApi } from "./intake.ts";
 import { childrenPage } from "./jobs.ts";
 import { HOUR, LIMITS } from "./limits.ts";
-import { headers } from "./metadata.ts";
+import { headers, tags } from "./metadata.ts";
 import { type Done, deploymentWide, done, reads, takes } from "./operation.ts";
 import {
   type DeploymentStatus,
@@ -15,9 +15,11 @@ import {
   type TableDescription,
   type WorkerDescription,
 } from "./queues.ts";
+import { listenerId, replyQueue, subscription } from "./replies.ts";
 import { requires, resources } from "./requirements.ts";
 import { scheduleOperatorApi } from "./schedules.ts";
 import { sequenceOperatorApi, sequenceProducerApi } from "./sequences.ts";
+import { emission, streamPart, streamRequest } from "./streams.ts";
 import { taskDescription } from "./task-description.ts";
 import {
   cursor,
@@ -63,11 +65,19 @@ export const producerApi = {
       node: name.optional(),
       requires: requires.optional(),
       needs: resources.optional(),
+      group: groupOptions.optional(),
+      tags: tags.optional(),
       timeout: duration(1, HOUR),
     }),
   ).gives(z.object({ id: z.string() })),
   /** Answers in order, and for fewer ids than were asked where the results would not fit. */
   results: reads(fields({ ids: list(taskId, 1, LIMITS.batchItems) })).gives(z.array(taskResult)),
+  /** Makes a reply queue, or renews its lease. */
+  listen: takes(fields({ listener: listenerId })).gives(replyQueue),
+  /** Answers as `results` does, and has the listener told of the tasks that are pending. */
+  subscribe: takes(subscription).gives(z.array(taskResult)),
+  /** The next chunks of the stream of a task's chain. */
+  stream: reads(streamRequest).gives(streamPart),
   /** With `follow`, it describes the step that the task's chain has reached. */
   describe: reads(fields({ id: taskId, follow: flag.optional() })).gives(taskDescription),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
@@ -87,6 +97,8 @@ export const workerApi = {
   report: takes(report).gives(reportAnswer),
   /** `stored` is false unless the worker holds the run. */
   progress: takes(progressReport).gives(z.object({ stored: z.boolean() })),
+  /** `stored` is false unless the worker holds the run. Throws PAYLOAD_TOO_LARGE where the stream is full. */
+  emit: takes(emission).gives(z.object({ stored: z.boolean() })),
   /** Throws INVALID_STATE unless the worker holds the run, and for a task that is no join. */
   children: takes(childrenRequest).gives(childrenPage),
   /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */

@@ -37,6 +37,8 @@ export const LIMITS = {
   forkBytes: 4 * 1024 * 1024,
   /** Forks within the children of forks. */
   forkDepth: 32,
+  /** The chunks of one job's stream together, as JSON. Each is within the limit of a payload. */
+  streamBytes: 64 * 1024 * 1024,
   pendingResumes: 32,
   resumeKeys: 1000,
 } as const;

@@ -29,6 +29,11 @@ export function inboxPrefix(deployment: string, digest?: string): string {
   return digest === undefined ? `${deployment}_inbox_` : `${deployment}_inbox_${digest}_`;
 }
 
+/** The same for the queues on which waiting clients hear news. The listener's id follows. */
+export function replyPrefix(deployment: string, digest?: string): string {
+  return digest === undefined ? `${deployment}_reply_` : `${deployment}_reply_${digest}_`;
+}
+
 /** The id of the worker whose inbox has this name or URL. */
 export const workerOfInbox = (name: string): string => name.slice(name.lastIndexOf("_") + 1);
 

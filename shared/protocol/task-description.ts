@@ -95,6 +95,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   headers: textMap.optional(),
   result: payload,
   progress: payload,
+  streamed: z.boolean().optional(),
   error: errorData.optional(),
   attempts: z.array(attemptDescription),
   schedule: z.string().optional(),

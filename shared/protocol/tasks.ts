@@ -232,6 +232,8 @@ export interface TaskDescription {
   headers?: TextMap;
   result?: unknown;
   progress?: unknown;
+  /** Whether its job has emitted anything, up to this task. */
+  streamed?: boolean;
   /** Why the task ended without a result or, while it goes on, how its last attempt failed. */
   error?: ErrorData;
   /** The last ten runs that failed or lost their worker. */
@@ -248,7 +250,8 @@ export type ResumeOutcome = z.output<typeof resumeOutcome>;
 
 /** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
 export const taskResult = z.discriminatedUnion("status", [
-  z.object({ status: z.literal("pending"), id: z.string(), state: taskState }),
+  // `subscribed` says that a `subscribe` has been recorded, so that news will come.
+  z.object({ status: z.literal("pending"), id: z.string(), state: taskState, subscribed: z.boolean().optional() }),
   z.object({ status: z.literal("completed"), result: payload }),
   z.object({ status: z.literal("failed"), error: errorData }),
 ]);

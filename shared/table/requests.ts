@@ -27,6 +27,8 @@ interface Query {
   keys: Clauses;
   descending?: boolean;
   limit?: number;
+  /** Ends the query between two of DynamoDB's pages, each of which has up to a megabyte. */
+  enough?(items: readonly Item[]): boolean;
 }
 
 const BATCH_ATTEMPTS = 8;
@@ -87,8 +89,8 @@ export class Requests {
     return items.some(isOfEarlierFormat) ? inParallel(items, (item) => this.#inPresentFormat(item)) : items;
   }
 
-  /** Fewer than `limit` items means that there are no more. */
-  async query({ index, keys, descending = false, limit = Number.POSITIVE_INFINITY }: Query): Promise<Item[]> {
+  /** Without `enough`, fewer than `limit` items means that there are no more. */
+  async query({ index, keys, descending = false, limit = Number.POSITIVE_INFINITY, enough }: Query): Promise<Item[]> {
     const items: Item[] = [];
     let from: Item | undefined;
     do {
@@ -104,7 +106,7 @@ export class Requests {
       const page = await this.#call((client) => client.send(command));
       for (const item of page.Items ?? []) items.push(item);
       from = page.LastEvaluatedKey;
-    } while (from && items.length < limit);
+    } while (from && items.length < limit && !enough?.(items));
     if (!items.some(isOfEarlierFormat)) return items;
 
     // Several items of an earlier format may have become one.

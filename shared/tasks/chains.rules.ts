@@ -16,7 +16,8 @@ export function nextInChain(parent: Task, fields: NextFields, createdAt: number)
   const { namespace, origin, headers, ranNowBy, root, depth, turns, childIndex, seat } = parent;
   const debounce = parent.debounce && { key: parent.debounce.key, window: parent.debounce.window };
   const inherited = { namespace, origin, headers, ranNowBy, debounce, root, depth, turns, childIndex, seat };
-  return { ...fields, ...inherited, chain, parent: parent.id, digest: digest(parent.id), createdAt };
+  const audience = { waiters: parent.waiters, stream: parent.stream, restarted: parent.restarted };
+  return { ...fields, ...inherited, ...audience, chain, parent: parent.id, digest: digest(parent.id), createdAt };
 }
 
 /** Completes a task, and owes the creation of the next one in the same write. */

@@ -2,6 +2,7 @@ import type { Random } from "../protocol/clock.ts";
 import type { Config } from "../protocol/config.ts";
 import type { ErrorCode, ErrorData } from "../protocol/errors.ts";
 import { quote } from "../protocol/text.ts";
+import { OUTLASTS_FUNCTION_MS } from "../wiring.ts";
 import type { Payload } from "./fields.rules.ts";
 import { type Draft, type Ended, hasEnded, type Task } from "./task.rules.ts";
 
@@ -53,6 +54,17 @@ export function keep(task: Ended): Ended {
 export function release(task: Task, rules: RuleContext): Task | undefined {
   if (!hasEnded(task) || task.status.expiresAt !== undefined) return undefined;
   return { ...task, status: { ...task.status, expiresAt: expiryOf(task.status.state, rules) } };
+}
+
+/** An audit never meets a task that is being written, and a task that ends within this time needs only one audit. */
+const AUDIT_MARGIN_MS = 15 * OUTLASTS_FUNCTION_MS;
+
+/** When to see whether a task is still there: just after the earliest time at which its retention can end. */
+export function auditTimeFor(task: Draft, { now, config }: RuleContext): number {
+  const ifEndedNow = now + Math.min(config.retention, config.failedRetention);
+  // A failed task is kept longer than others, but a retry may yet complete it.
+  const expiresAt = hasEnded(task) ? (task.status.expiresAt ?? ifEndedNow) : ifEndedNow;
+  return Math.max(now, Math.min(expiresAt, ifEndedNow)) + AUDIT_MARGIN_MS;
 }
 
 interface RetryChanges {

@@ -81,6 +81,14 @@ export const storedSeat = z.object({
   round: z.number(),
 });
 
+/** A client that is to be told of a job's end or, with `changes`, of every change. */
+const waiter = z.object({ listener: z.string(), ticket: z.string(), changes: z.literal(true).optional() });
+export type Waiter = z.output<typeof waiter>;
+
+/** How much of a chain's stream is stored, and the run and the request that stored the last page. */
+const stream = z.object({ id: z.string(), pages: z.number(), bytes: z.number(), token: z.string(), batch: z.number() });
+export type Stream = z.output<typeof stream>;
+
 /** What a task is given when it is created. */
 export const firstFields = z.object({
   namespace: z.string(),
@@ -125,6 +133,10 @@ export const firstFields = z.object({
   joins: z.object({ id: z.string(), counts: childCounts }).optional(),
   /** The jobs whose turns it runs under, in the ordered groups of the tasks that it descends from by forks. */
   turns: z.array(z.object({ key: z.string(), job: z.string() })).optional(),
+  waiters: z.array(waiter).optional(),
+  stream: stream.optional(),
+  /** A run has been left unfinished since the stream's last chunk. */
+  restarted: z.literal(true).optional(),
   /** Set for a `call` or `query`. `traitsOf` says what follows from it. */
   request: z.object({ kind: z.enum(["call", "query"]), deadline: z.number() }).optional(),
 });

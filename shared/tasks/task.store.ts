@@ -125,7 +125,7 @@ export const storedTask = ({ stored }: Found): Task | undefined =>
 const ERROR_BYTES = 40_000;
 
 /** About how much of an answer a task's result or error takes. */
-export function outcomeBytes({ task }: Found): number {
+export function outcomeBytes({ task }: Pick<Found, "task">): number {
   if (isIn(task, "completed")) return payloadBytes(task.status.result);
   return isIn(task, "failed") ? ERROR_BYTES : 0;
 }

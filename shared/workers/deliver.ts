@@ -1,6 +1,7 @@
 import type { Context } from "../context.ts";
 import type { Effect } from "../effects/effect.ts";
 import { inParallel, together } from "../parallel.ts";
+import { isMissingQueue, MESSAGE_BYTES } from "../private-queues.ts";
 import { batches } from "../protocol/batches.ts";
 import { sqsJson } from "../protocol/json.ts";
 import type { Units } from "../protocol/requirements.ts";
@@ -9,7 +10,7 @@ import type { Abort, Assignment } from "../protocol/workers.ts";
 import { attemptTimeout } from "../tasks/attempts.rules.ts";
 import { originFields, type TaskIn } from "../tasks/task.rules.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
-import { isMissingQueue, MESSAGE_BYTES, sendToInbox } from "./inboxes.ts";
+import { sendToInbox } from "./inboxes.ts";
 import { profileOf } from "./profiles.ts";
 import { noteFailedSend } from "./trouble.ts";
 import type { Profile } from "./worker.rules.ts";

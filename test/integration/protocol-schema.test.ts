@@ -14,6 +14,8 @@ async function sendEveryOperation(world) {
     echo: (input) => input,
     async split(_input, ctx) {
       await ctx.progress({ done: 1 });
+      await ctx.emit("word");
+      await world.sleep("3s");
       return ctx.fork([{ activity: "echo", input: 1, needs: null }], { join: { activity: "join" } });
     },
     async join(_input, ctx) {
@@ -26,6 +28,7 @@ async function sendEveryOperation(world) {
   await job.resume("go");
   await job.result();
   await job.describe();
+  for await (const { value } of job.stream()) expect(value).toBe("word");
 
   const delayed = await client.submit({ queue: "q", activity: "unserved", runAt: new Date(world.now + 60_000) });
   await delayed.runNow();

@@ -46,6 +46,7 @@ const newWorker = (world: World) =>
         await ctx.progress(input);
         return input;
       },
+      talk: (_, ctx) => world.sleep("3s").then(() => ctx.emit("word")),
       slow: (_, ctx) => (ctx.run === 1 ? world.sleep("10m", ctx.signal) : null),
       wait: (_, ctx) => ctx.resumeValue ?? ctx.suspend(),
       chain: (_, ctx) => ctx.continueWith({ activity: "echo", input: large }),
@@ -265,6 +266,9 @@ beforeAll(async () => {
     });
     world.sqs.create(`${inboxPrefix("taskberth")}strayInbox001`, { visibilityMs: 1000, retentionMs: 1000 });
     const worker = await runTasks(world, producer);
+    for (const client of [producer, operator]) {
+      await read((await client.submit({ queue: "work", activity: "talk" })).stream());
+    }
     await runGroupsAndKeys(world, producer, operator);
     await runJob(world, producer, operator);
     await runFleet(world, producer, operator);
@@ -274,7 +278,7 @@ beforeAll(async () => {
     await operate(operator, worker);
     await worker.stop();
     world.redeploy({ queues: config.queues });
-    await world.until(() => world.inboxes.size === 0, { within: "3h" });
+    await world.until(() => world.inboxes.size + world.replyQueues.length === 0, { within: "3h" });
     return world.calls;
   });
   const all = calls.flatMap((call) =>

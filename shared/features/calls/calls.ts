@@ -4,6 +4,8 @@ import { newTask } from "../../matching/create.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
 import { enforceWaits } from "../../matching/waits.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
+import type { GroupOptions } from "../../protocol/groups.ts";
 import type { TextMap } from "../../protocol/metadata.ts";
 import type { Requirement } from "../../protocol/offers.ts";
 import { afterAttemptLimit } from "../../tasks/attempts.rules.ts";
@@ -22,14 +24,20 @@ export interface Call extends Requirement {
   input?: unknown;
   headers?: TextMap;
   node?: string;
+  group?: GroupOptions;
+  tags?: TextMap;
   timeout: number;
 }
 
 /** The task behind a `call` or `query`. */
 export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
-  const { requestId, kind, queue, activity, input, headers, node, requires, needs, timeout } = call;
+  const { requestId, kind, queue, activity, input, headers, node, requires, needs, group, tags, timeout } = call;
+  if (group && kind === "query") {
+    const message = "Invalid query: it passes every limit, so it takes no group. Use a call.";
+    throw new TaskberthError("INVALID_REQUEST", message, { details: { field: "group" } });
+  }
   const request = { kind, deadline: ctx.now() + timeout };
-  const options = { node, requires, needs, timeout };
+  const options = { node, requires, needs, group, tags, timeout };
   return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });
 }
 

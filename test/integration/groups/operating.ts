@@ -131,6 +131,8 @@ describe("an idle group", () => {
         expect(storedAbout(world, key)).not.toEqual([]);
         await tasks.pop().cancel();
         await results(tasks);
+        // A result is sent before its permit is freed.
+        await world.until(() => world.functions.running === 0);
         expect(await client.groups.describe(key)).toMatchObject(EMPTY);
         expect(await collect(client.groups.list())).toEqual([]);
         await world.sleep("150s");

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { job, serve } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { collect, failure } from "../sdk/stage.ts";
-import { ONE, storedAbout } from "./scene.ts";
+import { storedAbout } from "./scene.ts";
 
 const key = "tenant-7";
 const debounce = { key, window: "10s" };
@@ -81,9 +81,8 @@ describe("bad limits, keys and combinations", () => {
       expect((await failure(task.result())).message).toContain("group must have concurrency, rateLimit or ordered");
     }));
 
-  it("include a group or a key on a call, which does not wait in line", () =>
+  it("include a key on a call", () =>
     simulate({}, async (world) => {
-      expectRefusal(await failure(world.client().call(job({ group: ONE }))), "group", "not a known key");
       expectRefusal(await failure(world.client().call(job({ unique: { key } }))), "unique", "not a known key");
     }));
 });

@@ -137,6 +137,26 @@ export class Promises {
       await world.until(() => !stray()).catch(() => {});
     }
     raise(stray());
+    await this.#outlastStreams();
+    await this.#outlastReplyQueues();
+  }
+
+  /** A stream is kept for as long as its task, which may have failed. */
+  async #outlastStreams(): Promise<void> {
+    const { world } = this;
+    const left = () => this.#ledger.all("ST")[0]?.item;
+    if (!left()) return;
+    await world.skip(Math.max(world.config.retention, world.config.failedRetention) + DAY);
+    await world.tick("expiry");
+    await world.until(() => !left()).catch(() => raise([6, `${left().pk.S} ${left().sk.S} has outlasted its task`]));
+  }
+
+  async #outlastReplyQueues(): Promise<void> {
+    const { world } = this;
+    if (world.replyQueues.length === 0) return;
+    await world.skip("16m");
+    await world.tick("expiry");
+    for (const { name } of world.replyQueues) raise([6, `the reply queue ${name} remains`]);
   }
 
   /** The fork of a job that did not complete is kept for a retry, and each level of nesting for one more retention. */

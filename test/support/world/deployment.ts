@@ -6,6 +6,7 @@ import {
   FUNCTIONS,
   type FunctionId,
   inboxPrefix,
+  replyPrefix,
   workerOfInbox,
 } from "../../../shared/protocol/names.ts";
 import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../../shared/wiring.ts";
@@ -111,6 +112,12 @@ export class Deployment {
     const prefix = inboxPrefix(this.resources.deployment);
     const inboxes = [...this.sqs.queues].filter(([name]) => name.startsWith(prefix));
     return new Map(inboxes.map(([name, queue]) => [workerOfInbox(name), queue]));
+  }
+
+  /** The queues on which waiting clients hear news. */
+  get replyQueues(): Queue[] {
+    const prefix = replyPrefix(this.resources.deployment);
+    return [...this.sqs.queues.values()].filter(({ name }) => name.startsWith(prefix));
   }
 
   dice(stream: string): Dice {

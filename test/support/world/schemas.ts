@@ -1,14 +1,15 @@
 import { deepStrictEqual } from "node:assert";
 import type * as z from "zod";
 import { producerApi, workerApi } from "../../../shared/protocol/api.ts";
-import { inboxPrefix } from "../../../shared/protocol/names.ts";
+import { inboxPrefix, replyPrefix } from "../../../shared/protocol/names.ts";
 import { answer } from "../../../shared/protocol/operation.ts";
+import { replyMessage } from "../../../shared/protocol/replies.ts";
 import { inboxMessage } from "../../../shared/protocol/workers.ts";
 import type { Deployment } from "./deployment.ts";
 
 const APIS = { submit: producerApi, census: workerApi };
 
-/** Fails a test in which an answer to a producer or a worker, or an inbox message, departs from its schema. */
+/** Fails a test in which an answer to a producer or a worker, or a message to either, departs from its schema. */
 export function holdToSchemas({ functions, network, resources }: Deployment, fail: (error: Error) => void): void {
   function check(schema: z.ZodType, sent: unknown, subject: string): void {
     try {
@@ -31,7 +32,8 @@ export function holdToSchemas({ functions, network, resources }: Deployment, fai
   network.interceptors.add((call) => {
     if (call.operation !== "SendMessage" || !call.actor.isFunction) return;
     const { QueueUrl, MessageBody } = call.request;
-    if (!QueueUrl.includes(inboxPrefix(resources.deployment))) return;
-    check(inboxMessage, JSON.parse(MessageBody), "An inbox message");
+    const isTo = (prefix) => QueueUrl.includes(prefix(resources.deployment));
+    if (isTo(inboxPrefix)) check(inboxMessage, JSON.parse(MessageBody), "An inbox message");
+    if (isTo(replyPrefix)) check(replyMessage, JSON.parse(MessageBody), "A reply message");
   });
 }

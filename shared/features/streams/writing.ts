@@ -1,0 +1,44 @@
+import type * as z from "zod";
+import type { Context } from "../../context.ts";
+import { runEffects } from "../../effects/dispatcher.ts";
+import { changeTask } from "../../matching/transitions.ts";
+import { sumOf } from "../../protocol/collections.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
+import { encodePayload } from "../../protocol/json.ts";
+import { LIMITS } from "../../protocol/limits.ts";
+import type { emission } from "../../protocol/streams.ts";
+import { auditTimeFor } from "../../tasks/endings.rules.ts";
+import { isHeldBy } from "../../tasks/task.rules.ts";
+import { findTask } from "../../tasks/task.store.ts";
+import { hasBatch, lengthened, withStream } from "./stream.rules.ts";
+import { HEAD, headKey, putPage } from "./stream.store.ts";
+
+function bytesOf(chunks: readonly unknown[]): number {
+  const bytes = sumOf(chunks, (chunk) => Buffer.byteLength(encodePayload(chunk, "chunk") ?? ""));
+  const limit = LIMITS.payloadBytes;
+  if (bytes <= limit) return bytes;
+  const message = `The chunks of one request are ${bytes} bytes of JSON; the limit is ${limit}. Send fewer at a time.`;
+  throw new TaskberthError("PAYLOAD_TOO_LARGE", message, { details: { field: "chunks", bytes, limit } });
+}
+
+/** The head leads an audit to the pages, and the task leads readers to them, so they are written in that order. */
+export async function storeChunks(ctx: Context, namespace: string, args: z.output<typeof emission>) {
+  const { worker, token, taskId, batch, chunks } = args;
+  const found = await findTask(ctx.table, { namespace, id: taskId });
+  const { task } = found;
+  if (!isHeldBy(task, worker, token)) return { stored: false };
+  if (hasBatch(task, batch)) return { stored: true };
+
+  const stream = lengthened(task, batch, bytesOf(chunks));
+  const ref = { namespace, id: stream.id };
+  if (!task.stream) {
+    const doc = { taskId: task.chain?.root ?? task.id, auditAt: auditTimeFor(task, ctx.forRules()) };
+    await ctx.table.putAll(HEAD, [{ key: headKey(ref), doc }]);
+  }
+  await putPage(ctx.table, ref, { number: stream.pages - 1, values: chunks, restarted: task.restarted ?? false }, task);
+  const written = await changeTask(ctx, found, ({ task: current }) =>
+    isHeldBy(current, worker, token) && !hasBatch(current, batch) ? withStream(current, stream, ctx.now()) : undefined,
+  );
+  await runEffects(ctx, written.effects);
+  return { stored: isHeldBy(written.found.task, worker, token) };
+}
