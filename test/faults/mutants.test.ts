@@ -88,7 +88,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
         without: "the freeing of a queue's permits",
         promise: 5,
         file: "shared/matching/queue-permits.ts",
-        find: "tokens.includes(token)",
+        find: "slot.token === token",
         put: "false",
       },
     ],

@@ -110,6 +110,13 @@ def create_table(name, definition, account_id, region_name, **others):
     return table
 
 
+def update_table(original_resource, cloudformation_json, **_):
+    """moto forgets a table whose properties have changed. Whether AWS would replace it is judged by replacements.ts."""
+    is_protected = cloudformation_json["Properties"].get("DeletionProtectionEnabled", False)
+    original_resource.deletion_protection_enabled = is_protected
+    return original_resource
+
+
 class Custom(Resource):
     """Invokes the deployed function, and fails unless it answers SUCCESS at its ResponseURL."""
 
@@ -147,5 +154,6 @@ def install(endpoint):
     parsing.resource_class_from_type = lambda kind: added.get(kind) or stock(kind)
     parsing.CustomModel = Custom
     Table.create_from_cloudformation_json = staticmethod(create_table)
+    Table.update_from_cloudformation_json = staticmethod(update_table)
     # A bus's Ref is its name.
     EventBus.physical_resource_id = property(lambda bus: bus.name)
