@@ -38,6 +38,8 @@ export function defineFunction(id: FunctionId, handle: (ctx: Context, event: unk
       const invocation = running.get(lambda);
       if (!invocation) return;
       const { ctx, meter } = invocation;
+      // A search that a starved table has defeated would come straight back, and fail again.
+      if (ctx.table.requests.isStarved) ctx.wakeups.dropSearches();
       await ctx.attempt("send wake-ups", () => ctx.wakeups.send());
       await ctx.attempt("record trouble", () => recordTrouble(ctx));
       meter.flush(metrics);

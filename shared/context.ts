@@ -46,8 +46,8 @@ export class Memory {
   lastArrival = 0;
   /** The record of trouble, as it was last read. */
   trouble: Trouble = { throttledAt: 0, cutOffAt: 0 };
-  /** By queue, until when new tasks are refused, and for how long they last were. */
-  readonly overloads = new Cache<{ until: number; forMs: number }>();
+  /** By queue, until when new tasks are refused, for how long they last were, and how many a request may bring. */
+  readonly overloads = new Cache<{ until: number; forMs: number; mostTasks: number }>();
   readonly #turns = new Cache<number>();
 
   /** A counter for taking things in rotation. It starts anywhere, so that containers do not move in step. */

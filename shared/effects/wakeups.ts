@@ -104,6 +104,11 @@ export class Wakeups {
     for (const timer of timers) this.#timers.delete(reminderId(timer));
   }
 
+  /** Forgets the workers for whom work was to be found. Each looks for itself at its next heartbeat. */
+  dropSearches(): void {
+    for (const [id, { workers }] of this.#matches) if (workers) this.#matches.delete(id);
+  }
+
   async send(): Promise<void> {
     const matches = this.#matchMessages().map(
       (message): Outgoing => ({ to: "redrive", message, delaySeconds: this.#delayUntil(message.wakeAt ?? 0) }),

@@ -5,12 +5,12 @@ import type { Context } from "../context.ts";
 import { present } from "../protocol/collections.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import { TaskberthError } from "../protocol/errors.ts";
-import { SECOND } from "../protocol/limits.ts";
+import { LIMITS, SECOND } from "../protocol/limits.ts";
 import type { SubmitAnswer } from "../protocol/tasks.ts";
 import { queueId } from "../tasks/address.rules.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
 
-/** The refusals last twice as long after each submit that is throttled, and half as long after each that is not. */
+/** Refusals last twice as long after each submit that is throttled, and half as long after each that is not. */
 const REFUSAL_MS = { shortest: SECOND / 2, longest: 8 * SECOND };
 
 /** The answer to a request that DynamoDB had no capacity for. */
@@ -24,8 +24,8 @@ export const isOverload = (error: unknown): boolean =>
   error instanceof TaskberthError && error.details.retryAfterMs !== undefined;
 
 /**
- * Has `accept` take the tasks, unless one of their queues is overloaded. While one is recovering, only the first task is
- * tried, since the callers who were refused come back with all that has piled up.
+ * Has `accept` take the tasks, unless one of their queues is overloaded. One that is recovering takes a single task, and then
+ * twice as many each time, since the callers who were refused come back with all that has piled up.
  */
 export async function unlessOverloaded(
   ctx: Context,
@@ -38,7 +38,7 @@ export async function unlessOverloaded(
   const waitMs = Math.max(0, ...known.map(({ until }) => until - ctx.now()));
   if (waitMs > 0) throw throttled(Math.ceil(waitMs));
 
-  const tried = known.length > 0 ? tasks.slice(0, 1) : tasks;
+  const tried = tasks.slice(0, Math.min(...known.map(({ mostTasks }) => mostTasks)));
   const untried = tasks.slice(tried.length).map(() => ({ ok: false, error: throttled().toJSON() }) as const);
   try {
     return [...(await accept(ctx, tried)), ...untried];
@@ -49,10 +49,12 @@ export async function unlessOverloaded(
 
 function adjust(ctx: Context, id: string): void {
   const { overloads } = ctx.memory;
-  const lastMs = overloads.get(id)?.forMs ?? 0;
+  const last = overloads.get(id);
   if (ctx.table.requests.wasThrottled) {
-    const forMs = Math.min(REFUSAL_MS.longest, Math.max(REFUSAL_MS.shortest, 2 * lastMs));
-    overloads.set(id, { until: ctx.now() + forMs, forMs });
-  } else if (lastMs > REFUSAL_MS.shortest) overloads.set(id, { until: 0, forMs: lastMs / 2 });
-  else overloads.delete(id);
+    const forMs = Math.min(REFUSAL_MS.longest, Math.max(REFUSAL_MS.shortest, 2 * (last?.forMs ?? 0)));
+    overloads.set(id, { until: ctx.now() + forMs, forMs, mostTasks: 1 });
+  } else if (last && last.mostTasks < LIMITS.batchItems) {
+    const mostTasks = last.forMs > REFUSAL_MS.shortest ? 1 : 2 * last.mostTasks;
+    overloads.set(id, { until: 0, forMs: last.forMs / 2, mostTasks });
+  } else overloads.delete(id);
 }

@@ -196,6 +196,8 @@ export async function report(
   const hasRoom = worker.slots.length - (reconciled?.freed ?? 0) < worker.concurrency;
   const wantsWork = hasRoom && worker.state === "open" && !worker.cordoned && !heartbeat?.stopping;
   const gotRoom = outcomes.length + released.length > 0 || wasSilent || reconciled?.gotRoom === true;
+  // A throttled table is spared the searches of heartbeats, which would take the writes that outcomes need.
+  const isSpared = outcomes.length + released.length === 0 && ctx.table.requests.wasThrottled;
   const now = ctx.now();
   await runEffects(ctx, [
     ...recorded.effects,
@@ -203,8 +205,8 @@ export async function report(
     ...freeingQueuePermits(ctx, profile, [...free, ...doubtful]),
     ...judged.effects,
     ...(reconciled?.effects ?? []),
-    ...(wantsWork ? lookForWork(worker, views, heldUntil !== undefined, gotRoom) : []),
-    ...(wasSilent ? reviewQueuesOf(worker) : []),
+    ...(wantsWork && !isSpared ? lookForWork(worker, views, heldUntil !== undefined, gotRoom) : []),
+    ...(wasSilent && !isSpared ? reviewQueuesOf(worker) : []),
   ]);
   const tokens = { refused: tokensOf(recorded.refused), again: tokensOf(recorded.again) };
   const standing = { cordoned: worker.cordoned, quarantined: describeQuarantines(worker) };

@@ -31,6 +31,8 @@ interface Query {
   enough?(items: readonly Item[]): boolean;
 }
 
+type Send<Output> = (client: Platform["dynamodb"]) => Promise<Output>;
+
 const BATCH_ATTEMPTS = 8;
 /** The longest wait before each further attempt at a call that was throttled. */
 const THROTTLE_WAITS_MS = [250, 500, 1000, 2000, 2000];
@@ -38,16 +40,6 @@ const THROTTLE_WAITS_MS = [250, 500, 1000, 2000, 2000];
 const PACE_WEIGHT = 0.25;
 
 const isOfEarlierFormat = (item: Item | undefined) => Number(item?.v?.N) < FORMAT_VERSION;
-
-/** Undefined where the write's condition failed. */
-async function unlessRefused<Output>(write: Promise<Output>): Promise<Output | undefined> {
-  try {
-    return await write;
-  } catch (error) {
-    if (error instanceof Error && error.name === "ConditionalCheckFailedException") return undefined;
-    throw error;
-  }
-}
 
 /**
  * DynamoDB's calls, made whole: reads are consistent, pages are followed, throttled calls and unprocessed items are
@@ -59,13 +51,23 @@ export class Requests {
   readonly #upgrade: (item: Item) => Promise<Item | undefined>;
   /** How long a call has been taking lately, in milliseconds. It is 0 until the first has ended. */
   paceMs = 0;
-  /** Whether any call has been throttled, even one that then got through. */
-  wasThrottled = false;
+  #throttles = 0;
+  #writes = 0;
 
   constructor(platform: Platform, upgrade: (item: Item) => Promise<Item | undefined>) {
     this.#upgrade = upgrade;
     this.#platform = platform;
     this.#name = platform.resources.tableName;
+  }
+
+  /** Whether any call has been throttled, even one that then got through. */
+  get wasThrottled(): boolean {
+    return this.#throttles > 0;
+  }
+
+  /** Whether there have been more throttles than writes, which shows that it is not just one busy key or moment. */
+  get isStarved(): boolean {
+    return this.#throttles > this.#writes;
   }
 
   async get(key: Key): Promise<Item | undefined> {
@@ -117,20 +119,20 @@ export class Requests {
   /** False where the condition failed. */
   async put(item: Item, when: Clauses = []): Promise<boolean> {
     const command = new PutItemCommand({ TableName: this.#name, Item: item, ...conditionFields(when) });
-    return (await unlessRefused(this.#call((client) => client.send(command)))) !== undefined;
+    return (await this.#unlessRefused((client) => client.send(command))) !== undefined;
   }
 
   /** The item that the update asks for, or undefined where the condition failed. */
   async update(key: Key, update: Update): Promise<Item | undefined> {
     const command = new UpdateItemCommand({ TableName: this.#name, Key: keyItem(key), ...updateFields(update) });
-    const output = await unlessRefused(this.#call((client) => client.send(command)));
+    const output = await this.#unlessRefused((client) => client.send(command));
     return output && (output.Attributes ?? {});
   }
 
   /** False where the condition failed. */
   async remove(key: Key, when: Clauses = []): Promise<boolean> {
     const command = new DeleteItemCommand({ TableName: this.#name, Key: keyItem(key), ...conditionFields(when) });
-    return (await unlessRefused(this.#call((client) => client.send(command)))) !== undefined;
+    return (await this.#unlessRefused((client) => client.send(command))) !== undefined;
   }
 
   async putAll(items: readonly Item[]): Promise<void> {
@@ -146,7 +148,19 @@ export class Requests {
     return item && isOfEarlierFormat(item) ? this.#upgrade(item) : item;
   }
 
-  async #call<Output>(send: (client: Platform["dynamodb"]) => Promise<Output>): Promise<Output> {
+  /** Undefined where the write's condition failed. */
+  async #unlessRefused<Output>(write: Send<Output>): Promise<Output | undefined> {
+    try {
+      const output = await this.#call(write);
+      this.#writes++;
+      return output;
+    } catch (error) {
+      if (error instanceof Error && error.name === "ConditionalCheckFailedException") return undefined;
+      throw error;
+    }
+  }
+
+  async #call<Output>(send: Send<Output>): Promise<Output> {
     const { clock, random, dynamodb } = this.#platform;
     const sentAt = clock.now();
     try {
@@ -155,7 +169,7 @@ export class Requests {
           return await send(dynamodb);
         } catch (error) {
           if (!isThrottle(error)) throw error;
-          this.wasThrottled = true;
+          this.#throttles++;
           const waitMs = THROTTLE_WAITS_MS[attempt];
           if (waitMs === undefined) throw error;
           await clock.sleep(random() * waitMs);

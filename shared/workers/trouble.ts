@@ -13,7 +13,7 @@ import type { Trouble } from "../table/trouble.store.ts";
 import { readTrouble, saveTrouble } from "../table/trouble.store.ts";
 
 /** Trouble that lasts is recorded this often by the whole deployment, so that it adds few writes to a throttled table. */
-const RECORD_EVERY_MS = 5 * SECOND;
+const RECORD_EVERY_MS = { throttledAt: 20 * SECOND, cutOffAt: 5 * SECOND };
 
 /** Records the trouble that an invocation has met, unless somebody just has. */
 export async function recordTrouble(ctx: Context): Promise<void> {
@@ -21,7 +21,7 @@ export async function recordTrouble(ctx: Context): Promise<void> {
   const now = ctx.now();
   const met: Record<keyof Trouble, boolean> = { throttledAt: table.requests.wasThrottled, cutOffAt: ctx.wasCutOff };
   const newsTo = (known: Trouble) =>
-    (["throttledAt", "cutOffAt"] as const).filter((sort) => met[sort] && now - known[sort] >= RECORD_EVERY_MS);
+    (["throttledAt", "cutOffAt"] as const).filter((sort) => met[sort] && now - known[sort] >= RECORD_EVERY_MS[sort]);
   if (newsTo(memory.trouble).length === 0 || !ctx.hasTime(1)) return;
 
   memory.trouble = await readTrouble(table);
@@ -51,7 +51,7 @@ export async function isInTouch(ctx: Context): Promise<boolean> {
     return false;
   }
   const { cutOffAt } = await readTrouble(ctx.table);
-  return ctx.now() - cutOffAt >= ctx.config.workerLease + RECORD_EVERY_MS;
+  return ctx.now() - cutOffAt >= ctx.config.workerLease + RECORD_EVERY_MS.cutOffAt;
 }
 
 /** Notes a failure to send to an inbox, unless SQS refused that one inbox, which must not excuse every other worker. */

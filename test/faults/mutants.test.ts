@@ -62,7 +62,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the report's look after its write",
       promise: 5,
       file: "shared/operations/report.ts",
-      find: "...(wantsWork ? lookForWork(",
+      find: "...(wantsWork && !isSpared ? lookForWork(",
       put: "...(false ? lookForWork(",
     },
     {
