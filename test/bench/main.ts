@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";
+import { ANSWER_MEASURES } from "./answers.ts";
 import { FLEET_MEASURES } from "./fleet.ts";
 import { GROUP_MEASURES } from "./groups.ts";
 import { JOB_MEASURES } from "./jobs.ts";
@@ -17,6 +18,7 @@ const SECTIONS = {
   bundles: "cold-start",
   cost: "counted",
   fleet: "fleet",
+  answers: "answers",
   groups: "groups",
   jobs: "jobs",
   placement: "placement",
@@ -30,8 +32,9 @@ const SECTIONS = {
 
 const USAGE = `Usage: npm run bench -- [SECTION...] [--write]
        npm run bench -- fleet|placement [--only MEASURE]... [--size N] [--profile]
-       npm run bench -- groups|jobs [--only MEASURE]... [--profile]
+       npm run bench -- answers|groups|jobs [--only MEASURE]... [--profile]
 Sections: ${Object.keys(SECTIONS).join(", ")}. Default: all but local, which is Taskberth's part of peers.
+Measures of answers: ${ANSWER_MEASURES.join(", ")}.
 Measures of groups: ${GROUP_MEASURES.join(", ")}.
 Measures of jobs: ${JOB_MEASURES.join(", ")}.
 Measures of placement: ${PLACEMENT_MEASURES.join(", ")}.
@@ -65,11 +68,15 @@ const { values, positionals } = readArguments();
 for (const name of positionals) if (!Object.hasOwn(SECTIONS, name)) refuse(`There is no section "${name}".`);
 const measures =
   positionals.length === 1
-    ? { fleet: FLEET_MEASURES, groups: GROUP_MEASURES, jobs: JOB_MEASURES, placement: PLACEMENT_MEASURES }[
-        positionals[0]
-      ]
+    ? {
+        answers: ANSWER_MEASURES,
+        fleet: FLEET_MEASURES,
+        groups: GROUP_MEASURES,
+        jobs: JOB_MEASURES,
+        placement: PLACEMENT_MEASURES,
+      }[positionals[0]]
     : undefined;
-if (values.only && !measures) refuse("--only takes one section, fleet, groups, jobs or placement.");
+if (values.only && !measures) refuse("--only takes one section: answers, fleet, groups, jobs or placement.");
 for (const name of values.only ?? []) if (!measures.includes(name)) refuse(`There is no measure "${name}".`);
 if (values.size !== undefined && !/^[1-9]\d*$/.test(values.size)) refuse("--size must be a whole number above 0.");
 if (values.write && (values.only || values.size)) refuse("--write takes whole sections, at their own sizes.");

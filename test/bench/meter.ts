@@ -78,7 +78,7 @@ export class Meter {
     for (const call of calls.slice(this.#from.calls)) {
       if (call.service === "events") ledger.add(`${call.role} PutEvents bus`, { events: call.request.Entries.length });
       if (call.service !== "sqs") continue;
-      const queue = call.subject.replace(/^taskberth[-_]|(?<=inbox)_.*/g, "");
+      const queue = call.subject.replace(/^taskberth[-_]|(?<=inbox|reply)_.*/g, "");
       ledger.add(`${call.role} ${call.operation} ${queue}`, { requests: 1, sqsRequests: sqsRequests(call) });
     }
     for (const { function: id, event, startedAt, endedAt = now } of invocations.slice(this.#from.invocations)) {

@@ -28,7 +28,7 @@ function unlessUnavailable(error): void {
 const FLEET = { workers: 30, perSecond: 2.4, handlerMs: 7500 };
 
 /** Five minutes in which the table takes this share of the write units that the load has been using. The last four count. */
-function shortOfWrites(share: number) {
+export function shortOfWrites(share: number) {
   return simulate({}, async (world) => {
     forgetTableReplies(world);
     await startFleet(world, FLEET.workers);
@@ -54,18 +54,16 @@ function shortOfWrites(share: number) {
     await load(MINUTE);
     const short = await load(4 * MINUTE);
     const expired = world.events.filter(({ type }) => type === "WorkerExpired").length;
-    return [
-      percent(share),
-      percent(short.starts / FLEET.perSecond),
-      ratio(short.writes / usual.writes),
-      figure(expired),
-    ];
+    return { started: short.starts / FLEET.perSecond, requests: short.writes / usual.writes, expired };
   });
 }
 
 export async function throttling(): Promise<Findings> {
   const rows: string[][] = [];
-  for (const share of [1.5, 1, 0.75, 0.5, 1 / 3]) rows.push(await shortOfWrites(share));
+  for (const share of [1.5, 1, 0.75, 0.5, 1 / 3]) {
+    const { started, requests, expired } = await shortOfWrites(share);
+    rows.push([percent(share), percent(started), ratio(requests), figure(expired)]);
+  }
   const head = ["writes allowed, of those needed", "tasks started", "write requests, against usual", "workers expired"];
   return { tables: [table(head, rows)] };
 }

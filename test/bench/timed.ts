@@ -2,18 +2,20 @@
 import { setTimeout } from "node:timers/promises";
 import { atMost, type Findings, figure, ratio, table } from "./report.ts";
 import { type Rig, SETTLE_MS, startRig } from "./rig.ts";
-import { byCallers, median } from "./workload.ts";
+import { byCallers, input, median, monotonicMs, times } from "./workload.ts";
 
 const REPEATS = 3;
 const TASKS = 1000;
 const LATENCY_SAMPLES = 200;
 const LATENCY_SETTLE_MS = 50;
+const TRIPS = { count: 40, apartMs: 250, shortestMs: 2000, longestMs: 5000 };
 
 interface Timings {
   /** Tasks a second. */
   batched?: number;
   callers: number;
   latencyMs: number;
+  tripMs?: number;
   requestsPerTask?: number;
 }
 
@@ -46,11 +48,25 @@ async function latency({ producer, round }: Rig): Promise<number> {
   return median(samples);
 }
 
+/** From a submit until its caller has the result, less the time that the handler takes. */
+async function trip({ producer: { finish } }: Rig): Promise<number | undefined> {
+  if (!finish) return undefined;
+  const { count, apartMs, shortestMs, longestMs } = TRIPS;
+  const samples = times(count, async (index) => {
+    await setTimeout(index * apartMs);
+    const takesMs = Math.round(shortestMs + ((longestMs - shortestMs) * index) / count);
+    const sentAt = monotonicMs();
+    await finish({ ...input(sentAt), takesMs });
+    return monotonicMs() - sentAt - takesMs;
+  });
+  return median(await Promise.all(samples));
+}
+
 async function time(name: string, awsLatencies = false): Promise<Timings> {
   console.error(`Timing ${name}`);
   const rig = await startRig(name, awsLatencies);
   try {
-    return { ...(await throughput(rig)), latencyMs: await latency(rig) };
+    return { ...(await throughput(rig)), latencyMs: await latency(rig), tripMs: await trip(rig) };
   } finally {
     await rig.stop();
   }
@@ -63,13 +79,15 @@ const timings = (all: Record<string, Timings>) =>
       "tasks a second, in batches",
       "tasks a second, 32 callers",
       "submit to start, ms",
+      "submit to result, ms",
       "requests a task, in batches",
     ],
-    Object.entries(all).map(([name, { batched, callers, latencyMs, requestsPerTask }]) => [
+    Object.entries(all).map(([name, { batched, callers, latencyMs, tripMs, requestsPerTask }]) => [
       name,
       batched ? figure(batched) : "no batch call",
       figure(callers),
       figure(latencyMs),
+      tripMs === undefined ? "" : figure(tripMs),
       requestsPerTask ? figure(requestsPerTask) : "",
     ]),
   );

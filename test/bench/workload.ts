@@ -7,6 +7,8 @@ export interface Input {
   /** On the machine's monotonic clock, in milliseconds. */
   sentAt: number;
   padding: string;
+  /** How long its handler takes, where that is not no time. */
+  takesMs?: number;
 }
 
 export const monotonicMs = () => Number(process.hrtime.bigint() / 1000n) / 1000;

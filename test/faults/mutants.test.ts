@@ -1,5 +1,6 @@
-import { describe, it } from "vitest";
-import { BrokenPromise } from "../support/promises/index.ts";
+import { describe, expect, it } from "vitest";
+import { BrokenPromise, Promises } from "../support/promises/index.ts";
+import { hasAudience } from "../support/simulation/audience.ts";
 import { isCrowded } from "../support/simulation/crowd.ts";
 import { hasJobs } from "../support/simulation/jobs.ts";
 import { hasMachines } from "../support/simulation/machines.ts";
@@ -7,6 +8,8 @@ import { mutant } from "../support/simulation/mutants.ts";
 import { hasQueueLimits } from "../support/simulation/operators.ts";
 import { runSeed } from "../support/simulation/run-seed.ts";
 import { hasTenants } from "../support/simulation/tenants.ts";
+import { simulate } from "../support/world/index.ts";
+import * as scenes from "./mutant-scenes.ts";
 
 const MOST_SEEDS = 100;
 
@@ -14,12 +17,12 @@ const MOST_SEEDS = 100;
 const withOnly = (wanted?) => (seed) =>
   [hasTenants, hasJobs, hasMachines].every((hasPart) => hasPart(seed) === (hasPart === wanted));
 
-/** Runs the seeds that `suit` until one of them breaks the promise. A mutation that few seeds meet names one to begin at. */
-async function firstBreach(suits: (seed: number) => boolean, { promise, calm = promise === 5, from = 1, ...mutation }) {
+/** Runs the seeds that `suit` until one of them breaks the promise. */
+async function firstBreach(suits: (seed: number) => boolean, { promise, calm = promise === 5, ...mutation }) {
   const handlers = await mutant(mutation);
   // Every fifth seed has no hazards, and only those are held to promptness throughout. An outage is slow, and adds nothing here.
   const hasWeather = (seed) => (calm ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3);
-  for (let seed = from, tried = 0; tried < MOST_SEEDS; seed++) {
+  for (let seed = 1, tried = 0; tried < MOST_SEEDS; seed++) {
     if (isCrowded(seed) || !hasWeather(seed) || !suits(seed)) continue;
     tried++;
     const error = await runSeed(seed, handlers).catch((thrown) => thrown);
@@ -28,9 +31,24 @@ async function firstBreach(suits: (seed: number) => boolean, { promise, calm = p
   throw new Error("No seed noticed.");
 }
 
+/** The scene keeps every promise with the functions as they are, and breaks this one with the mutation. */
+async function breachIn(scene, { promise, ...mutation }) {
+  const play = (handlers?) =>
+    simulate({ handlers }, (world) => {
+      new Promises(world);
+      return scene(world);
+    });
+  await play();
+  const error = await play(await mutant(mutation)).catch((thrown) => thrown);
+  expect(error).toMatchObject({ promise });
+  return error.message;
+}
+
+/** A mutation that few seeds meet has a scene of its own. */
 function turnsRed(suits: (seed: number) => boolean, mutations) {
-  for (const { without, ...mutation } of mutations) {
-    it(`without ${without}`, async ({ annotate }) => void (await annotate(await firstBreach(suits, mutation))));
+  for (const { without, scene, ...mutation } of mutations) {
+    const breach = () => (scene ? breachIn(scene, mutation) : firstBreach(suits, mutation));
+    it(`without ${without}`, async ({ annotate }) => void (await annotate(await breach())));
   }
 }
 
@@ -47,7 +65,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the token check",
       promise: 3,
       file: "shared/operations/report.ts",
-      from: 1809,
+      scene: scenes.repeatedFailure,
       find: 'isHeldBy, isIn } from "../tasks/task.rules.ts";',
       put: 'isIn } from "../tasks/task.rules.ts"; const isHeldBy = (task) => task?.status.state === "running";',
     },
@@ -94,6 +112,34 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
     ],
   );
 
+  turnsRed(
+    (seed) => hasAudience(seed) && !hasJobs(seed),
+    [
+      {
+        without: "the news of a job's end",
+        promise: 5,
+        file: "shared/features/replies/waiters.rules.ts",
+        find: "changes || hasJobEnded",
+        put: "changes",
+      },
+      {
+        without: "the mark on a restarted stream",
+        promise: 3,
+        calm: true,
+        file: "shared/features.ts",
+        find: "followPermit, noteUnfinishedRun",
+        put: "followPermit",
+      },
+      {
+        without: "the look for a repeated batch of chunks",
+        promise: 3,
+        file: "shared/features/streams/stream.rules.ts",
+        find: "stream.batch >= batch",
+        put: "false",
+      },
+    ],
+  );
+
   turnsRed(withOnly(hasTenants), [
     {
       without: "a group's cap",
@@ -106,7 +152,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the permit of a handler that outlives its run",
       promise: 7,
       file: "shared/features/groups/permits.rules.ts",
-      from: 241,
+      scene: scenes.deafHandlerInGroup,
       find: "|| handlerHasEnded)",
       put: "|| true)",
     },
@@ -138,7 +184,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the condition that a child still has its seat",
       promise: 3,
       file: "shared/features/forks/fork.store.ts",
-      from: 102,
+      scene: scenes.repeatedChildReport,
       find: "seatOf(leaver)} = $",
       put: "seatOf(leaver)} >= $",
     },
@@ -168,9 +214,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
     {
       without: "a nested fork's part in a retry",
       promise: 3,
-      calm: true,
       file: "shared/features/forks/members.rules.ts",
-      from: 375,
+      scene: scenes.retriedNestedFork,
       find: "resumingFork(revive(moved,",
       put: "((task) => ({ ...task, fork: undefined }))(revive(moved,",
     },
@@ -241,27 +286,24 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
     {
       without: "the setting aside of a quarantined worker",
       promise: 2,
-      calm: true,
       file: "shared/matching/admission.rules.ts",
-      from: 525,
+      scene: scenes.oneBrokenWorker,
       find: "quarantine !== undefined && !mayBeTrial",
       put: "false",
     },
     {
       without: "the rule that half of the workers stay",
       promise: 2,
-      calm: true,
       file: "shared/features/quarantine/quarantine.ts",
-      from: 3585,
+      scene: scenes.mostlyBrokenWorkers,
       find: "2 * (aside.filter((worker) => serves(worker, address)).length + 1)",
       put: "1",
     },
     {
       without: "free trials",
       promise: 1,
-      calm: true,
       file: "shared/tasks/attempts.rules.ts",
-      from: 1185,
+      scene: scenes.oneBrokenWorker,
       find: "task.status.free &&",
       put: "false &&",
     },

@@ -1,5 +1,5 @@
 // BullMQ on a Redis that appends to disk.
-import { Queue, Worker } from "bullmq";
+import { Queue, QueueEvents, Worker } from "bullmq";
 import { QUEUE, SLOTS } from "../workload.ts";
 import { type System, startServer } from "./system.ts";
 
@@ -29,9 +29,15 @@ export const work: System["work"] = async (address, handler) => {
 
 export const produce: System["produce"] = async (address) => {
   const queue = new Queue(QUEUE, { connection: connection(address) });
+  let events: QueueEvents | undefined;
   return {
     submit: (data) => queue.add("noop", data),
     submitMany: (inputs) => queue.addBulk(inputs.map((data) => ({ name: "noop", data }))),
-    close: () => queue.close(),
+    async finish(data) {
+      // It would slow the other rounds, in which nobody waits.
+      events ??= new QueueEvents(QUEUE, { connection: connection(address) });
+      return (await queue.add("noop", data)).waitUntilFinished(events);
+    },
+    close: () => Promise.all([queue.close(), events?.close()]),
   };
 };

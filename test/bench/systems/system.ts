@@ -18,6 +18,8 @@ export interface Producer {
   submit(input: Input): Promise<unknown>;
   /** Missing where the system has no batch call. */
   submitMany?(inputs: Input[]): Promise<unknown>;
+  /** Submits a task and waits for its result. Missing where the system has no results. */
+  finish?(input: Input): Promise<unknown>;
   close(): unknown;
 }
 

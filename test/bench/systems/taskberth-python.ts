@@ -27,4 +27,8 @@ export const work: System["work"] = async (endpoint, handler) => {
   lines.on("line", (line) => handler(JSON.parse(line)));
 };
 
-export const { produce } = taskberth;
+/** The Python handler takes no time, whatever its input says, so the whole trip is not measured with it. */
+export const produce: System["produce"] = async (endpoint) => ({
+  ...(await taskberth.produce(endpoint)),
+  finish: undefined,
+});

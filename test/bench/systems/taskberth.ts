@@ -23,6 +23,7 @@ export const produce: System["produce"] = async (endpoint) => {
   return {
     submit: (input) => client.submit(request(input)),
     submitMany: async (inputs) => accepted(await client.submitMany(inputs.map(request))),
+    finish: async (input) => (await client.submit(request(input))).result(),
     close: () => client.close(),
   };
 };

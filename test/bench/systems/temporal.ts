@@ -29,9 +29,11 @@ export const work: System["work"] = async (address, noop) => {
 export const produce: System["produce"] = async (address) => {
   const connection = await Connection.connect({ address });
   const { activity } = new Client({ connection });
+  const submit = (input) =>
+    activity.start("noop", { id: randomUUID(), taskQueue: QUEUE, args: [input], startToCloseTimeout: "1h" });
   return {
-    submit: (input) =>
-      activity.start("noop", { id: randomUUID(), taskQueue: QUEUE, args: [input], startToCloseTimeout: "1h" }),
+    submit,
+    finish: async (input) => (await submit(input)).result(),
     close: () => connection.close(),
   };
 };

@@ -2,6 +2,7 @@ import { deepStrictEqual, ok } from "node:assert";
 import { collect } from "../../../cli/output/listing.ts";
 import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
+import type { Audience } from "./audience.ts";
 import { QUEUES } from "./fleet.ts";
 import { BREAKDOWN, KINDS, newPlot, type Plot, resultOf } from "./plots.ts";
 import { MAX_SKEW_MS, type Weather } from "./weather.ts";
@@ -39,6 +40,7 @@ export class Customers {
   constructor(
     private readonly world: World,
     private readonly weather: Weather,
+    private readonly audience?: Audience,
   ) {
     this.#dice = world.dice("customers");
     this.#metadataDice = world.dice("metadata");
@@ -153,7 +155,8 @@ export class Customers {
     const dice = this.#dice;
     const id = `t${++this.#serial}`;
     const trace = this.#metadataDice.chance(0.2) ? id.repeat(this.#metadataDice.pick([1, 500])) : undefined;
-    const input = { ...newPlot(dice, id, kind), trace };
+    const talks = this.audience && !kind && this.#metadataDice.chance(0.4) ? true : undefined;
+    const input = { ...newPlot(dice, id, kind), trace, talks };
     const sometimes = (chance: number, options: object) => (dice.chance(chance) ? options : {});
     const request = {
       id,
@@ -179,7 +182,7 @@ export class Customers {
   async #submit(order = this.#newOrder()): Promise<void> {
     const submit = async () => {
       await this.#client.submit(order.request);
-      order.accepted = true;
+      this.#accept(order);
     };
     await Promise.all(this.#dice.chance(0.15) ? [submit(), submit()] : [submit()]);
   }
@@ -188,8 +191,13 @@ export class Customers {
     const answers = await this.#client.submitMany(orders.map(({ request }) => request));
     for (const [index, answer] of answers.entries()) {
       if (!answer.ok && !excusable(answer.error, this.weather)) throw answer.error;
-      orders[index].accepted = answer.ok;
+      if (answer.ok) this.#accept(orders[index]);
     }
+  }
+
+  #accept(order: Order): void {
+    if (!order.accepted) this.audience?.attend(order.id, order.request.input.talks === true);
+    order.accepted = true;
   }
 
   #sendToIntake(order = this.#newOrder()): void {

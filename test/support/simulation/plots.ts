@@ -3,6 +3,7 @@ import { collect } from "../../../cli/output/listing.ts";
 import { BrokenPromise } from "../promises/index.ts";
 import type { Dice } from "../world/dice.ts";
 import type { World } from "../world/index.ts";
+import { talking } from "./audience.ts";
 
 /** A task's input: what its handler is to do. One that completes by itself gives back its `tag` and `padding`. */
 export interface Plot {
@@ -11,6 +12,8 @@ export interface Plot {
   workMs: number;
   /** Makes the payload too large to be stored with its task. */
   padding?: string;
+  /** Whether its handler emits chunks. */
+  talks?: boolean;
   /** The header that every run must be given. */
   trace?: string;
   /** Where it is to run as a child or a join, if not on its parent's queue. */
@@ -144,7 +147,8 @@ function checkChildren(world: World, { tag, joins }: Plot, outcomes): void {
 /** The handler of every activity. */
 export const perform = (world: World) => async (plot: Plot, ctx) => {
   if (ctx.headers.trace !== plot.trace) world.fail(new Error(`${plot.tag} was run with the wrong headers`));
-  await world.sleep(plot.workMs, ctx.signal);
+  const work = () => world.sleep(plot.workMs, ctx.signal);
+  await (plot.talks ? talking(ctx, work) : work());
   ctx.signal.throwIfAborted();
   try {
     if (plot.joins) checkChildren(world, plot, await collect(ctx.children()));

@@ -4,6 +4,7 @@ import { SECOND } from "../../../shared/protocol/limits.ts";
 import { Promises } from "../promises/index.ts";
 import { Dice } from "../world/dice.ts";
 import { simulate, type World, type WorldOptions } from "../world/index.ts";
+import { Audience, hasAudience } from "./audience.ts";
 import { crowd, isCrowded, SLOW_CALL_MS, slowDown } from "./crowd.ts";
 import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
@@ -50,7 +51,8 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
       skewMs: weather.hazards.has("skewed clocks") ? MAX_SKEW_MS / 2 : 0,
     });
     const fleet = new Fleet(world, weather);
-    const customers = new Customers(world, weather);
+    const audience = hasAudience(seed) ? new Audience(world, weather) : undefined;
+    const customers = new Customers(world, weather, audience);
     const operators = new Operators(world, weather);
     const series = new Series(world, weather);
     const tenants = new Tenants(world, weather, customers);
@@ -100,6 +102,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await machines?.aftermath();
     await promises.atRest();
     await customers.audit();
+    await audience?.audit();
     await series.audit();
     await repeaters.audit();
     await jobs.audit();
