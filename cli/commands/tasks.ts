@@ -6,7 +6,7 @@ import type { Resources } from "../../shared/protocol/requirements.ts";
 import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
-import type { Level } from "../explain/finding.ts";
+import { commandWriter, type Level } from "../explain/finding.ts";
 import { asRequires, meaningOf } from "../flags/requirements.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { answerListing } from "../output/listing.ts";
@@ -108,6 +108,7 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
       Finished: timeView(task.finishedAt),
       Input: payloadView(task.input),
       Progress: payloadView(task.progress),
+      Stream: task.streamed ? [dim("read it with "), commandWriter(cli.target)("tasks stream", [task.id])] : null,
       Result: payloadView(task.result),
       Error: error && `${error.code}: ${error.message}`,
     }),

@@ -129,10 +129,12 @@ async function aboutQueue(client: Client, queue: QueueDescription, around: Surro
 
 async function aboutTask(client: Client, first: TaskDescription, around: Surroundings): Promise<Explanation> {
   const task = await latestStep(client, first);
+  const finding = await new Tracer(client, around).explainTask(task);
+  const seeStream = { advice: "See what it has emitted", command: around.command("tasks stream", [first.id]) };
   return {
     about: { kind: "task", id: task.id, state: task.state },
     preface: task.id === first.id ? undefined : `${quote(first.id)} was continued, and has reached the task below.`,
-    findings: [await new Tracer(client, around).explainTask(task)],
+    findings: [task.streamed ? { ...finding, remedies: [...finding.remedies, seeStream] } : finding],
   };
 }
 

@@ -5,6 +5,7 @@ import { validate } from "../../shared/protocol/validate.ts";
 import { consoleChanges } from "./changes.ts";
 import { monitor } from "./monitor.ts";
 import { consoleReads, type Setting } from "./reads.ts";
+import { streamLines } from "./stream.ts";
 
 type Query = Record<string, string>;
 
@@ -12,13 +13,18 @@ type Query = Record<string, string>;
 export interface ConsoleApi {
   reads: Map<string, (query: Query) => Promise<unknown>>;
   changes: Map<string, (query: Query, body: unknown) => Promise<unknown>>;
+  stream(query: Query, signal: AbortSignal): AsyncIterable<string>;
 }
 
 /** A request names its namespace in its query. One that does not is for the namespace that the console started in. */
 export function consoleApi(client: Client, setting: Setting): ConsoleApi {
   const watched = monitor(client, setting.target);
   const checked = (namespace = setting.target.namespace ?? DEFAULT_NAMESPACE) => validate(name, namespace, "namespace");
-  const api: ConsoleApi = { reads: new Map(), changes: new Map() };
+  const api: ConsoleApi = {
+    reads: new Map(),
+    changes: new Map(),
+    stream: (query, signal) => streamLines(client, { ...query, namespace: checked(query.namespace) }, signal),
+  };
   // A page asks again while the deployment hangs, and those requests must not pile up on it.
   const underWay = new Map<string, Promise<unknown>>();
 

@@ -70,6 +70,7 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
         latest: detailed(latest),
         outline,
         finding,
+        streamCommand: latest.streamed && around.command("tasks stream", [task.id]),
         refreshMs: paceOf(3 + calls + tracer.calls),
       };
     },

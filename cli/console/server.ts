@@ -1,9 +1,10 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
-import { createServer, type IncomingMessage, type Server } from "node:http";
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { extname } from "node:path";
 import { buffer } from "node:stream/consumers";
+import { pipeline } from "node:stream/promises";
 import type { Client } from "../../sdk/index.ts";
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
@@ -43,7 +44,8 @@ const STATUSES: Record<string, number> = {
 interface Reply {
   status: number;
   type: string;
-  body: string;
+  /** A function gives a body piece by piece, until its signal says that the page has gone. */
+  body: string | ((signal: AbortSignal) => AsyncIterable<string>);
 }
 
 export interface ConsoleOptions extends Setting {
@@ -59,11 +61,12 @@ export async function startConsole(client: Client, { port, orAnyPort, token, ...
   const assets = await loadAssets();
   const api = consoleApi(client, setting);
   const server = createServer(async (request, response) => {
-    const { status, type, body } = await answer(request, assets, api, token).catch((cause) => {
+    const reply = await answer(request, assets, api, token).catch((cause) => {
       const error = asTaskberthError(cause);
       return json({ error }, STATUSES[error.code] ?? 502);
     });
-    response.writeHead(status, { ...HEADERS, "content-type": type }).end(body);
+    // A page that loses its answer asks again.
+    await send(response, reply).catch(() => response.destroy());
   });
   await listen(server, port).catch((error) => (orAnyPort ? listen(server, 0) : Promise.reject(error)));
   const origin = `http://${HOST}:${(server.address() as AddressInfo).port}`;
@@ -76,6 +79,14 @@ export async function startConsole(client: Client, { port, orAnyPort, token, ...
       await closed;
     },
   };
+}
+
+async function send(response: ServerResponse, { status, type, body }: Reply): Promise<void> {
+  response.writeHead(status, { ...HEADERS, "content-type": type });
+  if (typeof body === "string") return void response.end(body);
+  const gone = new AbortController();
+  response.on("close", () => gone.abort()).flushHeaders();
+  await pipeline(body(gone.signal), response);
 }
 
 async function listen(server: Server, port: number): Promise<void> {
@@ -101,6 +112,9 @@ async function answer(request: IncomingMessage, assets: Assets, api: ConsoleApi,
   const name = pathname.replace(/^\/api\//, "");
   const read = request.method === "GET" && api.reads.get(name);
   if (read) return json(await read(query));
+  if (request.method === "GET" && name === "stream") {
+    return { status: 200, type: "application/jsonl", body: (signal) => api.stream(query, signal) };
+  }
   const change = request.method === "POST" && api.changes.get(name);
   if (change) return json(await change(query, await readBody(request)));
   throw new TaskberthError("NOT_FOUND", "The console has no such page.");

@@ -11,6 +11,7 @@ import { explainDeployment } from "../explain/survey.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { relative } from "../output/words.ts";
 import { type Caveat, checkBus, checkTopic } from "./paging.ts";
+import { checkReplies } from "./replies.ts";
 import { checkTable } from "./table.ts";
 
 /** The queue of the test tasks. Unless one is named, it is their namespace too, which keeps them out of all listings. */
@@ -39,6 +40,13 @@ export const CHECKS: Check[] = [
     roles: ["worker"],
     after: ["worker"],
     run: pollInbox,
+  },
+  {
+    id: "replies",
+    title: "Results are pushed to a producer",
+    roles: ["producer"],
+    after: ["producer"],
+    run: checkReplies,
   },
   { id: "sweep", title: "The sweep runs every minute", roles: ["operator"], after: ["operator"], run: checkSweep },
   {

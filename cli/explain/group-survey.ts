@@ -1,6 +1,6 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
-import { groupBy, sumOf } from "../../shared/protocol/collections.ts";
+import { groupBy, present, sumOf } from "../../shared/protocol/collections.ts";
 import type { GroupDescription } from "../../shared/protocol/groups.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -88,9 +88,21 @@ function explainOthers({ groups, more }: WaitingGroups, around: Surroundings): F
 export async function surveyGroupsOn(client: Client, queue: string, around: Surroundings): Promise<Finding[]> {
   const { groups, more } = await waitingGroups(client, around);
   const samples = await inParallel(groups, (group) => sampleLine(client, group), REQUESTS_AT_ONCE);
-  const holding = samples.filter(({ tasks }) => tasks.some((task) => task.queue === queue)).map(({ group }) => group);
+  const ofQueue = samples.filter(({ tasks }) => tasks.some((task) => task.queue === queue));
+  const ofOthers = samples.filter((sample) => !ofQueue.includes(sample));
+  const withCalls = (await inParallel(ofOthers, (sample) => ifCallsWait(client, sample), REQUESTS_AT_ONCE)).filter(
+    present,
+  );
+  const holding = [...ofQueue.map(({ group }) => group), ...withCalls];
   const explained = await explainFirst(client, holding, around);
-  const findings = explained.findings.map((finding) => ({ ...finding, queue }));
+  const findings = explained.findings.map((finding) =>
+    withCalls.some(({ key }) => key === finding.group)
+      ? {
+          ...finding,
+          facts: [...finding.facts, "Calls wait there. No listing shows those, so they may be of another queue."],
+        }
+      : { ...finding, queue },
+  );
   const unsure = samples.filter(({ group, isWhole }) => !holding.includes(group) && !isWhole).map(({ group }) => group);
   const others = [...holding.slice(GROUPS_EXPLAINED), ...unsure].map(({ key }) => key);
   if (others.length === 0 && !more) return findings;
@@ -118,6 +130,13 @@ async function sampleLine(client: Client, group: GroupDescription) {
   const { namespace, key } = group;
   const parked = await collect(client.tasks.list({ namespace, group: key, state: "parked" }), TASKS_READ);
   return { group, tasks: parked.filter((task) => task.waitsForGroup), isWhole: parked.length < TASKS_READ };
+}
+
+/** The group, if its line is longer than its listing. The line is counted again, in case it has only moved meanwhile. */
+async function ifCallsWait(client: Client, { group, tasks, isWhole }: Awaited<ReturnType<typeof sampleLine>>) {
+  if (!isWhole || group.waiting <= tasks.length) return undefined;
+  const { waiting } = await client.groups.describe(group.key, { namespace: group.namespace });
+  return waiting > tasks.length ? group : undefined;
 }
 
 async function explainFirst(client: Client, groups: GroupDescription[], around: Surroundings) {

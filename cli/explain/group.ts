@@ -25,6 +25,9 @@ interface Turn {
   finding: Finding;
 }
 
+const CALL_IN_LINE =
+  "It is a call, so it goes ahead of the tasks that wait there, and fails if its timeout passes first.";
+
 /** What keeps a group's waiting tasks back now. Undefined where it has room for them. */
 function reasonOf(group: GroupDescription, turn?: Turn): string | undefined {
   if (group.paused) return "GROUP_PAUSED";
@@ -52,7 +55,7 @@ export function explainWaitInGroup(task: TaskDescription, known: GroupCase, arou
     queue: task.queue,
     group: key,
     headline: `${subjectOf(task)} has waited for ${waited} in the group ${quote(key)}.`,
-    facts: waiting > 1 ? [...facts, company] : facts,
+    facts: [...facts, ...(waiting > 1 ? [company] : []), ...(task.id.startsWith("call:") ? [CALL_IN_LINE] : [])],
   };
 }
 

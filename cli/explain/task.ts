@@ -19,7 +19,7 @@ const BEFORE_RETRYING: Record<string, string> = {
   INVALID_INPUT: "Fix the schema, or add --input with one that fits",
   REJECTED: "The handler refused this input on purpose. If that was a mistake, fix the handler",
   CHILD_FAILED: "Remove what made the child fail (only what did not complete runs again)",
-  PAYLOAD_TOO_LARGE: "Have the handler store its result elsewhere and return a key",
+  PAYLOAD_TOO_LARGE: "Have the handler store what is too large elsewhere, and give a key",
 };
 
 /** Tasks that are in the same case. */

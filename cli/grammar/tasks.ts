@@ -84,6 +84,7 @@ export function declareTasks(program: Command, bind: Bind): void {
     "tasks --tag order=A-17 --order oldest",
     "tasks describe invoice-1042",
     "tasks tree video-7",
+    "tasks stream answer-12",
     "tasks retry --queue render --error-code TIMED_OUT",
     `tasks resume invoice-1042 '{"approved":true}' --key finance`,
   ]);
@@ -108,6 +109,12 @@ export function declareTasks(program: Command, bind: Bind): void {
     .description("wait for a task, and print its result")
     .option("--timeout <duration>", "give up waiting after this long, leaving the task alone", duration)
     .action(reading("result"));
+  tasks
+    .command("stream <id>")
+    .description("print what a task's handlers emit, until its job ends")
+    .option("--after <cursor>", "begin after this chunk; --json prints each with its cursor, one a line")
+    .option("--timeout <duration>", "give up after this long, leaving the task alone", duration)
+    .action(bind(() => import("../commands/stream.ts"))("stream"));
   const selecting = (verb: string, summary: string) =>
     withFilter(tasks.command(`${verb} [ids...]`).description(summary))
       .option("--all", "every task of the namespace, where no filter is given")

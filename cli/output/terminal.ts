@@ -4,7 +4,7 @@ import { render, safeJson, type Text } from "./text.ts";
 
 interface Output {
   /** Gives false where the text had to be queued, and then calls `flushed` when it has gone. */
-  write(text: string, flushed?: () => void): unknown;
+  write(text: string, flushed?: (error?: Error | null) => void): unknown;
   isTTY?: boolean;
   columns?: number;
 }
@@ -26,6 +26,8 @@ export class Terminal {
   readonly json: boolean;
   readonly #io: Io;
   #showingProgress = false;
+  #isLineOpen = false;
+  #isOutputClosed = false;
 
   constructor(io: Io, json: boolean) {
     this.#io = io;
@@ -43,6 +45,16 @@ export class Terminal {
     return Boolean(this.#io.stderr.isTTY);
   }
 
+  /** Whether `answerAtLength` has stopped in the middle of a line. */
+  get isLineOpen(): boolean {
+    return this.#isLineOpen;
+  }
+
+  /** Whether `answerAtLength` has found that its reader, such as `head`, has gone. */
+  get isOutputClosed(): boolean {
+    return this.#isOutputClosed;
+  }
+
   /** Gives a command's one answer: `value` to a script, `lines` to a person. */
   answer(value: unknown, lines: Text[]): void {
     const { stdout } = this.#io;
@@ -54,13 +66,25 @@ export class Terminal {
   async answerAtLength(pieces: Iterable<string>): Promise<void> {
     this.#clearProgress();
     for (const piece of pieces) {
+      if (piece !== "") this.#isLineOpen = !piece.endsWith("\n");
       await new Promise<void>((resolve) => {
-        if (this.#io.stdout.write(piece, () => resolve()) !== false) resolve();
+        const hasRoom = this.#io.stdout.write(piece, (error) => {
+          if (error) this.#isOutputClosed = true;
+          resolve();
+        });
+        if (hasRoom !== false) resolve();
       });
     }
   }
 
+  endLine(): void {
+    if (this.#isLineOpen) this.#io.stdout.write("\n");
+    this.#isLineOpen = false;
+  }
+
   note(...lines: Text[]): void {
+    // On a terminal, a note shares the screen with the answer.
+    if (this.#io.stdout.isTTY) this.endLine();
     this.#write(this.#io.stderr, lines);
   }
 

@@ -17,6 +17,11 @@ function escapeControls(text: string): string {
   return text.replace(UNSAFE, (char) => (char === "\n" ? "\\n" : char === "\t" ? "\\t" : unicodeEscape(char)));
 }
 
+/** Text that is safe to print, and keeps its line breaks and tabs. */
+export function safeLines(text: string): string {
+  return text.replaceAll("\r\n", "\n").replace(UNSAFE, (char) => ("\n\t".includes(char) ? char : unicodeEscape(char)));
+}
+
 export function render(text: Text, colour = false): string {
   if (Array.isArray(text)) return text.map((part) => render(part, colour)).join("");
   if (typeof text !== "object") return escapeControls(String(text));

@@ -19,16 +19,20 @@ import { childProgress, unfinishedOf } from "../output/words.ts";
 /** The job is read this often while its children are ending, and less and less often while it stands still. */
 const PAUSE_MS = { first: SECOND / 2, longest: 15 * SECOND };
 
-/** Waits for a task's result. A task's own failure is never taken for bad usage, whatever its code. */
 export async function awaitResult(cli: Invocation, id: string, timeout: string | undefined): Promise<unknown> {
   validate(taskId, id, "task id");
   const client = await cli.client();
   try {
     return await whileWatching(cli, client, id, client.task(id).result({ timeout }), { withBar: true });
   } catch (error) {
-    if (!(error instanceof TaskberthError)) throw error;
-    throw new Failure({ ...error.toJSON(), details: { id, ...error.details } });
+    throw failureOfWait(id, error);
   }
+}
+
+/** A task's own failure is never taken for bad usage, whatever its code. A cursor that its stream does not have is. */
+export function failureOfWait(id: string, error: unknown): unknown {
+  if (!(error instanceof TaskberthError) || error.details.field === "after") return error;
+  return new Failure({ ...error.toJSON(), details: { id, ...error.details } });
 }
 
 /**

@@ -187,8 +187,8 @@ describe("doctor", () => {
 
   it("runs real tasks on a healthy deployment, and leaves no worker behind", async () => {
     const { status, stdout } = await taskberth("doctor");
-    expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 7 });
-    expect(stdout).toContain("7 checks passed, and 3 could not be made.");
+    expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 8 });
+    expect(stdout).toContain("8 checks passed, and 3 could not be made.");
     expect((await taskberth("tasks --namespace taskberth-doctor --state completed --json")).json).toHaveLength(2);
     expect((await taskberth("workers --namespace taskberth-doctor --json")).json).toEqual([]);
   });
@@ -206,6 +206,13 @@ describe("doctor", () => {
       status: 1,
       missing: ["sqs:ReceiveMessage on a worker's inbox"],
       checks: { worker: "ok", inbox: "failed" },
+    });
+  });
+
+  it.each(["ReceiveMessage", "DeleteMessageBatch"])("warns that a producer without %s will poll", async (denied) => {
+    expect(await doctor(({ action }) => action === denied, "--role producer")).toMatchObject({
+      status: 0,
+      checks: { producer: "ok", replies: "warning" },
     });
   });
 

@@ -40,6 +40,32 @@ function withWorker(body) {
   });
 }
 
+it("a call in a full group is explained by its id and on its queue, though no listing shows it", () =>
+  withWorker(async ({ world, client, submit, around, why }) => {
+    const group = { key: "tenant", concurrency: 1 };
+    const holder = await submit("holder", "slow", { group });
+    let id: string;
+    async function noteId(request, next) {
+      const task = await next(request);
+      id = task.id;
+      return task;
+    }
+    const caller = world.client({ middleware: [noteId] });
+    const answer = caller.call({ queue: "cpu", activity: "quick", group, timeout: "1m" });
+
+    expect((await surveyGroupsOn(client, "cpu", await around())).map(told)).toMatchObject([
+      { reason: "GROUP_AT_LIMIT", group: "tenant", text: expect.stringContaining("Calls wait there.") },
+    ]);
+    const urgent = await submit("task", "slow", { group, priority: 1 });
+    expect(await why(id)).toMatchObject({
+      reason: "GROUP_AT_LIMIT",
+      text: expect.stringMatching(/"holder" holds the permit.*It is a call/),
+    });
+    await holder.cancel();
+    expect(await answer).toBeNull();
+    await urgent.cancel();
+  }));
+
 describe("a task in a full group", () => {
   it("is stuck where nobody serves the holders of the permits", () =>
     withWorker(async ({ submit, why }) => {

@@ -21,9 +21,17 @@ beforeAll(async () => {
   for (const namespace of ["ml", "other-team"]) {
     const client = local.client({ namespace });
     await client.submit({ ...job, id: "waiting", group: { key: "tenant", concurrency: 1 } });
+    await client.submit({ id: "streaming", queue: "model", activity: "greet" });
     await client.schedules.put({ ...job, name: "nightly", cron: "0 0 1 1 *" });
     await client.sequences.create({ ...job, name: "frames" });
   }
+  const worker = await local.worker({
+    namespace: "ml",
+    queues: ["model"],
+    activities: { greet: (_, ctx) => ctx.emit("Hello") },
+  });
+  await local.client({ namespace: "ml" }).task("streaming").result();
+  await worker.stop();
   isGuarded = true;
   taskberth = commandLine(local.endpoint);
 });
@@ -40,6 +48,7 @@ it.each([
   "tasks list",
   "tasks describe waiting",
   "tasks tree waiting",
+  "tasks stream streaming",
   "group list",
   "group describe tenant",
   "schedule list",
@@ -75,6 +84,9 @@ it("and has a console that reads every page, and changes nothing", async () => {
       expect(response.status, text).toBe(200);
       expect(text).not.toContain("other-team");
     }
+    const stream = await fetch(`${origin}/api/stream?id=streaming`, { headers });
+    expect(await stream.text()).toMatch(/^\{"value":"Hello".*\n\{"ended":true\}\n$/);
+    expect((await fetch(`${origin}/api/stream?id=streaming`)).status).toBe(401);
     const paused = await fetch(`${origin}/api/queues.pause`, { method: "POST", headers, body: '{"name":"render"}' });
     expect((await paused.json()).error.code).toBe("ACCESS_DENIED");
   } finally {

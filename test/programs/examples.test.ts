@@ -58,3 +58,10 @@ it("the media example forks and joins, and after a failure transcodes only what 
     "segments transcoded in all: 5",
   ]);
 });
+
+it("the stream example relays every token once, across a broken connection", async () => {
+  expect(await linesOf("stream")).toEqual([
+    "before the break: Each word comes",
+    "completed: Each word comes once, and in order.",
+  ]);
+});

@@ -2,6 +2,7 @@ import type * as z from "zod";
 import type { ErrorData } from "../../../shared/protocol/errors.ts";
 import type { Changes } from "../changes.ts";
 import type { Reads } from "../reads.ts";
+import type { StreamLine } from "../stream.ts";
 import { type Parameters, queryOf } from "./route.ts";
 import { authorization } from "./token.ts";
 
@@ -48,6 +49,23 @@ async function ask<Value>(name: string, parameters: Parameters, request: Request
 export function read<Name extends ReadName>(name: Name, parameters: Parameters, cancel?: AbortSignal) {
   const timeout = AbortSignal.timeout(READ_TIMEOUT_MS);
   return ask<Answer<Name>>(name, parameters, { signal: cancel ? AbortSignal.any([cancel, timeout]) : timeout });
+}
+
+/** Gives `onLines` no lines once it is connected, and then those that come. It resolves when the connection ends or breaks. */
+export async function readStream(parameters: Parameters, signal: AbortSignal, onLines: (lines: StreamLine[]) => void) {
+  const request = { headers: authorization(), signal };
+  const response = await fetch(`api/stream${queryOf(parameters)}`, request).catch(() => undefined);
+  if (!response?.ok || !response.body) return;
+  onLines([]);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const piece = await reader.read().catch(() => undefined);
+    if (!piece || piece.done || signal.aborted) return;
+    const lines = (unfinished + piece.value).split("\n");
+    unfinished = lines.pop() ?? "";
+    onLines(lines.map((line) => JSON.parse(line)));
+  }
 }
 
 export async function change<Name extends ChangeName>(name: Name, namespace: string, args: ArgsOf<Name>) {

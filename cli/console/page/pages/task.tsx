@@ -23,6 +23,7 @@ import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
 import { JobPanel } from "./job.tsx";
+import { StreamPanel } from "./stream.tsx";
 import { TaskBadge, taskActions } from "./task-parts.tsx";
 
 const ATTEMPT_COLUMNS: Column<AttemptDescription>[] = [
@@ -54,13 +55,23 @@ export function TaskPage() {
 }
 
 /** `latest` is the task itself or, where it was continued, the step that its job has reached. */
-function Body({ task, latest, outline, finding }: Answer<"task">) {
+function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">) {
+  const { namespace, id } = task;
   const ofLatest = latest.id === task.id ? "" : " of the latest step";
   return (
     <>
       {finding.level !== "fine" && <FindingCard finding={finding} />}
       <TaskFacts task={task} latest={latest} />
       {outline && <JobPanel entries={outline} root={task.root} current={task.id} />}
+      {streamCommand && (
+        <StreamPanel
+          key={streamCommand}
+          namespace={namespace}
+          id={id}
+          finishedAt={latest.finishedAt}
+          command={streamCommand}
+        />
+      )}
       <div class="pair">
         <JsonPanel title="Input" value={task.input} />
         <JsonPanel title={`Progress${ofLatest}`} value={latest.progress} />
