@@ -42,9 +42,10 @@ async function arrange(queues: string[], { refusals = 0, intercept = (call, serv
   };
 }
 
-test("a delete removes every page of the deployment's inboxes, and no other queue", async () => {
-  const others = ["media-2_inbox_a", "media-intake"];
-  const { request, answers, left } = await arrange(["media_inbox_a", "media_inbox_b", "media_inbox_c", ...others], {
+test("a delete removes every page of the deployment's inboxes and reply queues, and no other queue", async () => {
+  const others = ["media-2_inbox_a", "media-2_reply_a", "media-intake"];
+  const own = ["media_inbox_a", "media_inbox_b", "media_inbox_c", "media_reply_a", "media_reply_b"];
+  const { request, answers, left } = await arrange([...own, ...others], {
     intercept: (call, serve) => serve({ ...call, input: { ...call.input, MaxResults: call.input.MaxResults && 1 } }),
   });
   await request("Delete", "media", "its-id");
