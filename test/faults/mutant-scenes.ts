@@ -34,7 +34,7 @@ export async function deafHandlerInGroup(world: World) {
 /** The write that passes a child's seat on is sent twice. */
 export async function repeatedChildReport(world: World) {
   await serveJobs(world);
-  const task = await submitFork(world.client(), children(2, "work"), { concurrency: 1 });
+  const task = await submitFork(world.client(), children(2, "work"), { concurrency: 1, join: { activity: "echo" } });
   await started(world, 2);
   loseFirstReply(world, ({ operation, subject }) => operation === "UpdateItem" && subject.startsWith("FK#"));
   await task.result();

@@ -34,7 +34,7 @@ async function firstBreach(suits: (seed: number) => boolean, { promise, calm = p
 /** The scene keeps every promise with the functions as they are, and breaks this one with the mutation. */
 async function breachIn(scene, { promise, ...mutation }) {
   const play = (handlers?) =>
-    simulate({ handlers }, (world) => {
+    simulate({ handlers, patience: "10m" }, (world) => {
       new Promises(world);
       return scene(world);
     });

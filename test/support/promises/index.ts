@@ -82,12 +82,12 @@ export class Promises {
     await this.world.sleep(Math.max(0, this.#healedAt() + SETTLE_MS - this.world.now));
   }
 
-  /** Waits until all that can happen has happened. Whatever still waits must say why, truly and aloud. */
-  async atRest(): Promise<void> {
+  /** Waits until all that can happen has happened, and no caller `isActing`. Whatever still waits must say why, truly and aloud. */
+  async atRest(isActing = () => false): Promise<void> {
     const { world } = this;
     const ledger = this.#ledger;
     const complaint = () => first(unrest(world, ledger, this.#groups)) ?? first(this.#forks.unrest());
-    await world.until(() => !complaint(), { within: RECOVERY_MS }).catch(() => raise(complaint()));
+    await world.until(() => !isActing() && !complaint(), { within: RECOVERY_MS }).catch(() => raise(complaint()));
     for (const task of this.parked) {
       await this.reasons.check(task);
       const { reason } = await world.client({ namespace: task.namespace }).task(task.id).describe();

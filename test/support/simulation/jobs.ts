@@ -25,6 +25,7 @@ export class Jobs {
   readonly #jobs: Job[] = [];
   /** Approvals and cancels of children that are under way. */
   readonly #errands: Promise<void>[] = [];
+  #errandsUnderWay = 0;
   readonly #dice;
   readonly #client;
   readonly #group;
@@ -43,6 +44,10 @@ export class Jobs {
       { key: "paced jobs", rateLimit: { perSecond: 3 } },
     ]);
     world.runWatchers.add((run) => this.#attend(run));
+  }
+
+  get hasErrand(): boolean {
+    return this.#errandsUnderWay > 0;
   }
 
   /** Submits a job, and may meddle with it while it runs. */
@@ -144,7 +149,10 @@ export class Jobs {
     const errand = { approval: () => task.resume(input.tag, { key: "go" }), abandoned: () => task.cancel() }[
       input.kind
     ];
-    if (errand) this.#errands.push(this.#persist(errand).catch((error) => this.world.fail(error)));
+    if (!errand) return;
+    this.#errandsUnderWay++;
+    const running = this.#persist(errand).catch((error) => this.world.fail(error));
+    this.#errands.push(running.then(() => void this.#errandsUnderWay--));
   }
 
   async #persist(errand: () => Promise<unknown>): Promise<void> {

@@ -93,7 +93,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await series.end();
     await world.until(() => world.queues.intake.messages.size === 0, { within: "20m" });
     await customers.approveAll();
-    do await promises.atRest();
+    do await promises.atRest(() => jobs.hasErrand);
     while (await jobs.helpAlong());
     if (!weather.fair) {
       await promises.settle();
