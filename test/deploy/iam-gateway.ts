@@ -25,6 +25,8 @@ function needOf({ url, headers }, body: Buffer): [action: string, resource: stri
 /** moto enforces no IAM, so this stands before it. A caller gives the name of its role as its access key id. */
 export async function startIamGateway(moto: Moto, stacks: string[]) {
   const policies = new Map((await Promise.all(stacks.map((stack) => readPolicies(moto, stack)))).flat());
+  /** Each message that SQS has given out, and to whom. */
+  const received: { role: string; queue: string; body: string }[] = [];
   const server = createServer(async (incoming, response) => {
     const body = await buffer(incoming);
     const role = /Credential=([^/]+)/.exec(incoming.headers.authorization)[1];
@@ -34,11 +36,20 @@ export async function startIamGateway(moto: Moto, stacks: string[]) {
       return response.writeHead(403, { "x-amzn-errortype": error.__type }).end(JSON.stringify(error));
     }
     const { method, url, headers } = incoming;
-    const forwarded = request(moto.endpoint + url, { method, headers, agent: false }, (answer) =>
-      answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
-    );
+    const forwarded = request(moto.endpoint + url, { method, headers, agent: false }, async (answer) => {
+      const text = await buffer(answer).catch(() => undefined);
+      if (!text) return response.destroy();
+      const { Messages = [] } =
+        action === "sqs:ReceiveMessage" && answer.statusCode === 200 ? JSON.parse(text.toString()) : {};
+      for (const { Body } of Messages) received.push({ role, queue: resource.split(":").at(-1), body: Body });
+      response.writeHead(answer.statusCode, answer.headers).end(text);
+    });
     forwarded.on("error", () => response.destroy()).end(body);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  return { endpoint: `http://127.0.0.1:${server.address().port}`, stop: () => server.close().closeAllConnections() };
+  return {
+    endpoint: `http://127.0.0.1:${server.address().port}`,
+    received,
+    stop: () => server.close().closeAllConnections(),
+  };
 }

@@ -13,7 +13,7 @@ import {
 } from "@aws-sdk/client-sqs";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { Client, Worker } from "../../sdk/index.ts";
-import { FUNCTIONS, functionName, inboxPrefix } from "../../shared/protocol/names.ts";
+import { FUNCTIONS, functionName, inboxPrefix, replyPrefix } from "../../shared/protocol/names.ts";
 import { ACCOUNT, startMoto } from "./moto.ts";
 import { CREDENTIALS, REGION, run } from "./programs.ts";
 
@@ -173,6 +173,7 @@ describe("a deployment on moto, running the bundled functions", () => {
     await tick();
     const checks = await doctor();
     expect(checks.filter(({ status }) => status === "failed" || status === "skipped")).toEqual([]);
+    expect(checks).toContainEqual(expect.objectContaining({ check: "replies", status: "ok" }));
     expect(checks.at(-1)).toMatchObject({ check: "topic", detail: expect.stringContaining(outputs.AlarmTopicArn) });
   });
 
@@ -184,12 +185,15 @@ describe("a deployment on moto, running the bundled functions", () => {
     );
   });
 
-  test("cdk destroy removes it with its inboxes, and leaves the table and other deployments' inboxes", async () => {
+  test("cdk destroy removes it with its inboxes and reply queues, and leaves the table and other deployments' inboxes", async () => {
     await client.submit({ id: "survivor", queue: "render", activity: "resize", input: { width: 8 }, delay: "1d" });
     const profile = { worker: "leftBehind0001", queues: ["render"], activities: ["resize"], concurrency: 1 };
     const Payload = JSON.stringify({ v: 1, op: "register", args: profile });
     await lambda.send(new InvokeCommand({ FunctionName: functionName(deployment, "census"), Payload }));
     expect(await queueNames(inboxPrefix(deployment))).toHaveLength(1);
+    const listen = JSON.stringify({ v: 1, op: "listen", args: { listener: "leftBehind0002" } });
+    await lambda.send(new InvokeCommand({ FunctionName: functionName(deployment, "submit"), Payload: listen }));
+    expect(await queueNames(replyPrefix(deployment))).toContainEqual(expect.stringMatching(/_leftBehind0002$/));
     const neighbour = `${inboxPrefix(`${deployment}-2`)}someoneElse01`;
     await sqs.send(new CreateQueueCommand({ QueueName: neighbour }));
 

@@ -2,12 +2,14 @@ import { GetQueueUrlCommand, ReceiveMessageCommand, SQSClient } from "@aws-sdk/c
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { bundleFunctions } from "../../scripts/bundle.ts";
 import { Client, Worker } from "../../sdk/index.ts";
+import { namespaceDigest, replyPrefix } from "../../shared/protocol/names.ts";
 import { startIamGateway } from "./iam-gateway.ts";
 import { startMoto } from "./moto.ts";
 import { PYTHON, REGION, ROOT, run } from "./programs.ts";
 
 const deployment = "media";
 const job = { id: "same-id", queue: "render", activity: "sign" };
+const PATIENTLY = { timeout: 120_000, interval: 200 };
 const DENIED = { code: "ACCESS_DENIED" };
 
 const PYTHON_TEAM = `
@@ -24,6 +26,8 @@ let iam: Awaited<ReturnType<typeof startIamGateway>>;
 
 const credentialsOf = (role: string) => ({ accessKeyId: role, secretAccessKey: "test" });
 const environmentOf = (role: string) => ({ ...moto.env, AWS_ENDPOINT_URL: iam.endpoint, AWS_ACCESS_KEY_ID: role });
+const sqsOf = (role: string) =>
+  new SQSClient({ region: REGION, credentials: credentialsOf(role), useQueueUrlAsEndpoint: false });
 
 function clientOf(role: string, namespace: string): Client {
   const client = new Client({ deployment, namespace, credentials: credentialsOf(role) });
@@ -69,6 +73,25 @@ describe("two teams on one deployment, each under its own deployed policies", ()
     expect(await Promise.all(results)).toEqual(["for ml, by ml-worker", "for web, by web-worker"]);
   });
 
+  test("are pushed their results, on reply queues that the other team cannot read", async () => {
+    const task = await clientOf("ml-producer", "ml").submit({ ...job, id: "pushed", input: "pushed" });
+    const result = task.result({ timeout: "2m" });
+    const prefix = replyPrefix(deployment, namespaceDigest("ml"));
+    const heard = () => iam.received.filter(({ role, queue }) => role === "ml-producer" && queue.startsWith(prefix));
+    const before = heard().length;
+    await expect.poll(() => heard().length, PATIENTLY).toBeGreaterThan(before);
+    await workerOf("ml-worker", "ml");
+    expect(await result).toBe("pushed, by ml-worker");
+    await expect
+      .poll(heard, PATIENTLY)
+      .toContainEqual(expect.objectContaining({ body: expect.stringContaining("pushed, by ml-worker") }));
+
+    const { QueueUrl } = await moto.aws("sqs", "get_queue_url", { QueueName: heard().at(-1).queue });
+    for (const role of ["web-producer", "ml-reader", "ml-worker"]) {
+      await expect(sqsOf(role).send(new ReceiveMessageCommand({ QueueUrl }))).rejects.toThrow("may not perform");
+    }
+  });
+
   test("cannot reach each other's tasks, queues or inboxes, nor what they share", async () => {
     await expect(clientOf("ml-producer", "web").task(job.id).describe()).rejects.toMatchObject(DENIED);
     await expect(clientOf("web-operator", "ml").queues.pause("render")).rejects.toMatchObject(DENIED);
@@ -79,8 +102,6 @@ describe("two teams on one deployment, each under its own deployed policies", ()
 
     await workerOf("web-worker", "web");
     const { QueueUrls } = await moto.aws("sqs", "list_queues", { QueueNamePrefix: `${deployment}_inbox_` });
-    const sqsOf = (role: string) =>
-      new SQSClient({ region: REGION, credentials: credentialsOf(role), useQueueUrlAsEndpoint: false });
     const poll = new ReceiveMessageCommand({ QueueUrl: QueueUrls[0] });
     await sqsOf("web-worker").send(poll);
     await expect(sqsOf("ml-worker").send(poll)).rejects.toThrow("may not perform");
@@ -101,6 +122,7 @@ describe("two teams on one deployment, each under its own deployed policies", ()
       return Object.fromEntries(checks.map(({ check, status }) => [check, status]));
     };
     expect(await statuses("worker")).toEqual({ worker: "ok", inbox: "ok" });
+    expect(await statuses("producer")).toEqual({ producer: "ok", replies: "ok" });
     expect(await statuses("operator")).toMatchObject({ operator: "ok", sweep: "ok", table: "skipped", bus: "skipped" });
   });
 
