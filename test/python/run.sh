@@ -11,11 +11,12 @@ ruff format --check .
 (cd sdk/python && mypy)
 
 # The tests that outlast leases do little but wait, so they and the newest Python run beside the others.
-# The newest has neither pydantic nor the tools that build the package.
+# The newest has neither pydantic, which FastAPI needs, nor the tools that build the package.
 (
   pytest -q sdk/python -m short_lease
   .tools/python-newest/bin/pytest -q sdk/python -m "not short_lease" \
-    --ignore sdk/python/tests/test_pydantic.py --ignore sdk/python/tests/test_package.py
+    --ignore sdk/python/tests/test_pydantic.py --ignore sdk/python/tests/test_chat_example.py \
+    --ignore sdk/python/tests/test_package.py
 ) &
 status=0
 pytest -q sdk/python -m "not short_lease" || status=$?

@@ -59,6 +59,8 @@ class Gateway(Server):
         self.requests = []
         self.fault = lambda request: None
         """Gives HANG, LOSE_ANSWER, a status with an error's name, a function's own error, or nothing to pass it on."""
+        self.rewrite = lambda request, body: body
+        """Gives the body of the answer to a request that was passed on."""
         self.proxied = {}
         """As a proxy, it sends requests for these addresses to others than the runtime's."""
         self._upstream = urlsplit(upstream).netloc
@@ -92,7 +94,8 @@ class Gateway(Server):
             error = json.dumps({"__type": name, "message": "The gateway refuses this."}).encode()
             self._answer(handler, status, {"x-amzn-ErrorType": name}, error)
         else:
-            self._answer(handler, *self._forward(handler, body, self._upstream))
+            status, headers, answer = self._forward(handler, body, self._upstream)
+            self._answer(handler, status, headers, self.rewrite(request, answer))
 
     def _forward(self, handler, body, upstream):
         with closing(http.client.HTTPConnection(upstream)) as connection:

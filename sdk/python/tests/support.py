@@ -31,6 +31,12 @@ def until_state(task, state):
     until(lambda: task.describe().state == state)
 
 
+def client_threads():
+    """The threads that work for clients. A worker's requests have others."""
+    names = ("taskberth-results", "taskberth-listener", "taskberth-submit", "taskberth-client")
+    return {thread for thread in threading.enumerate() if thread.name in names}
+
+
 def error_of(action, *args, **kwargs):
     with pytest.raises(TaskberthError) as caught:
         action(*args, **kwargs)

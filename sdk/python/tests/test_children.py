@@ -5,7 +5,7 @@ import pickle
 
 import boto3
 import pytest
-from support import ONCE, WAIT, error_of, until
+from support import ONCE, WAIT, error_of, until, until_state
 
 from taskberth import Client
 
@@ -35,13 +35,24 @@ def test_a_client_that_is_forked_while_it_looks_for_credentials_works(gateway, p
     assert task.result(WAIT) is True
 
 
+def test_a_client_that_is_forked_while_it_waits_works(gateway, program, client, queue):
+    worker = program("children")
+    talking = client.submit(queue, "talk")
+    until_state(talking, "suspended")
+    task = client.submit(queue, "fork_while_waiting", talking.id, retry=ONCE)
+    until(lambda: any("_reply_" in poll["QueueUrl"] for poll in gateway.sent("ReceiveMessage")))
+    worker.release()
+
+    assert task.result(WAIT) == ["woken", "done", [2]]
+
+
 def test_a_context_or_a_worker_raises_in_a_child(program, client, queue):
     program("children")
 
     messages = client.submit(queue, "use_in_forked_child", retry=ONCE).result(WAIT)
     messages.append(error_of(client.submit(queue, "send_context", retry=ONCE).result, WAIT).message)
 
-    assert ["cannot be used in a child process" in message for message in messages] == [True] * 7
+    assert ["cannot be used in a child process" in message for message in messages] == [True] * 8
 
 
 def test_a_client_and_a_task_can_be_sent_to_a_spawned_child(program, client, queue):

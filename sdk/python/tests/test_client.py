@@ -121,7 +121,7 @@ def test_a_wait_that_cannot_be_read_fails_alone(gateway, queue):
     client = Client(endpoint=gateway.endpoint)
     unreadable, neighbour = client.submit_many([{"queue": queue, "activity": "resize"}] * 2)
     error = {"code": "UNSUPPORTED_FORMAT", "message": "It is of a later format.", "retryable": False, "details": {}}
-    gateway.fault = lambda request: unreadable.id in request.args.get("ids", []) and error
+    gateway.fault = lambda request: unreadable.id in str(request.args) and error
 
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(neighbour.result, WAIT)
@@ -183,10 +183,13 @@ def test_watch_follows_a_job_to_its_end(serve, client, queue):
 
 
 def test_call_and_query_give_the_answer_or_the_reason(serve, client, queue):
-    serve(activities={"tell": lambda input, ctx: [input, ctx.headers]}, labels={"build": "v2"})
+    activities = {"tell": lambda input, ctx: [input, ctx.headers], "tags": lambda input, ctx: ctx.tags}
+    serve(activities=activities, labels={"build": "v2"})
 
     assert client.call(queue, "tell", 1, headers={"a": "b"}, requires={"build": "v2"}, timeout=WAIT) == [1, {"a": "b"}]
     assert client.query(queue, "tell", timeout=WAIT) == [None, {}]
+    assert client.call(queue, "tags", tags={"a": "b"}, group={"key": queue, "concurrency": 1}) == {"a": "b"}
+    assert error_of(client.query, queue, "tell", group={"key": queue, "concurrency": 1}).details["field"] == "group"
     assert error_of(client.call, queue, "tell", priority=1).details["field"] == "priority"
     assert error_of(client.query, f"{queue}-unserved", "tell", timeout="1s").code in ("NO_RECENT_POLLER", "TIMED_OUT")
 

@@ -33,7 +33,7 @@ def test_the_other_clients_of_a_session_keep_their_settings(sts, gateway, queue)
 @with_and_without_a_session
 def test_a_request_to_sts_has_the_timeout_of_the_request_that_needs_it(sts, session):
     sts.is_missed = lambda request: len(sts.requests) == 1
-    connection = Client(session=session())._connection
+    connection = Client(session=session())._producer.connection
 
     error = error_of(connection.invoke, "submit", "ping", {}, timeout=0.5)
 

@@ -1,5 +1,6 @@
 """Tracing, with the real OpenTelemetry SDK."""
 
+import asyncio
 import json
 import os
 import threading
@@ -12,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind, StatusCode
 from support import ONCE, PATIENCE, ROOT, WAIT, Program, error_of, until
 
-from taskberth import Client
+from taskberth import AsyncClient, Client
 from taskberth.otel import tracing
 
 
@@ -26,6 +27,7 @@ class Traced:
         self.tracer = provider.get_tracer("test")
         middleware = tracing(tracer_provider=provider)
         self.client = Client(endpoint=endpoint, middleware=[middleware.client])
+        self.async_client = AsyncClient(endpoint=endpoint, middleware=[middleware.client])
         self.serve = lambda *handlers: serve(*handlers, middleware=[middleware.worker])
 
     def spans(self, operation):
@@ -112,6 +114,25 @@ def test_each_of_many_tasks_has_its_own_submit_and_a_delayed_one_only_links_to_i
     assert list(map(parent_of, submits)) == [id_of(request)] * 2
     assert list(map(parent_of, runs)) == [id_of(submits[0]), None]
     assert list(map(links_of, runs)) == [[id_of(submit)] for submit in submits]
+
+
+def test_async_submits_that_share_a_request_each_stay_in_their_callers_trace(traced, queue):
+    async def handle():
+        with traced.tracer.start_as_current_span("request") as request:
+            task = await traced.async_client.submit(queue, "echo")
+        await task.result(WAIT)
+        return task.id, id_of(request)
+
+    async def main():
+        return dict(await asyncio.gather(handle(), handle()))
+
+    traced.serve(echo)
+    requests = asyncio.run(main())
+
+    submits = {span.attributes["messaging.message.id"]: span for span in traced.spans("submit")}
+    runs = {span.attributes["messaging.message.id"]: parent_of(span) for span in traced.spans("process")}
+    assert {id: parent_of(submit) for id, submit in submits.items()} == requests
+    assert {id: id_of(submit) for id, submit in submits.items()} == runs
 
 
 def test_a_callers_own_traceparent_is_kept(traced, queue):

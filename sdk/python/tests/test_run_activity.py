@@ -35,6 +35,18 @@ def test_it_gives_the_value_as_a_caller_gets_it_and_tells_of_progress():
     assert (value, reports, extensions) == (["render", 2, "9.90"], [2, 3], [60_000])
 
 
+def test_it_tells_of_chunks_as_a_reader_gets_them():
+    async def talk(input, ctx):
+        await ctx.emit((Decimal("1.50"), None))
+
+    chunks = []
+    run_activity(lambda input, ctx: ctx.emit(Scene(1)) and None, emit=chunks.append)
+    asyncio.run(run_activity(talk, emit=chunks.append))
+
+    assert chunks == [{"frames": 1}, ["1.50", None]]
+    assert "chunk is bytes" in error_of(run_activity, lambda input, ctx: ctx.emit(b"")).message
+
+
 def test_it_gives_an_outcome_as_a_dict():
     stopping = Signal()
     stopping.set()

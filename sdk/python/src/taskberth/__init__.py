@@ -1,9 +1,11 @@
 """Workers and a client for Taskberth, a serverless task dispatcher."""
 
+from ._async_client import AsyncClient
+from ._async_task import AsyncTask
 from ._client import Client
 from ._durations import Duration
 from ._errors import TaskberthError
-from ._records import ChildOutcome, Health, TaskDescription
+from ._records import ChildOutcome, Chunk, Health, TaskDescription
 from ._requests import Continuation, SubmitRequest
 from ._task import Task
 from ._worker.context import Context
@@ -12,7 +14,10 @@ from ._worker.signal import Signal
 from ._worker.worker import Worker
 
 __all__ = [
+    "AsyncClient",
+    "AsyncTask",
     "ChildOutcome",
+    "Chunk",
     "Client",
     "Context",
     "Continuation",

@@ -1,30 +1,26 @@
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ._blocking import complete
+from ._calls import Call
 from ._client_middleware import ClientMiddleware, Kind, Layers, task_or_raise
-from ._connection import Connection, random_id
-from ._durations import Duration, seconds
-from ._errors import TaskberthError, invalid
+from ._connection import Connection
+from ._durations import Duration
+from ._errors import TaskberthError
 from ._listing import Tasks
 from ._payloads import ABSENT, snapshot
-from ._producer import Deadline, ask_once, retrying
-from ._requests import CallOptions, CallRequest, SubmitOptions, SubmitRequest, to_wire
-from ._submitter import Submission
+from ._producer import Deadline, Producer
+from ._requests import CallOptions, SubmitOptions, SubmitRequest, list_of, request_of
+from ._submitter import Accepted, Submission
 from ._target import resolve_target
 from ._task import Task
 
 if TYPE_CHECKING:
     import boto3
     from typing_extensions import Self, Unpack
-
-# The seconds past a call's deadline in which the control plane can still say why there was no answer.
-_VERDICT = 3.0
-# A read that comes this many seconds before its deadline, or later, fails a query that nobody could serve.
-_QUERY_LEAD = 0.25
 
 
 class Client:
@@ -46,9 +42,10 @@ class Client:
         proxy: str | None = None,
         middleware: Sequence[ClientMiddleware] = (),
     ) -> None:
-        self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
+        connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
+        self._producer = Producer(connection)
         self._layers = Layers(middleware)
-        self.tasks = Tasks(self._connection)
+        self.tasks = Tasks(self._producer)
 
     def submit(
         self,
@@ -66,23 +63,21 @@ class Client:
         deadline = Deadline(wait_timeout, "wait_timeout")
 
         def store(request: object) -> Task:
-            [answer] = Submission(self._connection, deadline).send([request])
+            [answer] = self._store(Submission(self._producer, deadline), [request])
             return task_or_raise(answer)
 
-        return self._layers.one("submit", _request(queue, activity, input, options), store)
+        return self._layers.one("submit", request_of(queue, activity, input, options), store)
 
     def submit_many(
         self, requests: Iterable[SubmitRequest], *, wait_timeout: Duration | None = None
     ) -> list[Task | TaskberthError]:
         """Submits any number of tasks in order, and gives each one's handle or error. A refusal stops no other."""
-        if isinstance(requests, Mapping | str):
-            raise invalid("requests", f"must be a list of tasks; got {requests!r:.80}")
-        submission = Submission(self._connection, Deadline(wait_timeout, "wait_timeout"))
-        return self._layers.many(list(requests), submission.send)
+        submission = Submission(self._producer, Deadline(wait_timeout, "wait_timeout"))
+        return self._layers.many(list_of(requests), partial(self._store, submission))
 
     def task(self, id: str, *, namespace: str | None = None) -> Task:
         """The handle of a task whose id you know. Nothing is read until you use it."""
-        return Task(snapshot(id, "id"), namespace or self._connection.target.namespace, False, self._connection)
+        return Task(snapshot(id, "id"), namespace or self._producer.namespace, False, self._producer)
 
     def call(
         self,
@@ -94,7 +89,7 @@ class Client:
         **options: Unpack[CallOptions],
     ) -> Any:
         """Runs an activity ahead of the backlog and gives its answer. It runs once, and not after `timeout`."""
-        return self._ask("call", _request(queue, activity, input, options), timeout)
+        return self._ask("call", request_of(queue, activity, input, options), timeout)
 
     def query(
         self,
@@ -106,11 +101,11 @@ class Client:
         **options: Unpack[CallOptions],
     ) -> Any:
         """A `call` for reading a worker's state: it also passes a rate limit and a pause."""
-        return self._ask("query", _request(queue, activity, input, options), timeout)
+        return self._ask("query", request_of(queue, activity, input, options), timeout)
 
     def close(self) -> None:
         """Closes the sockets that are idle. A later call opens new ones."""
-        self._connection.close()
+        self._producer.connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -118,49 +113,16 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _store(self, submission: Submission, requests: Sequence[object]) -> list[Task | TaskberthError]:
+        answers = complete(submission.send(requests))
+        return [Task(*answer, self._producer) if isinstance(answer, Accepted) else answer for answer in answers]
+
     def _ask(self, kind: Kind, request: Mapping[str, Any], timeout: Duration) -> Any:
-        # Unlike other waits, this one cannot be endless.
-        seconds(timeout, "timeout")
-        deadline = Deadline(timeout)
+        call = Call(self._producer, kind, timeout)
 
-        def store(final: Any) -> Task:
-            nonlocal deadline
-            args = to_wire(final, CallRequest) | {"kind": kind, "requestId": random_id()}
-            if final.get("timeout") not in (None, timeout):
-                deadline = Deadline(final["timeout"])
-            return self._store_request(args, deadline)
+        def store(final: object) -> Task:
+            return Task(*complete(call.store(final)), self._producer)
 
-        try:
+        with call.timing_out():
             task = self._layers.one(kind, {**request, "timeout": timeout}, store)
-            return _answer(task, deadline)
-        except TaskberthError as error:
-            if error.code != "WAIT_TIMEOUT":
-                raise
-            message = f"The {kind} had no answer in {deadline.seconds:g}s, and the control plane did not say why."
-            details = {"timeout_ms": round(deadline.seconds * 1000)}
-            raise TaskberthError("TIMED_OUT", message, details=details) from error
-
-    def _store_request(self, args: dict[str, Any], deadline: Deadline) -> Task:
-        namespace = args.pop("namespace", self._connection.target.namespace)
-
-        def attempt() -> Any:
-            # Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
-            timed = args | {"timeout": math.ceil(deadline.left * 1000)}
-            return ask_once(self._connection, "request", timed, deadline, namespace, least=_VERDICT)
-
-        return self.task(retrying(attempt, deadline)["id"], namespace=namespace)
-
-
-def _request(queue: str, activity: str, input: Any, options: Mapping[str, object]) -> dict[str, Any]:
-    request = {"queue": queue, "activity": activity, **options}
-    return request if input is ABSENT else request | {"input": input}
-
-
-def _answer(task: Task, deadline: Deadline) -> Any:
-    """Reading an overdue request is what fails it, so it is read just before its deadline, and again from then on."""
-    try:
-        return task.result(timedelta(seconds=max(0, deadline.left - _QUERY_LEAD / 2)))
-    except TaskberthError as error:
-        if error.code != "WAIT_TIMEOUT":
-            raise
-    return task.result(timedelta(seconds=_VERDICT))
+            return complete(call.answer(task.id, task.namespace))

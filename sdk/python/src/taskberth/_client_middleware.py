@@ -3,14 +3,15 @@
 import contextvars
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from ._callables import arity_of, is_async, name_of
+from ._callables import Function, arity_of, is_async, name_of
 from ._errors import TaskberthError, invalid
 from ._records import Record
 from ._task import Task
 
 Kind = Literal["submit", "call", "query"]
+T = TypeVar("T")
 
 
 class About(Record):
@@ -31,9 +32,8 @@ class Layers:
     """A client's middleware, of which the first is the outermost."""
 
     def __init__(self, middleware: Sequence[ClientMiddleware]) -> None:
-        self._layers: list[tuple[Callable[..., object], int]] = []
+        self._layers = with_arities(middleware)
         for layer in middleware:
-            self._layers.append((layer, arity_of(layer, "middleware", ("request", "next", "about"))))
             if is_async(layer):
                 raise invalid("middleware", f'must be a "def", since a Client blocks; {name_of(layer)} is not')
 
@@ -80,7 +80,7 @@ class _Batch:
             try:
                 self._answers[index] = self._variables.copy().run(self._layers.one, "submit", request, self._next)
             except Exception as error:
-                self._answers[index] = _as_refusal(error)
+                self._answers[index] = as_refusal(error)
 
     def _next(self, request: object) -> Task:
         ticket = object()
@@ -93,13 +93,17 @@ class _Batch:
         return task_or_raise(self._stored.pop(ticket))
 
 
-def task_or_raise(answer: Task | TaskberthError) -> Task:
+def with_arities(middleware: Sequence[Function]) -> list[tuple[Function, int]]:
+    return [(layer, arity_of(layer, "middleware", ("request", "next", "about"))) for layer in middleware]
+
+
+def task_or_raise(answer: T | TaskberthError) -> T:
     if isinstance(answer, TaskberthError):
         raise answer
     return answer
 
 
-def _as_refusal(cause: Exception) -> TaskberthError:
+def as_refusal(cause: Exception) -> TaskberthError:
     if isinstance(cause, TaskberthError):
         return cause
     refusal = invalid("middleware", f"raised {cause!r:.200}")

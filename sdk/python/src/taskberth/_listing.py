@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ._connection import Connection
+from ._blocking import iterate
 from ._durations import Duration
-from ._producer import Deadline, ask_once, retrying
+from ._producer import Producer
 from ._records import TaskDescription, read_record
 from ._requests import TaskFilter, to_wire
 
@@ -17,22 +16,34 @@ if TYPE_CHECKING:
 class Tasks:
     """The tasks of a deployment. On AWS, this needs the construct's `grantRead` or `grantOperate`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, producer: Producer) -> None:
+        self._shared = AsyncTasks(producer)
 
     def list(self, *, timeout: Duration | None = None, **filter: Unpack[TaskFilter]) -> Iterator[TaskDescription]:
         """The tasks that match every field given, fetched a page at a time. The listing may lag by a moment.
 
         `timeout` limits the wait for each page.
         """
+        return iterate(self._shared.list(timeout=timeout, **filter))
+
+
+class AsyncTasks:
+    """The same for an `AsyncClient`."""
+
+    def __init__(self, producer: Producer) -> None:
+        self._producer = producer
+
+    async def list(
+        self, *, timeout: Duration | None = None, **filter: Unpack[TaskFilter]
+    ) -> AsyncIterator[TaskDescription]:
+        """The tasks that match every field given, to be read with `async for`."""
         wire = to_wire(filter, TaskFilter)
-        namespace = wire.pop("namespace", self._connection.target.namespace)
+        namespace = wire.pop("namespace", self._producer.namespace)
         args: dict[str, Any] = {"filter": wire}
         while True:
-            deadline = Deadline(timeout)
-            ask = partial(ask_once, self._connection, "tasks.list", args, deadline, namespace, function="admin")
-            page = retrying(ask, deadline)
-            yield from (read_record(TaskDescription, task) for task in page["items"])
+            page = await self._producer.ask("admin", "tasks.list", args, namespace, timeout)
+            for task in page["items"]:
+                yield read_record(TaskDescription, task)
             if "cursor" not in page:
                 return
             args = args | {"cursor": page["cursor"]}

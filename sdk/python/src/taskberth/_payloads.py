@@ -10,7 +10,7 @@ from ._plain_forms import plain_form
 
 PAYLOAD_BYTES = 256 * 1024
 BATCH_BYTES = 4 * 1024 * 1024
-_BATCH_ITEMS = 500
+BATCH_ITEMS = 500
 _DEEPEST = 256
 _LARGEST_EXACT = 2**53
 _JSON_TYPES = {str, int, float, bool, list, dict, type(None)}
@@ -65,12 +65,12 @@ def without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def batches(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def batches(sized: Iterable[tuple[T, int]], most_bytes: int = BATCH_BYTES) -> Iterator[list[T]]:
     """Splits items, each with its size in bytes, into runs that fit in one request."""
     batch: list[T] = []
     total = 0
     for item, size in sized:
-        if batch and (len(batch) == _BATCH_ITEMS or total + size > BATCH_BYTES):
+        if batch and (len(batch) == BATCH_ITEMS or total + size > most_bytes):
             yield batch
             batch, total = [], 0
         batch.append(item)

@@ -4,11 +4,13 @@ import multiprocessing
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Generic, NoReturn, TypeVar
 
 from ._errors import TaskberthError
+
+T = TypeVar("T")
 
 
 class Process:
@@ -36,6 +38,20 @@ class Process:
             raise
         if not self.is_current:
             _end_child(SystemExit())
+
+
+class PerProcess(Generic[T]):
+    """Something of which a forked child makes its own, since it has none of the threads and must share no lock."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._made: dict[int, T] = {}
+
+    def get(self) -> T:
+        process = os.getpid()
+        if process not in self._made:
+            self._made.setdefault(process, self._make())
+        return self._made[process]
 
 
 def only_in_parent(thing: str) -> TaskberthError:

@@ -1,17 +1,20 @@
 """A client's requests, with retries and a limit on the caller's wait."""
 
 import math
-import threading
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
 from ._connection import Connection
 from ._durations import Duration, backoff_after, seconds
 from ._errors import TaskberthError, is_transient
+from ._process import PerProcess
 from ._routes import FunctionName
+from ._threads import Latch, Line
+from ._waiting.waitlist import Waitlist
 
 _ATTEMPTS = 6
 
@@ -29,54 +32,96 @@ class Deadline:
     def left(self) -> float:
         return max(0.0, self._at - time.monotonic())
 
-    def sleep(self, duration: float) -> None:
-        time.sleep(min(duration, self.left))
-
     def passed(self, explanation: str, **details: object) -> TaskberthError:
         message = f"Gave up waiting after {self.seconds:g}s. {explanation}"
         details["timeout_ms"] = round(self.seconds * 1000)
         return TaskberthError("WAIT_TIMEOUT", message, retryable=True, details=details)
 
 
-def retrying(attempt: Callable[[], T], deadline: Deadline, attempts: float = _ATTEMPTS) -> T:
-    """Repeats `attempt`, with backoff, while it fails in a way that may pass."""
-    failures = 0
-    while True:
+@dataclass(eq=False)
+class _Request:
+    send: Callable[[], Any]
+    answer: Future[Any] = field(default_factory=Future)
+    answered: Latch = field(default_factory=Latch)
+
+
+def _send(requests: list[_Request]) -> None:
+    for request in requests:
         try:
-            return attempt()
-        except TaskberthError as error:
-            failures += 1
-            if error.code == "WAIT_TIMEOUT" or not is_transient(error) or failures >= attempts:
-                raise
-            deadline.sleep(backoff_after(error, failures, 2))
-            if deadline.left == 0:
-                raise deadline.passed(error.message) from error
-
-
-def ask_once(
-    connection: Connection,
-    op: str,
-    args: Mapping[str, Any],
-    deadline: Deadline,
-    namespace: str,
-    least: float = 0,
-    function: FunctionName = "submit",
-) -> Any:
-    """One request, which is given until the deadline, and at least `least` seconds."""
-    invoke = partial(connection.invoke, function, op, args, namespace=namespace)
-    if deadline.left == math.inf:
-        return invoke()
-
-    # boto3 cannot be interrupted, so the request has a thread that can be left behind.
-    answer: Future[Any] = Future()
-
-    def send() -> None:
-        try:
-            answer.set_result(invoke())
+            request.answer.set_result(request.send())
         except Exception as error:
-            answer.set_exception(error)
+            request.answer.set_exception(error)
+        request.answered.set()
 
-    threading.Thread(target=send, name="taskberth-request", daemon=True).start()
-    if not wait([answer], max(deadline.left, least)).done:
-        raise deadline.passed("No answer had come.")
-    return answer.result()
+
+class Producer:
+    """All that a client shares with its tasks. This one blocks its caller's thread, and never suspends."""
+
+    _request_threads = math.inf
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.namespace = connection.target.namespace
+        self._waitlists = PerProcess[dict[str, Waitlist]](dict)
+        self._requests = PerProcess(partial(Line, "taskberth-client", _send, self._request_threads))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.connection,)
+
+    def waitlist(self, namespace: str) -> Waitlist:
+        waitlists = self._waitlists.get()
+        return waitlists.get(namespace) or waitlists.setdefault(namespace, Waitlist(self.connection, namespace))
+
+    async def wait(self, latch: Latch, seconds: float) -> bool:
+        return latch.block(seconds)
+
+    async def attempt(self, send: Callable[[], T], deadline: Deadline, least: float = 0) -> T:
+        """Makes one request, which is given until the deadline, and at least `least` seconds."""
+        return send() if deadline.left == math.inf else await self._on_thread(send, deadline, least)
+
+    async def retrying(self, attempt: Callable[[], Awaitable[T]], deadline: Deadline, attempts: float = _ATTEMPTS) -> T:
+        """Repeats `attempt`, with backoff, while it fails in a way that may pass."""
+        failures = 0
+        while True:
+            try:
+                return await attempt()
+            except TaskberthError as error:
+                failures += 1
+                if error.code == "WAIT_TIMEOUT" or not is_transient(error) or failures >= attempts:
+                    raise
+                await self.wait(Latch(), min(backoff_after(error, failures, 2), deadline.left))
+                if deadline.left == 0:
+                    raise deadline.passed(error.message) from error
+
+    async def ask(
+        self, function: FunctionName, op: str, args: Mapping[str, Any], namespace: str, timeout: Duration | None
+    ) -> Any:
+        deadline = Deadline(timeout)
+        send = partial(self.connection.invoke, function, op, args, namespace=namespace)
+        return await self.retrying(partial(self.attempt, send, deadline), deadline)
+
+    async def _on_thread(self, send: Callable[[], T], deadline: Deadline, least: float) -> T:
+        """boto3 cannot be interrupted, so the request has a thread that can be left behind."""
+        request, line = _Request(send), self._requests.get()
+        line.join(request)
+        try:
+            line.serve_soon()
+            if not await self.wait(request.answered, max(deadline.left, least)):
+                raise deadline.passed("No answer had come.")
+        finally:
+            line.leave(request)
+        answer: T = request.answer.result()
+        return answer
+
+
+class AsyncProducer(Producer):
+    """This one suspends its caller, on whichever event loop that runs."""
+
+    # The GIL keeps more threads than this from making more requests.
+    _request_threads = 16
+
+    async def wait(self, latch: Latch, seconds: float) -> bool:
+        return await latch.wait(seconds)
+
+    async def attempt(self, send: Callable[[], T], deadline: Deadline, least: float = 0) -> T:
+        return await self._on_thread(send, deadline, least)

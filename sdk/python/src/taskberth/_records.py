@@ -49,6 +49,16 @@ class ChildOutcome(Record):
     error: ErrorData | None
 
 
+class Chunk(Record):
+    """One value that a handler gave to `ctx.emit`."""
+
+    value: Any
+    cursor: str
+    """Give it as `after` to go on from the next chunk."""
+    restarted: bool
+    """A run has failed or been lost since the chunk before this one, so what that run emitted may come again."""
+
+
 class TaskDescription(Record):
     """A task as it stands. Times are ISO 8601 text, and the durations in `options` are milliseconds."""
 
@@ -92,6 +102,7 @@ class TaskDescription(Record):
     headers: dict[str, str] | None
     result: Any
     progress: Any
+    streamed: bool | None
     error: ErrorData | None
     attempts: list[dict[str, Any]]
     schedule: str | None

@@ -2,13 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any, Literal, TypedDict
 
 from ._durations import Duration, milliseconds
 from ._errors import invalid
-from ._payloads import snapshot
+from ._payloads import ABSENT, snapshot
 from ._records import TaskState
 
 Label = str | float
@@ -85,6 +85,8 @@ class SubmitOptions(TaskOptions, total=False):
 class CallOptions(Placement, total=False):
     namespace: str | None
     headers: Mapping[str, str] | None
+    tags: Mapping[str, str] | None
+    group: Group | None
 
 
 class _Activity(TypedDict):
@@ -133,6 +135,17 @@ _DURATIONS = {
     *("delay", "timeout", "progress_timeout", "schedule_to_start_timeout"),
     *("initial_delay", "max_delay", "for", "window", "max_wait"),
 }
+
+
+def request_of(queue: str, activity: str, input: Any, options: Mapping[str, object]) -> dict[str, Any]:
+    request = {"queue": queue, "activity": activity, **options}
+    return request if input is ABSENT else request | {"input": input}
+
+
+def list_of(requests: Iterable[object]) -> list[object]:
+    if isinstance(requests, Mapping | str):
+        raise invalid("requests", f"must be a list of tasks; got {requests!r:.80}")
+    return list(requests)
 
 
 def to_wire(request: object, shape: type, path: str = "") -> dict[str, Any]:

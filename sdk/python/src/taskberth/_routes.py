@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 _GRANTS = {"submit": "grantSubmit()", "census": "grantWork()", "admin": "grantOperate()"}
 # Those of this SDK's operations that change nothing.
-_READS = ("results", "describe", "tasks.list")
+_READS = ("results", "describe", "stream", "tasks.list")
 
 
 def namespace_digest(namespace: str) -> str:

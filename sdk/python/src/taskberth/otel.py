@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, overload
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
+from ._async_middleware import AsyncNext
+from ._async_task import AsyncTask
+from ._callables import is_async
 from ._client_middleware import About, Next
 from ._errors import TaskberthError
 from ._task import Task
@@ -30,27 +33,16 @@ class Tracing:
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def client(self, request: dict[str, Any], next: Next, about: About) -> Task:
-        if not isinstance(request.get("headers") or {}, Mapping):
-            # The control plane refuses these by name.
-            return next(request)
-        # A handler may pass its own headers on, and their mark is not about this task.
-        own = {name: value for name, value in (request.get("headers") or {}).items() if name != _DELAYED}
-        callers = trace.get_current_span(_context_in(own))
-        attributes = _messaging("send", about.kind, request.get("queue"), request.get("activity"))
-        name = f"{about.kind} {request.get('queue')}"
-        span = self._tracer.start_span(name, kind=SpanKind.PRODUCER, links=_links_to(callers), attributes=attributes)
-        with _within(span, context.get_current()):
-            carried: dict[str, str] = {}
-            if callers.get_span_context().is_valid:
-                propagate.inject(carried, trace.set_span_in_context(callers))
-                headers = carried | own
-            else:
-                propagate.inject(carried)
-                headers = own | carried
-            if carried and (request.get("delay") or request.get("run_at")):
-                headers[_DELAYED] = "true"
-            task = next(request | {"headers": headers})
+    @overload
+    def client(self, request: dict[str, Any], next: Next, about: About) -> Task: ...
+    @overload
+    def client(self, request: dict[str, Any], next: AsyncNext, about: About) -> Awaitable[AsyncTask]: ...
+    def client(self, request: dict[str, Any], next: Callable[[Any], Any], about: About) -> Task | Awaitable[AsyncTask]:
+        """It suits a `Client` and an `AsyncClient` alike."""
+        if is_async(next):
+            return self._async_client(request, next, about)
+        with self._submitting(request, about) as (span, traced):
+            task: Task = next(traced)
             span.set_attribute("messaging.message.id", task.id)
             return task
 
@@ -74,6 +66,37 @@ class Tracing:
                 _end_if_aborted(span, ctx)
             _record_returned(span, returned)
             return returned
+
+    async def _async_client(self, request: dict[str, Any], next: AsyncNext, about: About) -> AsyncTask:
+        with self._submitting(request, about) as (span, traced):
+            task = await next(traced)
+            span.set_attribute("messaging.message.id", task.id)
+            return task
+
+    @contextmanager
+    def _submitting(self, request: dict[str, Any], about: About) -> Iterator[tuple[Span, dict[str, Any]]]:
+        """Gives the span of a submit, and the request with the headers that carry its trace."""
+        if not isinstance(request.get("headers") or {}, Mapping):
+            # The control plane refuses these by name.
+            yield trace.INVALID_SPAN, request
+            return
+        # A handler may pass its own headers on, and their mark is not about this task.
+        own = {name: value for name, value in (request.get("headers") or {}).items() if name != _DELAYED}
+        callers = trace.get_current_span(_context_in(own))
+        attributes = _messaging("send", about.kind, request.get("queue"), request.get("activity"))
+        name = f"{about.kind} {request.get('queue')}"
+        span = self._tracer.start_span(name, kind=SpanKind.PRODUCER, links=_links_to(callers), attributes=attributes)
+        with _within(span, context.get_current()):
+            carried: dict[str, str] = {}
+            if callers.get_span_context().is_valid:
+                propagate.inject(carried, trace.set_span_in_context(callers))
+                headers = carried | own
+            else:
+                propagate.inject(carried)
+                headers = own | carried
+            if carried and (request.get("delay") or request.get("run_at")):
+                headers[_DELAYED] = "true"
+            yield span, request | {"headers": headers}
 
 
 def _messaging(operation_type: str, operation: str, queue: object, activity: object) -> dict[str, Any]:

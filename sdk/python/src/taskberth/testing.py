@@ -25,18 +25,19 @@ def run_activity(
     children: Sequence[Mapping[str, Any]] | None = None,
     progress: Callable[[Any], object] = lambda details: None,
     extend: Callable[[int], object] = lambda milliseconds: None,
+    emit: Callable[[Any], object] = lambda value: None,
     **overrides: Any,
 ) -> Any:
     """Gives the handler's value, or its outcome as a dict, and raises what it raises. Await it for an `async def`.
 
     Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
-    `overrides` are any of the context's values. `children` makes the task a join, and `progress` and `extend` are
-    told what the handler reports.
+    `overrides` are any of the context's values. `children` makes the task a join, and `progress`, `extend` and
+    `emit` are told what the handler reports.
     """
     step = typed(handler_step(handler))
     values = _context_values(getattr(handler, "__name__", "test"), overrides)
     outcomes = [_child(values["task_id"], index, child) for index, child in enumerate(children or [])]
-    requests = _StandIn(values["signal"], progress, extend, outcomes)
+    requests = _StandIn(values["signal"], progress, extend, emit, outcomes)
     ctx = Context(**values, _requests=requests, _child_count=None if children is None else len(outcomes))
     returned = step.function(*(step.convert(_delivered(input, "input")), ctx)[: step.arity])
     if not inspect.iscoroutine(returned):
@@ -56,6 +57,7 @@ class _StandIn:
     signal: Signal
     on_progress: Callable[[Any], object]
     on_extend: Callable[[int], object]
+    on_emit: Callable[[Any], object]
     child_outcomes: list[dict[str, Any]]
     is_async: bool = False
 
@@ -70,6 +72,11 @@ class _StandIn:
     def extend(self, duration: float) -> Awaitable[None]:
         self.signal.raise_if_aborted()
         self.on_extend(round(duration * 1000))
+        return _answered(None)
+
+    def emit(self, value: object) -> Awaitable[None]:
+        self.signal.raise_if_aborted()
+        self.on_emit(_delivered(value, "chunk"))
         return _answered(None)
 
     def children(self, start: int) -> Answer[Any]:

@@ -47,8 +47,25 @@ def fork_during_first_request(has_session):
 
 
 @worker.activity
+def fork_while_waiting(id):
+    """The child waits, and goes on with a stream, while its parent's threads wait for the same task."""
+    task = Client().task(id)
+    chunks = task.stream()
+    next(chunks)
+    threading.Thread(target=task.result).start()
+    os.read(0, 1)
+    return in_forked_child(lambda: [task.resume(), task.result(), [chunk.value for chunk in chunks]])
+
+
+@worker.activity
+def talk(input, ctx):
+    ctx.emit(ctx.run)
+    return ctx.suspend() if ctx.run == 1 else "done"
+
+
+@worker.activity
 def use_in_forked_child(input, ctx):
-    uses = [ctx.progress, lambda: ctx.extend("1h"), ctx.signal.wait, lambda: ctx.stopping.aborted]
+    uses = [ctx.progress, lambda: ctx.emit(1), lambda: ctx.extend("1h"), ctx.signal.wait, lambda: ctx.stopping.aborted]
     return [in_forked_child(use) for use in [*uses, worker.stop, worker.health]]
 
 

@@ -25,6 +25,7 @@ class Requests(Protocol):
     def is_on_loop(self) -> bool: ...
     def progress(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]: ...
     def extend(self, duration: float) -> Awaitable[None]: ...
+    def emit(self, value: object) -> Awaitable[None]: ...
     def children(self, start: int) -> Answer[Any]: ...
 
 
@@ -74,6 +75,13 @@ class Context:
     def extend(self, duration: Duration) -> Awaitable[None]:
         """Lets this attempt run for `duration` from now, unless it had longer left. It waits as `progress` does."""
         return self._requests.extend(seconds(duration, "duration"))
+
+    def emit(self, value: Any) -> Awaitable[None]:
+        """Adds a chunk to the job's stream, and counts as progress. A chunk that is refused fails the task.
+
+        It waits only while its buffer is full: a `def` handler is blocked then, and an `async def` one awaits it.
+        """
+        return self._requests.emit(value)
 
     def children(self) -> Children:
         """In the join of a fork: how each child ended, in order. Read it with `for`, or with `async for`."""

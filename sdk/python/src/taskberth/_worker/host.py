@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .._connection import REQUEST_TIMEOUT, Connection
-from .._errors import TaskberthError
+from .._errors import SETUP_FAULTS, TaskberthError
 from .capacity import Capacity
 from .logs import log
 from .protection import ScaleInProtection
@@ -15,8 +15,6 @@ from .standby import Standby
 from .steps import Step
 from .threads import Threads
 
-# Waiting does not mend these.
-_PERMANENT = {"ACCESS_DENIED", "NO_CREDENTIALS", "DEPLOYMENT_NOT_FOUND"}
 # The seconds that stand in for the lease until the first registration has told it.
 _LEASE_AT_FIRST = 10.0
 
@@ -83,7 +81,7 @@ class Host:
 
     def _is_permanent(self, permission: str, error: TaskberthError) -> bool:
         """A permission that has worked is given a lease to come back, since policies take a moment to change."""
-        if error.code not in _PERMANENT:
+        if error.code not in SETUP_FAULTS:
             return False
         if permission not in self._refused_since:
             return True

@@ -22,8 +22,12 @@ def usable(build: Callable[[], Wire]) -> Wire:
     try:
         return build()
     except TaskberthError as error:
-        code = "PAYLOAD_TOO_LARGE" if error.code == "PAYLOAD_TOO_LARGE" else "INVALID_REQUEST"
-        return {"type": "unusable", "code": code, "message": error.message}
+        return unusable(error)
+
+
+def unusable(refusal: TaskberthError) -> Wire:
+    code = "PAYLOAD_TOO_LARGE" if refusal.code == "PAYLOAD_TOO_LARGE" else "INVALID_REQUEST"
+    return {"type": "unusable", "code": code, "message": refusal.message}
 
 
 def not_returned(outcome: Outcome) -> Wire:

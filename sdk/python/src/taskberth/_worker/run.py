@@ -10,7 +10,7 @@ from .control_time import ControlTime
 from .execution import Execution, NotStartedError
 from .host import Host
 from .logs import task_log
-from .outcomes import Wire, handed_back
+from .outcomes import Wire, handed_back, unusable
 from .raised import describe_error
 from .run_requests import RunRequests
 from .signal import Signal, abort
@@ -44,6 +44,7 @@ class Run:
         self._log = task_log(self.task_id, assignment["queue"], assignment["activity"], assignment["attempt"])
         self._requests = RunRequests(host, self, worker)
         self._execution: Execution | None = None
+        self._is_cut_short = False
         self._limits: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._outcome: asyncio.Future[Wire] = self._loop.create_future()
         if self.is_call:
@@ -57,8 +58,9 @@ class Run:
 
     @property
     def has_unsent_news(self) -> bool:
-        """Whether the run has ended or is storing its progress, and the control plane may not know that yet."""
-        return not self.is_reported and (self._outcome.done() or self._requests.is_sending)
+        """Whether the run has ended or is storing progress or chunks, and the control plane may not know that yet."""
+        is_storing = self._requests.holding_up > 0 or self._requests.emitter.is_sending
+        return not self.is_reported and (self._outcome.done() or is_storing)
 
     async def outcome(self) -> Wire:
         """The outcome, once it may be reported. After an abort, `handling` can go on beyond it."""
@@ -66,7 +68,7 @@ class Run:
         if not self.handling.done():
             await asyncio.wait([self.handling], timeout=_PROMPT)
         await self._requests.finish()
-        return outcome
+        return outcome if self._is_cut_short else self._after_chunks(outcome)
 
     async def vacated(self) -> None:
         await asyncio.wait([self.handling], timeout=_HUNG_AFTER)
@@ -81,6 +83,7 @@ class Run:
             abort(self.signal, TaskberthError(code, message, details={"task_id": self.task_id}))
         self._requests.abandon()
         if not self._outcome.done():
+            self._is_cut_short = True
             self._end(outcome or handed_back(started=not self.is_waiting))
             self.handling.cancel()
 
@@ -143,6 +146,14 @@ class Run:
             self._log.warning("%s gave an answer that cannot be used. %s", self._name, outcome["message"])
         return outcome
 
+    def _after_chunks(self, outcome: Wire) -> Wire:
+        """A handler's outcome stands only once all that it emitted has been stored."""
+        emitter = self._requests.emitter
+        if emitter.refusal:
+            self._log.warning("%s emitted a chunk that was refused. %s", self._name, emitter.refusal.message)
+            return unusable(emitter.refusal)
+        return handed_back(started=True) if emitter.has_unstored else outcome
+
     def _raised(self, error: BaseException) -> Wire:
         """A shutdown kills child processes and closes connections, so an exception during one uses no attempt.
 
@@ -191,7 +202,7 @@ class Run:
         self._limits[name] = due_at, self._loop.call_later(due_at - time.monotonic(), self._on_limit, name, due_at)
 
     def _on_limit(self, name: str, due_at: float) -> None:
-        if name == "progressTimeout" and self._requests.is_sending:
+        if name == "progressTimeout" and self._requests.holding_up > 0:
             return
         ended_at = self._execution.ended_at if self._execution else None
         if ended_at is None or ended_at > due_at:

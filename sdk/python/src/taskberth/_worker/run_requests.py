@@ -4,12 +4,14 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from .._durations import backoff_after
 from .._errors import TaskberthError
+from .emitter import Emitter, too_late
 from .host import Host
 from .signal import Signal
 from .threads import Answer, Tasks
@@ -34,11 +36,12 @@ class Requester(Protocol):
 
 
 class RunRequests:
-    """Sends one run's progress in order, and reads its children. Both wait out an outage, until the run is over."""
+    """Sends one run's progress and chunks, and reads its children. Each waits out an outage, until the run is over."""
 
     def __init__(self, host: Host, run: Requester, worker: str) -> None:
-        self.is_sending = False
-        """Whether a progress report is on its way."""
+        self.holding_up = 0
+        """How many requests the handler may be waiting for. It is not silent while there is one."""
+        self.emitter = Emitter(self._store_chunks)
         self._host = host
         self._run = run
         self._worker = worker
@@ -65,16 +68,28 @@ class RunRequests:
             raise TaskberthError("INVALID_STATE", message, details={"task_id": self._run.task_id})
         return self.progress({}, time.monotonic() + duration)
 
+    def emit(self, value: object) -> Awaitable[None]:
+        self._raise_if_over()
+        self.emitter.take(value)
+        # The handler goes on at once, and may keep the loop from running a task before a limit's timer.
+        self._on_loop(partial(self._run.heard_from, time.monotonic(), None))
+        answer = self._start(self._make_room)
+        if self.emitter.is_full and not self.is_on_loop():
+            answer.result()
+        return answer
+
     def children(self, start: int) -> Answer[Any]:
         return self._start(partial(self._read_children, start))
 
     async def finish(self) -> None:
-        """A checkpoint that was not awaited must still land before the outcome makes its token stale."""
+        """Chunks, and a checkpoint that was not awaited, must land before the outcome makes the token stale."""
         self._is_finished = True
+        await self.emitter.finish()
         if self._tasks.running:
             await asyncio.wait(self._tasks.running)
 
     def abandon(self) -> None:
+        self.emitter.abandon()
         self._tasks.cancel()
 
     def _start(self, request: Callable[[], Coroutine[Any, Any, T]]) -> Answer[T]:
@@ -87,7 +102,7 @@ class RunRequests:
             try:
                 answer.set_result(task.result())
             except asyncio.CancelledError:
-                answer.set_exception(self._run.signal.reason or _too_late())
+                answer.set_exception(self._run.signal.reason or too_late())
             except Exception as error:
                 answer.set_exception(error)
 
@@ -97,16 +112,19 @@ class RunRequests:
             if self._run.signal.aborted:
                 task.cancel()
 
-        if self.is_on_loop():
-            start()
-        else:
-            self._loop.call_soon_threadsafe(start)
+        self._on_loop(start)
         return answer
+
+    def _on_loop(self, action: Callable[[], None]) -> None:
+        if self.is_on_loop():
+            action()
+        else:
+            self._loop.call_soon_threadsafe(action)
 
     def _raise_if_over(self) -> None:
         self._run.signal.raise_if_aborted()
         if self._is_finished:
-            raise _too_late()
+            raise too_late()
 
     async def _store(self, checkpoint: Mapping[str, Any], made_at: float, extend_to: float | None) -> None:
         """A report that waits for its turn is merged with the others that wait, and the newest details stand."""
@@ -126,16 +144,34 @@ class RunRequests:
                 left_ms = max(1, math.ceil((extended_to - time.monotonic()) * 1000))
                 return {"worker": self._worker, **sending, "extendBy": left_ms}
 
-            self.is_sending = True
-            try:
+            with self._holding_up():
                 answer = await self._persist("progress", args)
-            finally:
-                self.is_sending = False
-                # A handler that waits for its report cannot make another, so its silence counts afresh from here.
-                self._run.restart_progress_limit(time.monotonic())
             if not answer["stored"]:
-                await asyncio.sleep(_EXPLANATION)
-                self._run.abort("WORKER_LOST")
+                await self._end_stale_run()
+
+    async def _make_room(self) -> None:
+        with self._holding_up():
+            await self.emitter.make_room()
+
+    async def _store_chunks(self, batch: int, chunks: list[Any]) -> bool:
+        answer = await self._persist("emit", lambda: {"worker": self._worker, "batch": batch, "chunks": chunks})
+        if not answer["stored"]:
+            await self._end_stale_run()
+        return bool(answer["stored"])
+
+    @contextmanager
+    def _holding_up(self) -> Iterator[None]:
+        """A handler that waits for one request cannot make another, so its silence counts afresh from the end."""
+        self.holding_up += 1
+        try:
+            yield
+        finally:
+            self.holding_up -= 1
+            self._run.restart_progress_limit(time.monotonic())
+
+    async def _end_stale_run(self) -> None:
+        await asyncio.sleep(_EXPLANATION)
+        self._run.abort("WORKER_LOST")
 
     async def _read_children(self, start: int) -> Any:
         return await self._persist("children", lambda: {"worker": self._worker, "from": start})
@@ -151,7 +187,3 @@ class RunRequests:
                     raise
                 failures += 1
                 await asyncio.sleep(backoff_after(error, failures, 5))
-
-
-def _too_late() -> TaskberthError:
-    return TaskberthError("INVALID_STATE", "The context was used after its handler had ended.")

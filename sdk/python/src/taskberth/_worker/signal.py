@@ -3,7 +3,7 @@ import threading
 from collections.abc import Generator
 from typing import Any, NoReturn
 
-from .._errors import TaskberthError
+from .._errors import TaskberthError, copy_of
 from .._process import Process, only_in_parent
 
 _NAME = "A handler's context"
@@ -38,8 +38,7 @@ class Signal(threading.Event):
     def raise_if_aborted(self) -> None:
         self._process.check(_NAME)
         if self.reason:
-            # Each raise has an error of its own, since threads would otherwise write to one traceback.
-            raise TaskberthError(self.reason.code, self.reason.message, details=self.reason.details)
+            raise copy_of(self.reason)
 
     def __await__(self) -> Generator[Any, None, Any]:
         self._process.check(_NAME)
