@@ -11,7 +11,11 @@ const CRASHED = {
   headers: { "x-amz-function-error": "Unhandled" },
   body: { errorMessage: "It crashed." },
 };
-const UNAVAILABLE = { v: 1, ok: false, error: { code: "UNAVAILABLE", message: "No.", retryable: true, details: {} } };
+export const UNAVAILABLE = {
+  v: 1,
+  ok: false,
+  error: { code: "UNAVAILABLE", message: "No.", retryable: true, details: {} },
+};
 
 export const outages: Scenarios = {
   "registers through throttling and a crash of the function": {

@@ -1,4 +1,4 @@
-// Just enough of a worker for the scenarios of duplicate and late deliveries, with the fault that its argument names.
+// Just enough of a worker for the scenarios in faulty-workers.test.ts, with the fault that its argument names.
 import { appendFileSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -37,6 +37,8 @@ async function run({ token, taskId, run, input, pickupBy }) {
   holding.add(token);
   appendFileSync(join(folder, "journal"), `${JSON.stringify({ event: "started", taskId, run })}\n`);
   while (input.do === "wait" && !existsSync(join(folder, taskId))) await sleep(20);
+  const emitting = input.do === "emit" && call("emit", { worker, token, taskId, batch: 0, chunks: input.chunks });
+  if (fault !== "reportsBeforeItsChunks") await emitting;
   const outcomes = [{ token, taskId, outcome: { type: "completed", result: input.value } }];
   while ((await call("report", { worker, outcomes })).again.length > 0) await sleep(100);
   holding.delete(token);

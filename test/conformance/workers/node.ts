@@ -35,6 +35,10 @@ const ACTIONS: Record<string, (input, ctx: Context) => unknown> = {
       rows.push([index, state, error?.code ?? result]);
     return rows;
   },
+  async emit({ chunks, next }, ctx) {
+    for (const chunk of chunks) await ctx.emit(chunk);
+    return ACTIONS[next.do](next, ctx);
+  },
   async wait({ deaf }, ctx) {
     while (!existsSync(join(folder, ctx.taskId))) {
       if (ctx.signal.aborted && !deaf) return note(ctx, { event: "aborted", reason: ctx.signal.reason.code });

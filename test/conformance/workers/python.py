@@ -54,7 +54,10 @@ def act(input, ctx):
         ctx.progress(input["progress"])
     if "extend" in input:
         ctx.extend(input["extend"])
+    return perform(input, ctx)
 
+
+def perform(input, ctx):
     match input["do"]:
         case "return":
             return input["value"]
@@ -78,6 +81,10 @@ def act(input, ctx):
             return ctx.fork(map(step, input["children"]), join=step(input["join"]), on_failure=input["onFailure"])
         case "children":
             return [[each.index, each.state, each.error.code if each.error else each.result] for each in ctx.children()]
+        case "emit":
+            for chunk in input["chunks"]:
+                ctx.emit(chunk)
+            return perform(input["next"], ctx)
         case "wait":
             return wait(ctx, input.get("deaf"))
 
