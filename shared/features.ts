@@ -11,7 +11,7 @@ import { updateChains } from "./features/chains/chains.ts";
 import type { WakeSuccessor } from "./features/claims/claims.rules.ts";
 import { followDebounce, followNewSuccessor } from "./features/claims/claims.rules.ts";
 import { CLAIM } from "./features/claims/claims.store.ts";
-import { checkClaim, wakeSuccessors } from "./features/claims/claims.ts";
+import { checkClaim, reclaimForRetry, wakeSuccessors } from "./features/claims/claims.ts";
 import { FORK } from "./features/forks/fork.store.ts";
 import type { OwedToFork } from "./features/forks/members.rules.ts";
 import { followChild, followForks, keepChild } from "./features/forks/members.rules.ts";
@@ -32,7 +32,7 @@ import { SCHEDULE } from "./features/schedules/schedule.store.ts";
 import { carryOutDeletion } from "./features/sequences/deletion.ts";
 import { APPEND_ATTEMPT } from "./features/sequences/inputs.store.ts";
 import { closeAppendAttempt, collectSequenceInputs, fileInputs } from "./features/sequences/inputs.ts";
-import { reportItems, startItems } from "./features/sequences/items.ts";
+import { markSkipped, reportItems, startItems } from "./features/sequences/items.ts";
 import type { OwedToSequence } from "./features/sequences/sequence.rules.ts";
 import { followItem } from "./features/sequences/sequence.rules.ts";
 import { DELETION, SEQUENCE } from "./features/sequences/sequence.store.ts";
@@ -43,6 +43,7 @@ import { auditTagEntry, storeTagEntries } from "./features/tags/entries.ts";
 import { TAG_ENTRY } from "./features/tags/tags.store.ts";
 import { followWithEvent } from "./features/task-events/task-events.rules.ts";
 import type { Starter } from "./matching/assign.ts";
+import { together } from "./parallel.ts";
 import type { Reason } from "./protocol/queues.ts";
 import type { Waker } from "./table/timers.ts";
 import { documentWaker, whileThereIsTime } from "./table/timers.ts";
@@ -63,7 +64,7 @@ export interface Features {
   owedEffects: OwedHandlers<FeatureOwedEffect>;
   /** What to do with an item that is due, by the first part of its partition key. */
   timers: Record<string, Waker>;
-  /** Stores what must exist before a task is written. */
+  /** Stores what must exist before a task is written. It may refuse the change, by throwing. */
   beforeWrite(ctx: Context, found: Found, draft: Draft): Promise<void>;
   /** What a write of a task asks for, and can do without. */
   afterWrite(before: Task | undefined, task: Task): Effect[];
@@ -104,6 +105,7 @@ export const FEATURES: Features = {
     keepPermit: keepPermits,
     wakeSuccessor: wakeSuccessors,
     reportItem: reportItems,
+    markSkipped,
     fileInputs,
     startItems,
     collectInputs: collectSequenceInputs,
@@ -119,7 +121,9 @@ export const FEATURES: Features = {
     TG: documentWaker(TAG_ENTRY, whileThereIsTime(auditTagEntry)),
     U: documentWaker(CLAIM, whileThereIsTime(checkClaim)),
   },
-  beforeWrite: storeTagEntries,
+  async beforeWrite(ctx, found, draft) {
+    await together(storeTagEntries(ctx, found, draft), reclaimForRetry(ctx, found, draft));
+  },
   afterWrite: newsOf,
   aroundCommit: (ctx, changes, commit) =>
     commitInGroups(ctx, changes, (admitted) => commit(admitted.map((change) => sparingParent(ctx, change)))),

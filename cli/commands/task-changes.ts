@@ -1,5 +1,5 @@
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import type { ResumeOutcome, TaskState } from "../../shared/protocol/tasks.ts";
+import type { Resumed, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { jsonArgument } from "../flags/tasks.ts";
 import type { Invocation } from "../grammar/invocation.ts";
@@ -13,7 +13,7 @@ type Selection = FilterFlags & { all?: boolean; yes?: boolean };
 
 const UNFINISHED: TaskState[] = ["delayed", "parked", "running", "suspended"];
 
-const RESUME_OUTCOMES: Record<ResumeOutcome, string> = {
+const RESUME_OUTCOMES: Record<Resumed["outcome"], string> = {
   woken: "is resumed",
   kept: "is not waiting for this resume yet, so it is kept until then",
   repeated: "has had this resume already, so nothing was changed",
@@ -65,8 +65,11 @@ export async function resume(
   { key, suspension }: { key?: string; suspension?: string },
 ): Promise<void> {
   const value = jsonArgument(json);
-  const { outcome } = await (await cli.client()).task(id).resume(value, { key, suspension });
-  cli.terminal.answer({ id, resumed: true, outcome }, [`${quote(id)} ${RESUME_OUTCOMES[outcome]}.`]);
+  const answer = await (await cli.client()).task(id).resume(value, { key, suspension });
+  const again =
+    answer.suspension && `It waits for that key again. To answer now, add --suspension=${answer.suspension}`;
+  const lines = [`${quote(id)} ${RESUME_OUTCOMES[answer.outcome]}.`, ...(again ? [again] : [])];
+  cli.terminal.answer({ id, resumed: true, ...answer }, lines);
 }
 
 /** The ids that were given, or those of the matching tasks once the user has agreed: exactly these are changed. */

@@ -96,7 +96,7 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
       "Debounce key": task.debounceKey,
       Headers: payloadView(task.headers),
       Schedule: task.schedule,
-      Sequence: task.sequence && `${task.sequence}, item ${task.index}`,
+      Sequence: task.sequence && `${task.sequence}, item ${task.index}${task.skipped ? ", skipped" : ""}`,
       "Suspended on": task.suspendedOn,
       Suspension: task.suspension,
       "Continued as": task.continuedAs && [task.continuedAs, dim(" (--follow shows where the job stands)")],

@@ -30,6 +30,7 @@ export function taskRow(task: TaskDescription) {
     suspendedOn: task.suspendedOn,
     // A resume does not wake a task that waits for its children.
     suspension: hasChildrenToWaitFor ? undefined : task.suspension,
+    skipped: task.skipped,
     continuedAs,
     children,
     hasChildrenToWaitFor,

@@ -11,6 +11,8 @@ import type { Finding, Remedy, Surroundings } from "./finding.ts";
 import { failedOnlyOnQuarantined, machineToBlame } from "./quarantine.ts";
 import { blameTrouble } from "./trouble.ts";
 
+const SKIPPED = "Its sequence has skipped it and gone on, so it cannot be retried.";
+
 const BEFORE_RETRYING: Record<string, string> = {
   ACTIVITY_FAILED: "Fix what made the handler throw",
   TIMED_OUT: "Find what made it slow (a retry keeps the same timeout)",
@@ -101,7 +103,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       const key = task.suspendedOn === undefined ? "" : ` with the key ${quote(task.suspendedOn)}`;
       const resume = {
         advice: "Resume it, with a JSON value after the id if it takes one",
-        command: command("tasks resume", [task.id], { key: task.suspendedOn }),
+        command: command("tasks resume", [task.id], { key: task.suspendedOn, suspension: task.suspension }),
       };
       return finding("held", "is suspended", [`Its handler waits for a resume${key}.`], [resume, cancel]);
     }
@@ -113,8 +115,9 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
         [{ advice: "See its result", command: command("tasks result", [task.id]) }],
       );
     case "cancelled":
-      return finding("held", `was cancelled${when(task.finishedAt)}`, [], []);
+      return finding("held", `was cancelled${when(task.finishedAt)}`, task.skipped ? [SKIPPED] : [], []);
     case "failed": {
+      if (task.skipped) return finding("failed", `failed${when(task.finishedAt)}`, [gist(task.error), SKIPPED], []);
       const { sequence, index } = task;
       const machine = machineToBlame([task], around);
       const advice = machine?.advice ?? retryAdvice(task.error?.code);

@@ -1,7 +1,7 @@
 import { fields, flag, name, payload } from "../../shared/protocol/fields.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { type Chunk, chunkCursor } from "../../shared/protocol/streams.ts";
-import type { ResumeOutcome, TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
+import type { Resumed, TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { snapshot } from "../activities/payload.ts";
 import type { Connection } from "../connection/connection.ts";
@@ -76,12 +76,9 @@ export class Task<Result = unknown> {
 
   /**
    * Wakes a suspended task with `ctx.resumeValue`. An early resume is kept, and the first of each `key` wins.
-   * With the `suspension` of a description, it answers that suspend alone, and is refused once that is over.
+   * With the `suspension` of a description, it answers that suspend alone, even on a used key, and is refused once that is over.
    */
-  async resume(
-    value?: unknown,
-    options: { key?: string; suspension?: string } & CallLimits = {},
-  ): Promise<{ outcome: ResumeOutcome }> {
+  async resume(value?: unknown, options: { key?: string; suspension?: string } & CallLimits = {}): Promise<Resumed> {
     const { key, suspension, ...limits } = validate(resumeOptions, options, "options");
     const requestId = randomId(this.#connection.random);
     const args = { id: this.id, requestId, key, suspension, value: snapshot(value, "value").value };

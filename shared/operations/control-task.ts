@@ -2,17 +2,19 @@ import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { withoutWindow } from "../features/claims/claims.rules.ts";
 import { reviveInJob } from "../features/forks/members.rules.ts";
+import { findChildWaitingOn } from "../features/forks/outcomes.ts";
 import type { Unblocking } from "../features/sequences/operations.ts";
 import { taskToRetry } from "../features/sequences/operations.ts";
 import type { SequenceRef } from "../features/sequences/sequence.rules.ts";
 import { changeEndOfChain } from "../matching/jobs.ts";
 import { TaskberthError } from "../protocol/errors.ts";
 import { encodePayload } from "../protocol/json.ts";
-import type { ResumeOutcome, TaskState } from "../protocol/tasks.ts";
+import type { Resumed, TaskState } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
+import { endOfChain } from "../tasks/chains.ts";
 import { cancel, revive } from "../tasks/endings.rules.ts";
 import { inline } from "../tasks/fields.rules.ts";
-import { type Resume, resume, wakes } from "../tasks/resumes.rules.ts";
+import { type Resume, resume, suspensionOf, wakes } from "../tasks/resumes.rules.ts";
 import { type Draft, isIn, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { findTask } from "../tasks/task.store.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
@@ -33,11 +35,24 @@ export async function resumeTask(
   ctx: Context,
   ref: TaskRef,
   request: Omit<Resume, "value"> & { value?: unknown },
-): Promise<{ outcome: ResumeOutcome }> {
-  const value = inline(encodePayload(request.value, "value"));
-  const { before } = await changeJob(ctx, ref, (task) => resume(task, { ...request, value }));
-  if (!before) return { outcome: "repeated" };
-  return { outcome: wakes(before, request.key) ? "woken" : "kept" };
+): Promise<Resumed> {
+  const { key } = request;
+  const resumeIt = (task: Task) => resume(task, { ...request, value: inline(encodePayload(request.value, "value")) });
+  const last = await endOfChain(ctx, await findTask(ctx.table, ref));
+  if (last.task?.fork && resumeIt(last.task)) await refuseIfForChild(ctx, last.task, key);
+  const { before, task, effects } = await changeEndOfChain(ctx, last, resumeIt);
+  await runEffects(ctx, effects);
+  if (before) return { outcome: wakes(before, key) ? "woken" : "kept" };
+  return { outcome: "repeated", suspension: wakes(task, key) ? suspensionOf(task) : undefined };
+}
+
+/** A parent keeps a resume for its join, which would never start while a child waits for that very resume. */
+async function refuseIfForChild(ctx: Context, parent: Task, key: string | undefined): Promise<void> {
+  const child = await findChildWaitingOn(ctx, parent, key);
+  if (!child) return;
+  const what = key === undefined ? "a resume" : `the key ${quote(key)}`;
+  const message = `Task ${quote(parent.id)} waits for its children, and it is the child ${quote(child.id)} that waits for ${what}. Resume that task.`;
+  throw new TaskberthError("INVALID_STATE", message, { details: { state: parent.status.state, childId: child.id } });
 }
 
 function wrongState({ id, status: { state } }: Task, rule: string): TaskberthError {
@@ -58,6 +73,7 @@ export async function retryTask(
   let wasRetriable = false;
   await changeJob(ctx, ref, (task) => {
     if (task.retriedBy === requestId) return undefined;
+    if (task.skipped) throw wrongState(task, "its sequence has skipped it and gone on, so it cannot be retried");
     if (canBeRetried(task)) {
       wasRetriable = true;
       return reviveInJob(task, revive(task, requestId, { input, fresh }), !isPlain, ctx.forRules());

@@ -93,6 +93,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       retryUntil: timeIfSet(task.retryUntil),
       ...stateFields(task),
       avoids: ["parked", "delayed"].includes(status.state) ? stillAvoidedBy(task, ctx.now()) : undefined,
+      skipped: task.skipped,
       streamed: task.stream && true,
       uniqueKey: task.unique?.key,
       debounceKey: task.debounce?.key,

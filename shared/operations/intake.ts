@@ -1,4 +1,5 @@
 import type { Context } from "../context.ts";
+import { refuseEnvelope } from "../features/intake/envelopes.rules.ts";
 import {
   listSetAside,
   readBody,
@@ -45,7 +46,9 @@ function unwrap(message: Message): Message & { since?: number } {
 async function submitMessage(ctx: Context, { id, body }: Message): Promise<Answer> {
   let task: NewTask;
   try {
-    task = toTask(ctx, DEFAULT_NAMESPACE, validate(writtenSubmission, parseBody(body), "task"), `intake:${id}`);
+    const written = parseBody(body);
+    refuseEnvelope(written);
+    task = toTask(ctx, DEFAULT_NAMESPACE, validate(writtenSubmission, written, "task"), `intake:${id}`);
   } catch (error) {
     if (error instanceof TaskberthError) return { ok: false, error: error.toJSON() };
     throw error;

@@ -3,8 +3,8 @@ import { undeclaredRefusal } from "../diagnosis/declarations.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, effectsOf, type WithEffects } from "../effects/effect.ts";
 import { type Call, taskOfCall } from "../features/calls/calls.ts";
-import { answersByKey, claimOf, hasHeard } from "../features/claims/claims.rules.ts";
-import { submitWithKey } from "../features/claims/claims.ts";
+import { answersByKey, claimOf, differenceFrom, hasHeard } from "../features/claims/claims.rules.ts";
+import { findHearer, submitWithKey } from "../features/claims/claims.ts";
 import { countInTime } from "../matching/budget.ts";
 import {
   type Creation,
@@ -68,17 +68,17 @@ export function toTask(ctx: Context, namespace: string, parsed: Submission, id?:
 
 function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
   if (task.digest === wanted.digest || answersByKey(task, wanted)) return { ok: true, id: task.id, created };
-  const field = task.queue !== wanted.queue ? "queue" : task.activity !== wanted.activity ? "activity" : "input";
+  const field = differenceFrom(task, wanted) ?? "input";
   const message = `Task ${quote(task.id)} already exists with a different ${field}. Use a new id for new work.`;
   return { ok: false, error: errorData("ID_CONFLICT", message, { id: task.id, field }) };
 }
 
 /** A drain refuses all but the repeats of submits that were accepted before it. */
-function answerDuringDrain(lookup: Lookup): SubmitAnswer {
-  const task = existingTask(lookup);
-  return task?.digest === lookup.wanted.digest
-    ? { ok: true, id: task.id, created: false }
-    : { ok: false, error: NOT_ACCEPTING };
+async function answerDuringDrain(ctx: Context, lookup: Lookup): Promise<SubmitAnswer> {
+  const own = existingTask(lookup);
+  const isOwn = own?.digest === lookup.wanted.digest || hasHeard(own, lookup.wanted);
+  const task = isOwn ? own : await findHearer(ctx, lookup.wanted);
+  return task ? { ok: true, id: task.id, created: false } : { ok: false, error: NOT_ACCEPTING };
 }
 
 /** A submit that is no repeat, with its task as its queue's defaults make it. */
@@ -167,7 +167,7 @@ async function acceptTogether(ctx: Context, lookups: readonly Lookup[], snapshot
 /** Accepts or refuses callers' new work, with an answer for each. It takes as many, from the first, as it has time for. */
 export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<SubmitAnswer[]> {
   const [draining, { lookups, snapshots }] = await together(isDraining(ctx.table), lookUp(ctx, tasks));
-  if (draining) return lookups.map(answerDuringDrain);
+  if (draining) return inParallel(lookups, (lookup) => answerDuringDrain(ctx, lookup));
 
   const fresh = lookups.flatMap((lookup) =>
     isRepeat(lookup) ? [] : [{ ...lookup, draft: firstDraft(ctx, lookup.wanted) }],

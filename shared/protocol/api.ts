@@ -24,7 +24,7 @@ import { taskDescription } from "./task-description.ts";
 import {
   cursor,
   type Page,
-  resumeOutcome,
+  resumed,
   submitAnswer,
   type TaskDescription,
   taskFilter,
@@ -84,7 +84,7 @@ export const producerApi = {
   cancel: takes(fields({ id: taskId })).gives(z.object({ state: taskState })),
   resume: takes(
     fields({ id: taskId, requestId, value: payload, key: name.optional(), suspension: name.optional() }),
-  ).gives(z.object({ outcome: resumeOutcome })),
+  ).gives(resumed),
   retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives(done),
   runNow: takes(fields({ id: taskId, requestId })).gives(done),
   ...sequenceProducerApi,

@@ -102,4 +102,5 @@ export const taskDescription = schemaOf<TaskDescription>()({
   scheduledTime: instant.optional(),
   sequence: z.string().optional(),
   index: z.int().optional(),
+  skipped: z.boolean().optional(),
 });

@@ -242,11 +242,17 @@ export interface TaskDescription {
   scheduledTime?: string;
   sequence?: string;
   index?: number;
+  /** Its sequence has counted it as done, so it cannot be retried. */
+  skipped?: boolean;
 }
 
 /** A resume has woken its task, is kept for a suspend to come, or repeats a key or a request that was heard before. */
-export const resumeOutcome = z.enum(["woken", "kept", "repeated"]);
-export type ResumeOutcome = z.output<typeof resumeOutcome>;
+export const resumed = z.object({
+  outcome: z.enum(["woken", "kept", "repeated"]),
+  /** With `repeated`, where the task waits for that key again. A resume that names this suspension is heard. */
+  suspension: z.string().optional(),
+});
+export type Resumed = z.output<typeof resumed>;
 
 /** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
 export const taskResult = z.discriminatedUnion("status", [

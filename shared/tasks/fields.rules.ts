@@ -63,6 +63,8 @@ const resumes = z.object({
   pending: z.array(z.object({ key: z.string().optional(), value: storedPayload.optional() })),
   /** Digests of the keys and requests already heard. */
   heard: z.array(z.string()),
+  /** The key of the resume that last woke the task, if that had no value. */
+  emptyKey: z.string().optional(),
 });
 
 export const childCounts = z.object({

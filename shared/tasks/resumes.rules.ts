@@ -26,11 +26,24 @@ const answers = (resumeKey?: string, suspendKey?: string) =>
 export const wakes = ({ status, fork }: Task, key: string | undefined): boolean =>
   status.state === "suspended" && !fork && answers(key, status.key);
 
-/** Wakes the task, or keeps the resume for a later suspend. Undefined where its key or request was heard before. */
+function woken(
+  task: Task,
+  { key, value }: Pick<Resume, "key" | "value">,
+  resumes: NonNullable<Task["resumes"]>,
+): Draft {
+  const emptyKey = value === undefined ? key : undefined;
+  return { ...task, resumeValue: value, resumes: { ...resumes, emptyKey }, status: { state: "ready" } };
+}
+
+/**
+ * Wakes the task, or keeps the resume for a later suspend. Undefined where its key or request was heard before, unless it
+ * names the suspend that the task is in.
+ */
 export function resume(task: Task, { requestId, key, value, suspension }: Resume): Draft | undefined {
   const { pending = [], heard = [] } = task.resumes ?? {};
   const mark = digest(key === undefined ? { requestId } : { key });
-  if (heard.includes(mark)) return undefined;
+  const isForThisSuspend = suspension !== undefined && suspension === suspensionOf(task);
+  if (heard.includes(mark) && !isForThisSuspend) return undefined;
 
   const refuse = (why: string) =>
     new TaskberthError("INVALID_STATE", `Task ${quote(task.id)} cannot be resumed: ${why}.`, {
@@ -38,29 +51,26 @@ export function resume(task: Task, { requestId, key, value, suspension }: Resume
     });
   if (hasEnded(task)) throw refuse(`it has already ended as ${task.status.state}`);
   if (suspension !== undefined) {
-    if (suspension !== suspensionOf(task)) throw refuse("it is not in the suspension that this resume is for");
+    if (!isForThisSuspend) throw refuse("it is not in the suspension that this resume is for");
     if (!wakes(task, key)) throw refuse(`it does not wait for the key ${quote(key)}`);
   }
 
-  const nowHeard = [...heard, mark].slice(-LIMITS.resumeKeys);
-  if (wakes(task, key)) {
-    return {
-      ...task,
-      resumeValue: value,
-      resumes: { ...task.resumes, pending, heard: nowHeard },
-      status: { state: "ready" },
-    };
-  }
+  const nowHeard = [...heard.filter((other) => other !== mark), mark].slice(-LIMITS.resumeKeys);
+  if (wakes(task, key)) return woken(task, { key, value }, { pending, heard: nowHeard });
   if (pending.length >= LIMITS.pendingResumes) throw refuse(`${pending.length} resumes already wait, the limit`);
   return { ...task, resumes: { ...task.resumes, pending: [...pending, { key, value }], heard: nowHeard } };
 }
 
-/** Takes the task out of scheduling, unless the resume that it asks for has already come. */
+/**
+ * Takes the task out of scheduling, unless the resume that it asks for has already come. A handler cannot tell a resume
+ * without a value from none, so where it asks for that key again, the key is not used up.
+ */
 export function suspend(task: Task, key: string | undefined, until: number | undefined): Draft {
-  const { pending = [], heard = [] } = task.resumes ?? {};
+  const { pending = [], heard: all = [], emptyKey } = task.resumes ?? {};
+  const heard = key !== undefined && key === emptyKey ? all.filter((mark) => mark !== digest({ key })) : all;
   const exact = key === undefined ? undefined : pending.find((early) => early.key === key);
   const taken = exact ?? pending.find((early) => answers(early.key, key));
-  if (!taken) return { ...task, resumeValue: undefined, status: { state: "suspended", key, until } };
-  const resumes = { ...task.resumes, pending: pending.filter((early) => early !== taken), heard };
-  return { ...task, resumeValue: taken.value, resumes, status: { state: "ready" } };
+  if (taken) return woken(task, taken, { pending: pending.filter((early) => early !== taken), heard });
+  const resumes = task.resumes && { pending, heard };
+  return { ...task, resumeValue: undefined, resumes, status: { state: "suspended", key, until } };
 }

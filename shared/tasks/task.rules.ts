@@ -88,6 +88,8 @@ export const taskSchema = firstFields.extend({
   /** The token of the last outcome, and the id of the last retry: a repeat of either is acknowledged. */
   receipt: z.string().optional(),
   retriedBy: z.string().optional(),
+  /** Its sequence has counted it as done. */
+  skipped: z.literal(true).optional(),
   status,
   /** The permit of its group that it holds. With `paced`, it must take a start time from the group as it starts. */
   permit: z.object({ id: z.string(), paced: z.literal(true).optional() }).optional(),

@@ -21,6 +21,19 @@ describe("the intake queue", () => {
       expect(world.queues.intake.messages.size).toBe(0);
     }));
 
+  it.for([
+    [{ Records: [{ eventSource: "aws:s3", s3: { object: { key: "a.jpg" } } }] }, /S3 event.*EventBridge rule/],
+    [{ Service: "Amazon S3", Event: "s3:TestEvent" }, /S3 event/],
+    [{ Type: "Notification", TopicArn: "arn:aws:sns:us-east-1:0:jobs", Message: "{}" }, /SNS.*raw message delivery/],
+    [{ source: "aws.s3", "detail-type": "Object Created", detail: {} }, /EventBridge event.*input/],
+  ])("says what the envelope %j is, and what to do", ([body, cause]) =>
+    simulate({}, async (world) => {
+      world.queues.intake.send(body);
+      const [{ error }] = await setAside(world, 1);
+      expect(error.message).toMatch(cause);
+    }),
+  );
+
   it("honours a message's own id and namespace, after a byte order mark too", () =>
     simulate({}, async (world) => {
       await serve(world, {}, { namespace: "other" });

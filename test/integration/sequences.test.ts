@@ -294,6 +294,22 @@ describe("a blocked item", () => {
       expect(world.runs.map(({ activity }) => activity)).toEqual(["item", "second", "second"]);
     }));
 
+  it("that was skipped is shown so, and cannot be retried, alone or with others", () =>
+    simulate({ config }, async (world) => {
+      const sequences = await create(world);
+      await serve(world, { item: (_input, ctx) => (ctx.index === 1 ? ctx.reject("no") : undefined) });
+      await sequences.advance("log", 2);
+      const { blocked } = await world.until(async () => (await stateOf(world)).blockedAt && stateOf(world));
+      await sequences.skip("log", 1);
+      await reach(world, 2);
+      const client = world.client();
+      const task = client.task(blocked[0].taskId);
+      expect(await task.describe()).toMatchObject({ state: "failed", skipped: true });
+      await expect(task.retry()).rejects.toThrow("has skipped it");
+      expect(await client.tasks.retry()).toEqual({ retried: 0, skipped: 1 });
+      expect(world.runs).toHaveLength(2);
+    }));
+
   it.each(["skip", "delete"])("that was cancelled keeps its task until %s", (method) =>
     simulate({ config }, async (world) => {
       const sequences = await create(world);

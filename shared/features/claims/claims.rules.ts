@@ -40,6 +40,8 @@ export const claimSchema = z.object({
   after: z.string().optional(),
   /** The submits that the key's earlier task took in, so that a resend of one does not replace a later input. */
   heard: z.array(z.string()).optional(),
+  /** It was made for a retry of a task that had ended. */
+  isRetry: z.literal(true).optional(),
   claimedAt: z.number(),
   /** When to see whether the claim can be removed. */
   checkAt: z.number(),
@@ -49,7 +51,12 @@ export type Claim = z.output<typeof claimSchema>;
 /** A claim's check only tidies up, so it is far enough ahead to need no message of its own. */
 const FIRST_CHECK_MS = 20 * MINUTE;
 
-export function newClaim(ref: KeyRef, taskId: string, earlier: Pick<Claim, "after" | "heard">, now: number): Claim {
+export function newClaim(
+  ref: KeyRef,
+  taskId: string,
+  earlier: Pick<Claim, "after" | "heard" | "isRetry">,
+  now: number,
+): Claim {
   return { ...ref, ...earlier, taskId, claimedAt: now, checkAt: now + FIRST_CHECK_MS };
 }
 
@@ -79,10 +86,15 @@ const withRequest = (heard: readonly string[], submit: NewTask) =>
 export const hasHeard = (task: Task | undefined, submit: NewTask): boolean =>
   task?.debounce?.heard?.includes(requestOf(submit)) ?? false;
 
+/** A key names one piece of work, so a submit must not be answered by a task that does another. */
+export function differenceFrom(task: Task, submit: NewTask): "queue" | "activity" | undefined {
+  return (["queue", "activity"] as const).find((field) => task[field] !== submit[field]);
+}
+
 /** Whether a task is a submit's answer because it has the submit's key, whatever input it came with. */
 export function answersByKey(task: Task, submit: NewTask): boolean {
   const wanted = claimOf(submit);
-  if (!wanted || !hasKey(task, wanted)) return false;
+  if (!wanted || !hasKey(task, wanted) || differenceFrom(task, submit)) return false;
   // The id of a unique task names one input, as any other id does.
   return wanted.use === "debounce" || task.id !== submit.id || task.unique?.standIn === true;
 }
@@ -100,14 +112,15 @@ export function firstOfBurst(wanted: NewTask, { taskId, after, heard = [] }: Cla
   return { ...wanted, id: taskId, debounce: state, runAt: after === undefined ? dueAt : untilWoken(now) };
 }
 
-/** Gives a waiting task the input of a later submit, and puts it off by that submit's window. */
+/** Gives a waiting task the input and headers of a later submit, and puts it off by that submit's window. */
 export function debounced(task: Task, later: NewTask, now: number): Draft | undefined {
   if (!task.debounce || !later.debounce || !isStillWaiting(task) || hasHeard(task, later)) return undefined;
   const { maxWait = Number.POSITIVE_INFINITY, after, heard = [] } = task.debounce;
   const dueAt = Math.min(now + later.debounce.window, task.createdAt + maxWait);
   const debounce = { ...task.debounce, dueAt, heard: withRequest(heard, later) };
   const keepsItsPlace = after !== undefined || (task.status.state === "parked" && dueAt <= now);
-  return { ...task, input: later.input, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
+  const { input, headers } = later;
+  return { ...task, input, headers, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
 }
 
 /** Ends the window of a task that waits for its predecessor, which it must still not overlap. */

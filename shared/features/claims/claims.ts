@@ -13,12 +13,14 @@ import type { Stored } from "../../table/table.ts";
 import { LOST } from "../../table/table.ts";
 import { currentTask, endOfChain } from "../../tasks/chains.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
-import { hasEnded, type Task } from "../../tasks/task.rules.ts";
-import { type Found, findTask, storedTask } from "../../tasks/task.store.ts";
+import { type Draft, hasEnded, type Task } from "../../tasks/task.rules.ts";
+import { type Found, fenceTask, findTask, storedTask } from "../../tasks/task.store.ts";
 import {
   afterPredecessor,
   type Claim,
+  claimOf,
   debounced,
+  differenceFrom,
   firstOfBurst,
   hasHeard,
   hasKey,
@@ -65,11 +67,10 @@ async function claimAndCreate(ctx: Context, wanted: NewTask, claim: Claim, previ
   return written ? createClaimed(ctx, wanted, claim) : { effects: [] };
 }
 
-/** The input of a later submit must not go to another activity. */
-function refuseOtherWork(holder: Task, wanted: NewTask, { key }: KeyRef): void {
-  const field = holder.queue !== wanted.queue ? "queue" : holder.activity !== wanted.activity ? "activity" : undefined;
+function refuseOtherWork(holder: Task, wanted: NewTask, { use, key }: KeyRef): void {
+  const field = differenceFrom(holder, wanted);
   if (!field) return;
-  const message = `The debounce key ${quote(key)} is held by task ${quote(holder.id)}, with a different ${field}. Use another key.`;
+  const message = `The ${use} key ${quote(key)} is held by task ${quote(holder.id)}, with a different ${field}. Use another key.`;
   throw new TaskberthError("ID_CONFLICT", message, { details: { id: holder.id, field } });
 }
 
@@ -81,6 +82,14 @@ async function joinBurst(ctx: Context, wanted: NewTask, found: Found): Promise<T
   );
   if (!after.task || !hasHeard(after.task, wanted)) return { effects };
   return { creation: { task: after.task, created: false }, effects: [...effects, ...(await wakeIfFree(ctx, after))] };
+}
+
+/** Makes sure that a retry which has claimed a key, and may be stalled, cannot go through. False where it has. */
+async function forestallRetry(ctx: Context, claim: Claim): Promise<boolean> {
+  if (!claim.isRetry || !mayStillBeCreated(claim, ctx.now())) return true;
+  const last = await endOfChain(ctx, await findTask(ctx.table, { namespace: claim.namespace, id: claim.taskId }));
+  const task = currentTask(last);
+  return !last.task || (task !== undefined && hasEnded(task) && fenceTask(ctx.table, last));
 }
 
 async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> {
@@ -99,10 +108,12 @@ async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> 
   const holder = found.task && hasKey(found.task, ref) ? found.task : undefined;
   const isOwn = holder?.id === wanted.id;
   const isAtWork = holder !== undefined && (await isUnfinished(ctx, found));
-  if (ref.use === "unique")
-    return holder && (isOwn || isAtWork) ? { creation: { task: holder, created: false }, effects: [] } : claimAnew();
-
   if (holder && isAtWork) refuseOtherWork(holder, wanted, ref);
+  if (ref.use === "unique") {
+    if (holder && (isOwn || isAtWork)) return { creation: { task: holder, created: false }, effects: [] };
+    return (await forestallRetry(ctx, claim)) ? claimAnew() : { effects: [] };
+  }
+
   if (holder && (hasHeard(holder, wanted) || isStillWaiting(holder))) return joinBurst(ctx, wanted, found);
   // Where the waiting task has been cancelled, the one before it may still be at work.
   const predecessor = isAtWork ? holder : await findUnfinished(ctx, namespace, claim.after);
@@ -123,6 +134,41 @@ export function submitWithKey(
     const { creation, effects: more } = await tryKey(ctx, wanted, ref);
     effects.push(...more);
     return creation ? { creation, effects } : LOST;
+  });
+}
+
+/** The task that has taken in a debounced submit, if one has. */
+export async function findHearer(ctx: Context, wanted: NewTask): Promise<Task | undefined> {
+  const ref = wanted.debounce && claimOf(wanted);
+  const claim = ref && (await ctx.table.get(CLAIM, claimKey(ref)))?.doc;
+  const found = claim && (await findTask(ctx.table, { namespace: claim.namespace, id: claim.taskId }));
+  return hasHeard(found?.task, wanted) ? found?.task : undefined;
+}
+
+/** Throws where another job has a unique key, or is about to be created with it. */
+async function refuseIfTaken(ctx: Context, first: Task, claim: Claim): Promise<void> {
+  const found = await findTask(ctx.table, { namespace: claim.namespace, id: claim.taskId });
+  const isComing = !storedTask(found) && mayStillBeCreated(claim, ctx.now());
+  const isAtWork = found.task && hasKey(found.task, claim) && (await isUnfinished(ctx, found));
+  if (!isComing && !isAtWork) return;
+  const message = `Task ${quote(first.id)} cannot be retried while task ${quote(claim.taskId)} has its unique key, ${quote(claim.key)}.`;
+  throw new TaskberthError("INVALID_STATE", message, { details: { heldBy: claim.taskId } });
+}
+
+/** A job with a unique key claims it again before a retry is written. */
+export async function reclaimForRetry(ctx: Context, { task: before }: Found, draft: Draft): Promise<void> {
+  if (!before || !hasEnded(before) || hasEnded(draft)) return;
+  const first = before.chain ? (await findTask(ctx.table, { ...before, id: before.chain.root })).task : before;
+  const ref = first?.unique && claimOf(first);
+  if (!first || !ref) return;
+  await ctx.table.untilHeld(`The unique key ${quote(ref.key)}`, async () => {
+    const stored = await ctx.table.get(CLAIM, claimKey(ref));
+    if (stored && stored.doc.taskId !== first.id) {
+      await refuseIfTaken(ctx, first, stored.doc);
+      if (!(await forestallRetry(ctx, stored.doc))) return LOST;
+    }
+    const claim = newClaim(ref, first.id, { isRetry: true }, ctx.now());
+    return (await ctx.table.put(CLAIM, claimKey(ref), claim, stored)) ?? LOST;
   });
 }
 

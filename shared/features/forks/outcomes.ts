@@ -3,7 +3,7 @@
 import type { Context } from "../../context.ts";
 import { inParallel } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
-import { sumOf, upTo } from "../../protocol/collections.ts";
+import { present, sumOf, upTo } from "../../protocol/collections.ts";
 import type { ChildOutcome, ChildrenPage } from "../../protocol/jobs.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { TaskDescription } from "../../protocol/tasks.ts";
@@ -85,4 +85,19 @@ export async function describeChildren(ctx: Context, task: Task): Promise<ChildF
   const seated = seatedIn(fork, banks).sort((a, b) => a - b);
   const waitsForChildren = seated.slice(0, MOST_NAMED).map((index) => childId(fork.id, index));
   return { children: countChildren(fork.total, banks), waitsForChildren };
+}
+
+/** A task below a parent that is suspended on this key, if one is found in the time that there is. */
+export async function findChildWaitingOn(
+  ctx: Context,
+  parent: Task,
+  key: string | undefined,
+): Promise<Task | undefined> {
+  if (!isIn(parent, "suspended") || !parent.fork || !ctx.hasTime()) return undefined;
+  const whole = await readWholeFork(ctx.table, { namespace: parent.namespace, id: parent.fork.id });
+  if (!whole) return undefined;
+  const children = (await lastSteps(ctx, whole.fork, seatedIn(whole.fork, whole.banks))).map(currentTask);
+  const suspended = children.filter((child) => isIn(child, "suspended"));
+  const own = suspended.find(({ fork, status }) => !fork && status.key === key);
+  return own ?? (await inParallel(suspended, (child) => findChildWaitingOn(ctx, child, key))).find(present);
 }

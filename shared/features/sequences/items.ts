@@ -1,7 +1,7 @@
 import type { Context } from "../../context.ts";
-import type { Effect, Owed, WithEffects } from "../../effects/effect.ts";
+import { type Effect, effectsOf, type Owed, type WithEffects } from "../../effects/effect.ts";
 import { createTasks, newTask } from "../../matching/create.ts";
-import { releaseTasks } from "../../matching/jobs.ts";
+import { changeEndOfChain, releaseTasks } from "../../matching/jobs.ts";
 import { inParallel } from "../../parallel.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
@@ -9,7 +9,8 @@ import { quote } from "../../protocol/text.ts";
 import { changeItem } from "../../table/outbox.ts";
 import type { Decide } from "../../table/table.ts";
 import { currentTask, endOfChain } from "../../tasks/chains.ts";
-import { isIn } from "../../tasks/task.rules.ts";
+import { cancel } from "../../tasks/endings.rules.ts";
+import { isIn, type Task } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { loadInputs } from "./inputs.store.ts";
 import { itemIdPrefix } from "./progress.rules.ts";
@@ -117,4 +118,17 @@ async function reportToSequence(ctx: Context, reports: [Report, ...Report[]]): P
 /** Tells their sequences that tasks have ended or been retried, in one write for each sequence. */
 export async function reportItems(ctx: Context, reports: readonly Report[]): Promise<Effect[]> {
   return (await inParallel(bySequence(reports), (group) => reportToSequence(ctx, group))).flat();
+}
+
+/** Marks the tasks of skipped items. One that was retried at the same moment is cancelled. */
+export async function markSkipped(ctx: Context, skips: readonly Owed<"markSkipped">[]): Promise<Effect[]> {
+  const mark = (task: Task) =>
+    task.skipped || isIn(task, "completed")
+      ? undefined
+      : ({ ...(cancel(task, ctx.forRules()) ?? task), skipped: true } as const);
+  const marked = await inParallel(skips, async ({ sequence: { namespace }, taskId }) => {
+    const last = await endOfChain(ctx, await findTask(ctx.table, { namespace, id: taskId }));
+    return last.task ? changeEndOfChain(ctx, last, mark) : { effects: [] };
+  });
+  return effectsOf(marked);
 }

@@ -50,6 +50,7 @@ export type OwedToSequence = {
   sequence: IncarnationRef;
 } /** Says that the task of an item has ended, or has been retried. */ & (
   | { type: "reportItem"; index: number; taskId: string; completed: boolean; at: number }
+  | { type: "markSkipped"; taskId: string }
   | { type: "fileInputs"; batch: Batch }
   | { type: "startItems"; indexes: number[] }
   | { type: "collectInputs"; upTo: number }
@@ -124,7 +125,9 @@ export function rememberRequest(sequence: Sequence, requestId: string): Sequence
 
 export function skip(sequence: Sequence, item: { index: number; taskId: string }, now: number): Sequence {
   const release: OwedEffect = { type: "releaseTask", namespace: sequence.namespace, id: item.taskId };
-  return owe(finish(sequence, [item.index], now), [release], now);
+  const mark: OwedEffect = { type: "markSkipped", sequence: incarnationOf(sequence), taskId: item.taskId };
+  // The mark comes before the start of later items, so that a retry cannot run after them.
+  return owe(finish(owe(sequence, [mark], now), [item.index], now), [release], now);
 }
 
 /** What the task of an item has to tell its sequence. One that has been continued leaves that to its successor. */

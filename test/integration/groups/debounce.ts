@@ -240,6 +240,26 @@ describe("a debounced task", () => {
       await expectTask(task, { input: 1 });
     }));
 
+  it.each([1, 2000])("has the headers of its last submit, of %i bytes", (size) =>
+    simulate({}, async (world) => {
+      await serveAmply(world, { echo: (input, ctx) => [input, ctx.headers] });
+      const client = world.client();
+      const task = await client.submit(edit(1, { headers: { user: "a".repeat(size), first: "yes" } }));
+      await client.submit(edit(2, { headers: { user: "b".repeat(size) } }));
+      expect(await task.result()).toEqual([2, { user: "b".repeat(size) }]);
+    }),
+  );
+
+  it("accepts the repeat of any submit that it has taken in during a drain, and no new one", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      const submits = [edit(1, { id: "one" }), edit(2, { id: "two" }), edit(3, { id: "one" })];
+      for (const submit of submits) await client.submit(submit);
+      await client.drain();
+      for (const submit of submits) expect(await client.submit(submit)).toMatchObject({ id: "one", created: false });
+      expect((await failure(client.submit(edit(4, { id: "two" })))).code).toBe("NOT_ACCEPTING");
+    }));
+
   it("can come from intake messages, and leaves nothing stored for its key", () =>
     simulate({}, async (world) => {
       const worker = await serveAmply(world);

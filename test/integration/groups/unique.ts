@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { expectTask, job, reaches, started } from "../../support/stage.ts";
+import { Promises } from "../../support/promises/index.ts";
+import { expectTask, job, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 import { inputsRun, results, submitAll } from "../dispatch/scene.ts";
 import { failure } from "../sdk/stage.ts";
@@ -89,11 +90,11 @@ describe("a unique key", () => {
     }),
   );
 
-  it("spans queues, and is apart from other namespaces, like keys, debounce keys and ids", () =>
+  it("is apart from other namespaces, like keys, debounce keys and ids", () =>
     simulate({}, async (world) => {
       const client = world.client();
       const first = await client.submit(keyed());
-      expect(await client.submit(keyed({ queue: "r", id: "mine" }))).toMatchObject({ id: first.id, created: false });
+      expect(await client.submit(keyed({ id: "mine" }))).toMatchObject({ id: first.id, created: false });
       expect(await failure(client.task("mine").describe())).toMatchObject({ code: "NOT_FOUND" });
       const others = [
         keyed({ namespace: "blue" }),
@@ -117,16 +118,56 @@ describe("a unique key", () => {
       expect(world.runs).toHaveLength(1);
     }));
 
-  it("is not taken again by a retry", () =>
+  it.each([{}, { activity: "step", input: "refuse" }])(
+    "is taken again by a retry of %j, which is refused while a newer task has it",
+    (fields) =>
+      simulate({}, async (world) => {
+        new Promises(world);
+        const client = world.client();
+        const worker = await serveAmply(world, {
+          step: ACTIVITIES.step,
+          refuse: ACTIVITIES.refuse,
+          echo: ACTIVITIES.refuse,
+        });
+        const first = await client.submit(keyed(fields));
+        await failure(first.result());
+        await worker.stop();
+        const second = await client.submit(keyed(fields));
+        expect(await failure(first.retry())).toMatchObject({ code: "INVALID_STATE", details: { heldBy: second.id } });
+        await second.cancel();
+        await first.retry();
+        expect(await client.submit(keyed(fields))).toMatchObject({ id: first.id, created: false });
+      }),
+  );
+
+  it("goes to a submit, and not also to a retry that claimed it and then stalled", () =>
     simulate({}, async (world) => {
+      new Promises(world);
       const client = world.client();
       const first = await client.submit(keyed());
       await first.cancel();
+      const stop = world.intercept(({ operation, subject }) => {
+        if (operation !== "PutItem" || !subject.startsWith(`T#default#${first.id}`)) return undefined;
+        stop();
+        return { stallMs: 5000 };
+      });
+      const retrying = failure(first.retry());
+      await world.sleep("1s");
       const second = await client.submit(keyed());
-      await first.retry();
-      await reaches(world, first, "parked");
-      expect(await client.submit(keyed())).toMatchObject({ id: second.id });
+      expect(second.created).toBe(true);
+      expect(await retrying).toMatchObject({ code: "INVALID_STATE", details: { heldBy: second.id } });
     }));
+
+  it.each(["queue", "activity"])("is refused to another %s while a task has it", (field) =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      const first = await client.submit(keyed());
+      const refusal = await failure(client.submit(keyed({ [field]: "other" })));
+      expect(refusal).toMatchObject({ code: "ID_CONFLICT", details: { id: first.id, field } });
+      await first.cancel();
+      expect((await client.submit(keyed({ [field]: "other" }))).created).toBe(true);
+    }),
+  );
 
   it("holds for intake messages", () =>
     simulate({}, async (world) => {
@@ -135,7 +176,8 @@ describe("a unique key", () => {
       await world.until(() => world.queues.intake.messages.size === 0);
       await world.sleep("1s");
       expect(world.runs).toHaveLength(1);
-      expect(await world.client().submit(keyed())).toMatchObject({ id: world.runs[0].taskId, created: false });
+      const again = await world.client().submit(keyed({ activity: "hold" }));
+      expect(again).toMatchObject({ id: world.runs[0].taskId, created: false });
     }));
 
   it("takes no place in a group for a submit that made no task", () =>

@@ -9,3 +9,4 @@ import "./one-thing.ts";
 import "./handle.ts";
 import "./inheritance.ts";
 import "./clean-up.ts";
+import "./approvals.ts";

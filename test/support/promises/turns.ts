@@ -10,7 +10,7 @@ const submittedIn = ({ function: id, event }: Invocation) =>
 
 /**
  * Holds jobs to taking turns: those of an ordered group, in the order submitted, and those of a unique or debounce key.
- * A job that is retried by hand has given up its turn, its place and its key, and takes only a new turn.
+ * A job that is retried by hand has given up its turn, its place and any debounce key. It takes a new turn, and its unique key again.
  */
 export class Turns {
   /** For each group or key, the jobs that have had it. */
@@ -30,7 +30,7 @@ export class Turns {
       const { kind, before, after } = change;
       if (kind !== "T" || !after?.doc.status) return;
       if (!before?.doc.status) this.#created(after.doc);
-      else if (after.doc.retriedBy !== before.doc.retriedBy) this.#retriedByHand(jobOf(after.doc));
+      else if (after.doc.retriedBy !== before.doc.retriedBy) this.#retriedByHand(after.doc);
       const started = startedBy(change);
       if (started) this.#starts(started);
     });
@@ -48,9 +48,12 @@ export class Turns {
     if (task.unique) this.#take(task, `the unique key ${task.unique.key}`);
   }
 
-  #retriedByHand(job: string): void {
+  #retriedByHand(task: Task): void {
+    const job = jobOf(task);
     this.#retried.add(job);
     for (const holders of this.#holders.values()) holders.delete(job);
+    const first = this.ledger.task(task.namespace, task.chain?.root ?? task.id);
+    if (first?.unique) this.#take(first, `the unique key ${first.unique.key}`);
   }
 
   #starts(task: Task): void {

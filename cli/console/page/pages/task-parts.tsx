@@ -54,11 +54,13 @@ function effectOfCancel({ hasChildrenToWaitFor, isChild }: TaskRow): string {
 }
 
 export function taskActions(task: TaskRow) {
-  const { id, root, run, state, nextRunAt, suspendedOn, suspension, isChild } = task;
+  const { id, root, run, state, nextRunAt, suspendedOn, suspension, isChild, skipped } = task;
   const key = suspendedOn === undefined ? "" : `, which waits for ${quote(suspendedOn)}`;
   return (
     <>
+      {skipped && <span>Skipped by its sequence</span>}
       {state === "failed" &&
+        !skipped &&
         (isChild ? <JobLink root={root} /> : <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} />)}
       {nextRunAt !== undefined && (
         <ChangeButton
