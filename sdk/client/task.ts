@@ -103,7 +103,10 @@ export class Task<Result = unknown> {
     const { listener } = this.#results.waitlistOf(this.namespace);
     const follower = new Follower(this.#connection, listener, { id: this.id, ...this.#scoped(limits) });
     try {
-      yield* read(follower);
+      for await (const item of read(follower)) {
+        limits?.signal?.throwIfAborted();
+        yield item;
+      }
     } finally {
       follower.close();
     }

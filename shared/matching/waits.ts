@@ -123,12 +123,13 @@ async function* parkedBy(ctx: Context, address: Address, cutoff: number): AsyncG
 
 /**
  * Whether an address's workers are missing through no fault of the control plane's. That is not known of a silent one until
- * its lease checks have expired it.
+ * its lease checks have expired it, and one that rests does so at the control plane's bidding.
  */
 async function isAbsenceProven(ctx: Context, address: Address): Promise<boolean> {
-  const isSilent = ({ state, leaseUntil }: Worker) => state !== "closed" && leaseUntil <= ctx.now();
-  const workers = await readUntil(ctx, offering(await readKinds(ctx, address), address), address.node, isSilent);
-  return !workers.some(isSilent) && isInTouch(ctx);
+  const mayReturn = ({ state, leaseUntil }: Worker) =>
+    state === "resting" || (state !== "closed" && leaseUntil <= ctx.now());
+  const workers = await readUntil(ctx, offering(await readKinds(ctx, address), address), address.node, mayReturn);
+  return !workers.some(mayReturn) && isInTouch(ctx);
 }
 
 /** Fails the tasks that nobody could have served for their queue's `availabilityTimeout`. */

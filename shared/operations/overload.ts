@@ -5,13 +5,16 @@ import type { Context } from "../context.ts";
 import { present } from "../protocol/collections.ts";
 import { describeDuration } from "../protocol/duration.ts";
 import { TaskberthError } from "../protocol/errors.ts";
-import { LIMITS, SECOND } from "../protocol/limits.ts";
+import { LIMITS, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { SubmitAnswer } from "../protocol/tasks.ts";
 import { queueId } from "../tasks/address.rules.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
 
 /** Refusals last twice as long after each submit that is throttled, and half as long after each that is not. */
 const REFUSAL_MS = { shortest: SECOND / 2, longest: 8 * SECOND };
+
+/** An overload is forgotten once its queue has been sent nothing for this long. */
+const MEMORY_MS = MINUTE;
 
 /** The answer to a request that DynamoDB had no capacity for. */
 export function throttled(retryAfterMs = 2 * SECOND): TaskberthError {
@@ -32,9 +35,7 @@ export async function unlessOverloaded(
   tasks: readonly NewTask[],
   accept: (ctx: Context, tasks: readonly NewTask[]) => Promise<SubmitAnswer[]>,
 ): Promise<SubmitAnswer[]> {
-  const { overloads } = ctx.memory;
-  const ids = [...new Set(tasks.map(queueId))];
-  const known = ids.map((id) => overloads.get(id)).filter(present);
+  const known = tasks.map((task) => overloadOf(ctx, queueId(task))).filter(present);
   const waitMs = Math.max(0, ...known.map(({ until }) => until - ctx.now()));
   if (waitMs > 0) throw throttled(Math.ceil(waitMs));
 
@@ -47,14 +48,19 @@ export async function unlessOverloaded(
   }
 }
 
+function overloadOf(ctx: Context, id: string) {
+  const overload = ctx.memory.overloads.get(id);
+  return overload && ctx.now() - overload.until < MEMORY_MS ? overload : undefined;
+}
+
 function adjust(ctx: Context, id: string): void {
   const { overloads } = ctx.memory;
-  const last = overloads.get(id);
+  const last = overloadOf(ctx, id);
   if (ctx.table.requests.wasThrottled) {
     const forMs = Math.min(REFUSAL_MS.longest, Math.max(REFUSAL_MS.shortest, 2 * (last?.forMs ?? 0)));
     overloads.set(id, { until: ctx.now() + forMs, forMs, mostTasks: 1 });
   } else if (last && last.mostTasks < LIMITS.batchItems) {
     const mostTasks = last.forMs > REFUSAL_MS.shortest ? 1 : 2 * last.mostTasks;
-    overloads.set(id, { until: 0, forMs: last.forMs / 2, mostTasks });
+    overloads.set(id, { until: ctx.now(), forMs: last.forMs / 2, mostTasks });
   } else overloads.delete(id);
 }

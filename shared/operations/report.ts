@@ -132,7 +132,9 @@ async function recordOutcomes(ctx: Context, worker: Profile, entries: readonly E
 const tokensOf = (entries: readonly Entry[]) => entries.map(({ token }) => token);
 
 /** A handler that ignores its signal keeps its slot until the worker says that it has ended. */
-const tokensToFree = (entries: readonly Entry[]) => tokensOf(entries.filter(({ stillRunning }) => !stillRunning));
+const tokensToFree = (entries: readonly Entry[]) => [
+  ...new Set(tokensOf(entries.filter(({ stillRunning }) => !stillRunning))),
+];
 
 async function expired(
   ctx: Context,

@@ -72,12 +72,14 @@ export async function deliver(ctx: Context, worker: Profile, deliveries: readonl
     const messages = batches(fitting, fitting.length, { bytes: ASSIGNMENT_BYTES, of: ({ bytes }) => bytes });
     await inParallel(messages, (batch) => {
       const assignments = batch.map(({ assignment }) => assignment);
-      return sendToInbox(ctx.platform, worker, { v: WIRE_VERSION, type: "assign", assignments });
+      return sendToInbox(ctx.platform, worker, { v: WIRE_VERSION, type: "assign", assignments }).catch((error) => {
+        noteFailedSend(ctx, error);
+        throw error;
+      });
     });
     const tooLarge = sized.filter(({ bytes }) => bytes > ASSIGNMENT_BYTES);
     return tooLarge.map(({ task }) => ({ type: "failUndeliverable", task }));
   } catch (error) {
-    noteFailedSend(ctx, error);
     ctx.fault("Could not deliver assignments; they will be taken back", error);
     return [];
   }

@@ -61,10 +61,11 @@ export function noteFailedSend(ctx: Context, error: unknown): void {
   ctx.wasCutOff ||= !isRefusal;
 }
 
-/** Awaits the answer to a worker. Where there is none, and no refusal either, that worker has not been heard. */
+/** Awaits the answer to a worker. Unless that one request was at fault, a failure means that workers are not being heard. */
 export function listening<Answer>(ctx: Context, answer: Promise<Answer>): Promise<Answer> {
   return answer.catch((error: unknown) => {
-    ctx.wasCutOff ||= !(error instanceof TaskberthError);
+    const isRefusal = error instanceof TaskberthError || (error as Error).name === "ValidationException";
+    ctx.wasCutOff ||= !isRefusal;
     throw error;
   });
 }

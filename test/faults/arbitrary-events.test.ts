@@ -34,7 +34,7 @@ async function useEverything(world) {
   const forking = {
     split: (_input, ctx) =>
       ctx.fork([job(), job(OPTIONS)], { join: job({ activity: "gather" }), concurrency: 1, onFailure: "continue" }),
-    gather: (_input, ctx) => everything(ctx.children()),
+    gather: (_input, ctx) => ctx.emit("gathering").then(() => everything(ctx.children())),
   };
   const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n", ...OFFER });
   await client.submit(job({ activity: "hold", ...REQUIREMENT }));
@@ -48,6 +48,7 @@ async function useEverything(world) {
   await client.call(job({ timeout: "1m", node: "n" }));
   const parent = await client.submit(job({ activity: "split" }));
   await parent.result();
+  await everything(parent.stream());
   await parent.describe({ follow: true });
   for (const filter of [{ root: parent.id }, { parent: parent.id }]) await everything(client.tasks.list(filter));
   await reaches(world, failing, "failed");
@@ -55,6 +56,7 @@ async function useEverything(world) {
 
   for (const role of ["producer", "worker", "operator"]) await client.ping(role);
   await client.status();
+  await world.invoke("admin", { v: 1, op: "table.describe", args: {} });
   await client.undrain();
   await client.queues.describe("q");
   await client.queues.resume("q");

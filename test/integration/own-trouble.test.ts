@@ -129,6 +129,17 @@ describe("a table that throttles", () => {
       expect(await submit()).toMatchObject({ ok: true, value: [{ ok: true }] });
     }));
 
+  it("is forgotten after a quiet minute, so that a whole batch is taken at once", () =>
+    simulate({}, async (world) => {
+      const submit = async (count) =>
+        (await world.invoke("submit", { v: 1, op: "submit", args: { tasks: upTo(count).map(() => job()) } })).result;
+      let throttles = 1;
+      world.intercept((call) => (call.role === "submit" && isWrite(call) && throttles-- > 0 ? "throttle" : undefined));
+      await submit(1);
+      await world.sleep("62s");
+      expect((await submit(5)).value).toMatchObject(Array(5).fill({ ok: true }));
+    }));
+
   it("goes on taking other queues' tasks when one queue's key is hot", () =>
     simulate({}, async (world) => {
       const submit = async (queue) =>
@@ -208,3 +219,31 @@ it("a cordon holds for a silent worker that is expired and comes back", () =>
     await client.workers.uncordon(worker.id);
     await started(world);
   }));
+
+describe("one worker's bad report", () => {
+  it("is answered where it gives an outcome twice", () =>
+    simulate({}, async (world) => {
+      await serve(world);
+      const task = await world.client().submit(job({ activity: "hold" }));
+      await started(world);
+      const { token } = JSON.parse(world.table.items().find(({ pk }) => pk.startsWith("T#")).doc).status;
+      const entry = { token, taskId: task.id, outcome: { type: "completed", result: 1 } };
+      const args = { worker: world.runs[0].worker.id, outcomes: [entry, entry] };
+      const { result } = await world.invoke("census", { v: 1, op: "report", args });
+      expect(result).toMatchObject({ ok: true, value: { refused: [], again: [] } });
+      expect(await task.result()).toBe(1);
+    }));
+
+  it("excuses no dead worker where DynamoDB refuses it as invalid", () =>
+    simulate({}, async (world) => {
+      const [faulty, dead] = [await serve(world), await serve(world)];
+      const serveTable = world.capacity.serve.bind(world.capacity);
+      world.capacity.serve = (call) => {
+        const isRenewal = call.role === "census" && call.operation === "UpdateItem" && call.subject.includes(faulty.id);
+        if (isRenewal) throw new Refusal("ValidationException", "The expression is not valid.");
+        return serveTable(call);
+      };
+      dead.kill();
+      await world.until(() => expiredIn(world).includes(dead.id), { within: "3m" });
+    }));
+});

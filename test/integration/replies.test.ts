@@ -72,6 +72,25 @@ describe("a result is pushed", () => {
       expect(await lateness(world, Promise.all(waits))).toBeLessThan(AT_ONCE_MS);
     }));
 
+  it("to each waiter as an object of its own", () =>
+    staged(async ({ submit }) => {
+      const task = await submit("echo", { list: [1] });
+      const [first, second] = await Promise.all([task.result(), task.result()]);
+      first.list.push(2);
+      expect(second).toEqual({ list: [1] });
+    }));
+
+  it("to the first waiter while others come faster than the task can be read", () =>
+    staged(async ({ world, submit }) => {
+      const task = await submit("work", 10);
+      await task.result();
+      const waits = upTo(400).map((index) => world.sleep(index * 5).then(() => task.result()));
+      const began = world.now;
+      await waits[0];
+      expect(world.now - began).toBeLessThan(AT_ONCE_MS);
+      expect(new Set(await Promise.all(waits))).toEqual(new Set([10]));
+    }));
+
   it("at the end of a job that continues and forks", () =>
     staged(async ({ world, submit }) => {
       const waiting = (await submit("chain", 4000)).result();

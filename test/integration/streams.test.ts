@@ -42,6 +42,17 @@ describe("a stream", () => {
       await expectTask(task, { state: "completed", streamed: true });
     }));
 
+  it("gives nothing more once its reader's signal is aborted", () =>
+    simulate({}, async (world) => {
+      const task = await begin(world, counting(world), { count: 5 });
+      await task.result();
+      const leaving = new AbortController();
+      const chunks = task.stream({ signal: leaving.signal });
+      expect(await chunks.next()).toMatchObject({ value: { value: 0 } });
+      leaving.abort(new Error("enough"));
+      await expect(chunks.next()).rejects.toThrow("enough");
+    }));
+
   it("reaches a waiting reader at once after a long silence", () =>
     simulate({}, async (world) => {
       const talk = async (_input, ctx) => {

@@ -13,9 +13,11 @@ export type Waiter = (result: TaskResult) => void;
 
 /**
  * The waiters for one id. One who comes later gets a new entry, with a new ticket, since an answer or a message that is
- * already on its way may tell of an end that the task has been retried from.
+ * already on its way may tell of an end that the task has been retried from. That answer still goes to those who came before.
  */
 interface Entry {
+  /** The id that is awaited. */
+  readonly awaited: string;
   /** Moves along the chain as the task continues. */
   id: string;
   ticket: string;
@@ -77,14 +79,22 @@ export class Waitlist {
       this.hurry(id);
     });
     const waiters = new Set(earlier?.waiters);
-    const entry: Entry = { id, ticket, waiters, gapMs: 0, isUrgent: true, isSubscribed: false, stopExpecting };
+    const entry: Entry = {
+      awaited: id,
+      id,
+      ticket,
+      waiters,
+      gapMs: 0,
+      isUrgent: true,
+      isSubscribed: false,
+      stopExpecting,
+    };
     if (earlier) this.#retire(earlier);
     this.#entries.set(id, entry);
     return entry;
   }
 
   #retire(entry: Entry): void {
-    entry.waiters.clear();
     entry.stopExpecting();
     this.#setSubscribed(entry, false);
   }
@@ -95,8 +105,13 @@ export class Waitlist {
   }
 
   #apply(entry: Entry, result: TaskResult): void {
-    for (const waiter of [...entry.waiters]) waiter(result);
-    if (result.status !== "pending" || entry.waiters.size === 0) return;
+    const current = this.#entries.get(entry.awaited);
+    const waiters = [...entry.waiters].filter((waiter) => current?.waiters.has(waiter));
+    for (const [index, waiter] of waiters.entries()) {
+      // A caller may change its result, so no two share one.
+      waiter(index > 0 && result.status === "completed" ? structuredClone(result) : result);
+    }
+    if (result.status !== "pending" || entry !== this.#entries.get(entry.awaited)) return;
     // A chain that has gone on may have further to go than one read follows.
     if (result.id !== entry.id) entry.gapMs = nextGap(0);
     entry.id = result.id;

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { job, serve } from "../../support/stage.ts";
+import { expectTask, job, serve } from "../../support/stage.ts";
 import { simulate, type World } from "../../support/world/index.ts";
 import { ecsService, REFUSALS } from "./ecs.ts";
 
@@ -71,6 +71,29 @@ describe("the workers of an ECS service whose queue never runs dry", () => {
       expect([...service.tasks].filter(({ isOld }) => isOld)).toEqual([]);
     }),
   );
+
+  it("are not taken for missing while they rest", () =>
+    simulate({ config: { queues: [{ name: "q", availabilityTimeout: "30s" }] } }, async (world) => {
+      const census = async (op, args) => (await world.invoke("census", { v: 1, op, args })).result;
+      const offer = { queues: ["q"], activities: ["echo"], concurrency: 1, fleet: "service" };
+      const [older, newer] = ["olderWorker1", "newerWorker1"];
+      const beatFor = async (seconds: number, surplus?: true) => {
+        for (let passed = 0; passed < seconds; passed += 10) {
+          await census("report", { worker: older, heartbeat: { holding: [], asOf: world.now } });
+          await census("report", { worker: newer, heartbeat: { holding: [], asOf: world.now, surplus } });
+          await world.sleep("10s");
+        }
+      };
+      for (const worker of [older, newer]) {
+        await census("register", { worker, node: worker, ...offer });
+        await world.sleep("1s");
+      }
+      while (!(await statuses(world)).includes("resting")) await beatFor(10, true);
+      const task = await world.client().submit(job({ node: older }));
+      await beatFor(70);
+      expect(await statuses(world)).toContain("resting");
+      await expectTask(task, { state: "parked" });
+    }));
 
   it("keep their last one at work, and leave other workers alone", () =>
     simulate(SLOW_BEATS, async (world) => {

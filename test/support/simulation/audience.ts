@@ -98,7 +98,8 @@ export class Audience {
     }
     if (before.status?.state !== "running" || status.token === before.status.token) return;
     const hasFailed = task.history?.at(-1)?.run === before.run;
-    const isGood = !hasFailed && ["completed", "suspended", "delayed"].includes(status.state);
+    const tookEarlyResume = task.resumes?.pending.length < before.resumes?.pending.length;
+    const isGood = !hasFailed && (tookEarlyResume || ["completed", "suspended", "delayed"].includes(status.state));
     if (isGood) this.#goodRuns.add(`${task.id} ${before.run}`);
   }
 
