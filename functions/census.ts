@@ -1,3 +1,4 @@
+import { readSteps, storeStep } from "../shared/features/steps/steps.ts";
 import { storeChunks } from "../shared/features/streams/writing.ts";
 import { ping } from "../shared/operations/deployment.ts";
 import { deregister } from "../shared/operations/leases.ts";
@@ -17,6 +18,8 @@ export const createHandler = defineFunction(
     report: (ctx, sent) => listening(ctx, report(ctx, sent)),
     progress: (ctx, progress, namespace) => storeProgress(ctx, namespace, progress),
     emit: (ctx, emission, namespace) => storeChunks(ctx, namespace, emission),
+    step: (ctx, step, namespace) => storeStep(ctx, namespace, step),
+    steps: (ctx, request, namespace) => readSteps(ctx, namespace, request),
     children: (ctx, request, namespace) => readChildren(ctx, namespace, request),
     deregister: (ctx, { worker }) => deregister(ctx, worker),
   }),

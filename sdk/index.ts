@@ -6,7 +6,7 @@ export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
 export type { ClusterEvent } from "../shared/protocol/events.ts";
 export type { GroupDescription, GroupLimits, GroupOptions } from "../shared/protocol/groups.ts";
 export type { SetAsideMessage } from "../shared/protocol/intake.ts";
-export type { ChildOutcome } from "../shared/protocol/jobs.ts";
+export type { ChildOutcome, JobEnding } from "../shared/protocol/jobs.ts";
 export type {
   Census,
   DeploymentStatus,

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import type { ChildOutcome } from "../shared/protocol/jobs.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
@@ -8,6 +9,7 @@ import type { Context, Outcome } from "./worker/context.ts";
 import { chunkOf } from "./worker/emitter.ts";
 import { readExtension, runHandler, type Surroundings } from "./worker/handler.ts";
 import { silentLogger } from "./worker/logger.ts";
+import type { StepStore } from "./worker/steps.ts";
 
 type Given<Returned> = Returned extends Outcome ? Returned : Delivered<Returned>;
 
@@ -18,14 +20,16 @@ interface StandIns {
   progress(details: unknown): unknown;
   emit(value: unknown): unknown;
   extend(ms: number): unknown;
+  /** The results of stored steps, by name. The handler's new steps are added, so one object can serve several runs. */
+  steps: Record<string, unknown>;
 }
 
 /**
  * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
  * Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
  *
- * @param overrides Any of the context's values, the `children` of a join, and `progress`, `emit` or `extend` to see what the
- * handler reports.
+ * @param overrides Any of the context's values, the `children` of a join, stored `steps`, and `progress`, `emit` or `extend`
+ * to see what the handler reports. A wait gives its outcome, unless `steps` has its answer, such as `{ timedOut: true }`.
  * @example
  * await runActivity(poll, { job: 7 }, { attempt: 2 }); // { type: "slept", duration: 30000 }
  */
@@ -34,7 +38,8 @@ export async function runActivity<Input, Returned>(
   input?: NoInfer<Input>,
   overrides: Partial<Omit<Surroundings, keyof StandIns> & StandIns> = {},
 ): Promise<Given<Awaited<Returned>>> {
-  const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, {
+  const { steps = {}, ...values } = overrides;
+  const surroundings: Surroundings = {
     taskId: "test",
     namespace: DEFAULT_NAMESPACE,
     queue: "test",
@@ -50,7 +55,7 @@ export async function runActivity<Input, Returned>(
     stopping: new AbortController().signal,
     lastProgress: undefined,
     resumeValue: undefined,
-    ...overrides,
+    ...values,
     children: (() => childrenOf(overrides)) as Surroundings["children"],
     async progress(details) {
       const { value } = snapshot(details, "progress");
@@ -64,10 +69,25 @@ export async function runActivity<Input, Returned>(
       const ms = readExtension(duration);
       await overrides.extend?.(ms);
     },
-  });
+  };
+  const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, surroundings, storeIn(steps));
   if (outcome.type === "threw") throw thrown;
   if (outcome.type === "unusable") throw thrown ?? new TaskberthError(outcome.code, outcome.message);
   return (outcome.type === "completed" ? outcome.result : outcome) as Given<Awaited<Returned>>;
+}
+
+function storeIn(steps: Record<string, unknown>): StepStore {
+  const copy = (result: unknown) => snapshot(result, "result").value;
+  const now = Date.now();
+  return {
+    load: async () => new Map(Object.entries(steps).map(([name, result]) => [name, copy(result)])),
+    async save(name, result) {
+      Object.defineProperty(steps, name, { value: copy(result), enumerable: true, writable: true, configurable: true });
+      return result;
+    },
+    now: () => now,
+    nextTurn: () => setImmediate(),
+  };
 }
 
 async function* childrenOf(join: { taskId?: string; children?: StandIns["children"] }): AsyncGenerator<ChildOutcome> {

@@ -12,12 +12,20 @@ import type { WakeSuccessor } from "./features/claims/claims.rules.ts";
 import { followDebounce, followNewSuccessor } from "./features/claims/claims.rules.ts";
 import { CLAIM } from "./features/claims/claims.store.ts";
 import { checkClaim, reclaimForRetry, wakeSuccessors } from "./features/claims/claims.ts";
+import {
+  followCleanupEnd,
+  followJobEnd,
+  noteForCleanup,
+  type OwedToCleanup,
+} from "./features/cleanup/cleanup.rules.ts";
+import { finishCleanups, sparingHandlers, startCleanups } from "./features/cleanup/cleanup.ts";
 import { FORK } from "./features/forks/fork.store.ts";
 import type { OwedToFork } from "./features/forks/members.rules.ts";
 import { followChild, followForks, keepChild } from "./features/forks/members.rules.ts";
+import { findSeated } from "./features/forks/outcomes.ts";
 import { sparingParent } from "./features/forks/parent.ts";
 import { reportChildren } from "./features/forks/reports.ts";
-import { stepForks, wakeForks } from "./features/forks/steps.ts";
+import { stepForks, wakeForks } from "./features/forks/strides.ts";
 import { commitInGroups } from "./features/groups/entry.ts";
 import { reasonsInLines } from "./features/groups/joining.ts";
 import { ADVANCE_LINE, wakeGroups } from "./features/groups/line.ts";
@@ -36,17 +44,18 @@ import { markSkipped, reportItems, startItems } from "./features/sequences/items
 import type { OwedToSequence } from "./features/sequences/sequence.rules.ts";
 import { followItem } from "./features/sequences/sequence.rules.ts";
 import { DELETION, SEQUENCE } from "./features/sequences/sequence.store.ts";
+import { auditSteps } from "./features/steps/steps.ts";
 import { auditStream } from "./features/streams/audit.ts";
 import { noteUnfinishedRun } from "./features/streams/stream.rules.ts";
-import { HEAD } from "./features/streams/stream.store.ts";
 import { auditTagEntry, storeTagEntries } from "./features/tags/entries.ts";
 import { TAG_ENTRY } from "./features/tags/tags.store.ts";
 import { followWithEvent } from "./features/task-events/task-events.rules.ts";
 import type { Starter } from "./matching/assign.ts";
-import { together } from "./parallel.ts";
+import { inParallel, together } from "./parallel.ts";
 import type { Reason } from "./protocol/queues.ts";
 import type { Waker } from "./table/timers.ts";
 import { documentWaker, whileThereIsTime } from "./table/timers.ts";
+import { HEAD } from "./tasks/annexes.ts";
 import type { FollowUps } from "./tasks/follow-ups.rules.ts";
 import type { Draft, Task } from "./tasks/task.rules.ts";
 import type { Found } from "./tasks/task.store.ts";
@@ -55,7 +64,7 @@ import type { Profile } from "./workers/worker.rules.ts";
 
 export type FeatureEffect = AdvanceLine | TellWaiters;
 
-export type FeatureOwedEffect = UpdateChain | OwedToFork | KeepPermit | WakeSuccessor | OwedToSequence;
+export type FeatureOwedEffect = UpdateChain | OwedToFork | KeepPermit | WakeSuccessor | OwedToSequence | OwedToCleanup;
 
 export interface Features {
   /** What a change of a task owes, by what has happened to the task. */
@@ -81,7 +90,7 @@ export interface Features {
 export const FEATURES: Features = {
   // A chain's first task is told the retention of its last, so `followChain` comes after those that change it.
   followUps: {
-    changed: [followPermit, noteUnfinishedRun],
+    changed: [followPermit, noteUnfinishedRun, noteForCleanup],
     created: [followNewSuccessor],
     ended: [
       followCall,
@@ -90,12 +99,14 @@ export const FEATURES: Features = {
       keepChild,
       followForks,
       followChild,
+      followJobEnd,
+      followCleanupEnd,
       followChain,
       followDebounce,
       followWithEvent,
     ],
     revived: [forgetWaiters, followItem, followChain, followForks],
-    released: [followChain, followForks],
+    released: [followChain, followForks, followDebounce],
   },
   effects: { advanceLine: ADVANCE_LINE, tellWaiters: TELL_WAITERS },
   owedEffects: {
@@ -105,6 +116,8 @@ export const FEATURES: Features = {
     keepPermit: keepPermits,
     wakeSuccessor: wakeSuccessors,
     reportItem: reportItems,
+    startCleanup: startCleanups,
+    finishCleanup: finishCleanups,
     markSkipped,
     fileInputs,
     startItems,
@@ -116,6 +129,7 @@ export const FEATURES: Features = {
     GR: wakeGroups,
     SA: documentWaker(APPEND_ATTEMPT, whileThereIsTime(closeAppendAttempt)),
     SD: documentWaker(DELETION, whileThereIsTime(carryOutDeletion)),
+    SP: documentWaker(HEAD, whileThereIsTime(auditSteps)),
     SQ: documentWaker(SEQUENCE),
     ST: documentWaker(HEAD, whileThereIsTime(auditStream)),
     TG: documentWaker(TAG_ENTRY, whileThereIsTime(auditTagEntry)),
@@ -125,8 +139,10 @@ export const FEATURES: Features = {
     await together(storeTagEntries(ctx, found, draft), reclaimForRetry(ctx, found, draft));
   },
   afterWrite: newsOf,
-  aroundCommit: (ctx, changes, commit) =>
-    commitInGroups(ctx, changes, (admitted) => commit(admitted.map((change) => sparingParent(ctx, change)))),
+  async aroundCommit(ctx, proposed, commit) {
+    const changes = await inParallel(proposed, (change) => sparingHandlers(ctx, change, findSeated));
+    return commitInGroups(ctx, changes, (admitted) => commit(admitted.map((change) => sparingParent(ctx, change))));
+  },
   startTimes: groupStartTimes,
   afterRun: (found) => [...doubtPermitsOf(found), ...(found.task ? newsOf(undefined, found.task) : [])],
   reasons: reasonsInLines,

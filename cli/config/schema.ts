@@ -24,7 +24,7 @@ const DESCRIPTIONS: Record<string, string> = {
   burst: "Tasks that may start at once.",
   partitions: "Spreads a hot queue's backlog over this many partition keys.",
   quarantine: "Set a worker aside for an activity that it fails while other workers succeed.",
-  taskEvents: "Publish TaskCompleted and TaskFailed on the bus.",
+  taskEvents: "Publish TaskCompleted, TaskFailed and TaskCancelled on the bus.",
   metrics: "Emit this queue's own CloudWatch metrics beside the totals.",
   defaults: "Task options for this queue. A task's own win.",
   node: "Run only on workers of this node.",

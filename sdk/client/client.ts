@@ -3,7 +3,7 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { fields, oneOf, taskId } from "../../shared/protocol/fields.ts";
 import type { Role } from "../../shared/protocol/grants.ts";
 import type { DeploymentStatus } from "../../shared/protocol/queues.ts";
-import type { TaskOptions } from "../../shared/protocol/tasks.ts";
+import type { JobOptions } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Activities, ActivityInput, HandlersOf, ResultOf } from "../activities/activities.ts";
@@ -37,7 +37,7 @@ export interface ClientOptions extends ConnectionOptions {
   middleware?: readonly ClientMiddleware[];
 }
 
-interface SubmitSettings extends TaskOptions, Scope {
+interface SubmitSettings extends JobOptions, Scope {
   queue: string;
   /** The same id with the same queue, activity and input gives the same task. Default: a random one. */
   id?: string;

@@ -2,7 +2,7 @@ import type { Duration } from "../../shared/protocol/duration.ts";
 import { fields } from "../../shared/protocol/fields.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { type ScheduleDescription, scheduleDefinition } from "../../shared/protocol/schedules.ts";
-import type { TaskOptions } from "../../shared/protocol/tasks.ts";
+import type { JobOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Activities, ActivityInput } from "../activities/activities.ts";
 import { snapshot } from "../activities/payload.ts";
@@ -12,7 +12,7 @@ import { type CallLimits, readLimits, readScopedLimits, type ScopedLimits } from
 import { Task } from "./task.ts";
 import type { Results } from "./waiting/results.ts";
 
-interface ScheduleSettings extends TaskOptions, Scope {
+interface ScheduleSettings extends JobOptions, Scope {
   name: string;
   /** Five-field Unix cron, or a macro such as `@daily`. */
   cron: string;

@@ -9,7 +9,7 @@ import {
   type SequenceDescription,
   sequenceDefinition,
 } from "../../shared/protocol/sequences.ts";
-import type { TaskOptions } from "../../shared/protocol/tasks.ts";
+import type { JobOptions } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Activities } from "../activities/activities.ts";
@@ -18,7 +18,7 @@ import { type Scope, scopeFields } from "../connection/target.ts";
 import { backoff } from "../timing/timing.ts";
 import { type CallLimits, limitFields, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
 
-export interface SequenceRequest<A = Activities> extends TaskOptions, Scope {
+export interface SequenceRequest<A = Activities> extends JobOptions, Scope {
   name: string;
   queue: string;
   activity: keyof A & string;

@@ -127,15 +127,17 @@ export class Submitter {
     try {
       const task = validate(submission, request, "task");
       const { value: input, bytes } = snapshot(task.input, "input");
+      const cleanupInput = snapshot(task.cleanup?.input, "cleanup.input");
       const wire = {
         ...task,
         input,
+        cleanup: task.cleanup && { ...task.cleanup, input: cleanupInput.value },
         id: task.id ?? randomId(this.#connection.random),
         namespace: task.namespace ?? this.#connection.namespace,
         runAt: task.runAt === undefined ? undefined : isoTime(task.runAt),
       };
       const metadataBytes = snapshot(task.headers, "headers").bytes + snapshot(task.tags, "tags").bytes;
-      return { wire, bytes: bytes + metadataBytes, ownId: task.id === undefined };
+      return { wire, bytes: bytes + cleanupInput.bytes + metadataBytes, ownId: task.id === undefined };
     } catch (cause) {
       if (cause instanceof TaskberthError) throw cause;
       throw new TaskberthError("INVALID_REQUEST", `Invalid task: reading it threw ${String(cause)}.`, { cause });

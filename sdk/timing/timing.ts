@@ -99,3 +99,9 @@ export function waitFor(clock: Clock, event: Promise<unknown>, ms: number, signa
     () => false,
   );
 }
+
+/** A promise that its receiver need not await: its rejection does not end the process. */
+export function safeToIgnore<Value>(promise: Promise<Value>): Promise<Value> {
+  promise.catch(() => {});
+  return promise;
+}

@@ -1,11 +1,9 @@
-import type * as z from "zod";
-import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
+import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { ChildOutcome, ChildrenPage } from "../../shared/protocol/jobs.ts";
-import { SECOND } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import type { Assignment, childrenRequest } from "../../shared/protocol/workers.ts";
-import { backoffAfter } from "../timing/timing.ts";
+import type { Assignment } from "../../shared/protocol/workers.ts";
 import type { Host } from "./host.ts";
+import { untilAnswered } from "./run-requests.ts";
 
 export function notAJoin(taskId: string): TaskberthError {
   const message =
@@ -25,24 +23,11 @@ export async function* readChildren(
   const { token, taskId } = assignment;
   let from: number | undefined = 0;
   while (from !== undefined && from < assignment.children) {
-    const page: ChildrenPage = await readPage(host, { worker, token, taskId, from }, signal);
+    const request = { worker, token, taskId, from };
+    const page: ChildrenPage = await untilAnswered(host, signal, (options) =>
+      host.connection.worker("children", request, options),
+    );
     yield* page.children;
     from = page.next;
-  }
-}
-
-/** Waits out an outage, which is no fault of the join's and must not cost it an attempt. */
-async function readPage(host: Host, request: z.input<typeof childrenRequest>, signal: AbortSignal) {
-  const { connection } = host;
-  for (let failures = 1; ; failures++) {
-    try {
-      return await connection.worker("children", request, { signal, attempts: 1 });
-    } catch (cause) {
-      signal.throwIfAborted();
-      const error = asTaskberthError(cause);
-      if (!error.retryable && error.code !== "ACCESS_DENIED") throw error;
-      host.trouble(error);
-      await connection.clock.sleep(backoffAfter(error, failures, connection.random, 5 * SECOND), signal);
-    }
   }
 }

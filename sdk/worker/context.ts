@@ -1,10 +1,11 @@
 import type { Duration } from "../../shared/protocol/duration.ts";
-import type { ChildOutcome } from "../../shared/protocol/jobs.ts";
+import type { ChildOutcome, JobEnding } from "../../shared/protocol/jobs.ts";
 import type { Labels, Units } from "../../shared/protocol/requirements.ts";
 import type { OptionChanges } from "../../shared/protocol/tasks.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Activities, ActivityInput } from "../activities/activities.ts";
 import type { Logger } from "./logger.ts";
+import type { Step } from "./steps.ts";
 
 declare const madeByContext: unique symbol;
 
@@ -18,16 +19,16 @@ export type Outcome<Type extends Chosen = Chosen> = Readonly<Extract<RunOutcome,
   readonly [madeByContext]: true;
 };
 
-interface StepSettings extends OptionChanges {
+interface ContinuationSettings extends OptionChanges {
   queue?: string;
   delay?: Duration;
 }
 
 /**
- * A task that a handler starts: the next step, a child or a join. It inherits this task's queue, headers and options,
+ * A task that a handler starts: a continuation, a child or a join. It inherits this task's queue, headers and options,
  * except for those given; `null` clears an option.
  */
-export type Continuation<A = Activities> = StepSettings & ActivityInput<A>;
+export type Continuation<A = Activities> = ContinuationSettings & ActivityInput<A>;
 
 export interface ForkOptions<Join = Continuation> {
   /** Runs once all the children have ended. Without it, the job's result is the array of their results. */
@@ -81,7 +82,11 @@ export interface Context<A = Activities> {
   readonly index?: number;
   /** For an occurrence of a schedule: when it was due, in ISO 8601. */
   readonly scheduledTime?: string;
+  /** In a cleanup: the job that it undoes, and how that ended. */
+  readonly ended?: JobEnding;
 
+  /** Checkpoints the handler: `ctx.step(name, work)`, `ctx.step.sleep` and `ctx.step.waitFor`. */
+  readonly step: Step;
   /** Resolves once `details` are stored, and restarts the `progressTimeout`. Rejects if the run is over first. */
   progress(details?: unknown): Promise<void>;
   /**

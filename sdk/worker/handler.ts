@@ -8,12 +8,13 @@ import type { Handler } from "../activities/activities.ts";
 import { isInputRefusal } from "../activities/activity.ts";
 import { snapshot } from "../activities/payload.ts";
 import type { Context, Outcome } from "./context.ts";
+import { type StepStore, Steps, Waiting } from "./steps.ts";
 import { describeThrown } from "./thrown.ts";
 
 type Makers = Pick<Context, "sleep" | "suspend" | "continueWith" | "fork" | "reject" | "retry">;
 
-/** A context, less the methods that make outcomes. */
-export type Surroundings = Omit<Context, keyof Makers>;
+/** A context, less its steps and the methods that make outcomes. */
+export type Surroundings = Omit<Context, keyof Makers | "step">;
 
 export interface Verdict {
   outcome: RunOutcome;
@@ -38,8 +39,33 @@ const outcomes = new WeakSet<object>();
 /** Whether a context made this value, as opposed to a result that looks like an outcome. */
 export const isOutcome = (value: unknown): value is Outcome => outcomes.has(value as object);
 
+/** To middleware, a handler that has reached a wait gives an outcome, as one that returns `ctx.sleep` does. */
+export function outcomeIfWaiting(thrown: unknown): RunOutcome {
+  if (!(thrown instanceof Waiting)) throw thrown;
+  outcomes.add(thrown.outcome);
+  return thrown.outcome;
+}
+
 /** Runs a handler, and turns whatever it does into an outcome that can be reported. It never rejects. */
-export async function runHandler(handler: Handler, input: unknown, surroundings: Surroundings): Promise<Verdict> {
+export async function runHandler(
+  handler: Handler,
+  input: unknown,
+  surroundings: Surroundings,
+  store: StepStore,
+): Promise<Verdict> {
+  const steps = new Steps(store);
+  const verdict = await Promise.race([verdictOf(handler, input, { ...surroundings, step: steps.api }), steps.givenUp]);
+  await steps.finish();
+  const { ending } = steps;
+  if (ending instanceof Waiting) return { outcome: ending.outcome };
+  return verdict && !ending ? verdict : { outcome: unusable(ending), thrown: ending };
+}
+
+async function verdictOf(
+  handler: Handler,
+  input: unknown,
+  surroundings: Omit<Context, keyof Makers>,
+): Promise<Verdict> {
   const made = new Map<unknown, { method: string; outcome: RunOutcome }>();
   const maker =
     <Method extends keyof Makers>(method: Method, build: (...args: Parameters<Makers[Method]>) => RunOutcome) =>

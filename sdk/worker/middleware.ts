@@ -1,6 +1,7 @@
 import type { Handler } from "../activities/activities.ts";
 import { throughLayers } from "../activities/middleware.ts";
 import type { Context } from "./context.ts";
+import { outcomeIfWaiting } from "./handler.ts";
 
 /**
  * Wraps every run of a handler. `next` gives the handler's value or outcome, and rejects with what it throws.
@@ -16,6 +17,7 @@ export function withMiddleware(handler: Handler, middleware: readonly WorkerMidd
     const layers = middleware.map(
       (layer) => (value: unknown, next: (value: unknown) => Promise<unknown>) => layer(value, ctx, next),
     );
-    return throughLayers(layers, input, (value) => handler(value, ctx));
+    const handle = async (value: unknown) => handler(value, ctx);
+    return throughLayers(layers, input, (value) => handle(value).catch(outcomeIfWaiting));
   };
 }

@@ -38,3 +38,23 @@ export async function untilStored(
   }
   return false;
 }
+
+/** Repeats a read through outages, which are no fault of the handler's and must not cost it an attempt. */
+export async function untilAnswered<Answer>(
+  host: Host,
+  signal: AbortSignal,
+  request: (options: CallOptions) => Promise<Answer>,
+): Promise<Answer> {
+  const { clock, random } = host.connection;
+  for (let failures = 1; ; failures++) {
+    try {
+      return await request({ signal, attempts: 1 });
+    } catch (cause) {
+      signal.throwIfAborted();
+      const error = asTaskberthError(cause);
+      if (!error.retryable && error.code !== "ACCESS_DENIED") throw error;
+      host.trouble(error);
+      await clock.sleep(backoffAfter(error, failures, random, 5 * SECOND), signal);
+    }
+  }
+}

@@ -7,7 +7,7 @@ import { quote } from "../../shared/protocol/text.ts";
 import type { Abort, Assignment, RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities/activities.ts";
 import { snapshot } from "../activities/payload.ts";
-import { after, waitFor } from "../timing/timing.ts";
+import { after, safeToIgnore, waitFor } from "../timing/timing.ts";
 import { readChildren } from "./children.ts";
 import type { ControlTime } from "./control-time.ts";
 import { answeringFor } from "./crashes.ts";
@@ -17,6 +17,7 @@ import { readExtension, runHandler, type Surroundings, threw, unusable, type Ver
 import type { Host } from "./host.ts";
 import { withFields } from "./logger.ts";
 import { Progress } from "./progress.ts";
+import { StepRequests } from "./step-requests.ts";
 import { describeThrown } from "./thrown.ts";
 
 export interface Ending {
@@ -53,6 +54,7 @@ export class Run {
   readonly #time: ControlTime;
   readonly #progress: Progress;
   readonly #emitter: Emitter;
+  readonly #steps: StepRequests;
   readonly #abort = new AbortController();
   readonly #limits = new Map<Limit, { dueAt: number; cancel(): void }>();
   #phase: "waiting" | "running" | "over" = "waiting";
@@ -72,6 +74,8 @@ export class Run {
     const sender = { host, address: { worker, token, taskId }, onStale: () => this.abort("WORKER_LOST") };
     this.#progress = new Progress(sender);
     this.#emitter = new Emitter(sender);
+    const speaking = (request: Promise<void>) => this.#speaking(request);
+    this.#steps = new StepRequests(sender, { assignment, time, speaking });
     // A handler may pass its signal to any number of calls at once.
     setMaxListeners(0, this.#abort.signal);
     this.ended = this.#live();
@@ -81,9 +85,9 @@ export class Run {
     return this.#phase === "waiting";
   }
 
-  /** Whether the run has ended or is storing its progress or chunks, so that the control plane may not know how it stands. */
+  /** Whether the run has ended or is storing its progress, chunks or steps, so that the control plane may not know how it stands. */
   get hasNews(): boolean {
-    return this.#phase === "over" || this.#progress.isSending || this.#emitter.isSending;
+    return this.#phase === "over" || this.#progress.isSending || this.#emitter.isSending || this.#steps.isSending;
   }
 
   /** A handler that has already finished keeps its outcome. */
@@ -91,6 +95,7 @@ export class Run {
     const reason = new TaskberthError(code, ABORT_MESSAGES[code], { details: { taskId: this.#assignment.taskId } });
     this.#progress.abandon(reason);
     this.#emitter.abandon(reason);
+    this.#steps.abandon(reason);
     if (this.#phase === "over") return;
     this.#end();
     this.#imposed = { outcome, thrown: reason };
@@ -130,7 +135,8 @@ export class Run {
     this.#host.emit("started", started);
 
     let settled = false;
-    const handle = () => runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings());
+    const handle = () =>
+      runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings(), this.#steps);
     const handled = answeringFor(handle, (error) => this.#leftUncaught(error)).then((verdict) => {
       settled = true;
       this.#enforceLimits();
@@ -154,10 +160,10 @@ export class Run {
   #surroundings(): Surroundings {
     const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
     const { headers = {}, tags = {} } = this.#assignment;
-    const { lastProgress, resumeValue, sequence, index, scheduledTime } = this.#assignment;
+    const { lastProgress, resumeValue, sequence, index, scheduledTime, ended } = this.#assignment;
     return {
       ...{ taskId, namespace, queue, activity, attempt, run, headers, tags },
-      ...{ lastProgress, resumeValue, sequence, index, scheduledTime },
+      ...{ lastProgress, resumeValue, sequence, index, scheduledTime, ended },
       labels: { ...this.#host.labels },
       resources: structuredClone(this.#units),
       log: withFields(this.#host.logger, { taskId, queue, activity, attempt }),
@@ -289,7 +295,7 @@ export class Run {
     const { clock } = this.#host.connection;
     this.#limits.get(limit)?.cancel();
     const cancel = after(clock, ms, () => {
-      const isHeldUp = this.#progress.isSending || this.#emitter.isFull;
+      const isHeldUp = this.#progress.isSending || this.#emitter.isFull || this.#steps.isSending;
       if (limit !== "progressTimeout" || !isHeldUp) this.#timeOut(limit);
     });
     this.#limits.set(limit, { dueAt: clock.now() + ms, cancel });
@@ -309,12 +315,6 @@ export class Run {
     this.#phase = "over";
     for (const { cancel } of this.#limits.values()) cancel();
   }
-}
-
-/** A report that the handler does not await must not end the process. */
-function safeToIgnore(report: Promise<void>): Promise<void> {
-  report.catch(() => {});
-  return report;
 }
 
 const unknownActivity: Handler = (_input, ctx) => {

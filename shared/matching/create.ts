@@ -5,6 +5,7 @@ import { groupBy } from "../protocol/collections.ts";
 import { queueConfig } from "../protocol/config.ts";
 import { decodePayload, encodePayload } from "../protocol/json.ts";
 import type { TextMap } from "../protocol/metadata.ts";
+import type { JobOptions } from "../protocol/tasks.ts";
 import { digest } from "../table/digest.rules.ts";
 import { queueId } from "../tasks/address.rules.ts";
 import { readyAt } from "../tasks/attempts.rules.ts";
@@ -15,14 +16,27 @@ import { type Found, findTasks, storedTask } from "../tasks/task.store.ts";
 import { registerQueue } from "./queues.ts";
 import { changeTasks, readSnapshot, type Snapshots } from "./transitions.ts";
 
-type Values = Omit<NewTask, "input" | "headers" | "digest"> & { input?: unknown; headers?: TextMap };
+type Values = Omit<NewTask, "input" | "headers" | "digest" | "options"> & {
+  input?: unknown;
+  headers?: TextMap;
+  options: JobOptions<number>;
+};
 
 /** A task to create, from an input that is still a value. Throws if that is not a valid payload. */
 export function newTask(fields: Values): NewTask {
   const json = encodePayload(fields.input, "input");
   const { queue, activity } = fields;
   const headers = inline(encodePayload(fields.headers, "headers"));
-  return { ...fields, input: inline(json), headers, digest: digest({ queue, activity, input: decodePayload(json) }) };
+  const { cleanup: given, ...options } = fields.options;
+  const cleanup = given && { ...given, input: inline(encodePayload(given.input, ["cleanup", "input"])) };
+  return {
+    ...fields,
+    input: inline(json),
+    headers,
+    options,
+    cleanup,
+    digest: digest({ queue, activity, input: decodePayload(json) }),
+  };
 }
 
 /** The task as it will first be stored. `spread` deals a batch out over the queue's partitions. */

@@ -7,16 +7,17 @@ import { quote } from "../protocol/text.ts";
 import type { Stored } from "../table/table.ts";
 import { errorData, fail, type RuleContext } from "../tasks/endings.rules.ts";
 import { ownPayloads, refsOf } from "../tasks/payloads.rules.ts";
-import { type Draft, hasEnded, isIn, type Task } from "../tasks/task.rules.ts";
+import { awake, type Draft, hasEnded, isIn, type Task } from "../tasks/task.rules.ts";
 import { type Found, foundIn, storedTask, type TaskItem } from "../tasks/task.store.ts";
 import type { Parked } from "./lanes.ts";
 import { changeTasks } from "./transitions.ts";
 import { enforceWaits } from "./waits.ts";
 
-/** Makes a delayed task ready, or fails a suspended one, once its time is up. */
+/** Makes a delayed task ready, once its time is up. A suspended one fails then, unless it waits in a step. */
 function afterWait(task: Task | undefined, rules: RuleContext): Draft | undefined {
-  if (isIn(task, "delayed") && task.status.until <= rules.now) return { ...task, status: { state: "ready" } };
+  if (isIn(task, "delayed") && task.status.until <= rules.now) return awake(task);
   if (!isIn(task, "suspended") || (task.status.until ?? Number.POSITIVE_INFINITY) > rules.now) return undefined;
+  if (task.status.step !== undefined) return awake(task, true);
   const message = `Task ${quote(task.id)} was not resumed within the timeout of its suspend.`;
   return fail(task, errorData("TIMED_OUT", message, { clock: "suspend", key: task.status.key }), rules);
 }

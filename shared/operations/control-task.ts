@@ -1,6 +1,7 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { withoutWindow } from "../features/claims/claims.rules.ts";
+import { beginAgain } from "../features/cleanup/retry.ts";
 import { reviveInJob } from "../features/forks/members.rules.ts";
 import { findChildWaitingOn } from "../features/forks/outcomes.ts";
 import type { Unblocking } from "../features/sequences/operations.ts";
@@ -15,7 +16,7 @@ import { endOfChain } from "../tasks/chains.ts";
 import { cancel, revive } from "../tasks/endings.rules.ts";
 import { inline } from "../tasks/fields.rules.ts";
 import { type Resume, resume, suspensionOf, wakes } from "../tasks/resumes.rules.ts";
-import { type Draft, isIn, type Task, type TaskRef } from "../tasks/task.rules.ts";
+import { awake, type Draft, isIn, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { findTask } from "../tasks/task.store.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
 
@@ -71,9 +72,11 @@ export async function retryTask(
   const input = inline(encodePayload(changes.input, "input"));
   const isPlain = !input && !fresh;
   let wasRetriable = false;
-  await changeJob(ctx, ref, (task) => {
+  const { task: last, changed } = await changeJob(ctx, ref, (task) => {
     if (task.retriedBy === requestId) return undefined;
     if (task.skipped) throw wrongState(task, "its sequence has skipped it and gone on, so it cannot be retried");
+    if (task.superseded) throw wrongState(task, "its job has begun again, so this cleanup cannot be retried");
+    if (task.cleanupTask) return undefined;
     if (canBeRetried(task)) {
       wasRetriable = true;
       return reviveInJob(task, revive(task, requestId, { input, fresh }), !isPlain, ctx.forRules());
@@ -82,6 +85,9 @@ export async function retryTask(
     if (wasRetriable && isPlain) return undefined;
     throw wrongState(task, "only a failed or cancelled task can be retried");
   });
+  if (changed || !last.cleanupTask) return;
+  const startOver = (first: Task, revived: Draft) => reviveInJob(first, revived, true, ctx.forRules());
+  await runEffects(ctx, await beginAgain(ctx, last, { requestId, input, startOver }));
 }
 
 /** Ends a delay, a sleep or the wait between two attempts. */
@@ -91,7 +97,7 @@ export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string):
     if (task.ranNowBy === requestId) return undefined;
     if (isIn(task, "delayed")) {
       wasDelayed = true;
-      const released = withoutWindow(task, ctx.now()) ?? { ...task, status: { state: "ready" } };
+      const released = withoutWindow(task, ctx.now()) ?? awake(task);
       return { ...released, ranNowBy: requestId };
     }
     // Its time came between this request's read and its write.

@@ -2,7 +2,9 @@ import type { Context } from "../context.ts";
 import { caseOf, explainTasks, observe } from "../diagnosis/explain.ts";
 import type { Diagnosis } from "../diagnosis/reasons.rules.ts";
 import { runEffects } from "../effects/dispatcher.ts";
+import { waitsForHandlers } from "../features/cleanup/cleanup.rules.ts";
 import { describeChildren } from "../features/forks/outcomes.ts";
+import { describeSteps } from "../features/steps/steps.ts";
 import { changeEndOfChain, createOwedSteps } from "../matching/jobs.ts";
 import { readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
@@ -14,7 +16,7 @@ import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
 import { notFound } from "../tasks/chains.ts";
 import { errorOf } from "../tasks/endings.rules.ts";
 import type { Payload } from "../tasks/fields.rules.ts";
-import { rootOf } from "../tasks/jobs.rules.ts";
+import { endingUndoneBy, rootOf } from "../tasks/jobs.rules.ts";
 import { suspensionOf } from "../tasks/resumes.rules.ts";
 import { isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { type Found, findTask } from "../tasks/task.store.ts";
@@ -28,15 +30,16 @@ function stateFields(task: Task): Partial<TaskDescription> {
   const { status, debounce, run } = task;
   switch (status.state) {
     case "delayed":
+      if (waitsForHandlers(task)) return { waitsForHandlers: true };
       return debounce?.after === undefined || run > 0
-        ? { nextRunAt: isoTime(status.until) }
+        ? { nextRunAt: isoTime(status.until), waitsInStep: status.step }
         : { waitsForTask: debounce.after };
     case "parked":
       return { parkedAt: isoTime(status.since), waitsForGroup: status.forGroup, parkedUnder: status.rounded?.requires };
     case "running":
       return { startedAt: isoTime(status.since), worker: status.worker, extendedTo: timeIfSet(status.extendedTo) };
     case "suspended":
-      return { suspendedOn: status.key, suspension: suspensionOf(task) };
+      return { suspendedOn: status.key, suspension: suspensionOf(task), waitsInStep: status.step };
     case "completed":
       return { finishedAt: isoTime(status.at), continuedAs: status.continuedAs };
     case "failed":
@@ -66,12 +69,13 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
     whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;
   return inParallel(tasks, async (task): Promise<TaskDescription> => {
     const { id, namespace, queue, activity, attempt, run, options, status } = task;
-    const [input, headers, progress, result, children] = await together(
+    const [input, headers, progress, result, children, steps] = await together(
       load(task.input),
       load(task.headers),
       load(task.progress),
       load(status.state === "completed" ? status.result : undefined),
       describeChildren(ctx, task),
+      whole ? describeSteps(ctx, task) : {},
     );
     return {
       id,
@@ -94,6 +98,9 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       ...stateFields(task),
       avoids: ["parked", "delayed"].includes(status.state) ? stillAvoidedBy(task, ctx.now()) : undefined,
       skipped: task.skipped,
+      ...steps,
+      cleanup: task.cleanup && { activity: task.cleanup.activity, queue: task.cleanup.queue, ...task.cleanupTask },
+      ended: endingUndoneBy(task),
       streamed: task.stream && true,
       uniqueKey: task.unique?.key,
       debounceKey: task.debounce?.key,

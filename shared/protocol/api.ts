@@ -19,6 +19,7 @@ import { listenerId, replyQueue, subscription } from "./replies.ts";
 import { requires, resources } from "./requirements.ts";
 import { scheduleOperatorApi } from "./schedules.ts";
 import { sequenceOperatorApi, sequenceProducerApi } from "./sequences.ts";
+import { stepAnswer, stepReport, stepsPage, stepsRequest } from "./steps.ts";
 import { emission, streamPart, streamRequest } from "./streams.ts";
 import { taskDescription } from "./task-description.ts";
 import {
@@ -99,6 +100,10 @@ export const workerApi = {
   progress: takes(progressReport).gives(z.object({ stored: z.boolean() })),
   /** `stored` is false unless the worker holds the run. Throws PAYLOAD_TOO_LARGE where the stream is full. */
   emit: takes(emission).gives(z.object({ stored: z.boolean() })),
+  /** Stores the result of a step, unless the task has one of that name. `stored` is false unless the worker holds the run. */
+  step: takes(stepReport).gives(stepAnswer),
+  /** Throws INVALID_STATE unless the worker holds the run. */
+  steps: takes(stepsRequest).gives(stepsPage),
   /** Throws INVALID_STATE unless the worker holds the run, and for a task that is no join. */
   children: takes(childrenRequest).gives(childrenPage),
   /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */

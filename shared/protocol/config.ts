@@ -24,7 +24,7 @@ const queue = fields({
   partitions: integer(1, LIMITS.partitions).default(1),
   /** Set a worker aside for an activity that it fails while others succeed. */
   quarantine: flag.default(true),
-  /** Publish TaskCompleted and TaskFailed. */
+  /** Publish TaskCompleted, TaskFailed and TaskCancelled. */
   taskEvents: flag.default(false),
   /** Emit this queue's own metrics beside the totals. */
   metrics: flag.default(false),

@@ -17,6 +17,7 @@ export type EventType =
   | "SequenceBlocked"
   | "TaskCompleted"
   | "TaskFailed"
+  | "TaskCancelled"
   | (string & {});
 
 export interface ClusterEvent {

@@ -65,3 +65,16 @@ export const childOutcome = schemaOf<ChildOutcome>()({
 /** Some children, in order. `next` is the index from which to ask for more. */
 export const childrenPage = z.object({ children: z.array(childOutcome), next: z.int().optional() });
 export type ChildrenPage = z.output<typeof childrenPage>;
+
+/** How a job ended, as its cleanup is told. `id` is that of the job's first task. */
+export interface JobEnding {
+  id: string;
+  state: "failed" | "cancelled";
+  error: ErrorData;
+}
+
+export const jobEnding = schemaOf<JobEnding>()({
+  id: z.string(),
+  state: z.enum(["failed", "cancelled"]),
+  error: errorData,
+});

@@ -39,6 +39,11 @@ export const LIMITS = {
   forkDepth: 32,
   /** The chunks of one job's stream together, as JSON. Each is within the limit of a payload. */
   streamBytes: 64 * 1024 * 1024,
+  /** The steps of one task, where a wait counts as two, and their results together. The SDKs hold a handler to these. */
+  steps: 10_000,
+  stepBytes: 32 * 1024 * 1024,
+  /** The input of a cleanup that a schedule or a sequence gives to every task. */
+  standingCleanupBytes: 8 * 1024,
   pendingResumes: 32,
   resumeKeys: 1000,
 } as const;

@@ -1,11 +1,12 @@
 import type * as z from "zod";
+import { standingCleanup } from "./cleanup.ts";
 import { refuseBadTiming, timingFields } from "./cron/timetable.ts";
 import { type ErrorData, TaskberthError } from "./errors.ts";
 import { duration, fields, flag, name, oneOf, payload, writtenDuration } from "./fields.ts";
 import { encodePayload } from "./json.ts";
 import { HOUR, SECOND } from "./limits.ts";
 import { DEFAULT_NAMESPACE, type Done, reads, takes } from "./operation.ts";
-import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
+import { cursor, type JobOptions, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
 export const SCHEDULE_LIMITS = {
@@ -32,6 +33,7 @@ function scheduleFields<Span extends z.ZodType<number>>(span: (min?: number, max
     /** How often an occurrence that could not be started is tried again; default 30 s. */
     redriveInterval: span(SECOND, HOUR).optional(),
     ...optionFields(span),
+    cleanup: standingCleanup.optional(),
   };
 }
 
@@ -84,7 +86,7 @@ export interface ScheduleDescription {
   /** Listings leave out a large input. */
   input?: unknown;
   /** Durations are in milliseconds. */
-  options: Options;
+  options: JobOptions<number>;
   overlap: "allow" | "skip";
   catchUpMs: number | null;
   redriveIntervalMs: number;

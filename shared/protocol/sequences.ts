@@ -1,12 +1,13 @@
 import * as z from "zod";
 import { instant, schemaOf } from "./answers.ts";
+import { standingCleanup } from "./cleanup.ts";
 import { TaskberthError } from "./errors.ts";
 import { duration, fields, flag, integer, list, name } from "./fields.ts";
 import { encodePayload } from "./json.ts";
 import { LIMITS } from "./limits.ts";
 import { type Done, reads, takes } from "./operation.ts";
-import { describedOptions } from "./task-description.ts";
-import { cursor, type Options, optionFields, type Page } from "./tasks.ts";
+import { describedJobOptions } from "./task-description.ts";
+import { cursor, type JobOptions, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
 export const SEQUENCE_LIMITS = {
@@ -31,6 +32,7 @@ export const sequenceDefinition = fields({
   /** The first index is one more than this. It counts only when the sequence is new. */
   startAfter: position.default(0),
   ...optionFields(duration),
+  cleanup: standingCleanup.optional(),
 });
 export type SequenceDefinition = z.output<typeof sequenceDefinition>;
 
@@ -50,7 +52,7 @@ export interface SequenceDescription {
   maxAhead: number;
   startAfter: number;
   /** Durations are in milliseconds. */
-  options: Options;
+  options: JobOptions<number>;
   stopped: boolean;
   /** The highest index there is. */
   head: number;
@@ -75,7 +77,7 @@ const sequenceDescription = schemaOf<SequenceDescription>()({
   concurrency: z.int(),
   maxAhead: z.int(),
   startAfter: z.int(),
-  options: describedOptions,
+  options: describedJobOptions,
   stopped: z.boolean(),
   head: z.int(),
   checkpoint: z.int(),

@@ -3,9 +3,17 @@ import * as z from "zod";
 import { errorData, instant, schemaOf, textMap } from "./answers.ts";
 import { payload } from "./fields.ts";
 import type { GroupOptions } from "./groups.ts";
+import { jobEnding } from "./jobs.ts";
 import { census } from "./queues.ts";
 import { acceptedRequires } from "./requirements.ts";
-import { type AttemptDescription, type ChildCounts, type Options, type TaskDescription, taskState } from "./tasks.ts";
+import {
+  type AttemptDescription,
+  type ChildCounts,
+  type JobOptions,
+  type Options,
+  type TaskDescription,
+  taskState,
+} from "./tasks.ts";
 
 const describedGroup = schemaOf<GroupOptions>()({
   key: z.string(),
@@ -22,7 +30,7 @@ const describedRetry = schemaOf<NonNullable<Options["retry"]>>()({
   for: z.number().optional(),
 });
 
-export const describedOptions = schemaOf<Options>()({
+const optionShape = {
   node: z.string().optional(),
   requires: acceptedRequires.optional(),
   needs: z.record(z.string(), z.int()).optional(),
@@ -36,6 +44,13 @@ export const describedOptions = schemaOf<Options>()({
   maxWorkerLosses: z.int().optional(),
   tags: textMap.optional(),
   group: describedGroup.optional(),
+};
+
+export const describedOptions = schemaOf<Options>()(optionShape);
+
+export const describedJobOptions = schemaOf<JobOptions<number>>()({
+  ...optionShape,
+  cleanup: z.object({ activity: z.string(), input: payload, queue: z.string().optional() }).optional(),
 });
 
 const attemptDescription = schemaOf<AttemptDescription>()({
@@ -95,6 +110,19 @@ export const taskDescription = schemaOf<TaskDescription>()({
   headers: textMap.optional(),
   result: payload,
   progress: payload,
+  steps: z.array(z.object({ name: z.string(), storedAt: instant })).optional(),
+  moreSteps: z.boolean().optional(),
+  waitsInStep: z.string().optional(),
+  cleanup: z
+    .object({
+      activity: z.string(),
+      queue: z.string().optional(),
+      id: z.string().optional(),
+      hasEnded: z.boolean().optional(),
+    })
+    .optional(),
+  ended: jobEnding.optional(),
+  waitsForHandlers: z.boolean().optional(),
   streamed: z.boolean().optional(),
   error: errorData.optional(),
   attempts: z.array(attemptDescription),

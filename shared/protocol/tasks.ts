@@ -1,9 +1,11 @@
 import * as z from "zod";
 import { errorData } from "./answers.ts";
+import { type Cleanup, cleanupOptions } from "./cleanup.ts";
 import type { Duration } from "./duration.ts";
 import type { ErrorData } from "./errors.ts";
 import { duration, fields, integer, name, number, oneOf, payload, taskId, time, writtenDuration } from "./fields.ts";
 import { debounceOptions, type GroupOptions, groupOptions, uniqueOptions } from "./groups.ts";
+import type { JobEnding } from "./jobs.ts";
 import { RESERVED_ID_PREFIXES } from "./limits.ts";
 import { headers, type TextMap, tags } from "./metadata.ts";
 import type { Census, Reason } from "./queues.ts";
@@ -40,6 +42,12 @@ export interface TaskOptions<D extends Duration = Duration> {
   tags?: Record<string, string>;
   /** Limits that the task shares with all others of the same key. */
   group?: GroupOptions;
+}
+
+/** The options of a job's first task. */
+export interface JobOptions<D extends Duration = Duration> extends TaskOptions<D> {
+  /** A task to run once if the job fails for good or is cancelled. No continuation or child inherits it. */
+  cleanup?: Cleanup;
 }
 
 /** Task options with every duration in milliseconds. */
@@ -108,6 +116,7 @@ function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => 
     runAt: time.optional(),
     unique: uniqueOptions.optional(),
     debounce: debounceOptions(span).optional(),
+    cleanup: cleanupOptions.optional(),
     ...optionFields(span),
   }).superRefine((request: Record<string, unknown>, context) => {
     for (const [field, other] of EXCLUSIVE_FIELDS) {
@@ -232,6 +241,18 @@ export interface TaskDescription {
   headers?: TextMap;
   result?: unknown;
   progress?: unknown;
+  /** The steps that it has stored, oldest first. Listings leave them out. */
+  steps?: { name: string; storedAt: string }[];
+  /** `steps` has about the first 1,000 by name, or a megabyte's worth, and there may be others. */
+  moreSteps?: boolean;
+  /** The step in whose sleep or wait it is. */
+  waitsInStep?: string;
+  /** Its job's cleanup. Once the job has ended badly with this task, `id` names the task that carries it out. */
+  cleanup?: { activity: string; queue?: string; id?: string; hasEnded?: boolean };
+  /** Set on the tasks of a cleanup: how the job that it undoes ended. */
+  ended?: JobEnding;
+  /** A cleanup that is delayed until its job's handlers have stopped. */
+  waitsForHandlers?: boolean;
   /** Whether its job has emitted anything, up to this task. */
   streamed?: boolean;
   /** Why the task ended without a result or, while it goes on, how its last attempt failed. */

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { textMap } from "./answers.ts";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
-import { continuation, forkFields } from "./jobs.ts";
+import { continuation, forkFields, jobEnding } from "./jobs.ts";
 import { LIMITS } from "./limits.ts";
 import { quarantine } from "./queues.ts";
 import { labels, resources } from "./requirements.ts";
@@ -67,8 +67,16 @@ export const runOutcome = z.discriminatedUnion(
     fields({ type: z.literal("retried"), ...thrown, after: duration().optional() }),
     fields({ type: z.literal("timedOut"), clock: z.enum(["timeout", "progressTimeout"]) }),
     fields({ type: z.literal("rejected"), message: z.string() }),
-    fields({ type: z.literal("slept"), duration: duration(), input: payload }),
-    fields({ type: z.literal("suspended"), key: name.optional(), input: payload, timeout: duration(1).optional() }),
+    // With `step`, the run that follows the sleep is told that it has `waited`.
+    fields({ type: z.literal("slept"), duration: duration(), input: payload, step: name.optional() }),
+    // `step` does the same here. Only a resume with that very key then wakes the task, and its timeout wakes it too.
+    fields({
+      type: z.literal("suspended"),
+      key: name.optional(),
+      input: payload,
+      timeout: duration(1).optional(),
+      step: name.optional(),
+    }),
     fields({ type: z.literal("continued"), request: continuation }),
     fields({ type: z.literal("forked"), ...forkFields }),
     // The handler's answer cannot be used, and another attempt would give the same: the task fails at once.
@@ -192,6 +200,12 @@ export const assignment = z.object({
   progressTimeoutMs: z.number().optional(),
   lastProgress: payload,
   resumeValue: payload,
+  /** Set where an earlier run has stored steps. */
+  hasSteps: z.boolean().optional(),
+  /** The `step` of the last sleep or suspend, once that is over. Unless it timed out, its answer is the `resumeValue`. */
+  waited: z.object({ step: z.string(), timedOut: z.boolean().optional() }).optional(),
+  /** Set for a cleanup: how its job ended. */
+  ended: jobEnding.optional(),
   /** Set for a join: how many children its fork had. */
   children: z.number().optional(),
   sequence: z.string().optional(),

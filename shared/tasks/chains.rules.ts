@@ -6,18 +6,29 @@ import { owe } from "../table/outbox.rules.ts";
 import { end, keep, type RuleContext } from "./endings.rules.ts";
 import type { NewTask, Payload } from "./fields.rules.ts";
 import { ownOptions } from "./jobs.rules.ts";
-import { isIn, mergeOptions, type Task } from "./task.rules.ts";
+import { isIn, linkOf, mergeOptions, type Task } from "./task.rules.ts";
 
 type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options" | "runAt" | "resumes" | "joins">;
 
 /** The task that follows `parent` in its chain. */
 export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
-  const chain = { root: parent.chain?.root ?? parent.id, link: (parent.chain?.link ?? 0) + 1 };
+  const chain = { root: parent.chain?.root ?? parent.id, link: linkOf(parent) + 1 };
   const { namespace, origin, headers, ranNowBy, root, depth, turns, childIndex, seat } = parent;
   const debounce = parent.debounce && { key: parent.debounce.key, window: parent.debounce.window };
   const inherited = { namespace, origin, headers, ranNowBy, debounce, root, depth, turns, childIndex, seat };
   const audience = { waiters: parent.waiters, stream: parent.stream, restarted: parent.restarted };
-  return { ...fields, ...inherited, ...audience, chain, parent: parent.id, digest: digest(parent.id), createdAt };
+  const cleanup = parent.cleanup && { activity: parent.cleanup.activity, queue: parent.cleanup.queue };
+  const undoing = { cleanup, cleansUp: parent.cleansUp };
+  return {
+    ...fields,
+    ...inherited,
+    ...audience,
+    ...undoing,
+    chain,
+    parent: parent.id,
+    digest: digest(parent.id),
+    createdAt,
+  };
 }
 
 /** Completes a task, and owes the creation of the next one in the same write. */

@@ -69,14 +69,15 @@ export function auditTimeFor(task: Draft, { now, config }: RuleContext): number 
 
 interface RetryChanges {
   input?: Payload;
-  /** Forgets the stored progress. */
+  /** Forgets the stored progress and steps, and the answers that its waits have had. */
   fresh?: boolean;
 }
 
 /** Runs a failed or cancelled task again, with a full set of attempts. */
 export function revive(task: Task, requestId: string, { input = task.input, fresh }: RetryChanges = {}): Draft {
-  const progress = fresh ? undefined : task.progress;
+  const resumes = task.stepsSince === undefined ? task.resumes : task.resumes && { ...task.resumes, heard: [] };
+  const forgotten = fresh ? { progress: undefined, stepsSince: undefined, waited: undefined, resumes } : {};
   const failedOn = task.failedOn?.map(({ worker, at }) => ({ worker, at }));
   const attempts = { attempt: 1, losses: 0, retryUntil: undefined, failedOn };
-  return { ...task, ...attempts, input, progress, retriedBy: requestId, status: { state: "ready" } };
+  return { ...task, ...attempts, ...forgotten, input, retriedBy: requestId, status: { state: "ready" } };
 }

@@ -35,6 +35,11 @@ export const storedOptions = z.object({
   tags: z.record(z.string(), z.string()).optional(),
 });
 
+/** The options of a schedule or a sequence, each of whose tasks begins a job. */
+export const storedJobOptions = storedOptions.extend({
+  cleanup: z.object({ activity: z.string(), input: z.unknown().optional(), queue: z.string().optional() }).optional(),
+});
+
 /** JSON text, in place or in an item of its own. */
 export const storedPayload = z.union([
   z.object({ json: z.string() }),
@@ -135,6 +140,17 @@ export const firstFields = z.object({
   joins: z.object({ id: z.string(), counts: childCounts }).optional(),
   /** The jobs whose turns it runs under, in the ordered groups of the tasks that it descends from by forks. */
   turns: z.array(z.object({ key: z.string(), job: z.string() })).optional(),
+  /** Only a job's first task has the payloads: the cleanup's input, and its own `first` one if a run has replaced that. */
+  cleanup: z
+    .object({
+      activity: z.string(),
+      queue: z.string().optional(),
+      input: storedPayload.optional(),
+      first: z.object({ input: storedPayload.optional() }).optional(),
+    })
+    .optional(),
+  /** Set on a cleanup, which passes it along its chain: the task with which its job ended, and how. */
+  cleansUp: z.object({ after: z.string(), state: z.enum(["failed", "cancelled"]), error: storedError }).optional(),
   waiters: z.array(waiter).optional(),
   stream: stream.optional(),
   /** A run has been left unfinished since the stream's last chunk. */

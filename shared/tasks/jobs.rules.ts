@@ -1,4 +1,5 @@
 // What a task passes on to the tasks that it starts, whether by `continueWith` or by `fork`.
+import type { JobEnding } from "../protocol/jobs.ts";
 import type { Options } from "../protocol/tasks.ts";
 import { type Draft, mergeOptions } from "./task.rules.ts";
 
@@ -33,4 +34,9 @@ export function ownOptions({ options, defaulted = [] }: Draft): Options {
 /** The job whose turn a task needs: its own chain, unless it descends from a task of the same ordered group. */
 export function jobOf({ id, chain, turns, options }: Draft): string {
   return turns?.find(({ key }) => key === options.group?.key)?.job ?? chain?.root ?? id;
+}
+
+/** For a task of a cleanup, how its job ended. */
+export function endingUndoneBy(task: Draft): JobEnding | undefined {
+  return task.cleansUp && { id: rootOf(task), state: task.cleansUp.state, error: task.cleansUp.error };
 }

@@ -2,12 +2,12 @@ import type { ErrorData } from "../protocol/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { trim } from "../protocol/text.ts";
 import type { RunOutcome } from "../protocol/workers.ts";
-import { failAttempt, handBack, interrupt, readyAt, remember, timeOut } from "./attempts.rules.ts";
+import { failAttempt, handBack, interrupt, remember, timeOut } from "./attempts.rules.ts";
 import { continueWith } from "./chains.rules.ts";
 import { end, errorData, fail, type RuleContext } from "./endings.rules.ts";
 import type { Payload } from "./fields.rules.ts";
 import { suspend } from "./resumes.rules.ts";
-import type { Draft, TaskIn } from "./task.rules.ts";
+import { awake, type Draft, type Task, type TaskIn } from "./task.rules.ts";
 import { traitsOf } from "./traits.rules.ts";
 
 const MESSAGE_LENGTH = 2000;
@@ -35,6 +35,12 @@ export function refusalOf(task: Draft, { type }: RunOutcome): string | undefined
   return isTooDeep
     ? `Forks can be nested ${LIMITS.forkDepth} deep, and this task is already below that many.`
     : undefined;
+}
+
+function sleep(task: Task, { duration, step }: { duration: number; step?: string }, now: number): Draft {
+  const forgotten = step === undefined ? {} : { waited: undefined, resumeValue: undefined };
+  const asleep: Task = { ...task, ...forgotten, status: { state: "delayed", until: now + duration, step } };
+  return duration > 0 ? asleep : awake(asleep);
 }
 
 /** What a run's outcome makes of its task. `carried` is the value that `carriedBy` names. */
@@ -74,9 +80,17 @@ export function applyOutcome(
     case "handedBack":
       return outcome.started ? interrupt(task, rules) : handBack(task);
     case "slept":
-      return { ...task, input: carried ?? task.input, status: readyAt(now + outcome.duration, now) };
+      return sleep({ ...task, input: carried ?? task.input }, outcome, now);
     case "suspended":
-      return suspend({ ...task, input: carried ?? task.input }, outcome.key, outcome.timeout && now + outcome.timeout);
+      return suspend(
+        { ...task, input: carried ?? task.input },
+        {
+          state: "suspended",
+          key: outcome.step ?? outcome.key,
+          until: outcome.timeout && now + outcome.timeout,
+          step: outcome.step,
+        },
+      );
     case "continued":
       return continueWith(task, outcome.request, carried, rules);
     case "forked":

@@ -8,11 +8,11 @@ import type { NewTask, Payload } from "./fields.rules.ts";
 import type { Draft } from "./task.rules.ts";
 
 /** The fields that a task already has when it is created. */
-type FirstPayloads = Pick<NewTask, "input" | "headers" | "resumes">;
+type FirstPayloads = Pick<NewTask, "input" | "headers" | "resumes" | "cleanup">;
 
-export function firstPayloads({ input, headers, resumes }: FirstPayloads): Payload[] {
+export function firstPayloads({ input, headers, resumes, cleanup }: FirstPayloads): Payload[] {
   const resumeValues = resumes?.pending.map(({ value }) => value) ?? [];
-  return [input, headers, ...resumeValues].filter(present);
+  return [input, headers, ...resumeValues, cleanup?.input, cleanup?.first?.input].filter(present);
 }
 
 /** The payloads that go when the task does. */
@@ -36,9 +36,10 @@ export function refsOf(payloads: readonly (Payload | undefined)[]): string[] {
 export function replacePayloads(task: Draft, replacements: ReadonlyMap<Payload, Payload>): Draft {
   if (replacements.size === 0) return task;
   const swap = (payload?: Payload) => payload && (replacements.get(payload) ?? payload);
-  const swapFirst = ({ input, headers, resumes }: FirstPayloads) => ({
+  const swapFirst = ({ input, headers, resumes, cleanup }: FirstPayloads) => ({
     input: swap(input),
     headers: swap(headers),
+    cleanup: cleanup && { ...cleanup, input: swap(cleanup.input) },
     resumes: resumes && {
       ...resumes,
       pending: resumes.pending.map((early) => ({ ...early, value: swap(early.value) })),

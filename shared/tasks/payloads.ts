@@ -2,7 +2,7 @@ import type { Context } from "../context.ts";
 import { inParallel } from "../parallel.ts";
 import { quote } from "../protocol/text.ts";
 import { LOST } from "../table/table.ts";
-import type { NewTask } from "./fields.rules.ts";
+import { inline, type NewTask, type Payload } from "./fields.rules.ts";
 import { firstPayloads, heldPayloads, refsOf } from "./payloads.rules.ts";
 import type { TaskRef } from "./task.rules.ts";
 import { type Found, fenceTask, findTask, storedTask } from "./task.store.ts";
@@ -30,4 +30,9 @@ export async function discardPayloads(ctx: Context, task: TaskRef, refs: readonl
 export async function passPayloadsOn(ctx: Context, task: NewTask): Promise<void> {
   const holder = { type: "task", namespace: task.namespace, id: task.id } as const;
   await inParallel(refsOf(firstPayloads(task)), (ref) => ctx.payloads.passOn(ref, holder, task.chain?.link ?? 1));
+}
+
+/** A payload as text, for another task to hold. */
+export async function copyPayload(ctx: Context, payload: Payload | undefined): Promise<Payload | undefined> {
+  return payload && inline(JSON.stringify(await ctx.payloads.load(payload)));
 }

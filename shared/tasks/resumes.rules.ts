@@ -3,7 +3,7 @@ import { LIMITS } from "../protocol/limits.ts";
 import { quote } from "../protocol/text.ts";
 import { digest } from "../table/digest.rules.ts";
 import type { Payload } from "./fields.rules.ts";
-import { type Draft, hasEnded, type Task } from "./task.rules.ts";
+import { awake, type Draft, hasEnded, type StatusOf, type Task } from "./task.rules.ts";
 
 export interface Resume {
   requestId: string;
@@ -18,13 +18,14 @@ export function suspensionOf({ id, createdAt, run, status, fork }: Task): string
   return status.state === "suspended" && !fork ? digest([id, createdAt, run]) : undefined;
 }
 
-/** Two keys must be the same; no key on either side matches anything. */
-const answers = (resumeKey?: string, suspendKey?: string) =>
-  resumeKey === undefined || suspendKey === undefined || resumeKey === suspendKey;
+/** Two keys must be the same. No key on either side matches anything, but a step takes only its own. */
+function answers(resumeKey: string | undefined, { key, step }: StatusOf<"suspended">): boolean {
+  return resumeKey === key || (step === undefined && (resumeKey === undefined || key === undefined));
+}
 
 /** Whether a resume with this key wakes the task at once. One that waits for its children keeps it for its join. */
 export const wakes = ({ status, fork }: Task, key: string | undefined): boolean =>
-  status.state === "suspended" && !fork && answers(key, status.key);
+  status.state === "suspended" && !fork && answers(key, status);
 
 function woken(
   task: Task,
@@ -32,7 +33,7 @@ function woken(
   resumes: NonNullable<Task["resumes"]>,
 ): Draft {
   const emptyKey = value === undefined ? key : undefined;
-  return { ...task, resumeValue: value, resumes: { ...resumes, emptyKey }, status: { state: "ready" } };
+  return { ...awake(task), resumeValue: value, resumes: { ...resumes, emptyKey } };
 }
 
 /**
@@ -52,7 +53,10 @@ export function resume(task: Task, { requestId, key, value, suspension }: Resume
   if (hasEnded(task)) throw refuse(`it has already ended as ${task.status.state}`);
   if (suspension !== undefined) {
     if (!isForThisSuspend) throw refuse("it is not in the suspension that this resume is for");
-    if (!wakes(task, key)) throw refuse(`it does not wait for the key ${quote(key)}`);
+    if (!wakes(task, key))
+      throw refuse(
+        key === undefined ? "it takes only a resume with its key" : `it does not wait for the key ${quote(key)}`,
+      );
   }
 
   const nowHeard = [...heard.filter((other) => other !== mark), mark].slice(-LIMITS.resumeKeys);
@@ -65,12 +69,14 @@ export function resume(task: Task, { requestId, key, value, suspension }: Resume
  * Takes the task out of scheduling, unless the resume that it asks for has already come. A handler cannot tell a resume
  * without a value from none, so where it asks for that key again, the key is not used up.
  */
-export function suspend(task: Task, key: string | undefined, until: number | undefined): Draft {
+export function suspend(running: Task, status: StatusOf<"suspended">): Draft {
+  const { key } = status;
+  const task = { ...running, resumeValue: undefined, waited: undefined, status };
   const { pending = [], heard: all = [], emptyKey } = task.resumes ?? {};
   const heard = key !== undefined && key === emptyKey ? all.filter((mark) => mark !== digest({ key })) : all;
   const exact = key === undefined ? undefined : pending.find((early) => early.key === key);
-  const taken = exact ?? pending.find((early) => answers(early.key, key));
+  const taken = exact ?? pending.find((early) => answers(early.key, status));
   if (taken) return woken(task, taken, { pending: pending.filter((early) => early !== taken), heard });
   const resumes = task.resumes && { pending, heard };
-  return { ...task, resumeValue: undefined, resumes, status: { state: "suspended", key, until } };
+  return { ...task, resumes };
 }

@@ -13,7 +13,7 @@ const payload = storedPayload.optional();
 const ended = { at: z.number(), expiresAt: optionalNumber };
 
 const status = z.discriminatedUnion("state", [
-  z.object({ state: z.literal("delayed"), until: z.number() }),
+  z.object({ state: z.literal("delayed"), until: z.number(), step: z.string().optional() }),
   z.object({
     state: z.literal("parked"),
     since: z.number(),
@@ -40,7 +40,12 @@ const status = z.discriminatedUnion("state", [
     /** Its worker is on trial, so a failure uses up no attempt. */
     free: z.literal(true).optional(),
   }),
-  z.object({ state: z.literal("suspended"), key: z.string().optional(), until: optionalNumber }),
+  z.object({
+    state: z.literal("suspended"),
+    key: z.string().optional(),
+    until: optionalNumber,
+    step: z.string().optional(),
+  }),
   z.object({
     state: z.literal("completed"),
     ...ended,
@@ -90,6 +95,18 @@ export const taskSchema = firstFields.extend({
   retriedBy: z.string().optional(),
   /** Its sequence has counted it as done. */
   skipped: z.literal(true).optional(),
+  /** The run from which on its steps count. It is unset while it has none. */
+  stepsSince: optionalNumber,
+  /** The step whose sleep or suspend has ended since the task last began one. */
+  waited: z.object({ step: z.string(), timedOut: z.literal(true).optional() }).optional(),
+  /** The worker that was running it when it was cancelled. */
+  cancelledOn: z.string().optional(),
+  /** Set where a job with a cleanup has ended badly with this task. */
+  cleanupTask: z.object({ id: z.string(), hasEnded: z.literal(true).optional() }).optional(),
+  /** It is a cleanup whose job has begun again. */
+  superseded: z.literal(true).optional(),
+  /** The number of a chain's first link, where its job has begun again. Links with lower numbers are of the old chain. */
+  firstLink: optionalNumber,
   status,
   /** The permit of its group that it holds. With `paced`, it must take a start time from the group as it starts. */
   permit: z.object({ id: z.string(), paced: z.literal(true).optional() }).optional(),
@@ -122,6 +139,17 @@ export function isIn<State extends Status["state"]>(task: Task | undefined, stat
 
 export function hasEnded(task: Draft): task is Ended {
   return "at" in task.status;
+}
+
+/** Whether a task has ended, and so has any cleanup that its end called for. Until then its job keeps its key and its turn. */
+export const isOver = (task: Draft): boolean => hasEnded(task) && (task.cleanupTask?.hasEnded ?? !task.cleanupTask);
+
+export const linkOf = ({ chain, firstLink }: Draft): number => chain?.link ?? firstLink ?? 0;
+
+/** Makes a task ready whose sleep or suspend is over. */
+export function awake(task: Task, timedOut?: true): Draft {
+  const step = "step" in task.status ? task.status.step : undefined;
+  return { ...task, waited: step === undefined ? task.waited : { step, timedOut }, status: { state: "ready" } };
 }
 
 export function runsUnder(task: Task | undefined, token: string): task is TaskIn<"running"> {

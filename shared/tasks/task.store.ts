@@ -45,11 +45,11 @@ export function listEntry(order: string): ListEntry {
 }
 
 /**
- * When the item of a task that has ended may go. A later step of a chain stays for 15 minutes however short the retention,
- * because the step before it may still owe its creation after a crash, and would otherwise create it again.
+ * When the item of a task that has ended may go. A continuation or a cleanup stays for 15 minutes however short the
+ * retention, because the task before it may still owe its creation after a crash, and would otherwise create it again.
  */
-function removableAt({ status: { expiresAt }, chain, createdAt }: Ended): number | undefined {
-  return chain && expiresAt !== undefined ? Math.max(expiresAt, createdAt + 15 * MINUTE) : expiresAt;
+function removableAt({ status: { expiresAt }, chain, cleansUp, createdAt }: Ended): number | undefined {
+  return (chain ?? cleansUp) && expiresAt !== undefined ? Math.max(expiresAt, createdAt + 15 * MINUTE) : expiresAt;
 }
 
 /** When a task next needs attention. A running task has no such time, because its slot stands for it. */

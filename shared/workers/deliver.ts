@@ -8,6 +8,7 @@ import type { Units } from "../protocol/requirements.ts";
 import { WIRE_VERSION } from "../protocol/versions.ts";
 import type { Abort, Assignment } from "../protocol/workers.ts";
 import { attemptTimeout } from "../tasks/attempts.rules.ts";
+import { endingUndoneBy } from "../tasks/jobs.rules.ts";
 import { originFields, type TaskIn } from "../tasks/task.rules.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
 import { sendToInbox } from "./inboxes.ts";
@@ -53,6 +54,9 @@ async function toAssignment(ctx: Context, { task, readyAt, notBefore, units }: D
     progressTimeoutMs: task.options.progressTimeout,
     lastProgress,
     resumeValue,
+    hasSteps: task.stepsSince === undefined ? undefined : true,
+    waited: task.waited,
+    ended: endingUndoneBy(task),
     children: task.joins?.counts.total,
     ...origin,
   };

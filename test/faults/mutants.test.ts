@@ -238,7 +238,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "the removal of a fork's parts",
       promise: 6,
       calm: true,
-      file: "shared/features/forks/steps.ts",
+      file: "shared/features/forks/strides.ts",
       find: "if (released === 0)",
       put: "if (false)",
     },

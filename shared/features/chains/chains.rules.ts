@@ -34,7 +34,7 @@ export function followChain(task: Draft, { now }: Pick<RuleContext, "now">): Dra
 /** Points the first task of a chain at the latest, and has it expire with the chain's end. Undefined for old news. */
 export function trackChain(root: Task, { latest, justCreated, expiresAt }: Owed<"updateChain">): Task | undefined {
   if (root.status.state !== "completed") return undefined;
-  const knownLink = root.status.latest?.link ?? 0;
+  const knownLink = root.status.latest?.link ?? root.firstLink ?? 0;
   if (knownLink > latest.link) return undefined;
   // News of a task's creation that comes after its end must not take the expiry away.
   if (knownLink === latest.link && (justCreated || expiresAt === root.status.expiresAt)) return undefined;

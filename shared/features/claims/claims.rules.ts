@@ -112,15 +112,15 @@ export function firstOfBurst(wanted: NewTask, { taskId, after, heard = [] }: Cla
   return { ...wanted, id: taskId, debounce: state, runAt: after === undefined ? dueAt : untilWoken(now) };
 }
 
-/** Gives a waiting task the input and headers of a later submit, and puts it off by that submit's window. */
+/** Gives a waiting task the input, headers and cleanup of a later submit, and puts it off by that submit's window. */
 export function debounced(task: Task, later: NewTask, now: number): Draft | undefined {
   if (!task.debounce || !later.debounce || !isStillWaiting(task) || hasHeard(task, later)) return undefined;
   const { maxWait = Number.POSITIVE_INFINITY, after, heard = [] } = task.debounce;
   const dueAt = Math.min(now + later.debounce.window, task.createdAt + maxWait);
   const debounce = { ...task.debounce, dueAt, heard: withRequest(heard, later) };
   const keepsItsPlace = after !== undefined || (task.status.state === "parked" && dueAt <= now);
-  const { input, headers } = later;
-  return { ...task, input, headers, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
+  const { input, headers, cleanup } = later;
+  return { ...task, input, headers, cleanup, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
 }
 
 /** Ends the window of a task that waits for its predecessor, which it must still not overlap. */

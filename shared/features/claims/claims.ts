@@ -13,7 +13,7 @@ import type { Stored } from "../../table/table.ts";
 import { LOST } from "../../table/table.ts";
 import { currentTask, endOfChain } from "../../tasks/chains.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
-import { type Draft, hasEnded, type Task } from "../../tasks/task.rules.ts";
+import { type Draft, hasEnded, isOver, type Task } from "../../tasks/task.rules.ts";
 import { type Found, fenceTask, findTask, storedTask } from "../../tasks/task.store.ts";
 import {
   afterPredecessor,
@@ -33,11 +33,11 @@ import {
 } from "./claims.rules.ts";
 import { CLAIM, claimKey } from "./claims.store.ts";
 
-/** Whether a task, or the chain that it began, is still to end. */
+/** Whether a task, or the chain that it began, is still to end or to be cleaned up. */
 async function isUnfinished(ctx: Context, found: Found): Promise<boolean> {
   const last = await endOfChain(ctx, found);
   const current = currentTask(last);
-  return current ? !hasEnded(current) : last.task !== undefined;
+  return current ? !isOver(current) : last.task !== undefined;
 }
 
 async function findUnfinished(ctx: Context, namespace: string, id: string | undefined): Promise<Task | undefined> {

@@ -18,9 +18,10 @@ type Branch = z.output<typeof branch>;
 
 const childrenOf = (fork: string, total: number): Branch[] => (total > 0 ? [{ fork, from: 0, total }] : []);
 
-/** What descends from a task: its children first, and then its next step. */
+/** What descends from a task: its children first, and then its continuation or its cleanup. */
 function branchesOf(task: Task, latest: string | undefined): Branch[] {
   const children = task.fork ? childrenOf(task.fork.id, task.fork.total) : [];
+  if (task.cleanupTask) return [...children, { id: task.cleanupTask.id }];
   if (!isIn(task, "completed") || task.status.continuedAs === undefined) return children;
   const ahead = task.status.latest?.id ?? (latest === task.id ? undefined : latest);
   return [...children, { id: task.status.continuedAs, latest: ahead }];

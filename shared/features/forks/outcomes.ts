@@ -87,6 +87,12 @@ export async function describeChildren(ctx: Context, task: Task): Promise<ChildF
   return { children: countChildren(fork.total, banks), waitsForChildren };
 }
 
+/** The last tasks of those children of a task that still have their seats. */
+export async function findSeated(ctx: Context, { namespace, fork }: Task): Promise<Found[]> {
+  const whole = fork && (await readWholeFork(ctx.table, { namespace, id: fork.id }));
+  return whole ? lastSteps(ctx, whole.fork, seatedIn(whole.fork, whole.banks)) : [];
+}
+
 /** A task below a parent that is suspended on this key, if one is found in the time that there is. */
 export async function findChildWaitingOn(
   ctx: Context,
@@ -94,9 +100,7 @@ export async function findChildWaitingOn(
   key: string | undefined,
 ): Promise<Task | undefined> {
   if (!isIn(parent, "suspended") || !parent.fork || !ctx.hasTime()) return undefined;
-  const whole = await readWholeFork(ctx.table, { namespace: parent.namespace, id: parent.fork.id });
-  if (!whole) return undefined;
-  const children = (await lastSteps(ctx, whole.fork, seatedIn(whole.fork, whole.banks))).map(currentTask);
+  const children = (await findSeated(ctx, parent)).map(currentTask);
   const suspended = children.filter((child) => isIn(child, "suspended"));
   const own = suspended.find(({ fork, status }) => !fork && status.key === key);
   return own ?? (await inParallel(suspended, (child) => findChildWaitingOn(ctx, child, key))).find(present);

@@ -7,7 +7,7 @@ import { inParallel, together } from "../../parallel.ts";
 import { present } from "../../protocol/collections.ts";
 import { jobOf } from "../../tasks/jobs.rules.ts";
 import type { Draft, Task } from "../../tasks/task.rules.ts";
-import { hasEnded } from "../../tasks/task.rules.ts";
+import { isOver } from "../../tasks/task.rules.ts";
 import type { Change, Commit, Written } from "../../tasks/writes.ts";
 import { allWritten } from "../../tasks/writes.ts";
 import type { Group, GroupRef } from "./group.rules.ts";
@@ -77,7 +77,7 @@ function tellGroup({ found, next }: Change, saved: Task | undefined): Effect[] {
   const permitIds = [had, wasGiven].filter(present);
   const freed = permitIds.filter((id) => !holdsPermit(saved, id));
   if (freed.length > 0) return [advancing(group, { freed })];
-  const hasJustEnded = hasEnded(saved) && found.task !== undefined && !hasEnded(found.task);
+  const hasJustEnded = isOver(saved) && found.task !== undefined && !isOver(found.task);
   return hasJustEnded && permitIds.length === 0 ? [advancing(group)] : [];
 }
 

@@ -8,7 +8,7 @@ import { SECOND } from "../../protocol/limits.ts";
 import { stillOwed } from "../../table/outbox.rules.ts";
 import { continuedAs } from "../../tasks/chains.rules.ts";
 import { endOfChain } from "../../tasks/chains.ts";
-import { hasEnded } from "../../tasks/task.rules.ts";
+import { isOver } from "../../tasks/task.rules.ts";
 import type { Found } from "../../tasks/task.store.ts";
 import { fenceTask, findTask, withTasks } from "../../tasks/task.store.ts";
 import { readWorker } from "../../workers/worker.store.ts";
@@ -69,7 +69,7 @@ export async function findSpent(ctx: Context, group: Group, requests: readonly A
 export async function isTurnOver(ctx: Context, { namespace, key }: Group, turn: string): Promise<boolean> {
   const { task } = await endOfChain(ctx, await findTask(ctx.table, { namespace, id: turn }));
   if (!task) return true;
-  if (continuedAs(task) === undefined) return hasEnded(task) || groupOf(task)?.key !== key;
+  if (continuedAs(task) === undefined) return isOver(task) || groupOf(task)?.key !== key;
   return !stillOwed(task, "createTask").some((owed) => groupOf(firstDraft(ctx, owed.task))?.key === key);
 }
 

@@ -8,7 +8,7 @@ import { SECOND } from "../../protocol/limits.ts";
 import { SCHEDULE_LIMITS, type ScheduleDefinition } from "../../protocol/schedules.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { outboxSchema, owe } from "../../table/outbox.rules.ts";
-import { type Payload, storedError, storedOptions, storedPayload } from "../../tasks/fields.rules.ts";
+import { type Payload, storedError, storedJobOptions, storedPayload } from "../../tasks/fields.rules.ts";
 import { type Selection, type Skip, skipSchema } from "./occurrences.rules.ts";
 
 const DEFAULT_REDRIVE_MS = 30 * SECOND;
@@ -33,7 +33,7 @@ export const scheduleSchema = z.object({
   queue: z.string(),
   activity: z.string(),
   input: storedPayload.optional(),
-  options: storedOptions,
+  options: storedJobOptions,
   enabled: z.boolean(),
   overlap: z.enum(["allow", "skip"]),
   catchUpMs: z.number().optional(),
@@ -70,7 +70,7 @@ export function define(
   const schedule: Schedule = {
     ...history,
     ...{ namespace, name, cron, timeZone, queue, activity, input, enabled, overlap, declared },
-    options: storedOptions.parse(definition),
+    options: storedJobOptions.parse(definition),
     catchUpMs: catchUp,
     redriveMs: redriveInterval ?? DEFAULT_REDRIVE_MS,
     reached: sameTimes ? history.reached : Math.max(history.reached, now),

@@ -5,7 +5,7 @@ import type { SequenceDefinition } from "../../protocol/sequences.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { outboxSchema, owe } from "../../table/outbox.rules.ts";
 import { keep, type RuleContext } from "../../tasks/endings.rules.ts";
-import { storedOptions } from "../../tasks/fields.rules.ts";
+import { storedJobOptions } from "../../tasks/fields.rules.ts";
 import { type Draft, hasEnded, type TaskIn } from "../../tasks/task.rules.ts";
 import { type Batch, checkpoint, slide } from "./progress.rules.ts";
 
@@ -21,7 +21,7 @@ export const sequenceSchema = z.object({
   createdAt: z.number(),
   queue: z.string(),
   activity: z.string(),
-  options: storedOptions,
+  options: storedJobOptions,
   concurrency: z.number(),
   maxAhead: z.number(),
   startAfter: z.number(),
@@ -68,7 +68,7 @@ export function configure(
     ...{ head: startAfter, started: startAfter, stored: startAfter, collected: startAfter },
     ...{ unfinished: [], blocked: [], requests: [] },
   };
-  return { ...progress, queue, activity, concurrency, maxAhead, options: storedOptions.parse(definition) };
+  return { ...progress, queue, activity, concurrency, maxAhead, options: storedJobOptions.parse(definition) };
 }
 
 export const incarnationOf = ({ namespace, name, incarnation }: IncarnationRef): IncarnationRef => ({

@@ -7,11 +7,11 @@ import { TaskberthError } from "../../protocol/errors.ts";
 import { encodePayload } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { emission } from "../../protocol/streams.ts";
-import { auditTimeFor } from "../../tasks/endings.rules.ts";
+import { openAnnex } from "../../tasks/annexes.ts";
 import { isHeldBy } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { hasBatch, lengthened, withStream } from "./stream.rules.ts";
-import { HEAD, headKey, putPage } from "./stream.store.ts";
+import { putPage, streamPk } from "./stream.store.ts";
 
 function bytesOf(chunks: readonly unknown[]): number {
   const bytes = sumOf(chunks, (chunk) => Buffer.byteLength(encodePayload(chunk, "chunk") ?? ""));
@@ -31,10 +31,7 @@ export async function storeChunks(ctx: Context, namespace: string, args: z.outpu
 
   const stream = lengthened(task, batch, bytesOf(chunks));
   const ref = { namespace, id: stream.id };
-  if (!task.stream) {
-    const doc = { taskId: task.chain?.root ?? task.id, auditAt: auditTimeFor(task, ctx.forRules()) };
-    await ctx.table.putAll(HEAD, [{ key: headKey(ref), doc }]);
-  }
+  if (!task.stream) await openAnnex(ctx, streamPk(ref), task.chain?.root ?? task.id, task);
   await putPage(ctx.table, ref, { number: stream.pages - 1, values: chunks, restarted: task.restarted ?? false }, task);
   const written = await changeTask(ctx, found, ({ task: current }) =>
     isHeldBy(current, worker, token) && !hasBatch(current, batch) ? withStream(current, stream, ctx.now()) : undefined,

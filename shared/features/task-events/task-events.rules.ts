@@ -3,19 +3,22 @@ import { queueConfig } from "../../protocol/config.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { owe } from "../../table/outbox.rules.ts";
 import type { RuleContext } from "../../tasks/endings.rules.ts";
+import { rootOf } from "../../tasks/jobs.rules.ts";
 import { type Draft, hasEnded, originFields } from "../../tasks/task.rules.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 
-/** TaskCompleted or TaskFailed, for a task that has ended in one of those ways. */
+const TYPES = { completed: "TaskCompleted", failed: "TaskFailed", cancelled: "TaskCancelled" } as const;
+
+/** The event that tells of a task's end. `endsJob` is false for a child, a cleanup, and a task that has been continued. */
 export function taskEvent(task: Draft): Event | undefined {
-  if (!hasEnded(task) || task.status.state === "cancelled") return undefined;
-  const { namespace, queue, activity, id: taskId, attempt, status } = task;
-  const outcome =
-    status.state === "completed"
-      ? { continuedAs: status.continuedAs }
-      : { error: { code: status.error.code, message: status.error.message } };
-  const detail = { namespace, queue, activity, taskId, attempt, ...originFields(task), ...outcome };
-  const type = status.state === "completed" ? "TaskCompleted" : "TaskFailed";
+  if (!hasEnded(task)) return undefined;
+  const { namespace, queue, activity, id: taskId, attempt, status, options } = task;
+  const continuedAs = status.state === "completed" ? status.continuedAs : undefined;
+  const error = status.state === "failed" ? { code: status.error.code, message: status.error.message } : undefined;
+  const job = { root: rootOf(task), tags: options.tags, endsJob: !task.root && !continuedAs };
+  const outcome = { continuedAs, error, cleanup: task.cleanupTask?.id };
+  const detail = { namespace, queue, activity, taskId, attempt, ...job, ...originFields(task), ...outcome };
+  const type = TYPES[status.state];
   return { id: digest([type, namespace, taskId, status.at]), namespace, type, time: status.at, detail };
 }
 

@@ -8,5 +8,7 @@ import "./groups.ts";
 import "./one-thing.ts";
 import "./handle.ts";
 import "./inheritance.ts";
-import "./clean-up.ts";
+import "./removal.ts";
 import "./approvals.ts";
+import "./steps.ts";
+import "./cleanup.ts";

@@ -1,0 +1,78 @@
+// Stores named results for the run that holds a task, and gives them back to later runs.
+
+import type * as z from "zod";
+import type { Context } from "../../context.ts";
+import { runEffects } from "../../effects/dispatcher.ts";
+import type { Effect } from "../../effects/effect.ts";
+import { changeTask } from "../../matching/transitions.ts";
+import { isoTime } from "../../protocol/clock.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
+import { encodePayload } from "../../protocol/json.ts";
+import type { StepAnswer, StepsPage, stepReport, stepsRequest } from "../../protocol/steps.ts";
+import type { TaskDescription } from "../../protocol/tasks.ts";
+import { quote } from "../../protocol/text.ts";
+import type { Stored } from "../../table/table.ts";
+import { auditAnnex, type Head, openAnnex } from "../../tasks/annexes.ts";
+import { isHeldBy, type Task, type TaskIn } from "../../tasks/task.rules.ts";
+import { findTask } from "../../tasks/task.store.ts";
+import { annexIdOf, putStep, readSomeSteps, stepsPk } from "./step.store.ts";
+
+/** A task is written only for its first step, or where a step must count as a report of progress. */
+function withStep(task: TaskIn<"running">, now: number): Task | undefined {
+  const { stepsSince = task.run, status, options } = task;
+  const isNews = task.stepsSince === undefined || options.progressTimeout !== undefined;
+  return isNews ? { ...task, stepsSince, status: { ...status, progressAt: now } } : undefined;
+}
+
+/** The task is read again after the write. If the run still holds it then, every later run will find the step. */
+export async function storeStep(
+  ctx: Context,
+  namespace: string,
+  { worker, token, taskId, name, result }: z.output<typeof stepReport>,
+): Promise<StepAnswer> {
+  encodePayload(result, "result");
+  const ref = { namespace, id: taskId };
+  const before = await findTask(ctx.table, ref);
+  if (!isHeldBy(before.task, worker, token)) return { stored: false };
+
+  if (before.task.stepsSince === undefined) await openAnnex(ctx, stepsPk(before.task), taskId, before.task);
+  const { found, effects } = await changeTask(ctx, before, ({ task }) =>
+    isHeldBy(task, worker, token) ? withStep(task, ctx.now()) : undefined,
+  );
+  await runEffects(ctx, effects);
+  const { task } = found;
+  if (!isHeldBy(task, worker, token)) return { stored: false };
+
+  const earlier = await putStep(ctx.table, task, task.stepsSince ?? task.run, { name, result, storedAt: ctx.now() });
+  if (!isHeldBy((await findTask(ctx.table, ref)).task, worker, token)) return { stored: false };
+  return { stored: true, earlier: earlier && { name, result: earlier.result } };
+}
+
+export async function readSteps(
+  ctx: Context,
+  namespace: string,
+  { worker, token, taskId, after }: z.output<typeof stepsRequest>,
+): Promise<StepsPage> {
+  const { task } = await findTask(ctx.table, { namespace, id: taskId });
+  if (!isHeldBy(task, worker, token)) {
+    throw new TaskberthError("INVALID_STATE", `Task ${quote(taskId)} cannot read its steps: this run is over.`);
+  }
+  const { steps, hasMore } = await readSomeSteps(ctx.table, task, after);
+  return { steps: steps.map(({ name, result }) => ({ name, result })), next: hasMore ? steps.at(-1)?.name : undefined };
+}
+
+/** What a description says of a task's steps. It is held to one read. */
+export async function describeSteps(ctx: Context, task: Task): Promise<Pick<TaskDescription, "steps" | "moreSteps">> {
+  const { steps, hasMore } = await readSomeSteps(ctx.table, task);
+  if (steps.length === 0) return {};
+  const inOrder = steps.toSorted((a, b) => a.storedAt - b.storedAt);
+  return {
+    steps: inOrder.map(({ name, storedAt }) => ({ name, storedAt: isoTime(storedAt) })),
+    moreSteps: hasMore || undefined,
+  };
+}
+
+/** Removes the steps of a task that has gone. */
+export function auditSteps(ctx: Context, head: Stored<Head>): Promise<Effect[]> {
+  return auditAnnex(ctx, head, async ({ task }, id) => (task && annexIdOf(task) === id ? task : undefined));
+}
