@@ -67,12 +67,7 @@ export async function resumeTask(
     const now = before.state === "suspended" ? "now waits for another resume" : standing(before);
     throw refusal(`${quote(id)} has stopped waiting for this answer, and ${now}. Your value was not sent.`);
   }
-  const key = before.suspendedOn;
-  const { outcome } = await task.resume(value, { key, suspension });
-  // Without a key, only this very request can have been heard before, when the SDK had to send it again.
-  if (outcome === "repeated" && key !== undefined) {
-    throw refusal(`${quote(id)} has already had a resume with the key ${quote(key)}, and only the first counts.`);
-  }
+  await task.resume(value, { key: before.suspendedOn, suspension });
   return `${quote(id)} was sent your resume, and has stopped waiting.`;
 }
 

@@ -13,9 +13,9 @@ type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options
 /** The task that follows `parent` in its chain. */
 export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
   const chain = { root: parent.chain?.root ?? parent.id, link: linkOf(parent) + 1 };
-  const { namespace, origin, headers, ranNowBy, root, depth, turns, childIndex, seat } = parent;
+  const { namespace, origin, headers, ranNowBy, retriedBy, root, depth, turns, childIndex, seat } = parent;
   const debounce = parent.debounce && { key: parent.debounce.key, window: parent.debounce.window };
-  const inherited = { namespace, origin, headers, ranNowBy, debounce, root, depth, turns, childIndex, seat };
+  const inherited = { namespace, origin, headers, ranNowBy, retriedBy, debounce, root, depth, turns, childIndex, seat };
   const audience = { waiters: parent.waiters, stream: parent.stream, restarted: parent.restarted };
   const cleanup = parent.cleanup && { activity: parent.cleanup.activity, queue: parent.cleanup.queue };
   const undoing = { cleanup, cleansUp: parent.cleansUp };

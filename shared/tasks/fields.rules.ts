@@ -108,8 +108,9 @@ export const firstFields = z.object({
   input: storedPayload.optional(),
   headers: storedPayload.optional(),
   resumes: resumes.optional(),
-  /** The id of the last `runNow`. A chain passes it on, so that a repeat does not start the next task early. */
+  /** The ids of the last `runNow` and retry. A chain passes them on, so that a repeat does nothing to the next task. */
   ranNowBy: z.string().optional(),
+  retriedBy: z.string().optional(),
   origin: origin.optional(),
   /** `standIn` says that another submit created the task, under the id of the one that had claimed the key. */
   unique: z.object({ key: z.string(), standIn: z.literal(true).optional() }).optional(),

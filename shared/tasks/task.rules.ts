@@ -90,9 +90,8 @@ export const taskSchema = firstFields.extend({
       }),
     )
     .optional(),
-  /** The token of the last outcome, and the id of the last retry: a repeat of either is acknowledged. */
+  /** The token of the last outcome, so that a repeat is acknowledged. */
   receipt: z.string().optional(),
-  retriedBy: z.string().optional(),
   /** Its sequence has counted it as done. */
   skipped: z.literal(true).optional(),
   /** The run from which on its steps count. It is unset while it has none. */

@@ -26,6 +26,7 @@ async function useEverything(world) {
     fail: (_input, ctx) => ctx.progress({ half: true }).then(() => Promise.reject(new Error("boom"))),
     wait: (_input, ctx) => ctx.suspend({ key: "k", timeout: "1d" }),
     nap: (_input, ctx) => ctx.sleep("1d", { n: 2 }),
+    stepping: (_input, ctx) => ctx.step.sleep("nap", 1).then(() => ctx.step.waitFor("k", { timeout: "1d" })),
     pass: (_input, ctx) => ctx.continueWith(job({ delay: "1d" })),
   };
   await (await serve(world)).stop();
@@ -41,7 +42,9 @@ async function useEverything(world) {
   await started(world);
   const tasks = await client.submitMany(Object.keys(activities).map((activity) => job({ activity, ...OPTIONS })));
   const [failing, waiting, napping] = tasks.map(({ task }) => task);
-  const grouped = await client.submit(job({ delay: "1d", group: { key: "g", concurrency: 1 }, unique: { key: "u" } }));
+  const grouped = await client.submit(
+    job({ delay: "1d", group: { key: "g", concurrency: 1 }, unique: { key: "u" }, cleanup: job() }),
+  );
   await grouped.runNow();
   await client.submit(job({ debounce: { key: "d", window: "1d", maxWait: "2d" } }));
   await client.submit(job({ queue: "other", id: "parked", runAt: new Date(world.now), scheduleToStartTimeout: "1d" }));

@@ -2,6 +2,8 @@
 import { broken, failuresAmong, healthy, several, submitWork } from "../integration/fleet/scene.ts";
 import { children, forking, runsOf, serveJobs, submitFork } from "../integration/jobs/scene.ts";
 import { BrokenPromise } from "../support/promises/index.ts";
+import { book } from "../support/simulation/booking.ts";
+import { ignoreUntimely } from "../support/simulation/customers.ts";
 import { job, serve, started } from "../support/stage.ts";
 import type { Call, World } from "../support/world/index.ts";
 
@@ -63,4 +65,20 @@ export async function mostlyBrokenWorkers(world: World) {
   await healthy(world);
   await several(3, () => broken(world));
   await failuresAmong(await submitWork(world, 20, 300, { retry: { maxAttempts: 10 } }));
+}
+
+/** A job is cancelled while its handler goes on, and is then retried at once. */
+export async function cleanupBesideDeafHandler(world: World) {
+  await serve(world, { deaf: () => world.sleep("5s") }, { concurrency: 2 });
+  const task = await world.client().submit(job({ activity: "deaf", cleanup: { activity: "echo" } }));
+  await started(world);
+  await task.cancel();
+  await task.retry().catch(ignoreUntimely);
+  await world.sleep("10s");
+}
+
+/** A handler runs three times, around a sleep and a wait that times out. */
+export async function oneBooking(world: World) {
+  await serve(world, { book: (plot, ctx) => book(plot, ctx, world) });
+  await (await world.client().submit(job({ activity: "book", input: { tag: "b", workMs: 100 } }))).result();
 }

@@ -1,6 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { BrokenPromise, Promises } from "../support/promises/index.ts";
 import { hasAudience } from "../support/simulation/audience.ts";
+import { hasBookings } from "../support/simulation/bookings.ts";
 import { isCrowded } from "../support/simulation/crowd.ts";
 import { hasJobs } from "../support/simulation/jobs.ts";
 import { hasMachines } from "../support/simulation/machines.ts";
@@ -306,6 +307,33 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       scene: scenes.oneBrokenWorker,
       find: "task.status.free &&",
       put: "false &&",
+    },
+  ]);
+
+  turnsRed(hasBookings, [
+    {
+      without: "a cleanup's wait for its job's handlers",
+      promise: 2,
+      file: "shared/features/cleanup/cleanup.ts",
+      scene: scenes.cleanupBesideDeafHandler,
+      find: "worker?.slots.some(",
+      put: "[].some(",
+    },
+    {
+      without: "the refusal of a retry during a cleanup",
+      promise: 3,
+      file: "shared/features/cleanup/retry.ts",
+      scene: scenes.cleanupBesideDeafHandler,
+      find: "await closeCleanup(ctx, last)",
+      put: "[]",
+    },
+    {
+      without: "the storing of a step",
+      promise: 3,
+      file: "shared/features/steps/steps.ts",
+      scene: scenes.oneBooking,
+      find: "const earlier = await putStep",
+      put: 'const earlier = name === "seat" ? undefined : await putStep',
     },
   ]);
 });

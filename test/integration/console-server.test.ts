@@ -133,7 +133,7 @@ it("sends one of two resumes that come at once, and keeps the other from the nex
   await worker.stop();
 });
 
-it("refuses a resume with a key that the task has already had", async () => {
+it("answers a second suspend on a key that the task has already had", async () => {
   const activities = { ask: (_, ctx) => ctx.suspend({ key: "finance" }) };
   const worker = await local.worker({ queues: ["render"], activities });
   const task = await local.client().submit({ queue: "render", activity: "ask" });
@@ -143,7 +143,8 @@ it("refuses a resume with a key that the task has already had", async () => {
     return run === 2 && suspension;
   });
   const reply = await send("/api/tasks.resume", asJson, JSON.stringify({ id: task.id, suspension, json: "" }));
-  expect(JSON.parse(reply.body).error.message).toContain('already had a resume with the key "finance"');
+  expect(reply.body).toContain("was sent your resume");
+  await until(async () => (await task.describe()).run === 3);
   await worker.stop();
 });
 

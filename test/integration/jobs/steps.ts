@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { runActivity } from "../../../sdk/testing.ts";
 import { DAY, HOUR, SECOND } from "../../../shared/protocol/limits.ts";
 import { Promises } from "../../support/promises/index.ts";
 import { expectTask, job, reaches, serve, started } from "../../support/stage.ts";
@@ -72,7 +73,7 @@ describe("a step", () => {
         await task.cancel();
         const args = { worker: worker.id, token, taskId: task.id, name: "late", result: 1 };
         const { result } = await world.invoke("census", { v: 1, op: "step", args });
-        expect(result).toEqual({ ok: true, value: { stored: false } });
+        expect(result).toMatchObject({ ok: true, value: { stored: false } });
         await world.sleep("20s");
         expect(stepItems(world)).toEqual([]);
       },
@@ -274,12 +275,6 @@ describe("a wait between steps", () => {
       returns: (ctx) => ctx.step.waitFor("editor").catch(() => "swallowed"),
       "throws another error": (ctx) => ctx.step.waitFor("editor").catch(() => Promise.reject(new Error("other"))),
       "runs a step": (ctx, work) => ctx.step.waitFor("editor").catch(() => ctx.step("undo", work("undo"))),
-      "goes round again": async (ctx) => {
-        for (;;) {
-          const answer = await ctx.step.waitFor("editor").catch(() => {});
-          if (answer) return answer;
-        }
-      },
     }),
   )("is not swallowed by a catch that %s", (_, handler) =>
     staged(
@@ -292,6 +287,24 @@ describe("a wait between steps", () => {
       },
     ),
   );
+
+  it("ends a run whose handler catches it in a loop", async () => {
+    const stubborn = async (_input, ctx) => {
+      for (;;) await ctx.step.waitFor("editor").catch(() => {});
+    };
+    expect(await runActivity(stubborn)).toMatchObject({ type: "suspended", step: "editor" });
+  });
+
+  it("gives runActivity its outcome, or else the answer that the test has stored", async () => {
+    const flow = async (_input, ctx) => [
+      await ctx.step("a", () => ctx.attempt),
+      await ctx.step.waitFor("editor", { timeout: "1h" }),
+    ];
+    const steps = {};
+    expect(await runActivity(flow, undefined, { steps })).toEqual({ type: "suspended", step: "editor", timeout: HOUR });
+    steps.editor = { timedOut: true };
+    expect(await runActivity(flow, undefined, { steps, attempt: 2 })).toEqual([1, { timedOut: true }]);
+  });
 
   it("lets the steps beside it finish first", () =>
     staged(

@@ -2,6 +2,7 @@ import { DAY } from "../../../shared/protocol/limits.ts";
 import type { World } from "../world/index.ts";
 import { Blame } from "./blame.ts";
 import { BrokenPromise, type Complaint } from "./broken.ts";
+import { Cleanups } from "./cleanups.ts";
 import { Forks, strayForks } from "./forks.ts";
 import { GroupLimits } from "./group-limits.ts";
 import { Groups } from "./groups.ts";
@@ -25,6 +26,7 @@ export class Promises {
   readonly #ledger: Ledger;
   readonly #groups: Groups;
   readonly #forks: Forks;
+  readonly #cleanups: Cleanups;
   readonly reasons: Reasons;
   #disturbedUntil = Number.NEGATIVE_INFINITY;
 
@@ -45,6 +47,7 @@ export class Promises {
     watchPromptness(world, this.#ledger, standing, queueLimits, allowance);
     watchLines(world, this.#ledger, this.#groups, allowance);
     this.#forks = new Forks(world, this.#ledger, allowance);
+    this.#cleanups = new Cleanups(world, this.#ledger, skewMs);
     this.reasons = new Reasons(world, this.#ledger, this.#groups, standing, queueLimits, skewMs);
   }
 
@@ -86,7 +89,8 @@ export class Promises {
   async atRest(isActing = () => false): Promise<void> {
     const { world } = this;
     const ledger = this.#ledger;
-    const complaint = () => first(unrest(world, ledger, this.#groups)) ?? first(this.#forks.unrest());
+    const complaint = () =>
+      first(unrest(world, ledger, this.#groups)) ?? first(this.#forks.unrest()) ?? first(this.#cleanups.unrest());
     await world.until(() => !isActing() && !complaint(), { within: RECOVERY_MS }).catch(() => raise(complaint()));
     for (const task of this.parked) {
       await this.reasons.check(task);
@@ -137,14 +141,14 @@ export class Promises {
       await world.until(() => !stray()).catch(() => {});
     }
     raise(stray());
-    await this.#outlastStreams();
+    await this.#outlastAnnexes();
     await this.#outlastReplyQueues();
   }
 
-  /** A stream is kept for as long as its task, which may have failed. */
-  async #outlastStreams(): Promise<void> {
+  /** A stream and steps are kept for as long as their task, which may have failed. */
+  async #outlastAnnexes(): Promise<void> {
     const { world } = this;
-    const left = () => this.#ledger.all("ST")[0]?.item;
+    const left = () => [...this.#ledger.all("ST"), ...this.#ledger.all("SP")][0]?.item;
     if (!left()) return;
     await world.skip(Math.max(world.config.retention, world.config.failedRetention) + DAY);
     await world.tick("expiry");

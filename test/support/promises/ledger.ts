@@ -101,6 +101,8 @@ export class Ledger {
   currentOf(namespace: string, id: string): Task | undefined {
     const task = this.task(namespace, id);
     if (!task || !hasEnded(task)) return task;
+    // A job keeps its key and its turn until it has heard of its cleanup's end.
+    if (task.cleanupTask && !task.cleanupTask.hasEnded) return task;
     const next = task.status.continuedAs;
     if (next === undefined) return undefined;
     return this.task(namespace, next) ? this.currentOf(namespace, next) : owedBy(task, "createTask")[0]?.task;

@@ -59,7 +59,9 @@ export class Safety {
     } else if (hasEnded(before)) {
       // Its retention, and how far its chain has got, are no part of its outcome.
       const outcome = ({ status: { expiresAt: _, latest: __, ...rest } }: Task) => rest;
-      const retried = status.state !== "completed" && after.retriedBy !== before.retriedBy;
+      // A job that has been cleaned up begins again from its first task, which `Cleanups` checks.
+      const mayBeRetried = status.state !== "completed" || (before.cleanup && !before.chain && status.continuedAs);
+      const retried = mayBeRetried && after.retriedBy !== before.retriedBy;
       const unchanged = isDeepStrictEqual(outcome(before), outcome(after));
       this.#require(unchanged || retried, 3, () => `task ${id} was ${status.state}, and was changed by "${call}"`);
     } else if (after.receipt !== before.receipt || (after.status.state === "completed" && !isParent(before))) {

@@ -4,6 +4,7 @@ import { BrokenPromise } from "../promises/index.ts";
 import type { Dice } from "../world/dice.ts";
 import type { World } from "../world/index.ts";
 import { talking } from "./audience.ts";
+import { book } from "./booking.ts";
 
 /** A task's input: what its handler is to do. One that completes by itself gives back its `tag` and `padding`. */
 export interface Plot {
@@ -14,6 +15,8 @@ export interface Plot {
   padding?: string;
   /** Whether its handler emits chunks. */
   talks?: boolean;
+  /** Whether its handler first goes through steps and waits. */
+  books?: boolean;
   /** The header that every run must be given. */
   trace?: string;
   /** Where it is to run as a child or a join, if not on its parent's queue. */
@@ -35,7 +38,7 @@ export interface Ending {
 export const BREAKDOWN = "device lost";
 
 const done = ({ tag, padding }: Plot) => ({ tag, padding });
-const plain = (plot: Plot): Plot => ({ ...plot, kind: "plain", joins: undefined });
+const plain = (plot: Plot): Plot => ({ ...plot, kind: "plain", joins: undefined, books: undefined });
 const fail = () => {
   throw new Error("planned");
 };
@@ -147,6 +150,7 @@ function checkChildren(world: World, { tag, joins }: Plot, outcomes): void {
 /** The handler of every activity. */
 export const perform = (world: World) => async (plot: Plot, ctx) => {
   if (ctx.headers.trace !== plot.trace) world.fail(new Error(`${plot.tag} was run with the wrong headers`));
+  if (plot.books) await book(plot, ctx, world);
   const work = () => world.sleep(plot.workMs, ctx.signal);
   await (plot.talks ? talking(ctx, work) : work());
   ctx.signal.throwIfAborted();

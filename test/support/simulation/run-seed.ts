@@ -5,6 +5,7 @@ import { Promises } from "../promises/index.ts";
 import { Dice } from "../world/dice.ts";
 import { simulate, type World, type WorldOptions } from "../world/index.ts";
 import { Audience, hasAudience } from "./audience.ts";
+import { Bookings, hasBookings } from "./bookings.ts";
 import { crowd, isCrowded, SLOW_CALL_MS, slowDown } from "./crowd.ts";
 import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
@@ -21,6 +22,7 @@ const BUSY_MS = 15 * SECOND;
 const ACTIONS = 12;
 const TENANT_ACTIONS = 9;
 const JOBS = 3;
+const BOOKINGS = 3;
 const MACHINE_ACTIONS = 6;
 /** More tasks than the slots that are sure to be left, so that some have to park. */
 const TASKS_AFTER_HEALING = 8;
@@ -58,6 +60,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     const tenants = new Tenants(world, weather, customers);
     const repeaters = new Repeaters(world, weather);
     const jobs = new Jobs(world, weather);
+    const bookings = hasBookings(seed) ? new Bookings(world, weather) : undefined;
     const machines = hasMachines(seed) ? new Machines(world, fleet, customers) : undefined;
     if (seed % 10 === 7) await misspellQueue(world);
     if (seed % 10 === 9) await deafenWorker(world, promises);
@@ -73,6 +76,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
           bustle(world, "tenancy", TENANT_ACTIONS, (dice) => (dice.chance(0.7) ? tenants : repeaters)),
         world.sleep(BUSY_MS / 4).then(() => tenants.rush()),
         hasJobs(seed) && bustle(world, "jobs bustle", JOBS, () => jobs),
+        bookings && bustle(world, "bookings bustle", BOOKINGS, () => bookings),
         machines && bustle(world, "rendering", MACHINE_ACTIONS, () => machines),
         machines && world.sleep(BUSY_MS / 3).then(() => machines.renderBatch()),
         inspect(world, weather, promises, world.now + BUSY_MS),
