@@ -31,7 +31,11 @@ const PARTS: Definition[] = [
   ["heartbeat", heartbeat, "What a worker holds, and how it is."],
   ["outcome", runOutcome, "How a run ended. A bad one fails its own task, and not its report."],
   ...runOutcome.options.map((option) => variant("outcome", option)),
-  ["continuation", continuation, "A next step, child or join. It inherits the options that it omits; null clears one."],
+  [
+    "continuation",
+    continuation,
+    "A continuation, child or join. It inherits the options that it omits; null clears one.",
+  ],
   ["childOutcome", childOutcome, "How one child of a fork ended."],
   ["submission", submission, "One task. A bad one is refused alone, and not with its batch."],
   ["group", groupOptions, "Needs at least one of `concurrency`, `rateLimit` and `ordered`."],

@@ -25,7 +25,7 @@ import { followChild, followForks, keepChild } from "./features/forks/members.ru
 import { findSeated } from "./features/forks/outcomes.ts";
 import { sparingParent } from "./features/forks/parent.ts";
 import { reportChildren } from "./features/forks/reports.ts";
-import { stepForks, wakeForks } from "./features/forks/strides.ts";
+import { advanceForks, wakeForks } from "./features/forks/strides.ts";
 import { commitInGroups } from "./features/groups/entry.ts";
 import { reasonsInLines } from "./features/groups/joining.ts";
 import { ADVANCE_LINE, wakeGroups } from "./features/groups/line.ts";
@@ -111,7 +111,7 @@ export const FEATURES: Features = {
   effects: { advanceLine: ADVANCE_LINE, tellWaiters: TELL_WAITERS },
   owedEffects: {
     updateChain: updateChains,
-    stepFork: stepForks,
+    advanceFork: advanceForks,
     reportChild: reportChildren,
     keepPermit: keepPermits,
     wakeSuccessor: wakeSuccessors,

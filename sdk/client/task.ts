@@ -43,7 +43,7 @@ export class Task<Result = unknown> {
     return (await this.#results.wait({ id: this.id, namespace: this.namespace, timeoutMs, signal })) as Result;
   }
 
-  /** The task as it stands, with the reason if it is parked. With `follow`, the step that its job has reached. */
+  /** The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached. */
   async describe(options: { follow?: boolean } & CallLimits = {}): Promise<TaskDescription> {
     const { follow, ...limits } = validate(describeOptions, options, "options");
     return this.#connection.producer("describe", { id: this.id, follow }, this.#scoped(limits));

@@ -69,7 +69,7 @@ export function sequenceOfFormat1({ owed, dueAt, payingUntil: _, ...doc }: Seque
   return withOutbox(owing, owing.outbox?.effects ?? [], dueAt);
 }
 
-// Format 2 called a fork's bank a window, and the effect that takes a fork's next step `settleFork`.
+// Format 2 called a fork's bank a window, and the effect that advances a fork `settleFork`.
 
 function withBank<Seated extends Pick<NewTask, "seat">>(seated: Seated): Seated {
   if (!seated.seat || !("window" in seated.seat)) return seated;
@@ -78,7 +78,7 @@ function withBank<Seated extends Pick<NewTask, "seat">>(seated: Seated): Seated 
 }
 
 function effectOfFormat2(effect: OwedEffect | (ForkRef & { type: "settleFork" })): OwedEffect {
-  if (effect.type === "settleFork") return { ...effect, type: "stepFork" };
+  if (effect.type === "settleFork") return { ...effect, type: "advanceFork" };
   if (effect.type === "createTask") return { ...effect, task: withBank(effect.task) };
   return effect.type === "reportChild" ? withBank(effect) : effect;
 }

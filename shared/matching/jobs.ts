@@ -15,8 +15,8 @@ import { createTasks } from "./create.ts";
 import type { ChangedTask } from "./transitions.ts";
 import { changeTask } from "./transitions.ts";
 
-/** Creates the next steps that some tasks still owe, for a caller that cannot wait for their outboxes. */
-export async function createOwedSteps(ctx: Context, tasks: readonly Task[]): Promise<Effect[]> {
+/** Creates the continuations that some tasks still owe, for a caller that cannot wait for their outboxes. */
+export async function createOwedTasks(ctx: Context, tasks: readonly Task[]): Promise<Effect[]> {
   const owed = tasks.flatMap((task) => stillOwed(task, "createTask")).map(({ task }) => task);
   return owed.length > 0 ? (await createTasks(ctx, owed)).effects : [];
 }
@@ -48,7 +48,7 @@ export async function changeEndOfChain(
     if (currentTask(found)) return { ...result, task: found.task, effects: [...effects, ...aborting(result)] };
 
     // The change is meant for the next task, so that one is created now if it is still owed.
-    effects.push(...(await createOwedSteps(ctx, [found.task])));
+    effects.push(...(await createOwedTasks(ctx, [found.task])));
   }
 }
 

@@ -5,7 +5,7 @@ import { runEffects } from "../effects/dispatcher.ts";
 import { waitsForHandlers } from "../features/cleanup/cleanup.rules.ts";
 import { describeChildren } from "../features/forks/outcomes.ts";
 import { describeSteps } from "../features/steps/steps.ts";
-import { changeEndOfChain, createOwedSteps } from "../matching/jobs.ts";
+import { changeEndOfChain, createOwedTasks } from "../matching/jobs.ts";
 import { readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
@@ -63,7 +63,7 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
 /** Without `whole`, payloads that are stored apart from their task are left out. */
 export async function describeTasks(ctx: Context, tasks: readonly Task[], { whole = false } = {}) {
   // The task that `continuedAs` names must be there for whoever asks for it next.
-  await runEffects(ctx, await createOwedSteps(ctx, tasks));
+  await runEffects(ctx, await createOwedTasks(ctx, tasks));
   const diagnoses = await diagnosesOf(ctx, tasks);
   const load = (payload?: Payload) =>
     whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;
@@ -119,7 +119,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
   });
 }
 
-async function latestStep(ctx: Context, first: Found): Promise<Task> {
+async function latestTask(ctx: Context, first: Found): Promise<Task> {
   const { task, effects } = await changeEndOfChain(ctx, first, () => undefined);
   await runEffects(ctx, effects);
   return task;
@@ -127,7 +127,7 @@ async function latestStep(ctx: Context, first: Found): Promise<Task> {
 
 export async function describeTask(ctx: Context, ref: TaskRef, { follow = false } = {}): Promise<TaskDescription> {
   const found = await findTask(ctx.table, ref);
-  const task = follow ? await latestStep(ctx, found) : found.task;
+  const task = follow ? await latestTask(ctx, found) : found.task;
   const [description] = task ? await describeTasks(ctx, [task], { whole: true }) : [];
   if (!description) throw notFound(ref);
   return description;

@@ -79,7 +79,7 @@ export const producerApi = {
   subscribe: takes(subscription).gives(z.array(taskResult)),
   /** The next chunks of the stream of a task's chain. */
   stream: reads(streamRequest).gives(streamPart),
-  /** With `follow`, it describes the step that the task's chain has reached. */
+  /** With `follow`, it describes the task that its chain has reached. */
   describe: reads(fields({ id: taskId, follow: flag.optional() })).gives(taskDescription),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
   cancel: takes(fields({ id: taskId })).gives(z.object({ state: taskState })),

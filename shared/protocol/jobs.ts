@@ -9,7 +9,7 @@ import { encodePayload } from "./json.ts";
 import { LIMITS } from "./limits.ts";
 import { optionChangeFields } from "./tasks.ts";
 
-/** A task that a handler starts: the next step, a child or a join. It inherits the options that it does not give. */
+/** A task that a handler starts: a continuation, a child or a join. It inherits the options that it does not give. */
 export const continuation = fields({
   activity: name,
   input: payload,
@@ -30,14 +30,14 @@ export const forkFields = {
 };
 export type ForkRequest = z.output<z.ZodObject<typeof forkFields>>;
 
-export const bytesOf = (step: Continuation) => Buffer.byteLength(JSON.stringify(step));
-export const stepsOf = ({ children, join }: ForkRequest) => (join ? [...children, join] : children);
+export const bytesOf = (task: Continuation) => Buffer.byteLength(JSON.stringify(task));
+export const continuationsOf = ({ children, join }: ForkRequest) => (join ? [...children, join] : children);
 
 /** Throws for what a schema cannot check. */
 export function checkFork(request: ForkRequest): void {
   for (const [index, { input }] of request.children.entries()) encodePayload(input, ["children", index, "input"]);
   encodePayload(request.join?.input, ["join", "input"]);
-  const bytes = sumOf(stepsOf(request), bytesOf);
+  const bytes = sumOf(continuationsOf(request), bytesOf);
   if (bytes <= LIMITS.forkBytes) return;
   const message =
     `The fork's children are ${bytes} bytes of JSON; the limit is ${LIMITS.forkBytes} (4 MiB). ` +
@@ -45,7 +45,7 @@ export function checkFork(request: ForkRequest): void {
   throw new TaskberthError("PAYLOAD_TOO_LARGE", message);
 }
 
-/** How one child ended. Where it was continued, that is how its last step did. */
+/** How one child ended. Where it was continued, that is how its last task did. */
 export interface ChildOutcome {
   index: number;
   id: string;

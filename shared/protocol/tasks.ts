@@ -149,7 +149,7 @@ export const taskFilter = fields({
   errorCode: name.optional(),
   /** The key of their group. */
   group: name.optional(),
-  /** The id of their job's first task. Without `order` or `tags`, each task comes before its children and its next step. */
+  /** The id of their job's first task. Without `order` or `tags`, each task comes before its children and its continuation. */
   root: taskId.optional(),
   /** The id of the task that made them. */
   parent: taskId.optional(),
@@ -191,7 +191,7 @@ export interface TaskDescription {
   root: string;
   /** The task that made it, by `continueWith` or `fork`. */
   parent?: string;
-  /** Its place among the children of its fork. The later steps of a child have it too. */
+  /** Its place among the children of its fork. The later tasks of a child have it too. */
   childIndex?: number;
   /** The children that it has forked or, for a join, those that it joins. */
   children?: ChildCounts;

@@ -25,12 +25,12 @@ async function furthestKnown(ctx: Context, task: Task, nextId: string): Promise<
 }
 
 /**
- * The last task of a chain that exists, going by at most `mostSteps` reads. It has been continued itself only if its
- * successor is yet to be created, or the steps ran out. Its `task` is undefined where the chain is past its retention.
+ * The last task of a chain that exists, going by at most `mostReads` reads. It has been continued itself only if its
+ * successor is yet to be created, or the reads ran out. Its `task` is undefined where the chain is past its retention.
  */
-export async function endOfChain(ctx: Context, from: Found, mostSteps = Number.POSITIVE_INFINITY): Promise<Found> {
+export async function endOfChain(ctx: Context, from: Found, mostReads = Number.POSITIVE_INFINITY): Promise<Found> {
   let found = from;
-  for (let step = 0; step < mostSteps; step++) {
+  for (let reads = 0; reads < mostReads; reads++) {
     const { task } = found;
     const nextId = continuedAs(task);
     if (!task || nextId === undefined) break;

@@ -201,8 +201,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       without: "a child's report to its fork",
       promise: 5,
       file: "shared/features.ts",
-      find: "followForks, followChild,",
-      put: "followForks,",
+      find: /(?<=followForks,\s+)followChild,/,
+      put: "",
     },
     {
       without: "the cancelling of children",
@@ -225,8 +225,8 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       promise: 1,
       calm: true,
       file: "shared/features.ts",
-      find: "keepChild, followForks",
-      put: "followForks",
+      find: /keepChild,(?=\s+followForks)/,
+      put: "",
     },
     {
       without: "the turn that children inherit",

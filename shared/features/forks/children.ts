@@ -1,4 +1,4 @@
-// Starts, stops and releases the children of a fork. Each step is safe to repeat, and to run late.
+// Starts, stops and releases the children of a fork. Each of those is safe to repeat, and to run late.
 
 import type { Context } from "../../context.ts";
 import { type Effect, effectsOf, type WithEffects } from "../../effects/effect.ts";
@@ -9,7 +9,7 @@ import { untilWoken } from "../../tasks/attempts.rules.ts";
 import { type Draft, isIn, type Task } from "../../tasks/task.rules.ts";
 import { type Found, findTasks } from "../../tasks/task.store.ts";
 import { type Fork, indexOf, newChild, refOfChild, type Tally } from "./fork.rules.ts";
-import { readSteps } from "./fork.store.ts";
+import { readContinuations } from "./fork.store.ts";
 import { releaseChild, restartChild, stopChild } from "./members.rules.ts";
 import type { Occupant } from "./seats.rules.ts";
 
@@ -22,13 +22,13 @@ export const findChildren = (ctx: Context, fork: Pick<Fork, "namespace" | "id">,
 const indexesOf = (fork: Fork, occupants: readonly Occupant[]) => occupants.map((occupant) => indexOf(fork, occupant));
 
 async function newChildren(ctx: Context, fork: Fork, occupants: readonly Occupant[], round: number) {
-  const steps = await readSteps(ctx.table, fork, indexesOf(fork, occupants));
+  const asked = await readContinuations(ctx.table, fork, indexesOf(fork, occupants));
   return occupants.flatMap((occupant, at) =>
-    steps[at] ? [newChild(fork, occupant, steps[at], round, ctx.now())] : [],
+    asked[at] ? [newChild(fork, occupant, asked[at], round, ctx.now())] : [],
   );
 }
 
-/** Changes the last step of each child that exists. */
+/** Changes the last task of each child that exists. */
 function changeChildren(ctx: Context, founds: readonly Found[], decide: (child: Task) => Draft | undefined) {
   const existing = founds.filter(({ task }) => task);
   return inParallel(existing, (found) => changeEndOfChain(ctx, found, decide));

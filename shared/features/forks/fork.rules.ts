@@ -2,7 +2,7 @@
 
 import * as z from "zod";
 import { batches } from "../../protocol/batches.ts";
-import { bytesOf, type Continuation, type ForkRequest, stepsOf } from "../../protocol/jobs.ts";
+import { bytesOf, type Continuation, continuationsOf, type ForkRequest } from "../../protocol/jobs.ts";
 import { encodePayload } from "../../protocol/json.ts";
 import { LIMITS, MINUTE, SECOND } from "../../protocol/limits.ts";
 import { digest } from "../../table/digest.rules.ts";
@@ -67,7 +67,7 @@ function turnsBelow(parent: Task): Task["turns"] {
 export function newFork(parent: TaskIn<"running">, request: ForkRequest, headers: Payload | undefined, now: number) {
   const lists: { first: number; steps: Continuation[] }[] = [];
   let first = 0;
-  for (const steps of batches(stepsOf(request), LIMITS.forkChildren, LIST_SIZE)) {
+  for (const steps of batches(continuationsOf(request), LIMITS.forkChildren, LIST_SIZE)) {
     lists.push({ first, steps });
     first += steps.length;
   }
@@ -105,8 +105,8 @@ export const refOfChild = ({ namespace, id }: Pick<Fork, "namespace" | "id">, in
   id: childId(id, index),
 });
 
-export function newChild(fork: Fork, occupant: Occupant, step: Continuation, round: number, now: number): NewTask {
-  const { activity, queue = fork.inherited.queue, input, delay, ...options } = step;
+export function newChild(fork: Fork, occupant: Occupant, asked: Continuation, round: number, now: number): NewTask {
+  const { activity, queue = fork.inherited.queue, input, delay, ...options } = asked;
   const childIndex = indexOf(fork, occupant);
   return {
     ...fork.inherited,

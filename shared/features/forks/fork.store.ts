@@ -85,7 +85,7 @@ export async function readWholeFork(
 }
 
 /** The children with these indexes, in that order. The join has the index after the last child's. */
-export async function readSteps(table: Table, fork: Fork, indexes: readonly number[]): Promise<Continuation[]> {
+export async function readContinuations(table: Table, fork: Fork, indexes: readonly number[]): Promise<Continuation[]> {
   const firsts = indexes.map((index) => fork.lists.findLast((first) => first <= index) ?? 0);
   const distinct = [...new Set(firsts)];
   const lists = await table.getMany(

@@ -1,4 +1,4 @@
-// The candidates of a listing by `root` or `parent`. No index has them: each task leads to its children and its next step.
+// The candidates of a listing by `root` or `parent`. No index has them: each task leads to its children and its continuation.
 import * as z from "zod";
 import type { Context } from "../../context.ts";
 import { upTo } from "../../protocol/collections.ts";

@@ -41,8 +41,8 @@ export const joinId = (forkId: string): string => `cont:${forkId}:join`;
 
 export type OwedToFork =
   /** Has a fork see what its parent and its join now ask of it. */
-  | { type: "stepFork"; namespace: string; id: string }
-  /** Tells a fork that the last step of one of its children has ended. */
+  | { type: "advanceFork"; namespace: string; id: string }
+  /** Tells a fork that the last task of one of its children has ended. */
   | { type: "reportChild"; namespace: string; taskId: string; seat: Seat; state: Ended["status"]["state"] };
 
 type Seat = NonNullable<NewTask["seat"]>;
@@ -53,20 +53,20 @@ export function waitsFor(task: Task | undefined, forkId: string): task is Parent
   return isIn(task, "suspended") && task.fork?.id === forkId;
 }
 
-function owingStep(task: Draft, forkIds: readonly (string | undefined)[], now: number): Draft {
+function owingAdvance(task: Draft, forkIds: readonly (string | undefined)[], now: number): Draft {
   const { namespace } = task;
-  const effects = forkIds.flatMap((id): Owed<"stepFork">[] => (id ? [{ type: "stepFork", namespace, id }] : []));
+  const effects = forkIds.flatMap((id): Owed<"advanceFork">[] => (id ? [{ type: "advanceFork", namespace, id }] : []));
   return owe(task, effects, now);
 }
 
 /** Has a task that its fork has suspended wait for the children, and owes their start. */
 export function waitForChildren(task: Draft, id: string, total: number, { now }: RuleContext): Draft {
-  return owingStep({ ...task, fork: { id, total, round: 0 } }, [id], now);
+  return owingAdvance({ ...task, fork: { id, total, round: 0 } }, [id], now);
 }
 
 /** A fork hears of every change in whether its parent or its join still needs it. */
 export function followForks(task: Draft, { now }: RuleContext): Draft {
-  return owingStep(task, [task.fork?.id, task.joins?.id], now);
+  return owingAdvance(task, [task.fork?.id, task.joins?.id], now);
 }
 
 /** Completes a parent whose children have all ended, and owes the creation of its join. */
@@ -95,7 +95,7 @@ function withInnermostCause(error: ErrorData): ErrorData {
   return innermost ? { ...error, details: { ...error.details, error: innermost } } : error;
 }
 
-/** Fails a parent because of a child, given by its last step. Undefined if the job has been retried since that ended. */
+/** Fails a parent because of a child, given by its last task. Undefined if the job has been retried since that ended. */
 export function failForChild(parent: Parent, child: Task, rules: RuleContext): Task | undefined {
   const error = errorOf(child);
   if (!error || child.seat?.round !== parent.fork.round) return undefined;
@@ -114,7 +114,7 @@ export function failForChild(parent: Parent, child: Task, rules: RuleContext): T
 export function inNextRound(task: Draft, now: number): Draft | undefined {
   if (!task.fork) return undefined;
   const fork = { ...task.fork, round: task.fork.round + 1 };
-  return owingStep({ ...task, fork, permit: undefined, status: { state: "suspended" } }, [fork.id], now);
+  return owingAdvance({ ...task, fork, permit: undefined, status: { state: "suspended" } }, [fork.id], now);
 }
 
 /**
@@ -135,11 +135,11 @@ export function reviveInJob(task: Task, revived: Draft, startsOver: boolean, { n
     const message = `Task ${quote(task.id)} is a child of a fork, and cannot be retried alone. Retry its job, ${quote(root)}.`;
     throw new TaskberthError("INVALID_STATE", message, { details: { state: task.status.state, root } });
   }
-  if (startsOver) return owingStep({ ...revived, fork: undefined }, [task.fork?.id], now);
+  if (startsOver) return owingAdvance({ ...revived, fork: undefined }, [task.fork?.id], now);
   return resumingFork(revived, now);
 }
 
-/** What the last step of a child has to tell its fork once it has ended. */
+/** What the last task of a child has to tell its fork once it has ended. */
 export function childReport({ namespace, id, seat, status }: Draft): Owed<"reportChild"> | undefined {
   const { state } = status;
   const isLastEnding = state === "failed" || state === "cancelled" || (state === "completed" && !status.continuedAs);

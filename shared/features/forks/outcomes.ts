@@ -22,11 +22,11 @@ const PAGE_SIZE = 500;
 /** A description names this many of the children that a parent waits for. */
 const MOST_NAMED = 50;
 
-async function lastSteps(ctx: Context, fork: ForkRef, indexes: readonly number[]): Promise<Found[]> {
+async function lastTasks(ctx: Context, fork: ForkRef, indexes: readonly number[]): Promise<Found[]> {
   return endsOfChains(ctx, await findChildren(ctx, fork, indexes));
 }
 
-/** The last step of a child of a finished fork. A slow reader can miss it, where a step before it has just expired. */
+/** The last task of a child of a finished fork. A slow reader can miss it, where a task before it has just expired. */
 function endingOf(last: Found): Ended {
   const task = currentTask(last);
   if (!task || !hasEnded(task)) throw new Error(`task ${last.ref.id} was replaced while it was being read`);
@@ -43,7 +43,7 @@ async function outcomeOf(ctx: Context, fork: ForkRef, index: number, task: Ended
 /** As many outcomes, from the child with the index `from`, as fit in one answer. */
 export async function readOutcomes(ctx: Context, fork: ForkRef, total: number, from: number): Promise<ChildrenPage> {
   const indexes = upTo(Math.max(0, Math.min(PAGE_SIZE, total - from))).map((offset) => from + offset);
-  const lasts = await lastSteps(ctx, fork, indexes);
+  const lasts = await lastTasks(ctx, fork, indexes);
   const [fitting = []] = batches(lasts, PAGE_SIZE, { bytes: LIMITS.batchBytes, of: outcomeBytes });
   const children = await inParallel(fitting, (last, offset) => outcomeOf(ctx, fork, from + offset, endingOf(last)));
   const next = from + children.length;
@@ -52,7 +52,7 @@ export async function readOutcomes(ctx: Context, fork: ForkRef, total: number, f
 
 /** The JSON of all the children's results, with null for a child that has none. It is not loaded if it is too large. */
 export async function gatherResults(ctx: Context, fork: Fork): Promise<{ json: string } | { bytes: number }> {
-  const results = (await lastSteps(ctx, fork, upTo(fork.total))).map(endingOf).map(resultOf);
+  const results = (await lastTasks(ctx, fork, upTo(fork.total))).map(endingOf).map(resultOf);
   const bytes = 1 + sumOf(results, (result) => 1 + (payloadBytes(result) || "null".length));
   if (bytes > LIMITS.payloadBytes) return { bytes };
   return { json: JSON.stringify(await inParallel(results, (result) => ctx.payloads.load(result))) };
@@ -65,7 +65,7 @@ const seatedIn = (fork: Fork, banks: readonly SeatBank[]) =>
 async function countStopped(ctx: Context, fork: Fork, banks: readonly SeatBank[], round: number) {
   const hasBegun = isStopping(fork) && roundOf(fork) === round;
   const { stopped, banksDone } = hasBegun ? fork : { stopped: NO_TALLY, banksDone: 0 };
-  const beingStopped = await lastSteps(ctx, fork, seatedIn(fork, banks.slice(banksDone, banksDone + 1)));
+  const beingStopped = await lastTasks(ctx, fork, seatedIn(fork, banks.slice(banksDone, banksDone + 1)));
   const tallies = [countChildren(fork.total, banks), stopped, tallyOf(beingStopped.map(currentTask))];
   const completed = sumOf(tallies, (tally) => tally.completed);
   const failed = sumOf(tallies, (tally) => tally.failed);
@@ -90,7 +90,7 @@ export async function describeChildren(ctx: Context, task: Task): Promise<ChildF
 /** The last tasks of those children of a task that still have their seats. */
 export async function findSeated(ctx: Context, { namespace, fork }: Task): Promise<Found[]> {
   const whole = fork && (await readWholeFork(ctx.table, { namespace, id: fork.id }));
-  return whole ? lastSteps(ctx, whole.fork, seatedIn(whole.fork, whole.banks)) : [];
+  return whole ? lastTasks(ctx, whole.fork, seatedIn(whole.fork, whole.banks)) : [];
 }
 
 /** A task below a parent that is suspended on this key, if one is found in the time that there is. */

@@ -13,7 +13,7 @@ import type { Draft, TaskIn } from "../../tasks/task.rules.ts";
 import { findTask, findTasks } from "../../tasks/task.store.ts";
 import type { Change } from "../../tasks/writes.ts";
 import { type Fork, newFork } from "./fork.rules.ts";
-import { readSteps, readWholeFork, storeFork } from "./fork.store.ts";
+import { readContinuations, readWholeFork, storeFork } from "./fork.store.ts";
 import {
   completeWith,
   type ForkRef,
@@ -37,7 +37,7 @@ export const findParent = (ctx: Context, { namespace, parent: id }: Fork) => fin
 
 /** Reads what the parent of a finished fork needs, and gives the decision about it. */
 async function decideEnding(ctx: Context, fork: Fork, counts: ChildCounts): Promise<(parent: Parent) => Draft> {
-  const [join] = fork.hasJoin ? await readSteps(ctx.table, fork, [fork.total]) : [];
+  const [join] = fork.hasJoin ? await readContinuations(ctx.table, fork, [fork.total]) : [];
   if (join) return (parent) => startJoin(parent, join, counts, ctx.forRules());
   const results = await gatherResults(ctx, fork);
   if ("json" in results) return (parent) => completeWith(parent, results, counts, ctx.forRules());
@@ -58,7 +58,7 @@ export async function finishIfDone(ctx: Context, ref: ForkRef): Promise<Effect[]
   return (await changeTask(ctx, found, ({ task }) => (waitsFor(task, fork.id) ? ending(task) : undefined))).effects;
 }
 
-/** Fails the parent for the first of these steps that belongs to its present round. That stops the other children. */
+/** Fails the parent for the first of these tasks that belongs to its present round. That stops the other children. */
 export async function failParent(
   ctx: Context,
   fork: Fork,
@@ -66,13 +66,13 @@ export async function failParent(
 ): Promise<WithEffects<{ stillWaits: boolean }>> {
   const found = await findParent(ctx, fork);
   if (!waitsFor(found.task, fork.id)) return { stillWaits: false, effects: [] };
-  const steps = await findTasks(
+  const tasks = await findTasks(
     ctx.table,
     taskIds.map((id) => ({ namespace: fork.namespace, id })),
   );
   const changed = await changeTask(ctx, found, ({ task: parent }) => {
     if (!waitsFor(parent, fork.id)) return undefined;
-    return steps.map(({ task }) => task && failForChild(parent, task, ctx.forRules())).find(Boolean);
+    return tasks.map(({ task }) => task && failForChild(parent, task, ctx.forRules())).find(Boolean);
   });
   return { stillWaits: waitsFor(changed.found.task, fork.id), effects: changed.effects };
 }

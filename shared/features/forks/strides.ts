@@ -1,4 +1,4 @@
-// A fork takes one bounded step at a time towards what its parent asks for. While there are more, the fork stays due.
+// A fork takes one bounded stride at a time towards what its parent asks for. While there are more, the fork stays due.
 
 import type { Context } from "../../context.ts";
 import { type Effect, effectsOf, type WithEffects } from "../../effects/effect.ts";
@@ -16,13 +16,13 @@ import { findParent, finishIfDone } from "./parent.ts";
 import { bankCount, occupantsOf } from "./seats.rules.ts";
 
 const RELEASED_AT_ONCE = 256;
-/** One invocation takes steps for forks that have this many children together, and leaves the others to messages. */
+/** One invocation takes strides for forks that have this many children together, and leaves the others to messages. */
 const CHILDREN_AT_ONCE = 2 * RELEASED_AT_ONCE;
 
-type Stepped = WithEffects<{ fork: Fork }>;
+type Advanced = WithEffects<{ fork: Fork }>;
 
 /** Starts or stops the children in the seats of the next bank. */
-async function bringBank(ctx: Context, fork: Fork): Promise<Stepped> {
+async function bringBank(ctx: Context, fork: Fork): Promise<Advanced> {
   if (bankCount(fork) === 0) return { fork, effects: [] };
   const bank = await setStage(ctx.table, fork, fork.banksDone, fork.stage);
   const occupants = bank ? occupantsOf(bank) : [];
@@ -34,14 +34,14 @@ async function bringBank(ctx: Context, fork: Fork): Promise<Stepped> {
 }
 
 /** The banks go first, so that no late report can start a child behind those that have been released. */
-async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<Stepped> {
+async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<Advanced> {
   if (released === 0) await removeForkParts(ctx.table, fork);
   const indexes = upTo(Math.min(RELEASED_AT_ONCE, fork.total - released)).map((offset) => released + offset);
   const effects = await releaseChildren(ctx, fork, indexes);
   return { fork: { ...fork, released: released + RELEASED_AT_ONCE, checkAt: ctx.now() }, effects };
 }
 
-async function step(ctx: Context, current: Fork): Promise<Stepped> {
+async function stride(ctx: Context, current: Fork): Promise<Advanced> {
   if (current.released !== undefined) return releaseSome(ctx, current, current.released);
   const { task: parent } = await findParent(ctx, current);
   const working = withWorkToDo(current, parent);
@@ -54,46 +54,46 @@ async function step(ctx: Context, current: Fork): Promise<Stepped> {
   return { fork: withNextCheck(fork, parent, join, ctx.now()), effects: [...effects, ...finished] };
 }
 
-/** The fork is always written, so that a step which read the parent before this one did cannot hold after it. */
-async function takeStep(ctx: Context, stored: Stored<Fork>): Promise<WithEffects<{ held: boolean }>> {
-  const { fork, effects } = await step(ctx, stored.doc);
+/** The fork is always written, so that a stride which read the parent before this one did cannot hold after it. */
+async function takeStride(ctx: Context, stored: Stored<Fork>): Promise<WithEffects<{ held: boolean }>> {
+  const { fork, effects } = await stride(ctx, stored.doc);
   const isReleased = stored.doc.released !== undefined && (fork.released ?? 0) >= fork.total;
   const held = isReleased ? await ctx.table.remove(stored) : await ctx.table.put(FORK, stored.key, fork, stored);
   return { held: Boolean(held), effects };
 }
 
-/** Has a message take the fork's next step. The write also makes any step lose that read the parent before now. */
+/** Has a message take the fork's next stride. The write also makes any stride lose that read the parent before now. */
 async function leaveToMessage(ctx: Context, stored: Stored<Fork>): Promise<void> {
   const due = (fork?: Fork): Fork | undefined => fork && { ...fork, wasAwaited: true, checkAt: ctx.now() };
   await ctx.table.change(FORK, stored.key, due, { known: { stored } });
   ctx.wakeups.due(stored.key, ctx.now());
 }
 
-/** Splits forks into those whose steps one invocation takes together, and the others. */
+/** Splits forks into those whose strides one invocation takes together, and the others. */
 function firstFew(forks: readonly Stored<Fork>[]) {
   const children = ({ doc }: Stored<Fork>) => Math.min(doc.total, RELEASED_AT_ONCE);
   const [few = []] = batches(forks, PARALLEL_CALLS, { bytes: CHILDREN_AT_ONCE, of: children });
   return { few, others: forks.slice(few.length) };
 }
 
-/** Acts on news of parents and joins. News must not be lost, so a step that does not hold leaves it to a message. */
-export async function stepForks(ctx: Context, refs: readonly ForkRef[]): Promise<Effect[]> {
+/** Acts on news of parents and joins. News must not be lost, so a stride that does not hold leaves it to a message. */
+export async function advanceForks(ctx: Context, refs: readonly ForkRef[]): Promise<Effect[]> {
   const keys = groupBy(refs.map(forkKey), keyId).map(([key]) => key);
   const { few, others } = firstFew((await ctx.table.getMany(FORK, keys)).filter(present));
-  const steps = await inParallel(few, (stored) =>
-    takeStep(ctx, { ...stored, doc: { ...stored.doc, wasAwaited: true } }),
+  const strides = await inParallel(few, (stored) =>
+    takeStride(ctx, { ...stored, doc: { ...stored.doc, wasAwaited: true } }),
   );
-  const lost = few.filter((_, index) => !steps[index]?.held);
+  const lost = few.filter((_, index) => !strides[index]?.held);
   await inParallel([...lost, ...others], (stored) => leaveToMessage(ctx, stored));
-  return effectsOf(steps);
+  return effectsOf(strides);
 }
 
 /**
- * Takes the steps that timers have come for. One that does not hold is dropped, since whoever wrote the fork has seen to
- * the next. If it asked for another, two series of steps could go on making each other lose.
+ * Takes the strides that timers have come for. One that does not hold is dropped, since whoever wrote the fork has seen to
+ * the next. If it asked for another, two series of strides could go on making each other lose.
  */
 export async function wakeForks(ctx: Context, due: readonly Stored<Fork>[]): Promise<Effect[]> {
   const { few, others } = firstFew(due);
   for (const { key } of others) ctx.wakeups.due(key, ctx.now());
-  return effectsOf(await inParallel(few, (stored) => takeStep(ctx, stored)));
+  return effectsOf(await inParallel(few, (stored) => takeStride(ctx, stored)));
 }

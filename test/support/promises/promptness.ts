@@ -131,7 +131,7 @@ export function watchPromptness(
     if (allowance.slowCallMs > 0 && wasGivenTask && hasRoom(after)) roomSince.set(after.doc.id, world.now);
     // A report hands on its task's permit, and starts its children, before it looks for work. `watchLines` and `Forks`
     // bound those steps, and the wait counts from their end.
-    const hasForked = before && owedBy(before.doc, "stepFork").length > 0 && !after?.doc.outbox;
+    const hasForked = before && owedBy(before.doc, "advanceFork").length > 0 && !after?.doc.outbox;
     if (allowance.slowCallMs > 0 && (kind === "GR" || hasForked)) {
       const reporter = JSON.parse(invocationOf(world, call)?.event ?? "{}").args?.worker;
       if (roomSince.has(reporter)) roomSince.set(reporter, world.now);
