@@ -149,7 +149,7 @@ export class Session {
     await this.request("the probe's nonce", ({ args, answer }) => args?.heartbeat?.probe === nonce && answer, 0);
   }
 
-  /** The description of the job's latest step, once it is in `state`. */
+  /** The description of the job's latest task, once it is in `state`. */
   reaches(task, state: string) {
     return this.until(`the task is ${state}`, async () => {
       const description = await task.describe({ follow: true });

@@ -4,12 +4,13 @@ import { deliveries } from "./scenarios/deliveries.ts";
 import { outages } from "./scenarios/outages.ts";
 import { outcomes } from "./scenarios/outcomes.ts";
 import { shutdown } from "./scenarios/shutdown.ts";
+import { steps } from "./scenarios/steps.ts";
 import { streams } from "./scenarios/streams.ts";
 import { play } from "./session.ts";
 
 const command = process.env.CONFORMANCE_WORKER || "node --import tsx test/conformance/workers/node.ts";
 
-const subjects = { outcomes, deliveries, aborts, outages, streams, shutdown };
+const subjects = { outcomes, deliveries, aborts, outages, streams, steps, shutdown };
 
 describe.concurrent.each(Object.entries(subjects))("%s", (_, scenarios) => {
   for (const [name, scenario] of Object.entries(scenarios)) it(name, () => play(command, scenario));

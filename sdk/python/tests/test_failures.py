@@ -93,11 +93,11 @@ def test_the_stack_has_the_plain_fields_of_every_error_and_no_objects(failure_of
 def test_a_long_stack_still_names_the_errors_in_its_middle(failure_of):
     error = None
     for depth in range(8):
-        error = caused(OSError(f"step {depth} " + "x" * 1000), error)
+        error = caused(OSError(f"cause {depth} " + "x" * 1000), error)
     stack = failure_of(raising(error)).details["stack"]
 
     assert len(stack) <= 4000
-    assert [depth for depth in range(8) if f"OSError: step {depth}" in stack] == list(range(8))
+    assert [depth for depth in range(8) if f"OSError: cause {depth}" in stack] == list(range(8))
 
 
 @pytest.mark.parametrize("text", [True, False])

@@ -169,7 +169,7 @@ def test_a_retry_goes_on_from_the_last_progress(serve, client, queue):
 
 
 def test_sleep_suspend_and_continue_use_no_attempt(serve, client, queue):
-    def steps(input, ctx):
+    def stages(input, ctx):
         if input == "new":
             return ctx.sleep(0, None)
         if input is None:
@@ -179,8 +179,8 @@ def test_sleep_suspend_and_continue_use_no_attempt(serve, client, queue):
     def finish(input):
         return input
 
-    serve(steps, finish)
-    task = client.submit(queue, "steps", "new", priority=1, max_worker_losses=4)
+    serve(stages, finish)
+    task = client.submit(queue, "stages", "new", priority=1, max_worker_losses=4)
     until_state(task, "suspended")
 
     assert task.resume({"isOk": True}, key="editor") == "woken"

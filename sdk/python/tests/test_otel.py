@@ -79,7 +79,7 @@ def test_a_request_its_submit_the_first_run_and_the_handlers_work_make_one_trace
 
 
 def test_later_runs_have_traces_of_their_own_with_links_and_failures_are_marked(traced, queue):
-    async def step(input, ctx):
+    async def advance(input, ctx):
         if ctx.run == 1:
             raise TypeError
         if ctx.run == 2:
@@ -89,8 +89,8 @@ def test_later_runs_have_traces_of_their_own_with_links_and_failures_are_marked(
     def refuse(input, ctx):
         return ctx.reject("No.")
 
-    traced.serve(step, refuse)
-    error_of(traced.client.submit(queue, "step", retry={"initial_delay": 0}).result, WAIT)
+    traced.serve(advance, refuse)
+    error_of(traced.client.submit(queue, "advance", retry={"initial_delay": 0}).result, WAIT)
 
     [submit], runs = map(id_of, traced.spans("submit")), traced.spans("process")
     assert list(map(parent_of, runs)) == [submit, None, None, None]

@@ -50,10 +50,10 @@ def test_it_tells_of_chunks_as_a_reader_gets_them():
 def test_it_gives_an_outcome_as_a_dict():
     stopping = Signal()
     stopping.set()
-    step = run_activity(lambda input, ctx: ctx.continue_with("publish", {"isOk": True}, fairness_key="a"))
+    continued = run_activity(lambda input, ctx: ctx.continue_with("publish", {"isOk": True}, fairness_key="a"))
 
     assert run_activity(render, {"frames": 3}, stopping=stopping) == {"type": "slept", "duration": 30_000}
-    assert (step.type, step.request) == (
+    assert (continued.type, continued.request) == (
         "continued",
         {"activity": "publish", "input": {"isOk": True}, "fairness_key": "a"},
     )

@@ -31,6 +31,11 @@ async function call(op, args) {
 
 const sqs = (action, input) => post("/", { QueueUrl: inboxUrl, ...input }, { "x-amz-target": `AmazonSQS.${action}` });
 
+async function step(address, { name, work }) {
+  const { earlier } = await call("step", { ...address, name, result: work.value });
+  return earlier && fault !== "keepsItsOwnResult" ? earlier.result : work.value;
+}
+
 async function run({ token, taskId, run, input, pickupBy }) {
   if (seen.has(token) || (pickupBy < asOf && fault !== "takesLateDeliveries")) return;
   seen.add(token);
@@ -39,7 +44,8 @@ async function run({ token, taskId, run, input, pickupBy }) {
   while (input.do === "wait" && !existsSync(join(folder, taskId))) await sleep(20);
   const emitting = input.do === "emit" && call("emit", { worker, token, taskId, batch: 0, chunks: input.chunks });
   if (fault !== "reportsBeforeItsChunks") await emitting;
-  const outcomes = [{ token, taskId, outcome: { type: "completed", result: input.value } }];
+  const result = input.do === "step" ? await step({ worker, token, taskId }, input) : input.value;
+  const outcomes = [{ token, taskId, outcome: { type: "completed", result } }];
   while ((await call("report", { worker, outcomes })).again.length > 0) await sleep(100);
   holding.delete(token);
   if (fault === "forgetsTokens") seen.delete(token);

@@ -10,7 +10,7 @@ function note({ taskId, run }: Context, entry: object): void {
   appendFileSync(join(folder, "journal"), `${JSON.stringify({ taskId, run, ...entry })}\n`);
 }
 
-const step = (input) => ({ activity: "act", input });
+const taskFor = (input) => ({ activity: "act", input });
 
 const ACTIONS: Record<string, (input, ctx: Context) => unknown> = {
   return: ({ value }) => value,
@@ -27,8 +27,8 @@ const ACTIONS: Record<string, (input, ctx: Context) => unknown> = {
   reject: ({ message }, ctx) => ctx.reject(message),
   sleep: ({ duration, input }, ctx) => ctx.sleep(duration, input),
   suspend: ({ key, input }, ctx) => ctx.suspend({ key, input }),
-  continue: ({ input }, ctx) => ctx.continueWith(step(input)),
-  fork: ({ children, join, onFailure }, ctx) => ctx.fork(children.map(step), { join: step(join), onFailure }),
+  continue: ({ input }, ctx) => ctx.continueWith(taskFor(input)),
+  fork: ({ children, join, onFailure }, ctx) => ctx.fork(children.map(taskFor), { join: taskFor(join), onFailure }),
   async children(_input, ctx) {
     const rows = [];
     for await (const { index, state, result, error } of ctx.children())
@@ -39,6 +39,25 @@ const ACTIONS: Record<string, (input, ctx: Context) => unknown> = {
     for (const chunk of chunks) await ctx.emit(chunk);
     return ACTIONS[next.do](next, ctx);
   },
+  step: ({ name, work }, ctx) => ctx.step(name, () => ACTIONS[work.do](work, ctx)),
+  stepSleep: ({ name, duration }, ctx) => ctx.step.sleep(name, duration).then(() => null),
+  async waitFor({ key, timeout }, ctx) {
+    const { timedOut, value = null } = await ctx.step.waitFor(key, { timeout });
+    return [timedOut, value];
+  },
+  async each({ parts }, ctx) {
+    const results = [];
+    for (const part of parts) results.push(await ACTIONS[part.do](part, ctx));
+    return results;
+  },
+  async catch({ part }, ctx) {
+    try {
+      return await ACTIONS[part.do](part, ctx);
+    } catch {
+      return "caught";
+    }
+  },
+  ended: (_input, { ended }) => [ended.id, ended.state, ended.error.code],
   async wait({ deaf }, ctx) {
     while (!existsSync(join(folder, ctx.taskId))) {
       if (ctx.signal.aborted && !deaf) return note(ctx, { event: "aborted", reason: ctx.signal.reason.code });

@@ -19,7 +19,7 @@ def note(ctx, **entry):
         journal.write(json.dumps({"taskId": ctx.task_id, "run": ctx.run, **entry}) + "\n")
 
 
-def step(input):
+def task_for(input):
     return {"activity": "act", "input": input}
 
 
@@ -78,13 +78,31 @@ def perform(input, ctx):
         case "continue":
             return ctx.continue_with("act", input["input"])
         case "fork":
-            return ctx.fork(map(step, input["children"]), join=step(input["join"]), on_failure=input["onFailure"])
+            return ctx.fork(
+                map(task_for, input["children"]), join=task_for(input["join"]), on_failure=input["onFailure"]
+            )
         case "children":
             return [[each.index, each.state, each.error.code if each.error else each.result] for each in ctx.children()]
         case "emit":
             for chunk in input["chunks"]:
                 ctx.emit(chunk)
             return perform(input["next"], ctx)
+        case "step":
+            return ctx.step(input["name"], lambda: perform(input["work"], ctx))
+        case "stepSleep":
+            return ctx.step.sleep(input["name"], input["duration"])
+        case "waitFor":
+            answer = ctx.step.wait_for(input["key"], timeout=input.get("timeout"))
+            return [answer.timed_out, answer.value]
+        case "each":
+            return [perform(part, ctx) for part in input["parts"]]
+        case "catch":
+            try:
+                return perform(input["part"], ctx)
+            except BaseException:
+                return "caught"
+        case "ended":
+            return [ctx.ended.id, ctx.ended.state, ctx.ended.error.code]
         case "wait":
             return wait(ctx, input.get("deaf"))
 

@@ -11,6 +11,7 @@ from ._producer import Deadline, Producer
 from ._records import Chunk, TaskDescription, TaskState, read_record
 from ._waiting.follower import Follower
 from ._waiting.results import result_of
+from ._worker.logs import log
 
 Resumed = Literal["woken", "kept", "repeated"]
 
@@ -30,17 +31,17 @@ class AsyncTask:
         return await result_of(self._producer, self.id, self.namespace, Deadline(timeout))
 
     async def describe(self, *, follow: bool = False, timeout: Duration | None = None) -> TaskDescription:
-        """The task as it stands, with the reason if it is parked. With `follow`, the step that its job has reached."""
+        """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached."""
         return read_record(TaskDescription, await self._ask("describe", {"follow": follow}, timeout))
 
     async def watch(self, timeout: Duration | None = None) -> AsyncIterator[TaskDescription]:
         """What `describe(follow=True)` gives, at once and then at each change, until the job has ended in any way."""
         follower = Follower(self._producer, self.id, self.namespace, timeout)
-        step = self.id
+        task_id = self.id
         last = None
         while True:
-            latest = await follower.read("describe", {"id": step, "follow": True})
-            step = latest["id"]
+            latest = await follower.read("describe", {"id": task_id, "follow": True})
+            task_id = latest["id"]
             # The census describes the workers, and moves with them while the job stands still.
             standing = {**latest, "census": None}
             has_changed = standing != last
@@ -88,10 +89,17 @@ class AsyncTask:
         names = snapshot(without_none(key=key, suspension=suspension), "resume")
         args = {"requestId": random_id(), **names, **payload_field("value", value)}
         answer = await self._ask("resume", args, timeout)
+        if "suspension" in answer:
+            log.warning(
+                "Task %r was not woken, since this resume repeats one that it has heard. "
+                "To answer the suspend that it is in now, resume it with suspension=%r.",
+                self.id,
+                answer["suspension"],
+            )
         return cast(Resumed, answer["outcome"])
 
     async def retry(self, *, input: Any = ABSENT, fresh: bool = False, timeout: Duration | None = None) -> None:
-        """Runs a failed or cancelled task again, with all its attempts. `fresh` forgets its progress."""
+        """Runs a failed or cancelled task again, with all its attempts. `fresh` forgets its progress and steps."""
         args = {"requestId": random_id(), "fresh": fresh}
         await self._ask("retry", args | payload_field("input", input), timeout)
 

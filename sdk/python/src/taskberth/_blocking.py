@@ -20,15 +20,15 @@ def complete(work: Awaitable[T]) -> T:
 
 
 def iterate(items: AsyncIterator[T]) -> Iterator[T]:
-    # An event loop on this thread would adopt the generator at its first step, and end it when the loop closes.
+    # An event loop on this thread would adopt the generator at its first item, and end it when the loop closes.
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(None, None)
-    step = anext(items)
+    coming = anext(items)
     sys.set_asyncgen_hooks(*hooks)
     while True:
         try:
-            item = complete(step)
+            item = complete(coming)
         except StopAsyncIteration:
             return
         yield item
-        step = anext(items)
+        coming = anext(items)

@@ -18,12 +18,12 @@ _UNITS = {
     "(?i:w|weeks?)": 7 * 86_400,
 }
 _PART = r"([0-9]+(?:\.[0-9]+)?)\s*([a-zA-Z]+)\s*"
-_LONGEST_SECONDS = 366 * 86_400
+LONGEST_SECONDS = 366 * 86_400
 
 
 def seconds(duration: object, field: str) -> float:
     amount = _read(duration)
-    if amount is None or not 0 <= amount <= _LONGEST_SECONDS:
+    if amount is None or not 0 <= amount <= LONGEST_SECONDS:
         rule = 'must be a duration from 0s to 366d, as a timedelta or as text such as "30s"'
         raise invalid(field, f"{rule}; got {duration!r:.80}")
     return amount

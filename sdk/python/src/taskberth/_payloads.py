@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ BATCH_BYTES = 4 * 1024 * 1024
 BATCH_ITEMS = 500
 _DEEPEST = 256
 _LARGEST_EXACT = 2**53
+# JavaScript takes the whole numbers below this for indexes.
+_NO_INDEX = 2**32 - 1
 _JSON_TYPES = {str, int, float, bool, list, dict, type(None)}
 
 T = TypeVar("T")
@@ -53,6 +56,20 @@ def snapshot(value: object, field: str, limit: int = PAYLOAD_BYTES) -> Any:
         message = f"{field} is {size} bytes of JSON; the limit is {limit}. {advice}"
         raise TaskberthError("PAYLOAD_TOO_LARGE", message, details={"field": field, "bytes": size, "limit": limit})
     return copy
+
+
+def as_read_back(plain: Any) -> Any:
+    """A snapshot as the control plane gives it back: whole floats are ints, and keys that are indexes come first."""
+    if isinstance(plain, list):
+        return [as_read_back(item) for item in plain]
+    if isinstance(plain, dict):
+        return {key: as_read_back(plain[key]) for key in sorted(plain, key=_place_of_key)}
+    is_whole = isinstance(plain, float) and plain.is_integer() and abs(plain) <= _LARGEST_EXACT
+    return int(plain) if is_whole else plain
+
+
+def _place_of_key(key: str) -> int:
+    return min(int(key), _NO_INDEX) if re.fullmatch("0|[1-9][0-9]{0,9}", key) else _NO_INDEX
 
 
 def payload_field(name: str, value: object) -> dict[str, Any]:
@@ -121,5 +138,5 @@ def _refusal(path: Place, problem: str) -> TaskberthError:
 
 def field_name(path: Place) -> str:
     root, *keys = path[:12]
-    steps = (f".{key:.80}" if isinstance(key, str) and key.isidentifier() else f"[{key!r:.80}]" for key in keys)
-    return f"{root}{''.join(steps)}"
+    parts = (f".{key:.80}" if isinstance(key, str) and key.isidentifier() else f"[{key!r:.80}]" for key in keys)
+    return f"{root}{''.join(parts)}"

@@ -12,7 +12,7 @@ from uuid import UUID
 
 
 def plain_form(value: object) -> Any:
-    """A form of `value` that is one step nearer to JSON, or `value` itself if it has none."""
+    """A form of `value` that is one stage nearer to JSON, or `value` itself if it has none."""
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, date | time):

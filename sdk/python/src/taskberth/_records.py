@@ -40,7 +40,7 @@ class ChildCounts(Record):
 
 
 class ChildOutcome(Record):
-    """How one child of a fork ended. Where it was continued, that is how its last step did."""
+    """How one child of a fork ended. Where it was continued, that is how its last task did."""
 
     index: int
     id: str
@@ -57,6 +57,36 @@ class Chunk(Record):
     """Give it as `after` to go on from the next chunk."""
     restarted: bool
     """A run has failed or been lost since the chunk before this one, so what that run emitted may come again."""
+
+
+class WaitAnswer(Record):
+    """How a `ctx.step.wait_for` ended."""
+
+    timed_out: bool
+    value: Any
+    """What the task was resumed with, or None."""
+
+
+class JobEnding(Record):
+    """How a job ended, as its cleanup is told."""
+
+    id: str
+    """That of the job's first task."""
+    state: Literal["failed", "cancelled"]
+    error: ErrorData
+
+
+class StoredStep(Record):
+    name: str
+    stored_at: str
+
+
+class CleanupDescription(Record):
+    activity: str
+    queue: str | None
+    id: str | None
+    """Once the job has ended badly, the task that carries the cleanup out."""
+    has_ended: bool | None
 
 
 class TaskDescription(Record):
@@ -102,6 +132,12 @@ class TaskDescription(Record):
     headers: dict[str, str] | None
     result: Any
     progress: Any
+    steps: list[StoredStep] | None
+    more_steps: bool | None
+    waits_in_step: str | None
+    cleanup: CleanupDescription | None
+    ended: JobEnding | None
+    waits_for_handlers: bool | None
     streamed: bool | None
     error: ErrorData | None
     attempts: list[dict[str, Any]]
@@ -109,6 +145,7 @@ class TaskDescription(Record):
     scheduled_time: str | None
     sequence: str | None
     index: int | None
+    skipped: bool | None
 
 
 class HealthProblem(Record):
@@ -126,11 +163,15 @@ class Health(Record):
 R = TypeVar("R", bound=Record)
 
 
+# These have declared fields that may be left out.
+_NESTED = {"cleanup": CleanupDescription}
+
+
 def read_record(kind: type[R], sent: Mapping[str, Any]) -> R:
-    return kind({snake_case(key): value if key in _USER_DATA else _read(value) for key, value in sent.items()})
+    return kind({snake_case(key): value if key in _USER_DATA else _read(key, value) for key, value in sent.items()})
 
 
-def _read(sent: Any) -> Any:
+def _read(key: str, sent: Any) -> Any:
     if isinstance(sent, list):
-        return [_read(item) for item in sent]
-    return read_record(Record, sent) if isinstance(sent, dict) else sent
+        return [_read(key, item) for item in sent]
+    return read_record(_NESTED.get(key, Record), sent) if isinstance(sent, dict) else sent

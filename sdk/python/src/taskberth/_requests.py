@@ -67,9 +67,20 @@ class TaskOptions(Placement, total=False):
     group: Group | None
 
 
-class StepOptions(TaskOptions, total=False):
+class ContinuationOptions(TaskOptions, total=False):
     queue: str | None
     delay: Duration | None
+
+
+class _Activity(TypedDict):
+    activity: str
+
+
+class Cleanup(_Activity, total=False):
+    """A task that runs once if the job fails for good or is cancelled."""
+
+    input: Any
+    queue: str | None
 
 
 class SubmitOptions(TaskOptions, total=False):
@@ -80,6 +91,7 @@ class SubmitOptions(TaskOptions, total=False):
     run_at: datetime | str | None
     unique: Unique | None
     debounce: Debounce | None
+    cleanup: Cleanup | None
 
 
 class CallOptions(Placement, total=False):
@@ -89,15 +101,11 @@ class CallOptions(Placement, total=False):
     group: Group | None
 
 
-class _Activity(TypedDict):
-    activity: str
-
-
 class _Address(_Activity):
     queue: str
 
 
-class Continuation(_Activity, StepOptions, total=False):
+class Continuation(_Activity, ContinuationOptions, total=False):
     """A child or a join. It inherits the queue and the options that it does not give, and None clears an option."""
 
     input: Any
@@ -130,7 +138,14 @@ class TaskFilter(TypedDict, total=False):
     order: Literal["newest", "oldest"] | None
 
 
-_NESTED = {"retry": Retry, "group": Group, "rate_limit": RateLimit, "unique": Unique, "debounce": Debounce}
+_NESTED = {
+    "retry": Retry,
+    "group": Group,
+    "rate_limit": RateLimit,
+    "unique": Unique,
+    "debounce": Debounce,
+    "cleanup": Cleanup,
+}
 _DURATIONS = {
     *("delay", "timeout", "progress_timeout", "schedule_to_start_timeout"),
     *("initial_delay", "max_delay", "for", "window", "max_wait"),

@@ -28,7 +28,7 @@ class Task:
         return complete(self._shared.result(timeout))
 
     def describe(self, *, follow: bool = False, timeout: Duration | None = None) -> TaskDescription:
-        """The task as it stands, with the reason if it is parked. With `follow`, the step that its job has reached."""
+        """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached."""
         return complete(self._shared.describe(follow=follow, timeout=timeout))
 
     def watch(self, timeout: Duration | None = None) -> Iterator[TaskDescription]:
@@ -60,11 +60,12 @@ class Task:
         """Wakes a suspended task with `ctx.resume_value`. An early resume is kept, and the first of each `key` wins.
 
         With the `suspension` of a description, it answers that suspend alone, and is refused once that is over.
+        A repeat of a used key logs a warning with the `suspension` to pass, if the task waits on that key again.
         """
         return complete(self._shared.resume(value, key=key, suspension=suspension, timeout=timeout))
 
     def retry(self, *, input: Any = ABSENT, fresh: bool = False, timeout: Duration | None = None) -> None:
-        """Runs a failed or cancelled task again, with all its attempts. `fresh` forgets its progress."""
+        """Runs a failed or cancelled task again, with all its attempts. `fresh` forgets its progress and steps."""
         complete(self._shared.retry(input=input, fresh=fresh, timeout=timeout))
 
     def run_now(self, *, timeout: Duration | None = None) -> None:

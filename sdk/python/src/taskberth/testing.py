@@ -2,17 +2,20 @@
 
 import dataclasses
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from ._errors import TaskberthError, invalid
 from ._payloads import decode, encode, snapshot
-from ._records import Record, read_record
+from ._records import JobEnding, Record, read_record
 from ._worker.context import Context, outcome_of
 from ._worker.event_loop import is_loop_running
+from ._worker.layers import handler_layer, typed
 from ._worker.logs import task_log
 from ._worker.signal import Signal
-from ._worker.steps import handler_step, typed
+from ._worker.steps import Step, Steps
 from ._worker.threads import Answer
 
 __all__ = ["run_activity"]
@@ -23,6 +26,7 @@ def run_activity(
     input: Any = None,
     *,
     children: Sequence[Mapping[str, Any]] | None = None,
+    steps: MutableMapping[str, Any] | None = None,
     progress: Callable[[Any], object] = lambda details: None,
     extend: Callable[[int], object] = lambda milliseconds: None,
     emit: Callable[[Any], object] = lambda value: None,
@@ -32,14 +36,20 @@ def run_activity(
 
     Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
     `overrides` are any of the context's values. `children` makes the task a join, and `progress`, `extend` and
-    `emit` are told what the handler reports.
+    `emit` are told what the handler reports. `steps` has stored results by name, and the handler's new ones are added
+    to it. A wait gives its outcome, unless `steps` has its answer, such as `{"timed_out": True}`.
     """
-    step = typed(handler_step(handler))
+    layer = typed(handler_layer(handler))
     values = _context_values(getattr(handler, "__name__", "test"), overrides)
     outcomes = [_child(values["task_id"], index, child) for index, child in enumerate(children or [])]
-    requests = _StandIn(values["signal"], progress, extend, emit, outcomes)
-    ctx = Context(**values, _requests=requests, _child_count=None if children is None else len(outcomes))
-    returned = step.function(*(step.convert(_delivered(input, "input")), ctx)[: step.arity])
+    requests = _StandIn(values["signal"], progress, extend, emit, outcomes, {} if steps is None else steps)
+    run_steps = Steps(requests)
+    ctx = Context(
+        **values, step=Step(run_steps), _requests=requests, _child_count=None if children is None else len(outcomes)
+    )
+    returned = run_steps.around(
+        partial(layer.function, *(layer.convert(_delivered(input, "input")), ctx)[: layer.arity])
+    )
     if not inspect.iscoroutine(returned):
         return _answer(returned, ctx)
 
@@ -59,7 +69,9 @@ class _StandIn:
     on_extend: Callable[[int], object]
     on_emit: Callable[[Any], object]
     child_outcomes: list[dict[str, Any]]
+    steps: MutableMapping[str, Any]
     is_async: bool = False
+    started_at: int = dataclasses.field(default_factory=lambda: round(time.time() * 1000))
 
     def is_on_loop(self) -> bool:
         return self.is_async and is_loop_running()
@@ -79,6 +91,19 @@ class _StandIn:
         self.on_emit(_delivered(value, "chunk"))
         return _answered(None)
 
+    def raise_if_over(self) -> None:
+        self.signal.raise_if_aborted()
+
+    def now(self) -> float:
+        return self.started_at
+
+    def load_steps(self) -> Answer[dict[str, Any]]:
+        return _answered({name: _delivered(result, "steps") for name, result in self.steps.items()})
+
+    def save_step(self, name: str, result: object) -> Answer[Any]:
+        self.steps[name] = _delivered(result, "result")
+        return _answered(result)
+
     def children(self, start: int) -> Answer[Any]:
         return _answered({"children": self.child_outcomes[start:]})
 
@@ -92,7 +117,7 @@ def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, An
         "attempt": 1,
         "run": overrides.get("attempt", 1),
         **{name: {} for name in ("headers", "tags", "labels", "resources")},
-        **dict.fromkeys(("last_progress", "resume_value", "sequence", "index", "scheduled_time", "log")),
+        **dict.fromkeys(("last_progress", "resume_value", "sequence", "index", "scheduled_time", "ended", "log")),
         "signal": Signal(),
         "stopping": Signal(),
     }
@@ -100,6 +125,8 @@ def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, An
         if name not in values:
             raise invalid(name, f"is not one of a context's values, which are {', '.join(values)}")
         values[name] = _delivered(value, name) if name in ("last_progress", "resume_value") else value
+    if values["ended"] is not None:
+        values["ended"] = read_record(JobEnding, values["ended"])
     values["log"] = values["log"] or task_log(values["task_id"], values["queue"], values["activity"], values["attempt"])
     return values
 

@@ -31,7 +31,7 @@ class Waiter:
         if self.ended.is_set:
             return
         self.latest = latest
-        # A pending job whose step has completed has further to go than one read follows.
+        # A pending job whose task has completed has further to go than one read follows.
         if _is_final(latest) or (self.is_out_of_time and self.state != "completed"):
             self.ended.set()
 
@@ -49,7 +49,7 @@ class _Entry:
     """
 
     id: str
-    step: str
+    task_id: str
     """It moves along the chain as the task continues."""
     waiters: set[Waiter]
     on_news: Callable[["_Entry", Reading | None], None]
@@ -131,9 +131,9 @@ class Waitlist:
         if isinstance(latest, TaskberthError) or _is_final(latest):
             self._drop(entry)
             return
-        if latest["id"] != entry.step:
-            entry.step, entry.gap = latest["id"], next_gap(0)
-        entry.is_parked_call = latest["state"] == "parked" and entry.step.startswith("call:")
+        if latest["id"] != entry.task_id:
+            entry.task_id, entry.gap = latest["id"], next_gap(0)
+        entry.is_parked_call = latest["state"] == "parked" and entry.task_id.startswith("call:")
         entry.subscribed_on = subscribed_on
         self.listener.poll_for(entry, subscribed_on is not None)
         self.listener.keep_open()
@@ -161,7 +161,7 @@ class Waitlist:
 
     def _read(self, entries: list[_Entry]) -> None:
         try:
-            answers = self.listener.read([{"id": entry.step, "ticket": entry.ticket} for entry in entries])
+            answers = self.listener.read([{"id": entry.task_id, "ticket": entry.ticket} for entry in entries])
             with self._lock:
                 self.failure, self._failures = None, 0
                 for entry, (reading, subscribed_on) in zip(entries, answers, strict=False):

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from .._durations import Duration, milliseconds, seconds
 from .._errors import TaskberthError, invalid
 from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_none
-from .._records import ChildOutcome, read_record
-from .._requests import Continuation, Label, StepOptions, to_wire
+from .._records import ChildOutcome, JobEnding, read_record
+from .._requests import Continuation, ContinuationOptions, Label, to_wire
 from .logs import Log
 from .outcomes import Outcome, Wire, not_returned, usable
 from .raised import describe_error
 from .signal import Signal
+from .steps import Step
 from .threads import Answer
 
 if TYPE_CHECKING:
@@ -55,6 +56,10 @@ class Context:
     index: int | None
     scheduled_time: str | None
     """For an occurrence of a schedule: when it was due, in ISO 8601."""
+    ended: JobEnding | None
+    """In a cleanup: the `id`, `state` and `error` of the job that it undoes."""
+    step: Step
+    """`step(name, work)` stores a result for every later run. `step.sleep` and `step.wait_for` wait between steps."""
     log: Log
     signal: Signal
     """Set when the run is over. `reason.code` is CANCELLED, TIMED_OUT, WORKER_STOPPING or WORKER_LOST."""
@@ -110,7 +115,7 @@ class Context:
 
         return self._make("suspend", build)
 
-    def continue_with(self, activity: str, input: Any = ABSENT, **options: Unpack[StepOptions]) -> Outcome:
+    def continue_with(self, activity: str, input: Any = ABSENT, **options: Unpack[ContinuationOptions]) -> Outcome:
         """Return this to complete the task and start another, which inherits the options that are not given."""
         request = {"activity": activity, **options} | ({} if input is ABSENT else {"input": input})
         return self._make("continue_with", lambda: {"type": "continued", "request": to_wire(request, Continuation)})

@@ -6,7 +6,7 @@ _PLAUSIBLE_LEAD_MS = 5000
 
 
 def local_ms() -> float:
-    """A clock that never steps, and that all the processes of a machine share."""
+    """A clock that never jumps, and that all the processes of a machine share."""
     return time.monotonic() * 1000
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from .._process import Process
 from .context import Context
+from .layers import Layer
 from .raised import errors_within
-from .steps import Step
+from .steps import Steps
 from .threads import Threads
 
 
@@ -20,13 +21,16 @@ class NotStartedError(Exception):
 
 
 class Execution:
-    """One pass through the steps. An `async def` runs on the loop, and neighbouring `def`s share one thread."""
+    """One pass through the layers. An `async def` runs on the loop, and neighbouring `def`s share one thread."""
 
-    def __init__(self, steps: Sequence[Step], ctx: Context, threads: Threads, may_start: Callable[[], bool]) -> None:
+    def __init__(
+        self, layers: Sequence[Layer], ctx: Context, steps: Steps, threads: Threads, may_start: Callable[[], bool]
+    ) -> None:
         self.ended_at: float | None = None
-        """When the outermost step ended. The loop may hear of that much later, if another handler holds the GIL."""
-        self._steps = steps
+        """When the outermost layer ended. The loop may hear of that much later, if another handler holds the GIL."""
+        self._layers = layers
         self._ctx = ctx
+        self._steps = steps
         self._threads = threads
         self._may_start = may_start
         self._loop = asyncio.get_running_loop()
@@ -36,7 +40,7 @@ class Execution:
         self._errors: list[BaseException] = []
 
     async def run(self, input: Any) -> Any:
-        """Ends only once every thread has left the steps, even if it is cancelled, since they still use the slot."""
+        """Ends only once every thread has left the layers, even if it is cancelled, since they still use the slot."""
         try:
             with self._process.keeping_children_in():
                 return await self._enter(0, input)
@@ -54,7 +58,7 @@ class Execution:
                 error.with_traceback(None)
 
     async def _outwait(self, calls: Sequence["asyncio.Future[Any]"]) -> None:
-        """A thread cannot be cancelled, but an `async def` step that it is waiting for can."""
+        """A thread cannot be cancelled, but an `async def` layer that it is waiting for can."""
         while busy := [call for call in calls if not call.done()]:
             while self._ctx.signal.aborted and self._inner_tasks:
                 self._inner_tasks.pop().cancel()
@@ -62,7 +66,7 @@ class Execution:
                 await asyncio.wait(busy)
 
     async def _enter(self, depth: int, input: Any) -> Any:
-        if self._steps[depth].is_async:
+        if self._layers[depth].is_async:
             value = self._call(depth, input)
         else:
             call = self._threads.run(partial(self._call_and_catch, depth, input))
@@ -70,7 +74,7 @@ class Execution:
             try:
                 await asyncio.wait([call])
             finally:
-                # The middleware around a step does not end before it.
+                # The middleware around a layer does not end before it.
                 await self._outwait([call])
             value, error = call.result()
             if error is not None:
@@ -103,11 +107,13 @@ class Execution:
         return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result()
 
     def _call(self, depth: int, input: Any) -> Any:
-        step = self._steps[depth]
+        layer = self._layers[depth]
         if depth == 0 and not self._may_start():
             raise NotStartedError
-        proceed = partial(self._enter if step.is_async else self._enter_from_thread, depth + 1)
-        value = step.function(*(step.convert(input), self._ctx, proceed)[: step.arity])
+        proceed = partial(self._enter if layer.is_async else self._enter_from_thread, depth + 1)
+        call = partial(layer.function, *(layer.convert(input), self._ctx, proceed)[: layer.arity])
+        is_handler = depth == len(self._layers) - 1
+        value = self._steps.around(call) if is_handler else call()
         if depth == 0 and not inspect.iscoroutine(value):
             self.ended_at = time.monotonic()
         return value

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import SETUP_FAULTS, TaskberthError
 from .capacity import Capacity
+from .layers import Layer
 from .logs import log
 from .protection import ScaleInProtection
 from .signal import Signal
 from .standby import Standby
-from .steps import Step
 from .threads import Threads
 
 # The seconds that stand in for the lease until the first registration has told it.
@@ -28,8 +28,8 @@ class Setup:
     connection: Connection
     profile: Mapping[str, Any]
     """The arguments of `register`, less the worker's id."""
-    handlers: Mapping[str, Step]
-    middleware: Sequence[Step]
+    handlers: Mapping[str, Layer]
+    middleware: Sequence[Layer]
     new_variables: Callable[[], contextvars.Context]
     """Makes the context variables that one run starts with."""
 

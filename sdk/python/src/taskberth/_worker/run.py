@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._errors import TaskberthError
+from .._records import JobEnding, read_record
 from .context import Context, outcome_of
 from .control_time import ControlTime
 from .execution import Execution, NotStartedError
@@ -14,6 +15,7 @@ from .outcomes import Wire, handed_back, unusable
 from .raised import describe_error
 from .run_requests import RunRequests
 from .signal import Signal, abort
+from .steps import Step, Steps
 from .typed_input import InputRefusedError
 
 _ABORT_MESSAGES = {
@@ -37,12 +39,13 @@ class Run:
         self.signal = Signal()
         self.is_reported = False
         self._host = host
-        self._assignment = assignment
+        self.assignment = assignment
         self._time = control_time
         self._loop = asyncio.get_running_loop()
         self._name = f"The {assignment['activity']!r} handler of task {self.task_id!r}"
         self._log = task_log(self.task_id, assignment["queue"], assignment["activity"], assignment["attempt"])
         self._requests = RunRequests(host, self, worker)
+        self._steps = Steps(self._requests, self._end_without_handler)
         self._execution: Execution | None = None
         self._is_cut_short = False
         self._limits: dict[str, tuple[float, asyncio.TimerHandle]] = {}
@@ -58,7 +61,7 @@ class Run:
 
     @property
     def has_unsent_news(self) -> bool:
-        """Whether the run has ended or is storing progress or chunks, and the control plane may not know that yet."""
+        """Whether the run has ended or is storing progress, chunks or steps, unknown to the control plane."""
         is_storing = self._requests.holding_up > 0 or self._requests.emitter.is_sending
         return not self.is_reported and (self._outcome.done() or is_storing)
 
@@ -82,10 +85,15 @@ class Run:
             message = _ABORT_MESSAGES.get(code, "The run is over.")
             abort(self.signal, TaskberthError(code, message, details={"task_id": self.task_id}))
         self._requests.abandon()
+        self._steps.tasks.cancel()
         if not self._outcome.done():
             self._is_cut_short = True
             self._end(outcome or handed_back(started=not self.is_waiting))
             self.handling.cancel()
+
+    def now(self) -> float:
+        """The control plane's time, in milliseconds."""
+        return max(self._time.earliest, float(self.assignment["readyAt"]))
 
     def heard_from(self, moment: float, extend_to: float | None) -> None:
         """Moves the limits for a progress report, at once, so that a slow request cannot use up the time left."""
@@ -97,15 +105,15 @@ class Run:
             self._limit("timeout", max(extend_to, self._limits["timeout"][0]))
 
     def restart_progress_limit(self, moment: float) -> None:
-        if "progressTimeoutMs" in self._assignment and not self._outcome.done():
-            self._limit("progressTimeout", moment + self._assignment["progressTimeoutMs"] / 1000)
+        if "progressTimeoutMs" in self.assignment and not self._outcome.done():
+            self._limit("progressTimeout", moment + self.assignment["progressTimeoutMs"] / 1000)
 
     async def _handle(self) -> None:
-        while (wait := self._time.seconds_until(self._assignment.get("notBefore", 0))) > 0:
+        while (wait := self._time.seconds_until(self.assignment.get("notBefore", 0))) > 0:
             await asyncio.sleep(wait)
         async with (
-            self._host.capacity.holding(self._assignment.get("resources", {})),
-            self._host.protection.holding(self._assignment["timeoutMs"] / 1000),
+            self._host.capacity.holding(self.assignment.get("resources", {})),
+            self._host.protection.holding(self.assignment["timeoutMs"] / 1000),
         ):
             outcome = await self._execute()
             if not self._outcome.done():
@@ -114,12 +122,12 @@ class Run:
     async def _execute(self) -> Wire:
         setup = self._host.setup
         ctx = self._context()
-        self._limit("timeout", time.monotonic() + self._assignment["timeoutMs"] / 1000)
+        self._limit("timeout", time.monotonic() + self.assignment["timeoutMs"] / 1000)
         self.restart_progress_limit(time.monotonic())
         try:
-            steps = [*setup.middleware, setup.handlers[ctx.activity]]
-            self._execution = Execution(steps, ctx, self._host.handler_threads, self._may_start)
-            value = await self._execution.run(self._assignment.get("input"))
+            layers = [*setup.middleware, setup.handlers[ctx.activity]]
+            self._execution = Execution(layers, ctx, self._steps, self._host.handler_threads, self._may_start)
+            value = await self._execution.run(self.assignment.get("input"))
             self._enforce_limits(self._execution.ended_at or time.monotonic())
             return self._returned(value, ctx)
         except NotStartedError:
@@ -137,11 +145,13 @@ class Run:
     def _may_start(self) -> bool:
         """The handler's own thread asks, since native code may have held the GIL from the moment it was dispatched."""
         is_overdue = any(due_at < time.monotonic() for due_at, _ in self._limits.values())
-        is_past_deadline = self._time.latest >= self._assignment.get("deadline", math.inf)
+        is_past_deadline = self._time.latest >= self.assignment.get("deadline", math.inf)
         return not (self.signal.aborted or is_overdue or is_past_deadline)
 
     def _returned(self, value: object, ctx: Context) -> Wire:
-        outcome = outcome_of(value, ctx)
+        return self._noted(self._steps.ending or outcome_of(value, ctx))
+
+    def _noted(self, outcome: Wire) -> Wire:
         if outcome["type"] == "unusable":
             self._log.warning("%s gave an answer that cannot be used. %s", self._name, outcome["message"])
         return outcome
@@ -159,6 +169,8 @@ class Run:
 
         A call is not run again, so its caller is given the error, unless that is the stop itself.
         """
+        if self._steps.ending:
+            return self._noted(self._steps.ending)
         if isinstance(error, InputRefusedError):
             self._log.warning("%s was not run. %s", self._name, error.message)
             return {"type": "unusable", "code": error.code, "message": error.message}
@@ -172,7 +184,7 @@ class Run:
         return {"type": "threw", **describe_error(error)}
 
     def _context(self) -> Context:
-        sent = self._assignment
+        sent = self.assignment
         return Context(
             task_id=self.task_id,
             namespace=sent["namespace"],
@@ -189,6 +201,8 @@ class Run:
             sequence=sent.get("sequence"),
             index=sent.get("index"),
             scheduled_time=sent.get("scheduledTime"),
+            ended=read_record(JobEnding, sent["ended"]) if "ended" in sent else None,
+            step=Step(self._steps),
             log=self._log,
             signal=self.signal,
             stopping=self._host.stopping,
@@ -218,6 +232,15 @@ class Run:
         if not self._outcome.done():
             self._log.warning("%s timed out.", self._name)
             self.abort("TIMED_OUT", {"type": "timedOut", "clock": "timeout" if limit == "deadline" else limit})
+
+    def _end_without_handler(self, ending: Wire) -> None:
+        """Any thread may call this. The handler keeps its slot until it ends, as after a timeout."""
+
+        def end() -> None:
+            if not self._outcome.done():
+                self._end(self._noted(ending))
+
+        self._loop.call_soon_threadsafe(end)
 
     def _end(self, outcome: Wire) -> None:
         self._outcome.set_result(outcome)

@@ -29,14 +29,16 @@ class Requester(Protocol):
     task_id: str
     is_call: bool
     signal: Signal
+    assignment: Mapping[str, Any]
 
+    def now(self) -> float: ...
     def heard_from(self, moment: float, extend_to: float | None) -> None: ...
     def restart_progress_limit(self, moment: float) -> None: ...
     def abort(self, code: str) -> None: ...
 
 
 class RunRequests:
-    """Sends one run's progress and chunks, and reads its children. Each waits out an outage, until the run is over."""
+    """Stores one run's progress, chunks and steps, and reads its children. Each waits out an outage until it ends."""
 
     def __init__(self, host: Host, run: Requester, worker: str) -> None:
         self.holding_up = 0
@@ -69,7 +71,7 @@ class RunRequests:
         return self.progress({}, time.monotonic() + duration)
 
     def emit(self, value: object) -> Awaitable[None]:
-        self._raise_if_over()
+        self.raise_if_over()
         self.emitter.take(value)
         # The handler goes on at once, and may keep the loop from running a task before a limit's timer.
         self._on_loop(partial(self._run.heard_from, time.monotonic(), None))
@@ -80,6 +82,15 @@ class RunRequests:
 
     def children(self, start: int) -> Answer[Any]:
         return self._start(partial(self._read_children, start))
+
+    def now(self) -> float:
+        return self._run.now()
+
+    def load_steps(self) -> Answer[dict[str, Any]]:
+        return self._start(self._load_steps)
+
+    def save_step(self, name: str, result: object) -> Answer[Any]:
+        return self._start(partial(self._save_step, name, result, time.monotonic()))
 
     async def finish(self) -> None:
         """Chunks, and a checkpoint that was not awaited, must land before the outcome makes the token stale."""
@@ -93,7 +104,7 @@ class RunRequests:
         self._tasks.cancel()
 
     def _start(self, request: Callable[[], Coroutine[Any, Any, T]]) -> Answer[T]:
-        self._raise_if_over()
+        self.raise_if_over()
         answer: Answer[T] = Answer()
         # A handler that stops awaiting the answer does not cancel the request.
         answer.set_running_or_notify_cancel()
@@ -121,7 +132,7 @@ class RunRequests:
         else:
             self._loop.call_soon_threadsafe(action)
 
-    def _raise_if_over(self) -> None:
+    def raise_if_over(self) -> None:
         self._run.signal.raise_if_aborted()
         if self._is_finished:
             raise too_late()
@@ -158,6 +169,39 @@ class RunRequests:
         if not answer["stored"]:
             await self._end_stale_run()
         return bool(answer["stored"])
+
+    async def _load_steps(self) -> dict[str, Any]:
+        sent = self._run.assignment
+        stored = await self._read_steps() if sent.get("hasSteps") else {}
+        waited = sent.get("waited")
+        # The answer is stored whichever step comes first, since the next wait would replace it.
+        if waited and waited["step"] not in stored:
+            answer = {"timedOut": waited.get("timedOut", False)}
+            if not answer["timedOut"] and "resumeValue" in sent:
+                answer["value"] = sent["resumeValue"]
+            stored[waited["step"]] = await self._save_step(waited["step"], answer, time.monotonic())
+        return stored
+
+    async def _read_steps(self) -> dict[str, Any]:
+        self._run.heard_from(time.monotonic(), None)
+        stored: dict[str, Any] = {}
+        args = {"worker": self._worker}
+        with self._holding_up():
+            while True:
+                page = await self._persist("steps", args.copy)
+                stored |= {step["name"]: step.get("result") for step in page["steps"]}
+                if "next" not in page:
+                    return stored
+                args["after"] = page["next"]
+
+    async def _save_step(self, name: str, result: object, made_at: float) -> Any:
+        self._run.heard_from(made_at, None)
+        with self._holding_up():
+            answer = await self._persist("step", lambda: {"worker": self._worker, "name": name, "result": result})
+        if not answer["stored"]:
+            await self._end_stale_run()
+        self._run.signal.raise_if_aborted()
+        return answer["earlier"].get("result") if "earlier" in answer else result
 
     @contextmanager
     def _holding_up(self) -> Iterator[None]:

@@ -47,7 +47,7 @@ class StandbyProcess:
                 if not self._read():
                     return
             elif wait <= 0:
-                self._step_in(now)
+                self._stand_in(now)
 
     def _read(self) -> bool:
         """Takes in what the pipe holds, and says whether it is still open."""
@@ -66,7 +66,7 @@ class StandbyProcess:
         lease = self._briefing["lease"]
         return float(max(self._briefing["beat_at"] + lease / 2, self._own_beat_at + lease / 4))
 
-    def _step_in(self, now: float) -> None:
+    def _stand_in(self, now: float) -> None:
         self._own_beat_at = now
         briefing = self._briefing
         if _is_suspended(briefing["parent"]):

@@ -21,10 +21,10 @@ from .._target import resolve_target
 from .context import Context
 from .event_loop import is_loop_running, run_on_new_loop
 from .host import Setup
+from .layers import Layer, handler_layer, middleware_layer, typed
 from .leftovers import starting_daemons
 from .lifecycle import Lifecycle
 from .logs import log
-from .steps import Step, handler_step, middleware_step, typed
 from .stop_signals import on_stop_signal
 
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ class Worker:
         self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
         profile = without_none(queues=queues, concurrency=concurrency, node=node, labels=labels, resources=resources)
         self._profile = {name: snapshot(value, name) for name, value in profile.items()}
-        self._middleware = [middleware_step(layer) for layer in middleware]
-        self._handlers: dict[str, Step] = {}
+        self._middleware = [middleware_layer(layer) for layer in middleware]
+        self._handlers: dict[str, Layer] = {}
         self._lifecycle: Lifecycle | None = None
         self._process = Process()
         self._loop_thread: threading.Thread | None = None
@@ -84,7 +84,7 @@ class Worker:
         """Offers a function of `(input, ctx)` or `(input)` as an activity, by its own name unless `name` is given."""
 
         def offer(handler: H) -> H:
-            step = handler_step(handler)
+            layer = handler_layer(handler)
             activity = name or getattr(handler, "__name__", None)
             if activity is None:
                 raise invalid("name", f"must be given for {handler!r:.80}, which has none of its own")
@@ -92,7 +92,7 @@ class Worker:
                 raise invalid("name", f"{activity!r} is taken by another activity of this worker")
             if self._lifecycle:
                 raise TaskberthError("INVALID_STATE", f"The worker has started. Add the activity {activity!r} earlier.")
-            self._handlers[activity] = step
+            self._handlers[activity] = layer
             return handler
 
         return offer if handler is None else offer(handler)
@@ -137,7 +137,7 @@ class Worker:
 
     def start(self, *, grace: Duration = "25s") -> None:
         """Serves on a background thread, and returns once the worker is registered. Call `stop` before exiting."""
-        if is_loop_running() and any(step.is_async for step in self._handlers.values()):
+        if is_loop_running() and any(layer.is_async for layer in self._handlers.values()):
             advice = "To share its connections with them, make a task of worker.run_async()."
             log.warning('SEPARATE_LOOP: start() does not run "async def" handlers on your event loop. %s', advice)
         ready: Future[None] = Future()
