@@ -53,7 +53,7 @@ export async function runHandler(
   surroundings: Surroundings,
   store: StepStore,
 ): Promise<Verdict> {
-  const steps = new Steps(store);
+  const steps = new Steps(store, surroundings.signal);
   const verdict = await Promise.race([verdictOf(handler, input, { ...surroundings, step: steps.api }), steps.givenUp]);
   await steps.finish();
   const { ending } = steps;

@@ -54,6 +54,9 @@ const stepArguments = fields({ name: stepName, work: callback.unwrap() });
 const sleepArguments = fields({ name: stepName, duration: duration() });
 const waitArguments = fields({ key: stepName, options: fields({ timeout: duration(1).optional() }) });
 
+/** Each `finally` block on the way out may reach a step. A handler that reaches more than this many is in a loop. */
+const MOST_AFTER_ENDING = 100;
+
 /** The steps of the run whose step's work is under way. */
 const working = new AsyncLocalStorage<Steps>();
 
@@ -63,18 +66,22 @@ const misuse = (message: string) => new TaskberthError("INVALID_REQUEST", messag
 export class Steps {
   /** What ends the run whatever the handler makes of it: a wait, or a use of steps that another attempt would repeat. */
   ending?: Waiting | TaskberthError;
-  /** Resolves where a handler has caught its wait and gone round to the same step, which it might do for ever. */
+  /** Resolves where a handler has caught its wait and gone round again, which it might do for ever. */
   readonly givenUp: Promise<void>;
   readonly #store: StepStore;
+  readonly #signal: AbortSignal;
   readonly #used = new Set<string>();
   readonly #running = new Set<Promise<unknown>>();
   #giveUp = () => {};
   #stored?: Promise<Map<string, unknown>>;
+  #count = 0;
   #bytes = 0;
+  #callsAfterEnding = 0;
   #waitsFor?: string;
   #isOver = false;
 
-  constructor(store: StepStore) {
+  constructor(store: StepStore, signal: AbortSignal) {
+    this.#signal = signal;
     this.#store = store;
     this.givenUp = new Promise((resolve) => {
       this.#giveUp = resolve;
@@ -150,7 +157,7 @@ export class Steps {
   #take(name: string): Promise<void> | undefined {
     const isRepeat = this.#used.has(name);
     this.#used.add(name);
-    if (this.ending && isRepeat) {
+    if (this.ending && (isRepeat || ++this.#callsAfterEnding > MOST_AFTER_ENDING)) {
       this.#giveUp();
       return new Promise(() => {});
     }
@@ -165,6 +172,7 @@ export class Steps {
 
   #load(): Promise<Map<string, unknown>> {
     this.#stored ??= this.#store.load().then((stored) => {
+      this.#count = stored.size;
       this.#bytes = sumOf([...stored.values()], (result) => Buffer.byteLength(JSON.stringify(result) ?? ""));
       return stored;
     });
@@ -174,13 +182,19 @@ export class Steps {
   async #once(name: string, work: () => unknown): Promise<unknown> {
     const stored = await this.#load();
     if (stored.has(name)) return stored.get(name);
-    if (stored.size >= LIMITS.steps) this.#fail(tooMuch(name, `${LIMITS.steps} steps`));
+    this.#signal.throwIfAborted();
+    this.#requireRoom(name, 0);
     const result = await work();
     const { value, bytes } = this.#check(() => snapshot(result, `result of step ${quote(name)}`));
+    this.#requireRoom(name, bytes);
+    this.#count += 1;
     this.#bytes += bytes;
-    if (this.#bytes > LIMITS.stepBytes) this.#fail(tooMuch(name, "32 MiB of results"));
-    stored.set(name, undefined);
     return this.#store.save(name, value);
+  }
+
+  #requireRoom(name: string, bytes: number): void {
+    if (this.#count >= LIMITS.steps) this.#fail(tooMuch(name, `${LIMITS.steps} steps`));
+    if (this.#bytes + bytes > LIMITS.stepBytes) this.#fail(tooMuch(name, "32 MiB of results"));
   }
 
   #check<Value>(read: () => Value): Value {

@@ -101,6 +101,31 @@ describe("a step", () => {
     );
   });
 
+  it("does not begin its work once its run is over, however often it is tried", () => {
+    const codes = [];
+    return staged(
+      async ({ ctx, work, world }) => {
+        await ctx.step("first", work("first"));
+        await world.sleep("30m", ctx.signal);
+        for (const _ of upTo(2)) codes.push((await failure(ctx.step("charge", work("charge")))).code);
+      },
+      async ({ world, task, worked }) => {
+        await world.sleep("1s");
+        await task.cancel();
+        await world.until(() => codes.length === 2);
+        expect([codes, worked]).toEqual([["CANCELLED", "CANCELLED"], ["first"]]);
+      },
+    );
+  });
+
+  it.each([
+    ["10000 steps", 10_001, 1],
+    ["32 MiB", 130, "x".repeat(260_000)],
+  ])("is held to the limit of %s, with others beside it", async (limit, count, result) => {
+    const many = (_input, ctx) => Promise.all(upTo(count).map((index) => ctx.step(`${index}`, () => result)));
+    await expect(runActivity(many)).rejects.toThrow(limit);
+  });
+
   it("may be tried again after it threw, but not used twice", () =>
     staged(
       async ({ ctx, work }) => {
@@ -288,11 +313,11 @@ describe("a wait between steps", () => {
     ),
   );
 
-  it("ends a run whose handler catches it in a loop", async () => {
+  it.each([0, 1])("ends a run whose handler catches it in a loop, with keys %i apart", async (gap) => {
     const stubborn = async (_input, ctx) => {
-      for (;;) await ctx.step.waitFor("editor").catch(() => {});
+      for (let key = 0; ; key += gap) await ctx.step.waitFor(`key ${key}`).catch(() => {});
     };
-    expect(await runActivity(stubborn)).toMatchObject({ type: "suspended", step: "editor" });
+    expect(await runActivity(stubborn)).toMatchObject({ type: "suspended", step: "key 0" });
   });
 
   it("gives runActivity its outcome, or else the answer that the test has stored", async () => {
