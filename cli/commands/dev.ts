@@ -34,6 +34,9 @@ export async function dev(cli: Invocation, flags: Flags): Promise<void> {
       const { level, message, ...fields } = JSON.parse(line);
       terminal.note(...logLines(level, message, fields));
     },
+    onTaskEvent({ type, detail: { v, eventId, deployment, ...fields } }) {
+      terminal.note(...logLines("EVENT", type, fields));
+    },
   });
   const { endpoint } = local;
   const target = { endpoint, namespace: cli.target.namespace };

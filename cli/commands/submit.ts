@@ -38,5 +38,5 @@ function whyNotCreated(id: string, { id: ownId, unique, debounce }: KeyFlags & {
     return `${quote(id)} was already there, so nothing new was submitted.`;
   return unique === undefined
     ? `${quote(id)} was already waiting with the debounce key ${quote(debounce)}, and now has this input.`
-    : `${quote(id)} is unfinished and has the unique key ${quote(unique)}, so nothing new was submitted.`;
+    : `${quote(id)} still has the unique key ${quote(unique)}, so nothing new was submitted.`;
 }

@@ -1,11 +1,10 @@
-import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { Resumed, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { jsonArgument } from "../flags/tasks.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { badUsage } from "../output/failure.ts";
 import { count, names } from "../output/words.ts";
-import { changeEach } from "../tasks/bulk.ts";
+import { changeEach, hasMovedOn } from "../tasks/bulk.ts";
 import { type Match, matchOf, selectForCancel, selectForRetry, selectionOf } from "../tasks/selection.ts";
 import { type FilterFlags, matching } from "./tasks.ts";
 
@@ -25,8 +24,7 @@ async function unlessMovedOn(change: Promise<void>, wasListed: boolean): Promise
     await change;
     return true;
   } catch (error) {
-    const movedOn = error instanceof TaskberthError && ["INVALID_STATE", "NOT_FOUND"].includes(error.code);
-    if (movedOn && wasListed) return false;
+    if (wasListed && hasMovedOn(error)) return false;
     throw error;
   }
 }

@@ -3,17 +3,18 @@ import { describeDuration, formatDuration } from "../../shared/protocol/duration
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { describeRequirement } from "../../shared/protocol/offers.ts";
 import type { Resources } from "../../shared/protocol/requirements.ts";
-import type { Options, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
+import type { JobOptions, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
 import { commandWriter, type Level } from "../explain/finding.ts";
+import { resumeCommand } from "../explain/task.ts";
 import { asRequires, meaningOf } from "../flags/requirements.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { answerListing } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
 import { atLevel, childrenBar, section, timeView } from "../output/views.ts";
-import { childProgress, groupLimits, pairsOf, relative } from "../output/words.ts";
+import { childProgress, cleanupName, groupLimits, pairsOf, relative } from "../output/words.ts";
 import { awaitResult, resultView } from "../submitting/waiting.ts";
 
 export type FilterFlags = Omit<TaskFilter, "tags"> & {
@@ -57,16 +58,19 @@ export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & 
 
 /** What a table says of a task beside its state. */
 export function noteOn(task: TaskDescription, now: number): string | undefined {
-  const { reason, error, nextRunAt, waitsForTask, waitsForChildren, children } = task;
+  const { reason, error, nextRunAt, waitsForTask, waitsForChildren, waitsInStep, children } = task;
   if (reason) return reason;
   if (waitsForChildren && children) return childProgress(children);
   if (waitsForTask) return `after ${waitsForTask}`;
+  if (task.waitsForHandlers) return "after its job's handlers";
+  if (waitsInStep !== undefined)
+    return `in the step ${quote(waitsInStep)}${nextRunAt ? `, due ${relative(nextRunAt, now)}` : ""}`;
   return error ? `${error.code}: ${trim(error.message, 60)}` : nextRunAt && `due ${relative(nextRunAt, now)}`;
 }
 
 export async function describe(cli: Invocation, id: string, { follow }: { follow?: boolean }): Promise<void> {
   const task = await (await cli.client()).task(id).describe({ follow });
-  const { error, attempts } = task;
+  const { error, attempts, steps = [], ended } = task;
   const stack = typeof error?.details.stack === "string" ? error.details.stack.split("\n") : [];
   const history = table(attempts, {
     ATTEMPT: ({ attempt }) => attempt,
@@ -75,11 +79,14 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
     WORKER: ({ worker }) => worker,
     ERROR: ({ error }) => `${error.code}: ${trim(error.message, 100)}`,
   });
+  const stored = table(steps, { STEP: ({ name }) => name, STORED: ({ storedAt }) => storedAt });
+  const command = commandWriter(cli.target);
   cli.terminal.answer(task, [
     ...record({
       Task: task.id,
       State: [stateView(task), task.reason ? ` (${task.reason})` : ""],
       "Waits for": awaited(task),
+      "Waits in step": task.waitsInStep,
       Gap: task.gap && `It ${task.gap}.`,
       Job: task.root === task.id ? null : task.root,
       Parent: task.parent,
@@ -99,6 +106,9 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
       Sequence: task.sequence && `${task.sequence}, item ${task.index}${task.skipped ? ", skipped" : ""}`,
       "Suspended on": task.suspendedOn,
       Suspension: task.suspension,
+      Answer: task.suspension && resumeCommand(task, command),
+      Cleanup: cleanupView(task),
+      "Cleans up": ended && `the job ${quote(ended.id)} (${ended.state}; ${ended.error.code}: ${ended.error.message})`,
       "Continued as": task.continuedAs && [task.continuedAs, dim(" (--follow shows where the job stands)")],
       Submitted: timeView(task.createdAt),
       Started: timeView(task.startedAt),
@@ -108,10 +118,11 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
       Finished: timeView(task.finishedAt),
       Input: payloadView(task.input),
       Progress: payloadView(task.progress),
-      Stream: task.streamed ? [dim("read it with "), commandWriter(cli.target)("tasks stream", [task.id])] : null,
+      Stream: task.streamed ? [dim("read it with "), command("tasks stream", [task.id])] : null,
       Result: payloadView(task.result),
       Error: error && `${error.code}: ${error.message}`,
     }),
+    ...section(task.moreSteps ? "Some of its stored steps" : "Stored steps", steps, stored),
     ...section("Stack", stack, stack.map(dim)),
     ...section("Runs that failed", attempts, history),
   ]);
@@ -122,7 +133,15 @@ export async function result(cli: Invocation, id: string, { timeout }: { timeout
   cli.terminal.answer({ id, state: "completed", result: value ?? null }, resultView(value));
 }
 
-function awaited({ waitsForGroup, waitsForTask, waitsForChildren, options }: TaskDescription): string | undefined {
+function cleanupView({ cleanup }: TaskDescription): string | undefined {
+  if (!cleanup) return undefined;
+  if (cleanup.id === undefined) return `${cleanupName(cleanup)}, if the job fails for good or is cancelled`;
+  return `${cleanupName(cleanup)}, as ${cleanup.id}, which has ${cleanup.hasEnded ? "ended" : "not ended"}`;
+}
+
+function awaited(task: TaskDescription): string | undefined {
+  const { waitsForGroup, waitsForTask, waitsForChildren, waitsForHandlers, options } = task;
+  if (waitsForHandlers) return "its job's handlers to stop";
   if (waitsForChildren) return "its children";
   if (waitsForGroup) return `a permit of the group ${quote(options.group?.key)}`;
   return waitsForTask && `the end of the task ${quote(waitsForTask)}`;
@@ -138,7 +157,15 @@ export function payloadView(value: unknown): Text | undefined {
   return text.length > 1000 ? [trim(text, 1000), dim(" (--json gives all of it)")] : text;
 }
 
-export function optionsView({ retry, tags = {}, group, requires, needs, ...options }: Options): string | undefined {
+export function optionsView({
+  retry,
+  tags = {},
+  group,
+  requires,
+  needs,
+  cleanup,
+  ...options
+}: JobOptions<number>): string | undefined {
   const written = Object.entries({ ...options, ...retry }).map(([key, value]) => {
     if (key === "for") return `retry for ${formatDuration(Number(value))}`;
     return `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`;
@@ -146,5 +173,7 @@ export function optionsView({ retry, tags = {}, group, requires, needs, ...optio
   const tagged = pairsOf(tags).map((pair) => `tag ${pair}`);
   const requirement = describeRequirement({ requires, needs });
   const grouped = group ? [`group ${group.key} (${groupLimits(group)})`] : [];
-  return [...written, ...(requirement ? [`needs ${requirement}`] : []), ...grouped, ...tagged].join(", ") || undefined;
+  const needed = requirement ? [`needs ${requirement}`] : [];
+  const cleaned = cleanup ? [`cleanup ${cleanupName(cleanup)}`] : [];
+  return [...written, ...needed, ...grouped, ...tagged, ...cleaned].join(", ") || undefined;
 }

@@ -31,8 +31,8 @@ export async function tree(
   }
 }
 
-/** A branch is drawn to each child. The later steps of a child stand below it, without one. */
-const startsBranch = (entry: Entry) => ("task" in entry ? !entry.isLaterStep : entry.parent !== undefined);
+/** A branch is drawn to each child. The continuations of a child stand below it, without one. */
+const startsBranch = (entry: Entry) => ("task" in entry ? !entry.followsAnother : entry.parent !== undefined);
 
 function linesOf(entry: Entry, indent: string, below: string): Line[] {
   const children = "task" in entry ? entry.children : [];
@@ -49,8 +49,8 @@ function linesOf(entry: Entry, indent: string, below: string): Line[] {
 function draw(lines: Line[], focus: string): Text[] {
   const rows = lines.flatMap(({ indent, entry }) => ("task" in entry ? [{ indent, ...entry }] : []));
   const [heading = "", ...drawn] = table(rows, {
-    TASK: ({ indent, task, isLaterStep }) => [
-      dim(isLaterStep ? `${indent}then ` : indent),
+    TASK: ({ indent, task, followsAnother }) => [
+      dim(followsAnother ? `${indent}${task.ended ? "cleanup" : "then"} ` : indent),
       task.id === focus ? bold(task.id) : task.id,
     ],
     ACTIVITY: ({ task }) => task.activity,

@@ -15,7 +15,7 @@ import { badUsage } from "../output/failure.ts";
 import { collect } from "../output/listing.ts";
 import { findingsView } from "../output/views.ts";
 import { count, names } from "../output/words.ts";
-import { latestStep } from "../tasks/jobs.ts";
+import { latestTask } from "../tasks/jobs.ts";
 
 const FAILURES_READ = 200;
 
@@ -128,7 +128,7 @@ async function aboutQueue(client: Client, queue: QueueDescription, around: Surro
 }
 
 async function aboutTask(client: Client, first: TaskDescription, around: Surroundings): Promise<Explanation> {
-  const task = await latestStep(client, first);
+  const task = await latestTask(client, first);
   const finding = await new Tracer(client, around).explainTask(task);
   const seeStream = { advice: "See what it has emitted", command: around.command("tasks stream", [first.id]) };
   return {

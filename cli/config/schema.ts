@@ -25,6 +25,7 @@ const DESCRIPTIONS: Record<string, string> = {
   partitions: "Spreads a hot queue's backlog over this many partition keys.",
   quarantine: "Set a worker aside for an activity that it fails while other workers succeed.",
   taskEvents: "Publish TaskCompleted, TaskFailed and TaskCancelled on the bus.",
+  cleanup: "A task to run once if a run fails for good or is cancelled. Its input may be up to 8 KiB.",
   metrics: "Emit this queue's own CloudWatch metrics beside the totals.",
   defaults: "Task options for this queue. A task's own win.",
   node: "Run only on workers of this node.",

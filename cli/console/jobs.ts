@@ -35,6 +35,9 @@ export function taskRow(task: TaskDescription) {
     children,
     hasChildrenToWaitFor,
     isChild: isChild(task),
+    waitsInStep: task.waitsInStep,
+    cleanup: task.cleanup,
+    isCleanup: task.ended !== undefined,
     error: task.error && { code: task.error.code, message: task.error.message },
   };
 }
@@ -51,7 +54,7 @@ function withRows(entry: Entry): Entry<TaskRow> {
 
 /** The outline of a task's job, unless the task is all there is to it, and about how many invocations that took. */
 export async function outlineJob(client: Client, task: TaskDescription) {
-  if ((task.parent ?? task.continuedAs ?? task.children) === undefined) return { calls: 0 };
+  if ((task.parent ?? task.continuedAs ?? task.children ?? task.cleanup?.id) === undefined) return { calls: 0 };
   const job = await readJob(client, task, TASKS_READ);
   return { outline: outlineOf(job, task.id).map(withRows), calls: job.isWhole ? CALLS.whole : CALLS.cutShort };
 }

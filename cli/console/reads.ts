@@ -5,7 +5,7 @@ import { lookAround } from "../explain/survey.ts";
 import { Tracer } from "../explain/tracer.ts";
 import { explainTrouble } from "../explain/trouble.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
-import { latestStep } from "../tasks/jobs.ts";
+import { latestTask } from "../tasks/jobs.ts";
 import { listEvents } from "./events.ts";
 import { listGroups, readGroup } from "./groups.ts";
 import { seriesOf } from "./history.ts";
@@ -62,7 +62,7 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
         client.task(id, { namespace }).describe(),
         lookAround(client, targetIn(namespace, target)),
       ]);
-      const [latest, { outline, calls }] = await Promise.all([latestStep(client, task), outlineJob(client, task)]);
+      const [latest, { outline, calls }] = await Promise.all([latestTask(client, task), outlineJob(client, task)]);
       const tracer = new Tracer(client, around);
       const finding = await tracer.explainTask(latest);
       return {

@@ -19,8 +19,8 @@ async function withRuns(client: Client, schedule: ScheduleDescription, most: num
   const runs = await inParallel(
     schedule.recentRuns.toReversed().slice(0, most),
     async (run) => {
-      const step = await findTask(client, schedule.namespace, run.taskId, { follow: true });
-      return { ...run, task: step && taskRow(step) };
+      const latest = await findTask(client, schedule.namespace, run.taskId, { follow: true });
+      return { ...run, task: latest && taskRow(latest) };
     },
     REQUESTS_AT_ONCE,
   );

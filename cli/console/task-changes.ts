@@ -5,6 +5,7 @@ import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.t
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { REQUESTS_AT_ONCE } from "../output/listing.ts";
+import { hasMovedOn } from "../tasks/bulk.ts";
 import type { BulkVerb } from "./task-list.ts";
 
 /** A task as the operator saw it. `run` grows each time that it is handed to a worker. */
@@ -93,8 +94,7 @@ export async function changeTasks(client: Client, namespace: string, verb: BulkV
       const changed = await apply(id);
       tally[changed ? "changed" : "movedOn"]++;
     } catch (cause) {
-      const error = asTaskberthError(cause);
-      if (!["INVALID_STATE", "NOT_FOUND"].includes(error.code)) throw error;
+      if (!hasMovedOn(cause)) throw cause;
       tally.movedOn++;
     }
   }

@@ -8,7 +8,7 @@ import { type Finding, type Surroundings, worstFirst } from "./finding.ts";
 import { isParkedOnQueue } from "./holders.ts";
 import { type Alike, subjectOf } from "./task.ts";
 
-/** Children in the same case, each by the step that it has reached, and the finding on the first of them. */
+/** Children in the same case, each by the task that it has reached, and the finding on the first of them. */
 export interface ChildCase {
   alike: Alike;
   finding: Finding;
@@ -50,7 +50,7 @@ export function explainWaitForChildren(task: TaskDescription, looked: number, ca
   const worstCases = cases.toSorted((a, b) => worstFirst(a.finding, b.finding));
   const [worst] = worstCases;
   if (!worst) {
-    const between = unfinished > 0 ? "Its next children are being created." : "Its next step is being started.";
+    const between = unfinished > 0 ? "Its next children are being created." : "Its next task is being started.";
     return { ...about, level: "fine", facts: [between], remedies: [] };
   }
 

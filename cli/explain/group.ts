@@ -14,7 +14,7 @@ export interface GroupCase {
   holders: Blocker[];
   /** The ids of the holders that the control plane has yet to start, or whose permits it has yet to free. */
   late: string[];
-  /** The step that the job whose turn it is has reached, where that job holds no permit and waits for none. */
+  /** The task that the job whose turn it is has reached, where that job holds no permit and waits for none. */
   turn?: Turn;
 }
 
@@ -131,7 +131,7 @@ function full({ group, holders, late }: GroupCase, around: Surroundings): Verdic
 
 function outOfTurn({ turn }: GroupDescription, { task, finding: root }: Turn): Account {
   const continued = task.id === turn ? "" : `, which was continued as ${quote(task.id)}`;
-  const rule = `The group is ordered, and it is the turn of ${quote(turn)}${continued}. A job keeps its turn until it ends.`;
+  const rule = `The group is ordered, and it is the turn of ${quote(turn)}${continued}. A job keeps its turn until it ends${task.cleanup ? ", and until any cleanup has" : ""}.`;
   return {
     level: root.level === "stuck" ? "stuck" : "held",
     rootReason: root.rootReason ?? root.reason,

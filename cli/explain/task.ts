@@ -7,7 +7,8 @@ import { gist } from "../output/causes.ts";
 import { count, names, relative, span } from "../output/words.ts";
 import { isChild } from "../tasks/jobs.ts";
 import { explainAddress, findAddress, levelOf } from "./address.ts";
-import type { Finding, Remedy, Surroundings } from "./finding.ts";
+import { retryOf } from "./cleanup.ts";
+import type { CommandWriter, Finding, Remedy, Surroundings } from "./finding.ts";
 import { failedOnlyOnQuarantined, machineToBlame } from "./quarantine.ts";
 import { blameTrouble } from "./trouble.ts";
 
@@ -20,7 +21,7 @@ const BEFORE_RETRYING: Record<string, string> = {
   WORKER_UNAVAILABLE: "Start a worker for it",
   INVALID_INPUT: "Fix the schema, or add --input with one that fits",
   REJECTED: "The handler refused this input on purpose. If that was a mistake, fix the handler",
-  CHILD_FAILED: "Remove what made the child fail (only what did not complete runs again)",
+  CHILD_FAILED: "Remove what made the child fail (without a cleanup, only what did not complete runs again)",
   PAYLOAD_TOO_LARGE: "Have the handler store what is too large elsewhere, and give a key",
 };
 
@@ -55,6 +56,10 @@ export function explainParked(tasks: Alike, queue: QueueDescription, around: Sur
 const lastErrorOf = ({ error }: TaskDescription) =>
   error ? [`Its last attempt ended in ${error.code}: ${gist(error)}`] : [];
 
+/** The command that answers the very wait that a suspended task is in. */
+export const resumeCommand = ({ id, suspendedOn, suspension }: TaskDescription, command: CommandWriter): string =>
+  command("tasks resume", [id], { key: suspendedOn, suspension });
+
 /** Says where a task stands and why, as far as it and its own `queue` tell. `Tracer` follows a wait for other tasks. */
 export function explainTask(task: TaskDescription, queue: QueueDescription, around: Surroundings): Finding {
   const { now, command } = around;
@@ -76,6 +81,15 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
     case "parked":
       return explainParked([task], queue, around);
     case "delayed": {
+      const runNow = { advice: "To run it now", command: command("tasks run-now", [task.id]) };
+      if (task.waitsForHandlers) {
+        const rule = "It starts once they have, or five minutes after the job ended.";
+        return finding("held", "waits for its job's handlers to stop", [rule], [runNow]);
+      }
+      if (task.waitsInStep !== undefined) {
+        const state = `sleeps in the step ${quote(task.waitsInStep)}, and is due to run again${when(task.nextRunAt)}`;
+        return finding("held", state, [], [runNow, cancel]);
+      }
       const verb = task.error ? "be tried again" : task.run > 0 ? "run again" : "start";
       const facts = [
         ...windowFacts(task),
@@ -87,7 +101,6 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
           : []),
         ...(task.retryUntil ? [`Its retry.for runs out${when(task.retryUntil)}.`] : []),
       ];
-      const runNow = { advice: "To run it now", command: command("tasks run-now", [task.id]) };
       return finding(task.error ? "slow" : "held", `is due to ${verb}${when(task.nextRunAt)}`, facts, [runNow, cancel]);
     }
     case "running": {
@@ -103,8 +116,12 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       const key = task.suspendedOn === undefined ? "" : ` with the key ${quote(task.suspendedOn)}`;
       const resume = {
         advice: "Resume it, with a JSON value after the id if it takes one",
-        command: command("tasks resume", [task.id], { key: task.suspendedOn, suspension: task.suspension }),
+        command: resumeCommand(task, command),
       };
+      if (task.waitsInStep !== undefined) {
+        const rule = `It takes only a resume${key}. If the wait has a timeout, the handler goes on at that time, and the task does not fail.`;
+        return finding("held", `waits in the step ${quote(task.waitsInStep)}`, [rule], [resume, cancel]);
+      }
       return finding("held", "is suspended", [`Its handler waits for a resume${key}.`], [resume, cancel]);
     }
     case "completed":
@@ -120,7 +137,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
       if (task.skipped) return finding("failed", `failed${when(task.finishedAt)}`, [gist(task.error), SKIPPED], []);
       const { sequence, index } = task;
       const machine = machineToBlame([task], around);
-      const advice = machine?.advice ?? retryAdvice(task.error?.code);
+      const advice = retryOf(task, machine?.advice ?? retryAdvice(task.error?.code));
       const retry =
         sequence === undefined
           ? command("tasks retry", [isChild(task) ? task.root : task.id])
@@ -138,7 +155,7 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
   }
 }
 
-/** Says why a debounced task waits. `earlier` is the finding on the task before it, or on the step that it has reached. */
+/** Says why a debounced task waits. `earlier` is the finding on the task before it, or on the task that it has reached. */
 export function explainWaitForTask(task: TaskDescription, earlier: Finding, { command }: Surroundings): Finding {
   const rule = `It was submitted with the debounce key ${quote(task.debounceKey)} after that task had begun.`;
   return {
@@ -184,6 +201,9 @@ export function explainFailures(failed: TaskDescription[], partial: boolean, aro
       headline: `${partial ? "At least " : ""}${count(alike.length, `${quote(activity)} task`)} failed on ${quote(queue)}.`,
       facts: [
         `${quote(id)} failed ${relative(finishedAt ?? createdAt, now)}: ${gist(error)}`,
+        ...(latest.ended
+          ? [`It is the cleanup of the job ${quote(latest.ended.id)}, whose work may not have been undone.`]
+          : []),
         ...(machine?.facts ?? []),
       ],
       remedies: [

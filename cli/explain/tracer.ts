@@ -14,6 +14,7 @@ import {
   explainUnfollowed,
   explainWaitForChildren,
 } from "./children.ts";
+import { asCleanup, withCleanup } from "./cleanup.ts";
 import type { Finding, Surroundings } from "./finding.ts";
 import { explainGroup, explainWaitInGroup, type GroupCase } from "./group.ts";
 import { type Blocker, idleHolderReason, isParkedOnQueue } from "./holders.ts";
@@ -28,8 +29,8 @@ const MOST_CALLS = 60;
 type Trail = TaskDescription[];
 
 /**
- * Follows a wait to its root: from a parent to its children, from a debounced task to the one before it, from a group to
- * the tasks that hold its permits or its turn, and from those to their queues.
+ * Follows a wait to its root: from a parent to its children, from a job to its cleanup, from a debounced task to
+ * the one before it, from a group to the tasks that hold its permits or its turn, and from those to their queues.
  */
 export class Tracer {
   /** How many invocations it has made. */
@@ -44,6 +45,14 @@ export class Tracer {
   }
 
   async explainTask(task: TaskDescription, trail: Trail = []): Promise<Finding> {
+    const own = await this.#explainAlone(task, trail);
+    const id = task.cleanup?.id;
+    const cleanup = id === undefined || this.calls >= MOST_CALLS ? undefined : await this.#find(id);
+    if (!cleanup) return asCleanup(task, own);
+    return withCleanup(task, own, { task: cleanup, finding: await this.#explainAlone(cleanup, [...trail, task]) });
+  }
+
+  async #explainAlone(task: TaskDescription, trail: Trail): Promise<Finding> {
     const metAt = trail.findIndex(({ id }) => id === task.id);
     if (metAt >= 0) return explainCircle([task, ...trail.slice(metAt + 1)], this.#around);
     const waitsForOthers = task.waitsForChildren ?? task.waitsForTask ?? task.waitsForGroup;
@@ -68,8 +77,8 @@ export class Tracer {
 
   async #explainParent(task: TaskDescription, ids: string[], trail: Trail): Promise<Finding> {
     const sample = ids.slice(0, trail.length === 1 ? CHILDREN_READ.first : CHILDREN_READ.deeper);
-    const steps = await inParallel(sample, (id) => this.#find(id), REQUESTS_AT_ONCE);
-    const unfinished = steps.filter(present).filter(({ finishedAt }) => finishedAt === undefined);
+    const children = await inParallel(sample, (id) => this.#find(id), REQUESTS_AT_ONCE);
+    const unfinished = children.filter(present).filter(({ finishedAt }) => finishedAt === undefined);
     const cases: ChildCase[] = [];
     // One case at a time, so that the likeliest cause is followed before the calls run out.
     for (const alike of casesOf(unfinished)) cases.push({ alike, finding: await this.#explainAlike(alike, trail) });

@@ -1,5 +1,6 @@
 import { readSource, readStream, type Source } from "../../shared/files/text-file.ts";
 import { parseJson } from "../../shared/files/written-json.ts";
+import type { Cleanup } from "../../shared/protocol/cleanup.ts";
 import type { GroupOptions } from "../../shared/protocol/groups.ts";
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import type { Resources } from "../../shared/protocol/requirements.ts";
@@ -18,9 +19,16 @@ interface GroupFlags {
   groupOrdered?: boolean;
 }
 
+interface CleanupFlags {
+  cleanup?: string;
+  cleanupInput?: string;
+  cleanupQueue?: string;
+}
+
 export interface TaskOptionFlags
   extends Omit<TaskOptions<string>, "retry" | "tags" | "group" | "requires" | "needs">,
-    GroupFlags {
+    GroupFlags,
+    CleanupFlags {
   maxAttempts?: number;
   retryFor?: string;
   tag?: TextMap;
@@ -37,7 +45,8 @@ export interface KeyFlags {
 
 /** Turns the flags that spell task options into those options. Other flags pass through. */
 export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
-  const { maxAttempts, retryFor, tag, require: conditions, need, ...others } = flags;
+  const { maxAttempts, retryFor, tag, require: conditions, need, ...unread } = flags;
+  const { cleanup, cleanupInput, cleanupQueue, ...others } = unread;
   const { group, groupConcurrency, groupRate, groupBurst, groupOrdered, ...rest } = others;
   const retry = maxAttempts === undefined && retryFor === undefined ? undefined : { maxAttempts, for: retryFor };
   return {
@@ -47,7 +56,14 @@ export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
     requires: asRequires(conditions),
     needs: need,
     group: asGroup({ group, groupConcurrency, groupRate, groupBurst, groupOrdered }),
+    cleanup: asCleanup({ cleanup, cleanupInput, cleanupQueue }),
   };
+}
+
+function asCleanup({ cleanup: activity, cleanupInput: json, cleanupQueue: queue }: CleanupFlags): Cleanup | undefined {
+  if (activity !== undefined) return { activity, input: jsonArgument(json), queue };
+  if ((json ?? queue) !== undefined) throw badUsage("--cleanup-input and --cleanup-queue go with --cleanup.");
+  return undefined;
 }
 
 function asGroup(flags: GroupFlags): GroupOptions | undefined {

@@ -96,11 +96,11 @@ export function declareTasks(program: Command, bind: Bind): void {
     .command("describe <id>")
     .alias("show")
     .description("show a task with its attempts")
-    .option("--follow", "show the step that it has reached, through every continueWith and join")
+    .option("--follow", "show the task that it has reached, through every continueWith and join")
     .action(reading("describe"));
   tasks
     .command("tree <id>")
-    .description("draw the job that a task belongs to, with its steps and children")
+    .description("draw the job that a task belongs to, with its continuations, children and cleanup")
     .option("--all", "give every task a line, however many there are")
     .option("--limit <n>", "read at most this many tasks (default: 20000)", whole(1))
     .action(bind(() => import("../commands/tree.ts"))("tree"));

@@ -70,3 +70,6 @@ export function groupLimits({ concurrency, rateLimit, ordered }: Limits): string
   const rate = rateLimit && `${perSecond(rateLimit.perSecond)} with a burst of ${rateLimit.burst ?? 1}`;
   return [atOnce, rate].filter(Boolean).join(", ");
 }
+
+export const cleanupName = ({ activity, queue }: { activity: string; queue?: string }): string =>
+  queue === undefined ? quote(activity) : `${quote(activity)} on ${quote(queue)}`;

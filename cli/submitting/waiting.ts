@@ -60,17 +60,17 @@ export async function whileWatching<Value>(
     let before: TaskDescription | undefined;
     for (let pause = PAUSE_MS.first; !signal.aborted; ) {
       await systemClock.sleep(pause, signal);
-      const step = await look(id);
-      const hasMoved = !isDeepStrictEqual(step?.children, before?.children);
-      const reason = step?.reason ?? (hasMoved ? undefined : await reasonBelow(step));
+      const latest = await look(id);
+      const hasMoved = !isDeepStrictEqual(latest?.children, before?.children);
+      const reason = latest?.reason ?? (hasMoved ? undefined : await reasonBelow(latest));
       if (signal.aborted) return;
       if (reason && reason !== told) {
         const ask = styled("cyan", commandWriter(cli.target)("why", [id]));
         cli.terminal.note([`${quote(id)} is waiting: ${reason}. Ask why: `, ask]);
         told = reason;
       }
-      if (withBar && step?.children) showChildren(cli.terminal, step.children, before?.children);
-      before = step ?? before;
+      if (withBar && latest?.children) showChildren(cli.terminal, latest.children, before?.children);
+      before = latest ?? before;
       pause = hasMoved ? PAUSE_MS.first : Math.min(2 * pause, PAUSE_MS.longest);
     }
   }

@@ -13,6 +13,12 @@ export const REFUSALS_SHOWN = 20;
 export const stopsTheRest = (error: ErrorData): boolean =>
   isTransient(error) || error.code === "ACCESS_DENIED" || error.code === "NO_CREDENTIALS";
 
+/** Whether a refusal means that a listed task has changed or expired. One that waits for its cleanup has not. */
+export function hasMovedOn(cause: unknown): boolean {
+  const { code, details } = asTaskberthError(cause);
+  return code === "NOT_FOUND" || (code === "INVALID_STATE" && details.cleanup === undefined);
+}
+
 interface Change {
   /** As in "3 tasks were retried". */
   noun: string;

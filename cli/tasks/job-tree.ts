@@ -7,19 +7,19 @@ import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { count } from "../output/words.ts";
-import { failedChildOf, findTask, latestStep } from "./jobs.ts";
+import { failedChildOf, findTask, latestTask } from "./jobs.ts";
 
 /** A job of up to this many tasks is never folded. */
 const SMALL_JOB = 30;
 /** How many children of a fork are shown, by its depth. A deeper fork shows one. */
 const CHILDREN_SHOWN = [10, 3];
-const STEPS_SHOWN = { first: 2, last: 5 };
+const LINKS_SHOWN = { first: 2, last: 5 };
 /** Where the listing is cut short, this many of the children that the job waits for are read one by one. */
 const AWAITED_READ = 5;
 const KINDS_NAMED = 4;
 
 export interface Job {
-  /** Each task comes before its children and its next step. */
+  /** Each task comes before its children and its continuation or cleanup. */
   tasks: TaskDescription[];
   isWhole: boolean;
 }
@@ -35,37 +35,39 @@ export async function readJob(client: Client, task: TaskDescription, most: numbe
 }
 
 async function readFront(client: Client, namespace: string, root: string): Promise<TaskDescription[]> {
-  const step = await findTask(client, namespace, root, { follow: true });
-  if (!step) return [];
-  const ids = [failedChildOf(step), ...(step.waitsForChildren ?? [])].filter(present).slice(0, AWAITED_READ);
-  const withLatestStep = async (id: string) => {
+  const latest = await findTask(client, namespace, root, { follow: true });
+  if (!latest) return [];
+  const ids = [failedChildOf(latest), latest.cleanup?.id, ...(latest.waitsForChildren ?? [])]
+    .filter(present)
+    .slice(0, AWAITED_READ);
+  const withLatestTask = async (id: string) => {
     const child = await findTask(client, namespace, id);
-    return child ? [child, await latestStep(client, child)] : [];
+    return child ? [child, await latestTask(client, child)] : [];
   };
-  return [step, ...(await inParallel(ids, withLatestStep, REQUESTS_AT_ONCE)).flat()];
+  return [latest, ...(await inParallel(ids, withLatestTask, REQUESTS_AT_ONCE)).flat()];
 }
 
-interface Step {
+interface Link {
   task: TaskDescription;
   children: Chain[];
 }
 
-/** The job's first task or a child, and the steps that it was continued as. */
-type Chain = Step[];
+/** The job's first task or a child, and the tasks that it was continued as. A cleanup comes last. */
+type Chain = Link[];
 
 function chainOf(tasks: TaskDescription[]): Chain {
   const top: Chain = [];
-  const places = new Map<string | undefined, { step: Step; chain: Chain }>();
+  const places = new Map<string | undefined, { link: Link; chain: Chain }>();
   const lastWithIndex = new Map<number | undefined, Chain>([[undefined, top]]);
   for (const task of tasks) {
-    const step: Step = { task, children: [] };
+    const link: Link = { task, children: [] };
     const parent = places.get(task.parent);
-    const isForked = parent !== undefined && parent.step.task.continuedAs !== task.id && task.childIndex !== undefined;
-    // The step before this one may be unread or past its retention.
+    const isForked = parent !== undefined && parent.link.task.continuedAs !== task.id && task.childIndex !== undefined;
+    // The task before this one may be unread or past its retention.
     const chain = isForked ? [] : (parent?.chain ?? lastWithIndex.get(task.childIndex) ?? top);
-    if (isForked) parent.step.children.push(chain);
-    chain.push(step);
-    places.set(task.id, { step, chain });
+    if (isForked) parent.link.children.push(chain);
+    chain.push(link);
+    places.set(task.id, { link, chain });
     lastWithIndex.set(task.childIndex, chain);
   }
   return top;
@@ -73,7 +75,7 @@ function chainOf(tasks: TaskDescription[]): Chain {
 
 /** A task with what is shown of its children, or a sentence on the tasks that are left out. */
 export type Entry<Task = TaskDescription> =
-  | { task: Task; isLaterStep: boolean; children: Entry<Task>[] }
+  | { task: Task; followsAnother: boolean; children: Entry<Task>[] }
   | { folded: string /** Set where they are this task's children. */; parent?: string };
 
 interface Folding {
@@ -93,15 +95,19 @@ export function outlineOf({ tasks }: Job, focus: string, unfolded = false): Entr
 function outlineChain(chain: Chain, depth: number, folding: Folding): Entry[] {
   const lastKept = chain.findLastIndex(({ task }) => folding.kept.has(task.id));
   const isShown = (at: number) =>
-    folding.unfolded || at === lastKept || at < STEPS_SHOWN.first || at >= chain.length - STEPS_SHOWN.last;
+    folding.unfolded || at === lastKept || at < LINKS_SHOWN.first || at >= chain.length - LINKS_SHOWN.last;
   const shown = [...chain.entries()].filter(([at]) => isShown(at));
-  return shown.flatMap(([at, step], place): Entry[] => {
+  return shown.flatMap(([at, link], place): Entry[] => {
     const [before = -1] = shown[place - 1] ?? [];
-    const entry = { task: step.task, isLaterStep: at > 0, children: outlineChildren(step, depth, folding) };
-    if (at - before > 1) return [{ folded: count(at - before - 1, "more step") }, entry];
-    const followsOn = at === 0 || chain[before]?.task.continuedAs === step.task.id;
-    return followsOn ? [entry] : [{ folded: "steps that were not read, or are past their retention" }, entry];
+    const entry = { task: link.task, followsAnother: at > 0, children: outlineChildren(link, depth, folding) };
+    if (at - before > 1) return [{ folded: count(at - before - 1, "more task") }, entry];
+    const followsOn = at === 0 || comesStraightAfter(chain[before]?.task, link.task);
+    return followsOn ? [entry] : [{ folded: "tasks that were not read, or are past their retention" }, entry];
   });
+}
+
+function comesStraightAfter(before: TaskDescription | undefined, task: TaskDescription): boolean {
+  return before?.continuedAs === task.id || (task.ended !== undefined && before?.id === task.parent);
 }
 
 const STATES_BY_INTEREST = ["failed", "stuck", "running", "suspended", "delayed", "parked", "cancelled", "completed"];
@@ -122,10 +128,10 @@ function mostTelling(chains: Chain[], most: number): Chain[] {
   return telling.slice(0, most).map(({ chain }) => chain);
 }
 
-function outlineChildren({ task, children }: Step, depth: number, folding: Folding): Entry[] {
+function outlineChildren({ task, children }: Link, depth: number, folding: Folding): Entry[] {
   const most = CHILDREN_SHOWN[depth] ?? 1;
   const telling = new Set(folding.unfolded || children.length <= most ? children : mostTelling(children, most));
-  const isShown = (chain: Chain) => telling.has(chain) || chain.some((step) => folding.kept.has(step.task.id));
+  const isShown = (chain: Chain) => telling.has(chain) || chain.some((link) => folding.kept.has(link.task.id));
   const hidden = children.filter((chain) => !isShown(chain));
   // A join has the counts of the children that it joins, which are not its own.
   const hasForked = children.length > 0 || task.waitsForChildren !== undefined || failedChildOf(task) !== undefined;

@@ -4,18 +4,24 @@ import { inParallel } from "../../shared/parallel.ts";
 import { groupBy, sumOf } from "../../shared/protocol/collections.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { REQUESTS_AT_ONCE } from "../output/listing.ts";
-import { childCount, count } from "../output/words.ts";
-import { failedChildOf, findTask, isChild } from "./jobs.ts";
+import { childCount, count, names } from "../output/words.ts";
+import { failedChildOf, findTask, isChild, unfinishedCleanupOf } from "./jobs.ts";
 
 /** What is kept of each task that matches, since there may be millions. */
-export type Match = Pick<TaskDescription, "id" | "queue" | "root" | "childIndex">;
+export type Match = Pick<TaskDescription, "id" | "queue" | "root" | "childIndex" | "cleanup">;
 
-export const matchOf = ({ id, queue, root, childIndex }: Match): Match => ({ id, queue, root, childIndex });
+export const matchOf = ({ id, queue, root, childIndex, cleanup }: Match): Match => ({
+  id,
+  queue,
+  root,
+  childIndex,
+  cleanup,
+});
 
 export interface Selection {
   ids: string[];
   queues: string[];
-  /** Sentences on what becomes of the children among the matches. */
+  /** Sentences on the matches that are left out, or are changed through their jobs. */
   notes: string[];
 }
 
@@ -28,19 +34,35 @@ export async function selectForRetry(client: Client, namespace: string | undefin
   const jobs = await inParallel(
     groupBy(matches.filter(isChild), ({ root }) => root),
     async (children) => {
-      const step = await findTask(client, namespace, children[0].root, { follow: true });
-      return { children: children.length, failedStep: step && failedChildOf(step) ? [matchOf(step)] : [] };
+      const latest = await findTask(client, namespace, children[0].root, { follow: true });
+      return { children: children.length, failedJob: latest && failedChildOf(latest) ? [matchOf(latest)] : [] };
     },
     REQUESTS_AT_ONCE,
   );
-  const failedSteps = jobs.flatMap(({ failedStep }) => failedStep);
-  const leftOut = sumOf(jobs, ({ children, failedStep }) => (failedStep.length > 0 ? 0 : children));
-  const throughJobs = `Children are retried through ${count(failedSteps.length, "failed job")}, of which only what did not complete runs again.`;
+  const failedJobs = jobs.flatMap(({ failedJob }) => failedJob);
+  const leftOut = sumOf(jobs, ({ children, failedJob }) => (failedJob.length > 0 ? 0 : children));
+  const throughJobs = `Children are retried through ${count(failedJobs.length, "failed job")}, of which only what did not complete runs again.`;
   const alone = `Left out: ${childCount(leftOut)}, since a child is retried only with a job that has failed because of one.`;
-  return selectionOf(
-    [...matches.filter((task) => !isChild(task)), ...failedSteps],
-    [...(failedSteps.length > 0 ? [throughJobs] : []), ...(leftOut > 0 ? [alone] : [])],
+  return afterCleanups(
+    [...matches.filter((task) => !isChild(task)), ...failedJobs],
+    [...(failedJobs.length > 0 ? [throughJobs] : []), ...(leftOut > 0 ? [alone] : [])],
   );
+}
+
+/** Leaves out each job whose cleanup has not ended, or is itself about to be retried, since its retry would be refused. */
+function afterCleanups(tasks: Match[], notes: string[]): Selection {
+  const ids = new Set<string | undefined>(tasks.map(({ id }) => id));
+  const mustWait = (task: Match) => unfinishedCleanupOf(task) !== undefined || ids.has(task.cleanup?.id);
+  const ready = tasks.filter((task) => !mustWait(task));
+  const waiting = selectionOf(tasks.filter(mustWait)).ids;
+  const beginning = selectionOf(ready.filter(({ cleanup }) => cleanup?.id !== undefined)).ids;
+  const leftOut = `Left out: ${count(waiting.length, "job")} whose cleanup must end first (${names(waiting)}). Retry again after that.`;
+  const again = `To begin again from the first task, with no stored steps: ${count(beginning.length, "job")} whose cleanup has ended.`;
+  return selectionOf(ready, [
+    ...notes,
+    ...(beginning.length > 0 ? [again] : []),
+    ...(waiting.length > 0 ? [leftOut] : []),
+  ]);
 }
 
 /** A child that was cancelled ahead of its job would make the job fail, so it is left to the job's own cancel. */

@@ -7,6 +7,8 @@ export interface BusEntry {
   /** JSON text. */
   Detail: string;
   EventBusName?: string;
+  /** Seconds since 1970. */
+  Time?: number;
 }
 
 export interface Bus {
@@ -22,7 +24,7 @@ const BATCH_ENTRIES = 10;
 const BATCH_BYTES = 256 * 1024;
 
 /** Stands in for EventBridge's PutEvents. It has no rules: entries are only kept. */
-export function createBus(): Bus {
+export function createBus(onEntry?: (entry: BusEntry) => void): Bus {
   function put(entry: BusEntry) {
     if (bus.failing) return { ErrorCode: "InternalFailure", ErrorMessage: "The bus is set to fail." };
     if (!entry.Source || !entry.DetailType || !entry.Detail) {
@@ -32,6 +34,7 @@ export function createBus(): Bus {
       return { ErrorCode: "MalformedDetail", ErrorMessage: "Detail must be a JSON object." };
     }
     if (bus.entries.push(entry) > KEPT_ENTRIES) bus.entries.shift();
+    onEntry?.(entry);
     return { EventId: randomUUID() };
   }
 

@@ -6,7 +6,7 @@ import { systemRandom } from "../../shared/protocol/ids.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
 import { WIRING } from "../../shared/wiring.ts";
 import { advance } from "./advance.ts";
-import { type Bus, createBus } from "./bus.ts";
+import { type Bus, type BusEntry, createBus } from "./bus.ts";
 import { type Call, type Reply, refusal, type Service } from "./calls.ts";
 import { connectClients } from "./clients.ts";
 import { openDataFolder } from "./data-folder.ts";
@@ -28,6 +28,7 @@ export interface RuntimeOptions extends Pick<Platform, "logLevel" | "write"> {
   config: Config;
   dataDir?: string;
   port?: number;
+  onBusEntry?: (entry: BusEntry) => void;
   /** Stands between every caller and the services, to meter, delay or fail calls. */
   intercept?: (call: Call, next: Service) => Promise<Reply>;
 }
@@ -90,7 +91,7 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
   await journal.replay();
 
   const resources = localResources(endpoint.url);
-  const bus = createBus();
+  const bus = createBus(options.onBusEntry);
   const lambdaWith = (config: Config) =>
     createLambda({
       coldStart: (id, ended) =>

@@ -26,7 +26,38 @@ it("draws a job as a tree with its progress, says why it waits, and follows it t
   await page.getByRole("heading", { name: "video", level: 1 }).waitFor();
   await worker({ queues: ["gpu"], activities: { transcode: quick } });
   await sees("40 of 40 children completed", job);
-  await sees('"done"', page.getByRole("region", { name: "Result of the latest step" }));
+  await sees('"done"', page.getByRole("region", { name: "Result of the latest task" }));
+});
+
+it("shows a task's steps and wait, links it with its cleanup, and says that a retry begins again", async () => {
+  const { page, worker, visit, sees, press, submitUntil } = await openConsole();
+  let drafts = 0;
+  async function book(_, ctx) {
+    await ctx.step("<b>draft</b>", () => ++drafts);
+    await ctx.step.waitFor("editor");
+    return ctx.reject("Declined.");
+  }
+  await worker({ queues: ["venues"], activities: { book } });
+  const cleanup = { activity: "quick", queue: "undo" };
+  const job = await submitUntil("suspended", { queue: "venues", activity: "book", id: "hall", cleanup });
+  await visit("task?id=hall");
+  await sees("<b>draft</b>", page.getByRole("region", { name: "Stored steps" }));
+  await sees('waits in the step "editor"', page.getByRole("article"));
+
+  await job.resume("no", { key: "editor" });
+  await sees("Retry waits for its cleanup");
+  await sees("quick on undo", page.getByRole("region", { name: "Job" }));
+  await page
+    .locator("dl")
+    .getByRole("link", { name: /:cleanup$/ })
+    .click();
+  await sees('It is the cleanup of the job "hall"', page.getByRole("article"));
+  await page.locator("dl").getByRole("link", { name: "hall" }).last().click();
+  await worker({ queues: ["undo"], activities: { quick } });
+  await press(page, "Retry");
+  await sees("begins again from its first task", page.getByRole("dialog"));
+  await press(page, "Yes, retry");
+  await until(() => drafts === 2);
 });
 
 it("pages through a job's children once each", async () => {

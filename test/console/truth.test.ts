@@ -162,7 +162,7 @@ it.each([
   await allClear(page).waitFor();
 });
 
-it("shows a job, and its schedule, as failed where the last step failed", async () => {
+it("shows a job, and its schedule, as failed where the last task failed", async () => {
   const { page, client, worker, sees, go, row } = await openConsole();
   const activities = {
     post: (_, ctx) => ctx.continueWith({ activity: "mail" }),

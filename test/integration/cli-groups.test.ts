@@ -82,7 +82,7 @@ describe("group", () => {
 
 describe("a submit with a key", () => {
   it.each([
-    ["--unique k", /is unfinished and has the unique key "k"/, /Unique key +k.*Input +1/s],
+    ["--unique k", /still has the unique key "k"/, /Unique key +k.*Input +1/s],
     [
       "--debounce k --debounce-window 1h --debounce-max-wait 2h",
       /debounce key "k", and now has this input/,

@@ -132,8 +132,8 @@ describe("a parent", () => {
           children: [
             { task: { childIndex: 0 } },
             { task: { childIndex: 1 } },
-            { task: { childIndex: 8, activity: "next" }, isLaterStep: false },
-            { task: { activity: "transcode", state: "parked" }, isLaterStep: true },
+            { task: { childIndex: 8, activity: "next" }, followsAnother: false },
+            { task: { activity: "transcode", state: "parked" }, followsAnother: true },
             { folded: "6 others, not created or not read" },
           ],
         },

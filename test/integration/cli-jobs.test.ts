@@ -68,6 +68,60 @@ describe("a job", () => {
   });
 });
 
+describe("steps and cleanup", () => {
+  const said = async (line) => (await taskberth(line)).stdout.replace(/\s+/g, " ");
+
+  it("show from a wait, through a cleanup that is stuck and then fails, to a retry that begins again", async () => {
+    let drafts = 0;
+    async function book(_, ctx) {
+      await ctx.step("draft", () => ++drafts);
+      const { value } = await ctx.step.waitFor("editor");
+      return value ?? ctx.reject("Declined.");
+    }
+    await local.worker({ queues: ["venues"], activities: { book } });
+    await taskberth("submit venues book --id hall --unique h --cleanup release --cleanup-queue undo --cleanup-input 7");
+    await reaches("hall", "suspended");
+    const [waiting] = (await json("why hall")).findings;
+    expect(waiting.headline).toContain('waits in the step "editor"');
+    const answer = waiting.remedies[0].command;
+    expect(answer).toMatch(/^taskberth tasks resume hall --key editor --suspension/);
+    const described = await said("tasks describe hall");
+    expect(described).toContain(`Answer ${answer} Cleanup "release" on "undo", if the job fails`);
+    expect(described).toContain("Stored steps STEP STORED draft");
+
+    await taskberth(answer.replace("taskberth ", ""));
+    const { id } = await until(async () => (await json("tasks -q undo --state parked"))[0]);
+    expect(await said("why hall")).toMatch(/STUCK.*a retry is refused, and the job keeps its unique key "h".*"undo"/);
+    expect(await said("tasks tree hall")).toContain(`Declined. cleanup ${id} release undo parked`);
+    expect(await taskberth("tasks retry -q venues --yes")).toMatchObject({
+      stdout: "0 tasks retried.\n",
+      stderr: expect.stringContaining('Left out: 1 job whose cleanup must end first ("hall")'),
+    });
+
+    let tries = 0;
+    const release = (input, ctx) => (++tries === 1 ? ctx.reject("Locked.") : input);
+    await local.worker({ queues: ["undo"], activities: { release } });
+    await until(async () => (await json("tasks describe hall")).cleanup.hasEnded);
+    expect(await said("why hall")).toMatch(/its work may not have been undone.*Locked/);
+    expect(await said(`why ${id}`)).toContain('It is the cleanup of the job "hall", which failed with REJECTED.');
+    expect(await said("tasks retry --root hall --yes")).toBe("1 task retried. ");
+    expect((await json(`tasks result ${id}`)).result).toBe(7);
+    expect((await taskberth("tasks retry --root hall --yes")).stderr).toContain("To begin again from the first task");
+    await until(() => drafts === 2);
+  });
+
+  it("take a cleanup from a file, a schedule and a sequence, but not its input alone", async () => {
+    const file = scratchFile("jobs.jsonl", '{"id":"own","cleanup":{"activity":"refund"}}\n{"id":"usual"}');
+    await taskberth(`submit later book --file ${file} --as-tasks --cleanup release`);
+    expect((await json("tasks describe own")).cleanup).toEqual({ activity: "refund" });
+    expect((await json("tasks describe usual")).cleanup).toEqual({ activity: "release" });
+    const flags = "-q later --activity book --cleanup release --cleanup-queue undo";
+    expect(await said(`schedule put yearly @yearly ${flags}`)).toContain('cleanup "release" on "undo"');
+    expect(await said(`sequence create halls ${flags}`)).toContain('cleanup "release" on "undo"');
+    expect((await taskberth("submit later book --cleanup-input 7")).stderr).toContain("go with --cleanup.");
+  });
+});
+
 describe("labels and resources", () => {
   it("place a task on a worker of the command line, which leaves once it is idle", async () => {
     const module = scratchFile("gpu.mjs", "export const train = (_, ctx) => [ctx.labels, ctx.resources];");

@@ -59,6 +59,17 @@ it("the media example forks and joins, and after a failure transcodes only what 
   ]);
 });
 
+it("the approval example does each step once, and releases the venue however it ends badly", async () => {
+  expect(await linesOf("approval")).toEqual([
+    "approved: booked for 900 on day 6",
+    "ignored: released on day 7, as it failed: Nobody answered in a week.",
+    "declined: released on day 2, as it failed: The price was declined.",
+    expect.stringMatching(/^withdrawn: released on day 3, as it was cancelled: /),
+    "reserved 4 times, asked for a price 8 times; still held: approved",
+    "jobs ended: approved TaskCompleted, ignored TaskFailed, declined TaskFailed, withdrawn TaskCancelled",
+  ]);
+});
+
 it("the stream example relays every token once, across a broken connection", async () => {
   expect(await linesOf("stream")).toEqual([
     "before the break: Each word comes",

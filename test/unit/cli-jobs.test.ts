@@ -54,7 +54,7 @@ describe("the outline of a job", () => {
       continuedAs: `s${at + 1}`,
     }));
     const job = { tasks, isWhole: true } as never;
-    expect(brief(outlineOf(job, "s0"))).toEqual(["s0", "s1", "33 more steps", "s35", "s36", "s37", "s38", "s39"]);
+    expect(brief(outlineOf(job, "s0"))).toEqual(["s0", "s1", "33 more tasks", "s35", "s36", "s37", "s38", "s39"]);
     expect(outlineOf(job, "s0", true)).toHaveLength(40);
   });
 });

@@ -12,7 +12,7 @@ interface Props {
   current: string;
 }
 
-/** A job's steps, each with its children beneath it. */
+/** A job's tasks, each with its children beneath it, and then its cleanup. */
 export function JobPanel({ root, ...props }: Props & { root: string }) {
   return (
     <Panel title="Job">
@@ -30,7 +30,7 @@ function Entries({ entries, current }: Props) {
       {entries.map((entry, at) =>
         "task" in entry ? (
           <li key={entry.task.id}>
-            <Step {...entry} isCurrent={entry.task.id === current} hasForked={entry.children.length > 0} />
+            <JobTask {...entry} isCurrent={entry.task.id === current} hasForked={entry.children.length > 0} />
             {entry.children.length > 0 && <Entries entries={entry.children} current={current} />}
           </li>
         ) : (
@@ -41,13 +41,13 @@ function Entries({ entries, current }: Props) {
   );
 }
 
-function Step(props: { task: TaskRow; isLaterStep: boolean; isCurrent: boolean; hasForked: boolean }) {
-  const { task, isLaterStep, isCurrent, hasForked } = props;
+function JobTask(props: { task: TaskRow; followsAnother: boolean; isCurrent: boolean; hasForked: boolean }) {
+  const { task, followsAnother, isCurrent, hasForked } = props;
   const counts = hasForked ? task.children : undefined;
   const note = task.reason ?? task.error?.message;
   return (
-    <div class="step" aria-current={isCurrent ? "true" : undefined}>
-      {isLaterStep && <span class="muted">then</span>}
+    <div class="job-task" aria-current={isCurrent ? "true" : undefined}>
+      {followsAnother && <span class="muted">{task.isCleanup ? "cleanup" : "then"}</span>}
       <TaskBadge task={task} />
       <span>
         <strong>{task.activity}</strong> on <QueueLink queue={task.queue} />
@@ -72,5 +72,5 @@ function ChildProgress({ counts }: { counts: ChildCounts }) {
 
 function Folded({ folded, parent }: { folded: string; parent?: string }) {
   const { href } = usePlace();
-  return <li class="step muted">{parent ? <a href={href("tasks", { parent })}>… {folded}</a> : `… ${folded}`}</li>;
+  return <li class="job-task muted">{parent ? <a href={href("tasks", { parent })}>… {folded}</a> : `… ${folded}`}</li>;
 }

@@ -23,7 +23,7 @@ export function TaskBadge({ task: { state, stuck, continuedAs } }: { task: TaskR
   return <Badge tone={stuck ? "stuck" : STATE_TONES[state]}>{state}</Badge>;
 }
 
-export function taskNote({ continuedAs, reason, error, children, hasChildrenToWaitFor }: TaskRow) {
+export function taskNote({ continuedAs, reason, error, children, hasChildrenToWaitFor, waitsInStep }: TaskRow) {
   if (continuedAs !== undefined) {
     return (
       <span class="note">
@@ -31,6 +31,7 @@ export function taskNote({ continuedAs, reason, error, children, hasChildrenToWa
       </span>
     );
   }
+  if (waitsInStep !== undefined) return <Note text={`in the step ${quote(waitsInStep)}`} />;
   const text = reason ?? (hasChildrenToWaitFor && children ? childProgress(children) : error?.message);
   return text && <Note text={text} />;
 }
@@ -48,8 +49,18 @@ export const TASK_COLUMNS: Column<TaskRow>[] = [
 /** A child is retried only with its job. */
 const JobLink = ({ root }: { root: string }) => <a href={usePlace().href("task", { id: root })}>See its job</a>;
 
-function effectOfCancel({ hasChildrenToWaitFor, isChild }: TaskRow): string {
+function RetryButton({ id, run, cleanup }: TaskRow) {
+  const isCleanedUp = cleanup?.id !== undefined;
+  if (isCleanedUp && !cleanup.hasEnded) return <span>Retry waits for its cleanup</span>;
+  const question = `Retry ${quote(id)}? Its cleanup has ended, so the job begins again from its first task, with no stored steps.`;
+  return (
+    <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} question={isCleanedUp ? question : undefined} />
+  );
+}
+
+function effectOfCancel({ hasChildrenToWaitFor, isChild, cleanup }: TaskRow): string {
   const own = hasChildrenToWaitFor ? "Its unfinished children are cancelled too." : "A running handler is aborted.";
+  if (cleanup) return `${own} Its cleanup, ${quote(cleanup.activity)}, then runs.`;
   return isChild ? `${own} Its job then fails, unless the fork's onFailure is "continue".` : own;
 }
 
@@ -59,9 +70,7 @@ export function taskActions(task: TaskRow) {
   return (
     <>
       {skipped && <span>Skipped by its sequence</span>}
-      {state === "failed" &&
-        !skipped &&
-        (isChild ? <JobLink root={root} /> : <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} />)}
+      {state === "failed" && !skipped && (isChild ? <JobLink root={root} /> : <RetryButton {...task} />)}
       {nextRunAt !== undefined && (
         <ChangeButton
           label="Run now"

@@ -1,8 +1,8 @@
 import type { ErrorData } from "../../../../shared/protocol/errors.ts";
 import type { TextMap } from "../../../../shared/protocol/metadata.ts";
 import { describeRequirement } from "../../../../shared/protocol/offers.ts";
-import type { AttemptDescription } from "../../../../shared/protocol/tasks.ts";
-import { groupLimits, pairsOf } from "../../../output/words.ts";
+import type { AttemptDescription, TaskDescription } from "../../../../shared/protocol/tasks.ts";
+import { cleanupName, groupLimits, pairsOf } from "../../../output/words.ts";
 import { briefSpan } from "../format.ts";
 import {
   Facts,
@@ -42,6 +42,13 @@ const ATTEMPT_COLUMNS: Column<AttemptDescription>[] = [
   },
 ];
 
+type StoredStep = NonNullable<TaskDescription["steps"]>[number];
+
+const STEP_COLUMNS: Column<StoredStep>[] = [
+  { name: "Step", kind: "prose", cell: ({ name }) => name },
+  { name: "Stored", cell: ({ storedAt }) => <When time={storedAt} /> },
+];
+
 export function TaskPage() {
   const { namespace, parameters } = usePlace();
   const { id = "" } = parameters;
@@ -54,10 +61,10 @@ export function TaskPage() {
   );
 }
 
-/** `latest` is the task itself or, where it was continued, the step that its job has reached. */
+/** `latest` is the task itself or, where it was continued, the task that its job has reached. */
 function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">) {
   const { namespace, id } = task;
-  const ofLatest = latest.id === task.id ? "" : " of the latest step";
+  const ofLatest = latest.id === task.id ? "" : " of the latest task";
   return (
     <>
       {finding.level !== "fine" && <FindingCard finding={finding} />}
@@ -78,6 +85,16 @@ function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">)
         <JsonPanel title={`Result${ofLatest}`} value={latest.result} />
       </div>
       {latest.error && <ErrorPanels error={latest.error} />}
+      {latest.steps && (
+        <Panel title={`${latest.moreSteps ? "Some stored steps" : "Stored steps"}${ofLatest}`}>
+          <Table
+            rows={latest.steps}
+            keyOf={({ name }) => name}
+            columns={STEP_COLUMNS}
+            empty="It has stored no steps."
+          />
+        </Panel>
+      )}
       <Panel title="Attempts">
         <Table
           rows={task.attempts}
@@ -104,9 +121,10 @@ function ErrorPanels({ error: { code, message, details } }: { error: ErrorData }
 function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
   const when = (time?: string) => time && <When time={time} />;
   const { group } = task.options;
+  const { cleanup } = latest;
   const facts = {
     State: <TaskBadge task={task} />,
-    "Latest step": latest.id === task.id ? undefined : <TaskBadge task={latest} />,
+    "Latest task": latest.id === task.id ? undefined : <TaskBadge task={latest} />,
     Queue: <QueueLink queue={task.queue} />,
     Activity: task.activity,
     Parent: task.parent && <TaskLink id={task.parent} />,
@@ -126,6 +144,9 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
     "Unique key": task.uniqueKey,
     "Debounce key": task.debounceKey,
     "Waits for": task.waitsForTask && <TaskLink id={task.waitsForTask} />,
+    "Waits in step": latest.waitsInStep,
+    Cleanup: cleanup && (cleanup.id === undefined ? cleanupName(cleanup) : <TaskLink id={cleanup.id} />),
+    "Cleans up": task.ended && <TaskLink id={task.ended.id} />,
     Worker: task.worker && <WorkerLink id={task.worker} />,
     "Workers lost": task.workerLosses || undefined,
     Submitted: when(task.createdAt),
