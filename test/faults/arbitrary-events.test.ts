@@ -52,6 +52,7 @@ async function useEverything(world) {
   const parent = await client.submit(job({ activity: "split" }));
   await parent.result();
   await everything(parent.stream());
+  await (await client.submit(job({ delay: "5s" }))).result();
   await parent.describe({ follow: true });
   for (const filter of [{ root: parent.id }, { parent: parent.id }]) await everything(client.tasks.list(filter));
   await reaches(world, failing, "failed");
