@@ -55,7 +55,6 @@ async function report(venue: string): Promise<void> {
   const { createdAt, finishedAt = createdAt, cleanup } = await job.describe();
   const day = Math.floor((Date.parse(finishedAt) - Date.parse(createdAt)) / 86_400_000);
   if (cleanup?.id === undefined) return console.log(`${venue}: ${result} on day ${day}`);
-  while (!(await job.describe()).cleanup?.hasEnded) await setTimeout(20);
   console.log(`${venue}: released on day ${day}, ${await client.task(cleanup.id).result()}`);
 }
 

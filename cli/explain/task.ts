@@ -119,8 +119,10 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
         command: resumeCommand(task, command),
       };
       if (task.waitsInStep !== undefined) {
-        const rule = `It takes only a resume${key}. If the wait has a timeout, the handler goes on at that time, and the task does not fail.`;
-        return finding("held", `waits in the step ${quote(task.waitsInStep)}`, [rule], [resume, cancel]);
+        const facts = [`It takes only a resume${key}.`];
+        if (task.timesOutAt)
+          facts.push(`At ${task.timesOutAt} the handler goes on without one, and the task does not fail.`);
+        return finding("held", `waits in the step ${quote(task.waitsInStep)}`, facts, [resume, cancel]);
       }
       return finding("held", "is suspended", [`Its handler waits for a resume${key}.`], [resume, cancel]);
     }

@@ -81,10 +81,17 @@ export function tasksOf(connection: Connection): Tasks {
   ) => {
     const { namespace } = filter;
     // All are listed first, or one that fails again at once could be met, and retried, twice.
-    const ids = new Set<string>();
-    for await (const task of list({ ...filter, state: "failed" }, { signal })) ids.add(task.id);
+    /** By the id of each task, its job if that has a cleanup. */
+    const jobs = new Map<string, string | undefined>();
+    const withFailedCleanup = new Set<string | undefined>();
+    for await (const task of list({ ...filter, state: "failed" }, { signal })) {
+      jobs.set(task.id, task.cleanup?.id && task.root);
+      if (task.ended) withFailedCleanup.add(task.root);
+    }
+    // A job that began again could no longer have its failed cleanup retried, so the cleanup goes first.
+    const ids = [...jobs].filter(([, job]) => !withFailedCleanup.has(job)).map(([id]) => id);
 
-    const counts = { retried: 0, skipped: 0 };
+    const counts = { retried: 0, skipped: jobs.size - ids.length };
     const retryOne = async (id: string) => {
       try {
         await connection.producer("retry", { id, requestId: randomId(connection.random) }, { namespace, signal });

@@ -3,6 +3,7 @@ import { caseOf, explainTasks, observe } from "../diagnosis/explain.ts";
 import type { Diagnosis } from "../diagnosis/reasons.rules.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { waitsForHandlers } from "../features/cleanup/cleanup.rules.ts";
+import { startCleanups } from "../features/cleanup/cleanup.ts";
 import { describeChildren } from "../features/forks/outcomes.ts";
 import { describeSteps } from "../features/steps/steps.ts";
 import { changeEndOfChain, createOwedTasks } from "../matching/jobs.ts";
@@ -11,6 +12,7 @@ import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { groupBy } from "../protocol/collections.ts";
 import type { TaskDescription } from "../protocol/tasks.ts";
+import { stillOwed } from "../table/outbox.rules.ts";
 import { addressOf, queueId } from "../tasks/address.rules.ts";
 import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
 import { notFound } from "../tasks/chains.ts";
@@ -39,7 +41,12 @@ function stateFields(task: Task): Partial<TaskDescription> {
     case "running":
       return { startedAt: isoTime(status.since), worker: status.worker, extendedTo: timeIfSet(status.extendedTo) };
     case "suspended":
-      return { suspendedOn: status.key, suspension: suspensionOf(task), waitsInStep: status.step };
+      return {
+        suspendedOn: status.key,
+        suspension: suspensionOf(task),
+        waitsInStep: status.step,
+        timesOutAt: timeIfSet(status.until),
+      };
     case "completed":
       return { finishedAt: isoTime(status.at), continuedAs: status.continuedAs };
     case "failed":
@@ -62,8 +69,9 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
 
 /** Without `whole`, payloads that are stored apart from their task are left out. */
 export async function describeTasks(ctx: Context, tasks: readonly Task[], { whole = false } = {}) {
-  // The task that `continuedAs` names must be there for whoever asks for it next.
-  await runEffects(ctx, await createOwedTasks(ctx, tasks));
+  // A continuation or a cleanup that a description names must be there for whoever asks for it next.
+  const owedCleanups = tasks.flatMap((task) => stillOwed(task, "startCleanup"));
+  await runEffects(ctx, (await together(createOwedTasks(ctx, tasks), startCleanups(ctx, owedCleanups))).flat());
   const diagnoses = await diagnosesOf(ctx, tasks);
   const load = (payload?: Payload) =>
     whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;

@@ -104,6 +104,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   worker: z.string().optional(),
   avoids: z.array(z.string()).optional(),
   suspendedOn: z.string().optional(),
+  timesOutAt: instant.optional(),
   suspension: z.string().optional(),
   continuedAs: z.string().optional(),
   input: payload,

@@ -233,6 +233,8 @@ export interface TaskDescription {
   /** Until its next run, the workers that it avoids because it has failed on them. */
   avoids?: string[];
   suspendedOn?: string;
+  /** When its suspend or its wait times out. */
+  timesOutAt?: string;
   /** Names the suspend that the task is in. A `resume` that gives it answers no other. */
   suspension?: string;
   continuedAs?: string;

@@ -183,6 +183,25 @@ describe("a cleanup", () => {
       expect(released).toHaveLength(2);
     }));
 
+  it("is there as soon as a description names it", () =>
+    staged(async ({ world, client, submit }) => {
+      world.intercept(({ role, body }) =>
+        role === "census" && body.includes("cleansUp") ? { stallMs: 5000 } : undefined,
+      );
+      const task = await submit({ activity: "reject" });
+      await reaches(world, task, "failed");
+      await expectTask(client.task((await task.describe()).cleanup.id), { activity: "release" });
+    }));
+
+  it("that has failed is retried in bulk, and its job is left until later", () =>
+    staged(async ({ world, client, submit, released, cleanedUp }) => {
+      const task = await submit({ activity: "reject", cleanup: { activity: "release", input: "fail" } });
+      await cleanedUp(task);
+      expect(await client.tasks.retry({ root: task.id })).toEqual({ retried: 1, skipped: 1 });
+      await world.until(() => released.length === 2);
+      await expectTask(task, { state: "failed", run: 1 });
+    }));
+
   it("is created however short the retention", () =>
     staged(
       async ({ world, submit, released }) => {

@@ -251,7 +251,7 @@ describe("a wait between steps", () => {
         await task.retry();
         await reaches(world, task, "suspended");
         await world.skip(began + 7 * DAY - world.now - 10 * SECOND);
-        await expectTask(task, { state: "suspended" });
+        await expectTask(task, { state: "suspended", timesOutAt: expect.stringContaining("01-11T") });
         await reaches(world, task, "delayed");
         await expectTask(task, { waitsInStep: "cool off" });
         await task.resume("late", { key: "editor" });

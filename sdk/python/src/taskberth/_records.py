@@ -126,6 +126,7 @@ class TaskDescription(Record):
     worker: str | None
     avoids: list[str] | None
     suspended_on: str | None
+    times_out_at: str | None
     suspension: str | None
     continued_as: str | None
     input: Any
