@@ -19,6 +19,7 @@ import {
   type OwedToCleanup,
 } from "./features/cleanup/cleanup.rules.ts";
 import { finishCleanups, sparingHandlers, startCleanups } from "./features/cleanup/cleanup.ts";
+import { forestallNewBeginning } from "./features/cleanup/retry.ts";
 import { FORK } from "./features/forks/fork.store.ts";
 import type { OwedToFork } from "./features/forks/members.rules.ts";
 import { followChild, followForks, keepChild } from "./features/forks/members.rules.ts";
@@ -136,7 +137,11 @@ export const FEATURES: Features = {
     U: documentWaker(CLAIM, whileThereIsTime(checkClaim)),
   },
   async beforeWrite(ctx, found, draft) {
-    await together(storeTagEntries(ctx, found, draft), reclaimForRetry(ctx, found, draft));
+    await together(
+      storeTagEntries(ctx, found, draft),
+      reclaimForRetry(ctx, found, draft),
+      forestallNewBeginning(ctx, found, draft),
+    );
   },
   afterWrite: newsOf,
   async aroundCommit(ctx, proposed, commit) {

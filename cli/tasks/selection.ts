@@ -8,14 +8,15 @@ import { childCount, count, names } from "../output/words.ts";
 import { failedChildOf, findTask, isChild, unfinishedCleanupOf } from "./jobs.ts";
 
 /** What is kept of each task that matches, since there may be millions. */
-export type Match = Pick<TaskDescription, "id" | "queue" | "root" | "childIndex" | "cleanup">;
+export type Match = Pick<TaskDescription, "id" | "queue" | "root" | "childIndex" | "cleanup" | "ended">;
 
-export const matchOf = ({ id, queue, root, childIndex, cleanup }: Match): Match => ({
+export const matchOf = ({ id, queue, root, childIndex, cleanup, ended }: Match): Match => ({
   id,
   queue,
   root,
   childIndex,
   cleanup,
+  ended,
 });
 
 export interface Selection {
@@ -65,12 +66,18 @@ function afterCleanups(tasks: Match[], notes: string[]): Selection {
   ]);
 }
 
-/** A child that was cancelled ahead of its job would make the job fail, so it is left to the job's own cancel. */
-export function selectForCancel(matches: Match[]): Selection {
+/**
+ * A child that was cancelled ahead of its job would make the job fail, so it is left to the job's own cancel.
+ * A cleanup has its job's queue and tags, and is cancelled only by its id.
+ */
+export function selectForCancel(all: Match[]): Selection {
+  const matches = all.filter(({ ended }) => !ended);
+  const cleanups = all.length - matches.length;
   const jobs = new Set(matches.filter((task) => !isChild(task)).map(({ root }) => root));
   const tasks = matches.filter((task) => !isChild(task) || !jobs.has(task.root));
   const [withJob, alone] = [matches.length - tasks.length, tasks.filter(isChild).length];
   return selectionOf(tasks, [
+    ...(cleanups > 0 ? [`Left out: ${count(cleanups, "cleanup")}. To cancel a cleanup, give its id.`] : []),
     ...(withJob > 0 ? [`Cancelled with their jobs, and not counted: ${childCount(withJob)}.`] : []),
     ...(alone > 0
       ? [

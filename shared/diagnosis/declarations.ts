@@ -1,4 +1,6 @@
 import type { Context } from "../context.ts";
+import type { Cleanup } from "../protocol/cleanup.ts";
+import { present } from "../protocol/collections.ts";
 import { type ErrorData, reviveError } from "../protocol/errors.ts";
 import { nearest, quote } from "../protocol/text.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
@@ -34,8 +36,17 @@ export async function undeclaredRefusal(
   return { error: errorData("WORKER_UNAVAILABLE", message, details), diagnosis };
 }
 
+/** The address of a job's cleanup, where that names a queue of its own. */
+export function cleanupAddress(job: { namespace: string; cleanup?: Omit<Cleanup, "input"> }): AddressRef | undefined {
+  const { namespace, cleanup } = job;
+  return cleanup?.queue === undefined ? undefined : { namespace, queue: cleanup.queue, activity: cleanup.activity };
+}
+
 /** Throws that refusal for a schedule or a sequence, whose tasks are accepted work from then on. */
-export async function requireDeclared(ctx: Context, { namespace, queue, activity, node }: AddressRef): Promise<void> {
-  const refusal = await undeclaredRefusal(ctx, { namespace, queue, activity, node });
-  if (refusal) throw reviveError(refusal.error);
+export async function requireDeclared(ctx: Context, job: AddressRef & { cleanup?: Cleanup }): Promise<void> {
+  const { namespace, queue, activity, node } = job;
+  for (const address of [{ namespace, queue, activity, node }, cleanupAddress(job)].filter(present)) {
+    const refusal = await undeclaredRefusal(ctx, address);
+    if (refusal) throw reviveError(refusal.error);
+  }
 }

@@ -15,9 +15,9 @@ import { enforceWaits } from "./waits.ts";
 
 /** Makes a delayed task ready, once its time is up. A suspended one fails then, unless it waits in a step. */
 function afterWait(task: Task | undefined, rules: RuleContext): Draft | undefined {
-  if (isIn(task, "delayed") && task.status.until <= rules.now) return awake(task);
+  if (isIn(task, "delayed") && task.status.until <= rules.now) return awake(task, "time");
   if (!isIn(task, "suspended") || (task.status.until ?? Number.POSITIVE_INFINITY) > rules.now) return undefined;
-  if (task.status.step !== undefined) return awake(task, true);
+  if (task.status.step !== undefined) return awake(task, "time");
   const message = `Task ${quote(task.id)} was not resumed within the timeout of its suspend.`;
   return fail(task, errorData("TIMED_OUT", message, { clock: "suspend", key: task.status.key }), rules);
 }

@@ -40,7 +40,8 @@ export async function resumeTask(
   const { key } = request;
   const resumeIt = (task: Task) => resume(task, { ...request, value: inline(encodePayload(request.value, "value")) });
   const last = await endOfChain(ctx, await findTask(ctx.table, ref));
-  if (last.task?.fork && resumeIt(last.task)) await refuseIfForChild(ctx, last.task, key);
+  const isKept = key !== undefined && last.task?.resumes?.pending.some((early) => early.key === key);
+  if (last.task?.fork && (isKept || resumeIt(last.task))) await refuseIfForChild(ctx, last.task, key);
   const { before, task, effects } = await changeEndOfChain(ctx, last, resumeIt);
   await runEffects(ctx, effects);
   if (before) return { outcome: wakes(before, key) ? "woken" : "kept" };
@@ -75,7 +76,6 @@ export async function retryTask(
   const { task: last, changed } = await changeJob(ctx, ref, (task) => {
     if (task.retriedBy === requestId) return undefined;
     if (task.skipped) throw wrongState(task, "its sequence has skipped it and gone on, so it cannot be retried");
-    if (task.superseded) throw wrongState(task, "its job has begun again, so this cleanup cannot be retried");
     if (task.cleanupTask) return undefined;
     if (canBeRetried(task)) {
       wasRetriable = true;
@@ -97,7 +97,7 @@ export async function runTaskNow(ctx: Context, ref: TaskRef, requestId: string):
     if (task.ranNowBy === requestId) return undefined;
     if (isIn(task, "delayed")) {
       wasDelayed = true;
-      const released = withoutWindow(task, ctx.now()) ?? awake(task);
+      const released = withoutWindow(task, ctx.now()) ?? awake(task, "time");
       return { ...released, ranNowBy: requestId };
     }
     // Its time came between this request's read and its write.

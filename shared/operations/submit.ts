@@ -1,5 +1,5 @@
 import type { Context } from "../context.ts";
-import { undeclaredRefusal } from "../diagnosis/declarations.ts";
+import { cleanupAddress, undeclaredRefusal } from "../diagnosis/declarations.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, effectsOf, type WithEffects } from "../effects/effect.ts";
 import { type Call, taskOfCall } from "../features/calls/calls.ts";
@@ -20,7 +20,7 @@ import { NOT_ACCEPTING } from "../matching/waiting.rules.ts";
 import { announceRefusal } from "../matching/waits.ts";
 import { inParallel, PARALLEL_CALLS, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
-import { groupBy } from "../protocol/collections.ts";
+import { groupBy, present } from "../protocol/collections.ts";
 import { formatDuration } from "../protocol/duration.ts";
 import { type ErrorData, reviveError, TaskberthError } from "../protocol/errors.ts";
 import { randomId } from "../protocol/ids.ts";
@@ -86,14 +86,17 @@ type Fresh = Lookup & { draft: Draft };
 
 const addressIdOf = ({ draft }: Fresh) => addressId(addressOf(draft));
 
-/** The refusals of new tasks whose queues are not declared, with the events that say so. */
+/** The refusals of new tasks whose queues, or whose cleanups' queues, are not declared, with the events that say so. */
 async function refuseUndeclared(ctx: Context, lookups: readonly Fresh[]) {
-  const addresses = groupBy(lookups, addressIdOf);
+  const needs = lookups.flatMap(({ wanted, draft }) =>
+    [cleanupAddress(draft), addressOf(draft)].filter(present).map((address) => ({ wanted, address })),
+  );
+  const addresses = groupBy(needs, ({ address }) => addressId(address));
   const results = await inParallel(addresses, async (group) => {
-    const address = addressOf(group[0].draft);
+    const { address } = group[0];
     const refusal = await undeclaredRefusal(ctx, address);
     if (!refusal) return { refusals: [], effects: [] };
-    const refusals = group.map((lookup) => [lookup.wanted, refusal.error] as const);
+    const refusals = group.map(({ wanted }) => [wanted, refusal.error] as const);
     return { refusals, effects: await announceRefusal(ctx, address, refusal.diagnosis) };
   });
   return { refusals: new Map(results.flatMap(({ refusals }) => refusals)), effects: effectsOf(results) };

@@ -42,7 +42,14 @@ export async function endOfChain(ctx: Context, from: Found, mostReads = Number.P
   return found;
 }
 
-/** The same for many chains. Each first task names its chain's latest, so that usually takes one more batch of reads. */
+/** The first task of the chain that a task is in. After a job has begun again, only that one leads to its new chain. */
+export async function findFirst(ctx: Context, ref: TaskRef): Promise<Found> {
+  const found = await findTask(ctx.table, ref);
+  const root = found.task?.chain?.root;
+  return root === undefined ? found : findTask(ctx.table, { namespace: ref.namespace, id: root });
+}
+
+/** The ends of many chains. Each first task names its chain's latest, so that usually takes one more batch of reads. */
 export async function endsOfChains(ctx: Context, firsts: readonly Found[]): Promise<Found[]> {
   const refs = firsts.flatMap(({ ref, task }) => {
     const id = continuedAs(task);

@@ -75,7 +75,7 @@ interface RetryChanges {
 
 /** Runs a failed or cancelled task again, with a full set of attempts. */
 export function revive(task: Task, requestId: string, { input = task.input, fresh }: RetryChanges = {}): Draft {
-  const resumes = task.stepsSince === undefined ? task.resumes : task.resumes && { ...task.resumes, heard: [] };
+  const resumes = task.stepsSince === undefined && !task.waited ? task.resumes : undefined;
   const forgotten = fresh ? { progress: undefined, stepsSince: undefined, waited: undefined, resumes } : {};
   const failedOn = task.failedOn?.map(({ worker, at }) => ({ worker, at }));
   const attempts = { attempt: 1, losses: 0, retryUntil: undefined, failedOn };

@@ -38,9 +38,8 @@ export function refusalOf(task: Draft, { type }: RunOutcome): string | undefined
 }
 
 function sleep(task: Task, { duration, step }: { duration: number; step?: string }, now: number): Draft {
-  const forgotten = step === undefined ? {} : { waited: undefined, resumeValue: undefined };
-  const asleep: Task = { ...task, ...forgotten, status: { state: "delayed", until: now + duration, step } };
-  return duration > 0 ? asleep : awake(asleep);
+  const asleep: Task = { ...task, status: { state: "delayed", until: now + duration, step } };
+  return duration > 0 ? asleep : awake(asleep, "time");
 }
 
 /** What a run's outcome makes of its task. `carried` is the value that `carriedBy` names. */
@@ -54,6 +53,8 @@ export function applyOutcome(
   const task = {
     ...running,
     receipt: running.status.token,
+    // A wait between steps may be long, so `retry.for` counts afresh after one.
+    ...("step" in outcome && outcome.step !== undefined ? { waited: undefined, retryUntil: undefined } : {}),
     failedOn: isSuccess(outcome) ? undefined : running.failedOn,
   };
   const failForGood = (error: ErrorData) => fail(remember(task, error, now), error, rules);

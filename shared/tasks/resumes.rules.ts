@@ -33,7 +33,7 @@ function woken(
   resumes: NonNullable<Task["resumes"]>,
 ): Draft {
   const emptyKey = value === undefined ? key : undefined;
-  return { ...awake(task), resumeValue: value, resumes: { ...resumes, emptyKey } };
+  return { ...awake(task, "answer"), resumeValue: value, resumes: { ...resumes, emptyKey } };
 }
 
 /**

@@ -102,8 +102,6 @@ export const taskSchema = firstFields.extend({
   cancelledOn: z.string().optional(),
   /** Set where a job with a cleanup has ended badly with this task. */
   cleanupTask: z.object({ id: z.string(), hasEnded: z.literal(true).optional() }).optional(),
-  /** It is a cleanup whose job has begun again. */
-  superseded: z.literal(true).optional(),
   /** The number of a chain's first link, where its job has begun again. Links with lower numbers are of the old chain. */
   firstLink: optionalNumber,
   status,
@@ -145,8 +143,9 @@ export const isOver = (task: Draft): boolean => hasEnded(task) && (task.cleanupT
 
 export const linkOf = ({ chain, firstLink }: Draft): number => chain?.link ?? firstLink ?? 0;
 
-/** Makes a task ready whose sleep or suspend is over. */
-export function awake(task: Task, timedOut?: true): Draft {
+/** Makes a task ready whose sleep or suspend is over. A sleep has no answer, so it counts as having timed out. */
+export function awake(task: Task, by: "time" | "answer"): Draft {
+  const timedOut = by === "time" || undefined;
   const step = "step" in task.status ? task.status.step : undefined;
   return { ...task, waited: step === undefined ? task.waited : { step, timedOut }, status: { state: "ready" } };
 }

@@ -325,7 +325,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       file: "shared/features/cleanup/retry.ts",
       scene: scenes.cleanupBesideDeafHandler,
       find: "await closeCleanup(ctx, last)",
-      put: "[]",
+      put: "true",
     },
     {
       without: "the storing of a step",

@@ -97,6 +97,10 @@ describe("steps and cleanup", () => {
       stdout: "0 tasks retried.\n",
       stderr: expect.stringContaining('Left out: 1 job whose cleanup must end first ("hall")'),
     });
+    expect(await taskberth("tasks cancel -q undo --yes")).toMatchObject({
+      stdout: "0 tasks cancelled.\n",
+      stderr: expect.stringContaining("Left out: 1 cleanup."),
+    });
 
     let tries = 0;
     const release = (input, ctx) => (++tries === 1 ? ctx.reject("Locked.") : input);

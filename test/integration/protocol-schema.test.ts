@@ -13,6 +13,7 @@ async function sendEveryOperation(world) {
   const activities = {
     echo: (input) => input,
     async split(_input, ctx) {
+      await ctx.step.sleep("nap", "1s");
       await ctx.progress({ done: 1 });
       await ctx.emit("word");
       await world.sleep("3s");
@@ -24,7 +25,14 @@ async function sendEveryOperation(world) {
   };
   const worker = await world.worker({ queues: ["q"], labels: { vram: 24 }, resources: { gpu: 2 }, activities });
   const options = { requires: { vram: { min: 16 } }, needs: { gpu: 1 }, group: { key: "g", concurrency: 2 } };
-  const job = await client.submit({ queue: "q", activity: "split", tags: { a: "b" }, timeout: "1m", ...options });
+  const job = await client.submit({
+    queue: "q",
+    activity: "split",
+    tags: { a: "b" },
+    timeout: "1m",
+    cleanup: { activity: "echo" },
+    ...options,
+  });
   await job.resume("go");
   await job.result();
   await job.describe();

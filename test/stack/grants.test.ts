@@ -59,6 +59,8 @@ const examplesFor = ({ worker, token }: Run) => ({
     register: changing({ worker, queues: ["work"], activities: ["job"], concurrency: 1 }),
     progress: changing({ worker, token, taskId: id, details: 1, extendBy: "2h" }),
     emit: changing({ worker, token, taskId: id, batch: 0, chunks: [1] }),
+    step: changing({ worker, token, taskId: id, name: "a", result: 1 }),
+    steps: changing({ worker, token, taskId: id }),
     children: changing({ worker, token, taskId: id, from: 0 }),
     report: changing({ worker, outcomes: [{ token, taskId: id, outcome: { type: "completed" } }] }),
     deregister: changing({ worker }),

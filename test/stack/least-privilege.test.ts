@@ -46,7 +46,7 @@ const newWorker = (world: World) =>
         await ctx.progress(input);
         return input;
       },
-      talk: (_, ctx) => world.sleep("3s").then(() => ctx.emit("word")),
+      talk: (_, ctx) => ctx.step.sleep("nap", "3s").then(() => ctx.emit("word")),
       slow: (_, ctx) => (ctx.run === 1 ? world.sleep("10m", ctx.signal) : null),
       wait: (_, ctx) => ctx.resumeValue ?? ctx.suspend(),
       chain: (_, ctx) => ctx.continueWith({ activity: "echo", input: large }),

@@ -87,9 +87,11 @@ async function joinBurst(ctx: Context, wanted: NewTask, found: Found): Promise<T
 /** Makes sure that a retry which has claimed a key, and may be stalled, cannot go through. False where it has. */
 async function forestallRetry(ctx: Context, claim: Claim): Promise<boolean> {
   if (!claim.isRetry || !mayStillBeCreated(claim, ctx.now())) return true;
-  const last = await endOfChain(ctx, await findTask(ctx.table, { namespace: claim.namespace, id: claim.taskId }));
+  const first = await findTask(ctx.table, { namespace: claim.namespace, id: claim.taskId });
+  const last = await endOfChain(ctx, first);
   const task = currentTask(last);
-  return !last.task || (task !== undefined && hasEnded(task) && fenceTask(ctx.table, last));
+  // The retry of a job that has a cleanup writes its first task.
+  return !last.task || (task !== undefined && hasEnded(task) && fenceTask(ctx.table, task.cleanupTask ? first : last));
 }
 
 async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> {
@@ -116,7 +118,8 @@ async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> 
 
   if (holder && (hasHeard(holder, wanted) || isStillWaiting(holder))) return joinBurst(ctx, wanted, found);
   // Where the waiting task has been cancelled, the one before it may still be at work.
-  const predecessor = isAtWork ? holder : await findUnfinished(ctx, namespace, claim.after);
+  const earlierAtWork = isAtWork && holder.run > 0 ? undefined : await findUnfinished(ctx, namespace, claim.after);
+  const predecessor = earlierAtWork ?? (isAtWork ? holder : undefined);
   // This submit was too late for the task under its id, which another submit created for it, so it needs a new id.
   const id = isOwn ? randomId(ctx.random) : wanted.id;
   const earlier = { after: predecessor?.id, heard: holder?.debounce?.heard };

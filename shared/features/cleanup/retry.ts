@@ -2,18 +2,17 @@
 
 import type { Context } from "../../context.ts";
 import type { Effect } from "../../effects/effect.ts";
-import { changeEndOfChain } from "../../matching/jobs.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { quote } from "../../protocol/text.ts";
 import { owe } from "../../table/outbox.rules.ts";
 import { LOST } from "../../table/table.ts";
-import { endOfChain, notFound } from "../../tasks/chains.ts";
+import { currentTask, endOfChain, notFound } from "../../tasks/chains.ts";
 import type { Payload } from "../../tasks/fields.rules.ts";
 import { rootOf } from "../../tasks/jobs.rules.ts";
 import { copyPayload } from "../../tasks/payloads.ts";
 import { type Draft, hasEnded, isIn, type Task } from "../../tasks/task.rules.ts";
-import { findTask } from "../../tasks/task.store.ts";
+import { type Found, fenceTask, findTask } from "../../tasks/task.store.ts";
 import { begunAgain } from "./cleanup.rules.ts";
 
 function refusal(last: Task, why: string, details = {}): TaskberthError {
@@ -21,18 +20,27 @@ function refusal(last: Task, why: string, details = {}): TaskberthError {
   return new TaskberthError("INVALID_STATE", message, { details: { state: last.status.state, ...details } });
 }
 
-/** Throws unless the cleanup has ended. One that failed is marked, so that its own retry cannot undo the job's new work. */
-async function closeCleanup(ctx: Context, last: Task): Promise<Effect[]> {
+/** Throws unless the cleanup has ended. False where it has changed since, as a retry of its own changes it. */
+async function closeCleanup(ctx: Context, last: Task): Promise<boolean> {
   const { id = "", hasEnded: isKnownToHaveEnded } = last.cleanupTask ?? {};
-  const unfinished = refusal(last, `its cleanup, ${quote(id)}, has not ended`, { cleanup: id });
   const found = await endOfChain(ctx, await findTask(ctx.table, { namespace: last.namespace, id }));
-  if (!found.task && isKnownToHaveEnded) return [];
-  if (!found.task) throw unfinished;
-  const { effects } = await changeEndOfChain(ctx, found, (cleanup) => {
-    if (!hasEnded(cleanup)) throw unfinished;
-    return isIn(cleanup, "completed") || cleanup.superseded ? undefined : { ...cleanup, superseded: true };
+  const cleanup = currentTask(found);
+  if (cleanup && hasEnded(cleanup)) return isIn(cleanup, "completed") || fenceTask(ctx.table, found);
+  if (!found.task && isKnownToHaveEnded) return true;
+  throw refusal(last, `its cleanup, ${quote(id)}, has not ended`, { cleanup: id });
+}
+
+/** The retry of a cleanup must not undo new work. So it and its job's retry each fence the task that the other writes. */
+export async function forestallNewBeginning(ctx: Context, { task: before }: Found, draft: Draft): Promise<void> {
+  if (!before?.cleansUp || !hasEnded(before) || hasEnded(draft)) return;
+  const ref = { namespace: before.namespace, id: rootOf(before) };
+  await ctx.table.untilHeld(`Task ${quote(ref.id)}`, async () => {
+    const first = await findTask(ctx.table, ref);
+    const { task: last } = await endOfChain(ctx, first);
+    if (!last) return true;
+    if (last.cleanupTask?.id === (before.chain?.root ?? before.id)) return (await fenceTask(ctx.table, first)) || LOST;
+    throw refusal(before, `it is the cleanup of ${quote(ref.id)}, which has begun again`, { root: ref.id });
   });
-  return effects;
 }
 
 export interface Retry {
@@ -57,7 +65,8 @@ export function beginAgain(ctx: Context, ended: Task, { requestId, input, startO
       throw refusal(ended, `its job, ${quote(ref.id)}, has already begun again`, { root: ref.id });
     }
 
-    const closed = await closeCleanup(ctx, last);
+    if (last.skipped) throw refusal(last, "its sequence has skipped it and gone on");
+    if (!(await closeCleanup(ctx, last))) return LOST;
     const headers = last.chain ? await copyPayload(ctx, last.headers) : first.headers;
     const again = startOver(first, begunAgain(first, last, requestId, { input, headers }));
     // A sequence may have kept the old last task.
@@ -65,6 +74,6 @@ export function beginAgain(ctx: Context, ended: Task, { requestId, input, startO
     const { changed, effects } = await changeTask(ctx, found, ({ stored }) =>
       stored?.rev === found.stored?.rev ? next : undefined,
     );
-    return changed ? [...closed, ...effects] : LOST;
+    return changed ? effects : LOST;
   });
 }

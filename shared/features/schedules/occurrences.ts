@@ -12,7 +12,7 @@ import type { Stored } from "../../table/table.ts";
 import { currentTask, endOfChain } from "../../tasks/chains.ts";
 import { isDraining } from "../../tasks/drain.store.ts";
 import { errorData } from "../../tasks/endings.rules.ts";
-import { hasEnded, type Task } from "../../tasks/task.rules.ts";
+import { isOver, type Task } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { occurrenceTaskId, selectOccurrences } from "./occurrences.rules.ts";
 import {
@@ -58,7 +58,7 @@ function followRuns(ctx: Context, { namespace, runs }: Schedule): Promise<Run[]>
     if (run.unfinished === undefined) return run;
     const last = await endOfChain(ctx, await findTask(ctx.table, { namespace, id: run.unfinished }));
     const current = currentTask(last);
-    return { ...run, unfinished: current && hasEnded(current) ? undefined : last.task?.id };
+    return { ...run, unfinished: current && isOver(current) ? undefined : last.task?.id };
   });
 }
 

@@ -1,5 +1,5 @@
 import type { Context } from "../../context.ts";
-import { type Effect, effectsOf, type Owed, type WithEffects } from "../../effects/effect.ts";
+import type { Effect, Owed, WithEffects } from "../../effects/effect.ts";
 import { createTasks, newTask } from "../../matching/create.ts";
 import { changeEndOfChain, releaseTasks } from "../../matching/jobs.ts";
 import { inParallel } from "../../parallel.ts";
@@ -8,10 +8,11 @@ import { TaskberthError } from "../../protocol/errors.ts";
 import { quote } from "../../protocol/text.ts";
 import { changeItem } from "../../table/outbox.ts";
 import type { Decide } from "../../table/table.ts";
-import { currentTask, endOfChain } from "../../tasks/chains.ts";
+import { LOST } from "../../table/table.ts";
+import { currentTask, endOfChain, findFirst } from "../../tasks/chains.ts";
 import { cancel } from "../../tasks/endings.rules.ts";
 import { isIn, type Task } from "../../tasks/task.rules.ts";
-import { findTask } from "../../tasks/task.store.ts";
+import { fenceTask } from "../../tasks/task.store.ts";
 import { loadInputs } from "./inputs.store.ts";
 import { itemIdPrefix } from "./progress.rules.ts";
 import { block, finish, type IncarnationRef, type Sequence, type SequenceRef, unblock } from "./sequence.rules.ts";
@@ -81,7 +82,7 @@ export async function startItems(ctx: Context, starts: readonly Owed<"startItems
 
 /** Blocks, unblocks or finishes an item, by how the chain from one of its tasks stands at this moment. */
 export async function reviewItem(ctx: Context, sequence: Sequence, index: number, id: string): Promise<Sequence> {
-  const last = await endOfChain(ctx, await findTask(ctx.table, { namespace: sequence.namespace, id }));
+  const last = await endOfChain(ctx, await findFirst(ctx, { namespace: sequence.namespace, id }));
   const task = currentTask(last);
   if (isIn(task, "failed") || isIn(task, "cancelled")) return block(sequence, index, task, ctx.now());
   if (isIn(task, "completed")) return finish(sequence, [index], ctx.now());
@@ -126,9 +127,16 @@ export async function markSkipped(ctx: Context, skips: readonly Owed<"markSkippe
     task.skipped || isIn(task, "completed")
       ? undefined
       : ({ ...(cancel(task, ctx.forRules()) ?? task), skipped: true } as const);
-  const marked = await inParallel(skips, async ({ sequence: { namespace }, taskId }) => {
-    const last = await endOfChain(ctx, await findTask(ctx.table, { namespace, id: taskId }));
-    return last.task ? changeEndOfChain(ctx, last, mark) : { effects: [] };
-  });
-  return effectsOf(marked);
+  const effects: Effect[] = [];
+  await inParallel(skips, ({ sequence: { namespace }, taskId }) =>
+    ctx.table.untilHeld(`Task ${quote(taskId)}`, async () => {
+      const first = await findFirst(ctx, { namespace, id: taskId });
+      if (!(await endOfChain(ctx, first)).task) return true;
+      const { task, effects: more } = await changeEndOfChain(ctx, first, mark);
+      effects.push(...more);
+      // The retry of a job that has a cleanup writes its first task, and may not have seen the mark.
+      return !task.chain || !task.cleanupTask || (await fenceTask(ctx.table, first)) ? true : LOST;
+    }),
+  );
+  return effects;
 }

@@ -8,6 +8,8 @@ import type { Appended, SequenceDefinition, SequenceDescription } from "../../pr
 import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import type { Decide } from "../../table/table.ts";
+import { isOver } from "../../tasks/task.rules.ts";
+import { findTask } from "../../tasks/task.store.ts";
 import { beginDeletion } from "./deletion.ts";
 import { type Append, advance, append } from "./inputs.ts";
 import { changeSequence, existing, reviewItem } from "./items.ts";
@@ -76,6 +78,11 @@ function notBlocked({ name, started, startAfter, unfinished }: Sequence, index: 
   return new TaskberthError("INVALID_STATE", message, { details: { index } });
 }
 
+function stillCleaning({ name }: Sequence, index: number, cleanup: string): TaskberthError {
+  const message = `Item ${index} of the sequence ${quote(name)} cannot be skipped until its cleanup, ${quote(cleanup)}, has ended.`;
+  return new TaskberthError("INVALID_STATE", message, { details: { index, cleanup } });
+}
+
 /** Notes the request to retry a blocked item, and gives the task to retry. Undefined where that has been done. */
 export async function taskToRetry(ctx: Context, ref: SequenceRef, { index, requestId }: Unblocking) {
   const sequence = await operate(ctx, ref, (current) => {
@@ -96,6 +103,8 @@ export async function skipItem(ctx: Context, ref: SequenceRef, { index, requestI
     const sequence = listed ? await reviewItem(ctx, before, index, listed.taskId) : before;
     const item = blockedItem(sequence, index);
     if (!item) throw notBlocked(sequence, index);
+    const { task } = await findTask(ctx.table, { namespace: ref.namespace, id: item.taskId });
+    if (task?.cleanupTask && !isOver(task)) throw stillCleaning(sequence, index, task.cleanupTask.id);
     return skip(rememberRequest(sequence, requestId), item, ctx.now());
   });
 }

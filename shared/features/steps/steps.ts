@@ -1,6 +1,6 @@
 // Stores named results for the run that holds a task, and gives them back to later runs.
 
-import type * as z from "zod";
+import * as z from "zod";
 import type { Context } from "../../context.ts";
 import { runEffects } from "../../effects/dispatcher.ts";
 import type { Effect } from "../../effects/effect.ts";
@@ -17,6 +17,9 @@ import { isHeldBy, type Task, type TaskIn } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { annexIdOf, putStep, readSomeSteps, stepsPk } from "./step.store.ts";
 
+/** An SDK stores a resume's value like this, so it is the value that is held to the limit of a payload. */
+const answerToWait = z.strictObject({ timedOut: z.literal(false), value: z.unknown() });
+
 /** A task is written only for its first step, or where a step must count as a report of progress. */
 function withStep(task: TaskIn<"running">, now: number): Task | undefined {
   const { stepsSince = task.run, status, options } = task;
@@ -30,7 +33,7 @@ export async function storeStep(
   namespace: string,
   { worker, token, taskId, name, result }: z.output<typeof stepReport>,
 ): Promise<StepAnswer> {
-  encodePayload(result, "result");
+  encodePayload(answerToWait.safeParse(result).data?.value ?? result, "result");
   const ref = { namespace, id: taskId };
   const before = await findTask(ctx.table, ref);
   if (!isHeldBy(before.task, worker, token)) return { stored: false };

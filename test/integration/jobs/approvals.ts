@@ -66,4 +66,14 @@ describe("an approval", () => {
       expect(await task.result()).toMatchObject([{ state: "completed" }]);
     }),
   );
+
+  it("that was kept for a join before a child came to wait for it names that child when it is sent again", () =>
+    simulate({}, async (world) => {
+      await serveJobs(world, APPROVING);
+      const task = await submitFork(world.client(), children(1, "publish", { delay: "5s" }), GATHER);
+      expect(await task.resume("approved", { key })).toEqual({ outcome: "kept" });
+      const { taskId } = await world.until(() => world.runs.find(({ activity }) => activity === "publish"));
+      await reaches(world, world.client().task(taskId), "suspended");
+      expect(await failure(task.resume("approved", { key }))).toMatchObject({ details: { childId: taskId } });
+    }));
 });

@@ -46,6 +46,14 @@ function staged(body, config = {}) {
 const endOf = (world: World, activity: string) =>
   Math.max(...world.runs.filter((run) => run.activity === activity).map(({ endedAt }) => endedAt));
 
+function stallRevivalOf(world: World, id: string): void {
+  const stop = world.intercept(({ operation, subject }) => {
+    if (operation !== "PutItem" || !subject.startsWith(`T#default#${id} `)) return undefined;
+    stop();
+    return { stallMs: 1500 };
+  });
+}
+
 describe("a cleanup", () => {
   it.each([
     ["ACTIVITY_FAILED", { activity: "crash" }],
@@ -181,6 +189,84 @@ describe("a cleanup", () => {
       await task.result();
       expect(await failure(own.retry())).toMatchObject({ message: expect.stringContaining("has begun again") });
       expect(released).toHaveLength(2);
+    }));
+
+  it("of a debounced task that never ran lets no later one overtake the one that runs", () =>
+    staged(async ({ world, submit }) => {
+      const debounced = () => submit({ activity: "deaf", input: "40s", debounce: { key: "d", window: "1s" } });
+      await debounced();
+      await started(world);
+      await (await debounced()).cancel();
+      await (await debounced()).result();
+      const [first, second] = world.runs.filter(({ activity }) => activity === "deaf");
+      expect(second.endedAt - first.endedAt).toBeGreaterThanOrEqual(40 * SECOND);
+    }));
+
+  it("holds back the next run of a schedule that skips overlaps", () =>
+    staged(async ({ world, client }) => {
+      const slow = { activity: "deaf", input: "90s" };
+      await client.schedules.put(
+        job({ name: "s", cron: "* * * * *", overlap: "skip", activity: "reject", cleanup: slow }),
+      );
+      await started(world, 3);
+      expect(world.runs[1]).toMatchObject({ activity: "deaf", endedAt: expect.any(Number) });
+    }));
+
+  it("is refused with its job where its queue is not declared", () =>
+    staged(
+      async ({ client, submit }) => {
+        const mistyped = { cleanup: { ...cleanup, queue: "qq" } };
+        const refusal = { code: "WORKER_UNAVAILABLE", message: expect.stringContaining("qq") };
+        expect(await failure(submit(mistyped))).toMatchObject(refusal);
+        expect(await failure(client.schedules.put(job({ name: "s", cron: "@yearly", ...mistyped })))).toMatchObject(
+          refusal,
+        );
+      },
+      { queues: [{ name: "q" }, { name: "r" }] },
+    ));
+
+  it("leaves its job's unique key to one of a stalled retry and a new submit", () =>
+    staged(async ({ world, submit, cleanedUp }) => {
+      const unique = { key: "u" };
+      const task = await submit({ activity: "begin", unique });
+      await cleanedUp(task);
+      stallRevivalOf(world, task.id);
+      const retried = failure(task.retry());
+      await world.sleep("500ms");
+      expect(await submit({ activity: "begin", unique })).toMatchObject({ created: true });
+      expect(await retried).toMatchObject({ code: "INVALID_STATE" });
+    }));
+
+  it("must end before its item is skipped, which then stops a stalled retry", () =>
+    staged(async ({ world, client, cleanedUp }) => {
+      const { sequences } = client;
+      await sequences.create({ name: "s", queue: "q", activity: "begin", cleanup });
+      await sequences.append("s", [1]);
+      await world.until(async () => (await sequences.describe("s")).blockedAt === 1);
+      expect(await failure(sequences.skip("s", 1))).toMatchObject({ message: expect.stringContaining("its cleanup") });
+      const task = client.task(`${(await sequences.describe("s")).taskIdPrefix}1`);
+      await cleanedUp(task);
+      stallRevivalOf(world, task.id);
+      const retried = failure(task.retry());
+      await world.sleep("500ms");
+      await sequences.skip("s", 1);
+      expect(await retried).toMatchObject({ message: expect.stringContaining("skipped") });
+    }));
+
+  it("that has failed can still be retried after its job's retry was refused, or while that is stalled", () =>
+    staged(async ({ world, client, submit, cleanedUp }) => {
+      const unique = { key: "u" };
+      const task = await submit({ activity: "flaky", unique, cleanup: { activity: "release", input: "fail" } });
+      await cleanedUp(task);
+      const own = client.task((await task.describe()).cleanup.id);
+      const newer = await submit({ activity: "flaky", unique, cleanup: undefined });
+      expect(await failure(task.retry())).toMatchObject({ details: { heldBy: newer.id } });
+      await failure(newer.result());
+      stallRevivalOf(world, task.id);
+      const retried = failure(task.retry());
+      await world.sleep("500ms");
+      await own.retry();
+      expect(await retried).toMatchObject({ details: { cleanup: own.id } });
     }));
 
   it("is there as soon as a description names it", () =>

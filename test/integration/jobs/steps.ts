@@ -282,6 +282,47 @@ describe("a wait between steps", () => {
       },
     ));
 
+  it("takes no late answer into a fresh retry", () =>
+    staged(
+      async ({ ctx }) => {
+        const answer = await ctx.step.waitFor("editor", { timeout: "1s" });
+        await ctx.step.sleep("nap", "5s");
+        return ctx.reject(JSON.stringify(answer));
+      },
+      async ({ world, task }) => {
+        await reaches(world, task, "delayed");
+        await task.resume("late", { key: "editor" });
+        await failure(task.result());
+        await task.retry({ fresh: true });
+        expect(await failure(task.result())).toMatchObject({ message: '{"timedOut":true}' });
+      },
+    ));
+
+  it("takes the largest answer", () =>
+    staged(
+      async ({ ctx }) => (await ctx.step.waitFor("editor")).value.length,
+      async ({ task }) => {
+        await task.resume("x".repeat(256 * 1024 - 2), { key: "editor" });
+        expect(await task.result()).toBe(256 * 1024 - 2);
+      },
+    ));
+
+  it("keeps the resumeValue through a sleep, and has retry.for count afresh", () =>
+    staged(
+      async ({ ctx }) => {
+        if (ctx.resumeValue === undefined) return ctx.suspend();
+        if (ctx.attempt === 1) throw new Error("flaky");
+        await ctx.step.sleep("nap", "2m");
+        if (ctx.attempt === 2) throw new Error("flaky");
+        return ctx.resumeValue;
+      },
+      async ({ task }) => {
+        await task.resume("yes");
+        expect(await task.result()).toBe("yes");
+      },
+      { retry: { for: "1m" } },
+    ));
+
   it("keeps its answer where a new build reaches another wait first", () =>
     staged(
       async ({ ctx }) => {
