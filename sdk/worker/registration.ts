@@ -109,7 +109,8 @@ export class Registration {
   /** Acts on an answer, whichever thread it was given to. */
   obey(answer: ReportAnswer): void {
     this.#answeredAt = this.#host.connection.clock.now();
-    this.cordoned = answer.cordoned;
+    // The control plane may have forgotten an expired worker, so that answer never lifts a cordon.
+    this.cordoned = answer.cordoned || (answer.status === "expired" && this.cordoned);
     if (answer.status === "expired") this.#close("WORKER_LOST");
     else {
       this.#leaseMs = answer.leaseMs;

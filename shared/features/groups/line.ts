@@ -83,12 +83,17 @@ async function admit(ctx: Context, { group, granted }: Grants): Promise<Effect[]
   return doubtful.length > 0 ? [...effects, advancing(group, { doubtful })] : effects;
 }
 
-/** A refusal may be that of a resend, whose grants are then there to be used. Gives the group as it is, if so. */
-async function findApplied(ctx: Context, { group, granted: [first] }: Grants): Promise<StoredGroup | Lost> {
-  if (!first) return LOST;
+/**
+ * A refusal may be that of a resend, whose grants are then there to be used. Gives the group as it is, if so. Another writer
+ * may have made one of the same grants in the same millisecond, so every change to the permits must be there.
+ */
+async function findApplied(ctx: Context, before: Group, { group, granted }: Grants): Promise<StoredGroup | Lost> {
+  if (granted.length === 0) return LOST;
   const stored = await readGroup(ctx.table, group);
-  const id = permitIdFor(first);
-  return isSamePermit(stored.group.permits.get(id), group.permits.get(id)) ? stored : LOST;
+  const { permits } = stored.group;
+  const hasGrants = granted.map(permitIdFor).every((id) => isSamePermit(permits.get(id), group.permits.get(id)));
+  const hasFreed = [...before.permits.keys()].every((id) => group.permits.has(id) || !permits.has(id));
+  return hasGrants && hasFreed ? stored : LOST;
 }
 
 /**
@@ -107,7 +112,7 @@ async function tryAdvancing(ctx: Context, stored: StoredGroup, spent: Group["per
   const needsWrite =
     grants.group !== stored.group || (stored.rev !== undefined && canBeRemoved(stored.group, ctx.now()));
   const written = needsWrite ? await saveGroup(ctx, stored, grants.group) : stored;
-  const saved = written === LOST ? await findApplied(ctx, grants) : written;
+  const saved = written === LOST ? await findApplied(ctx, stored.group, grants) : written;
   if (saved === LOST) return LOST;
 
   const effects = await admit(ctx, grants);

@@ -76,6 +76,18 @@ describe("a busy group", () => {
       expect(storedAbout(world, "busy")).toEqual([]);
     }));
 
+  it("loses no permit where two functions make the same grant in one millisecond", () =>
+    simulate({}, async (world) => {
+      new Promises(world);
+      for (const _ of upTo(8)) await serveAmply(world);
+      const began = world.now;
+      await results(await submitAll(world.client(), 120, () => ({ group: capped(16) })));
+      expect(await world.client().groups.describe("busy")).toMatchObject({ waiting: 0 });
+      await world.sleep("1s");
+      expect(await world.client().groups.describe("busy")).toMatchObject({ permits: 0 });
+      expect(world.now - began).toBeLessThan(5000);
+    }));
+
   it("keeps its rate for submits that come at the same moment, and gives no start time twice", () =>
     simulate({}, async (world) => {
       new Promises(world);

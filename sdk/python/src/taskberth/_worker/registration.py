@@ -122,7 +122,8 @@ class Registration:
     def obey(self, answer: Wire) -> None:
         """Acts on an answer, whichever process it was given to."""
         self._answered_at = time.monotonic()
-        self.is_cordoned = answer["cordoned"]
+        # The control plane may have forgotten an expired worker, so that answer never lifts a cordon.
+        self.is_cordoned = answer["cordoned"] or (answer["status"] == "expired" and self.is_cordoned)
         if answer["status"] == "expired":
             self.close("WORKER_LOST")
             return
