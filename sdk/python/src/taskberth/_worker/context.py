@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
 from .._durations import Duration, milliseconds, seconds
 from .._errors import TaskberthError, invalid
 from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_none
+from .._process import only_in_parent
 from .._records import ChildOutcome, JobEnding, read_record
 from .._requests import Continuation, ContinuationOptions, Label, to_wire
 from .logs import Log
@@ -68,6 +69,9 @@ class Context:
     _requests: Requests = field(repr=False)
     _child_count: int | None = field(repr=False)
     _made: list[Outcome] = field(repr=False, default_factory=list)
+
+    def __reduce__(self) -> NoReturn:
+        raise only_in_parent("A handler's context")
 
     def progress(self, details: Any = ABSENT) -> Awaitable[None]:
         """Stores `details`, and restarts the `progress_timeout`. It raises the signal's reason if the run is over.
