@@ -1,11 +1,11 @@
 import type * as z from "zod";
 import { standingCleanup } from "./cleanup.ts";
 import { refuseBadTiming, timingFields } from "./cron/timetable.ts";
-import { type ErrorData, TaskberthError } from "./errors.ts";
+import type { ErrorData } from "./errors.ts";
 import { duration, fields, flag, name, oneOf, payload, writtenDuration } from "./fields.ts";
-import { encodePayload } from "./json.ts";
 import { HOUR, SECOND } from "./limits.ts";
 import { DEFAULT_NAMESPACE, type Done, reads, takes } from "./operation.ts";
+import { refuseBadInput } from "./stored-input.ts";
 import { cursor, type JobOptions, optionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
@@ -47,14 +47,7 @@ export const declaredSchedule = fields({
   namespace: name.default(DEFAULT_NAMESPACE),
 })
   .superRefine(refuseBadTiming)
-  .superRefine(({ input }, context) => {
-    try {
-      encodePayload(input, "input");
-    } catch (error) {
-      if (!(error instanceof TaskberthError)) throw error;
-      context.addIssue({ code: "custom", path: ["input"], message: `cannot be stored (${error.message})` });
-    }
-  });
+  .superRefine(refuseBadInput());
 
 export interface ScheduleRun {
   taskId: string;

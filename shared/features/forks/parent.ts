@@ -4,11 +4,10 @@ import type { Context } from "../../context.ts";
 import type { Effect, WithEffects } from "../../effects/effect.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import type { ForkRequest } from "../../protocol/jobs.ts";
-import { encodePayload } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { ChildCounts } from "../../protocol/tasks.ts";
 import { errorData, fail } from "../../tasks/endings.rules.ts";
-import { inline } from "../../tasks/fields.rules.ts";
+import { copyPayload } from "../../tasks/payloads.ts";
 import type { Draft, TaskIn } from "../../tasks/task.rules.ts";
 import { findTask, findTasks } from "../../tasks/task.store.ts";
 import type { Change } from "../../tasks/writes.ts";
@@ -28,7 +27,7 @@ import { bankCount, countChildren, isDone } from "./seats.rules.ts";
 
 /** Stores the items of a fork, which must exist before the parent is written as waiting for it. */
 export async function prepareFork(ctx: Context, parent: TaskIn<"running">, request: ForkRequest): Promise<void> {
-  const headers = inline(encodePayload(await ctx.payloads.load(parent.headers), "headers"));
+  const headers = await copyPayload(ctx, parent.headers);
   const { fork, lists } = newFork(parent, request, headers, ctx.now());
   await storeFork(ctx.table, fork, lists);
 }
