@@ -24,6 +24,7 @@ export type { Chunk } from "../shared/protocol/streams.ts";
 export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
 export type { Activities } from "./activities/activities.ts";
 export { activity } from "./activities/activity.ts";
+export { type BatchItem, type BatchOptions, batch } from "./activities/batch.ts";
 export type { CallLimits } from "./client/call-limits.ts";
 export {
   type CallRequest,

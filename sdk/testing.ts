@@ -4,6 +4,8 @@ import type { ChildOutcome } from "../shared/protocol/jobs.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
 import type { Delivered } from "./activities/delivered.ts";
 import { snapshot } from "./activities/payload.ts";
+import { callHandler } from "./worker/batches/call.ts";
+import type { Gather } from "./worker/batches/gathering.ts";
 import { notAJoin } from "./worker/children.ts";
 import type { Context, Outcome } from "./worker/context.ts";
 import { chunkOf } from "./worker/emitter.ts";
@@ -27,6 +29,7 @@ interface StandIns {
 /**
  * Runs one handler with no runtime. It gives the handler's value or outcome, and throws what the handler throws.
  * Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
+ * A batch activity is given the input as a batch of one.
  *
  * @param overrides Any of the context's values, the `children` of a join, stored `steps`, and `progress`, `emit` or `extend`
  * to see what the handler reports. A wait gives its outcome, unless `steps` has its answer, such as `{ timedOut: true }`.
@@ -46,6 +49,7 @@ export async function runActivity<Input, Returned>(
     activity: handler.name || "test",
     headers: {},
     tags: {},
+    affinity: undefined,
     labels: {},
     resources: {},
     attempt: 1,
@@ -70,11 +74,17 @@ export async function runActivity<Input, Returned>(
       await overrides.extend?.(ms);
     },
   };
-  const { outcome, thrown } = await runHandler(handler, snapshot(input, "input").value, surroundings, storeIn(steps));
+  const delivered = snapshot(input, "input").value;
+  const { outcome, thrown } = await runHandler(handler, delivered, surroundings, storeIn(steps), asBatchOfOne);
   if (outcome.type === "threw") throw thrown;
   if (outcome.type === "unusable") throw thrown ?? new TaskberthError(outcome.code, outcome.message);
   return (outcome.type === "completed" ? outcome.result : outcome) as Given<Awaited<Returned>>;
 }
+
+const asBatchOfOne: Gather = (definition, member) => {
+  void callHandler(definition, [member]);
+  return member.result;
+};
 
 function storeIn(steps: Record<string, unknown>): StepStore {
   const copy = (result: unknown) => snapshot(result, "result").value;

@@ -2,6 +2,7 @@ import { statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { keepingBatchSize } from "../../sdk/activities/batch.ts";
 import type { Activities } from "../../sdk/index.ts";
 import { membersOf } from "../../sdk/worker/methods.ts";
 import { badUsage, Failure } from "../output/failure.ts";
@@ -59,6 +60,6 @@ function functionsOf(holder: object, depth = 0): [name: string, handler: Activit
     if (holds && typeof value === "object" && value !== null && depth < 2) return functionsOf(value, depth + 1);
     if (typeof value !== "function" || /^class\b/.test(Function.prototype.toString.call(value))) return [];
     const name = holds && key !== "activities" ? value.name : key;
-    return name === "" || name === "default" ? [] : [[name, value.bind(holder)]];
+    return name === "" || name === "default" ? [] : [[name, keepingBatchSize(value.bind(holder), value)]];
   });
 }

@@ -6,6 +6,7 @@ import { fieldName } from "../../shared/protocol/json.ts";
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Context } from "../worker/context.ts";
+import { keepingBatchSize } from "./batch.ts";
 
 /** A registered symbol, because `taskberth work` and its module may each have loaded a copy of this package. */
 const OWN_INPUT = Symbol.for("taskberth.ownInputRefused");
@@ -39,7 +40,8 @@ export function activity<Schema extends StandardSchemaV1, Returned>(
     return await handler.call(this, result.value, ctx);
   }
   // `taskberth work` names a default export after its function.
-  return Object.defineProperty(checked, "name", { value: handler.name });
+  Object.defineProperty(checked, "name", { value: handler.name });
+  return keepingBatchSize(checked, handler);
 }
 
 /** Whether this run's own input was refused, as against that of a task which the handler awaited. */

@@ -59,6 +59,8 @@ export interface Context<A = Activities> {
   /** What the job was submitted with. Both are empty where it has none. */
   readonly headers: Readonly<Record<string, string>>;
   readonly tags: Readonly<Record<string, string>>;
+  /** The task's affinity key, if it has one. All the tasks of a batch have the same. */
+  readonly affinity: string | undefined;
   /** The labels of the worker. */
   readonly labels: Readonly<Labels>;
   /** The units that this run has to itself, numbered from 0, for each resource that its task `needs`: `{ gpu: [2, 3] }`. */

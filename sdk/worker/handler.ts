@@ -6,7 +6,11 @@ import { validate } from "../../shared/protocol/validate.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities/activities.ts";
 import { isInputRefusal } from "../activities/activity.ts";
+import { JOIN_BATCH, type JoiningContext } from "../activities/batch.ts";
 import { snapshot } from "../activities/payload.ts";
+import type { Gather } from "./batches/gathering.ts";
+import { joinBatch } from "./batches/join.ts";
+import { BatchMistake, foreignOutcome } from "./batches/mistakes.ts";
 import type { Context, Outcome } from "./context.ts";
 import { type StepStore, Steps, Waiting } from "./steps.ts";
 import { describeThrown } from "./thrown.ts";
@@ -52,9 +56,11 @@ export async function runHandler(
   input: unknown,
   surroundings: Surroundings,
   store: StepStore,
+  gather: Gather,
 ): Promise<Verdict> {
   const steps = new Steps(store, surroundings.signal);
-  const verdict = await Promise.race([verdictOf(handler, input, { ...surroundings, step: steps.api }), steps.givenUp]);
+  const handled = verdictOf(handler, input, { ...surroundings, step: steps.api }, gather);
+  const verdict = await Promise.race([handled, steps.givenUp]);
   await steps.finish();
   const { ending } = steps;
   if (ending instanceof Waiting) return { outcome: ending.outcome };
@@ -65,6 +71,7 @@ async function verdictOf(
   handler: Handler,
   input: unknown,
   surroundings: Omit<Context, keyof Makers>,
+  gather: Gather,
 ): Promise<Verdict> {
   const made = new Map<unknown, { method: string; outcome: RunOutcome }>();
   const maker =
@@ -77,7 +84,7 @@ async function verdictOf(
     };
   const retryErrors = new Map<RunOutcome, unknown>();
   const copy = (value: unknown) => snapshot(value, "input").value;
-  const ctx: Context = {
+  const ctx: JoiningContext = {
     ...surroundings,
     sleep: maker("sleep", (duration, newInput) => ({
       type: "slept",
@@ -108,6 +115,11 @@ async function verdictOf(
       return outcome;
     }),
     reject: maker("reject", (message) => ({ type: "rejected", message: describeThrown(message).message })),
+    async [JOIN_BATCH](definition, task) {
+      const result = await joinBatch(gather, definition, task, made);
+      if (isOutcome(result) && !made.has(result)) throw foreignOutcome(task.ctx.activity);
+      return result;
+    },
   };
 
   let returned: unknown;
@@ -118,6 +130,8 @@ async function verdictOf(
     if (misplaced) return notReturned(misplaced.method);
     if (isInputRefusal(thrown))
       return { outcome: { type: "unusable", code: "INVALID_INPUT", message: thrown.message }, thrown };
+    if (thrown instanceof BatchMistake)
+      return { outcome: { type: "unusable", code: thrown.code, message: thrown.message }, thrown };
     return threw(thrown);
   }
   const chosen = made.get(returned);

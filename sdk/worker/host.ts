@@ -2,6 +2,7 @@ import type { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { Labels } from "../../shared/protocol/requirements.ts";
 import type { Handler } from "../activities/activities.ts";
 import type { Connection } from "../connection/connection.ts";
+import type { Gather } from "./batches/gathering.ts";
 import type { WorkerEvents } from "./events.ts";
 import type { Logger } from "./logger.ts";
 import type { Slots } from "./slots.ts";
@@ -12,6 +13,7 @@ import type { Workload } from "./workload.ts";
 export interface Host {
   connection: Connection;
   handlers: ReadonlyMap<string, Handler>;
+  gather: Gather;
   labels?: Labels;
   slots: Slots;
   workload: Workload;

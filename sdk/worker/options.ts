@@ -6,8 +6,10 @@ import type { Labels, Resources } from "../../shared/protocol/requirements.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { fitsOneItem, workerProfile } from "../../shared/protocol/workers.ts";
 import type { Activities, Handler } from "../activities/activities.ts";
+import { batchSizeOf, keepingBatchSize } from "../activities/batch.ts";
 import { middlewareList } from "../activities/middleware.ts";
 import { type ConnectionOptions, connectionFields } from "../connection/target.ts";
+import { tooLarge } from "./batches/mistakes.ts";
 import { adopt, LEVELS, type Logger, silentLogger, stderrLogger } from "./logger.ts";
 import { isInstance, membersOf } from "./methods.ts";
 import { type WorkerMiddleware, withMiddleware } from "./middleware.ts";
@@ -50,7 +52,7 @@ const handlers = z.unknown().transform((holder, context) => {
   const isObject = typeof holder === "object" && holder !== null && !Array.isArray(holder);
   const found = new Map<string, Handler>();
   for (const [name, member] of isObject ? membersOf(holder) : []) {
-    if (typeof member === "function") found.set(name, member.bind(holder));
+    if (typeof member === "function") found.set(name, keepingBatchSize(member.bind(holder), member));
     else if (isObject && !isInstance(holder))
       context.addIssue({ code: "custom", path: [name], message: "must be a function" });
   }
@@ -82,6 +84,10 @@ const runOptions = fields({ ...stopOptions.shape, exitWhenIdle: duration(SECOND)
 export function readWorkerOptions(written: unknown) {
   const options = validate(workerOptions, written, "worker options");
   const { queues, node, concurrency, labels, resources, activities, logger = stderrLogger } = options;
+  for (const [name, handler] of activities) {
+    const size = batchSizeOf(handler);
+    if (size !== undefined && size > concurrency) throw tooLarge(name, size, concurrency);
+  }
   const wrapped = [...activities].map(
     ([name, handler]) => [name, withMiddleware(handler, options.middleware)] as const,
   );

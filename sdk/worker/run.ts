@@ -123,7 +123,7 @@ export class Run {
 
   async #execute(): Promise<Ending> {
     const { taskId, queue, activity, attempt, run, readyAt, input, timeoutMs, progressTimeoutMs } = this.#assignment;
-    const { connection, slots, handlers } = this.#host;
+    const { connection, slots, handlers, gather } = this.#host;
     const startedAt = connection.clock.now();
     const started = { taskId, queue, activity, attempt, run, queueMs: Math.max(0, this.#time.earliest - readyAt) };
     const imposed = new Promise<Verdict>((resolve) => {
@@ -136,7 +136,7 @@ export class Run {
 
     let settled = false;
     const handle = () =>
-      runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings(), this.#steps);
+      runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings(), this.#steps, gather);
     const handled = answeringFor(handle, (error) => this.#leftUncaught(error)).then((verdict) => {
       settled = true;
       this.#enforceLimits();
@@ -161,8 +161,9 @@ export class Run {
     const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
     const { headers = {}, tags = {} } = this.#assignment;
     const { lastProgress, resumeValue, sequence, index, scheduledTime, ended } = this.#assignment;
+    const { affinity }: Assignment & { affinity?: string } = this.#assignment;
     return {
-      ...{ taskId, namespace, queue, activity, attempt, run, headers, tags },
+      ...{ taskId, namespace, queue, activity, attempt, run, headers, tags, affinity },
       ...{ lastProgress, resumeValue, sequence, index, scheduledTime, ended },
       labels: { ...this.#host.labels },
       resources: structuredClone(this.#units),

@@ -9,6 +9,7 @@ import { INTERNALS } from "../connection/internals.ts";
 import { whenAborted } from "../timing/abort.ts";
 import { detached } from "../timing/detached.ts";
 import { after, backoffAfter, waitFor } from "../timing/timing.ts";
+import { gathering } from "./batches/gathering.ts";
 import { beforeCrash } from "./crashes.ts";
 import type { WorkerEvents } from "./events.ts";
 import type { Health, HealthProblem } from "./health.ts";
@@ -70,6 +71,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
       ...settings,
       connection,
       workload: new Workload(connection.clock, trouble, this.#ownsProcess ? processProtection() : undefined),
+      gather: gathering({ ...settings, clock: connection.clock, stopping: this.#stopping.signal }, profile.concurrency),
       labels: profile.labels,
       slots: new Slots(profile.concurrency),
       stopping: this.#stopping.signal,

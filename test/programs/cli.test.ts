@@ -5,6 +5,8 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { loadActivities } from "../../cli/serving/activity-module.ts";
+import { Worker } from "../../sdk/index.ts";
+import { runActivity } from "../../sdk/testing.ts";
 import { commandLine, scratchFile, scratchFolder } from "../support/cli.ts";
 import { until } from "../support/local.ts";
 
@@ -83,6 +85,14 @@ describe("a module of activities", () => {
     const activities = await loadActivities(scratchFile(name, source));
     expect(Object.keys(activities)).toEqual(["a"]);
     expect(activities.a()).toBe(1);
+  });
+
+  it("gives a batch activity, whose size the worker still checks", async () => {
+    const source = `import { batch } from "${new URL("../../sdk/index.ts", import.meta.url).href}";
+      export const double = batch({ size: 4 }, (items) => items.map(({ input }) => 2 * input));`;
+    const activities = await loadActivities(scratchFile("batch.mjs", source));
+    expect(await runActivity(activities.double, 21)).toBe(42);
+    expect(() => new Worker({ queues: ["q"], concurrency: 3, activities })).toThrow(/size of 4, above/);
   });
 
   it("is refused where it has none, or throws as it loads", async () => {
