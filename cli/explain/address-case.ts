@@ -5,6 +5,7 @@ import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { offerFlags, requirementFlags } from "../flags/requirements.ts";
 import { isChild } from "../tasks/jobs.ts";
 import type { Remedy, Surroundings } from "./finding.ts";
+import { startingWorker } from "./remedies.ts";
 
 export interface Case extends Surroundings {
   queue: QueueDescription;
@@ -18,10 +19,7 @@ export interface Case extends Surroundings {
 }
 
 export function startWorker({ queue, address, command }: Case, advice: string): Remedy {
-  return {
-    advice,
-    command: command("work", ["MODULE"], { queue: queue.name, node: address.node, ...offerFlags(address) }),
-  };
+  return startingWorker(advice, command, { queue: queue.name, node: address.node, ...offerFlags(address) });
 }
 
 export function cancelling({ queue, address, tasks, command }: Case, them: string): Remedy {

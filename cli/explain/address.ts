@@ -13,6 +13,7 @@ import { type Case, cancelling, startWorker } from "./address-case.ts";
 import { capacityFacts } from "./capacity.ts";
 import type { Finding, Level, Surroundings } from "./finding.ts";
 import { quarantineAccount } from "./quarantine.ts";
+import { raisingRate } from "./remedies.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
 import { outlook } from "./trend.ts";
 import { blameTrouble, doubtFrom, mayBeCutOff } from "./trouble.ts";
@@ -260,10 +261,7 @@ function rateLimited({ queue, command }: Case): Account {
     ],
     remedies: [
       ...(limit.source === "override" ? [clear] : []),
-      {
-        advice: "Raise the limit, if what the tasks call can take it",
-        command: command("queue limit", [queue.name, "PER_SECOND"]),
-      },
+      ...raisingRate(limit, (rate, burst) => command("queue limit", [queue.name, rate], { burst })),
     ],
   };
 }

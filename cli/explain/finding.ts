@@ -8,7 +8,7 @@ export type Level = (typeof LEVELS)[number];
 
 export interface Remedy {
   advice: string;
-  /** Ready for a POSIX shell, apart from a placeholder in capitals such as MODULE. */
+  /** Ready for a POSIX shell in the project's folder. It has no placeholders. */
   command?: string;
 }
 
@@ -51,13 +51,26 @@ export const worstFirst = (a: { level: Level }, b: { level: Level }): number =>
 type Flags = Record<string, string | string[] | boolean | null | undefined>;
 export type CommandWriter = (verb: string, operands?: string[], flags?: Flags) => string;
 
-/** Writes commands that reach the same deployment and namespace as `target`, whatever characters the names hold. */
+/** A command may be pasted into a shell that lacks this one's variables, so it names what they chose. */
+function withVariables(target: TargetFlags): TargetFlags {
+  if (target.endpoint !== undefined || target.deployment !== undefined) return target;
+  const { TASKBERTH_ENDPOINT: endpoint, TASKBERTH_DEPLOYMENT: deployment } = process.env;
+  return endpoint ? { ...target, endpoint } : { ...target, deployment: deployment || undefined };
+}
+
+/**
+ * Writes commands that reach the same deployment and namespace as `target`, whatever characters the names hold.
+ * They begin with npx, since an install in a project puts nothing on the path.
+ */
 export function commandWriter(target: TargetFlags): CommandWriter {
+  const targetFlags = withVariables(target);
   return (verb, operands = [], flags = {}) => {
-    const options = Object.entries({ ...flags, ...target }).flatMap(([flag, value]) => optionWords(flag, value));
+    const options = Object.entries({ ...flags, ...targetFlags }).flatMap(([flag, value]) => optionWords(flag, value));
     const words = operands.map(shellWord);
     const looksLikeFlag = operands.some((operand) => operand.startsWith("-"));
-    return ["taskberth", verb, ...(looksLikeFlag ? [...options, "--", ...words] : [...words, ...options])].join(" ");
+    return ["npx taskberth", verb, ...(looksLikeFlag ? [...options, "--", ...words] : [...words, ...options])].join(
+      " ",
+    );
   };
 }
 

@@ -5,6 +5,7 @@ import { quote } from "../../shared/protocol/text.ts";
 import { count, names, perSecond, span } from "../output/words.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
 import { type Account, type Blocker, explainHolders, isParkedOnQueue } from "./holders.ts";
+import { raisingRate, raisingTo } from "./remedies.ts";
 import { subjectOf } from "./task.ts";
 
 /** A group, and what has been read of the tasks that stand in its way. */
@@ -99,7 +100,7 @@ function paused({ key }: GroupDescription, { command }: Surroundings): Account {
 }
 
 function full({ group, holders, late }: GroupCase, around: Surroundings): Verdict {
-  const { key, permits, ordered, overridden } = group;
+  const { permits, ordered, overridden } = group;
   const limit = count(group.concurrency ?? LIMITS.groupConcurrency, "task");
   const rule = ordered
     ? "The group is ordered, so it runs one task at a time"
@@ -114,10 +115,6 @@ function full({ group, holders, late }: GroupCase, around: Surroundings): Verdic
   const isOnlyLate = late.length > 0 && holders.length === 0 && group.running === 0;
   if (isOnlyLate) return { ...root, reason: "DISPATCH_DELAYED", level: "slow", facts };
   const isStuck = root.level === "stuck" && group.running === 0;
-  const raise = {
-    advice: "Raise the limit, if what the tasks call can take it",
-    command: around.command("group limit", [key], { concurrency: "N", ...rateFlags(group) }),
-  };
   // More permits would only go to tasks that wait in the same place.
   const wouldHelp = !ordered && holders.some(({ task }) => !isParkedOnQueue(task));
   return {
@@ -125,7 +122,10 @@ function full({ group, holders, late }: GroupCase, around: Surroundings): Verdic
     reason: "GROUP_AT_LIMIT",
     level: isStuck ? "stuck" : "held",
     facts,
-    remedies: [...root.remedies, ...(wouldHelp ? [...clearOverride(group, around), raise] : [])],
+    remedies: [
+      ...root.remedies,
+      ...(wouldHelp ? [...clearOverride(group, around), ...raisingConcurrency(group, around)] : []),
+    ],
   };
 }
 
@@ -152,20 +152,22 @@ function rateLimited({ group, holders }: GroupCase, around: Surroundings): Accou
     return { ...root, facts: [rule, `Its next starts are kept for ${who}.`, ...root.facts] };
   }
   const kept = group.ordered ? undefined : concurrency?.toString();
-  const raise = {
-    advice: "Raise the limit, if what the tasks call can take it",
-    command: around.command("group limit", [key], { rate: "PER_SECOND", concurrency: kept }),
-  };
+  const raise = raisingRate({ perSecond: rate, burst }, (raised, keptBurst) =>
+    around.command("group limit", [key], { rate: raised, burst: keptBurst, concurrency: kept }),
+  );
   return {
     level: "held",
     facts: [rule, ...(rate > 0 ? [`At that rate its waiting tasks take ${span((waiting / rate) * 1000)}.`] : [])],
-    remedies: [...clearOverride(group, around), raise],
+    remedies: [...clearOverride(group, around), ...raise],
   };
 }
 
 /** An override replaces both limits, so a command that raises one has to repeat the other. */
-function rateFlags({ rateLimit }: GroupDescription) {
-  return rateLimit ? { rate: String(rateLimit.perSecond), burst: String(rateLimit.burst) } : {};
+function raisingConcurrency({ key, concurrency, rateLimit }: GroupDescription, { command }: Surroundings): Remedy[] {
+  if (concurrency === null || concurrency === LIMITS.groupConcurrency) return [];
+  const raised = String(Math.min(LIMITS.groupConcurrency, 2 * concurrency));
+  const kept = rateLimit ? { rate: String(rateLimit.perSecond), burst: String(rateLimit.burst) } : {};
+  return [{ advice: raisingTo(raised), command: command("group limit", [key], { concurrency: raised, ...kept }) }];
 }
 
 function clearOverride({ key, overridden }: GroupDescription, { command }: Surroundings): Remedy[] {

@@ -12,6 +12,7 @@ import { explainAddress, paused } from "./address.ts";
 import { commandWriter, type Finding, type Level, type Surroundings, worstFirst } from "./finding.ts";
 import type { GroupWait } from "./group-survey.ts";
 import { explainQuarantines } from "./quarantine.ts";
+import { startingWorker } from "./remedies.ts";
 import { explainStreaks } from "./streaks.ts";
 import { blameTrouble, explainTrouble } from "./trouble.ts";
 
@@ -98,7 +99,7 @@ function explainSilence(queue: QueueDescription, { now, command, trouble }: Surr
         `The last heartbeat of ${names(silent.map(({ id }) => id))} came ${relative(lastSeenAt, now)}.`,
         "A silent worker's tasks go back to the queue once it is expired.",
       ],
-      remedies: [{ advice: "Start another worker", command: command("work", ["MODULE"], { queue: queue.name }) }],
+      remedies: [startingWorker("Start another worker", command, { queue: queue.name })],
     },
   ];
 }

@@ -18,7 +18,7 @@ it("gives no all-clear while another namespace is stuck, and leads there by link
   expect(await allClear(page).count()).toBe(0);
 
   await page.getByRole("link", { name: "acme" }).click();
-  await sees(/taskberth work MODULE --queue books --endpoint \S+ --namespace acme/);
+  await sees(/npx taskberth work activities.mjs --queue books --endpoint \S+ --namespace acme/);
   await go("Tasks");
   expect(await page.getByRole("link", { name: "theirs" }).getAttribute("href")).toContain("namespace=acme");
   await page.getByLabel("Namespace").selectOption("default");

@@ -77,8 +77,8 @@ describe("a task in a full group", () => {
         '"a" and "b" hold permits. Both are parked on "gpu", where nobody serves "train".',
       );
       expect(finding.commands).toEqual([
-        "taskberth work MODULE --queue gpu",
-        "taskberth tasks cancel --queue gpu --activity train --state parked",
+        "npx taskberth work activities.mjs --queue gpu",
+        "npx taskberth tasks cancel --queue gpu --activity train --state parked",
       ]);
     }));
 
@@ -91,7 +91,7 @@ describe("a task in a full group", () => {
       const { level, text, commands } = await why("c");
       expect(level).toBe("held");
       expect(text).toMatch(/"a" has been running for .*"b" is parked on "gpu"/);
-      expect(commands).toContain("taskberth group limit tenant --concurrency N --rate 50 --burst 5");
+      expect(commands).toContain("npx taskberth group limit tenant --concurrency 4 --rate 50 --burst 5");
     }));
 
   it("is held where the holders' queue is paused", () =>
@@ -101,7 +101,7 @@ describe("a task in a full group", () => {
       expect(await why("c")).toMatchObject({
         level: "held",
         rootReason: "QUEUE_PAUSED",
-        commands: ["taskberth queue resume cpu"],
+        commands: ["npx taskberth queue resume cpu"],
       });
     }));
 
@@ -124,7 +124,7 @@ describe("a task in a full group", () => {
 
 describe("a task in a group that the control plane is late with", () => {
   const single = { key: "tenant", concurrency: 1 };
-  const late = { level: "slow", reason: "DISPATCH_DELAYED", commands: ["taskberth doctor"] };
+  const late = { level: "slow", reason: "DISPATCH_DELAYED", commands: ["npx taskberth doctor"] };
 
   /** Fails every write of the items whose keys begin with `prefix`, until the function that it returns is called. */
   const failWrites = (world: World, prefix: string) =>
@@ -187,14 +187,14 @@ describe("a task in an ordered group", () => {
     ["fail", "held", /turn of "first"\..* is due to be tried again.*No luck/, "tasks run-now first"],
     ["suspend", "held", /turn of "first"\..* is suspended/, "tasks resume first"],
     ["toSuspend", "held", /turn of "first", which was continued as "cont:.* is suspended/, "tasks resume cont:"],
-    ["toGpu", "stuck", /"cont:.*" holds the permit\. It is parked on "gpu"/, "work MODULE --queue gpu"],
+    ["toGpu", "stuck", /"cont:.*" holds the permit\. It is parked on "gpu"/, "work activities.mjs --queue gpu"],
   ])("is told what the job before it does: %s", (activity, level, text, command) =>
     withWorker(async ({ submit, why }) => {
       await submit("first", activity, { group: ordered, retry: { initialDelay: "4m" } });
       await submit("second", "quick", { group: ordered });
       const finding = await why("second");
       expect(finding).toMatchObject({ level, reason: "GROUP_AT_LIMIT", text: expect.stringMatching(text) });
-      expect(finding.commands[0]).toContain(`taskberth ${command}`);
+      expect(finding.commands[0]).toContain(`npx taskberth ${command}`);
     }),
   );
 });
@@ -209,7 +209,7 @@ describe("a task in a group with a rate limit", () => {
         level: "held",
         reason: "GROUP_RATE_LIMITED",
         text: expect.stringContaining("0.01/s, with a burst of 1. At that rate its waiting tasks take 5 minutes."),
-        commands: ["taskberth group limit tenant --rate PER_SECOND --concurrency 5"],
+        commands: ["npx taskberth group limit tenant --rate 0.02 --concurrency 5"],
       });
     }));
 
@@ -277,7 +277,7 @@ describe("a survey of groups", () => {
       await client.submitMany(Array(110).fill({ queue: "gpu", activity: "train", group: pair }));
       await submit("last", "quick", { group: pair });
       expect((await surveyGroupsOn(client, "cpu", await around())).map(told)).toMatchObject([
-        { reason: "MORE_GROUPS", commands: ["taskberth tasks --queue cpu --state parked"] },
+        { reason: "MORE_GROUPS", commands: ["npx taskberth tasks --queue cpu --state parked"] },
       ]);
     }));
 

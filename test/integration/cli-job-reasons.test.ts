@@ -51,7 +51,7 @@ describe("a parent", () => {
         text: expect.stringContaining(
           'waits for 3 of 8 children. They are parked on "gpu", where no worker offers "transcode".',
         ),
-        commands: ["taskberth work MODULE --queue gpu", "taskberth tasks cancel video"],
+        commands: ["npx taskberth work activities.mjs --queue gpu", "npx taskberth tasks cancel video"],
       });
     }));
 
@@ -88,7 +88,7 @@ describe("a parent", () => {
       await world.sleep("20s");
       const { calls, commands } = await why("video");
       expect(calls).toBeLessThan(66);
-      expect(commands).toEqual([expect.stringContaining("taskberth why --task cont:")]);
+      expect(commands).toEqual([expect.stringContaining("npx taskberth why --task cont:")]);
     }));
 
   it("that failed is told the error of the descendant which failed first", () =>
@@ -98,7 +98,7 @@ describe("a parent", () => {
         reason: "CHILD_FAILED",
         rootReason: "ACTIVITY_FAILED",
         text: expect.stringMatching(/\("fail" on "cpu"\) failed .* No luck\.$/),
-        commands: [expect.stringContaining("tasks describe cont:"), "taskberth tasks retry video"],
+        commands: [expect.stringContaining("tasks describe cont:"), "npx taskberth tasks retry video"],
       });
     }));
 
@@ -114,7 +114,7 @@ describe("a parent", () => {
       expect(await why("a")).toMatchObject({
         level: "stuck",
         rootReason: "DEADLOCK",
-        commands: ["taskberth tasks cancel a"],
+        commands: ["npx taskberth tasks cancel a"],
       });
     }));
 
@@ -153,13 +153,13 @@ describe("a task with a requirement", () => {
       expect(await why("large")).toMatchObject({
         level: "stuck",
         text: expect.stringContaining('It needs vram of at least 24; the 2 workers of "gpu" have 16.'),
-        commands: ["taskberth work MODULE --queue gpu --label vram=24", "taskberth tasks cancel large"],
+        commands: ["npx taskberth work activities.mjs --queue gpu --label vram=24", "npx taskberth tasks cancel large"],
       });
       expect(await why("plain")).toMatchObject({ level: "slow", reason: "POLLERS_AT_CAPACITY" });
       expect((await whyQueue("gpu")).flatMap(({ commands }) => commands)).toEqual(
         expect.arrayContaining([
-          "taskberth tasks cancel --queue gpu --activity slow --require 'vram>=24' --state parked",
-          "taskberth tasks cancel --queue gpu --activity slow --require build=1.10 --need gpu=2 --state parked",
+          "npx taskberth tasks cancel --queue gpu --activity slow --require 'vram>=24' --state parked",
+          "npx taskberth tasks cancel --queue gpu --activity slow --require build=1.10 --need gpu=2 --state parked",
         ]),
       );
     }));
@@ -201,7 +201,7 @@ describe("a broken machine", () => {
         {
           reason: "WORKER_QUARANTINED",
           text: expect.stringMatching(/gpu-7 failed \d+ of \d+ with "device lost"/),
-          commands: [expect.stringContaining("taskberth workers restore ")],
+          commands: [expect.stringContaining("npx taskberth workers restore ")],
         },
       ]);
       const [failure] = explainFailures(await collect(client.tasks.list({ state: "failed" })), false, await around());

@@ -84,12 +84,12 @@ describe("steps and cleanup", () => {
     const [waiting] = (await json("why hall")).findings;
     expect(waiting.headline).toContain('waits in the step "editor"');
     const answer = waiting.remedies[0].command;
-    expect(answer).toMatch(/^taskberth tasks resume hall --key editor --suspension/);
+    expect(answer).toMatch(/^npx taskberth tasks resume hall --key editor --suspension/);
     const described = await said("tasks describe hall");
     expect(described).toContain(`Answer ${answer} Cleanup "release" on "undo", if the job fails`);
     expect(described).toContain("Stored steps STEP STORED draft");
 
-    await taskberth(answer.replace("taskberth ", ""));
+    await taskberth(answer.replace("npx taskberth ", ""));
     const { id } = await until(async () => (await json("tasks -q undo --state parked"))[0]);
     expect(await said("why hall")).toMatch(/STUCK.*a retry is refused, and the job keeps its unique key "h".*"undo"/);
     expect(await said("tasks tree hall")).toContain(`Declined. cleanup ${id} release undo parked`);

@@ -36,7 +36,11 @@ describe("a task on a queue at its own limit", () => {
       expect(await why("b")).toMatchObject({
         ...held,
         text: expect.stringContaining("run 1 task at once, so more workers will not help. Its tasks hold 1 slot."),
-        commands: ["taskberth tasks --queue vendor --state running", "taskberth workers --queue vendor", undefined],
+        commands: [
+          "npx taskberth tasks --queue vendor --state running",
+          "npx taskberth workers --queue vendor",
+          undefined,
+        ],
       });
     }));
 

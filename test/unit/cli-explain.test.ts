@@ -49,8 +49,8 @@ describe("the explanation of a backlog", () => {
         '"resize" and "Resize" differ only in case, and names must match exactly: one may be a typo. ' +
         "The last worker that could run them was seen 12 minutes ago.",
       commands: [
-        "taskberth work MODULE --queue render",
-        "taskberth tasks cancel --queue render --activity resize --state parked",
+        "npx taskberth work activities.mjs --queue render",
+        "npx taskberth tasks cancel --queue render --activity resize --state parked",
       ],
     });
   });
@@ -72,13 +72,13 @@ describe("the explanation of a backlog", () => {
     const workers = [worker({ status: "cordoned" }), worker({ id: "w2", status: "cordoned", activities: ["crop"] })];
     const { text, commands } = explain({ reason: "NO_LIVE_POLLERS", workers });
     expect(text).toContain("1 worker could run them, but is cordoned.");
-    expect(commands[0]).toBe("taskberth workers uncordon w1");
+    expect(commands[0]).toBe("npx taskberth workers uncordon w1");
   });
 
   it("names the workers that do not pick up", () => {
     const { text, commands } = explain({ reason: "POLLERS_UNREACHABLE", workers: [worker({ status: "unreachable" })] });
     expect(text).toMatch(/does not pick up deliveries: "w1".*sqs:ReceiveMessage/);
-    expect(commands[0]).toBe("taskberth doctor --role worker");
+    expect(commands[0]).toBe("npx taskberth doctor --role worker");
   });
 
   it.each([
@@ -124,7 +124,7 @@ describe("the explanation of a backlog", () => {
     );
     const { text, commands } = limited({ perSecond: 0, burst: 1, source: "override" });
     expect(text).toMatch(/override .* nothing starts\.$/);
-    expect(commands[0]).toBe("taskberth queue limit --clear render");
+    expect(commands[0]).toBe("npx taskberth queue limit --clear render");
   });
 
   it("says that a permit with no slot comes back, and says so of no other", () => {
@@ -173,7 +173,7 @@ describe("the explanation of a task", () => {
       explainTask({ ...task, ...changes }, queueWith({ reason: "NO_LIVE_POLLERS" }), around),
     );
     expect(text).toMatch(words);
-    expect(commands).toContain(`taskberth ${command}`);
+    expect(commands).toContain(`npx taskberth ${command}`);
   });
 
   it("groups failures by queue, activity and code, with the latest as the example", () => {
@@ -188,7 +188,7 @@ describe("the explanation of a task", () => {
       'At least 2 "resize" tasks failed on "render". "new" failed 2 minutes ago: Too slow.',
     );
     expect(findings[0].commands[1]).toBe(
-      "taskberth tasks retry --queue render --activity resize --error-code TIMED_OUT",
+      "npx taskberth tasks retry --queue render --activity resize --error-code TIMED_OUT",
     );
   });
 });

@@ -45,19 +45,19 @@ describe("a suggested command", () => {
   it("reaches the same deployment and namespace", () => {
     const command = commandWriter({ deployment: "staging", namespace: "shop" });
     expect(command("queue resume", ["render"])).toBe(
-      "taskberth queue resume render --deployment staging --namespace shop",
+      "npx taskberth queue resume render --deployment staging --namespace shop",
     );
   });
 
   it("keeps a name that looks like a flag from being one", () => {
     expect(commandWriter({})("tasks resume", ["-x"], { key: "--yes" })).toBe(
-      "taskberth tasks resume --key=--yes -- -x",
+      "npx taskberth tasks resume --key=--yes -- -x",
     );
   });
 
   it.skipIf(process.platform === "win32")("gives a shell each name as one word", () => {
     const names = ["two words", "it's", '"quoted"', "$HOME", "a;b", "*", "~", "back\\slash", "Rīga"];
-    const script = `taskberth() { printf '%s\\n' "$@"; }; ${commandWriter({})("why", names)}`;
+    const script = `npx() { shift; printf '%s\\n' "$@"; }; ${commandWriter({})("why", names)}`;
     expect(execFileSync("sh", ["-c", script], { encoding: "utf8" })).toBe(`${["why", ...names].join("\n")}\n`);
   });
 });
