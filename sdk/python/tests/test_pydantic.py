@@ -11,6 +11,8 @@ import pydantic
 import pydantic.v1
 from support import PATIENCE, WAIT, error_of, until
 
+from taskberth import BatchItem, Worker
+
 
 class Line(pydantic.BaseModel):
     price: Decimal
@@ -99,3 +101,16 @@ def test_sigterm_stops_a_fastapi_server_and_the_worker_within_it(program, client
     assert host.process.wait(PATIENCE) == -signal.SIGTERM
     assert task.describe().result == "finished"
     until(lambda: host.said("Application shutdown complete"))
+
+
+def test_a_batch_takes_models_and_may_give_an_array(endpoint, client, queue):
+    worker = Worker([queue], endpoint=endpoint)
+
+    @worker.batch(size=2, wait="1h")
+    def embed(items: list[BatchItem[Line]]):
+        return numpy.array([[item.input.count, len(items)] for item in items])
+
+    with worker:
+        first, bad, last = (client.submit(queue, "embed", {"price": "1", "count": count}) for count in [5, 0, 7])
+        assert error_of(bad.result, WAIT).code == "INVALID_INPUT"
+        assert [first.result(WAIT), last.result(WAIT)] == [[5, 2], [7, 2]]

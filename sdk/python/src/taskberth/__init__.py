@@ -8,6 +8,7 @@ from ._errors import TaskberthError
 from ._records import ChildOutcome, Chunk, Health, TaskDescription
 from ._requests import Continuation, SubmitRequest
 from ._task import Task
+from ._worker.batch import BatchItem
 from ._worker.context import Context
 from ._worker.outcomes import Outcome
 from ._worker.signal import Signal
@@ -16,6 +17,7 @@ from ._worker.worker import Worker
 __all__ = [
     "AsyncClient",
     "AsyncTask",
+    "BatchItem",
     "ChildOutcome",
     "Chunk",
     "Client",

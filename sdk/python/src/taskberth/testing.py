@@ -38,6 +38,7 @@ def run_activity(
     `overrides` are any of the context's values. `children` makes the task a join, and `progress`, `extend` and
     `emit` are told what the handler reports. `steps` has stored results by name, and the handler's new ones are added
     to it. A wait gives its outcome, unless `steps` has its answer, such as `{"timed_out": True}`.
+    A batch activity is given the input as a batch of one.
     """
     layer = typed(handler_layer(handler))
     values = _context_values(getattr(handler, "__name__", "test"), overrides)
@@ -118,6 +119,7 @@ def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, An
         "run": overrides.get("attempt", 1),
         **{name: {} for name in ("headers", "tags", "labels", "resources")},
         **dict.fromkeys(("last_progress", "resume_value", "sequence", "index", "scheduled_time", "ended", "log")),
+        "affinity": None,
         "signal": Signal(),
         "stopping": Signal(),
     }

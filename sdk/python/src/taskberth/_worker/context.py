@@ -45,6 +45,8 @@ class Context:
     """From 1. It rises every time that the task is handed to a worker, so it can fence your own writes."""
     headers: Mapping[str, str]
     tags: Mapping[str, str]
+    affinity: str | None
+    """The task's affinity key, if it has one. All the tasks of a batch have the same."""
     labels: Mapping[str, Label]
     """The worker's own."""
     resources: Mapping[str, Sequence[int]]

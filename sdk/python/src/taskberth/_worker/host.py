@@ -1,13 +1,14 @@
 import contextvars
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import SETUP_FAULTS, TaskberthError
 from .capacity import Capacity
+from .gatherer import Gatherer
 from .layers import Layer
 from .logs import log
 from .protection import ScaleInProtection
@@ -42,9 +43,11 @@ class Host:
         self.standby = standby
         self.capacity = Capacity(setup.profile["concurrency"])
         self.handler_threads = Threads("taskberth-handler")
+        self.batch_threads = Threads("taskberth-batch")
         self.request_threads = Threads("taskberth-request")
         self.protection = ScaleInProtection(self.request_threads)
         self.stopping = Signal()
+        self.handlers = {name: self._gathered(handler) for name, handler in setup.handlers.items()}
         self.lease = _LEASE_AT_FIRST
         self.last_busy_at = time.monotonic()
         self.has_handed_back_work = False
@@ -78,6 +81,12 @@ class Host:
             raise TaskberthError("UNAVAILABLE", f"A request could not be made: {cause}", retryable=True) from cause
         self._refused_since[permission] = None
         return answer
+
+    def _gathered(self, handler: Layer) -> Layer:
+        if handler.batch is None:
+            return handler
+        gatherer = Gatherer(handler.batch, self.batch_threads, self.stopping, self.setup.new_variables)
+        return replace(handler, function=gatherer.join, is_async=True)
 
     def _is_permanent(self, permission: str, error: TaskberthError) -> bool:
         """A permission that has worked is given a lease to come back, since policies take a moment to change."""

@@ -169,6 +169,7 @@ class Lifecycle:
             self._tasks.cancel()
             host.standby.close()
             host.handler_threads.close()
+            host.batch_threads.close()
             host.request_threads.close()
             host.setup.connection.close()
 

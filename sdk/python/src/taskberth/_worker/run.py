@@ -6,6 +6,7 @@ from typing import Any
 
 from .._errors import TaskberthError
 from .._records import JobEnding, read_record
+from .batch import BatchMistakeError
 from .context import Context, outcome_of
 from .control_time import ControlTime
 from .execution import Execution, NotStartedError
@@ -125,7 +126,7 @@ class Run:
         self._limit("timeout", time.monotonic() + self.assignment["timeoutMs"] / 1000)
         self.restart_progress_limit(time.monotonic())
         try:
-            layers = [*setup.middleware, setup.handlers[ctx.activity]]
+            layers = [*setup.middleware, self._host.handlers[ctx.activity]]
             self._execution = Execution(layers, ctx, self._steps, self._host.handler_threads, self._may_start)
             value = await self._execution.run(self.assignment.get("input"))
             self._enforce_limits(self._execution.ended_at or time.monotonic())
@@ -174,6 +175,8 @@ class Run:
         if isinstance(error, InputRefusedError):
             self._log.warning("%s was not run. %s", self._name, error.message)
             return {"type": "unusable", "code": error.code, "message": error.message}
+        if isinstance(error, BatchMistakeError):
+            return self._noted({"type": "unusable", "code": error.code, "message": error.message})
         is_stopping = self._host.stopping.aborted
         if is_stopping and isinstance(error, TaskberthError) and error.code == "WORKER_STOPPING":
             return handed_back(started=True)
@@ -194,6 +197,7 @@ class Run:
             run=sent["run"],
             headers=sent.get("headers", {}),
             tags=sent.get("tags", {}),
+            affinity=sent.get("affinity"),
             labels=dict(self._host.setup.profile.get("labels", {})),
             resources=sent.get("resources", {}),
             last_progress=sent.get("lastProgress"),

@@ -18,6 +18,7 @@ from .._process import Process, check_main_guard
 from .._records import Health, HealthProblem
 from .._requests import Label
 from .._target import resolve_target
+from .batch import Batch
 from .context import Context
 from .event_loop import is_loop_running, run_on_new_loop
 from .host import Setup
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Handler = Callable[[Any, Context], Any] | Callable[[Any], Any]
 Middleware = Callable[[Any, Context, Callable[[Any], Any]], Any]
 H = TypeVar("H", bound=Handler)
+Returned = TypeVar("Returned")
 
 # The worker that the current code runs under, if it is a handler.
 _serving: contextvars.ContextVar[Worker | None] = contextvars.ContextVar("taskberth_worker", default=None)
@@ -92,10 +94,22 @@ class Worker:
                 raise invalid("name", f"{activity!r} is taken by another activity of this worker")
             if self._lifecycle:
                 raise TaskberthError("INVALID_STATE", f"The worker has started. Add the activity {activity!r} earlier.")
+            if layer.batch:
+                layer.batch.check_fits(activity, self._profile.get("concurrency"))
             self._handlers[activity] = layer
             return handler
 
         return offer if handler is None else offer(handler)
+
+    def batch(
+        self, *, size: int, wait: Duration = 0, name: str | None = None
+    ) -> Callable[[Callable[[Any], Returned]], Batch[Returned]]:
+        """Offers a function of `(items)`, which is given up to `size` tasks once the oldest has waited for `wait`.
+
+        It returns one result for each `BatchItem`, in order: a value, an outcome of that item's context, or an
+        exception, which fails that item's attempt.
+        """
+        return lambda function: self.activity(Batch(function, size, wait), name=name)
 
     @property
     def id(self) -> str | None:
