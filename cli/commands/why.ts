@@ -7,6 +7,7 @@ import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { nearest, quote } from "../../shared/protocol/text.ts";
 import { type Finding, type Surroundings, worstFirst } from "../explain/finding.ts";
 import { surveyGroups, surveyGroupsOn } from "../explain/group-survey.ts";
+import { explainRetries, readDelayed } from "../explain/retries.ts";
 import { explainBlockage, explainDeployment, lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
 import { explainFailures } from "../explain/task.ts";
 import { Tracer } from "../explain/tracer.ts";
@@ -138,11 +139,12 @@ async function aboutTask(client: Client, first: TaskDescription, around: Surroun
   };
 }
 
-/** Blocked sequences and failed tasks. A sequence's failed item is told once, as its blockage. */
+/** Blocked sequences, and tasks that have failed or wait to retry. A sequence's failed item is told once, as its blockage. */
 async function pastTroubles(client: Client, around: Surroundings, queue?: string): Promise<Finding[]> {
-  const [sequences, failed] = await Promise.all([
+  const [sequences, failed, delayed] = await Promise.all([
     collect(client.sequences.list()),
     collect(client.tasks.list({ queue, state: "failed" }), FAILURES_READ),
+    readDelayed(client, { queue }),
   ]);
   return [
     ...sequences.filter((each) => !queue || each.queue === queue).flatMap((each) => explainBlockage(each, around)),
@@ -151,6 +153,7 @@ async function pastTroubles(client: Client, around: Surroundings, queue?: string
       failed.length === FAILURES_READ,
       around,
     ),
+    ...explainRetries(delayed, around),
   ];
 }
 

@@ -4,6 +4,7 @@ import { fields, list, name, taskId } from "../../shared/protocol/fields.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
+import { limitGroup, limitQueue, rateFields, typedNumber } from "./limits.ts";
 import { cancelTask, changeTasks, resumeTask, retryTask, runTaskNow } from "./task-changes.ts";
 import { bulkVerb } from "./task-list.ts";
 
@@ -46,6 +47,10 @@ export function consoleChanges(client: Client) {
     ),
     "queues.pause": setting("queue", "is paused", queues.pause),
     "queues.resume": setting("queue", "is no longer paused", queues.resume),
+    "queues.limit": change({ name, ...rateFields }, (limit, { namespace }) => limitQueue(client, namespace, limit)),
+    "groups.limit": change({ name, concurrency: typedNumber, ...rateFields }, (limits, { namespace }) =>
+      limitGroup(client, namespace, limits),
+    ),
     "groups.pause": setting("group", "is paused", groups.pause),
     "groups.resume": setting("group", "is no longer paused", groups.resume),
     "workers.cordon": setting("worker", "is cordoned", workers.cordon),

@@ -7,10 +7,12 @@ import { isChild } from "../tasks/jobs.ts";
 /** With the one more that shows whether the job goes on, these fill two pages of a listing. */
 const TASKS_READ = 199;
 /** What it costs, at most, to list a job and to find where it stands if it has more tasks than are read. */
-const CALLS = { whole: 2, cutShort: 13 };
+const CALLS = { whole: 2, cutShort: 20 };
 
 /** A task as a list shows it. */
 export type TaskRow = ReturnType<typeof taskRow>;
+
+export type ListedTask = TaskRow & { latest?: TaskRow };
 
 export function taskRow(task: TaskDescription) {
   const { id, root, queue, activity, state, reason, attempt, run, createdAt, nextRunAt, continuedAs, children } = task;
@@ -30,6 +32,7 @@ export function taskRow(task: TaskDescription) {
     suspendedOn: task.suspendedOn,
     // A resume does not wake a task that waits for its children.
     suspension: hasChildrenToWaitFor ? undefined : task.suspension,
+    timesOutAt: task.timesOutAt,
     skipped: task.skipped,
     continuedAs,
     children,

@@ -1,11 +1,11 @@
 import { asTaskberthError } from "../../shared/protocol/errors.ts";
-import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
+import { SECOND } from "../../shared/protocol/limits.ts";
 import type { Finding } from "../explain/finding.ts";
 import type { Monitor } from "./monitor.ts";
 
 const SHORTEST_REST_MS = 10 * SECOND;
-/** What was learnt before a longer absence of every page is not shown again. */
-const ABSENCE_MS = 5 * MINUTE;
+/** An open page asks again within this much of when it was told to. */
+const LATENESS_MS = 2 * SECOND;
 
 /** What is known of a namespace from the last round. Until it has been read, it has no `findings` and no `error`. */
 export interface Glance {
@@ -18,7 +18,7 @@ export interface Glance {
 export function patrol(watched: Monitor) {
   const glances = new Map<string, Glance>();
   let nextRoundAt = 0;
-  let askedAt = 0;
+  let expectedBy = 0;
 
   async function glanceAt(namespace: string): Promise<{ glance: Glance; restMs: number }> {
     try {
@@ -40,10 +40,11 @@ export function patrol(watched: Monitor) {
     nextRoundAt = Date.now() + Math.max(SHORTEST_REST_MS, restInAllMs);
   }
 
-  /** Gives what is known now, and starts another round if one is due. */
-  return (namespaces: string[]): Glance[] => {
-    if (Date.now() - askedAt > ABSENCE_MS) glances.clear();
-    askedAt = Date.now();
+  /** Gives what is known now, and starts another round if one is due. The page will ask again in `refreshMs`. */
+  return (namespaces: string[], askedAt: number, refreshMs: number): Glance[] => {
+    // What was learnt before every page went away would pass for the present, and could give a false all-clear.
+    if (askedAt > expectedBy) glances.clear();
+    expectedBy = Math.max(expectedBy, Date.now() + refreshMs + LATENESS_MS);
     const unread = namespaces.filter((namespace) => !glances.has(namespace));
     if (Date.now() >= nextRoundAt) void goRound(namespaces);
     else if (unread.length > 0 && Number.isFinite(nextRoundAt)) void goRound(unread);

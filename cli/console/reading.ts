@@ -4,7 +4,9 @@ import { HOUR } from "../../shared/protocol/limits.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { type Finding, worstFirst } from "../explain/finding.ts";
-import { explainUnread, surveyGroupWaits } from "../explain/group-survey.ts";
+import { explainUnread, surveyGroupWaits, usesUnreadGroup } from "../explain/group-survey.ts";
+import { startingWorker } from "../explain/remedies.ts";
+import { type Delayed, explainRetries, readDelayed, waitsToRetry } from "../explain/retries.ts";
 import {
   describeQueues,
   explainBlockage,
@@ -16,18 +18,22 @@ import {
 import { explainFailures } from "../explain/task.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
+import { type Beginnings, overWholeMinute, readBeginnings } from "./beginnings.ts";
+import { takesTasks } from "./capacity.ts";
 import { type Sample, seriesOf, startRate, trendOf, withSample } from "./history.ts";
 import { paceOf } from "./pace.ts";
 
 const FAILURES_READ = 100;
 const WORKERS_PER_CALL = 40;
+/** About what a listing of delayed tasks costs if it is given up among suspended ones. */
+const CALLS_PAST_SUSPENDED = 16;
 /** A failure sets its queue's state for this long. It stays among the findings until it is retried or expires. */
 const RECENT_FAILURE_MS = HOUR;
 
 export type Reading = Awaited<ReturnType<typeof takeReading>>;
 
 /** Finds out all that `why` would say of the target's namespace. `earlier` are the samples of earlier readings. */
-export async function takeReading(client: Client, target: TargetFlags, earlier: Sample[]) {
+export async function takeReading(client: Client, target: TargetFlags, earlier: Sample[], beginnings: Beginnings) {
   const { namespace } = target;
   const startedAt = Date.now();
   const [around, described, sequences] = await Promise.all([
@@ -35,13 +41,21 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     describeQueues(client, namespace),
     collect(client.sequences.list({ namespace })),
   ]);
-  const [failures, inGroups] = await Promise.all([
+  const [failures, delays, inGroups] = await Promise.all([
     readFailures(client, namespace, described),
+    readDelayed(client, { namespace }),
     surveyGroupWaits(client, around),
+    readBeginnings(client, namespace, described, beginnings),
   ]);
-  const samples = withSample(earlier, around.now, described);
+  const queues = described.map((queue) => overWholeMinute(queue, beginnings, around.now));
+  const samples = withSample(earlier, around.now, queues);
 
-  const reports = described.map((queue) => {
+  async function reportOn(queue: QueueDescription) {
+    const where = { namespace, queue: queue.name };
+    // Where the namespace has more delayed tasks than were read, other queues' may have crowded this one's out.
+    const delayed = delays.isWhole
+      ? { isWhole: true, tasks: delays.tasks.filter((task) => task.queue === queue.name) }
+      : await readDelayed(client, where);
     // Two estimates differ even where the backlog does not.
     const trend = queue.backlog.estimated ? undefined : trendOf(seriesOf(samples, queue.name));
     const failed = failures.tasks.filter((task) => task.queue === queue.name);
@@ -56,15 +70,24 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     const failedLately = ordinary.some(
       ({ finishedAt = "" }) => around.now - Date.parse(finishedAt) < RECENT_FAILURE_MS,
     );
-    const [worst] = [...waits, ...blockages, ...(failedLately ? failing : [])].sort(worstFirst);
+    const retries = explainRetries(delayed, around);
+    const [worst] = [...waits, ...retries, ...blockages, ...(failedLately ? failing : [])].sort(worstFirst);
     // A group may hold back several queues, and is told once.
     const ownWaits = waits.filter(({ group }) => group === undefined);
-    const unreadGroups = inGroups.isWhole
-      ? undefined
-      : explainUnread(queue.name, report.inGroups !== undefined, around);
-    const row = { ...queueRow(report, failed.length, worst ?? around.trouble), unreadGroups };
-    return { row, findings: [...ownWaits, ...blockages, ...failing] };
-  });
+    const hasKnownWaits = report.inGroups !== undefined;
+    const isInDoubt = !inGroups.isWhole && (hasKnownWaits || (await usesUnreadGroup(client, where, inGroups.isUnread)));
+    const row = {
+      ...queueRow(report, failed.length, worst ?? around.trouble),
+      delayed: delayedFigures(delayed),
+      unreadGroups: isInDoubt ? explainUnread(queue.name, hasKnownWaits, around) : undefined,
+      startWorker: startingWorker("No worker is registered. Start one", around.command, { queue: queue.name }),
+    };
+    return { row, findings: [...ownWaits, ...retries, ...blockages, ...failing] };
+  }
+  const reports = await inParallel(queues, reportOn, REQUESTS_AT_ONCE);
+  const callsPerQueue = 1 + Number(!delays.isWhole) + Number(!inGroups.isWhole);
+  const delayedCalls = delays.isWhole ? 1 : CALLS_PAST_SUSPENDED;
+  const otherCalls = delayedCalls + around.workers.length / WORKERS_PER_CALL + failures.calls + inGroups.calls;
 
   return {
     samples,
@@ -77,15 +100,21 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     findings: [...reports.flatMap(({ findings }) => findings), ...inGroups.findings].sort(worstFirst),
     deploymentFindings: explainDeployment(around.status, around),
     moreFailures: failures.partial,
-    refreshMs: paceOf(described.length + around.workers.length / WORKERS_PER_CALL + failures.calls + inGroups.calls),
+    /** Whether the namespace has yet to be given a task. */
+    isUnused: beginnings.size === 0 && queues.every(({ rates, backlog }) => rates.dispatched + backlog.size === 0),
+    refreshMs: paceOf(callsPerQueue * queues.length + otherCalls),
   };
+}
+
+function delayedFigures({ tasks, isWhole }: Delayed) {
+  return { size: tasks.length, toRetry: tasks.filter(waitsToRetry).length, isWhole };
 }
 
 function queueRow({ queue, findings, inGroups }: QueueReport, failed: number, worst: Finding | undefined) {
   return {
     ...queue,
     // Workers are sent once, not with each of their queues.
-    workers: queue.workers.filter(({ status }) => status === "active").length,
+    workers: queue.workers.filter((worker) => takesTasks(worker, [queue.name])).length,
     silentWorkers: queue.workers.filter(({ status }) => status === "silent").length,
     startRate: startRate(queue),
     inGroups,

@@ -7,6 +7,7 @@ import { explainTrouble } from "../explain/trouble.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { latestTask } from "../tasks/jobs.ts";
 import { listEvents } from "./events.ts";
+import { examples } from "./examples.ts";
 import { listGroups, readGroup } from "./groups.ts";
 import { seriesOf } from "./history.ts";
 import { detailed, outlineJob } from "./jobs.ts";
@@ -15,7 +16,7 @@ import { paceOf } from "./pace.ts";
 import { patrol } from "./patrol.ts";
 import { listSchedules, listSequences, readSchedule, readSequence } from "./recurring.ts";
 import { targetIn } from "./target.ts";
-import { listTasks, selectTasks } from "./task-list.ts";
+import { countTasks, listTasks, selectTasks } from "./task-list.ts";
 
 export interface Setting {
   /** The flags that the commands on the page need to reach this deployment. */
@@ -41,19 +42,17 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
         trouble: explainTrouble(status, command),
         home: target.namespace ?? DEFAULT_NAMESPACE,
         dashboard,
-        firstSteps: {
-          work: command("work", ["MODULE"], { queue: "QUEUE" }),
-          submit: command("submit", ["QUEUE", "ACTIVITY", "{}"]),
-          schedule: command("schedule put", ["NAME", "0 7 * * *"], { queue: "QUEUE", activity: "ACTIVITY" }),
-          sequence: command("sequence create", ["NAME"], { queue: "QUEUE", activity: "ACTIVITY" }),
-        },
+        examples: examples(command),
         refreshMs: paceOf(1),
       };
     },
 
     async overview(namespace: string, { queue }: Query) {
+      const askedAt = Date.now();
       const { samples, namespaces, startedAt, ...reading } = await watched.read(namespace);
-      const elsewhere = glanceAt(namespaces).filter((glance) => glance.namespace !== namespace);
+      const elsewhere = glanceAt(namespaces, askedAt, reading.refreshMs).filter(
+        (glance) => glance.namespace !== namespace,
+      );
       return { ...reading, elsewhere, history: seriesOf(samples, queue), ageMs: Date.now() - startedAt };
     },
 
@@ -77,6 +76,7 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
 
     events: (namespace: string, query: Query) => listEvents(client, namespace, query),
     tasks: (namespace: string, query: Query) => listTasks(client, namespace, query),
+    count: (namespace: string, query: Query) => countTasks(client, namespace, query),
     selection: (namespace: string, query: Query) => selectTasks(client, namespace, query),
     groups: (namespace: string, query: Query) => listGroups(client, namespace, query),
     group: (namespace: string, { name = "" }: Query) => readGroup(client, targetIn(namespace, target), name),

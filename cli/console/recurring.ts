@@ -1,6 +1,7 @@
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
 import { sumOf } from "../../shared/protocol/collections.ts";
+import { nobodyServes } from "../../shared/protocol/queues.ts";
 import type { ScheduleDescription } from "../../shared/protocol/schedules.ts";
 import type { SequenceDescription } from "../../shared/protocol/sequences.ts";
 import { findAddress, levelOf } from "../explain/address.ts";
@@ -39,15 +40,26 @@ export async function readSchedule(client: Client, namespace: string, name: stri
   return { schedule, refreshMs: paceOf(schedule.calls) };
 }
 
+interface Hindrance {
+  level: Level;
+  reason: string;
+  /** No worker can run the items, as opposed to their being held back or served slowly. */
+  isUnserved?: boolean;
+}
+
 /** Why the sequence's items cannot start, if they cannot. A sequence counts an item that is parked as running. */
-function hindranceOf(sequence: SequenceDescription, { queues }: Reading): { level: Level; reason: string } | undefined {
+function hindranceOf(sequence: SequenceDescription, { queues }: Reading): Hindrance | undefined {
   const queue = queues.find(({ name }) => name === sequence.queue);
   if (!queue || sequence.running === 0) return undefined;
   const address = findAddress(queue, { ...sequence.options, activity: sequence.activity });
-  if (address) return { level: levelOf(address.reason), reason: address.reason };
+  if (address) {
+    const { reason } = address;
+    return { level: levelOf(reason), reason, isUnserved: nobodyServes(reason) };
+  }
   const inGroup = queue.groupFindings.find(({ group }) => group === sequence.options.group?.key);
   if (inGroup) return { level: inGroup.level, reason: inGroup.reason };
-  if (queue.workers === 0 && queue.silentWorkers > 0) return { level: "stuck", reason: "WORKERS_SILENT" };
+  if (queue.workers === 0 && queue.silentWorkers > 0)
+    return { level: "stuck", reason: "WORKERS_SILENT", isUnserved: true };
   return sequence.options.group && queue.unreadGroups ? { level: "held", reason: "may wait in its group" } : undefined;
 }
 

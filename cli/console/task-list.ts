@@ -1,17 +1,22 @@
 import * as z from "zod";
 import type { Client } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
 import { fields, oneOf } from "../../shared/protocol/fields.ts";
 import { type TaskFilter, type TaskState, taskFilter } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { badUsage } from "../output/failure.ts";
-import { collect, TABLE_ROWS } from "../output/listing.ts";
+import { collect, REQUESTS_AT_ONCE, TABLE_ROWS } from "../output/listing.ts";
+import { findTask } from "../tasks/jobs.ts";
 import { type Match, matchOf, selectForCancel, selectForRetry } from "../tasks/selection.ts";
-import { type TaskRow, taskRow } from "./jobs.ts";
+import { type ListedTask, type TaskRow, taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
 import { wholeNumber } from "./query.ts";
 
 const MOST_SELECTED = 10_000;
+
+/** Finding the task that a continued one has reached costs an invocation, unless it is on the same page. */
+const CHAINS_FOLLOWED = 25;
 
 const STATES_FOR = {
   retry: ["failed"],
@@ -49,11 +54,44 @@ export async function listTasks(client: Client, namespace: string, query: Record
   const listing = client.tasks.list({ ...filter, ...bound, namespace });
   const read = (await collect(listing, skip + TABLE_ROWS + 1)).map(taskRow);
   const seen = read.slice(0, skip + TABLE_ROWS);
+  const { tasks, calls } = await withLatest(client, namespace, seen.slice(skip));
   return {
-    tasks: seen.slice(skip),
+    tasks,
     next: read.length > seen.length ? positionAfter(seen, isByTime(filter)) : undefined,
-    refreshMs: paceOf(read.length / TABLE_ROWS),
+    refreshMs: paceOf(read.length / TABLE_ROWS + calls),
   };
+}
+
+/** Gives each continued task the `latest` one of its chain, which is what tells how its job stands. */
+async function withLatest(client: Client, namespace: string, rows: TaskRow[]) {
+  const byId = new Map(rows.map((row) => [row.id, row]));
+  function lastOnPage(row: TaskRow): TaskRow {
+    const next = row.continuedAs === undefined ? undefined : byId.get(row.continuedAs);
+    return next ? lastOnPage(next) : row;
+  }
+  async function follow({ id }: TaskRow) {
+    const latest = await findTask(client, namespace, id, { follow: true });
+    return [id, latest && taskRow(latest)] as const;
+  }
+  const leavingPage = rows.filter(({ continuedAs }) => continuedAs !== undefined && !byId.has(continuedAs));
+  const followed = new Map(await inParallel(leavingPage.slice(0, CHAINS_FOLLOWED), follow, REQUESTS_AT_ONCE));
+
+  const tasks = rows.map((row): ListedTask => {
+    if (row.continuedAs === undefined) return row;
+    const last = lastOnPage(row);
+    return { ...row, latest: last.continuedAs === undefined ? last : followed.get(last.id) };
+  });
+  return { tasks, calls: followed.size };
+}
+
+/** How many tasks match. It reads them all, so it is done only when asked for. */
+export async function countTasks(client: Client, namespace: string, query: Record<string, string>) {
+  let total = 0;
+  for await (const _ of client.tasks.list({ ...filterOf(query), namespace })) {
+    if (total === MOST_SELECTED) return { total, more: true };
+    total++;
+  }
+  return { total, more: false };
 }
 
 /** A list by time goes on from its last task's time, so that new tasks do not shift it and a deep page costs no more. */
@@ -63,12 +101,18 @@ function positionAfter(seen: TaskRow[], byTime: boolean): { from?: string; skip:
   return { from, skip: String(skipped.length) };
 }
 
+/** A task was cancelled on purpose, so it is retried only by a filter that names that state. */
+function statesFor(verb: BulkVerb, wanted: TaskState | undefined): TaskState[] {
+  if (verb === "retry" && wanted === "cancelled") return [wanted];
+  return STATES_FOR[verb].filter((each) => wanted === undefined || each === wanted);
+}
+
 /** The tasks that match and that `verb` applies to. The operator agrees to these, and exactly these are changed. */
 export async function selectTasks(client: Client, namespace: string, { verb, ...written }: Record<string, string>) {
   const chosen = validate(bulkVerb, verb, "verb");
   const filter = filterOf(written);
   const { state: wanted } = validate(taskFilter, filter, "filter");
-  const states = STATES_FOR[chosen].filter((each) => wanted === undefined || each === wanted);
+  const states = statesFor(chosen, wanted);
   async function* everyMatch(): AsyncIterable<Match> {
     for (const state of states) {
       for await (const task of client.tasks.list({ ...filter, state, namespace })) yield matchOf(task);

@@ -60,8 +60,27 @@ export async function surveyGroupWaits(client: Client, around: Surroundings) {
     waits,
     /** Whether every waiting task was seen. If not, any queue may have more of them than `waits` tells. */
     isWhole: !waiting.more && samples.every(({ isWhole }) => isWhole),
+    isUnread: unreadAmong(samples, waiting.more),
     calls: 1 + calls + samples.length,
   };
+}
+
+type Sample = Awaited<ReturnType<typeof sampleLine>>;
+
+/** Tells by a group's key whether it may have waiting tasks that the samples lack. `more` groups had no sample. */
+function unreadAmong(samples: Sample[], more: boolean): (key: string) => boolean {
+  const isWholeByKey = new Map(samples.map(({ group, isWhole }) => [group.key, isWhole]));
+  return (key) => !(isWholeByKey.get(key) ?? !more);
+}
+
+/** Whether any of a queue's newest tasks is of such a group. A long line says nothing against a queue that has none. */
+export async function usesUnreadGroup(
+  client: Client,
+  where: { namespace?: string; queue: string },
+  isUnread: (key: string) => boolean,
+): Promise<boolean> {
+  const newest = await collect(client.tasks.list(where), TASKS_READ);
+  return newest.some(({ options: { group } }) => group !== undefined && isUnread(group.key));
 }
 
 function explainBriefly({ key, waiting }: GroupDescription, task: TaskDescription, { command }: Surroundings): Finding {
@@ -106,6 +125,8 @@ export async function surveyGroupsOn(client: Client, queue: string, around: Surr
   const unsure = samples.filter(({ group, isWhole }) => !holding.includes(group) && !isWhole).map(({ group }) => group);
   const others = [...holding.slice(GROUPS_EXPLAINED), ...unsure].map(({ key }) => key);
   if (others.length === 0 && !more) return findings;
+  const where = { namespace: around.namespace, queue };
+  if (holding.length === 0 && !(await usesUnreadGroup(client, where, unreadAmong(samples, more)))) return findings;
   const unread = [
     ...(others.length > 0 ? [`Not read in full: ${names(others)}.`] : []),
     ...(more ? [`Only the first ${GROUPS_READ} groups with tasks waiting were read.`] : []),
@@ -133,7 +154,7 @@ async function sampleLine(client: Client, group: GroupDescription) {
 }
 
 /** The group, if its line is longer than its listing. The line is counted again, in case it has only moved meanwhile. */
-async function ifCallsWait(client: Client, { group, tasks, isWhole }: Awaited<ReturnType<typeof sampleLine>>) {
+async function ifCallsWait(client: Client, { group, tasks, isWhole }: Sample) {
   if (!isWhole || group.waiting <= tasks.length) return undefined;
   const { waiting } = await client.groups.describe(group.key, { namespace: group.namespace });
   return waiting > tasks.length ? group : undefined;

@@ -2,7 +2,7 @@ import { groupBy } from "../../shared/protocol/collections.ts";
 import type { Quarantine, QueueDescription, WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { count, names, relative } from "../output/words.ts";
+import { count, names, relative, withoutEscapedBreaks } from "../output/words.ts";
 import type { Finding, Remedy, Surroundings } from "./finding.ts";
 
 const SUMMARIES_SHOWN = 3;
@@ -18,7 +18,7 @@ export function quarantineOf({ quarantined }: WorkerDescription, { queue, activi
 function setAside(workers: WorkerDescription[], work: Work) {
   return workers.flatMap((worker) => {
     const quarantine = quarantineOf(worker, work);
-    return quarantine ? [{ id: worker.id, ...quarantine }] : [];
+    return quarantine ? [{ id: worker.id, ...quarantine, summary: withoutEscapedBreaks(quarantine.summary) }] : [];
   });
 }
 

@@ -11,8 +11,8 @@ const FAILURES_NEEDED = 10;
 const RECENT_MS = HOUR;
 
 /**
- * One finding for each activity that most of its workers keep failing. Tasks with attempts left are neither parked nor
- * failed, so nothing else would tell of an outage that they are retrying through.
+ * One finding for each activity that most of its workers keep failing. It tells an outage from tasks that fail now and
+ * then, and holds while the retries are running too.
  */
 export function explainStreaks({ name, workers }: QueueDescription, { now, command }: Surroundings): Finding[] {
   const streaks = workers
@@ -35,7 +35,7 @@ export function explainStreaks({ name, workers }: QueueDescription, { now, comma
         headline: `${quote(activity)} keeps failing on ${quote(name)}.`,
         facts: [
           `${who} failed at least ${count(failures, "run")} with no success since.`,
-          `The last began ${relative(lastAt, now)}, and ended in ${quote(message)}.`,
+          `The last began ${relative(lastAt, now)}, and ended in ${quote(message.replace(/\s+/g, " "))}.`,
         ],
         remedies: [{ advice: "See the tasks that wait for another attempt", command: listing }],
       },

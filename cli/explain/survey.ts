@@ -147,11 +147,13 @@ export function explainBlockage(sequence: SequenceDescription, { command }: Pick
       facts: [
         `That item failed for good or was cancelled, and is never passed over. The checkpoint is ${sequence.checkpoint}, and the head ${sequence.head}.`,
         ...(others.length > 0 ? [`Also blocked: ${count(others.length, "later item")}.`] : []),
+        ...(sequence.stopped ? ["It is also stopped, so no further item starts even once this one is done."] : []),
       ],
       remedies: [
         { advice: "See how it ended", command: command("why --task", [first.taskId]) },
         { advice: "Remove the cause, then run it again", command: command("sequence retry", item) },
         { advice: "Or go on without it", command: command("sequence skip", item) },
+        ...(sequence.stopped ? [{ advice: "Then start it", command: command("sequence start", [sequence.name]) }] : []),
       ],
     },
   ];

@@ -124,7 +124,10 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
           facts.push(`At ${task.timesOutAt} the handler goes on without one, and the task does not fail.`);
         return finding("held", `waits in the step ${quote(task.waitsInStep)}`, facts, [resume, cancel]);
       }
-      return finding("held", "is suspended", [`Its handler waits for a resume${key}.`], [resume, cancel]);
+      const deadline = task.timesOutAt
+        ? [`Without one it fails with TIMED_OUT${when(task.timesOutAt)}, at ${task.timesOutAt}.`]
+        : [];
+      return finding("held", "is suspended", [`Its handler waits for a resume${key}.`, ...deadline], [resume, cancel]);
     }
     case "completed":
       return finding(

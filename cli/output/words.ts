@@ -73,3 +73,10 @@ export function groupLimits({ concurrency, rateLimit, ordered }: Limits): string
 
 export const cleanupName = ({ activity, queue }: { activity: string; queue?: string }): string =>
   queue === undefined ? quote(activity) : `${quote(activity)} on ${quote(queue)}`;
+
+/** A sentence in which the control plane has quoted an error, with spaces for the line breaks that it escaped. */
+export function withoutEscapedBreaks(sentence: string): string {
+  const withSpaces = (quoted: string) =>
+    quoted.replace(/(?:\\[rnt])+|\\./g, (found) => (/^\\[rnt]/.test(found) ? " " : found));
+  return sentence.replace(/"(?:[^"\\]|\\.)*"/g, withSpaces);
+}

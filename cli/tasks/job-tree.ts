@@ -1,7 +1,7 @@
 // Reads a job, and folds it into an outline that stays short however many tasks it has.
 import type { Client } from "../../sdk/index.ts";
 import { inParallel } from "../../shared/parallel.ts";
-import { groupBy, present } from "../../shared/protocol/collections.ts";
+import { groupBy, present, sumOf } from "../../shared/protocol/collections.ts";
 import { nobodyServes } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
@@ -16,6 +16,9 @@ const CHILDREN_SHOWN = [10, 3];
 const LINKS_SHOWN = { first: 2, last: 5 };
 /** Where the listing is cut short, this many of the children that the job waits for are read one by one. */
 const AWAITED_READ = 5;
+/** So are this many of its failed tasks, each with up to `ANCESTORS_READ` unread tasks that lead to it. */
+const FAILURES_READ = 5;
+const ANCESTORS_READ = 8;
 const KINDS_NAMED = 4;
 
 export interface Job {
@@ -29,9 +32,33 @@ export async function readJob(client: Client, task: TaskDescription, most: numbe
   const { namespace, root } = task;
   const listed = await collect(client.tasks.list({ namespace, root }), most + 1);
   const isWhole = listed.length <= most;
-  const further = isWhole ? [] : await readFront(client, namespace, root);
-  const tasks = new Map([...listed.slice(0, most), ...further, task].map((each) => [each.id, each]));
+  const first = listed.slice(0, most);
+  const front = isWhole ? [] : await readFront(client, namespace, root);
+  const failures = isWhole ? [] : await readFailures(client, task, first, front);
+  const tasks = new Map([...first, ...failures, ...front, task].map((each) => [each.id, each]));
   return { tasks: [...tasks.values()], isWhole };
+}
+
+/** The first of the failures that the job's forks have counted, each after the unread tasks that lead to it. */
+async function readFailures(
+  client: Client,
+  { namespace, root }: TaskDescription,
+  first: TaskDescription[],
+  front: TaskDescription[],
+): Promise<TaskDescription[]> {
+  const counted = Math.max(0, ...[...first, ...front].map(({ children }) => children?.failed ?? 0));
+  if (counted === 0) return [];
+  // With an order, the listing reads the namespace's failed tasks and not every task of the job.
+  const listing = client.tasks.list({ namespace, root, state: "failed", order: "oldest", since: first[0]?.createdAt });
+  const failed = await collect(listing, Math.min(counted, FAILURES_READ));
+  const known = new Set(first.map(({ id }) => id));
+
+  async function pathTo(task: TaskDescription, readsLeft: number): Promise<TaskDescription[]> {
+    if (task.parent === undefined || known.has(task.parent) || readsLeft === 0) return [task];
+    const parent = await findTask(client, namespace, task.parent);
+    return parent ? [...(await pathTo(parent, readsLeft - 1)), task] : [task];
+  }
+  return (await inParallel(failed, (task) => pathTo(task, ANCESTORS_READ), REQUESTS_AT_ONCE)).flat();
 }
 
 async function readFront(client: Client, namespace: string, root: string): Promise<TaskDescription[]> {
@@ -120,7 +147,9 @@ function standingOf(chain: Chain): string {
 
 /** The children most worth a line: a few in each state, so that many of one kind do not hide the others. */
 function mostTelling(chains: Chain[], most: number): Chain[] {
-  const byState = STATES_BY_INTEREST.map((state) => chains.filter((chain) => standingOf(chain) === state));
+  const failuresIn = (chain: Chain) => sumOf(chain, ({ task }) => task.children?.failed ?? 0);
+  const worstFirst = chains.toSorted((a, b) => failuresIn(b) - failuresIn(a));
+  const byState = STATES_BY_INTEREST.map((state) => worstFirst.filter((chain) => standingOf(chain) === state));
   const inTurns = byState.flatMap((alike) => alike.slice(0, most).map((chain, turn) => ({ chain, turn })));
   const isDull = ({ chain, turn }: (typeof inTurns)[number]) =>
     turn > 0 && ["cancelled", "completed"].includes(standingOf(chain));

@@ -179,3 +179,106 @@ it("changes nothing for all that match while the form shows a filter that is not
   await press(page, "Cancel all that match");
   await sees("Cancel 1 unfinished task", page.getByRole("dialog"));
 });
+
+it("overrides a queue's rate limit, keeps a slip from lifting it, and goes back to the configuration's", async () => {
+  const config = { queues: [{ name: "books", rateLimit: { perSecond: 5, burst: 2 } }] };
+  const { page, client, row, press, sees, isTold } = await openConsole({ config });
+  const [rate, burst] = [page.getByLabel("Starts a second"), page.getByLabel("Burst")];
+  await press(row("books"), "Limit");
+  await rate.fill("1O");
+  await press(page, "Yes, limit");
+  await sees("must be a number", page.getByRole("dialog"));
+  await rate.fill("0.5");
+  await press(page, "Yes, limit");
+  await isTold("is limited to 0.5/s with a burst of 2, by an override.");
+  expect((await client.queues.describe("books")).rateLimit).toEqual({ perSecond: 0.5, burst: 2, source: "override" });
+
+  await row("books").locator("[aria-busy=true]").waitFor({ state: "detached" });
+  await press(row("books"), "Limit");
+  await rate.fill("");
+  await press(page, "Yes, limit");
+  await sees("A burst goes with a rate.", page.getByRole("dialog"));
+  await burst.fill("");
+  await press(page, "Yes, limit");
+  await isTold("is limited to 5/s with a burst of 2, from the configuration.");
+});
+
+it("overrides one of a group's limits and keeps the other, and ends the override", async () => {
+  const { page, client, go, row, press, sees, isTold } = await openConsole();
+  const group = { key: "tenant-7", concurrency: 1, rateLimit: { perSecond: 50, burst: 5 } };
+  await client.submitMany(Array(5).fill({ ...place, group }));
+  await go("Groups");
+  await press(row("tenant-7"), "Limit");
+  await page.getByLabel("Tasks at once").fill("3");
+  await press(page, "Yes, limit");
+  await sees("3 at once, 50/s with a burst of 5 (overridden)", row("tenant-7"));
+
+  await press(row("tenant-7"), "Limit");
+  for (const input of await page.getByRole("dialog").getByRole("textbox").all()) await input.fill("");
+  await press(page, "Yes, limit");
+  await isTold("has the limits that its tasks are submitted with");
+  expect(await client.groups.describe("tenant-7")).toMatchObject({ concurrency: 1, overridden: false });
+});
+
+it("retries a cancelled task, and all that match only where the filter names that state", async () => {
+  const { page, client, visit, row, press, sees, isTold, stateOf } = await openConsole();
+  for (const id of ["one", "two", "three"]) await (await client.submit({ ...place, id })).cancel();
+  await visit("tasks");
+  await press(row("three"), "Retry");
+  await press(page, "Yes, retry");
+  await isTold('"three" will run again.');
+  await press(page, "Retry all that match");
+  await isTold("No failed task matches.");
+
+  await visit("tasks?state=cancelled");
+  await press(page, "Retry all that match");
+  await sees("Retry 2 cancelled tasks", page.getByRole("dialog"));
+  await press(page, "Yes, retry");
+  await isTold("2 of 2 tasks retried.");
+  expect(await Promise.all(["one", "two", "three"].map(stateOf))).toEqual(["parked", "parked", "parked"]);
+});
+
+it("hides a retired queue, until it is used again", async () => {
+  const { page, client, worker, row, button, press, sees } = await openConsole();
+  await worker({ queues: ["render"], activities: { resize: () => {} } });
+  await (await client.submit(place)).cancel();
+  await press(row("books"), "Hide");
+  await page.reload();
+  await page.locator(".all-clear").waitFor();
+  expect([await row("books").count(), await button(page, "Hide").count()]).toEqual([0, 0]);
+  await press(page, "Show 1 hidden queue");
+  await press(row("books"), "Hide");
+  await page.mouse.move(0, 0);
+  await button(page, "Show 1 hidden queue").waitFor();
+
+  const task = await client.submit(place);
+  await sees("NO_LIVE_POLLERS", row("books"));
+  await task.cancel();
+  await button(row("books"), "Hide").waitFor();
+});
+
+it("leaves the focus where an action was taken, and on no other button", async () => {
+  const config = { queues: [{ name: "archive" }, { name: "books" }] };
+  const { page, row, button, visit, submitUntil } = await openConsole({ config });
+  const focused = page.locator(":focus");
+  async function confirmByKeyboard(opener, answer) {
+    await opener.press("Enter");
+    await button(page, answer).press("Enter");
+  }
+  await confirmByKeyboard(button(row("books"), "Pause"), "Go back");
+  await button(row("books"), "Pause").and(focused).waitFor();
+  await confirmByKeyboard(button(row("books"), "Pause"), "Yes, pause");
+  await button(row("books"), "Resume").waitFor();
+  await row("books").and(focused).waitFor();
+  await page.keyboard.press("Tab");
+  await row("books").getByRole("link", { name: "books" }).and(focused).waitFor();
+
+  await submitUntil("parked", { ...place, id: "invoice" });
+  await visit("tasks?state=parked");
+  await confirmByKeyboard(button(row("invoice"), "Cancel"), "Yes, cancel");
+  await row("Left this list").and(focused).waitFor();
+
+  await visit("task?id=invoice");
+  await confirmByKeyboard(button(page, "Retry"), "Yes, retry");
+  await page.locator("header").and(focused).waitFor();
+});

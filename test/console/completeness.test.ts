@@ -8,8 +8,8 @@ const place = { queue: "books", activity: "post" };
 it("tells a newcomer what to do first, with commands that reach this deployment", async () => {
   const dashboard = "https://dashboard.example/";
   const { page, local, sees } = await openConsole({ dashboard });
-  await sees(`taskberth work MODULE --queue QUEUE --endpoint ${local.endpoint}`);
-  await sees(`taskberth submit QUEUE ACTIVITY '{}' --endpoint ${local.endpoint}`);
+  await sees(`npx taskberth work greet.mjs --queue hello --endpoint ${local.endpoint}`);
+  await sees(`npx taskberth submit hello greet '"Ada"' --wait --endpoint ${local.endpoint}`);
   expect(await page.getByRole("link", { name: "CloudWatch" }).getAttribute("href")).toBe(dashboard);
 });
 
@@ -74,6 +74,8 @@ it("lists all of a sequence's blocked items, a page at a time, and links their t
 
 it.each([
   [1280, "light"],
+  // The narrowest at which rows are not yet cards.
+  [1214, "light"],
   [390, "dark"],
 ])("keeps every screen accessible and within %i px, in the %s theme, under long names", async (width, colorScheme) => {
   const { page, client, worker, visit, sees, press, submitUntil } = await openConsole({
@@ -155,6 +157,11 @@ it.each([
   await press(page, "Resume");
   await page.getByRole("dialog").waitFor();
   await check("a question");
+  await press(page, "Go back");
+  await visit(`group?name=${name}`);
+  await press(page, "Limit");
+  await page.getByRole("dialog").waitFor();
+  await check("a question with fields");
 });
 
 it("keeps a task's id on one line beside long names and errors", async () => {

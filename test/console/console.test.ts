@@ -34,6 +34,8 @@ it("puts an unserved queue first with its reason, and clears it live when a work
   await sees("Nothing is waiting for a worker.");
   await go("Events");
   await sees("DispatchRestored");
+  await sees("DispatchParked");
+  expect(await page.getByRole("main").innerText()).not.toContain("taskberth why");
 });
 
 it("pauses a queue only once that is confirmed, and resumes it", async () => {
@@ -185,7 +187,7 @@ it("follows an address that is entered just as the page is first drawn", async (
   await page.goto("about:blank");
   await page.goto(server.url);
   await page.waitForURL(/namespace=/);
-  await page.evaluate(() => dispatchEvent(new Event("hashchange")));
+  await page.evaluate(() => dispatchEvent(new HashChangeEvent("hashchange", { newURL: location.href })));
 
   expect(new URL(page.url()).hash).toBe("#/task?namespace=default&id=photo");
   await sees('The task "photo"');

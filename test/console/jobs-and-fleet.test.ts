@@ -169,7 +169,7 @@ it("shows workers' labels, resources and quarantine, restores one, and tells bot
 
   await go("Workers");
   await sees("gpu 0/4", row("vram=24"));
-  await sees(/Set aside for "draw" on "render": gpu-7 failed \d+ of \d+ with "device lost"/, row(id));
+  await sees(/Set aside for "draw" on "render": gpu-7 failed \d+ of \d+ with "device lost at gpu 0"/, row(id));
   await press(row(id), "Restore");
   await press(page, "Yes, restore");
   await isTold("is restored");
@@ -200,4 +200,54 @@ it("finds tasks by tag, and runs a delayed one now", async () => {
   expect(await row("unrelated").count()).toBe(0);
   await press(page, "Yes, run now");
   expect(await wanted.result()).toBe("done");
+});
+
+it("tells in a chain's row how its job stands, and on its first page whose error it shows", async () => {
+  const { page, client, worker, visit, sees, row } = await openConsole();
+  const activities = {
+    draft: (_, ctx) => ctx.continueWith({ activity: "check" }),
+    check: (_, ctx) => ctx.continueWith({ activity: "send" }),
+    send: () => Promise.reject(new Error("No stamp.")),
+  };
+  await worker({ queues: ["mail"], activities });
+  const job = await client.submit({ id: "letter", queue: "mail", activity: "draft", retry: { maxAttempts: 1 } });
+  await expect(job.result()).rejects.toThrow("No stamp.");
+  for (const address of ["tasks", "tasks?activity=draft"]) {
+    await visit(address);
+    await sees(/now failed at send\s*No stamp\./, row("draft"));
+  }
+
+  await visit("task?id=letter");
+  await sees("No stamp.", page.getByRole("region", { name: "Error of the latest task" }));
+  await sees("No stamp.", page.getByRole("region", { name: "Attempts of the latest task" }));
+  expect(await page.getByText("No run of").count()).toBe(0);
+});
+
+it("shows a suspend's deadline in its row and on its page", async () => {
+  const { page, worker, visit, sees, row, submitUntil } = await openConsole({ timezoneId: "UTC" });
+  await worker({ queues: ["mail"], activities: { ask: (_, ctx) => ctx.suspend({ timeout: "3d" }) } });
+  const task = await submitUntil("suspended", { id: "invoice", queue: "mail", activity: "ask" });
+  const deadline = (await task.describe()).timesOutAt.slice(0, 19).replace("T", " ");
+  await visit("tasks");
+  await sees(`times out in 3 d ${deadline}`, row("invoice"));
+  await visit("task?id=invoice");
+  await sees(deadline, page.locator(".facts > div", { hasText: "Times out" }));
+  await sees("Without one it fails with TIMED_OUT in", page.getByRole("article"));
+});
+
+it("shows a large fork's one failed child, though it is beyond those that are read and was continued", async () => {
+  const { page, client, worker, visit, sees } = await openConsole();
+  const activities = {
+    split: (children, ctx) => ctx.fork(children, { join: { activity: "quick" }, onFailure: "continue" }),
+    probe: (_, ctx) => ctx.continueWith({ activity: "decode" }),
+    decode: (_, ctx) => ctx.reject("No codec."),
+    quick,
+  };
+  await worker({ queues: ["media"], concurrency: 50, activities });
+  const input = Array.from({ length: 230 }, (_, at) => ({ activity: at === 220 ? "probe" : "quick" }));
+  await (await client.submit({ ...media, id: "video", input })).result();
+  await visit("task?id=video");
+  const children = page.getByRole("region", { name: "Job" }).locator("ul ul");
+  await sees("No codec.", children);
+  await children.getByRole("link", { name: /:220$/ }).waitFor();
 });

@@ -77,7 +77,7 @@ export async function openConsole({ config = {}, dashboard = undefined, intercep
 
 /** Starts a broken worker and a sound one, and gives them tasks until the broken one is set aside. Gives its id. */
 export async function quarantinedWorker({ worker, client }, { queue, activity }) {
-  const activities = { [activity]: () => Promise.reject(new Error("device lost")) };
+  const activities = { [activity]: () => Promise.reject(new Error("device lost\nat gpu 0")) };
   const { id } = await worker({ queues: [queue], node: "gpu-7", activities });
   const tasks = await client.submitMany(
     Array(6).fill({ queue, activity, retry: { initialDelay: "1h", maxDelay: "1h" } }),

@@ -2,6 +2,7 @@ import { expect, it } from "vitest";
 import { EVENT, eventKey } from "../../shared/diagnosis/events.store.ts";
 import { DAY, HOUR, SECOND } from "../../shared/protocol/limits.ts";
 import { Table } from "../../shared/table/table.ts";
+import { commandLine } from "../support/cli.ts";
 import { until } from "../support/local.ts";
 import { openConsole, quarantinedWorker } from "./open-console.ts";
 
@@ -101,6 +102,17 @@ it("gives a queue no all-clear while its task is far back in a group's line", as
   await visit("?queue=reports");
   await sees('Tasks of "reports" may wait in groups.');
   expect(await page.locator(".all-clear").count()).toBe(0);
+});
+
+it("leaves a queue green that has nothing to do with a long line in a group", async () => {
+  const { local, client, worker, sees, row, submitUntil } = await openConsole();
+  await worker({ queues: ["mail", "reports"], activities: { quick } });
+  await submitUntil("completed", { ...reports, group: { key: "tenant-8", concurrency: 1 } });
+  await client.groups.pause("tenant-7");
+  await client.submitMany(Array(150).fill({ ...mail, group: { key: "tenant-7", concurrency: 1 } }));
+  await sees("100+ in groups", row("mail"));
+  expect(await row("reports").locator(".badge.fine").innerText()).toBe("ok");
+  expect((await commandLine(local.endpoint)("why reports --json")).json.findings).toEqual([]);
 });
 
 it("reaches every group that has tasks waiting", async () => {

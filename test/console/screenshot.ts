@@ -20,6 +20,8 @@ const PAGES = {
   tasks: "tasks",
   task: "task?id=welcome-1042",
   job: "task?id=album-88",
+  chain: "task?id=order-17",
+  suspended: "task?id=invoice-9",
   workers: "workers",
   groups: "groups",
   group: "group?name=tenant-7",
@@ -74,6 +76,8 @@ async function startWorker(options: Partial<ConstructorParameters<typeof Worker>
 
 const takes = (ms: number) => () => setTimeout(ms * (0.5 + Math.random()));
 const bounce = () => Promise.reject(new Error("550 mailbox unavailable"));
+const draft = (_, ctx) => ctx.continueWith({ activity: "bounce" });
+const approve = (_, ctx) => ctx.suspend({ key: "finance", timeout: "3d" });
 const split = (children, ctx) => ctx.fork(children, { join: { activity: "crop" } });
 const post = (_, ctx) => (ctx.index === 380 ? ctx.reject("The entry does not balance.") : takes(700)());
 for (const node of ["gpu-1", "gpu-2", "gpu-3"]) {
@@ -89,7 +93,7 @@ for (const node of ["gpu-1", "gpu-2", "gpu-3"]) {
 await startWorker({
   queues: ["email", "webhooks", "ledger"],
   concurrency: 16,
-  activities: { send: takes(1200), post, bounce, export: (_, ctx) => once(ctx.signal, "abort") },
+  activities: { send: takes(1200), post, bounce, draft, approve, export: (_, ctx) => once(ctx.signal, "abort") },
 });
 await client.schedules.trigger("digest");
 
@@ -135,8 +139,12 @@ async function addTroubles(): Promise<void> {
   }
   await client.sequences.create({ name: "entries", queue: "ledger", activity: "post", startAfter: 376 });
   await client.sequences.advance("entries", 400);
+  await client.submit({ ...welcome, retry: { initialDelay: "1h", maxDelay: "1h" } });
+  await client.submit({ id: "order-17", queue: "email", activity: "draft", retry: { maxAttempts: 1 } });
+  await client.submit({ id: "invoice-9", queue: "ledger", activity: "approve", input: "Two chairs\nOne table" });
   await quarantineWorker();
   await until(async () => (await client.sequences.describe("entries")).blocked.length > 0);
+  await client.sequences.stop("entries");
 }
 
 if (gallery) await addTroubles();

@@ -1,9 +1,10 @@
-import { expect, it, onTestFinished } from "vitest";
+import { expect, it, onTestFinished, vi } from "vitest";
 import { refusal } from "../../infra/local/calls.ts";
 import { Connection } from "../../sdk/connection/connection.ts";
 import { randomId, systemRandom } from "../../shared/protocol/ids.ts";
+import { commandLine } from "../support/cli.ts";
 import { until } from "../support/local.ts";
-import { openConsole } from "./open-console.ts";
+import { openConsole, quarantinedWorker } from "./open-console.ts";
 
 const place = { queue: "books", activity: "post" };
 const serving = { queues: ["books"], activities: { post: () => {} } };
@@ -52,11 +53,11 @@ it("gives no all-clear while a queue's tasks fail", async () => {
   expect(await allClear(page).count()).toBe(0);
 });
 
-it("gives no all-clear while a queue's tasks retry through an outage, and gives it at the next success", async () => {
+it("gives no all-clear while a queue's tasks retry through an outage, and gives it once none is left to retry", async () => {
   const { page, client, worker, sees, row } = await openConsole();
   const post = (input) => (input === "mended" ? input : Promise.reject(new Error("Locked.")));
   await worker({ queues: ["books"], activities: { post } });
-  await client.submitMany(
+  const submitted = await client.submitMany(
     Array(10).fill({ queue: "books", activity: "post", retry: { maxAttempts: 2, initialDelay: "1h", maxDelay: "1h" } }),
   );
   await sees('"post" keeps failing on "books".');
@@ -64,7 +65,79 @@ it("gives no all-clear while a queue's tasks retry through an outage, and gives 
   expect(await allClear(page).count()).toBe(0);
 
   await client.submit({ queue: "books", activity: "post", input: "mended" });
+  await sees("RETRYING", row("books"));
+  for (const { task } of submitted) await task.cancel();
   await allClear(page).waitFor();
+});
+
+it("counts delayed tasks, and is not green while any waits for another attempt", async () => {
+  const { page, local, client, worker, sees, row, submitUntil } = await openConsole();
+  const post = (input, ctx) =>
+    input && ctx.attempt > 1 ? ctx.step.sleep("nap", "1h") : Promise.reject(new Error("Locked."));
+  await worker({ queues: ["books"], activities: { post } });
+  const delayed = row("books").locator('td[data-label="Delayed"]');
+  await client.submit({ ...place, delay: "1h" });
+  const sleeper = await client.submit({ ...place, input: true, retry: { initialDelay: 1 } });
+  await until(async () => (await sleeper.describe()).waitsInStep === "nap");
+  await sees(/^2$/, delayed);
+  await allClear(page).waitFor();
+
+  const retry = { initialDelay: "1h", maxDelay: "1h" };
+  for (let each = 0; each < 6; each++) await submitUntil("delayed", { ...place, retry });
+  await sees('6 "post" tasks on "books" wait for another attempt.');
+  await sees("6 to retry", delayed);
+  expect(await page.locator(".fine").count()).toBe(0);
+  expect((await commandLine(local.endpoint)("why books --json")).json.reason).toBe("RETRYING");
+
+  await client.submitMany(Array(100).fill({ queue: "later", activity: "post", delay: "1h" }));
+  await sees("100+", row("later"));
+  await sees("6 to retry", delayed);
+});
+
+it("gives a page that has just been opened no all-clear from what an earlier one learnt", async () => {
+  const { page, client, worker, server, sees, submitUntil } = await openConsole();
+  await worker(serving);
+  const theirs = await worker({ ...serving, namespace: "acme" });
+  await (await client.submit({ ...place, namespace: "acme" })).result();
+  await submitUntil("completed", place);
+  await page.waitForResponse(async (response) => /"acme","findings":\[\]/.test(await response.text()));
+  await allClear(page).waitFor();
+
+  await page.goto("about:blank");
+  await theirs.stop();
+  await client.submit({ ...place, namespace: "acme" });
+  vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 5000, shouldAdvanceTime: true, advanceTimeDelta: 1 });
+  onTestFinished(() => void vi.useRealTimers());
+  await page.addInitScript(() => {
+    new MutationObserver(() => {
+      window.wasGreen ||= document.querySelector(".all-clear, aside .fine") !== null;
+    }).observe(document, { childList: true, subtree: true });
+  });
+  await page.goto(server.url);
+  await sees("In the namespace acme");
+  expect(await page.evaluate(() => window.wasGreen)).toBe(false);
+});
+
+it("shows a worker that is quarantined for all that it offers as neither active nor capacity", async () => {
+  const opened = await openConsole();
+  const { page, sees, go, row } = opened;
+  const id = await quarantinedWorker(opened, place);
+  await sees("WORKER_QUARANTINED", row("books"));
+  await sees("1 of 2", page.locator(".tile", { hasText: "Workers taking tasks" }));
+  await sees(/^1$/, row("books").locator('td[data-label="Workers"]'));
+  await go("Workers");
+  expect(await row(id).locator(".badge").allInnerTexts()).toEqual(["quarantined"]);
+});
+
+it("averages a new queue's first burst over a whole minute", async () => {
+  const { client, worker, server, sees } = await openConsole();
+  await worker(serving);
+  const submitted = await client.submitMany(Array(30).fill(place));
+  for (const { task } of submitted) await task.result();
+  await sees(/^0\.[456]\d? added\/s/);
+  await sees(/^0\.[456]\d? started\/s/);
+  const { history } = await (await fetch(`${server.url}/api/overview`)).json();
+  expect(Math.max(...history.flatMap(({ added, dispatched }) => [added, dispatched]))).toBeLessThan(1);
 });
 
 it("gives no all-clear once a queue's only worker is dead, and tells of it in words", async () => {
@@ -186,11 +259,30 @@ it("shows a job, and its schedule, as failed where the last task failed", async 
 });
 
 it("says why a sequence that nobody serves does not move", async () => {
-  const { client, sees, go, row } = await openConsole();
+  const { page, client, sees, go, row } = await openConsole();
   await client.sequences.create({ name: "ledger", ...place });
   await client.sequences.advance("ledger", 3);
   await go("Sequences");
-  await sees("NO_LIVE_POLLERS", row("ledger"));
+  await sees("no worker can run it", row("ledger"));
+  await page.getByRole("link", { name: "ledger" }).click();
+  await sees('No worker can run "post" on "books", so its items wait (NO_LIVE_POLLERS).');
+  await page.getByRole("link", { name: "See why" }).click();
+  await sees("npx taskberth work");
+});
+
+it("says of a sequence that is stopped and blocked that it is both", async () => {
+  const { page, client, worker, sees, go, row } = await openConsole();
+  await worker({ queues: ["books"], activities: { post: (_, ctx) => ctx.reject("No.") } });
+  await client.sequences.create({ name: "ledger", ...place });
+  await client.sequences.advance("ledger", 3);
+  await sees("is blocked at item 1");
+  await client.sequences.stop("ledger");
+  await sees("It is also stopped");
+  await go("Sequences");
+  await sees(/blocked at 1\s*stopped/, row("ledger"));
+  await page.getByRole("link", { name: "ledger" }).click();
+  await sees("Item 1 failed or was cancelled.");
+  await sees("An operator stopped this sequence.");
 });
 
 it("shows a reason and an event type that it does not know", async () => {

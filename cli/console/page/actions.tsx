@@ -2,7 +2,7 @@ import { type ComponentChildren, createContext } from "preact";
 import { useContext, useRef, useState } from "preact/hooks";
 import { type Notify, useNotices } from "./notices.tsx";
 import { refreshAll } from "./polls.ts";
-import { Question } from "./question.tsx";
+import { type Input, Question, type Typed } from "./question.tsx";
 import { messageOf } from "./server.ts";
 
 export interface Action {
@@ -11,9 +11,9 @@ export interface Action {
   label: string;
   /** What to ask first, if anything. */
   question?: string;
-  takesValue?: boolean;
+  inputs?: Input[];
   /** Gives a sentence that says what happened. */
-  send(json: string, onProgress: (text: string) => void): Promise<string>;
+  send(typed: Typed, onProgress: (text: string) => void): Promise<string>;
 }
 
 interface Actions {
@@ -49,16 +49,16 @@ export function ActionsProvider({ children }: { children: ComponentChildren }) {
   }
 
   /** The action stays pending until the page shows its effect, since its button would invite it again until then. */
-  async function perform(action: Action, json: string): Promise<void> {
+  async function perform(action: Action, typed: Typed): Promise<void> {
     const update = (next: typeof asking) => setAsking((open) => (open?.action === action ? next : open));
     update({ action, progress: "Sending…" });
     try {
-      notify(await action.send(json, (progress) => update({ action, progress })));
+      notify(await action.send(typed, (progress) => update({ action, progress })));
       update(undefined);
     } catch (cause) {
       const error = messageOf(cause);
       // The question stays open where it holds a value, so that nothing typed is lost.
-      const keepsValue = action.takesValue && asked.current === action;
+      const keepsValue = action.inputs !== undefined && asked.current === action;
       update(keepsValue ? { action, error } : undefined);
       if (keepsValue) return void refreshAll();
       notify(error, true);
@@ -70,7 +70,7 @@ export function ActionsProvider({ children }: { children: ComponentChildren }) {
     alone(id, async () => {
       const action = { id, ...(await prepare()) };
       if (action.question) setAsking((open) => open ?? { action });
-      else await perform(action, "");
+      else await perform(action, {});
     });
 
   return (
@@ -82,10 +82,10 @@ export function ActionsProvider({ children }: { children: ComponentChildren }) {
           key={asking.action.id}
           question={asking.action.question}
           label={asking.action.label}
-          takesValue={asking.action.takesValue}
+          inputs={asking.action.inputs}
           progress={asking.progress}
           error={asking.error}
-          onYes={(json) => alone(asking.action.id, () => perform(asking.action, json))}
+          onYes={(typed) => alone(asking.action.id, () => perform(asking.action, typed))}
           onClose={() => setAsking((open) => (open?.action === asking.action ? undefined : open))}
         />
       )}

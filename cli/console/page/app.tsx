@@ -1,7 +1,7 @@
 import type { ComponentType } from "preact";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { ActionsProvider } from "./actions.tsx";
-import { clock } from "./format.ts";
+import { browserZone, clock } from "./format.ts";
 import { EventsPage } from "./pages/events.tsx";
 import { GroupPage, GroupsPage } from "./pages/groups.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
@@ -69,7 +69,20 @@ function Console({ route, status, failing }: { route: Route; status: Answer<"sta
   const address = addressOf(name, { namespace, ...parameters });
   useEffect(() => nameNamespace(status.home), [route]);
 
-  const place = { namespace, parameters, status, overview, now: Date.parse(status.now), outOfDate: Boolean(failing) };
+  // A queue's page is the overview of that one queue.
+  const list = under ?? (name === "" && parameters.queue ? name : undefined);
+  const lastAddresses = useRef(new Map<string, string>()).current;
+  if (list === undefined) lastAddresses.set(addressOf(name, { namespace }), address);
+
+  const place = {
+    namespace,
+    parameters,
+    address,
+    status,
+    overview,
+    now: Date.parse(status.now),
+    outOfDate: Boolean(failing),
+  };
   return (
     <PlaceContext.Provider value={place}>
       <Sidebar current={under ?? name} />
@@ -85,10 +98,21 @@ function Console({ route, status, failing }: { route: Route; status: Answer<"sta
               <a href={addressOf("", { namespace })}>See what to do</a>.
             </p>
           )}
+          {list !== undefined && <WayBack list={list} lastAddresses={lastAddresses} />}
           <View key={under ? address : namespace} />
         </main>
       </div>
     </PlaceContext.Provider>
+  );
+}
+
+/** Leads to the list that a page belongs under, with the filter and the page that it last had. */
+function WayBack({ list, lastAddresses }: { list: string; lastAddresses: Map<string, string> }) {
+  const plain = usePlace().href(list);
+  return (
+    <a class="back" href={lastAddresses.get(plain) ?? plain}>
+      Back to {PAGES.get(list)?.label?.toLowerCase()}
+    </a>
   );
 }
 
@@ -156,9 +180,10 @@ function Sidebar({ current }: { current: string }) {
             ))}
           </select>
         </div>
-        <span class={`live ${outOfDate ? "stuck" : (status.trouble?.level ?? "fine")}`}>
+        <span class={`live ${outOfDate ? "stuck" : (status.trouble?.level ?? "busy")}`}>
           {outOfDate ? "Out of date" : `Updated ${clock(oldestAnswerAt())}`}
         </span>
+        <span class="zone">Times are in {browserZone()}</span>
       </footer>
     </aside>
   );

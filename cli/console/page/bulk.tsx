@@ -44,7 +44,8 @@ interface Props {
 export function BulkButton({ verb, filter, isEdited }: Props) {
   const { namespace } = usePlace();
   const { start } = useActions();
-  const { label, kind, warning } = WORDS[verb];
+  const { label, warning } = WORDS[verb];
+  const kind = filter.state === "cancelled" ? "cancelled task" : WORDS[verb].kind;
   const id = JSON.stringify([namespace, verb, filter]);
 
   async function prepare() {
@@ -55,7 +56,7 @@ export function BulkButton({ verb, filter, isEdited }: Props) {
     return {
       label,
       question: [`${label} ${count(ids.length, kind)} on ${names(queues)}?${warning}${limit}`, ...notes].join(" "),
-      send: (_: string, onProgress: (text: string) => void) => changeAll(verb, namespace, ids, onProgress),
+      send: (_: unknown, onProgress: (text: string) => void) => changeAll(verb, namespace, ids, onProgress),
     };
   }
   return <ActionButton id={id} label={`${label} all that match`} onPress={() => start(id, prepare)} />;

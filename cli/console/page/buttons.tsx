@@ -1,6 +1,7 @@
 import { useActions } from "./actions.tsx";
 import { confirmAim } from "./aim.ts";
 import { usePlace } from "./place.ts";
+import type { Input, Typed } from "./question.tsx";
 import { type ArgsOf, type ChangeName, change, messageOf } from "./server.ts";
 
 type SingleChange = Exclude<ChangeName, "tasks.bulk">;
@@ -20,25 +21,19 @@ interface ChangeProps<Name extends SingleChange> {
   name: Name;
   args: ArgsOf<Name>;
   question?: string;
-  /** Asks for a JSON value too, and sends it as `json`. */
-  takesValue?: boolean;
+  /** What is typed into these takes the place of the `args` with their names. */
+  inputs?: Input[];
 }
 
-export function ChangeButton<Name extends SingleChange>({
-  label,
-  name,
-  args,
-  question,
-  takesValue,
-}: ChangeProps<Name>) {
+export function ChangeButton<Name extends SingleChange>({ label, name, args, question, inputs }: ChangeProps<Name>) {
   const { namespace } = usePlace();
   const { start, notify } = useActions();
   const id = JSON.stringify([namespace, name, args]);
-  const send = async (json: string) => change<SingleChange>(name, namespace, takesValue ? { ...args, json } : args);
+  const send = async (typed: Typed) => change<SingleChange>(name, namespace, { ...args, ...typed });
 
   function press(event: MouseEvent): void {
     // A question names what it would change, so a stray click on its button does no harm.
-    if (question || confirmAim(event)) void start(id, async () => ({ label, question, takesValue, send }));
+    if (question || confirmAim(event)) void start(id, async () => ({ label, question, inputs, send }));
     else notify("Another button had moved under the pointer, so nothing was done. Click again if you mean it.", true);
   }
   return <ActionButton id={id} label={label} onPress={press} />;

@@ -1,4 +1,5 @@
 import { useLayoutEffect, useState } from "preact/hooks";
+import { exactTime } from "./format.ts";
 import { usePlace } from "./place.ts";
 import type { Parameters } from "./route.ts";
 
@@ -14,9 +15,7 @@ export interface Field {
 }
 
 function toLocalTime(time: string): string {
-  const date = new Date(time);
-  if (Number.isNaN(date.getTime())) return "";
-  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+  return Number.isNaN(Date.parse(time)) ? "" : exactTime(time).replace(" ", "T");
 }
 
 interface FiltersProps {

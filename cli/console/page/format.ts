@@ -25,3 +25,15 @@ export const clock = (time: number): string => new Date(time).toLocaleTimeString
 
 export const dateAndTime = (time: string, timeZone?: string): string =>
   new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long", timeZone });
+
+/** A time to the second in the browser's zone, as "2030-01-31 09:30:00". */
+export function exactTime(time: string): string {
+  const date = new Date(time);
+  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19).replace("T", " ");
+}
+
+export const browserZone = (): string => Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+/** JSON for reading, in which a string's line breaks are real ones. */
+export const withLineBreaks = (json: string): string =>
+  json.replace(/\\r\\n|\\./g, (found) => (found.endsWith("\\n") ? "\n" : found));

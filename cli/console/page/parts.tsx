@@ -2,7 +2,7 @@ import { type ComponentChildren, Fragment } from "preact";
 import { useState } from "preact/hooks";
 import type { Finding, Level, Remedy } from "../../explain/finding.ts";
 import { CopyButton } from "./buttons.tsx";
-import { briefRelative } from "./format.ts";
+import { briefRelative, exactTime, withLineBreaks } from "./format.ts";
 import { usePlace } from "./place.ts";
 import type { Polled } from "./poll.ts";
 
@@ -18,12 +18,16 @@ const NOTE_CHARACTERS = 80;
 
 export const Badge = ({ tone, children }: Parent & { tone: Tone }) => <span class={`badge ${tone}`}>{children}</span>;
 
-/** How far off a time is, by the deployment's clock or from the moment `asOf`. */
+/** A time, and how far off it is, by the deployment's clock or from the moment `asOf`. */
 export function When({ time, asOf }: { time: string; asOf?: number }) {
   const { now } = usePlace();
+  const [day, hour] = exactTime(time).split(" ");
   return (
-    <time dateTime={time} title={time}>
-      {briefRelative(time, asOf ?? now)}
+    <time dateTime={time}>
+      {briefRelative(time, asOf ?? now)}{" "}
+      <small>
+        <span>{day}</span> <span>{hour}</span>
+      </small>
     </time>
   );
 }
@@ -143,8 +147,8 @@ export function FindingCard({ finding }: { finding: Finding }) {
   );
 }
 
-/** Text of any length, which can be copied and unfolded whole. */
-export function TextPanel({ title, text }: { title: string; text: string }) {
+/** Text of any length, which can be copied and unfolded whole. `copied` is what it stands for, where that differs. */
+export function TextPanel({ title, text, copied = text }: { title: string; text: string; copied?: string }) {
   const [expanded, setExpanded] = useState(false);
   const start = text.slice(0, FOLDED.characters).split("\n", FOLDED.lines).join("\n");
   return (
@@ -156,7 +160,7 @@ export function TextPanel({ title, text }: { title: string; text: string }) {
             {expanded ? "Collapse" : "Expand"}
           </button>
         )}
-        <CopyButton text={text} />
+        <CopyButton text={copied} />
       </div>
       <pre>{expanded || start === text ? text : `${start}\n…`}</pre>
     </section>
@@ -164,7 +168,9 @@ export function TextPanel({ title, text }: { title: string; text: string }) {
 }
 
 export function JsonPanel({ title, value }: { title: string; value: unknown }) {
-  return value === undefined ? null : <TextPanel title={title} text={JSON.stringify(value, null, 2)} />;
+  if (value === undefined) return null;
+  const json = JSON.stringify(value, null, 2);
+  return <TextPanel title={title} text={withLineBreaks(json)} copied={json} />;
 }
 
 /** A message in a table. A long one shows its start, and opens to the whole. */

@@ -8,6 +8,8 @@ import type { Answer } from "./server.ts";
 interface Place {
   namespace: string;
   parameters: Parameters;
+  /** The present address, with its namespace. */
+  address: string;
   status: Answer<"status">;
   overview: Polled<Answer<"overview">>;
   /** The deployment's clock, which the browser's may differ from. */

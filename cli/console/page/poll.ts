@@ -1,7 +1,7 @@
 import type { Parameters } from "./route.ts";
 import { type Answer, type ReadName, read, ServerError } from "./server.ts";
 
-export type PolledName = Exclude<ReadName, "selection">;
+export type PolledName = Exclude<ReadName, "selection" | "count">;
 
 const RETRY_MS = 2000;
 /** With a read every 2 s, this tells of a hung deployment within 7 s. */

@@ -1,21 +1,34 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
+/** Something to type in before an action. */
+export interface Input {
+  name: string;
+  label: string;
+  kind: "json" | "number";
+  initial?: string;
+}
+
+/** What was typed, by the name of its input. */
+export type Typed = Record<string, string>;
+
 interface Props {
   question: string;
   label: string;
-  takesValue?: boolean;
+  inputs?: Input[];
   /** What to say while the action is under way; undefined until it is. */
   progress?: string;
   /** Why the last try was turned down. */
   error?: string;
-  onYes(json: string): void;
+  onYes(typed: Typed): void;
   onClose(): void;
 }
 
 /** Asks before an action. It belongs to no row, so what is typed outlives whatever happens to the list behind it. */
-export function Question({ question, label, takesValue, progress, error, onYes, onClose }: Props) {
+export function Question({ question, label, inputs = [], progress, error, onYes, onClose }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
-  const [json, setJson] = useState("");
+  const [typed, setTyped] = useState<Typed>(
+    Object.fromEntries(inputs.map(({ name, initial = "" }) => [name, initial])),
+  );
   const pending = progress !== undefined;
   useLayoutEffect(() => {
     const element = dialog.current;
@@ -25,12 +38,14 @@ export function Question({ question, label, takesValue, progress, error, onYes, 
   return (
     <dialog ref={dialog} aria-labelledby="question" onClose={onClose}>
       <p id="question">{question}</p>
-      {takesValue && (
-        <label>
-          Value, as JSON (optional)
-          <textarea rows={4} spellcheck={false} value={json} onInput={(event) => setJson(event.currentTarget.value)} />
-        </label>
-      )}
+      {inputs.map((input) => (
+        <Control
+          key={input.name}
+          input={input}
+          value={typed[input.name]}
+          onType={(text) => setTyped((earlier) => ({ ...earlier, [input.name]: text }))}
+        />
+      ))}
       {error && (
         <p class="refusal" role="alert">
           {error}
@@ -41,10 +56,29 @@ export function Question({ question, label, takesValue, progress, error, onYes, 
         <button type="button" onClick={onClose}>
           {pending ? "Hide" : "Go back"}
         </button>
-        <button type="button" class="primary" aria-disabled={pending} onClick={() => onYes(json)}>
+        <button type="button" class="primary" aria-disabled={pending} onClick={() => onYes(typed)}>
           Yes, {label.toLowerCase()}
         </button>
       </div>
     </dialog>
+  );
+}
+
+function Control({ input, value, onType }: { input: Input; value?: string; onType(text: string): void }) {
+  const onInput = ({ currentTarget }: { currentTarget: { value: string } }) => onType(currentTarget.value);
+  if (input.kind === "json") {
+    return (
+      <label>
+        {input.label}
+        <textarea rows={4} spellcheck={false} value={value} onInput={onInput} />
+      </label>
+    );
+  }
+  // An input of the type "number" would give a slip as empty, and so lift a limit.
+  return (
+    <label>
+      {input.label}
+      <input type="text" inputMode="decimal" value={value} onInput={onInput} />
+    </label>
   );
 }

@@ -35,10 +35,7 @@ export function nameNamespace(home: string): void {
 export function useRoute(): Route {
   const [route, setRoute] = useState(currentRoute);
   useEffect(() => {
-    const follow = () => {
-      setRoute(currentRoute());
-      scrollTo(0, 0);
-    };
+    const follow = () => setRoute(currentRoute());
     addEventListener("hashchange", follow);
     // The address may have changed between the first drawing and this effect.
     follow();

@@ -1,8 +1,12 @@
 import type { ComponentChildren } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useRef } from "preact/hooks";
 import { amount } from "./format.ts";
+import { usePlace } from "./place.ts";
+import { useRemembered } from "./remembered.ts";
 
-const PAGE_ROWS = 100;
+export const PAGE_ROWS = 100;
+/** Fewer rows than this are counted at a glance. */
+const COUNTED_FROM = 6;
 
 export interface Column<Row> {
   name: string;
@@ -19,11 +23,19 @@ interface Props<Row> {
   columns: Column<Row>[];
   actions?(row: Row): ComponentChildren;
   empty: ComponentChildren;
+  /** Takes the place of the table's own count and pages, where the rows are only a part of the list. */
+  pager?: ComponentChildren;
 }
 
 interface Order {
   column: string;
   descending: boolean;
+}
+
+/** How the operator left a table. It is the same on coming back to its address. */
+interface View {
+  order?: Order;
+  page: number;
 }
 
 interface Line<Row> {
@@ -40,10 +52,10 @@ function sorted<Row>(rows: Row[], columns: Column<Row>[], order: Order | undefin
   return order?.descending ? ascending.reverse() : ascending;
 }
 
-/** Whether the pointer or the keyboard is on the rows' buttons. A touch leaves a hover behind, which does not count. */
+/** Whether the pointer or the keyboard is on the rows' buttons, or on a row whose button has gone. A touch leaves a hover behind, which does not count. */
 function isAimedAt(body: HTMLElement | null): boolean {
   const hover = matchMedia("(hover: hover)").matches ? ", .buttons:hover" : "";
-  return Boolean(body?.querySelector(`.buttons :focus-visible${hover}`));
+  return Boolean(body?.querySelector(`.buttons :focus-visible, tr:focus-visible${hover}`));
 }
 
 /** The earlier lines in their places with what is now known of them, and then a page of newcomers at most. */
@@ -55,18 +67,27 @@ function heldInPlace<Row>(earlier: Line<Row>[], current: Line<Row>[]): Line<Row>
 }
 
 /** Keyed rows, a page at a time. While their buttons are aimed at, they go on updating but do not move. */
-export function Table<Row>({ rows, keyOf, columns, actions, empty }: Props<Row>) {
+export function Table<Row>({ rows, keyOf, columns, actions, empty, pager }: Props<Row>) {
   const body = useRef<HTMLTableSectionElement>(null);
   const drawn = useRef<Line<Row>[]>([]);
-  const [order, setOrder] = useState<Order>();
-  const [wantedPage, setPage] = useState(0);
-  const page = Math.max(0, Math.min(wantedPage, Math.ceil(rows.length / PAGE_ROWS) - 1));
+  const { address } = usePlace();
+  const identity = JSON.stringify([address, columns.map(({ name }) => name)]);
+  const [view, setView] = useRemembered<View>(sessionStorage, identity, { page: 0 });
+  const { order } = view;
+  const page = Math.max(0, Math.min(view.page, Math.ceil(rows.length / PAGE_ROWS) - 1));
   const current = sorted(rows, columns, order)
     .slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS)
     .map((row) => ({ key: keyOf(row), row, gone: false }));
   const lines = isAimedAt(body.current) ? heldInPlace(drawn.current, current) : current;
   drawn.current = lines;
-  if (lines.length === 0) return <div class="empty">{empty}</div>;
+  if (lines.length === 0) {
+    return (
+      <>
+        <div class="empty">{empty}</div>
+        {pager}
+      </>
+    );
+  }
 
   return (
     <>
@@ -74,7 +95,12 @@ export function Table<Row>({ rows, keyOf, columns, actions, empty }: Props<Row>)
         <thead>
           <tr>
             {columns.map((column) => (
-              <Head key={column.name} column={column} order={order} onOrder={setOrder} />
+              <Head
+                key={column.name}
+                column={column}
+                order={order}
+                onOrder={(chosen) => setView({ order: chosen, page: 0 })}
+              />
             ))}
             {actions && (
               <th>
@@ -96,7 +122,7 @@ export function Table<Row>({ rows, keyOf, columns, actions, empty }: Props<Row>)
           ))}
         </tbody>
       </table>
-      {rows.length > PAGE_ROWS && <Pager page={page} rows={rows.length} onPage={setPage} />}
+      {pager ?? <Pager page={page} rows={rows.length} onPage={(chosen) => setView({ order, page: chosen })} />}
     </>
   );
 }
@@ -116,6 +142,8 @@ function Head<Row>({ column, order, onOrder }: { column: Column<Row>; order?: Or
 }
 
 function Pager({ page, rows, onPage }: { page: number; rows: number; onPage(page: number): void }) {
+  if (rows < COUNTED_FROM) return null;
+  if (rows <= PAGE_ROWS) return <p class="pager muted">{rows} in all</p>;
   const last = Math.min(rows, (page + 1) * PAGE_ROWS);
   return (
     <div class="pager">

@@ -2,9 +2,10 @@ import { useState } from "preact/hooks";
 import { type Finding, worstFirst } from "../../../explain/finding.ts";
 import { count, names } from "../../../output/words.ts";
 import type { Glance } from "../../patrol.ts";
-import { Badge, FindingCard, Remedies } from "../parts.tsx";
+import { Badge, FindingCard } from "../parts.tsx";
 import { usePlace } from "../place.ts";
 import type { Answer } from "../server.ts";
+import { FirstSteps } from "./first-steps.tsx";
 
 const SHOWN_AT_FIRST = 5;
 
@@ -36,12 +37,11 @@ export function Attention({ overview, queue }: { overview: Answer<"overview">; q
       )}
       {unread.length > 0 && <p class="banner plain">Still reading {count(unread.length, "other namespace")}…</p>}
       {calm && !outOfDate && <AllClear overview={overview} queue={queue} />}
-      {!queue && overview.queues.every(isUntouched) && <FirstSteps />}
+      {!queue && overview.isUnused && <FirstSteps />}
     </section>
   );
 }
 
-type Queue = Answer<"overview">["queues"][number];
 type Trouble = Pick<Finding, "level" | "reason" | "headline"> & { namespace: string; more: number };
 
 function findingsOn(queue: string, { findings, queues }: Answer<"overview">): Finding[] {
@@ -49,9 +49,6 @@ function findingsOn(queue: string, { findings, queues }: Answer<"overview">): Fi
   const own = findings.filter((finding) => finding.queue === queue);
   return [...own, ...groupFindings, ...(unreadGroups ? [unreadGroups] : [])].sort(worstFirst);
 }
-
-const isUntouched = ({ declared, workers, level, rates }: Queue) =>
-  declared && workers === 0 && level === "fine" && rates.added === 0;
 
 function troubleOf({ namespace, findings = [], error }: Glance): Trouble[] {
   if (error) return [{ namespace, level: "stuck", reason: "UNREAD", headline: error, more: 0 }];
@@ -76,26 +73,5 @@ function AllClear({ overview, queue }: { overview: Answer<"overview">; queue?: s
       Nothing is waiting for a worker. But no worker takes tasks from {names(idle.map(({ name }) => name))}, so a new
       task there would wait.
     </p>
-  );
-}
-
-function FirstSteps() {
-  const { work, submit } = usePlace().status.firstSteps;
-  return (
-    <article class="finding busy">
-      <div>
-        <h2>Start a worker, and give it a task.</h2>
-        <p>
-          No worker runs in this namespace. A worker is a module of exported functions, each of which is an activity.
-          Put your own names in place of the capitals.
-        </p>
-      </div>
-      <Remedies
-        remedies={[
-          { advice: "Start a worker", command: work },
-          { advice: "Submit a task", command: submit },
-        ]}
-      />
-    </article>
   );
 }

@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { quote } from "../../../../shared/protocol/text.ts";
-import { count } from "../../../output/words.ts";
+import { count, withoutEscapedBreaks } from "../../../output/words.ts";
 import type { EventRow } from "../../events.ts";
 import { type Field, Filters } from "../filters.tsx";
 import { dateAndTime } from "../format.ts";
@@ -33,6 +33,9 @@ const TONES: Record<string, Tone> = {
   SequenceBlocked: "stuck",
 };
 
+/** A summary ends with a command for whoever is paged. It may not reach this deployment, and the queue's page says more. */
+const PAGER_ADVICE = / Run: taskberth why .*$/s;
+
 const FIELDS: Field[] = [
   { name: "queue", label: "Queue" },
   { name: "since", label: "From (default: a day earlier)", time: true },
@@ -51,7 +54,8 @@ function inWords({ type, detail }: EventRow): ComponentChildren {
     const again = type === "WorkerRestored" ? " again" : "";
     return (
       <>
-        The worker <WorkerLink id={text("worker")} /> {change} {quote(detail.activity)} tasks{again}: {text("summary")}.
+        The worker <WorkerLink id={text("worker")} /> {change} {quote(detail.activity)} tasks{again}:{" "}
+        {withoutEscapedBreaks(text("summary"))}.
       </>
     );
   }
@@ -71,9 +75,9 @@ function inWords({ type, detail }: EventRow): ComponentChildren {
       </>
     );
   }
-  if (typeof detail.summary === "string") return detail.summary;
+  if (typeof detail.summary === "string") return withoutEscapedBreaks(detail.summary.replace(PAGER_ADVICE, ""));
   const fields = Object.entries(detail).filter(([field]) => !["namespace", "queue", "queues"].includes(field));
-  return fields.map(([field, value]) => `${field}: ${JSON.stringify(value)}`).join(", ");
+  return fields.map(([field, value]) => `${field}: ${withoutEscapedBreaks(JSON.stringify(value))}`).join(", ");
 }
 
 const COLUMNS: Column<EventRow>[] = [

@@ -10,6 +10,7 @@ import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
+import { GroupLimitButton } from "./limits.tsx";
 import { TASK_COLUMNS, taskActions } from "./task-parts.tsx";
 
 const HOLDERS_NAMED = 3;
@@ -58,7 +59,14 @@ const COLUMNS: Column<GroupDescription>[] = [
   { name: "Permits held by", kind: "name", cell: (group) => group.permits > 0 && Holders(group) },
 ];
 
-function actions({ key: name, paused }: GroupDescription) {
+const actions = (group: GroupDescription) => (
+  <>
+    <GroupLimitButton group={group} />
+    {pauseOrResume(group)}
+  </>
+);
+
+function pauseOrResume({ key: name, paused }: GroupDescription) {
   if (paused) return <ChangeButton label="Resume" name="groups.resume" args={{ name }} />;
   const question = `Pause the group ${quote(name)}? Running tasks go on, and new ones wait.`;
   return <ChangeButton label="Pause" name="groups.pause" args={{ name }} question={question} />;
@@ -80,7 +88,7 @@ export function GroupsPage() {
             keyOf={({ key }) => key}
             columns={COLUMNS}
             actions={actions}
-            empty="No task waits for its group. Any other group can be opened by its key."
+            empty="No task waits for its group. A group with nothing waiting is not listed, even if it is paused or overridden: open it by its key."
           />
           {more && (
             <p class="pager">

@@ -2,7 +2,9 @@ import type { ComponentChildren } from "preact";
 import { sumOf } from "../../../../shared/protocol/collections.ts";
 import type { WorkerDescription } from "../../../../shared/protocol/queues.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
-import { ChangeButton } from "../buttons.tsx";
+import { count } from "../../../output/words.ts";
+import { takesTasks } from "../../capacity.ts";
+import { ActionButton, ChangeButton } from "../buttons.tsx";
 import { Chart } from "../chart.tsx";
 import { amount, briefSpan } from "../format.ts";
 import { Badge, Heading, Meter, Panel, QueueLink, Unanswered } from "../parts.tsx";
@@ -10,6 +12,8 @@ import { usePlace } from "../place.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
 import { Attention } from "./attention.tsx";
+import { QueueLimitButton } from "./limits.tsx";
+import { isRetired, useHiddenQueues } from "./retired.ts";
 import { WorkersTable } from "./workers.tsx";
 
 type Overview = Answer<"overview">;
@@ -20,6 +24,11 @@ const sizeText = (size: number, estimated: boolean) => `${estimated ? "≈ " : "
 function inGroupsText(queues: Queue[]): string {
   const size = sumOf(queues, ({ inGroups }) => inGroups?.size ?? 0);
   return `${amount(size)}${queues.some(({ unreadGroups }) => unreadGroups) ? "+" : ""}`;
+}
+
+function delayedText(queues: Queue[], figure: "size" | "toRetry"): string {
+  const size = sumOf(queues, ({ delayed }) => delayed[figure]);
+  return `${amount(size)}${queues.every(({ delayed }) => delayed.isWhole) ? "" : "+"}`;
 }
 
 /** The whole namespace or, given `queue`, one queue. */
@@ -44,13 +53,14 @@ export function OverviewPage() {
 
 function Body({ overview, name }: { overview: Overview; name?: string }) {
   const { history, refreshMs } = overview;
-  const queues = overview.queues.filter((queue) => !name || queue.name === name);
+  const { hidden, hide, showAll } = useHiddenQueues(overview.queues);
+  const queues = overview.queues.filter((queue) => (name ? queue.name === name : !hidden.includes(queue.name)));
   const workers = overview.workers.filter((worker) => !name || worker.queues.includes(name));
   if (name && queues.length === 0) return <p class="panel empty">This queue is not declared, and has not been used.</p>;
   return (
     <>
-      <Attention overview={overview} queue={name} />
-      <Tiles queues={queues} workers={workers} />
+      <Attention overview={{ ...overview, queues }} queue={name} />
+      <Tiles queues={queues} workers={workers} name={name} />
       <div class="pair">
         <Chart title="Backlog" points={history} series={[["backlog", "waiting"]]} refreshMs={refreshMs} />
         <Chart
@@ -65,20 +75,27 @@ function Body({ overview, name }: { overview: Overview; name?: string }) {
         />
       </div>
       <Panel title={name ? "Queue" : "Queues"}>
-        <QueuesTable queues={queues} moreFailures={overview.moreFailures} />
+        <QueuesTable queues={queues} moreFailures={overview.moreFailures} onHide={name ? undefined : hide} />
+        {!name && hidden.length > 0 && (
+          <p class="pager">
+            <button type="button" class="quiet" onClick={showAll}>
+              Show {count(hidden.length, "hidden queue")}
+            </button>
+          </p>
+        )}
       </Panel>
       {name && (
         <Panel title="Workers">
-          <WorkersTable workers={workers} />
+          <WorkersTable workers={workers} ifNone={queues.map(({ startWorker }) => startWorker)} />
         </Panel>
       )}
     </>
   );
 }
 
-/** Only an active worker is capacity: one that is cordoned, silent, unreachable or stopping is given nothing. */
-function Tiles({ queues, workers }: { queues: Queue[]; workers: WorkerDescription[] }) {
-  const active = workers.filter(({ status }) => status === "active");
+/** Only a worker that takes tasks is capacity. Given a queue's `name`, it must take that queue's. */
+function Tiles({ queues, workers, name }: { queues: Queue[]; workers: WorkerDescription[]; name?: string }) {
+  const active = workers.filter((worker) => takesTasks(worker, name ? [name] : undefined));
   const used = sumOf(active, (worker) => worker.slotsInUse);
   const slots = sumOf(active, (worker) => worker.concurrency);
   const waiting = sumOf(queues, ({ backlog }) => backlog.size);
@@ -89,6 +106,7 @@ function Tiles({ queues, workers }: { queues: Queue[]; workers: WorkerDescriptio
     <div class="tiles">
       <Tile label="Waiting" value={sizeText(waiting, estimated)} />
       {queues.some(({ inGroups }) => inGroups) && <Tile label="Waiting in groups" value={inGroupsText(queues)} />}
+      {queues.some(({ delayed }) => delayed.size > 0) && <Tile label="Delayed" value={delayedText(queues, "size")} />}
       <Tile label="Longest wait" value={oldest > 0 ? briefSpan(oldest) : "–"} />
       <Tile label="Workers taking tasks" value={`${amount(active.length)}${ofAll}`} />
       <Tile label="Their slots in use" value={`${amount(used)} of ${amount(slots)}`}>
@@ -118,8 +136,23 @@ function figure(name: string, sortBy: (queue: Queue) => number, cell?: Column<Qu
   return { name, kind: "figure", sortBy, cell: cell ?? ((queue) => amount(sortBy(queue))) };
 }
 
-function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: boolean }) {
+interface QueuesProps {
+  queues: Queue[];
+  moreFailures: boolean;
+  onHide?(name: string): void;
+}
+
+function QueuesTable({ queues, moreFailures, onHide }: QueuesProps) {
   const { href } = usePlace();
+  const delays = (queue: Queue) =>
+    queue.delayed.size > 0 ? (
+      <>
+        <a href={href("tasks", { queue: queue.name, state: "delayed" })}>{delayedText([queue], "size")}</a>
+        {queue.delayed.toRetry > 0 && <div class="muted">{delayedText([queue], "toRetry")} to retry</div>}
+      </>
+    ) : (
+      delayedText([queue], "size")
+    );
   const failures = ({ name, failed }: Queue) =>
     failed > 0 ? (
       <a href={href("tasks", { queue: name, state: "failed" })}>{`${failed}${moreFailures ? "+" : ""}`}</a>
@@ -151,12 +184,13 @@ function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: 
       ({ backlog }) => backlog.size > 0 && briefSpan(backlog.oldestAgeMs),
     ),
     figure("Running", ({ running }) => running, runningOfLimit),
+    figure("Delayed", ({ delayed }) => delayed.size, delays),
     figure("Failed", ({ failed }) => failed, failures),
     figure("Workers", ({ workers }) => workers),
     figure("Started/s, 1 min avg", ({ startRate }) => startRate),
     { name: "Limit/s", kind: "figure", cell: ({ rateLimit }) => rateLimit && amount(rateLimit.perSecond) },
   ];
-  const actions = ({ name, paused }: Queue) =>
+  const pauseOrResume = ({ name, paused }: Queue) =>
     paused ? (
       <ChangeButton label="Resume" name="queues.resume" args={{ name }} />
     ) : (
@@ -167,6 +201,15 @@ function QueuesTable({ queues, moreFailures }: { queues: Queue[]; moreFailures: 
         question={`Pause the queue ${quote(name)}? Running tasks go on, and new ones wait.`}
       />
     );
-  const empty = "No queue is declared or in use yet.";
+  const actions = (queue: Queue) =>
+    onHide && isRetired(queue) ? (
+      <ActionButton id={`hide ${queue.name}`} label="Hide" onPress={() => onHide(queue.name)} />
+    ) : (
+      <>
+        <QueueLimitButton name={queue.name} rateLimit={queue.rateLimit} />
+        {pauseOrResume(queue)}
+      </>
+    );
+  const empty = "No queue is declared or in use.";
   return <Table rows={queues} keyOf={({ name }) => name} columns={columns} actions={actions} empty={empty} />;
 }

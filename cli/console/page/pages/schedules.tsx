@@ -1,7 +1,7 @@
 import type { ScheduleSkip } from "../../../../shared/protocol/schedules.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
 import { ChangeButton } from "../buttons.tsx";
-import { dateAndTime } from "../format.ts";
+import { briefRelative, dateAndTime } from "../format.ts";
 import {
   Badge,
   Facts,
@@ -107,7 +107,7 @@ export function SchedulesPage() {
             keyOf={({ name }) => name}
             columns={COLUMNS}
             actions={actions}
-            empty={<Remedies remedies={[{ advice, command: status.firstSteps.schedule }]} />}
+            empty={<Remedies remedies={[{ advice, command: status.examples.schedule }]} />}
           />
         </Panel>
       ) : (
@@ -131,6 +131,7 @@ export function SchedulePage() {
 
 function Body({ schedule }: { schedule: Schedule }) {
   const { queue, activity, overlap, waiting, error, runs, next, recentSkips, input } = schedule;
+  const { now } = usePlace();
   const inZone = (time: string) => dateAndTime(time, schedule.timeZone);
   const runColumns: Column<Run>[] = [
     { name: "Task", kind: "name", cell: ({ taskId }) => <TaskLink id={taskId} /> },
@@ -141,7 +142,7 @@ function Body({ schedule }: { schedule: Schedule }) {
   ];
   const nextColumns: Column<string>[] = [
     { name: "Time", cell: inZone },
-    { name: "From now", cell: (time) => <When time={time} /> },
+    { name: "From now", cell: (time) => briefRelative(time, now) },
   ];
   const skipColumns: Column<ScheduleSkip>[] = [
     { name: "Times", kind: "name", cell: ({ from, to }) => [...new Set([from, to])].map(inZone).join(" to ") },

@@ -12,6 +12,7 @@ import {
   QueueLink,
   Remedies,
   TaskLink,
+  type Tone,
   Unanswered,
 } from "../parts.tsx";
 import { usePlace } from "../place.ts";
@@ -22,13 +23,50 @@ import { type Column, Table } from "../table.tsx";
 type Sequence = Answer<"sequence">["sequence"];
 type Blocked = Answer<"sequence">["blocked"][number];
 
+/** One thing that keeps a sequence from moving. */
+interface Obstacle {
+  tone: Tone;
+  label: string;
+  sentence: string;
+  /** The queue whose page has the cause and its remedies. */
+  queue?: string;
+}
+
+/** All that hold, since removing one leaves the others. */
+function obstaclesOf({ blockedAt, blocked, stopped, hindrance, queue, activity }: Sequence): Obstacle[] {
+  const obstacles: Obstacle[] = [];
+  if (blockedAt !== undefined) {
+    const more = blocked.length > 1 ? ` and ${blocked.length - 1} more` : "";
+    const sentence = `Item ${blockedAt} failed or was cancelled. The checkpoint stays behind it until it is retried or skipped.`;
+    obstacles.push({ tone: "stuck", label: `blocked at ${blockedAt}${more}`, sentence });
+  }
+  if (stopped) {
+    const sentence = "An operator stopped this sequence. No further item starts until it is started again.";
+    obstacles.push({ tone: "held", label: "stopped", sentence });
+  }
+  if (hindrance?.isUnserved) {
+    const sentence = `No worker can run ${quote(activity)} on ${quote(queue)}, so its items wait (${hindrance.reason}).`;
+    obstacles.push({ tone: "stuck", label: "no worker can run it", sentence, queue });
+  } else if (hindrance) {
+    obstacles.push({ tone: hindrance.level, label: hindrance.reason, sentence: "Its items have to wait.", queue });
+  }
+  return obstacles;
+}
+
 function SequenceState({ sequence }: { sequence: Sequence }) {
-  const { blockedAt, blocked, stopped, hindrance, checkpoint, head } = sequence;
-  const more = blocked.length > 1 ? ` and ${blocked.length - 1} more` : "";
-  if (blockedAt !== undefined) return <Badge tone="stuck">{`blocked at ${blockedAt}${more}`}</Badge>;
-  if (stopped) return <Badge tone="held">stopped</Badge>;
-  if (hindrance) return <Badge tone={hindrance.level}>{hindrance.reason}</Badge>;
-  return checkpoint < head ? <Badge tone="busy">running</Badge> : <Badge tone="fine">caught up</Badge>;
+  const obstacles = obstaclesOf(sequence);
+  const isBehind = sequence.checkpoint < sequence.head;
+  if (obstacles.length === 0)
+    return isBehind ? <Badge tone="busy">running</Badge> : <Badge tone="fine">caught up</Badge>;
+  return (
+    <span class="tags">
+      {obstacles.map(({ tone, label }) => (
+        <Badge key={label} tone={tone}>
+          {label}
+        </Badge>
+      ))}
+    </span>
+  );
 }
 
 function Checkpoint({ sequence: { checkpoint, head, startAfter } }: { sequence: Sequence }) {
@@ -86,7 +124,7 @@ const actions = (sequence: Sequence) => (
 export function SequencesPage() {
   const { namespace, status } = usePlace();
   const polled = usePoll("sequences", { namespace });
-  const remedies = [{ advice: "There are no sequences. Make one", command: status.firstSteps.sequence }];
+  const remedies = [{ advice: "There are no sequences. Make one", command: status.examples.sequence }];
   return (
     <>
       <Heading title="Sequences" />
@@ -119,6 +157,7 @@ export function SequencePage() {
 }
 
 function Body({ sequence, blocked }: Answer<"sequence">) {
+  const { href } = usePlace();
   const facts = {
     State: <SequenceState sequence={sequence} />,
     Checkpoint: <Checkpoint sequence={sequence} />,
@@ -129,6 +168,11 @@ function Body({ sequence, blocked }: Answer<"sequence">) {
   };
   return (
     <>
+      {obstaclesOf(sequence).map(({ tone, label, sentence, queue }) => (
+        <p key={label} class={`banner ${tone}`}>
+          {sentence} {queue && <a href={href("", { queue })}>See why, and what to do</a>}
+        </p>
+      ))}
       <Facts facts={facts} />
       <Panel title="Blocked items">
         <Table

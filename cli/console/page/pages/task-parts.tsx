@@ -1,7 +1,8 @@
+import type { ComponentChildren } from "preact";
 import type { TaskState } from "../../../../shared/protocol/tasks.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
 import { childProgress } from "../../../output/words.ts";
-import type { TaskRow } from "../../jobs.ts";
+import type { ListedTask, TaskRow } from "../../jobs.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { Badge, Note, QueueLink, TaskLink, type Tone, When } from "../parts.tsx";
 import { usePlace } from "../place.ts";
@@ -23,7 +24,18 @@ export function TaskBadge({ task: { state, stuck, continuedAs } }: { task: TaskR
   return <Badge tone={stuck ? "stuck" : STATE_TONES[state]}>{state}</Badge>;
 }
 
-export function taskNote({ continuedAs, reason, error, children, hasChildrenToWaitFor, waitsInStep }: TaskRow) {
+export function taskNote(task: ListedTask): ComponentChildren {
+  const { continuedAs, latest, timesOutAt } = task;
+  if (latest) {
+    return (
+      <>
+        <div class="note">
+          now <TaskBadge task={latest} /> at <LatestLink task={latest} />
+        </div>
+        {taskNote(latest)}
+      </>
+    );
+  }
   if (continuedAs !== undefined) {
     return (
       <span class="note">
@@ -31,12 +43,29 @@ export function taskNote({ continuedAs, reason, error, children, hasChildrenToWa
       </span>
     );
   }
-  if (waitsInStep !== undefined) return <Note text={`in the step ${quote(waitsInStep)}`} />;
-  const text = reason ?? (hasChildrenToWaitFor && children ? childProgress(children) : error?.message);
-  return text && <Note text={text} />;
+  const text = causeOf(task);
+  return (
+    <>
+      {text && <Note text={text} />}
+      {timesOutAt && (
+        <div class="note">
+          times out <When time={timesOutAt} />
+        </div>
+      )}
+    </>
+  );
 }
 
-export const TASK_COLUMNS: Column<TaskRow>[] = [
+const LatestLink = ({ task }: { task: TaskRow }) => (
+  <a href={usePlace().href("task", { id: task.id })}>{task.activity}</a>
+);
+
+function causeOf({ reason, error, children, hasChildrenToWaitFor, waitsInStep }: TaskRow): string | undefined {
+  if (waitsInStep !== undefined) return `in the step ${quote(waitsInStep)}`;
+  return reason ?? (hasChildrenToWaitFor && children ? childProgress(children) : error?.message);
+}
+
+export const TASK_COLUMNS: Column<ListedTask>[] = [
   { name: "Task", kind: "name", cell: ({ id }) => <TaskLink id={id} /> },
   { name: "State", cell: (task) => <TaskBadge task={task} /> },
   { name: "Queue", kind: "name", cell: ({ queue }) => <QueueLink queue={queue} /> },
@@ -49,13 +78,17 @@ export const TASK_COLUMNS: Column<TaskRow>[] = [
 /** A child is retried only with its job. */
 const JobLink = ({ root }: { root: string }) => <a href={usePlace().href("task", { id: root })}>See its job</a>;
 
-function RetryButton({ id, run, cleanup }: TaskRow) {
-  const isCleanedUp = cleanup?.id !== undefined;
-  if (isCleanedUp && !cleanup.hasEnded) return <span>Retry waits for its cleanup</span>;
-  const question = `Retry ${quote(id)}? Its cleanup has ended, so the job begins again from its first task, with no stored steps.`;
-  return (
-    <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} question={isCleanedUp ? question : undefined} />
-  );
+function RetryButton(task: TaskRow) {
+  const { id, run, cleanup } = task;
+  if (cleanup?.id !== undefined && !cleanup.hasEnded) return <span>Retry waits for its cleanup</span>;
+  return <ChangeButton label="Retry" name="tasks.retry" args={{ id, run }} question={questionOnRetry(task)} />;
+}
+
+function questionOnRetry({ id, state, cleanup }: TaskRow): string | undefined {
+  if (cleanup?.id !== undefined) {
+    return `Retry ${quote(id)}? Its cleanup has ended, so the job begins again from its first task, with no stored steps.`;
+  }
+  return state === "cancelled" ? `Retry ${quote(id)}, though it was cancelled?` : undefined;
 }
 
 function effectOfCancel({ hasChildrenToWaitFor, isChild, cleanup }: TaskRow): string {
@@ -66,11 +99,12 @@ function effectOfCancel({ hasChildrenToWaitFor, isChild, cleanup }: TaskRow): st
 
 export function taskActions(task: TaskRow) {
   const { id, root, run, state, nextRunAt, suspendedOn, suspension, isChild, skipped } = task;
+  const canBeRetried = (state === "failed" || state === "cancelled") && !skipped;
   const key = suspendedOn === undefined ? "" : `, which waits for ${quote(suspendedOn)}`;
   return (
     <>
       {skipped && <span>Skipped by its sequence</span>}
-      {state === "failed" && !skipped && (isChild ? <JobLink root={root} /> : <RetryButton {...task} />)}
+      {canBeRetried && (isChild ? <JobLink root={root} /> : <RetryButton {...task} />)}
       {nextRunAt !== undefined && (
         <ChangeButton
           label="Run now"
@@ -85,7 +119,7 @@ export function taskActions(task: TaskRow) {
           name="tasks.resume"
           args={{ id, suspension, json: "" }}
           question={`Resume ${quote(id)}${key}?`}
-          takesValue
+          inputs={[{ name: "json", label: "Value, as JSON (optional)", kind: "json" }]}
         />
       )}
       {!["completed", "failed", "cancelled"].includes(state) && (

@@ -36,7 +36,7 @@ const ATTEMPT_COLUMNS: Column<AttemptDescription>[] = [
     kind: "prose",
     cell: ({ error }) => (
       <>
-        <span class="muted">{error.code}</span> {error.message}
+        <span class="muted">{error.code}</span> <span class="lines">{error.message}</span>
       </>
     ),
   },
@@ -84,7 +84,7 @@ function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">)
         <JsonPanel title={`Progress${ofLatest}`} value={latest.progress} />
         <JsonPanel title={`Result${ofLatest}`} value={latest.result} />
       </div>
-      {latest.error && <ErrorPanels error={latest.error} />}
+      {latest.error && <ErrorPanels error={latest.error} whose={ofLatest} />}
       {latest.steps && (
         <Panel title={`${latest.moreSteps ? "Some stored steps" : "Stored steps"}${ofLatest}`}>
           <Table
@@ -95,24 +95,33 @@ function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">)
           />
         </Panel>
       )}
-      <Panel title="Attempts">
-        <Table
-          rows={task.attempts}
-          keyOf={({ run }) => String(run)}
-          columns={ATTEMPT_COLUMNS}
-          empty="No run of this task has failed or lost its worker."
-        />
-      </Panel>
+      <Attempts title={`Attempts${ofLatest}`} attempts={latest.attempts} />
+      {latest.id !== task.id && task.attempts.length > 0 && (
+        <Attempts title="Attempts of this task" attempts={task.attempts} />
+      )}
     </>
   );
 }
 
-function ErrorPanels({ error: { code, message, details } }: { error: ErrorData }) {
+function Attempts({ title, attempts }: { title: string; attempts: AttemptDescription[] }) {
+  return (
+    <Panel title={title}>
+      <Table
+        rows={attempts}
+        keyOf={({ run }) => String(run)}
+        columns={ATTEMPT_COLUMNS}
+        empty="No run of it has failed or lost its worker."
+      />
+    </Panel>
+  );
+}
+
+function ErrorPanels({ error: { code, message, details }, whose }: { error: ErrorData; whose: string }) {
   const { stack, ...others } = details;
   return (
     <>
-      <TextPanel title={code} text={message} />
-      {typeof stack === "string" && <TextPanel title="Stack" text={stack} />}
+      <TextPanel title={`Error${whose}: ${code}`} text={message} />
+      {typeof stack === "string" && <TextPanel title={`Stack${whose}`} text={stack} />}
       {Object.keys(others).length > 0 && <JsonPanel title="Details of the error" value={others} />}
     </>
   );
@@ -124,7 +133,12 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
   const { cleanup } = latest;
   const facts = {
     State: <TaskBadge task={task} />,
-    "Latest task": latest.id === task.id ? undefined : <TaskBadge task={latest} />,
+    "Latest task":
+      latest.id === task.id ? undefined : (
+        <span class="tags">
+          <TaskBadge task={latest} /> {latest.activity}
+        </span>
+      ),
     Queue: <QueueLink queue={task.queue} />,
     Activity: task.activity,
     Parent: task.parent && <TaskLink id={task.parent} />,
@@ -152,6 +166,7 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
     Submitted: when(task.createdAt),
     Started: when(task.startedAt),
     "Next run": when(task.nextRunAt),
+    "Times out": when(latest.timesOutAt),
     Finished: when(task.finishedAt),
     "Continued as": task.continuedAs && <TaskLink id={task.continuedAs} />,
   };

@@ -6,6 +6,8 @@ import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import type { Parameters } from "../route.ts";
 import { Table } from "../table.tsx";
+import { useFirstSteps } from "./first-steps.tsx";
+import { positionOf, TaskPager } from "./task-pager.tsx";
 import { STATE_TONES, TASK_COLUMNS, taskActions } from "./task-parts.tsx";
 
 /** The control plane's own order, for the states in which it is not newest first. */
@@ -46,22 +48,24 @@ const fieldsFor = (filter: Parameters): Field[] => [
 ];
 
 export function TasksPage() {
-  const { namespace, parameters, status, href } = usePlace();
-  const polled = usePoll("tasks", { namespace, ...parameters });
+  const { namespace, parameters } = usePlace();
+  const { order, trail: _, ...filter } = parameters;
+  const polled = usePoll("tasks", { namespace, ...filter, order, ...positionOf(parameters) });
   const [isEdited, setEdited] = useState(false);
-  const { order, from: _, skip, ...filter } = parameters;
   const { state } = filter;
-  const next = polled.value?.next;
+  const firstSteps = useFirstSteps();
   const empty =
     Object.keys(parameters).length > 0 ? (
       "No task matches."
     ) : (
-      <Remedies remedies={[{ advice: "There are no tasks. Submit one", command: status.firstSteps.submit }]} />
+      <Remedies remedies={[{ advice: "There are no tasks. To try one:" }, ...firstSteps]} />
     );
   return (
     <>
       <Heading title="Tasks">
-        {(!state || state === "failed") && <BulkButton verb="retry" filter={filter} isEdited={isEdited} />}
+        {(!state || state === "failed" || state === "cancelled") && (
+          <BulkButton verb="retry" filter={filter} isEdited={isEdited} />
+        )}
         {!["completed", "failed", "cancelled"].includes(state ?? "") && (
           <BulkButton verb="cancel" filter={filter} isEdited={isEdited} />
         )}
@@ -76,13 +80,8 @@ export function TasksPage() {
             columns={TASK_COLUMNS}
             actions={taskActions}
             empty={empty}
+            pager={<TaskPager page={polled.value} filter={filter} />}
           />
-          {(skip || next) && (
-            <div class="pager">
-              {skip && <a href={href("tasks", { ...filter, order })}>First page</a>}
-              {next && <a href={href("tasks", { ...filter, order, ...next })}>Next page</a>}
-            </div>
-          )}
         </Panel>
       ) : (
         <Unanswered polled={polled} />

@@ -1,6 +1,8 @@
 import type { WorkerDescription } from "../../../../shared/protocol/queues.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
-import { pairsOf, unitsOf } from "../../../output/words.ts";
+import type { Remedy } from "../../../explain/finding.ts";
+import { pairsOf, unitsOf, withoutEscapedBreaks } from "../../../output/words.ts";
+import { takesTasks } from "../../capacity.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { Filters } from "../filters.tsx";
 import { Badge, Heading, Meter, Note, Panel, QueueLink, Remedies, type Tone, Unanswered, When } from "../parts.tsx";
@@ -18,6 +20,19 @@ function rankOf({ status, quarantined }: WorkerDescription): number {
 
 /** A heartbeat's age is that at the reading, or sound workers would seem to fall silent between two readings. */
 const Seen = ({ time }: { time: string }) => <When time={time} asOf={usePlace().overview.value?.now} />;
+
+/** A quarantined worker is never green, and is called active only if it still takes some tasks. */
+function statusOf(worker: WorkerDescription) {
+  const { status, quarantined } = worker;
+  const isSetAside = status === "active" && !takesTasks(worker);
+  const tone = status === "active" && quarantined ? "plain" : (TONES[status] ?? "held");
+  return (
+    <span class="tags">
+      {!isSetAside && <Badge tone={tone}>{status}</Badge>}
+      {quarantined && <Badge tone="slow">quarantined</Badge>}
+    </span>
+  );
+}
 
 function inUse(worker: WorkerDescription) {
   return (
@@ -37,7 +52,7 @@ function activitiesOf({ activities, quarantined = [] }: WorkerDescription) {
       <Note text={activities.join(", ")} />
       {quarantined.map(({ queue, activity, summary }) => (
         <p key={JSON.stringify([queue, activity])}>
-          Set aside for {quote(activity)} on {quote(queue)}: {summary}.
+          Set aside for {quote(activity)} on {quote(queue)}: {withoutEscapedBreaks(summary)}.
         </p>
       ))}
     </>
@@ -49,12 +64,7 @@ const COLUMNS: Column<WorkerDescription>[] = [
   {
     name: "Status",
     sortBy: (worker) => `${rankOf(worker)} ${worker.status}`,
-    cell: ({ status, quarantined }) => (
-      <span class="tags">
-        <Badge tone={TONES[status] ?? "held"}>{status}</Badge>
-        {quarantined && <Badge tone="slow">quarantined</Badge>}
-      </span>
-    ),
+    cell: statusOf,
   },
   {
     name: "Node and labels",
@@ -108,19 +118,18 @@ function searchableTexts({ id, status, node, labels, queues, activities, quarant
   return [id, status, quarantined ? "quarantined" : "", node ?? "", ...pairsOf(labels), ...queues, ...activities];
 }
 
-export function WorkersTable({ workers, searched }: { workers: WorkerDescription[]; searched?: boolean }) {
-  const { work } = usePlace().status.firstSteps;
-  const empty = searched ? (
-    "No worker matches."
-  ) : (
-    <Remedies remedies={[{ advice: "No worker is registered. Start one", command: work }]} />
-  );
+export function WorkersTable({ workers, ifNone }: { workers: WorkerDescription[]; ifNone?: Remedy[] }) {
+  const empty = ifNone ? <Remedies remedies={ifNone} /> : "No worker matches.";
   const rows = workers.toSorted((a, b) => rankOf(a) - rankOf(b));
   return <Table rows={rows} keyOf={({ id }) => id} columns={COLUMNS} actions={actions} empty={empty} />;
 }
 
 export function WorkersPage() {
-  const { overview, parameters } = usePlace();
+  const { overview, parameters, status } = usePlace();
+  const firstWorker = [
+    { advice: "No worker is registered. To try one, write an activity", command: status.examples.write },
+    { advice: "Start a worker for it", command: status.examples.work },
+  ];
   const { search = "" } = parameters;
   const matches = (worker: WorkerDescription) => searchableTexts(worker).some((text) => text.includes(search));
   return (
@@ -129,7 +138,11 @@ export function WorkersPage() {
       <Filters page="workers" fields={[{ name: "search", label: "Id, status, node, label, queue or activity" }]} />
       {overview.value ? (
         <Panel>
-          <WorkersTable key={search} workers={overview.value.workers.filter(matches)} searched={search !== ""} />
+          <WorkersTable
+            key={search}
+            workers={overview.value.workers.filter(matches)}
+            ifNone={search ? undefined : firstWorker}
+          />
         </Panel>
       ) : (
         <Unanswered polled={overview} />
