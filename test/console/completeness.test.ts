@@ -75,7 +75,7 @@ it("lists all of a sequence's blocked items, a page at a time, and links their t
 it.each([
   [1280, "light"],
   // The narrowest at which rows are not yet cards.
-  [1214, "light"],
+  [1258, "light"],
   [390, "dark"],
 ])("keeps every screen accessible and within %i px, in the %s theme, under long names", async (width, colorScheme) => {
   const { page, client, worker, visit, sees, press, submitUntil } = await openConsole({

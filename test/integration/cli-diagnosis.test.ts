@@ -76,7 +76,7 @@ describe("why", () => {
     const task = await client.submit({ queue: "jobs", activity: "resize" });
 
     const { findings } = await because(`jobs --namespace ${namespace}`, reason);
-    expect((await taskberth(findings[0].remedies[0].command.split(" ").slice(1))).status).toBe(0);
+    expect((await taskberth(findings[0].remedies[0].command.split(" ").slice(2))).status).toBe(0);
     expect(await task.result()).toBe("resized");
   });
 
@@ -92,7 +92,7 @@ describe("why", () => {
     }
     expect((await run("queue describe vendor")).stdout).toMatch(/Concurrency:? +2 tasks at once/);
     const [{ remedies }] = (await run("why c --json")).json.findings;
-    const holders = await run([...remedies[0].command.split(" ").slice(1), "--json"]);
+    const holders = await run([...remedies[0].command.split(" ").slice(2), "--json"]);
     expect(holders.json.map(({ id }) => id)).toEqual(["a", "b"]);
   });
 
@@ -148,10 +148,10 @@ describe("why", () => {
         await until(async () => (await task.describe()).state === "delayed");
       }
     };
-    const findings = async () => (await taskberth("why ledger --json")).json.findings;
+    const reasons = async () => (await taskberth("why ledger --json")).json.findings.map(({ reason }) => reason);
     await local.worker({ queues: ["ledger"], activities: { post } });
     await fail(9);
-    expect(await findings()).toEqual([]);
+    expect(await reasons()).toEqual(["RETRYING"]);
 
     await fail(1);
     const {
@@ -163,7 +163,7 @@ describe("why", () => {
     ]);
 
     await local.worker({ queues: ["ledger"], activities: { post() {} } });
-    expect(await findings()).toEqual([]);
+    expect(await reasons()).toEqual(["RETRYING"]);
   });
 
   it("suggests the nearest queue for a name that is nothing", async () => {

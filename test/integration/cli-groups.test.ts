@@ -55,7 +55,7 @@ describe("group", () => {
     expect((await taskberth("queue describe mail")).stdout).toContain("GROUP_PAUSED");
 
     const [{ remedies }] = (await taskberth("why letter --json")).json.findings;
-    await commandLine(local.endpoint)(remedies[0].command.split(" ").slice(1));
+    await commandLine(local.endpoint)(remedies[0].command.split(" ").slice(2));
     expect((await taskberth("tasks result letter")).stdout).toBe('"sent"\n');
   });
 
