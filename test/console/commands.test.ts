@@ -56,10 +56,10 @@ it("takes a newcomer to a first result with commands pasted as they are, and kee
   await page.getByText("Start a worker, and give it a task.").waitFor({ state: "detached" });
 
   await go("Schedules");
-  await shell.run(await commandAfter(page, "There are no schedules"));
+  await shell.run(await commandAfter(page, "make a schedule"));
   expect(await (await client.schedules.trigger("morning")).result()).toBe("Hello, world");
   await go("Sequences");
-  await shell.run(await commandAfter(page, "There are no sequences"));
+  await shell.run(await commandAfter(page, "make a sequence"));
   await sees("caught up");
 });
 

@@ -2,18 +2,21 @@ import type { Remedy } from "../../../explain/finding.ts";
 import { Remedies } from "../parts.tsx";
 import { usePlace } from "../place.ts";
 
-/** The way from nothing to a first result. The worker comes first, since a queue that nobody serves may refuse a task. */
-export function useFirstSteps(): Remedy[] {
+const LAST_STEPS = { submit: "submit a task", schedule: "make a schedule", sequence: "make a sequence" };
+
+/** Steps that start the example's worker, and then the `last`, which a queue that nobody serves might refuse. */
+export function ExampleSteps({ preface, last }: { preface?: string; last: keyof typeof LAST_STEPS }) {
   const { status, overview } = usePlace();
-  const { queue, activity, write, work, submit } = status.examples;
+  const { queue, activity, write, work } = status.examples;
   const workers = overview.value?.workers ?? [];
   const isServed = workers.some(({ queues, activities }) => queues.includes(queue) && activities.includes(activity));
   const done = isServed ? " (done)" : "";
-  return [
+  const steps: Remedy[] = [
     { advice: `1. Write an activity${done}`, command: write },
     { advice: `2. Start a worker, and leave it running${done}`, command: work },
-    { advice: "3. In another terminal, submit a task", command: submit },
+    { advice: `3. In another terminal, ${LAST_STEPS[last]}`, command: status.examples[last] },
   ];
+  return <Remedies remedies={preface ? [{ advice: preface }, ...steps] : steps} />;
 }
 
 export function FirstSteps() {
@@ -26,7 +29,7 @@ export function FirstSteps() {
           Paste these commands in the folder where Taskberth is installed.
         </p>
       </div>
-      <Remedies remedies={useFirstSteps()} />
+      <ExampleSteps last="submit" />
     </article>
   );
 }

@@ -10,7 +10,6 @@ import {
   NamedLink,
   Panel,
   QueueLink,
-  Remedies,
   TaskLink,
   TextPanel,
   Unanswered,
@@ -20,6 +19,7 @@ import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
+import { ExampleSteps } from "./first-steps.tsx";
 import { TaskBadge, taskNote } from "./task-parts.tsx";
 
 type Schedule = Answer<"schedule">["schedule"];
@@ -94,9 +94,9 @@ function actions({ name, paused }: Schedule) {
 }
 
 export function SchedulesPage() {
-  const { namespace, status } = usePlace();
+  const { namespace } = usePlace();
   const polled = usePoll("schedules", { namespace });
-  const advice = "There are no schedules. Declare one in the configuration, or make one";
+  const preface = "There are no schedules. Declare one in the configuration, or try one:";
   return (
     <>
       <Heading title="Schedules" />
@@ -107,7 +107,7 @@ export function SchedulesPage() {
             keyOf={({ name }) => name}
             columns={COLUMNS}
             actions={actions}
-            empty={<Remedies remedies={[{ advice, command: status.examples.schedule }]} />}
+            empty={<ExampleSteps preface={preface} last="schedule" />}
           />
         </Panel>
       ) : (

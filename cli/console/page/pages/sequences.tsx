@@ -10,7 +10,6 @@ import {
   Note,
   Panel,
   QueueLink,
-  Remedies,
   TaskLink,
   type Tone,
   Unanswered,
@@ -19,6 +18,7 @@ import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
+import { ExampleSteps } from "./first-steps.tsx";
 
 type Sequence = Answer<"sequence">["sequence"];
 type Blocked = Answer<"sequence">["blocked"][number];
@@ -122,9 +122,8 @@ const actions = (sequence: Sequence) => (
 );
 
 export function SequencesPage() {
-  const { namespace, status } = usePlace();
+  const { namespace } = usePlace();
   const polled = usePoll("sequences", { namespace });
-  const remedies = [{ advice: "There are no sequences. Make one", command: status.examples.sequence }];
   return (
     <>
       <Heading title="Sequences" />
@@ -135,7 +134,7 @@ export function SequencesPage() {
             keyOf={({ name }) => name}
             columns={COLUMNS}
             actions={actions}
-            empty={<Remedies remedies={remedies} />}
+            empty={<ExampleSteps preface="There are no sequences. To try one:" last="sequence" />}
           />
         </Panel>
       ) : (

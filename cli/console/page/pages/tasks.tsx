@@ -1,12 +1,12 @@
 import { useState } from "preact/hooks";
 import { BulkButton } from "../bulk.tsx";
 import { type Field, Filters, GoTo } from "../filters.tsx";
-import { Heading, Panel, Remedies, Unanswered } from "../parts.tsx";
+import { Heading, Panel, Unanswered } from "../parts.tsx";
 import { usePlace } from "../place.ts";
 import { usePoll } from "../polls.ts";
 import type { Parameters } from "../route.ts";
 import { Table } from "../table.tsx";
-import { useFirstSteps } from "./first-steps.tsx";
+import { ExampleSteps } from "./first-steps.tsx";
 import { positionOf, TaskPager } from "./task-pager.tsx";
 import { STATE_TONES, TASK_COLUMNS, taskActions } from "./task-parts.tsx";
 
@@ -53,12 +53,11 @@ export function TasksPage() {
   const polled = usePoll("tasks", { namespace, ...filter, order, ...positionOf(parameters) });
   const [isEdited, setEdited] = useState(false);
   const { state } = filter;
-  const firstSteps = useFirstSteps();
   const empty =
     Object.keys(parameters).length > 0 ? (
       "No task matches."
     ) : (
-      <Remedies remedies={[{ advice: "There are no tasks. To try one:" }, ...firstSteps]} />
+      <ExampleSteps preface="There are no tasks. To try one:" last="submit" />
     );
   return (
     <>
