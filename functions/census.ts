@@ -8,6 +8,7 @@ import { readChildren, storeProgress } from "../shared/operations/running-task.t
 import { workerApi } from "../shared/protocol/api.ts";
 import { listening } from "../shared/workers/trouble.ts";
 import { defineFunction } from "./handler.ts";
+import { OBJECT_OPERATIONS } from "./objects.ts";
 import { serve } from "./operations.ts";
 
 export const createHandler = defineFunction(
@@ -22,5 +23,6 @@ export const createHandler = defineFunction(
     steps: (ctx, request, namespace) => readSteps(ctx, namespace, request),
     children: (ctx, request, namespace) => readChildren(ctx, namespace, request),
     deregister: (ctx, { worker }) => deregister(ctx, worker),
+    ...OBJECT_OPERATIONS,
   }),
 );

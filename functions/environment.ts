@@ -7,6 +7,7 @@ export type Environment = Record<`TASKBERTH_${Uppercase<QueueId>}_URL`, string> 
   TASKBERTH_DEPLOYMENT: string;
   TASKBERTH_TABLE: string;
   TASKBERTH_BUS: string;
+  TASKBERTH_BUCKET: string;
   TASKBERTH_LOG_LEVEL: LogLevel;
   /** JSON: a list of `[namespace, queue]`. */
   TASKBERTH_DEMAND_QUEUES: string;

@@ -41,6 +41,7 @@ export function platformFromEnvironment(): Platform {
       deployment: variable("TASKBERTH_DEPLOYMENT"),
       tableName: variable("TASKBERTH_TABLE"),
       busName: variable("TASKBERTH_BUS"),
+      bucketName: variable("TASKBERTH_BUCKET"),
       queueUrls: {
         intake: variable("TASKBERTH_INTAKE_URL"),
         redrive: variable("TASKBERTH_REDRIVE_URL"),
@@ -59,6 +60,10 @@ export function platformFromEnvironment(): Platform {
     lambda: once(async () => {
       const { LambdaClient } = await import("./lambda-client.ts");
       return new LambdaClient(clientOptions());
+    }),
+    s3: once(async () => {
+      const { S3Client, S3_SETTINGS } = await import("../shared/objects/s3.ts");
+      return new S3Client({ ...clientOptions(), ...S3_SETTINGS });
     }),
     clock: systemClock,
     random: systemRandom,

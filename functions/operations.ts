@@ -29,7 +29,8 @@ export type Implementations<Ops extends Api> = { [Name in keyof Ops]: Implementa
 export function serve<Ops extends Api>(role: Role, api: Ops, implementations: Implementations<Ops>) {
   return async (ctx: Context, event: unknown): Promise<Answer> => {
     try {
-      const { op, namespace, args } = validate(envelope, event, "request");
+      const { op, namespace, payloads, args } = validate(envelope, event, "request");
+      ctx.isPacked = payloads !== undefined;
       const operation = Object.hasOwn(api, op) ? api[op] : undefined;
       if (!operation) {
         const closest = quote(nearest(op, Object.keys(api)));

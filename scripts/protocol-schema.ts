@@ -9,6 +9,7 @@ import { childOutcome, continuation } from "../shared/protocol/jobs.ts";
 import { LIMITS } from "../shared/protocol/limits.ts";
 import { tags } from "../shared/protocol/metadata.ts";
 import { type Api, answer, envelope } from "../shared/protocol/operation.ts";
+import { packedPayload } from "../shared/protocol/packing.ts";
 import { replyMessage } from "../shared/protocol/replies.ts";
 import { labels, requires, resources } from "../shared/protocol/requirements.ts";
 import { describedOptions } from "../shared/protocol/task-description.ts";
@@ -35,6 +36,11 @@ const PARTS: Definition[] = [
     "continuation",
     continuation,
     "A continuation, child or join. It inherits the options that it omits; null clears one.",
+  ],
+  [
+    "packedPayload",
+    packedPayload,
+    'What any payload may be, in a request with `"payloads": "packed"` and in its answer.',
   ],
   ["childOutcome", childOutcome, "How one child of a fork ended."],
   ["submission", submission, "One task. A bad one is refused alone, and not with its batch."],

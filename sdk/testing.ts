@@ -3,13 +3,14 @@ import { TaskberthError } from "../shared/protocol/errors.ts";
 import type { ChildOutcome } from "../shared/protocol/jobs.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
 import type { Delivered } from "./activities/delivered.ts";
-import { snapshot } from "./activities/payload.ts";
+import { pack, packSmall, snapshot } from "./payloads/parcel.ts";
+import { unpack } from "./payloads/unpack.ts";
 import { callHandler } from "./worker/batches/call.ts";
 import type { Gather } from "./worker/batches/gathering.ts";
 import { notAJoin } from "./worker/children.ts";
 import type { Context, Outcome } from "./worker/context.ts";
 import { chunkOf } from "./worker/emitter.ts";
-import { readExtension, runHandler, type Surroundings } from "./worker/handler.ts";
+import { packOutcome, readExtension, runHandler, type Surroundings } from "./worker/handler.ts";
 import { silentLogger } from "./worker/logger.ts";
 import type { StepStore } from "./worker/steps.ts";
 
@@ -62,22 +63,23 @@ export async function runActivity<Input, Returned>(
     ...values,
     children: (() => childrenOf(overrides)) as Surroundings["children"],
     async progress(details) {
-      const { value } = snapshot(details, "progress");
+      const value = unpack(packSmall(details, "progress").wire);
       await overrides.progress?.(value);
     },
     async emit(value) {
       const chunk = chunkOf(value);
-      await overrides.emit?.(chunk.value);
+      await overrides.emit?.(unpack(chunk.wire));
     },
     async extend(duration) {
       const ms = readExtension(duration);
       await overrides.extend?.(ms);
     },
   };
-  const delivered = snapshot(input, "input").value;
+  const delivered = carried(input, "input");
   const { outcome, thrown } = await runHandler(handler, delivered, surroundings, storeIn(steps), asBatchOfOne);
   if (outcome.type === "threw") throw thrown;
-  if (outcome.type === "unusable") throw thrown ?? new TaskberthError(outcome.code, outcome.message);
+  const reported = packOutcome(outcome, Math.random).outcome;
+  if (reported.type === "unusable") throw thrown ?? new TaskberthError(reported.code, reported.message);
   return (outcome.type === "completed" ? outcome.result : outcome) as Given<Awaited<Returned>>;
 }
 
@@ -86,11 +88,22 @@ const asBatchOfOne: Gather = (definition, member) => {
   return member.result;
 };
 
+/** A copy of a payload as it would arrive. Throws where it could not be sent. */
+function carried(payload: unknown, place: string): unknown {
+  pack(payload, place, Math.random);
+  return snapshot(payload, place);
+}
+
 function storeIn(steps: Record<string, unknown>): StepStore {
-  const copy = (result: unknown) => snapshot(result, "result").value;
+  const copy = (result: unknown) => snapshot(result, "result");
+  const stored = (result: unknown) => ({
+    bytes: pack(result, "result", Math.random).bytes,
+    result: async () => copy(result),
+  });
   const now = Date.now();
   return {
-    load: async () => new Map(Object.entries(steps).map(([name, result]) => [name, copy(result)])),
+    load: async () => new Map(Object.entries(steps).map(([name, result]) => [name, stored(result)])),
+    random: Math.random,
     async save(name, result) {
       Object.defineProperty(steps, name, { value: copy(result), enumerable: true, writable: true, configurable: true });
       return result;
@@ -105,7 +118,7 @@ async function* childrenOf(join: { taskId?: string; children?: StandIns["childre
   if (!children) throw notAJoin(taskId);
   for (const [index, child] of children.entries()) {
     const state = child.error ? "failed" : "completed";
-    const result = snapshot(child.result, "result").value;
+    const result = carried(child.result, "result");
     yield { index, id: `${taskId}:${index}`, state, ...child, result };
   }
 }

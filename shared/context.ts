@@ -1,6 +1,7 @@
 import { Wakeups } from "./effects/wakeups.ts";
 import type { Features } from "./features.ts";
 import { upgrade } from "./formats/upgrade.ts";
+import { Objects } from "./objects/objects.store.ts";
 import type { Platform } from "./platform.ts";
 import { asTaskberthError } from "./protocol/errors.ts";
 import { SECOND } from "./protocol/limits.ts";
@@ -78,6 +79,7 @@ const CALLS_IN_A_STEP = 10;
 /** One invocation's view of the deployment. */
 export class Context {
   readonly table: Table;
+  readonly objects: Objects;
   readonly payloads: Payloads;
   readonly wakeups: Wakeups;
   readonly features: Features;
@@ -92,6 +94,8 @@ export class Context {
   wasCutOff = false;
   /** Set when the caller's grant is for one namespace, so that its answer must mention no other. */
   isConfined = false;
+  /** Set when the caller knows packed payloads. */
+  isPacked = false;
 
   constructor(platform: Platform, invocation: Invocation) {
     this.platform = platform;
@@ -104,7 +108,8 @@ export class Context {
     this.meter = invocation.meter;
     this.wakeups = new Wakeups(platform);
     this.table = new Table(platform, (key, at) => this.wakeups.due(key, at), upgrade);
-    this.payloads = new Payloads(this.table.requests, platform.random);
+    this.objects = new Objects(platform, this.table);
+    this.payloads = new Payloads(this.table.requests, this.objects, platform.random);
   }
 
   now(): number {

@@ -34,7 +34,7 @@ import type { AdvanceLine, KeepPermit } from "./features/groups/permits.rules.ts
 import { followPermit } from "./features/groups/permits.rules.ts";
 import { doubtPermitsOf, keepPermits } from "./features/groups/permits.ts";
 import { groupStartTimes } from "./features/groups/rate.ts";
-import { forgetWaiters, keepForWaiters, newsOf, type TellWaiters } from "./features/replies/waiters.rules.ts";
+import { forgetWaiters, newsOf, type TellWaiters } from "./features/replies/waiters.rules.ts";
 import { TELL_WAITERS } from "./features/replies/waiters.ts";
 import { wakeSchedule } from "./features/schedules/occurrences.ts";
 import { SCHEDULE } from "./features/schedules/schedule.store.ts";
@@ -60,6 +60,7 @@ import { HEAD } from "./tasks/annexes.ts";
 import type { FollowUps } from "./tasks/follow-ups.rules.ts";
 import type { Draft, Task } from "./tasks/task.rules.ts";
 import type { Found } from "./tasks/task.store.ts";
+import { leaveTrailOfRetry } from "./tasks/trails.ts";
 import type { Change, Commit, Written } from "./tasks/writes.ts";
 import type { Profile } from "./workers/worker.rules.ts";
 
@@ -95,7 +96,6 @@ export const FEATURES: Features = {
     created: [followNewSuccessor],
     ended: [
       followCall,
-      keepForWaiters,
       followItem,
       keepChild,
       followForks,
@@ -141,6 +141,7 @@ export const FEATURES: Features = {
       storeTagEntries(ctx, found, draft),
       reclaimForRetry(ctx, found, draft),
       forestallNewBeginning(ctx, found, draft),
+      leaveTrailOfRetry(ctx, found, draft),
     );
   },
   afterWrite: newsOf,

@@ -1,6 +1,7 @@
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import type { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import type { LambdaClient } from "@aws-sdk/client-lambda";
+import type { S3Client } from "@aws-sdk/client-s3";
 import type { SQSClient } from "@aws-sdk/client-sqs";
 import type { Clock, Random } from "./protocol/clock.ts";
 import type { Config } from "./protocol/config.ts";
@@ -13,6 +14,7 @@ export interface AwsResources {
   deployment: string;
   tableName: string;
   busName: string;
+  bucketName: string;
   queueUrls: Record<QueueId, string>;
   /** How long SQS needs between creating a queue and its first use. */
   inboxReadyMs: number;
@@ -28,9 +30,10 @@ export interface Platform {
   config: Config;
   dynamodb: DynamoDBClient;
   sqs: SQSClient;
-  /** Most invocations need neither of these two, so they are made on first use. */
+  /** Most invocations need none of these three, so they are made on first use. */
   eventBridge(): Promise<EventBridgeClient>;
   lambda(): Promise<LambdaClient>;
+  s3(): Promise<S3Client>;
   clock: Clock;
   random: Random;
   logLevel: "DEBUG" | "INFO" | "WARN" | "ERROR" | "SILENT";

@@ -15,6 +15,7 @@ import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { Access } from "./access.ts";
 import { createAlarms } from "./alarms.ts";
 import { Aliases, configuredNamespaces } from "./aliases.ts";
+import { createBucket } from "./bucket.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DemandQueues } from "./demand.ts";
 import {
@@ -72,6 +73,7 @@ export class Taskberth extends TaskberthGrants {
     const { encryptionKey: key, removalPolicy = RemovalPolicy.RETAIN, backlogAlarmAfter } = props;
 
     const table = props.table ?? createTable(this, removalPolicy, props);
+    const bucket = createBucket(this, removalPolicy, props);
     const logGroup = createLogGroup(this, removalPolicy, props);
     const queues = createQueues(this, deployment, key);
     const bus = createBus(this, deployment, key);
@@ -83,6 +85,7 @@ export class Taskberth extends TaskberthGrants {
       TASKBERTH_DEPLOYMENT: deployment,
       TASKBERTH_TABLE: table.tableName,
       TASKBERTH_BUS: bus.eventBusName,
+      TASKBERTH_BUCKET: bucket.bucketName,
       TASKBERTH_INTAKE_URL: queues.intake.queue.queueUrl,
       TASKBERTH_REDRIVE_URL: queues.redrive.queue.queueUrl,
       TASKBERTH_TIMERS_URL: queues.timers.queue.queueUrl,

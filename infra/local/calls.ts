@@ -8,9 +8,9 @@ export type Json = Record<string, unknown>;
 
 /** One request to an AWS service, as it is on the wire. */
 export interface Call<Input = Json> {
-  service: "dynamodb" | "sqs" | "events" | "lambda";
+  service: "dynamodb" | "sqs" | "events" | "lambda" | "s3";
   action: string;
-  /** The JSON body; for Invoke, `FunctionName`, `InvocationType` and `Payload` as text. */
+  /** The JSON body; for Invoke, `FunctionName`, `InvocationType` and `Payload` as text; for S3, the `Key`. */
   input: Input;
   /** A function's id, a part of the runtime, or "outside" for whatever came through the endpoint. */
   caller: string;

@@ -1,12 +1,14 @@
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import { LambdaClient } from "@aws-sdk/client-lambda";
+import type { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import type { Platform } from "../../shared/platform.ts";
 import { RetriesWithoutThrottles } from "../../shared/table/throttling.ts";
-import { REGION, readCall, replyHeaders, replyText, type Service } from "./calls.ts";
+import { LOCAL_BUCKET, objectKeyIn } from "./bucket.ts";
+import { type Call, REGION, type Reply, readCall, replyHeaders, replyText, type Service } from "./calls.ts";
 
-export type Clients = Pick<Platform, "dynamodb" | "sqs" | "eventBridge" | "lambda">;
+export type Clients = Pick<Platform, "dynamodb" | "sqs" | "eventBridge" | "lambda" | "s3">;
 
 interface SdkRequest {
   path: string;
@@ -21,13 +23,18 @@ const NODE_WARNING_SWITCH = "AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED";
 /**
  * Real AWS SDK clients whose requests go straight to `serve`. They have no socket, and read nothing from the
  * environment that could redirect them, so they cannot reach AWS. Once `ended` aborts, every call fails.
+ *
+ * @param endpoint Where the URLs lead that are signed for the bucket.
  */
-export function connectClients(serve: Service, caller: string, ended: AbortSignal): Clients {
+export function connectClients(serve: Service, caller: string, ended: AbortSignal, endpoint = NOWHERE.href): Clients {
   const requestHandler = {
     async handle({ path, headers, body = "" }: SdkRequest) {
       ended.throwIfAborted();
       const text = typeof body === "string" ? body : new TextDecoder().decode(body);
-      const call = readCall({ path, headers, body: text }, caller, ended);
+      const Key = objectKeyIn(path);
+      const call: Call | Reply = Key
+        ? { service: "s3", action: "DeleteObject", input: { Key }, caller }
+        : readCall({ path, headers, body: text }, caller, ended);
       const reply = "status" in call ? call : await serve(call);
       return {
         response: { statusCode: reply.status, headers: replyHeaders(reply), body: Buffer.from(replyText(reply)) },
@@ -56,6 +63,19 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
 
   let eventBridge: EventBridgeClient | undefined;
   let lambda: LambdaClient | undefined;
+  let s3: S3Client | undefined;
+  async function s3Client(): Promise<S3Client> {
+    const { S3Client, S3_SETTINGS } = await import("../../shared/objects/s3.ts");
+    const endpointProvider = () => ({ url: new URL(LOCAL_BUCKET, endpoint) });
+    s3 ??= new S3Client({
+      ...settings,
+      ...S3_SETTINGS,
+      endpointProvider,
+      maxAttempts: 3,
+      disableS3ExpressSessionAuth: true,
+    });
+    return s3;
+  }
   return withoutNodeWarning(() => ({
     dynamodb: new DynamoDBClient({
       ...settings,
@@ -66,6 +86,7 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
     sqs: new SQSClient({ ...settings, maxAttempts: 3, useQueueUrlAsEndpoint: false }),
     eventBridge: async () => (eventBridge ??= new EventBridgeClient({ ...settings, maxAttempts: 3 })),
     lambda: async () => (lambda ??= new LambdaClient({ ...settings, maxAttempts: 3 })),
+    s3: s3Client,
   }));
 }
 

@@ -19,6 +19,7 @@ export interface DataFolder {
   clock: SavedClock;
   table: Emulator;
   messagesPath: string;
+  objectsPath: string;
   /** Closes the table, and removes the folder if it is a temporary one. */
   close(): Promise<void>;
 }
@@ -45,7 +46,8 @@ export async function openDataFolder(tableName: string, dataDir?: string): Promi
     openHere.add(path);
     const clock = savedClock(path, readMarker(path));
     const table = await openDynamoDb(tableName, join(path, "table"));
-    return { clock, table, messagesPath: join(path, "messages"), close: () => table.close().finally(release) };
+    const paths = { messagesPath: join(path, "messages"), objectsPath: join(path, "taskberth-objects") };
+    return { clock, table, ...paths, close: () => table.close().finally(release) };
   } catch (error) {
     await release();
     throw explain(error as Error, wanted);

@@ -1,8 +1,9 @@
 import { once } from "node:events";
-import { createServer, type IncomingMessage } from "node:http";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { MINUTE } from "../../shared/protocol/limits.ts";
+import { type LocalBucket, objectKeyIn, refuseTransfer } from "./bucket.ts";
 import { type Reply, readCall, refusal, replyHeaders, replyText, type Service } from "./calls.ts";
 
 export interface Endpoint {
@@ -18,15 +19,28 @@ const BROWSER_HEADERS = ["origin", "referer", "sec-fetch-site", "sec-fetch-dest"
 const REQUEST_BYTES = 16 * 1024 * 1024;
 
 /** Serves every service on one loopback port. */
-export async function listen(port: number, serve: Service): Promise<Endpoint> {
+export async function listen(port: number, serve: Service, bucket: LocalBucket): Promise<Endpoint> {
   const server = createServer({ keepAliveTimeout: 5 * MINUTE }, (request, response) => {
     const gone = new AbortController();
     response.on("close", () => response.writableEnded || gone.abort());
-    answer(request, serve, gone.signal).then(
-      (reply) => response.writeHead(reply.status, replyHeaders(reply)).end(replyText(reply)),
-      () => response.destroy(),
-    );
+    const key = isFromPage(request) ? undefined : objectKeyIn(request.url ?? "");
+    const isTransfer = key !== undefined && ["PUT", "GET"].includes(request.method ?? "");
+    const answered = isTransfer
+      ? transfer(key, request, response)
+      : answer(request, serve, gone.signal).then((reply) =>
+          response.writeHead(reply.status, replyHeaders(reply)).end(replyText(reply)),
+        );
+    answered.catch(() => response.destroy());
   });
+
+  /** A transfer is announced as a call without its body, so that it can be held up or failed like any other. */
+  async function transfer(Key: string, request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const action = request.method === "PUT" ? "PutObject" : "GetObject";
+    const { status } = await serve({ service: "s3", action, input: { Key }, caller: "outside" });
+    if (status >= 300) return refuseTransfer(response, status, "ServiceUnavailable", "The bucket is not being served.");
+    await bucket.transfer(Key, request, response);
+  }
+
   await once(server.listen(port, HOST), "listening").catch((cause: NodeJS.ErrnoException) => {
     const why = cause.code === "EADDRINUSE" ? "is already in use" : `cannot be opened (${cause.code})`;
     const message = `Port ${port} on ${HOST} ${why}. Choose another port, or 0 for any free one.`;
@@ -42,10 +56,13 @@ export async function listen(port: number, serve: Service): Promise<Endpoint> {
   };
 }
 
+/** A page can reach loopback directly, or under a name of its own that it points there. */
+const isFromPage = ({ headers }: IncomingMessage): boolean =>
+  BROWSER_HEADERS.some((name) => name in headers) || !LOOPBACK_NAME.test(headers.host ?? "");
+
 async function answer(request: IncomingMessage, serve: Service, gone: AbortSignal): Promise<Reply> {
   const { headers, method, url: path = "/" } = request;
-  // A page can reach loopback directly, or under a name of its own that it points there.
-  if (BROWSER_HEADERS.some((name) => name in headers) || !LOOPBACK_NAME.test(headers.host ?? "")) {
+  if (isFromPage(request)) {
     const message = `The local runtime takes no requests from web pages, and only under the names ${HOST} and localhost.`;
     return refusal("AccessDeniedException", message, 403);
   }

@@ -6,6 +6,7 @@ import { systemRandom } from "../../shared/protocol/ids.ts";
 import { DEFAULT_DEPLOYMENT, FUNCTIONS, type FunctionId } from "../../shared/protocol/names.ts";
 import { WIRING } from "../../shared/wiring.ts";
 import { advance } from "./advance.ts";
+import { LOCAL_BUCKET, openBucket } from "./bucket.ts";
 import { type Bus, type BusEntry, createBus } from "./bus.ts";
 import { type Call, type Reply, refusal, type Service } from "./calls.ts";
 import { connectClients } from "./clients.ts";
@@ -82,7 +83,8 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
   const { clock } = data;
   const loops: Promise<void>[] = [];
   atStop(() => Promise.all(loops));
-  const endpoint = await listen(options.port ?? 0, serve);
+  const bucket = openBucket(data.objectsPath);
+  const endpoint = await listen(options.port ?? 0, serve, bucket);
   atStop(endpoint.close);
   const sqs = await openSqs(endpoint.url);
   atStop(sqs.close);
@@ -96,7 +98,7 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
     createLambda({
       coldStart: (id, ended) =>
         handlers[id]({
-          ...connectClients(serve, id, ended),
+          ...connectClients(serve, id, ended, endpoint.url),
           resources,
           config,
           clock: clockUntil(clock.now, ended),
@@ -115,6 +117,7 @@ async function assemble(options: RuntimeOptions, atStop: (close: () => unknown) 
     dynamodb: data.table.serve,
     sqs: withSqsLimits(workers.aroundSqs(wakeups.serve)),
     events: bus.serve,
+    s3: bucket.serve,
     lambda: gate.around(workers.aroundLambda(lambda.serve)),
   };
 
@@ -150,6 +153,7 @@ function localResources(endpoint: string): AwsResources {
     deployment: DEFAULT_DEPLOYMENT,
     tableName: DEFAULT_DEPLOYMENT,
     busName: DEFAULT_DEPLOYMENT,
+    bucketName: LOCAL_BUCKET,
     queueUrls: Object.fromEntries(urls),
     inboxReadyMs: 0,
     demandQueues: [],

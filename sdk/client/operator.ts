@@ -8,6 +8,9 @@ import { validate } from "../../shared/protocol/validate.ts";
 import type { Connection } from "../connection/connection.ts";
 import { callback, type Scope, scopeFields } from "../connection/target.ts";
 import { type CallLimits, limitFields, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
+import { type DeleteCounts, deleteJobs } from "./deletion.ts";
+import { readDescription } from "./description.ts";
+import { inLanes } from "./lanes.ts";
 
 export interface RetryCounts {
   retried: number;
@@ -23,6 +26,14 @@ export interface Tasks {
     filter?: TaskFilter & Scope,
     options?: { onProgress?: (counts: RetryCounts) => void } & CallLimits,
   ): Promise<RetryCounts>;
+  /**
+   * Erases every job whose latest task matches, as `task.delete` does. Only a filter with `tags` deletes unfinished jobs.
+   * A job that is refused stops no other, and the refusal is thrown at the end.
+   */
+  delete(
+    filter: TaskFilter & Scope,
+    options?: { onProgress?: (counts: DeleteCounts) => void } & CallLimits,
+  ): Promise<DeleteCounts>;
 }
 
 export interface Queues {
@@ -57,20 +68,21 @@ export interface Events {
 
 const listFilter = fields({ ...taskFilter.shape, ...scopeFields });
 const retryFilter = fields({ ...listFilter.shape, state: oneOf(["failed"]).optional() });
-const retryOptions = fields({ onProgress: callback, ...limitFields });
+const bulkOptions = fields({ onProgress: callback, ...limitFields });
 const eventOptions = fields({ since: time.optional(), ...scopeFields, ...limitFields });
-const RETRIES_AT_ONCE = 8;
 
 export function tasksOf(connection: Connection): Tasks {
   const list: Tasks["list"] = async function* (written = {}, options) {
     validate(listFilter, written, "filter");
     const { namespace, ...filter } = written;
-    yield* connection.pages("tasks.list", { filter }, { ...readLimits(options), namespace });
+    const scoped = { ...readLimits(options), namespace };
+    for await (const sent of connection.pages("tasks.list", { filter }, scoped))
+      yield await readDescription(connection, sent, scoped);
   };
 
   const retry: Tasks["retry"] = async (filter = {}, options = {}) => {
     validate(retryFilter, filter, "filter");
-    const limits = validate(retryOptions, options, "options");
+    const limits = validate(bulkOptions, options, "options");
     return connection.limited(limits, (signal) => retryAll(filter, signal, options.onProgress));
   };
 
@@ -102,19 +114,24 @@ export function tasksOf(connection: Connection): Tasks {
       }
       onProgress?.({ ...counts });
     };
-    // The lanes share one generator, which the first failure closes for them all.
-    const remaining = (function* () {
-      yield* ids;
-    })();
-    const lanes = Array.from({ length: RETRIES_AT_ONCE }, async () => {
-      for (const id of remaining) await retryOne(id);
-    });
-    await Promise.allSettled(lanes);
-    await Promise.all(lanes);
+    await inLanes(ids, retryOne);
     return counts;
   };
 
-  return { list, retry };
+  const remove: Tasks["delete"] = async (written, options = {}) => {
+    validate(listFilter, written ?? {}, "filter");
+    const { namespace, ...filter } = written ?? {};
+    const limits = validate(bulkOptions, options, "options");
+    return connection.limited(limits, (signal) =>
+      deleteJobs(connection, filter, () => list(written, { signal }), {
+        namespace,
+        signal,
+        onProgress: options.onProgress,
+      }),
+    );
+  };
+
+  return { list, retry, delete: remove };
 }
 
 export function queuesOf(connection: Connection): Queues {

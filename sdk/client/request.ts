@@ -8,9 +8,9 @@ import { headers, tags } from "../../shared/protocol/metadata.ts";
 import { requires, resources } from "../../shared/protocol/requirements.ts";
 import type { TaskOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { snapshot } from "../activities/payload.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type Scope, scopeFields } from "../connection/target.ts";
+import { pack } from "../payloads/parcel.ts";
 import type { Results } from "./waiting/results.ts";
 
 export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs" | "group" | "tags"> {
@@ -59,36 +59,40 @@ export async function request(
 ): Promise<Requested> {
   const { clock, random } = connection;
   const { namespace = connection.namespace, timeout, input, ...address } = validate(callRequest, written, kind);
-  const args = { ...address, kind, requestId: randomId(random), input: snapshot(input, "input").value };
+  const parcel = pack(input, "input", random);
+  const args = { ...address, kind, requestId: randomId(random), input: parcel.wire };
   const deadline = clock.now() + timeout;
   const unanswered = (cause?: unknown) => {
     const message = `The ${kind} had no answer in ${formatDuration(timeout)}, and the control plane did not say why.`;
     return new TaskberthError("TIMED_OUT", message, { cause, details: { timeoutMs: timeout } });
   };
 
+  const explainTimeout = (error: unknown): never => {
+    signal?.throwIfAborted();
+    throw error instanceof TaskberthError && error.code === "WAIT_TIMEOUT" ? unanswered(error.cause) : error;
+  };
+
   // Each try asks only for the time that is left, so that a handler never starts after the caller's deadline.
   let leftMs = timeout;
   let failure: unknown;
-  const { id } = await connection.retrying(
-    async () => {
-      if (failure) leftMs = deadline - clock.now();
-      if (leftMs <= 0) throw unanswered(failure);
-      const options = { namespace, signal, attempts: 1, timeoutMs: Math.min(leftMs + VERDICT_MS, 35 * SECOND) };
-      return connection.producer("request", { ...args, timeout: leftMs }, options).catch((error: unknown) => {
-        failure = error;
-        throw error;
-      });
-    },
-    { signal },
-  );
+  const tryOnce = async () => {
+    if (failure || parcel.upload) leftMs = deadline - clock.now();
+    if (leftMs <= 0) throw unanswered(failure);
+    const options = { namespace, signal, attempts: 1, timeoutMs: Math.min(leftMs + VERDICT_MS, 35 * SECOND) };
+    return connection.producer("request", { ...args, timeout: leftMs }, options).catch((error: unknown) => {
+      failure = error;
+      throw error;
+    });
+  };
+  const uploadLimits = { namespace, signal, timeout: timeout + VERDICT_MS };
+  const { id } = await connection.bucket
+    .sending([parcel], uploadLimits, () => connection.retrying(tryOnce, { signal }))
+    .catch(explainTimeout);
 
   const readAfterMs = kind === "query" ? [Math.max(0, leftMs - QUERY_LEAD_MS), leftMs] : [leftMs];
   const answer = results
     .wait({ id, namespace, signal, readAfterMs, timeoutMs: leftMs + VERDICT_MS })
-    .catch((error: unknown) => {
-      signal?.throwIfAborted();
-      throw error instanceof TaskberthError && error.code === "WAIT_TIMEOUT" ? unanswered(error.cause) : error;
-    });
+    .catch(explainTimeout);
   // Middleware may fail, or take its time, before anyone awaits the answer.
   answer.catch(() => {});
   return { id, namespace, answer };

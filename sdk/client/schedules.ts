@@ -5,10 +5,11 @@ import { type ScheduleDescription, scheduleDefinition } from "../../shared/proto
 import type { JobOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Activities, ActivityInput } from "../activities/activities.ts";
-import { snapshot } from "../activities/payload.ts";
-import type { Connection } from "../connection/connection.ts";
+import type { CallOptions, Connection } from "../connection/connection.ts";
 import { type Scope, scopeFields } from "../connection/target.ts";
+import { pack } from "../payloads/parcel.ts";
 import { type CallLimits, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
+import { readStanding, withPackedCleanup } from "./description.ts";
 import { Task } from "./task.ts";
 import type { Results } from "./waiting/results.ts";
 
@@ -59,15 +60,18 @@ export function schedulesOf<A>(connection: Connection, results: Results): Schedu
   };
   return {
     async put(request, options) {
-      const { namespace, input, ...definition } = validate(scheduleRequest, request, "schedule");
-      return connection.operator(
-        "schedules.put",
-        { ...definition, input: snapshot(input, "input").value },
-        { ...readLimits(options), namespace },
-      );
+      const { namespace, input, ...definition } = validate(scheduleRequest, withPackedCleanup(request), "schedule");
+      const parcel = pack(input, "input", connection.random);
+      const put = (scoped: CallOptions) =>
+        connection.operator("schedules.put", { ...definition, input: parcel.wire }, scoped);
+      return readStanding(await connection.bucket.sending([parcel], { ...readLimits(options), namespace }, put));
     },
-    list: (options) => connection.pages("schedules.list", {}, readScopedLimits(options)),
-    describe: async (name, options) => connection.operator("schedules.describe", { name }, readScopedLimits(options)),
+    async *list(options) {
+      for await (const sent of connection.pages("schedules.list", {}, readScopedLimits(options)))
+        yield readStanding(sent);
+    },
+    describe: async (name, options) =>
+      readStanding(await connection.operator("schedules.describe", { name }, readScopedLimits(options))),
     pause: setPaused(true),
     resume: setPaused(false),
     async trigger(name, options) {

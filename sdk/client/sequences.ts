@@ -5,7 +5,7 @@ import { SECOND } from "../../shared/protocol/limits.ts";
 import {
   type Appended,
   appendFields,
-  encodeInputs,
+  checkAppend,
   type SequenceDescription,
   sequenceDefinition,
 } from "../../shared/protocol/sequences.ts";
@@ -15,8 +15,10 @@ import { validate } from "../../shared/protocol/validate.ts";
 import type { Activities } from "../activities/activities.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type Scope, scopeFields } from "../connection/target.ts";
+import { pack } from "../payloads/parcel.ts";
 import { backoff } from "../timing/timing.ts";
 import { type CallLimits, limitFields, readLimits, readScopedLimits, type ScopedLimits } from "./call-limits.ts";
+import { readStanding, withPackedCleanup } from "./description.ts";
 
 export interface SequenceRequest<A = Activities> extends JobOptions, Scope {
   name: string;
@@ -76,7 +78,7 @@ const LAST_ANSWER_MS = 3 * SECOND;
 export function sequencesOf<A>(connection: Connection): Sequences<A> {
   const { clock, random } = connection;
   const describe: Sequences["describe"] = async (name, options) =>
-    connection.producer("sequences.describe", { name }, readScopedLimits(options));
+    readStanding(await connection.producer("sequences.describe", { name }, readScopedLimits(options)));
 
   const stop: Sequences["stop"] = async (name, options = {}) => {
     const { namespace, signal, timeout, wait = timeout !== undefined } = validate(stopOptions, options, "options");
@@ -91,7 +93,7 @@ export function sequencesOf<A>(connection: Connection): Sequences<A> {
     deadline: number,
     scoped: Scope & { signal?: AbortSignal },
   ) => {
-    let sequence = await connection.operator("sequences.stop", { name, stopped: true }, scoped);
+    let sequence = readStanding(await connection.operator("sequences.stop", { name, stopped: true }, scoped));
     for (let polls = 1; wait && sequence.running > 0; polls++) {
       if (!sequence.stopped)
         throw new TaskberthError("INVALID_STATE", `The sequence ${quote(name)} was started again.`);
@@ -115,23 +117,31 @@ export function sequencesOf<A>(connection: Connection): Sequences<A> {
 
   return {
     async create(request, options) {
-      const { namespace, ...definition } = validate(sequenceRequest, request, "sequence");
-      return connection.operator("sequences.create", definition, { ...readLimits(options), namespace });
+      const { namespace, ...definition } = validate(sequenceRequest, withPackedCleanup(request), "sequence");
+      return readStanding(
+        await connection.operator("sequences.create", definition, { ...readLimits(options), namespace }),
+      );
     },
     async append(name, inputs, options = {}) {
       const { expectedHead, ...scoped } = validate(appendOptions, options, "options");
       const checked = validate(appendFields.inputs, inputs, "inputs");
-      encodeInputs(checked);
-      const args = { name, inputs: checked, expectedHead, requestId: randomId(random) };
-      return connection.producer("sequences.append", args, scoped);
+      const parcels = checked.map((input, at) => pack(input, ["inputs", at], random, { isCompared: true }));
+      const args = { name, inputs: parcels.map(({ wire }) => wire), expectedHead, requestId: randomId(random) };
+      checkAppend(args.inputs);
+      return connection.bucket.sending(parcels, scoped, (limits) =>
+        connection.producer("sequences.append", args, limits),
+      );
     },
     advance: async (name, head, options) =>
       connection.producer("sequences.advance", { name, head }, readScopedLimits(options)),
     describe,
-    list: (options) => connection.pages("sequences.list", {}, readScopedLimits(options)),
+    async *list(options) {
+      for await (const sent of connection.pages("sequences.list", {}, readScopedLimits(options)))
+        yield readStanding(sent);
+    },
     stop,
     start: async (name, options) =>
-      connection.operator("sequences.stop", { name, stopped: false }, readScopedLimits(options)),
+      readStanding(await connection.operator("sequences.stop", { name, stopped: false }, readScopedLimits(options))),
     retry: unblock("sequences.retry"),
     skip: unblock("sequences.skip"),
     async delete(name, options) {

@@ -1,12 +1,13 @@
 import { batches } from "../../shared/protocol/batches.ts";
 import { isoTime } from "../../shared/protocol/clock.ts";
+import { sumOf } from "../../shared/protocol/collections.ts";
 import { asTaskberthError, reviveError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { type SubmitAnswer, submission } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { snapshot } from "../activities/payload.ts";
 import { type Connection, isTransient } from "../connection/connection.ts";
+import { pack, packSmall, type Upload, uploadsOf } from "../payloads/parcel.ts";
 import { onAbort } from "../timing/abort.ts";
 import { detached } from "../timing/detached.ts";
 import { readyInOrder } from "./in-order.ts";
@@ -32,6 +33,8 @@ interface Entry {
   answer(answer: Submitted): void;
 }
 
+type Checked = Pick<Entry, "wire" | "bytes" | "ownId"> & { uploads: Upload[] };
+
 /** With this many requests in flight, further submits share the next one. */
 const REQUESTS_IN_FLIGHT = 8;
 
@@ -55,9 +58,9 @@ export class Submitter {
   }
 
   one(request: unknown, signal?: AbortSignal): Promise<Accepted> {
-    const { entry, accepted } = this.#prepare(request, signal);
-    if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void detached(() => this.#flush()));
-    return accepted;
+    return this.#submit(request, signal, (entry) => {
+      if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void detached(() => this.#flush()));
+    });
   }
 
   /**
@@ -90,54 +93,69 @@ export class Submitter {
 
   /** `entry` is what `submit` first stores, or undefined if that is invalid or `submit` ends without storing. */
   #begin<Result>(submit: (store: Store) => Promise<Result>, signal?: AbortSignal) {
-    let provide: ((entry?: Entry) => void) | undefined;
+    let provide: (entry?: Entry) => void = () => {};
     const entry = new Promise<Entry | undefined>((resolve) => {
       provide = resolve;
     });
-    const settle = (first?: Entry) => {
-      provide?.(first);
-      provide = undefined;
-    };
+    let hasStored = false;
     const store: Store = (request) => {
-      if (!provide) return this.one(request, signal);
-      const prepared = this.#prepare(request, signal);
-      settle(prepared.entry);
-      return prepared.accepted;
+      if (hasStored) return this.one(request, signal);
+      hasStored = true;
+      return this.#submit(request, signal, provide);
     };
-    return { entry, result: submit(store).finally(() => settle()) };
+    const ended = () => {
+      if (!hasStored) provide();
+      hasStored = true;
+    };
+    return { entry, result: submit(store).finally(ended) };
   }
 
-  /** A request that is invalid is refused here, and makes no entry. */
-  #prepare(request: unknown, signal?: AbortSignal): { entry?: Entry; accepted: Promise<Accepted> } {
-    let entry: Entry | undefined;
-    const accepted = new Promise<Accepted>((resolve, reject) => {
-      const checked = this.#check(request);
-      const stopListening = onAbort(signal, () => reject(naming(checked, givenUp(signal?.reason))));
-      const answer = (submitted: Submitted) => {
+  /** Gives `send` the request's entry once its uploads are done, or nothing where it is refused before that. */
+  async #submit(request: unknown, signal: AbortSignal | undefined, send: (entry?: Entry) => void): Promise<Accepted> {
+    const { bucket } = this.#connection;
+    let checked: Checked | undefined;
+    try {
+      checked = this.#check(request);
+      const { uploads, wire } = checked;
+      if (uploads.length > 0) await bucket.upload(uploads, bucket.retrying({ namespace: wire.namespace, signal }));
+    } catch (error) {
+      send();
+      if (!checked) throw error;
+      throw naming(checked, signal?.aborted ? givenUp(signal.reason) : asTaskberthError(error));
+    }
+    const { uploads, ...unanswered } = checked;
+    const submitted = await new Promise<Submitted>((resolve) => {
+      const stopListening = onAbort(signal, () => resolve(naming(unanswered, givenUp(signal?.reason))));
+      const answer = (given: Submitted) => {
         stopListening();
-        if (submitted instanceof TaskberthError) reject(submitted);
-        else resolve(submitted);
+        resolve(given);
       };
-      entry = { ...checked, signal, answer };
+      send({ ...unanswered, signal, answer });
     });
-    return { entry, accepted };
+    const isRefused = submitted instanceof TaskberthError;
+    const mayBeUnused = isRefused ? !signal?.aborted : !submitted.created;
+    if (uploads.length > 0 && mayBeUnused) await bucket.release(uploads, unanswered.wire.namespace);
+    if (isRefused) throw submitted;
+    return submitted;
   }
 
-  #check(request: unknown): Pick<Entry, "wire" | "bytes" | "ownId"> {
+  #check(request: unknown): Checked {
+    const { random, namespace } = this.#connection;
     try {
       const task = validate(submission, request, "task");
-      const { value: input, bytes } = snapshot(task.input, "input");
-      const cleanupInput = snapshot(task.cleanup?.input, "cleanup.input");
+      const input = pack(task.input, "input", random, { isCompared: true });
+      const cleanupInput = pack(task.cleanup?.input, ["cleanup", "input"], random);
       const wire = {
         ...task,
-        input,
-        cleanup: task.cleanup && { ...task.cleanup, input: cleanupInput.value },
-        id: task.id ?? randomId(this.#connection.random),
-        namespace: task.namespace ?? this.#connection.namespace,
+        input: input.wire,
+        cleanup: task.cleanup && { ...task.cleanup, input: cleanupInput.wire },
+        id: task.id ?? randomId(random),
+        namespace: task.namespace ?? namespace,
         runAt: task.runAt === undefined ? undefined : isoTime(task.runAt),
       };
-      const metadataBytes = snapshot(task.headers, "headers").bytes + snapshot(task.tags, "tags").bytes;
-      return { wire, bytes: bytes + cleanupInput.bytes + metadataBytes, ownId: task.id === undefined };
+      const parcels = [input, cleanupInput, packSmall(task.headers, "headers"), packSmall(task.tags, "tags")];
+      const bytes = sumOf(parcels, (parcel) => parcel.bytes);
+      return { wire, bytes, uploads: uploadsOf(parcels), ownId: task.id === undefined };
     } catch (cause) {
       if (cause instanceof TaskberthError) throw cause;
       throw new TaskberthError("INVALID_REQUEST", `Invalid task: reading it threw ${String(cause)}.`, { cause });

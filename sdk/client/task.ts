@@ -3,16 +3,18 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import { type Chunk, chunkCursor } from "../../shared/protocol/streams.ts";
 import type { Resumed, TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { snapshot } from "../activities/payload.ts";
 import type { Connection } from "../connection/connection.ts";
+import { pack } from "../payloads/parcel.ts";
 import { type CallLimits, limitFields, readLimits } from "./call-limits.ts";
+import { deleteJob } from "./deletion.ts";
+import { readDescription } from "./description.ts";
 import type { Accepted } from "./submitter.ts";
 import { Follower } from "./waiting/follower.ts";
 import type { Results } from "./waiting/results.ts";
 import { readStream } from "./waiting/stream.ts";
 import { watchJob } from "./waiting/watch.ts";
 
-const describeOptions = fields({ follow: flag.optional(), ...limitFields });
+const describeOptions = fields({ follow: flag.optional(), whole: flag.optional(), ...limitFields });
 const streamOptions = fields({ after: chunkCursor.optional(), ...limitFields });
 const resumeOptions = fields({ key: name.optional(), suspension: name.optional(), ...limitFields });
 const retryOptions = fields({ input: payload, fresh: flag.optional(), ...limitFields });
@@ -43,10 +45,17 @@ export class Task<Result = unknown> {
     return (await this.#results.wait({ id: this.id, namespace: this.namespace, timeoutMs, signal })) as Result;
   }
 
-  /** The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached. */
-  async describe(options: { follow?: boolean } & CallLimits = {}): Promise<TaskDescription> {
-    const { follow, ...limits } = validate(describeOptions, options, "options");
-    return this.#connection.producer("describe", { id: this.id, follow }, this.#scoped(limits));
+  /**
+   * The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached. An input or
+   * a result over 256 KiB is fetched only with `whole`.
+   */
+  async describe(options: { follow?: boolean; whole?: boolean } & CallLimits = {}): Promise<TaskDescription> {
+    const { follow, whole, ...limits } = validate(describeOptions, options, "options");
+    return this.#connection.limited(limits, async (signal) => {
+      const scoped = { namespace: this.namespace, signal };
+      const sent = await this.#connection.producer("describe", { id: this.id, follow, whole }, scoped);
+      return readDescription(this.#connection, sent, scoped);
+    });
   }
 
   /**
@@ -81,16 +90,31 @@ export class Task<Result = unknown> {
   async resume(value?: unknown, options: { key?: string; suspension?: string } & CallLimits = {}): Promise<Resumed> {
     const { key, suspension, ...limits } = validate(resumeOptions, options, "options");
     const requestId = randomId(this.#connection.random);
-    const args = { id: this.id, requestId, key, suspension, value: snapshot(value, "value").value };
-    return this.#connection.producer("resume", args, this.#scoped(limits));
+    const parcel = pack(value, "value", this.#connection.random);
+    const args = { id: this.id, requestId, key, suspension, value: parcel.wire };
+    return this.#connection.bucket.sending([parcel], this.#scoped(limits), (scoped) =>
+      this.#connection.producer("resume", args, scoped),
+    );
   }
 
   /** Runs a failed or cancelled task again, with a full set of attempts and any new `input`. `fresh` forgets its progress. */
   async retry(options: { input?: unknown; fresh?: boolean } & CallLimits = {}): Promise<void> {
     const { input, fresh, ...limits } = validate(retryOptions, options, "options");
-    const changes = { input: snapshot(input, "input").value, fresh };
-    const args = { id: this.id, requestId: randomId(this.#connection.random), ...changes };
-    await this.#connection.producer("retry", args, this.#scoped(limits));
+    const { random, bucket } = this.#connection;
+    const parcel = pack(input, "input", random);
+    const args = { id: this.id, requestId: randomId(random), input: parcel.wire, fresh };
+    await bucket.sending([parcel], this.#scoped(limits), (scoped) => this.#connection.producer("retry", args, scoped));
+  }
+
+  /**
+   * Erases the whole job, with its payloads, steps, stream, errors, tags and keys. An unfinished one is cancelled first.
+   * It is `pending` where the job's cleanup, or a handler with a group's permit, has yet to end, after which it is erased with no further call.
+   */
+  async delete(options?: CallLimits): Promise<{ pending: boolean }> {
+    const state = await this.#connection.limited(readLimits(options), (signal) =>
+      deleteJob(this.#connection, { id: this.id }, { namespace: this.namespace, signal }),
+    );
+    return { pending: state === "deleting" };
   }
 
   /** Ends the wait of a task that is delayed, asleep or between attempts. In any other state it is refused. */

@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import type { Agent } from "node:http";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { operatorApi, producerApi, workerApi } from "../../shared/protocol/api.ts";
@@ -9,6 +10,7 @@ import { grantFor, ROLES, type Role } from "../../shared/protocol/grants.ts";
 import { systemRandom } from "../../shared/protocol/ids.ts";
 import { SECOND } from "../../shared/protocol/limits.ts";
 import { functionName } from "../../shared/protocol/names.ts";
+import { objectApi } from "../../shared/protocol/objects.ts";
 import {
   type Answer,
   type ArgsOf,
@@ -20,6 +22,8 @@ import type { Page } from "../../shared/protocol/tasks.ts";
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
+import { Bucket } from "../payloads/bucket.ts";
+import { type Http, httpBy } from "../payloads/http.ts";
 import { onAbort } from "../timing/abort.ts";
 import { afterFairChance, backoffAfter, within } from "../timing/timing.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
@@ -47,6 +51,7 @@ export interface CallOptions {
 type Producer = typeof producerApi;
 type Worker = typeof workerApi;
 type Operator = typeof operatorApi;
+type Objects = typeof objectApi;
 type Listing = { [Op in keyof Operator]: ValueOf<Operator[Op]> extends Page<unknown> ? Op : never }[keyof Operator];
 type ItemOf<Op extends Listing> = ValueOf<Operator[Op]> extends Page<infer Item> ? Item : never;
 
@@ -56,7 +61,7 @@ export const isTransient = (error: { code: string; retryable: boolean }): boolea
 
 /**
  * Calls a deployment's functions. Arguments are checked and serialized before a call first yields; payloads within
- * them are the caller's to check, with `encodePayload`. Every failure is a TaskberthError, or the reason
+ * them are the caller's to pack, and those in answers to unpack. Every failure is a TaskberthError, or the reason
  * of the caller's signal.
  */
 export class Connection {
@@ -66,10 +71,14 @@ export class Connection {
   readonly clock: Clock;
   readonly random: Random;
   readonly lambda: LambdaClient;
+  readonly http: Http;
+  /** Where a client's large payloads go. A worker reaches the bucket in its own role. */
+  readonly bucket = new Bucket(this, "producer");
   readonly settings: ReturnType<typeof awsSettings>;
   readonly #internals?: Internals;
   readonly #routes: Routes;
   readonly #closing = new AbortController();
+  readonly #s3Agent?: Agent;
   #sqs?: SQSClient;
   /** Why the last AWS call failed, if it did. It explains a call whose time runs out between two attempts. */
   #lastFailure?: TaskberthError;
@@ -84,6 +93,8 @@ export class Connection {
     this.random = this.#internals?.random ?? systemRandom;
     this.settings = awsSettings(this.target, options);
     this.lambda = this.#internals?.lambda ?? withoutVersionNotice(() => new LambdaClient(this.clientSettings()));
+    this.#s3Agent = this.#internals ? undefined : requestHandler(this.proxy, this.closed).httpsAgent;
+    this.http = this.#internals?.http ?? httpBy(this.#s3Agent);
     setMaxListeners(0, this.#closing.signal);
   }
 
@@ -104,6 +115,11 @@ export class Connection {
 
   worker<Op extends keyof Worker>(op: Op, args: ArgsOf<Worker[Op]>, options?: CallOptions) {
     return this.#call<ValueOf<Worker[Op]>>("worker", op, workerApi[op], args, options);
+  }
+
+  /** Producers and workers have the same operations on objects. */
+  objects<Op extends keyof Objects>(role: Role, op: Op, args: ArgsOf<Objects[Op]>, options?: CallOptions) {
+    return this.#call<ValueOf<Objects[Op]>>(role, op, objectApi[op], args, options);
   }
 
   operator<Op extends keyof Operator>(op: Op, args: ArgsOf<Operator[Op]>, options?: CallOptions) {
@@ -176,6 +192,7 @@ export class Connection {
     if (this.#internals) return;
     this.lambda.destroy();
     this.#sqs?.destroy();
+    this.#s3Agent?.destroy();
   }
 
   /** What an AWS client needs to go where this connection goes, by the same proxy. */
@@ -192,7 +209,7 @@ export class Connection {
   async #call<Value>(role: Role, op: string, operation: Operation, args: unknown, options: CallOptions = {}) {
     validate(operation.args, args, "request");
     const namespace = options.namespace ?? this.namespace;
-    const payload = JSON.stringify({ v: WIRE_VERSION, op, namespace, args });
+    const payload = JSON.stringify({ v: WIRE_VERSION, op, namespace, payloads: "packed", args });
     return this.limited(options, (signal) => {
       const limited = { ...options, signal };
       return this.retrying(() => this.#invoke<Value>({ role, operation, namespace }, payload, limited), limited);

@@ -1,6 +1,7 @@
 import type { LambdaClient } from "@aws-sdk/client-lambda";
 import type { SQSClient } from "@aws-sdk/client-sqs";
 import type { Clock, Random } from "../../shared/protocol/clock.ts";
+import type { Http } from "../payloads/http.ts";
 
 /** The key of the option that carries `Internals`. The package does not export it. */
 export const INTERNALS = Symbol("taskberth.internals");
@@ -14,6 +15,7 @@ export interface Internals {
   random: Random;
   lambda: LambdaClient;
   sqs: SQSClient;
+  http: Http;
 }
 
 export interface WithInternals {

@@ -2,6 +2,7 @@ import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { ChildOutcome, ChildrenPage } from "../../shared/protocol/jobs.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { Assignment } from "../../shared/protocol/workers.ts";
+import type { Persist } from "../payloads/bucket.ts";
 import type { Host } from "./host.ts";
 import { untilAnswered } from "./run-requests.ts";
 
@@ -21,13 +22,14 @@ export async function* readChildren(
 ): AsyncGenerator<ChildOutcome> {
   if (assignment.children === undefined) throw notAJoin(assignment.taskId);
   const { token, taskId } = assignment;
+  const persist: Persist = (step) => untilAnswered(host, signal, step);
   let from: number | undefined = 0;
   while (from !== undefined && from < assignment.children) {
     const request = { worker, token, taskId, from };
-    const page: ChildrenPage = await untilAnswered(host, signal, (options) =>
-      host.connection.worker("children", request, options),
-    );
-    yield* page.children;
+    const page: ChildrenPage = await persist((options) => host.connection.worker("children", request, options));
+    for (const child of page.children) {
+      yield "result" in child ? { ...child, result: await host.bucket.open(child.result, persist) } : child;
+    }
     from = page.next;
   }
 }

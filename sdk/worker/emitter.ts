@@ -2,19 +2,17 @@ import { batches } from "../../shared/protocol/batches.ts";
 import { sumOf } from "../../shared/protocol/collections.ts";
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import { snapshot } from "../activities/payload.ts";
+import { type Parcel, packSmall } from "../payloads/parcel.ts";
 import { Alarm } from "../timing/timing.ts";
 import { type Sender, untilStored } from "./run-requests.ts";
-
-type Buffered = ReturnType<typeof snapshot>;
 
 /** Chunks share requests, of which one begins this often. */
 const SEND_EVERY_MS = 100;
 const BUFFER = { bytes: 1024 * 1024, chunks: 10_000 };
-const BATCH_SIZE = { bytes: LIMITS.payloadBytes, of: ({ bytes }: Buffered) => bytes };
+const BATCH_SIZE = { bytes: LIMITS.payloadBytes, of: ({ bytes }: Parcel) => bytes };
 
 /** A checked copy of what a handler emits. */
-export const chunkOf = (value: unknown): Buffered => snapshot(value ?? null, "chunk");
+export const chunkOf = (value: unknown): Parcel => packSmall(value ?? null, "chunk");
 
 /** Stores one run's chunks: in order, each once, and through outages. */
 export class Emitter {
@@ -23,7 +21,7 @@ export class Emitter {
   readonly #sender: Sender;
   readonly #closing = new AbortController();
   readonly #alarm: Alarm;
-  readonly #buffer: Buffered[] = [];
+  readonly #buffer: Parcel[] = [];
   #bytes = 0;
   #batch = 0;
   #nextSendAt = 0;
@@ -103,13 +101,13 @@ export class Emitter {
     this.#wakeEmits();
   }
 
-  #nextBatch(): Buffered[] {
+  #nextBatch(): Parcel[] {
     return batches(this.#buffer.slice(0, LIMITS.batchItems), LIMITS.batchItems, BATCH_SIZE)[0] ?? [];
   }
 
-  async #send(batch: Buffered[]): Promise<void> {
+  async #send(batch: Parcel[]): Promise<void> {
     const { host, address } = this.#sender;
-    const args = { ...address, batch: this.#batch, chunks: batch.map(({ value }) => value) };
+    const args = { ...address, batch: this.#batch, chunks: batch.map(({ wire }) => wire) };
     const request = (options: object) => host.connection.worker("emit", args, options);
     if (!(await untilStored(this.#sender, this.#closing.signal, request))) return;
     this.#batch++;

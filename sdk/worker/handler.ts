@@ -1,13 +1,14 @@
 import * as z from "zod";
+import type { Random } from "../../shared/protocol/clock.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import { duration, fields, name, payload } from "../../shared/protocol/fields.ts";
-import { checkFork, continuation, forkFields } from "../../shared/protocol/jobs.ts";
+import { checkFork, continuation, forkFields, mapInputs } from "../../shared/protocol/jobs.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import type { RunOutcome } from "../../shared/protocol/workers.ts";
+import { mapPayloads, type RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities/activities.ts";
 import { isInputRefusal } from "../activities/activity.ts";
 import { JOIN_BATCH, type JoiningContext } from "../activities/batch.ts";
-import { snapshot } from "../activities/payload.ts";
+import { type Parcel, pack, snapshot, type Upload, uploadsOf } from "../payloads/parcel.ts";
 import type { Gather } from "./batches/gathering.ts";
 import { joinBatch } from "./batches/join.ts";
 import { BatchMistake, foreignOutcome } from "./batches/mistakes.ts";
@@ -83,7 +84,7 @@ async function verdictOf(
       return outcome as ReturnType<Makers[Method]>;
     };
   const retryErrors = new Map<RunOutcome, unknown>();
-  const copy = (value: unknown) => snapshot(value, "input").value;
+  const copy = (value: unknown) => snapshot(value, "input");
   const ctx: JoiningContext = {
     ...surroundings,
     sleep: maker("sleep", (duration, newInput) => ({
@@ -104,9 +105,8 @@ async function verdictOf(
         ...validate(forkArguments, { children }, "ctx.fork"),
         ...validate(forkOptions, options, "ctx.fork options"),
       };
-      checkFork(request);
-      // The copy keeps later changes to an input from reaching its child.
-      return { type: "forked", ...JSON.parse(JSON.stringify(request)) };
+      const copies = new Map<Uint8Array, Uint8Array>();
+      return { type: "forked", ...mapInputs(request, (input, place) => snapshot(input, place, copies)) };
     }),
     retry: maker("retry", (written = {}) => {
       const { after, error = "The handler asked for a retry." } = validate(retryOptions, written, "ctx.retry");
@@ -138,7 +138,22 @@ async function verdictOf(
   if (chosen) return { outcome: chosen.outcome, thrown: retryErrors.get(chosen.outcome) };
   const [forgotten] = made.values();
   if (forgotten) return notReturned(forgotten.method);
-  return { outcome: usable(() => ({ type: "completed", result: snapshot(returned, "result").value })) };
+  return { outcome: usable(() => ({ type: "completed", result: snapshot(returned, "result") })) };
+}
+
+/** An outcome as it is reported, and what must be uploaded first. One that is too large is `unusable`. */
+export function packOutcome(chosen: RunOutcome, random: Random): { outcome: RunOutcome; uploads: Upload[] } {
+  const parcels: Parcel[] = [];
+  const outcome = usable(() => {
+    const packed = mapPayloads(chosen, (payload, place) => {
+      const parcel = pack(payload, place, random);
+      parcels.push(parcel);
+      return parcel.wire;
+    });
+    if (packed.type === "forked") checkFork(packed);
+    return packed;
+  });
+  return { outcome, uploads: outcome.type === "unusable" ? [] : uploadsOf(parcels) };
 }
 
 export function threw(thrown: unknown): Verdict {
@@ -160,7 +175,8 @@ function usable(build: () => RunOutcome): RunOutcome {
 }
 
 export function unusable(error: unknown): RunOutcome {
-  const tooLarge = error instanceof TaskberthError && error.code === "PAYLOAD_TOO_LARGE";
-  const { message } = describeThrown(error);
-  return { type: "unusable", code: tooLarge ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST", message };
+  const code = (["PAYLOAD_TOO_LARGE", "PAYLOAD_LOST"] as const).find(
+    (own) => error instanceof TaskberthError && error.code === own,
+  );
+  return { type: "unusable", code: code ?? "INVALID_REQUEST", message: describeThrown(error).message };
 }

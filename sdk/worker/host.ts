@@ -2,6 +2,7 @@ import type { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { Labels } from "../../shared/protocol/requirements.ts";
 import type { Handler } from "../activities/activities.ts";
 import type { Connection } from "../connection/connection.ts";
+import type { Bucket } from "../payloads/bucket.ts";
 import type { Gather } from "./batches/gathering.ts";
 import type { WorkerEvents } from "./events.ts";
 import type { Logger } from "./logger.ts";
@@ -12,6 +13,7 @@ import type { Workload } from "./workload.ts";
 /** What a worker lends to its registrations and runs, and keeps from one registration to the next. */
 export interface Host {
   connection: Connection;
+  bucket: Bucket;
   handlers: ReadonlyMap<string, Handler>;
   gather: Gather;
   labels?: Labels;

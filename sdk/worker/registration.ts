@@ -166,9 +166,10 @@ export class Registration {
     const run = new Run(assignment, this.id, this.#host, this.#time);
     if (this.#abortedEarly.delete(token) || this.#host.stopping.aborted) run.abort("WORKER_STOPPING");
 
-    const reported = run.ended.then(({ outcome, vacated }) => {
+    const reported = run.ended.then(async ({ outcome, vacated }) => {
       this.#shareUnsent();
-      return this.#reporter.finished({ token, taskId, outcome, stillRunning: vacated && true });
+      await this.#reporter.finished({ token, taskId, outcome, stillRunning: vacated && true });
+      await run.releaseUploads();
     });
     const safe = run.ended.then(({ outcome }) => (outcome.type === "handedBack" ? undefined : reported));
     const held: Held = { run, safe };

@@ -31,7 +31,7 @@ export async function untilStored(
     } catch (cause) {
       if (signal.aborted) break;
       const error = asTaskberthError(cause);
-      if (error.code === "INVALID_REQUEST" || error.code === "PAYLOAD_TOO_LARGE") throw error;
+      if (["INVALID_REQUEST", "PAYLOAD_TOO_LARGE", "PAYLOAD_LOST"].includes(error.code)) throw error;
       host.trouble(error);
       await clock.sleep(backoffAfter(error, failures, random, 5 * SECOND), signal);
     }
@@ -44,6 +44,7 @@ export async function untilAnswered<Answer>(
   host: Host,
   signal: AbortSignal,
   request: (options: CallOptions) => Promise<Answer>,
+  tries = Number.POSITIVE_INFINITY,
 ): Promise<Answer> {
   const { clock, random } = host.connection;
   for (let failures = 1; ; failures++) {
@@ -54,6 +55,7 @@ export async function untilAnswered<Answer>(
       const error = asTaskberthError(cause);
       if (!error.retryable && error.code !== "ACCESS_DENIED") throw error;
       host.trouble(error);
+      if (failures >= tries) throw error;
       await clock.sleep(backoffAfter(error, failures, random, 5 * SECOND), signal);
     }
   }

@@ -6,7 +6,7 @@ import type { Units } from "../../shared/protocol/requirements.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { Abort, Assignment, RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Handler } from "../activities/activities.ts";
-import { snapshot } from "../activities/payload.ts";
+import { packSmall } from "../payloads/parcel.ts";
 import { after, safeToIgnore, waitFor } from "../timing/timing.ts";
 import { readChildren } from "./children.ts";
 import type { ControlTime } from "./control-time.ts";
@@ -17,6 +17,7 @@ import { readExtension, runHandler, type Surroundings, threw, unusable, type Ver
 import type { Host } from "./host.ts";
 import { withFields } from "./logger.ts";
 import { Progress } from "./progress.ts";
+import { type Given, RunPayloads } from "./run-payloads.ts";
 import { StepRequests } from "./step-requests.ts";
 import { describeThrown } from "./thrown.ts";
 
@@ -55,6 +56,8 @@ export class Run {
   readonly #progress: Progress;
   readonly #emitter: Emitter;
   readonly #steps: StepRequests;
+  readonly #payloads: RunPayloads;
+  #given: Given = {};
   readonly #abort = new AbortController();
   readonly #limits = new Map<Limit, { dueAt: number; cancel(): void }>();
   #phase: "waiting" | "running" | "over" = "waiting";
@@ -75,7 +78,8 @@ export class Run {
     this.#progress = new Progress(sender);
     this.#emitter = new Emitter(sender);
     const speaking = (request: Promise<void>) => this.#speaking(request);
-    this.#steps = new StepRequests(sender, { assignment, time, speaking });
+    this.#steps = new StepRequests(sender, { assignment, time, speaking, resumeValue: () => this.#given.resumeValue });
+    this.#payloads = new RunPayloads(host);
     // A handler may pass its signal to any number of calls at once.
     setMaxListeners(0, this.#abort.signal);
     this.ended = this.#live();
@@ -85,9 +89,15 @@ export class Run {
     return this.#phase === "waiting";
   }
 
-  /** Whether the run has ended or is storing its progress, chunks or steps, so that the control plane may not know how it stands. */
+  /** Whether the run has ended or is waiting for AWS, so that the control plane may not know how it stands. */
   get hasNews(): boolean {
-    return this.#phase === "over" || this.#progress.isSending || this.#emitter.isSending || this.#steps.isSending;
+    const isSending = this.#progress.isSending || this.#emitter.isSending || this.#steps.isSending;
+    return this.#phase === "over" || isSending || this.#payloads.isFetching;
+  }
+
+  /** To be called once the outcome has been reported. */
+  releaseUploads(): Promise<void> {
+    return this.#payloads.release();
   }
 
   /** A handler that has already finished keeps its outcome. */
@@ -96,6 +106,7 @@ export class Run {
     this.#progress.abandon(reason);
     this.#emitter.abandon(reason);
     this.#steps.abandon(reason);
+    this.#payloads.abandon(reason);
     if (this.#phase === "over") return;
     this.#end();
     this.#imposed = { outcome, thrown: reason };
@@ -113,6 +124,7 @@ export class Run {
     }
     const admitted = await slots.take(this.#units, signal);
     if (admitted) await workload.whenProtected();
+    if (admitted) await this.#fetchPayloads();
     // Without a turn of the event loop to itself, a finished handler could time out while its neighbours block.
     if (admitted) await connection.clock.sleep(0);
     if (deadline !== undefined && this.#time.latest >= deadline) this.#timeOut("deadline");
@@ -121,8 +133,25 @@ export class Run {
     return { outcome: this.#imposed.outcome };
   }
 
+  /** The attempt's time begins with its handler, so after a slow download the control plane is told to count afresh. */
+  async #fetchPayloads(): Promise<void> {
+    const { clock } = this.#host.connection;
+    const { taskId, deadline, timeoutMs } = this.#assignment;
+    const began = clock.now();
+    const opened = await this.#payloads.open(this.#assignment);
+    if ("outcome" in opened) {
+      if (opened.outcome.type === "unusable")
+        this.#host.logger.warn("A task's payload is lost.", { taskId, error: opened.outcome });
+      return this.abort("WORKER_LOST", opened.outcome);
+    }
+    this.#given = opened.given;
+    const wasSlow = clock.now() - began > SECOND && deadline === undefined;
+    // This fails only where the run has been aborted, which gives it its outcome.
+    if (wasSlow) await this.#progress.extend(clock.now() + timeoutMs).catch(() => {});
+  }
+
   async #execute(): Promise<Ending> {
-    const { taskId, queue, activity, attempt, run, readyAt, input, timeoutMs, progressTimeoutMs } = this.#assignment;
+    const { taskId, queue, activity, attempt, run, readyAt, timeoutMs, progressTimeoutMs } = this.#assignment;
     const { connection, slots, handlers, gather } = this.#host;
     const startedAt = connection.clock.now();
     const started = { taskId, queue, activity, attempt, run, queueMs: Math.max(0, this.#time.earliest - readyAt) };
@@ -136,7 +165,13 @@ export class Run {
 
     let settled = false;
     const handle = () =>
-      runHandler(handlers.get(activity) ?? unknownActivity, input, this.#surroundings(), this.#steps, gather);
+      runHandler(
+        handlers.get(activity) ?? unknownActivity,
+        this.#given.input,
+        this.#surroundings(),
+        this.#steps,
+        gather,
+      );
     const handled = answeringFor(handle, (error) => this.#leftUncaught(error)).then((verdict) => {
       settled = true;
       this.#enforceLimits();
@@ -147,7 +182,8 @@ export class Run {
     const runMs = connection.clock.now() - startedAt;
     // Within a turn of the event loop, a handler that heeds its signal ends, and a promise that it forgot may reject.
     await connection.clock.sleep(0);
-    const verdict = this.#uncaught ?? this.#imposed ?? (await this.#afterChunks(await this.#excuseIfStopping(first)));
+    const chosen = this.#uncaught ?? this.#imposed ?? (await this.#afterChunks(await this.#excuseIfStopping(first)));
+    const verdict = { ...chosen, outcome: await this.#payloads.send(chosen.outcome) };
     this.#announce(started, verdict, runMs);
 
     if (!settled) return { outcome: verdict.outcome, vacated: this.#outlive(handled) };
@@ -160,7 +196,8 @@ export class Run {
   #surroundings(): Surroundings {
     const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
     const { headers = {}, tags = {} } = this.#assignment;
-    const { lastProgress, resumeValue, sequence, index, scheduledTime, ended } = this.#assignment;
+    const { sequence, index, scheduledTime, ended } = this.#assignment;
+    const { lastProgress, resumeValue } = this.#given;
     const { affinity }: Assignment & { affinity?: string } = this.#assignment;
     return {
       ...{ taskId, namespace, queue, activity, attempt, run, headers, tags, affinity },
@@ -198,7 +235,7 @@ export class Run {
     this.#enforceLimits();
     let value: unknown;
     try {
-      ({ value } = snapshot(details, "progress"));
+      value = packSmall(details, "progress").wire;
     } catch (error) {
       this.#host.logger.warn("A progress report was refused.", { taskId, error: String(error) });
       throw error;

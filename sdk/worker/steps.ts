@@ -2,6 +2,7 @@
 // answer another.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { Random } from "../../shared/protocol/clock.ts";
 import { isoTime } from "../../shared/protocol/clock.ts";
 import { sumOf } from "../../shared/protocol/collections.ts";
 import type { Duration } from "../../shared/protocol/duration.ts";
@@ -12,8 +13,8 @@ import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { RunOutcome } from "../../shared/protocol/workers.ts";
 import type { Delivered } from "../activities/delivered.ts";
-import { snapshot } from "../activities/payload.ts";
 import { callback } from "../connection/target.ts";
+import { type Parcel, pack, snapshot } from "../payloads/parcel.ts";
 import { safeToIgnore } from "../timing/timing.ts";
 
 /** How a wait ended. */
@@ -29,12 +30,20 @@ export interface Step {
   waitFor<Value = unknown>(key: string, options?: { timeout?: Duration }): Promise<Answer<Value>>;
 }
 
+/** A step that an earlier run has stored. A large result is fetched only when its step is reached. */
+export interface StoredStep {
+  /** What it takes of the task's room for steps. */
+  bytes: number;
+  result(): Promise<unknown>;
+}
+
 /** Where a run's steps are kept. */
 export interface StepStore {
-  /** The results that earlier runs have stored, with the answer to a wait that has just ended. */
-  load(): Promise<Map<string, unknown>>;
+  /** The steps that earlier runs have stored, with the answer to a wait that has just ended. */
+  load(): Promise<Map<string, StoredStep>>;
   /** Gives the result that stands, which may be an earlier run's. */
-  save(name: string, result: unknown): Promise<unknown>;
+  save(name: string, result: unknown, parcel: Parcel): Promise<unknown>;
+  random: Random;
   /** The control plane's time. */
   now(): number;
   /** Resolves after a turn of the event loop. */
@@ -73,7 +82,7 @@ export class Steps {
   readonly #used = new Set<string>();
   readonly #running = new Set<Promise<unknown>>();
   #giveUp = () => {};
-  #stored?: Promise<Map<string, unknown>>;
+  #stored?: Promise<Map<string, StoredStep>>;
   #count = 0;
   #bytes = 0;
   #callsAfterEnding = 0;
@@ -130,8 +139,8 @@ export class Steps {
     if (working.getStore() === this)
       this.#fail(misuse(`The wait ${quote(name)} is inside a step. Put it between steps.`));
     await this.#take(name);
-    const stored = await this.#load();
-    if (stored.has(name)) return stored.get(name);
+    const stored = (await this.#load()).get(name);
+    if (stored) return stored.result();
     if (this.#waitsFor !== undefined) {
       this.#fail(misuse(`The waits ${quote(this.#waitsFor)} and ${quote(name)} are at once. Await one at a time.`));
     }
@@ -170,26 +179,28 @@ export class Steps {
     return undefined;
   }
 
-  #load(): Promise<Map<string, unknown>> {
+  #load(): Promise<Map<string, StoredStep>> {
     this.#stored ??= this.#store.load().then((stored) => {
       this.#count = stored.size;
-      this.#bytes = sumOf([...stored.values()], (result) => Buffer.byteLength(JSON.stringify(result) ?? ""));
+      this.#bytes = sumOf([...stored.values()], ({ bytes }) => bytes);
       return stored;
     });
     return this.#stored;
   }
 
   async #once(name: string, work: () => unknown): Promise<unknown> {
-    const stored = await this.#load();
-    if (stored.has(name)) return stored.get(name);
+    const stored = (await this.#load()).get(name);
+    if (stored) return stored.result();
     this.#signal.throwIfAborted();
     this.#requireRoom(name, 0);
     const result = await work();
-    const { value, bytes } = this.#check(() => snapshot(result, `result of step ${quote(name)}`));
-    this.#requireRoom(name, bytes);
+    const place = `result of step ${quote(name)}`;
+    const value = this.#check(() => snapshot(result, place));
+    const parcel = this.#check(() => pack(value, place, this.#store.random));
+    this.#requireRoom(name, parcel.bytes);
     this.#count += 1;
-    this.#bytes += bytes;
-    return this.#store.save(name, value);
+    this.#bytes += parcel.bytes;
+    return this.#store.save(name, value, parcel);
   }
 
   #requireRoom(name: string, bytes: number): void {

@@ -6,6 +6,7 @@ import { SECOND } from "../../shared/protocol/limits.ts";
 import type { Activities, HandlersOf } from "../activities/activities.ts";
 import { Connection } from "../connection/connection.ts";
 import { INTERNALS } from "../connection/internals.ts";
+import { Bucket } from "../payloads/bucket.ts";
 import { whenAborted } from "../timing/abort.ts";
 import { detached } from "../timing/detached.ts";
 import { after, backoffAfter, waitFor } from "../timing/timing.ts";
@@ -70,6 +71,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
     this.#host = {
       ...settings,
       connection,
+      bucket: new Bucket(connection, "worker"),
       workload: new Workload(connection.clock, trouble, this.#ownsProcess ? processProtection() : undefined),
       gather: gathering({ ...settings, clock: connection.clock, stopping: this.#stopping.signal }, profile.concurrency),
       labels: profile.labels,
@@ -208,7 +210,7 @@ export class Worker<A extends HandlersOf<A> = Activities> extends EventEmitter<W
       try {
         const sentAt = connection.clock.now();
         const args = { worker, ...this.#profile, fleet, cordoned: previous?.cordoned || undefined };
-        const registered = await connection.worker("register", args, { attempts: 1 });
+        const registered = await connection.worker("register", { ...args, payloads: "packed" }, { attempts: 1 });
         this.#registration = new Registration(this.#host, worker, registered, sentAt);
         return this.#registration;
       } catch (cause) {

@@ -11,6 +11,8 @@ import type { Sequence } from "../features/sequences/sequence.rules.ts";
 import { collect, incarnationOf, itemReport } from "../features/sequences/sequence.rules.ts";
 import { taskEvent } from "../features/task-events/task-events.rules.ts";
 import type { Address } from "../matching/address.rules.ts";
+import type { Continuation } from "../protocol/jobs.ts";
+import { fromValue } from "../protocol/packing.ts";
 import type { HasOutbox } from "../table/outbox.rules.ts";
 import { owe } from "../table/outbox.rules.ts";
 import { AVOIDANCE_MS } from "../tasks/attempts.rules.ts";
@@ -95,4 +97,15 @@ export function forkOfFormat2({ windowsDone, ...fork }: Fork & { windowsDone: nu
 /** A retry's avoidance did not lapse, so its pointer does not say when. It is given the longest time. */
 export function pointerOfFormat2(pointer: { since: number; avoid?: string[] }): object {
   return pointer.avoid ? { ...pointer, avoidUntil: pointer.since + AVOIDANCE_MS.lastAttempt } : pointer;
+}
+
+// Formats 1 and 2 had only plain payloads, so data in them that looks like a packed one is the user's own.
+
+export function forkListOfFormat2({ steps }: { steps: Continuation[] }): object {
+  return { steps: steps.map((step) => ({ ...step, input: fromValue(step.input) })) };
+}
+
+/** Of a sequence's stored items, only a chunk of its inputs was a list. */
+export function sequenceItemOfFormat2(doc: object): object {
+  return Array.isArray(doc) ? { inputs: doc.map(fromValue) } : doc;
 }

@@ -4,7 +4,14 @@
 import { prefixOf } from "../table/keys.ts";
 import { keyOf } from "../table/requests.ts";
 import type { Upgrade } from "../table/table.ts";
-import { forkOfFormat2, pointerOfFormat2, scheduleOfFormat1, sequenceOfFormat1 } from "./documents.rules.ts";
+import {
+  forkListOfFormat2,
+  forkOfFormat2,
+  pointerOfFormat2,
+  scheduleOfFormat1,
+  sequenceItemOfFormat2,
+  sequenceOfFormat1,
+} from "./documents.rules.ts";
 import { converted, upgradeAddress, upgradeTask } from "./documents.ts";
 import { upgradeGroup } from "./groups.ts";
 import { upgradePoolItem, upgradeWorker } from "./workers.ts";
@@ -14,9 +21,11 @@ const UPGRADES: Record<string, Upgrade> = {
   B: async (_, item) => converted(item, { 2: pointerOfFormat2, 1: pointerOfFormat2 }),
   C: async (_, item) => converted(item, { 1: scheduleOfFormat1 }),
   FK: async (_, item) => converted(item, { 2: forkOfFormat2 }),
+  FL: async (_, item) => converted(item, { 2: forkListOfFormat2 }),
   GR: upgradeGroup,
   M: upgradePoolItem,
   Q: upgradeAddress,
+  SI: async (_, item) => converted(item, { 1: sequenceItemOfFormat2, 2: sequenceItemOfFormat2 }),
   SQ: async (_, item) => converted(item, { 1: sequenceOfFormat1 }),
   T: upgradeTask,
   W: upgradeWorker,

@@ -3,8 +3,8 @@ import type { WithEffects } from "../effects/effect.ts";
 import { inParallel, PARALLEL_CALLS, together } from "../parallel.ts";
 import { groupBy } from "../protocol/collections.ts";
 import { queueConfig } from "../protocol/config.ts";
-import { decodePayload, encodePayload } from "../protocol/json.ts";
 import type { TextMap } from "../protocol/metadata.ts";
+import { fromValue, identityOf } from "../protocol/packing.ts";
 import type { JobOptions } from "../protocol/tasks.ts";
 import { digest } from "../table/digest.rules.ts";
 import { queueId } from "../tasks/address.rules.ts";
@@ -22,20 +22,17 @@ type Values = Omit<NewTask, "input" | "headers" | "digest" | "options"> & {
   options: JobOptions<number>;
 };
 
-/** A task to create, from an input that is still a value. Throws if that is not a valid payload. */
+/** A task to create, from payloads as they travel. */
 export function newTask(fields: Values): NewTask {
-  const json = encodePayload(fields.input, "input");
   const { queue, activity } = fields;
-  const headers = inline(encodePayload(fields.headers, "headers"));
-  const { cleanup: given, ...options } = fields.options;
-  const cleanup = given && { ...given, input: inline(encodePayload(given.input, ["cleanup", "input"])) };
+  const { cleanup, ...options } = fields.options;
   return {
     ...fields,
-    input: inline(json),
-    headers,
+    input: inline(fields.input),
+    headers: inline(fromValue(fields.headers)),
     options,
-    cleanup,
-    digest: digest({ queue, activity, input: decodePayload(json) }),
+    cleanup: cleanup && { ...cleanup, input: inline(cleanup.input) },
+    digest: digest({ queue, activity, ...identityOf(fields.input) }),
   };
 }
 
@@ -61,10 +58,14 @@ export interface Lookup {
   found: Found;
 }
 
-/** The task that has the id. A repeat of the very same creation finds it after the retention too, while the item lasts. */
-export function existingTask({ wanted, found }: Lookup): Task | undefined {
+/**
+ * The task that has the id, even if it has been erased. A repeat of the very same creation finds it after the retention
+ * too, while the item lasts.
+ */
+export function existingTask({ wanted, found }: Lookup, now: number): Task | undefined {
   const stored = storedTask(found);
-  return found.task ?? (stored?.createdAt === wanted.createdAt ? stored : undefined);
+  const stillCounts = stored?.createdAt === wanted.createdAt || (stored?.erasedUntil ?? 0) > now;
+  return found.task ?? (stillCounts ? stored : undefined);
 }
 
 async function readSnapshots(ctx: Context, tasks: readonly NewTask[]): Promise<Snapshots> {
@@ -102,7 +103,7 @@ const idOf = ({ wanted }: Lookup) => JSON.stringify([wanted.namespace, wanted.id
 export async function createMissing(ctx: Context, lookups: readonly Lookup[], known?: Snapshots): Promise<Creations> {
   // Of two entries with one id, the first is created and the second finds it.
   const firsts = groupBy(lookups, idOf).map(([lookup]) => lookup);
-  const missing = firsts.filter((lookup) => !existingTask(lookup)).map(({ wanted }) => wanted);
+  const missing = firsts.filter((lookup) => !existingTask(lookup, ctx.now())).map(({ wanted }) => wanted);
   const snapshots = known ?? (await readSnapshots(ctx, missing));
   const used = new Set(missing.map(queueId));
   const views = [...snapshots.values()].map(({ view }) => view).filter((view) => used.has(queueId(view)));
@@ -111,7 +112,7 @@ export async function createMissing(ctx: Context, lookups: readonly Lookup[], kn
   const firstPartition = Math.floor(ctx.random() * 2 ** 20);
   const decide = (found: Found, index: number) => {
     const { wanted } = firsts[index] as Lookup;
-    return existingTask({ wanted, found }) ? undefined : firstDraft(ctx, wanted, firstPartition + index);
+    return existingTask({ wanted, found }, ctx.now()) ? undefined : firstDraft(ctx, wanted, firstPartition + index);
   };
   const founds = firsts.map(({ found }) => found);
   const { results, effects } = await changeTasks(ctx, founds, decide, snapshots);

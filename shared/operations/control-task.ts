@@ -9,7 +9,7 @@ import { taskToRetry } from "../features/sequences/operations.ts";
 import type { SequenceRef } from "../features/sequences/sequence.rules.ts";
 import { changeEndOfChain } from "../matching/jobs.ts";
 import { TaskberthError } from "../protocol/errors.ts";
-import { encodePayload } from "../protocol/json.ts";
+import { received } from "../protocol/packing.ts";
 import type { Resumed, TaskState } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
 import { endOfChain } from "../tasks/chains.ts";
@@ -38,7 +38,8 @@ export async function resumeTask(
   request: Omit<Resume, "value"> & { value?: unknown },
 ): Promise<Resumed> {
   const { key } = request;
-  const resumeIt = (task: Task) => resume(task, { ...request, value: inline(encodePayload(request.value, "value")) });
+  const value = inline(received(request.value, "value", ctx));
+  const resumeIt = (task: Task) => resume(task, { ...request, value });
   const last = await endOfChain(ctx, await findTask(ctx.table, ref));
   const isKept = key !== undefined && last.task?.resumes?.pending.some((early) => early.key === key);
   if (last.task?.fork && (isKept || resumeIt(last.task))) await refuseIfForChild(ctx, last.task, key);
@@ -70,7 +71,7 @@ export async function retryTask(
   changes: { input?: unknown; fresh?: boolean } = {},
 ): Promise<void> {
   const { fresh } = changes;
-  const input = inline(encodePayload(changes.input, "input"));
+  const input = inline(received(changes.input, "input", ctx));
   const isPlain = !input && !fresh;
   let wasRetriable = false;
   const { task: last, changed } = await changeJob(ctx, ref, (task) => {

@@ -11,14 +11,17 @@ import { readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { groupBy } from "../protocol/collections.ts";
+import { toPlain } from "../protocol/packing.ts";
 import type { TaskDescription } from "../protocol/tasks.ts";
 import { stillOwed } from "../table/outbox.rules.ts";
 import { addressOf, queueId } from "../tasks/address.rules.ts";
 import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
 import { notFound } from "../tasks/chains.ts";
 import { errorOf } from "../tasks/endings.rules.ts";
-import type { Payload } from "../tasks/fields.rules.ts";
+import { mustBePacked, type Payload } from "../tasks/fields.rules.ts";
 import { endingUndoneBy, rootOf } from "../tasks/jobs.rules.ts";
+import { payloadBytes } from "../tasks/payloads.store.ts";
+import { forCaller } from "../tasks/payloads.ts";
 import { suspensionOf } from "../tasks/resumes.rules.ts";
 import { isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { type Found, findTask } from "../tasks/task.store.ts";
@@ -67,23 +70,44 @@ async function diagnosesOf(ctx: Context, tasks: readonly Task[]): Promise<Map<Ta
   return new Map(byQueue.flat(2));
 }
 
-/** Without `whole`, payloads that are stored apart from their task are left out. */
-export async function describeTasks(ctx: Context, tasks: readonly Task[], { whole = false } = {}) {
+/** A listing has only the payloads that are stored within their task, and only a `whole` description has large ones. */
+type Detail = "listing" | "description" | "whole";
+
+async function describePayloads(ctx: Context, task: Task, detail: Detail) {
+  const isUnreadable = (payload?: Payload) => !ctx.isPacked && mustBePacked(payload);
+  const isLarge = (payload?: Payload) => payload?.size !== undefined && detail !== "whole";
+  const load = async (payload?: Payload) => {
+    const isLeftOut =
+      isLarge(payload) || isUnreadable(payload) || (detail === "listing" && payload && "ref" in payload);
+    return isLeftOut ? undefined : ctx.payloads.load(payload);
+  };
+  const given = (payload?: Payload) => load(payload).then((wire) => forCaller(ctx, wire));
+  const sizeIfLeftOut = (payload?: Payload) =>
+    isLarge(payload) || isUnreadable(payload) ? (payload?.size ?? payloadBytes(payload)) : undefined;
+
+  const storedResult = task.status.state === "completed" ? task.status.result : undefined;
+  const [input, progress, result, headers] = await together(
+    given(task.input),
+    given(task.progress),
+    given(storedResult),
+    load(task.headers).then(toPlain),
+  );
+  const sizes = { input: sizeIfLeftOut(task.input), result: sizeIfLeftOut(storedResult) };
+  const large = (sizes.input ?? sizes.result) === undefined ? undefined : sizes;
+  return { input, headers: headers as TaskDescription["headers"], progress, result, large };
+}
+
+export async function describeTasks(ctx: Context, tasks: readonly Task[], detail: Detail = "listing") {
   // A continuation or a cleanup that a description names must be there for whoever asks for it next.
   const owedCleanups = tasks.flatMap((task) => stillOwed(task, "startCleanup"));
   await runEffects(ctx, (await together(createOwedTasks(ctx, tasks), startCleanups(ctx, owedCleanups))).flat());
   const diagnoses = await diagnosesOf(ctx, tasks);
-  const load = (payload?: Payload) =>
-    whole || (payload && "json" in payload) ? ctx.payloads.load(payload) : undefined;
   return inParallel(tasks, async (task): Promise<TaskDescription> => {
     const { id, namespace, queue, activity, attempt, run, options, status } = task;
-    const [input, headers, progress, result, children, steps] = await together(
-      load(task.input),
-      load(task.headers),
-      load(task.progress),
-      load(status.state === "completed" ? status.result : undefined),
+    const [payloads, children, steps] = await together(
+      describePayloads(ctx, task, detail),
       describeChildren(ctx, task),
-      whole ? describeSteps(ctx, task) : {},
+      detail === "listing" ? {} : describeSteps(ctx, task),
     );
     return {
       id,
@@ -112,10 +136,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], { whol
       streamed: task.stream && true,
       uniqueKey: task.unique?.key,
       debounceKey: task.debounce?.key,
-      input,
-      headers: headers as TaskDescription["headers"],
-      progress,
-      result,
+      ...payloads,
       error: errorOf(task) ?? task.lastError,
       attempts: (task.history ?? []).map((entry) => ({
         ...entry,
@@ -133,10 +154,14 @@ async function latestTask(ctx: Context, first: Found): Promise<Task> {
   return task;
 }
 
-export async function describeTask(ctx: Context, ref: TaskRef, { follow = false } = {}): Promise<TaskDescription> {
+export async function describeTask(
+  ctx: Context,
+  ref: TaskRef,
+  { follow = false, whole = false } = {},
+): Promise<TaskDescription> {
   const found = await findTask(ctx.table, ref);
   const task = follow ? await latestTask(ctx, found) : found.task;
-  const [description] = task ? await describeTasks(ctx, [task], { whole: true }) : [];
+  const [description] = task ? await describeTasks(ctx, [task], whole ? "whole" : "description") : [];
   if (!description) throw notFound(ref);
   return description;
 }

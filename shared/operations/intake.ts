@@ -15,10 +15,13 @@ import { isoTime } from "../protocol/clock.ts";
 import { type ErrorData, reviveError, TaskberthError } from "../protocol/errors.ts";
 import { parseExactJson } from "../protocol/exact-json.ts";
 import type { SetAsideMessage } from "../protocol/intake.ts";
+import { encodePayload, type Path } from "../protocol/json.ts";
 import { DEFAULT_NAMESPACE } from "../protocol/operation.ts";
-import { type Page, type SubmitAnswer, writtenSubmission } from "../protocol/tasks.ts";
+import { formOf, fromText } from "../protocol/packing.ts";
+import { intakeMessage, type Page, type SubmitAnswer } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
 import { validate } from "../protocol/validate.ts";
+import { writtenTextAt } from "../protocol/written-text.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
 import { accept, toTask } from "./submit.ts";
 
@@ -30,25 +33,44 @@ interface Message {
 
 type Answer = { ok: true; id: string; namespace: string; created: boolean } | { ok: false; error: ErrorData };
 
-const parseBody = (body: string) => parseExactJson(body.replace(/^\ufeff/, ""), "task");
+const withoutMark = (body: string) => body.replace(/^\ufeff/, "");
+const parseBody = (body: string) => parseExactJson(withoutMark(body), "task");
 
 /** A message that has been round the queue during a drain stands for the one that it wraps. */
 function unwrap(message: Message): Message & { since?: number } {
   try {
-    const { messageId, task, since } = waitingSchema.parse(parseBody(message.body));
-    return task === undefined ? message : { id: messageId, body: JSON.stringify(task), since };
+    const { messageId, since } = waitingSchema.parse(parseBody(message.body));
+    const body = writtenTextAt(message.body, ["task"]);
+    return body === undefined ? message : { id: messageId, body, since };
   } catch {
     return message;
   }
 }
 
+/** The payloads of a message are taken from its text, so that they arrive as they were written. */
+function taskOf(ctx: Context, { id, body }: Message): NewTask {
+  const written = parseBody(body);
+  refuseEnvelope(written);
+  const { payloads, ...submission } = validate(intakeMessage, written, "task");
+  const exactly = (value: unknown, ...path: Path) => {
+    if (value === undefined || (payloads && formOf(value))) return value;
+    // This refuses a value that is nested too deeply for its text to be read.
+    encodePayload(value, path);
+    return fromText(writtenTextAt(withoutMark(body), path) ?? "");
+  };
+  const input = exactly(submission.input, "input");
+  const cleanup = submission.cleanup && {
+    ...submission.cleanup,
+    input: exactly(submission.cleanup.input, "cleanup", "input"),
+  };
+  return toTask(ctx, DEFAULT_NAMESPACE, { ...submission, input, cleanup }, { isPacked: true }, `intake:${id}`);
+}
+
 /** A refusal is an answer; a fault is thrown. */
-async function submitMessage(ctx: Context, { id, body }: Message): Promise<Answer> {
+async function submitMessage(ctx: Context, message: Message): Promise<Answer> {
   let task: NewTask;
   try {
-    const written = parseBody(body);
-    refuseEnvelope(written);
-    task = toTask(ctx, DEFAULT_NAMESPACE, validate(writtenSubmission, written, "task"), `intake:${id}`);
+    task = taskOf(ctx, message);
   } catch (error) {
     if (error instanceof TaskberthError) return { ok: false, error: error.toJSON() };
     throw error;
@@ -62,10 +84,12 @@ export async function takeIn(ctx: Context, delivered: Message): Promise<void> {
   const now = ctx.now();
   const { id, body, since = now } = unwrap(delivered);
   const answer = await submitMessage(ctx, { id, body });
-  if (answer.ok) return;
+  // Setting aside the repeat of a job that has been deleted would bring its data back.
+  if (answer.ok || answer.error.details.deleted) return;
   const { error } = answer;
-  if (error.code === NOT_ACCEPTING.code)
-    return sendWaiting(ctx.platform, { messageId: id, since, task: parseBody(body) });
+  if (error.code === NOT_ACCEPTING.code) {
+    return sendWaiting(ctx.platform, { messageId: id, since }, writtenTextAt(withoutMark(body), []) ?? "");
+  }
 
   await saveSetAside(ctx.table, { id, at: now, expiresAt: now + ctx.config.failedRetention, error }, body);
   // A duplicate is counted too: the first delivery may have died before its metrics were written.

@@ -8,6 +8,7 @@ import { registerQueue } from "../matching/queues.ts";
 import { inParallel, together } from "../parallel.ts";
 import { TaskberthError } from "../protocol/errors.ts";
 import { namespaceDigest } from "../protocol/names.ts";
+import { PACKED_LABEL } from "../protocol/offers.ts";
 import type { Registered, registration } from "../protocol/workers.ts";
 import { offerOf } from "../tasks/requirement.rules.ts";
 import { banksFor } from "../workers/banks.rules.ts";
@@ -45,7 +46,8 @@ export async function register(
   namespace: string,
   args: z.output<typeof registration>,
 ): Promise<Registered> {
-  const { worker: id, cordoned = false, labels, resources, ...others } = args;
+  const { worker: id, cordoned = false, labels: own, resources, payloads, ...others } = args;
+  const labels = payloads ? { ...own, ...PACKED_LABEL } : own;
   const offer = { ...others, ...offerOf({ labels, resources }) };
   const leaseMs = ctx.config.workerLease;
   const banks = offer.resources ? undefined : banksFor(offer.concurrency);

@@ -14,13 +14,14 @@ import type { QueueView } from "../matching/queues.store.ts";
 import { changeTasks } from "../matching/transitions.ts";
 import { inParallel, isolatingFailures, together } from "../parallel.ts";
 import { TaskberthError } from "../protocol/errors.ts";
-import { checkFork } from "../protocol/jobs.ts";
-import { encodePayload } from "../protocol/json.ts";
+import { checkFork, continuationsOf } from "../protocol/jobs.ts";
+import { received } from "../protocol/packing.ts";
 import { validate } from "../protocol/validate.ts";
-import { type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../protocol/workers.ts";
+import { mapPayloads, type Report, type ReportAnswer, type RunOutcome, runOutcome } from "../protocol/workers.ts";
 import type { RuleContext } from "../tasks/endings.rules.ts";
 import { inline, type Payload } from "../tasks/fields.rules.ts";
 import { applyOutcome, carriedBy, isFailure, refusalOf } from "../tasks/outcomes.rules.ts";
+import { requireUploads } from "../tasks/payloads.ts";
 import type { Draft, TaskIn } from "../tasks/task.rules.ts";
 import { isHeldBy, isIn } from "../tasks/task.rules.ts";
 import { findTasks } from "../tasks/task.store.ts";
@@ -46,16 +47,20 @@ interface Recorded {
   effects: Effect[];
 }
 
+const OWN_CODES = ["PAYLOAD_TOO_LARGE", "PAYLOAD_LOST"] as const;
+
 /** An outcome that breaks a rule fails its task once, with the cause. */
-function readOutcome(sent: unknown): { outcome: RunOutcome; carried?: Payload } {
+async function readOutcome(ctx: Context, namespace: string, sent: unknown): Promise<Omit<Prepared, "verdicts">> {
   try {
-    const outcome = validate(runOutcome, sent, "outcome");
+    const outcome = mapPayloads(validate(runOutcome, sent, "outcome"), (value, place) => received(value, place, ctx));
     if (outcome.type === "forked") checkFork(outcome);
-    const { value, field } = carriedBy(outcome);
-    return { outcome, carried: inline(encodePayload(value, field)) };
+    const carried = carriedBy(outcome);
+    const inputs = outcome.type === "forked" ? continuationsOf(outcome).map(({ input }) => input) : [carried];
+    await requireUploads(ctx, namespace, inputs);
+    return { outcome, carried: inline(carried) };
   } catch (error) {
     if (!(error instanceof TaskberthError)) throw error;
-    const code = error.code === "PAYLOAD_TOO_LARGE" ? "PAYLOAD_TOO_LARGE" : "INVALID_REQUEST";
+    const code = OWN_CODES.find((own) => own === error.code) ?? "INVALID_REQUEST";
     return { outcome: { type: "unusable", code, message: error.message } };
   }
 }
@@ -68,7 +73,7 @@ interface Prepared {
 
 /** Reads an outcome, and stores what must exist before it is written. */
 async function prepareOutcome(ctx: Context, entry: Entry, task: TaskIn<"running">): Promise<Prepared> {
-  const read = readOutcome(entry.outcome);
+  const read = await readOutcome(ctx, task.namespace, entry.outcome);
   if (read.outcome.type === "forked" && !refusalOf(task, read.outcome)) await prepareFork(ctx, task, read.outcome);
   const verdicts = await verdictsFor(ctx, isFailure(read.outcome) ? [task] : []);
   return { ...read, verdicts: verdicts.get(task) ?? [] };

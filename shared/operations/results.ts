@@ -14,6 +14,7 @@ import type { subscription } from "../protocol/replies.ts";
 import type { TaskResult } from "../protocol/tasks.ts";
 import { endOfChain, notFound } from "../tasks/chains.ts";
 import type { Waiter } from "../tasks/fields.rules.ts";
+import { forCaller } from "../tasks/payloads.ts";
 import { resultOf } from "../tasks/results.ts";
 import { type Found, findTasks, outcomeBytes } from "../tasks/task.store.ts";
 
@@ -32,7 +33,10 @@ type Reached = Found & Pick<Question, "waiter">;
 async function reach(ctx: Context, namespace: string, questions: readonly Question[]) {
   const refs = questions.map(({ id }) => ({ namespace, id }));
   return inParallel(await findTasks(ctx.table, refs), async (first, index) => {
-    const { found, effects } = await endCallIfDue(ctx, await endOfChain(ctx, first, MOST_LINKS));
+    const { found, effects } = await endCallIfDue(
+      ctx,
+      await endOfChain(ctx, first, { mostReads: MOST_LINKS, forWaiter: true }),
+    );
     const waiter = questions[index]?.waiter;
     const reached: Reached = { ...(waiter ? await addWaiter(ctx, found, waiter) : found), waiter };
     return { reached, effects };
@@ -42,6 +46,7 @@ async function reach(ctx: Context, namespace: string, questions: readonly Questi
 async function answerFor(ctx: Context, { ref, task, waiter }: Reached): Promise<TaskResult> {
   if (!task) return { status: "failed", error: notFound(ref).toJSON() };
   const result = await resultOf(ctx, task);
+  if (result.status === "completed") return { ...result, result: forCaller(ctx, result.result) };
   return waiter && result.status === "pending" ? { ...result, subscribed: hasWaiter(task, waiter) } : result;
 }
 

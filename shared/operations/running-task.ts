@@ -5,7 +5,7 @@ import { runEffects } from "../effects/dispatcher.ts";
 import { readOutcomes } from "../features/forks/outcomes.ts";
 import { changeTask } from "../matching/transitions.ts";
 import { TaskberthError } from "../protocol/errors.ts";
-import { encodePayload } from "../protocol/json.ts";
+import { received } from "../protocol/packing.ts";
 import { quote } from "../protocol/text.ts";
 import type { childrenRequest, progressReport } from "../protocol/workers.ts";
 import { extendAttempt } from "../tasks/attempts.rules.ts";
@@ -14,7 +14,7 @@ import { isHeldBy } from "../tasks/task.rules.ts";
 import { findTask } from "../tasks/task.store.ts";
 
 export async function storeProgress(ctx: Context, namespace: string, args: z.output<typeof progressReport>) {
-  const progress = inline(encodePayload(args.details, "progress"));
+  const progress = inline(received(args.details, "progress", { isPacked: ctx.isPacked, isSmall: true }));
   const found = await findTask(ctx.table, { namespace, id: args.taskId });
   const { changed, effects } = await changeTask(ctx, found, ({ task }) => {
     if (!isHeldBy(task, args.worker, args.token)) return undefined;

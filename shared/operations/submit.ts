@@ -18,6 +18,7 @@ import {
 import type { Snapshots } from "../matching/transitions.ts";
 import { NOT_ACCEPTING } from "../matching/waiting.rules.ts";
 import { announceRefusal } from "../matching/waits.ts";
+import { UploadGone } from "../objects/objects.store.ts";
 import { inParallel, PARALLEL_CALLS, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { groupBy, present } from "../protocol/collections.ts";
@@ -26,6 +27,7 @@ import { type ErrorData, reviveError, TaskberthError } from "../protocol/errors.
 import { randomId } from "../protocol/ids.ts";
 import { canonicalJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
+import { received, type Sending } from "../protocol/packing.ts";
 import { type Submission, type SubmitAnswer, submission } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
 import { validate } from "../protocol/validate.ts";
@@ -33,7 +35,9 @@ import { addressId, addressOf } from "../tasks/address.rules.ts";
 import { isDraining } from "../tasks/drain.store.ts";
 import { errorData } from "../tasks/endings.rules.ts";
 import type { NewTask } from "../tasks/fields.rules.ts";
-import type { Draft } from "../tasks/task.rules.ts";
+import { firstPayloads } from "../tasks/payloads.rules.ts";
+import { requireUploads } from "../tasks/payloads.ts";
+import type { Draft, Task } from "../tasks/task.rules.ts";
 import { unlessOverloaded } from "./overload.ts";
 
 const NOT_REACHED: ErrorData = {
@@ -42,9 +46,9 @@ const NOT_REACHED: ErrorData = {
 };
 
 /** Checks what a schema cannot, and throws the refusal. `id` is used where the submission has none. */
-export function toTask(ctx: Context, namespace: string, parsed: Submission, id?: string): NewTask {
+export function toTask(ctx: Context, namespace: string, parsed: Submission, sending: Sending, id?: string): NewTask {
   const { queue, activity, input, headers, id: ownId, namespace: ownNamespace, delay, runAt, ...rest } = parsed;
-  const { unique, debounce, ...options } = rest;
+  const { unique, debounce, cleanup, ...options } = rest;
   const now = ctx.now();
   if (runAt !== undefined && runAt - now > LIMITS.longestWaitMs) {
     const rule = `must be at most ${formatDuration(LIMITS.longestWaitMs)} ahead`;
@@ -57,16 +61,25 @@ export function toTask(ctx: Context, namespace: string, parsed: Submission, id?:
     ...identity,
     queue,
     activity,
-    input,
+    input: received(input, "input", sending),
     headers,
     unique,
     debounce,
-    options,
+    options: {
+      ...options,
+      cleanup: cleanup && { ...cleanup, input: received(cleanup.input, ["cleanup", "input"], sending) },
+    },
     runAt: delay ? now + delay : runAt,
   });
 }
 
+function wasDeleted({ id, erasedUntil = 0 }: Task): ErrorData {
+  const message = `Task ${quote(id)} was deleted, and its id cannot be used until ${isoTime(erasedUntil)}. Use a new id for new work.`;
+  return errorData("ID_CONFLICT", message, { id, deleted: true });
+}
+
 function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
+  if (task.erasedUntil) return { ok: false, error: wasDeleted(task) };
   if (task.digest === wanted.digest || answersByKey(task, wanted)) return { ok: true, id: task.id, created };
   const field = differenceFrom(task, wanted) ?? "input";
   const message = `Task ${quote(task.id)} already exists with a different ${field}. Use a new id for new work.`;
@@ -75,7 +88,8 @@ function answerFor(wanted: NewTask, { task, created }: Creation): SubmitAnswer {
 
 /** A drain refuses all but the repeats of submits that were accepted before it. */
 async function answerDuringDrain(ctx: Context, lookup: Lookup): Promise<SubmitAnswer> {
-  const own = existingTask(lookup);
+  const own = existingTask(lookup, ctx.now());
+  if (own?.erasedUntil) return { ok: false, error: wasDeleted(own) };
   const isOwn = own?.digest === lookup.wanted.digest || hasHeard(own, lookup.wanted);
   const task = isOwn ? own : await findHearer(ctx, lookup.wanted);
   return task ? { ok: true, id: task.id, created: false } : { ok: false, error: NOT_ACCEPTING };
@@ -102,9 +116,24 @@ async function refuseUndeclared(ctx: Context, lookups: readonly Fresh[]) {
   return { refusals: new Map(results.flatMap(({ refusals }) => refusals)), effects: effectsOf(results) };
 }
 
+/** The refusals of new tasks that refer to objects which are not there. */
+async function refuseLostUploads(ctx: Context, lookups: readonly Fresh[]): Promise<(readonly [NewTask, ErrorData])[]> {
+  const refusals = await inParallel(lookups, async ({ wanted }) => {
+    const objects = firstPayloads(wanted).filter(({ form }) => form === "object");
+    try {
+      await requireUploads(ctx, wanted.namespace, await inParallel(objects, (one) => ctx.payloads.load(one)));
+      return [];
+    } catch (error) {
+      if (!(error instanceof UploadGone)) throw error;
+      return [[wanted, error.toJSON()] as const];
+    }
+  });
+  return refusals.flat();
+}
+
 /** Whether a submit is answered by the task that already has its id. A debounced one must also have given it its input. */
-function isRepeat(lookup: Lookup): boolean {
-  const task = existingTask(lookup);
+function isRepeat(lookup: Lookup, now: number): boolean {
+  const task = existingTask(lookup, now);
   if (!task) return false;
   const { wanted } = lookup;
   const sharesKey = wanted.debounce !== undefined && task.debounce?.key === wanted.debounce.key;
@@ -172,30 +201,38 @@ export async function accept(ctx: Context, tasks: readonly NewTask[]): Promise<S
   const [draining, { lookups, snapshots }] = await together(isDraining(ctx.table), lookUp(ctx, tasks));
   if (draining) return inParallel(lookups, (lookup) => answerDuringDrain(ctx, lookup));
 
+  const now = ctx.now();
   const fresh = lookups.flatMap((lookup) =>
-    isRepeat(lookup) ? [] : [{ ...lookup, draft: firstDraft(ctx, lookup.wanted) }],
+    isRepeat(lookup, now) ? [] : [{ ...lookup, draft: firstDraft(ctx, lookup.wanted) }],
   );
   const inTime = fresh.slice(0, countInTime(ctx, fresh.map(addressIdOf)));
   const undeclared = await refuseUndeclared(ctx, inTime);
-  const welcome = inTime.filter(({ wanted }) => !undeclared.refusals.has(wanted));
+  const refusals = new Map([...(await refuseLostUploads(ctx, inTime)), ...undeclared.refusals]);
+  const welcome = inTime.filter(({ wanted }) => !refusals.has(wanted));
   const split = seriesOf(welcome);
-  const [plain, keyed] = await together(acceptTogether(ctx, split.plain, snapshots), acceptInSeries(ctx, split.series));
+  const [plain, keyed] = await together(
+    acceptTogether(ctx, split.plain, snapshots),
+    acceptInSeries(ctx, split.series),
+  ).catch((error: unknown) => {
+    // An upload that has gone just now must not fail its neighbours. The next try refuses its task alone.
+    throw error instanceof UploadGone ? new Error(error.message) : error;
+  });
   await runEffects(ctx, effectsOf([plain, keyed, undeclared]));
 
   return lookups.map((lookup) => {
     const { wanted } = lookup;
     const answer = plain.answers.get(wanted) ?? keyed.answers.get(wanted);
     if (answer) return answer;
-    const task = isRepeat(lookup) ? existingTask(lookup) : undefined;
+    const task = isRepeat(lookup, now) ? existingTask(lookup, now) : undefined;
     if (task) return answerFor(wanted, { task, created: false });
-    return { ok: false, error: undeclared.refusals.get(wanted) ?? NOT_REACHED };
+    return { ok: false, error: refusals.get(wanted) ?? NOT_REACHED };
   });
 }
 
 function checkEntry(ctx: Context, namespace: string, entry: unknown): NewTask | TaskberthError {
   if (entry instanceof TaskberthError) return entry;
   try {
-    return toTask(ctx, namespace, validate(submission, entry, "task"));
+    return toTask(ctx, namespace, validate(submission, entry, "task"), ctx);
   } catch (error) {
     if (error instanceof TaskberthError) return error;
     throw error;

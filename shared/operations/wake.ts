@@ -25,8 +25,9 @@ import { KIND } from "../workers/pools.store.ts";
 import { callRoll } from "../workers/roll-call.ts";
 import { roomOf } from "../workers/worker.rules.ts";
 import { readWorker, readWorkers, workerIdOf } from "../workers/worker.store.ts";
+import { DELETION, wakeDeletion } from "./erasure/deletion.ts";
 import { checkLease } from "./leases.ts";
-import { wakePayload } from "./payload-audit.ts";
+import { wakeObject, wakePayload } from "./payload-audit.ts";
 
 /** Wakes as many of the tasks as there is time for, and sends timers for the rest. */
 async function wakeTasksInTime(ctx: Context, due: readonly Stored<TaskItem>[]): Promise<Effect[]> {
@@ -65,6 +66,8 @@ const CORE_WAKERS: Record<string, Waker> = {
   M: documentWaker(KIND, whileThereIsTime(callRoll)),
   W: whileThereIsTime(wakeWorker),
   P: whileThereIsTime(wakePayload),
+  J: documentWaker(DELETION, whileThereIsTime(wakeDeletion)),
+  O: whileThereIsTime(wakeObject),
 };
 
 async function wakeItems(ctx: Context, timers: [Due, ...Due[]]): Promise<void> {

@@ -6,6 +6,7 @@ import { intakeOperatorApi } from "./intake.ts";
 import { childrenPage } from "./jobs.ts";
 import { HOUR, LIMITS } from "./limits.ts";
 import { headers, tags } from "./metadata.ts";
+import { objectApi } from "./objects.ts";
 import { type Done, deploymentWide, done, reads, takes } from "./operation.ts";
 import {
   type DeploymentStatus,
@@ -24,6 +25,7 @@ import { emission, streamPart, streamRequest } from "./streams.ts";
 import { taskDescription } from "./task-description.ts";
 import {
   cursor,
+  deleted,
   type Page,
   resumed,
   submitAnswer,
@@ -79,8 +81,8 @@ export const producerApi = {
   subscribe: takes(subscription).gives(z.array(taskResult)),
   /** The next chunks of the stream of a task's chain. */
   stream: reads(streamRequest).gives(streamPart),
-  /** With `follow`, it describes the task that its chain has reached. */
-  describe: reads(fields({ id: taskId, follow: flag.optional() })).gives(taskDescription),
+  /** With `follow`, it describes the task that its chain has reached. With `whole`, it has references to large payloads. */
+  describe: reads(fields({ id: taskId, follow: flag.optional(), whole: flag.optional() })).gives(taskDescription),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
   cancel: takes(fields({ id: taskId })).gives(z.object({ state: taskState })),
   resume: takes(
@@ -88,6 +90,9 @@ export const producerApi = {
   ).gives(resumed),
   retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives(done),
   runNow: takes(fields({ id: taskId, requestId })).gives(done),
+  /** Erases a whole job. With `ifEnded`, one that is unfinished is left alone. */
+  delete: takes(fields({ id: taskId, ifEnded: flag.optional() })).gives(deleted),
+  ...objectApi,
   ...sequenceProducerApi,
 };
 
@@ -108,6 +113,7 @@ export const workerApi = {
   children: takes(childrenRequest).gives(childrenPage),
   /** Hands back whatever is still assigned, at no cost to the tasks, and deletes the inbox. */
   deregister: takes(fields({ worker: workerId })).gives(done),
+  ...objectApi,
 };
 
 /** Served by the `admin` function. */

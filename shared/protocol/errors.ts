@@ -3,6 +3,7 @@ export type ErrorCode =
   | "INVALID_REQUEST"
   | "INVALID_INPUT"
   | "PAYLOAD_TOO_LARGE"
+  | "PAYLOAD_LOST"
   | "ID_CONFLICT"
   | "INVALID_STATE"
   | "NOT_FOUND"

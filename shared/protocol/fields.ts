@@ -79,5 +79,5 @@ export const time = z
   .union([z.date(), z.string().refine((text) => isoText.safeParse(text).success, TIME_RULE)], TIME_RULE)
   .transform((value) => new Date(value).getTime());
 
-/** Any JSON value, or none. `encodePayload` checks it. */
+/** A plain or a packed payload, or none. `received` checks it. */
 export const payload = z.unknown().optional();

@@ -5,8 +5,9 @@ import { errorData, schemaOf } from "./answers.ts";
 import { sumOf } from "./collections.ts";
 import { type ErrorData, TaskberthError } from "./errors.ts";
 import { duration, fields, integer, list, name, oneOf, payload } from "./fields.ts";
-import { encodePayload } from "./json.ts";
+import type { Path } from "./json.ts";
 import { LIMITS } from "./limits.ts";
+import { requireFewObjects } from "./packing.ts";
 import { optionChangeFields } from "./tasks.ts";
 
 /** A task that a handler starts: a continuation, a child or a join. It inherits the options that it does not give. */
@@ -33,10 +34,23 @@ export type ForkRequest = z.output<z.ZodObject<typeof forkFields>>;
 export const bytesOf = (task: Continuation) => Buffer.byteLength(JSON.stringify(task));
 export const continuationsOf = ({ children, join }: ForkRequest) => (join ? [...children, join] : children);
 
-/** Throws for what a schema cannot check. */
+/** The request with each of its inputs replaced. */
+export function mapInputs<Request extends ForkRequest>(
+  request: Request,
+  replace: (input: unknown, place: Path) => unknown,
+): Request {
+  const replaced = (task: Continuation, ...place: Path) => ({
+    ...task,
+    input: replace(task.input, [...place, "input"]),
+  });
+  const children = request.children.map((child, index) => replaced(child, "children", index));
+  return { ...request, children, join: request.join && replaced(request.join, "join") };
+}
+
+/** Throws where a fork, with its inputs as they travel, is too large. */
 export function checkFork(request: ForkRequest): void {
-  for (const [index, { input }] of request.children.entries()) encodePayload(input, ["children", index, "input"]);
-  encodePayload(request.join?.input, ["join", "input"]);
+  const inputs = continuationsOf(request).map(({ input }) => input);
+  requireFewObjects(inputs, "The fork");
   const bytes = sumOf(continuationsOf(request), bytesOf);
   if (bytes <= LIMITS.forkBytes) return;
   const message =

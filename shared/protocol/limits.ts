@@ -4,8 +4,14 @@ export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
 export const LIMITS = {
-  /** An input, result, progress report or resume value, as JSON in UTF-8. */
+  /** An input, a result or a resume value: its JSON in UTF-8, and the bytes in it. */
+  largestPayload: 100 * 1024 * 1024,
+  /** The largest payload that passes through a function. A progress report and a chunk can be no larger. */
   payloadBytes: 256 * 1024,
+  /** The same once it has been packed. Three such fit in one message of SQS. */
+  packedBytes: 320 * 1024,
+  /** The payloads of one fork, or of one append, that are objects. */
+  objectsAtOnce: 1000,
   payloadDepth: 256,
   /** The names and values of a task's headers together, in UTF-8. */
   headerBytes: 8 * 1024,

@@ -12,6 +12,9 @@ export interface Offer {
   resources?: Resources;
 }
 
+/** A worker that knows packed payloads has this label, and a task that only such a worker can read requires it. */
+export const PACKED_LABEL = { "taskberth.payloads": "packed" };
+
 /** Users name labels and resources, so a name such as "constructor" must not find what every object inherits. */
 export function valueIn<Value>(map: Record<string, Value> | undefined, name: string): Value | undefined {
   return map && Object.hasOwn(map, name) ? map[name] : undefined;
@@ -79,6 +82,9 @@ export function describeGap(
   workers: { text: string; count: number },
 ) {
   const unmet = partsOf(requirement).find((part) => !offers.some((offer) => meets(offer, part.requirement)));
+  if (unmet?.read({ labels: PACKED_LABEL }) !== undefined) {
+    return `has bytes or a payload over 256 KiB; upgrade the SDK of ${workers.text} to one that can read those`;
+  }
   if (!unmet) return `needs ${describeRequirement(requirement)}; none of ${workers.text} has all of that`;
   const values = [...new Set(offers.map(unmet.read))].map((value) =>
     value === undefined ? unmet.lacking : quote(value),

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { errorData } from "./answers.ts";
 import { fields, name } from "./fields.ts";
+import { packedFlag } from "./packing.ts";
 import { WIRE_VERSION } from "./versions.ts";
 
 export const DEFAULT_NAMESPACE = "default";
@@ -10,6 +11,7 @@ export const envelope = fields({
   v: z.literal(WIRE_VERSION, `must be ${WIRE_VERSION}, the protocol version of this deployment`),
   op: z.string("must name an operation"),
   namespace: name.default(DEFAULT_NAMESPACE),
+  payloads: packedFlag,
   args: z.unknown().default({}),
 });
 

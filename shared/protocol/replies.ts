@@ -35,8 +35,8 @@ export const subscription = fields({
   greet: flag.optional(),
 });
 
-/** Without a `result`, it says only that the task is worth reading again. */
-const news = z.object({ ticket: token, result: taskResult.optional() });
+/** Without a result, it says only that the task is worth reading again. A `packedResult` has a packed payload. */
+const news = z.object({ ticket: token, result: taskResult.optional(), packedResult: taskResult.optional() });
 export type News = z.output<typeof news>;
 
 export const replyMessage = z.object({ v: z.literal(WIRE_VERSION), news: z.array(news) });

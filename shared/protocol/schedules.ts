@@ -6,7 +6,7 @@ import { duration, fields, flag, name, oneOf, payload, writtenDuration } from ".
 import { HOUR, SECOND } from "./limits.ts";
 import { DEFAULT_NAMESPACE, type Done, reads, takes } from "./operation.ts";
 import { refuseBadInput } from "./stored-input.ts";
-import { cursor, type JobOptions, optionFields, type Page } from "./tasks.ts";
+import { cursor, type JobOptions, jobOptionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
 export const SCHEDULE_LIMITS = {
@@ -32,7 +32,7 @@ function scheduleFields<Span extends z.ZodType<number>>(span: (min?: number, max
     catchUp: span().optional(),
     /** How often an occurrence that could not be started is tried again; default 30 s. */
     redriveInterval: span(SECOND, HOUR).optional(),
-    ...optionFields(span),
+    ...jobOptionFields(span),
     cleanup: standingCleanup.optional(),
   };
 }
@@ -76,7 +76,7 @@ export interface ScheduleDescription {
   timeZone: string;
   queue: string;
   activity: string;
-  /** Listings leave out a large input. */
+  /** One over 256 KiB is left out, and listings leave out any that is stored apart from its schedule. */
   input?: unknown;
   /** Durations are in milliseconds. */
   options: JobOptions<number>;

@@ -1,13 +1,14 @@
 import * as z from "zod";
 import { instant, schemaOf } from "./answers.ts";
 import { standingCleanup } from "./cleanup.ts";
+import { sumOf } from "./collections.ts";
 import { TaskberthError } from "./errors.ts";
 import { duration, fields, flag, integer, list, name } from "./fields.ts";
-import { encodePayload } from "./json.ts";
 import { LIMITS } from "./limits.ts";
 import { type Done, reads, takes } from "./operation.ts";
+import { requireFewObjects } from "./packing.ts";
 import { describedJobOptions } from "./task-description.ts";
-import { cursor, type JobOptions, optionFields, type Page } from "./tasks.ts";
+import { cursor, type JobOptions, jobOptionFields, type Page } from "./tasks.ts";
 import { token } from "./workers.ts";
 
 export const SEQUENCE_LIMITS = {
@@ -31,7 +32,7 @@ export const sequenceDefinition = fields({
   maxAhead: integer(1, 1_000_000_000).default(1000),
   /** The first index is one more than this. It counts only when the sequence is new. */
   startAfter: position.default(0),
-  ...optionFields(duration),
+  ...jobOptionFields(duration),
   cleanup: standingCleanup.optional(),
 });
 export type SequenceDefinition = z.output<typeof sequenceDefinition>;
@@ -101,11 +102,11 @@ export const appendFields = {
   expectedHead: position.optional(),
 };
 
-/** The JSON text of each input of an append. Refuses what JSON cannot carry, and what is too large. */
-export function encodeInputs(inputs: readonly unknown[]): string[] {
-  const texts = inputs.map((input, at) => encodePayload(input, ["inputs", at]) ?? "null");
-  const bytes = texts.reduce((sum, text) => sum + Buffer.byteLength(text), 0);
-  if (bytes <= LIMITS.batchBytes) return texts;
+/** Throws where the inputs of an append, as they travel, are too large together. */
+export function checkAppend(inputs: readonly unknown[]): void {
+  requireFewObjects(inputs, "The append");
+  const bytes = sumOf(inputs, (input) => Buffer.byteLength(JSON.stringify(input ?? null)));
+  if (bytes <= LIMITS.batchBytes) return;
   throw new TaskberthError(
     "PAYLOAD_TOO_LARGE",
     `The inputs are ${bytes} bytes of JSON; the limit of one append is ${LIMITS.batchBytes} (4 MiB). Split it.`,

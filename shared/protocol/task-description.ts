@@ -44,6 +44,7 @@ const optionShape = {
   maxWorkerLosses: z.int().optional(),
   tags: textMap.optional(),
   group: describedGroup.optional(),
+  retention: z.number().optional(),
 };
 
 export const describedOptions = schemaOf<Options>()(optionShape);
@@ -111,6 +112,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   headers: textMap.optional(),
   result: payload,
   progress: payload,
+  large: z.object({ input: z.int().optional(), result: z.int().optional() }).optional(),
   steps: z.array(z.object({ name: z.string(), storedAt: instant })).optional(),
   moreSteps: z.boolean().optional(),
   waitsInStep: z.string().optional(),

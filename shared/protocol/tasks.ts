@@ -6,8 +6,9 @@ import type { ErrorData } from "./errors.ts";
 import { duration, fields, integer, name, number, oneOf, payload, taskId, time, writtenDuration } from "./fields.ts";
 import { debounceOptions, type GroupOptions, groupOptions, uniqueOptions } from "./groups.ts";
 import type { JobEnding } from "./jobs.ts";
-import { RESERVED_ID_PREFIXES } from "./limits.ts";
+import { HOUR, RESERVED_ID_PREFIXES } from "./limits.ts";
 import { headers, type TextMap, tags } from "./metadata.ts";
+import { packedFlag } from "./packing.ts";
 import type { Census, Reason } from "./queues.ts";
 import { type Requires, type Resources, requires, resources } from "./requirements.ts";
 
@@ -38,7 +39,7 @@ export interface TaskOptions<D extends Duration = Duration> {
   retry?: { maxAttempts?: number; initialDelay?: D; maxDelay?: D; factor?: number; for?: D };
   /** How many workers may die under the task; default 10. */
   maxWorkerLosses?: number;
-  /** Up to 8 names with a value each, by which `tasks.list` finds the task. */
+  /** Up to 8 names with a value each, by which `tasks.list` finds the task. It also has those of its job's first task. */
   tags?: Record<string, string>;
   /** Limits that the task shares with all others of the same key. */
   group?: GroupOptions;
@@ -48,10 +49,12 @@ export interface TaskOptions<D extends Duration = Duration> {
 export interface JobOptions<D extends Duration = Duration> extends TaskOptions<D> {
   /** A task to run once if the job fails for good or is cancelled. No continuation or child inherits it. */
   cleanup?: Cleanup;
+  /** How long each of the job's tasks is kept after its end, however it ended. At least an hour. */
+  retention?: D;
 }
 
 /** Task options with every duration in milliseconds. */
-export type Options = TaskOptions<number>;
+export type Options = Omit<JobOptions<number>, "cleanup">;
 
 /** Options to lay over inherited ones, where `null` clears one. */
 export type OptionChanges<D extends Duration = Duration> = {
@@ -81,6 +84,11 @@ export function optionFields<Span extends z.ZodType<number>>(span: (min?: number
     tags: tags.optional(),
     group: groupOptions.optional(),
   };
+}
+
+/** The fields of `JobOptions` but for the cleanup, whose limits differ from place to place. */
+export function jobOptionFields<Span extends z.ZodType<number>>(span: (min?: number) => Span) {
+  return { ...optionFields(span), retention: span(HOUR).optional() };
 }
 
 export const options = fields(optionFields(duration));
@@ -117,7 +125,7 @@ function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => 
     unique: uniqueOptions.optional(),
     debounce: debounceOptions(span).optional(),
     cleanup: cleanupOptions.optional(),
-    ...optionFields(span),
+    ...jobOptionFields(span),
   }).superRefine((request: Record<string, unknown>, context) => {
     for (const [field, other] of EXCLUSIVE_FIELDS) {
       if (request[field] === undefined || request[other] === undefined) continue;
@@ -129,7 +137,7 @@ function submissionWith<Span extends z.ZodType<number>>(span: (min?: number) => 
 /** One task, as the SDK submits it. */
 export const submission = submissionWith(duration);
 /** One task, as a message on the intake queue. */
-export const writtenSubmission = submissionWith(writtenDuration);
+export const intakeMessage = submissionWith(writtenDuration).safeExtend({ payloads: packedFlag });
 export type Submission = z.output<typeof submission>;
 
 export const submitAnswer = z.discriminatedUnion("ok", [
@@ -243,6 +251,8 @@ export interface TaskDescription {
   headers?: TextMap;
   result?: unknown;
   progress?: unknown;
+  /** The sizes in bytes of the payloads that are left out for being large. `describe({ whole: true })` fetches them. */
+  large?: { input?: number; result?: number };
   /** The steps that it has stored, oldest first. Listings leave them out. */
   steps?: { name: string; storedAt: string }[];
   /** `steps` has about the first 1,000 by name, or a megabyte's worth, and there may be others. */
@@ -276,6 +286,10 @@ export const resumed = z.object({
   suspension: z.string().optional(),
 });
 export type Resumed = z.output<typeof resumed>;
+
+/** A job that is `deleting` is erased once its cleanup has ended. One that is `unfinished` has been left alone. With `more`, asking again goes on with the erasing. */
+export const deleted = z.object({ state: z.enum(["deleted", "deleting", "unfinished"]), more: z.boolean().optional() });
+export type Deleted = z.output<typeof deleted>;
 
 /** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
 export const taskResult = z.discriminatedUnion("status", [

@@ -1,8 +1,10 @@
 import * as z from "zod";
 import { textMap } from "./answers.ts";
 import { duration, fields, flag, integer, list, name, payload, taskId } from "./fields.ts";
-import { continuation, forkFields, jobEnding } from "./jobs.ts";
+import { continuation, forkFields, jobEnding, mapInputs } from "./jobs.ts";
+import type { Path } from "./json.ts";
 import { LIMITS } from "./limits.ts";
+import { packedFlag } from "./packing.ts";
 import { quarantine } from "./queues.ts";
 import { labels, resources } from "./requirements.ts";
 import { WIRE_VERSION } from "./versions.ts";
@@ -45,6 +47,8 @@ export const registration = fields({
   cordoned: flag.optional(),
   /** Names the ECS service that the worker is part of. Its workers rest in turn while any tells of a `surplus`. */
   fleet: name.optional(),
+  /** The payloads of its assignments may be packed. */
+  payloads: packedFlag,
 }).refine(...fitsOneItem);
 
 export const registered = z.object({
@@ -82,7 +86,7 @@ export const runOutcome = z.discriminatedUnion(
     // The handler's answer cannot be used, and another attempt would give the same: the task fails at once.
     fields({
       type: z.literal("unusable"),
-      code: z.enum(["PAYLOAD_TOO_LARGE", "INVALID_REQUEST", "INVALID_INPUT", "ACTIVITY_FAILED"]),
+      code: z.enum(["PAYLOAD_TOO_LARGE", "PAYLOAD_LOST", "INVALID_REQUEST", "INVALID_INPUT", "ACTIVITY_FAILED"]),
       message: z.string(),
     }),
     // `started` says that the handler had begun, in which case a call or query is not run again.
@@ -91,6 +95,23 @@ export const runOutcome = z.discriminatedUnion(
   "must be a known outcome",
 );
 export type RunOutcome = z.output<typeof runOutcome>;
+
+/** The outcome with each of its payloads replaced. */
+export function mapPayloads(outcome: RunOutcome, replace: (payload: unknown, place: Path) => unknown): RunOutcome {
+  switch (outcome.type) {
+    case "completed":
+      return { ...outcome, result: replace(outcome.result, ["result"]) };
+    case "slept":
+    case "suspended":
+      return { ...outcome, input: replace(outcome.input, ["input"]) };
+    case "continued":
+      return { ...outcome, request: { ...outcome.request, input: replace(outcome.request.input, ["input"]) } };
+    case "forked":
+      return mapInputs(outcome, replace);
+    default:
+      return outcome;
+  }
+}
 
 const tokens = list(token, 0, 4 * LIMITS.concurrency);
 

@@ -2,7 +2,9 @@
 
 import { canonicalJson } from "../protocol/json.ts";
 import type { Requirement } from "../protocol/offers.ts";
+import { PACKED_LABEL } from "../protocol/offers.ts";
 import { digest } from "../table/digest.rules.ts";
+import { mustBePacked } from "./fields.rules.ts";
 import { hasRequirement, requirementOf } from "./requirement.rules.ts";
 import type { Draft, TaskIn } from "./task.rules.ts";
 
@@ -31,9 +33,16 @@ export function requirementId(address: AddressRef): string | undefined {
   return hasRequirement(address) ? digest(addressId(address)).slice(0, 10) : undefined;
 }
 
-export function addressOf(task: QueueRef & { activity: string; options: { node?: string } & Requirement }): AddressRef {
+/** What decides a task's address. A schedule or a sequence has only the first fields. */
+type Addressed = QueueRef & { activity: string; options: { node?: string } & Requirement } & Partial<
+    Pick<Draft, "input" | "progress" | "resumeValue" | "readsPacked">
+  >;
+
+export function addressOf(task: Addressed): AddressRef {
   const { namespace, queue, activity, options } = task;
-  return { namespace, queue, activity, node: options.node, ...requirementOf(options) };
+  const needsPacking = task.readsPacked || [task.input, task.progress, task.resumeValue].some(mustBePacked);
+  const requires = needsPacking ? { ...options.requires, ...PACKED_LABEL } : options.requires;
+  return { namespace, queue, activity, node: options.node, ...requirementOf({ requires, needs: options.needs }) };
 }
 
 /** The address at which a task waits for a worker: its own, unless it has been parked under a rounded requirement. */

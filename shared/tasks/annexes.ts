@@ -6,9 +6,10 @@ import type { Context } from "../context.ts";
 import type { Effect } from "../effects/effect.ts";
 import { expr } from "../table/expression.ts";
 import { type Key, splitKey } from "../table/keys.ts";
-import { keyOf } from "../table/requests.ts";
 import type { ItemType, Stored } from "../table/table.ts";
+import { OUTLASTS_FUNCTION_MS } from "../wiring.ts";
 import { auditTimeFor } from "./endings.rules.ts";
+import { removeWithHolds } from "./payloads.ts";
 import type { Task } from "./task.rules.ts";
 import { type Found, findTask } from "./task.store.ts";
 
@@ -26,11 +27,22 @@ export function openAnnex(ctx: Context, pk: string, taskId: string, writer: Task
   return ctx.table.putAll(HEAD, [{ key: headKey(pk), doc: { taskId, auditAt: auditTimeFor(writer, ctx.forRules()) } }]);
 }
 
+/** Has an annex audited at once, by a writer who finds that its task has not taken what it wrote. */
+export async function doubtAnnex(ctx: Context, pk: string, taskId: string): Promise<void> {
+  await ctx.table.change(HEAD, headKey(pk), () => ({ taskId, auditAt: ctx.now() }));
+}
+
+/** Brings the last audit of an annex forward to when no write to it can still be under way. */
+export async function closeAnnex(ctx: Context, pk: string): Promise<void> {
+  const auditAt = Math.ceil(ctx.now() + OUTLASTS_FUNCTION_MS);
+  await ctx.table.change(HEAD, headKey(pk), (head) => head && { ...head, auditAt });
+}
+
 /** Removes about a megabyte of items. False where there were none left. */
-async function removeSome({ table }: Context, pk: string): Promise<boolean> {
+export async function removeSome(ctx: Context, pk: string): Promise<boolean> {
   const keys = [expr`pk = ${pk}`, expr`sk > ${HEAD_SK}`];
-  const items = await table.requests.query({ keys, enough: ({ length }) => length > 0 });
-  await table.removeAll(items.map(keyOf));
+  const items = await ctx.table.requests.query({ keys, enough: ({ length }) => length > 0 });
+  await removeWithHolds(ctx, items);
   return items.length > 0;
 }
 

@@ -5,10 +5,11 @@ import { digest } from "../table/digest.rules.ts";
 import { owe } from "../table/outbox.rules.ts";
 import { end, keep, type RuleContext } from "./endings.rules.ts";
 import type { NewTask, Payload } from "./fields.rules.ts";
-import { ownOptions } from "./jobs.rules.ts";
-import { isIn, linkOf, mergeOptions, type Task } from "./task.rules.ts";
+import { type Heritage, heritageOf, inherit } from "./jobs.rules.ts";
+import { isIn, linkOf, type Task } from "./task.rules.ts";
 
-type NextFields = Pick<NewTask, "id" | "queue" | "activity" | "input" | "options" | "runAt" | "resumes" | "joins">;
+type Identity = Pick<NewTask, "id" | "joins" | "readsPacked">;
+type NextFields = Identity & Heritage & Pick<NewTask, "queue" | "activity" | "input" | "runAt" | "resumes">;
 
 /** The task that follows `parent` in its chain. */
 export function nextInChain(parent: Task, fields: NextFields, createdAt: number): NewTask {
@@ -37,16 +38,20 @@ export function continueWith(
   request: Continuation,
   input: Payload | undefined,
   rules: RuleContext,
-  { id, joins }: Pick<NewTask, "id" | "joins"> = { id: `cont:${randomId(rules.random)}` },
+  identity: Identity = { id: `cont:${randomId(rules.random)}` },
 ): Task {
   const { now } = rules;
   const { activity, queue = task.queue, input: _, delay, ...changes } = request;
-  const options = mergeOptions(ownOptions(task), changes);
+  const heritage = inherit(heritageOf(task), changes);
   const runAt = delay && now + delay;
-  const next = nextInChain(task, { id, queue, activity, input, options, runAt, resumes: task.resumes, joins }, now);
+  const next = nextInChain(
+    task,
+    { ...identity, ...heritage, queue, activity, input, runAt, resumes: task.resumes },
+    now,
+  );
   // A payload item has one holder, so large headers move to the next task.
   const headers = task.headers && "json" in task.headers ? task.headers : undefined;
-  const ended = end({ ...task, headers, resumes: undefined }, { state: "completed", continuedAs: id }, rules);
+  const ended = end({ ...task, headers, resumes: undefined }, { state: "completed", continuedAs: next.id }, rules);
   // Callers hold the id of a chain's first task, so that one is kept for as long as the chain.
   const kept = task.chain ? ended : keep(ended);
   return owe(kept, [{ type: "createTask", task: next }], now);

@@ -9,7 +9,7 @@ import { continuedAs } from "./chains.rules.ts";
 import type { Task, TaskRef } from "./task.rules.ts";
 import { isIn } from "./task.rules.ts";
 import type { Found } from "./task.store.ts";
-import { findTask, findTasks, storedTask } from "./task.store.ts";
+import { findTask, findTasks, storedTask, withGrace } from "./task.store.ts";
 
 export function notFound({ namespace, id }: TaskRef): TaskberthError {
   const message = `There is no task ${quote(id)} in namespace ${quote(namespace)}; it may be past its retention.`;
@@ -24,12 +24,20 @@ async function furthestKnown(ctx: Context, task: Task, nextId: string): Promise<
   return latest && latest.link > task.chain.link ? latest.id : nextId;
 }
 
+interface Following {
+  mostReads?: number;
+  /** Tasks that have only just passed a short retention still count. */
+  forWaiter?: boolean;
+}
+
 /**
  * The last task of a chain that exists, going by at most `mostReads` reads. It has been continued itself only if its
  * successor is yet to be created, or the reads ran out. Its `task` is undefined where the chain is past its retention.
  */
-export async function endOfChain(ctx: Context, from: Found, mostReads = Number.POSITIVE_INFINITY): Promise<Found> {
-  let found = from;
+export async function endOfChain(ctx: Context, from: Found, following: Following = {}): Promise<Found> {
+  const { mostReads = Number.POSITIVE_INFINITY, forWaiter } = following;
+  const seen = (found: Found) => (forWaiter ? withGrace(found, ctx.now()) : found);
+  let found = seen(from);
   for (let reads = 0; reads < mostReads; reads++) {
     const { task } = found;
     const nextId = continuedAs(task);
@@ -37,7 +45,7 @@ export async function endOfChain(ctx: Context, from: Found, mostReads = Number.P
     const next = await findTask(ctx.table, { namespace: task.namespace, id: await furthestKnown(ctx, task, nextId) });
     const isOwed = stillOwed(task, "createTask").some((owed) => owed.task.id === next.ref.id);
     if (isOwed && !storedTask(next)) break;
-    found = next;
+    found = seen(next);
   }
   return found;
 }

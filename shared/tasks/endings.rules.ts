@@ -28,12 +28,12 @@ export function errorOf({ id, status }: Task): ErrorData | undefined {
   return status.state === "failed" ? status.error : undefined;
 }
 
-function expiryOf(state: Ending["state"], { now, config }: RuleContext): number {
-  return now + (state === "failed" ? config.failedRetention : config.retention);
+function expiryOf({ options }: Draft, state: Ending["state"], { now, config }: RuleContext): number {
+  return now + (options.retention ?? (state === "failed" ? config.failedRetention : config.retention));
 }
 
 export function end(task: Draft, ending: Ending, rules: RuleContext): Ended {
-  const status = { ...ending, at: rules.now, expiresAt: expiryOf(ending.state, rules) };
+  const status = { ...ending, at: rules.now, expiresAt: expiryOf(task, ending.state, rules) };
   return { ...task, lastError: undefined, status };
 }
 
@@ -53,7 +53,7 @@ export function keep(task: Ended): Ended {
 /** Starts the retention of a task that was being kept. Undefined for any other. */
 export function release(task: Task, rules: RuleContext): Task | undefined {
   if (!hasEnded(task) || task.status.expiresAt !== undefined) return undefined;
-  return { ...task, status: { ...task.status, expiresAt: expiryOf(task.status.state, rules) } };
+  return { ...task, status: { ...task.status, expiresAt: expiryOf(task, task.status.state, rules) } };
 }
 
 /** An audit never meets a task that is being written, and a task that ends within this time needs only one audit. */
@@ -61,7 +61,7 @@ const AUDIT_MARGIN_MS = 15 * OUTLASTS_FUNCTION_MS;
 
 /** When to see whether a task is still there: just after the earliest time at which its retention can end. */
 export function auditTimeFor(task: Draft, { now, config }: RuleContext): number {
-  const ifEndedNow = now + Math.min(config.retention, config.failedRetention);
+  const ifEndedNow = now + (task.options.retention ?? Math.min(config.retention, config.failedRetention));
   // A failed task is kept longer than others, but a retry may yet complete it.
   const expiresAt = hasEnded(task) ? (task.status.expiresAt ?? ifEndedNow) : ifEndedNow;
   return Math.max(now, Math.min(expiresAt, ifEndedNow)) + AUDIT_MARGIN_MS;

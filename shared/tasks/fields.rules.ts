@@ -1,9 +1,11 @@
 // The stored fields that a task shares with what makes tasks: schedules, sequences and effects.
 
 import * as z from "zod";
+import { formOf } from "../protocol/packing.ts";
 import { requirementFields } from "./requirement.rules.ts";
 
 const optionalNumber = z.number().optional();
+const storedTags = z.record(z.string(), z.string()).optional();
 
 /** The limits of a group. */
 export const storedLimits = z.object({
@@ -32,7 +34,8 @@ export const storedOptions = z.object({
     .optional(),
   maxWorkerLosses: optionalNumber,
   group: z.object({ key: z.string(), ordered: z.boolean().optional(), ...storedLimits.shape }).optional(),
-  tags: z.record(z.string(), z.string()).optional(),
+  tags: storedTags,
+  retention: optionalNumber,
 });
 
 /** The options of a schedule or a sequence, each of whose tasks begins a job. */
@@ -40,15 +43,29 @@ export const storedJobOptions = storedOptions.extend({
   cleanup: z.object({ activity: z.string(), input: z.unknown().optional(), queue: z.string().optional() }).optional(),
 });
 
-/** JSON text, in place or in an item of its own. */
+/** Where a payload is packed, `form` says how. One that is kept elsewhere has its `size` in bytes. */
+const packing = { form: z.enum(["text", "bytes", "object", "children"]).optional(), size: optionalNumber };
+
+/** The JSON text of a plain payload or of a packed one's form, in place or in an item of its own. */
 export const storedPayload = z.union([
-  z.object({ json: z.string() }),
-  z.object({ ref: z.string(), bytes: z.number() }),
+  z.object({ json: z.string(), ...packing }),
+  z.object({ ref: z.string(), bytes: z.number(), ...packing }),
 ]);
 export type Payload = z.output<typeof storedPayload>;
 
-/** A payload as a decision holds it. If it is large, the write moves it to an item of its own. */
-export const inline = (json: string | undefined): Payload | undefined => (json === undefined ? undefined : { json });
+/** A payload as a decision holds it, from one as it travels. If it needs an item of its own, the write moves it there. */
+export function inline(wire: unknown): Payload | undefined {
+  if (wire === undefined) return undefined;
+  const form = formOf(wire);
+  const json = JSON.stringify(form ?? wire);
+  if (!form) return { json };
+  if ("json" in form) return { json, form: form.bytes ? "bytes" : "text" };
+  return { json, form: "object" in form ? "object" : "children", size: form.size };
+}
+
+/** Whether plain JSON cannot carry a payload, even inexactly. */
+export const mustBePacked = (payload: Payload | undefined): boolean =>
+  payload?.form !== undefined && payload.form !== "text";
 
 export const storedError = z.object({
   code: z.string(),
@@ -107,6 +124,10 @@ export const firstFields = z.object({
   options: storedOptions,
   input: storedPayload.optional(),
   headers: storedPayload.optional(),
+  /** The tags of its job's first task, where its own differ from those. */
+  jobTags: storedTags,
+  /** Some of its steps, or of the results that it joins, can be read only by a worker that knows packed payloads. */
+  readsPacked: z.literal(true).optional(),
   resumes: resumes.optional(),
   /** The ids of the last `runNow` and retry. A chain passes them on, so that a repeat does nothing to the next task. */
   ranNowBy: z.string().optional(),

@@ -1,6 +1,6 @@
 // What a task passes on to the tasks that it starts, whether by `continueWith` or by `fork`.
 import type { JobEnding } from "../protocol/jobs.ts";
-import type { Options } from "../protocol/tasks.ts";
+import type { OptionChanges, Options } from "../protocol/tasks.ts";
 import { type Draft, mergeOptions } from "./task.rules.ts";
 
 /** The id of the first task of a task's job. */
@@ -23,12 +23,26 @@ export function withDefaults(defaults: Options, own: Options): Pick<Draft, "opti
 }
 
 /** The options that a task was given, without the defaults of its queue. Only these are inherited. */
-export function ownOptions({ options, defaulted = [] }: Draft): Options {
+function ownOptions({ options, defaulted = [] }: Draft): Options {
   const own = (fields: object, prefix: string) =>
     Object.fromEntries(Object.entries(fields).filter(([name]) => !defaulted.includes(prefix + name)));
   const { retry = {}, ...others } = options;
   const ownRetry = own(retry, "retry.");
   return { ...own(others, ""), ...(Object.keys(ownRetry).length > 0 ? { retry: ownRetry } : {}) };
+}
+
+/** What a task hands down to those that it starts. */
+export type Heritage = Pick<Draft, "options" | "jobTags">;
+
+export const heritageOf = (task: Draft): Heritage => ({ options: ownOptions(task), jobTags: task.jobTags });
+
+/** Lays a new task's options over those that it inherits. Whatever tags it gives, it keeps those of its job's first task. */
+export function inherit(from: Heritage, changes: OptionChanges<number>): Heritage {
+  const options = mergeOptions(from.options, changes);
+  if (changes.tags === undefined) return { options, jobTags: from.jobTags };
+  const jobTags = from.jobTags ?? from.options.tags ?? {};
+  const tags = { ...jobTags, ...changes.tags };
+  return { options: { ...options, tags: Object.keys(tags).length > 0 ? tags : undefined }, jobTags };
 }
 
 /** The job whose turn a task needs: its own chain, unless it descends from a task of the same ordered group. */

@@ -13,11 +13,11 @@ import { traitsOf } from "./traits.rules.ts";
 const MESSAGE_LENGTH = 2000;
 const STACK_LENGTH = 4000;
 
-/** The one value that an outcome carries, if any, and what to call it. */
-export function carriedBy(outcome: RunOutcome): { field: string; value: unknown } {
-  if (outcome.type === "completed") return { field: "result", value: outcome.result };
-  if (outcome.type === "continued") return { field: "input", value: outcome.request.input };
-  return { field: "input", value: "input" in outcome ? outcome.input : undefined };
+/** The one payload that an outcome has for its own task or the next, if any. */
+export function carriedBy(outcome: RunOutcome): unknown {
+  if (outcome.type === "completed") return outcome.result;
+  if (outcome.type === "continued") return outcome.request.input;
+  return "input" in outcome ? outcome.input : undefined;
 }
 
 /** Whether the handler did its work, or failed in a way that another worker might not. Other outcomes are neither. */

@@ -62,6 +62,8 @@ export function replacePayloads(task: Draft, replacements: ReadonlyMap<Payload, 
 export const holderSchema = z.discriminatedUnion("type", [
   z.object({ type: z.literal("task"), namespace: z.string(), id: z.string() }),
   z.object({ type: z.literal("schedule"), namespace: z.string(), name: z.string() }),
+  // An item that has payloads in its document, such as a step. It names its holds on their objects.
+  z.object({ type: z.literal("item"), namespace: z.string(), pk: z.string(), sk: z.string() }),
 ]);
 export type Holder = z.output<typeof holderSchema>;
 

@@ -3,7 +3,7 @@ import type { TaskResult } from "../protocol/tasks.ts";
 import { errorOf } from "./endings.rules.ts";
 import { isIn, type Task } from "./task.rules.ts";
 
-/** What to tell somebody who waits for the chain that has reached this task. */
+/** What to tell somebody who waits for the chain that has reached this task. The result may be packed. */
 export async function resultOf(ctx: Context, task: Task): Promise<TaskResult> {
   const error = errorOf(task);
   if (error) return { status: "failed", error };

@@ -108,6 +108,8 @@ export const taskSchema = firstFields.extend({
   /** The permit of its group that it holds. With `paced`, it must take a start time from the group as it starts. */
   permit: z.object({ id: z.string(), paced: z.literal(true).optional() }).optional(),
   outbox: outboxSchema.optional(),
+  /** Its job has been deleted. Until this time, what is left of it keeps a resent submit from creating it again. */
+  erasedUntil: optionalNumber,
 });
 export type Task = z.output<typeof taskSchema>;
 export type TaskIn<State extends Status["state"]> = Task & { status: StatusOf<State> };

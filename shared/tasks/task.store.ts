@@ -44,12 +44,16 @@ export function listEntry(order: string): ListEntry {
   return { order, id: order.slice(9), createdAt: Number.parseInt(order.slice(0, 9), 36) };
 }
 
+/** However short the retention, whoever waits for a task has this long to fetch its outcome. Several polls fit in it. */
+const GRACE_MS = MINUTE;
+
 /**
  * When the item of a task that has ended may go. A continuation or a cleanup stays for 15 minutes however short the
  * retention, because the task before it may still owe its creation after a crash, and would otherwise create it again.
  */
 function removableAt({ status: { expiresAt }, chain, cleansUp, createdAt }: Ended): number | undefined {
-  return (chain ?? cleansUp) && expiresAt !== undefined ? Math.max(expiresAt, createdAt + 15 * MINUTE) : expiresAt;
+  if (expiresAt === undefined) return undefined;
+  return Math.max(expiresAt + GRACE_MS, (chain ?? cleansUp) ? createdAt + 15 * MINUTE : 0);
 }
 
 /** When a task next needs attention. A running task has no such time, because its slot stands for it. */
@@ -60,19 +64,19 @@ function taskDueAt(task: Task): number | undefined {
   if (status.state === "delayed" || status.state === "suspended") return status.until;
   // Payload items have no TTL, so that they cannot go before a task that is retried. Their task removes them.
   const hasPayloadItems = refsOf(ownPayloads(task)).length > 0;
-  const at = hasPayloadItems && !task.outbox ? removableAt({ ...task, status }) : undefined;
-  return at === undefined ? undefined : at + MINUTE;
+  return hasPayloadItems && !task.outbox && !task.erasedUntil ? removableAt({ ...task, status }) : undefined;
 }
 
 export const TASK: ItemType<TaskItem> = {
   schema: z.union([taskSchema, tombstone]),
   dueAt: (doc) => ("id" in doc ? taskDueAt(doc) : undefined),
   listing: (doc) =>
-    "id" in doc && traitsOf(doc).onRecord
+    "id" in doc && traitsOf(doc).onRecord && !doc.erasedUntil
       ? { list: listKey(doc, LIST_OF[doc.status.state], doc.partition), order: listOrder(doc) }
       : undefined,
   expiresAt: (doc) => {
     if (!("id" in doc)) return doc.tombstoneUntil;
+    if (doc.erasedUntil) return doc.erasedUntil;
     return hasEnded(doc) && !doc.outbox && taskDueAt(doc) === undefined ? removableAt(doc) : undefined;
   },
   outbox: (doc) => ("id" in doc ? doc.outbox : undefined),
@@ -85,12 +89,12 @@ export interface Found {
   ref: TaskRef;
   /** The item that a write must replace. */
   stored: Stored<TaskItem> | undefined;
-  /** Undefined where there is no item, a tombstone, or a task past its retention. */
+  /** Undefined where there is no item, a tombstone, or a task that is past its retention or has been erased. */
   task: Task | undefined;
 }
 
 function taskIn(item: TaskItem | undefined, now: number): Task | undefined {
-  if (!item || !("id" in item)) return undefined;
+  if (!item || !("id" in item) || item.erasedUntil) return undefined;
   const expired = hasEnded(item) && !item.outbox && (item.status.expiresAt ?? Number.POSITIVE_INFINITY) <= now;
   return expired ? undefined : item;
 }
@@ -120,6 +124,15 @@ export function foundIn(stored: Stored<TaskItem>, now: number): Found {
 /** The task that an item holds, even one that is past its retention. */
 export const storedTask = ({ stored }: Found): Task | undefined =>
   stored && "id" in stored.doc ? stored.doc : undefined;
+
+/** What stands under a task's id for a waiter. A chain's first task leads to its last for as long as that can be read. */
+export function withGrace(found: Found, now: number): Found {
+  const task = storedTask(found);
+  if (found.task || !task || !hasEnded(task) || task.erasedUntil) return found;
+  const { status } = task;
+  const from = status.state === "completed" && status.continuedAs ? (status.expiresAt ?? now) : status.at;
+  return now < from + GRACE_MS ? { ...found, task } : found;
+}
 
 /** Room for an error with its stack, however it is escaped. */
 const ERROR_BYTES = 40_000;

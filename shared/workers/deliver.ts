@@ -1,9 +1,10 @@
 import type { Context } from "../context.ts";
 import type { Effect } from "../effects/effect.ts";
-import { inParallel, together } from "../parallel.ts";
+import { inParallel } from "../parallel.ts";
 import { isMissingQueue, MESSAGE_BYTES } from "../private-queues.ts";
 import { batches } from "../protocol/batches.ts";
 import { sqsJson } from "../protocol/json.ts";
+import { toPlain } from "../protocol/packing.ts";
 import type { Units } from "../protocol/requirements.ts";
 import { WIRE_VERSION } from "../protocol/versions.ts";
 import type { Abort, Assignment } from "../protocol/workers.ts";
@@ -14,7 +15,7 @@ import { traitsOf } from "../tasks/traits.rules.ts";
 import { sendToInbox } from "./inboxes.ts";
 import { profileOf } from "./profiles.ts";
 import { noteFailedSend } from "./trouble.ts";
-import type { Profile } from "./worker.rules.ts";
+import { knowsPacked, type Profile } from "./worker.rules.ts";
 
 export interface Delivery {
   task: TaskIn<"running">;
@@ -25,14 +26,14 @@ export interface Delivery {
 
 const ASSIGNMENT_BYTES = MESSAGE_BYTES - 1024;
 
-async function toAssignment(ctx: Context, { task, readyAt, notBefore, units }: Delivery): Promise<Assignment> {
+async function toAssignment(ctx: Context, worker: Profile, delivery: Delivery): Promise<Assignment> {
+  const { task, readyAt, notBefore, units } = delivery;
   const { id, namespace, queue, activity, attempt, run, status } = task;
-  const [input, headers, lastProgress, resumeValue] = await together(
-    ctx.payloads.load(task.input),
-    ctx.payloads.load(task.headers),
-    ctx.payloads.load(task.progress),
-    ctx.payloads.load(task.resumeValue),
+  const wires = await inParallel([task.headers, task.input, task.progress, task.resumeValue], (payload) =>
+    ctx.payloads.load(payload),
   );
+  const headers = toPlain(wires.shift());
+  const [input, lastProgress, resumeValue] = knowsPacked(worker) ? wires : wires.map(toPlain);
   const { schedule: _, ...origin } = originFields(task);
   return {
     token: status.token,
@@ -69,7 +70,7 @@ async function toAssignment(ctx: Context, { task, readyAt, notBefore, units }: D
 export async function deliver(ctx: Context, worker: Profile, deliveries: readonly Delivery[]): Promise<Effect[]> {
   try {
     const sized = await inParallel(deliveries, async (delivery) => {
-      const assignment = await toAssignment(ctx, delivery);
+      const assignment = await toAssignment(ctx, worker, delivery);
       return { task: delivery.task, assignment, bytes: Buffer.byteLength(sqsJson(assignment)) + 1 };
     });
     const fitting = sized.filter(({ bytes }) => bytes <= ASSIGNMENT_BYTES);

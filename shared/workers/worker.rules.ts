@@ -3,9 +3,9 @@ import type { Conduct, Work } from "../features/quarantine/conduct.rules.ts";
 import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
 import { type Earmark, freeUnits } from "../features/requirements/units.rules.ts";
 import { SECOND } from "../protocol/limits.ts";
-import { hasUnitsFor, meets, type Offer, type Requirement } from "../protocol/offers.ts";
+import { hasUnitsFor, meets, type Offer, PACKED_LABEL, type Requirement } from "../protocol/offers.ts";
 import type { WorkerDescription } from "../protocol/queues.ts";
-import type { Units } from "../protocol/requirements.ts";
+import type { Labels, Units } from "../protocol/requirements.ts";
 import { offerFields } from "../tasks/requirement.rules.ts";
 
 /** What a worker registered with. It never changes. */
@@ -96,6 +96,14 @@ export function serves(
 ) {
   const isRightNode = need.node === undefined || need.node === worker.node;
   return isRightNode && worker.activities.includes(need.activity) && meets(worker, need);
+}
+
+export const knowsPacked = (worker: Profile): boolean => meets(worker, { requires: PACKED_LABEL });
+
+/** The labels that a worker was given by its user. */
+export function ownLabels({ labels = {} }: Profile): Labels | undefined {
+  const own = Object.entries(labels).filter(([name]) => !Object.hasOwn(PACKED_LABEL, name));
+  return own.length > 0 ? Object.fromEntries(own) : undefined;
 }
 
 /** Whether more than its profile has been read of a worker. */

@@ -35,6 +35,7 @@ function measure(folder: string): string[] {
     TASKBERTH_DEPLOYMENT: "taskberth",
     TASKBERTH_TABLE: "taskberth",
     TASKBERTH_BUS: "taskberth",
+    TASKBERTH_BUCKET: "taskberth",
     TASKBERTH_INTAKE_URL: NOWHERE,
     TASKBERTH_REDRIVE_URL: NOWHERE,
     TASKBERTH_TIMERS_URL: NOWHERE,

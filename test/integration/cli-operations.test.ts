@@ -21,7 +21,7 @@ beforeAll(async () => {
       echo: (input) => input,
       positive: (input, ctx) => (input > 0 ? input : ctx.reject(`Not positive. ${HOSTILE}`)),
       flaky: () => (broken ? Promise.reject(new Error(`Broken. ${HOSTILE}`)) : "mended"),
-      huge: () => "x".repeat(300_000),
+      huge: () => new Uint8Array(100 * 2 ** 20 + 1),
       approve: (_, ctx) => ctx.resumeValue ?? ctx.suspend({ key: "finance" }),
     },
   });

@@ -12,6 +12,11 @@ async function sendEveryOperation(world) {
   const client = world.client();
   const activities = {
     echo: (input) => input,
+    gather: (input, ctx) => ctx.fork([{ activity: "spread", input }], { join: { activity: "read" } }),
+    spread: (input, ctx) => ctx.fork([{ activity: "echo", input }]),
+    async read(_input, ctx) {
+      for await (const { result } of ctx.children()) return ctx.fork([{ activity: "echo", input: result }]);
+    },
     async split(_input, ctx) {
       await ctx.step.sleep("nap", "1s");
       await ctx.progress({ done: 1 });
@@ -45,6 +50,12 @@ async function sendEveryOperation(world) {
   await delayed.retry();
   await client.call({ queue: "q", activity: "echo", input: 1, headers: { trace: "t" } });
   await expect(client.task("unknown").describe()).rejects.toMatchObject({ code: "NOT_FOUND" });
+
+  const large = await client.submit({ queue: "q", activity: "gather", input: "x".repeat(300_000), retention: "1h" });
+  await large.result();
+  await large.describe({ whole: true });
+  await expect(large.resume("x".repeat(300_000))).rejects.toMatchObject({ code: "INVALID_STATE" });
+  await large.delete();
 
   await client.sequences.create({ name: "appended", queue: "q", activity: "echo" });
   await client.sequences.append("appended", [1]);

@@ -27,7 +27,7 @@ beforeEach(() => {
     TASKBERTH_DEMAND_QUEUES: '[["films","render"]]',
   };
   for (const [name, value] of Object.entries(environment)) vi.stubEnv(name, value);
-  for (const name of ["DEPLOYMENT", "TABLE", "BUS", "INTAKE_URL", "REDRIVE_URL", "TIMERS_URL", "LOG_LEVEL"]) {
+  for (const name of ["DEPLOYMENT", "TABLE", "BUS", "BUCKET", "INTAKE_URL", "REDRIVE_URL", "TIMERS_URL", "LOG_LEVEL"]) {
     vi.stubEnv(`TASKBERTH_${name}`, name);
   }
 });

@@ -30,7 +30,7 @@ describe("runActivity", () => {
     [(ctx) => Promise.reject(ctx.reject("no")), /called ctx.reject\(\) but did not return/],
     [(ctx) => ({ next: ctx.sleep(1) }), /called ctx.sleep\(\) but did not return/],
     [(ctx) => ctx.continueWith({ activty: "b" }), /the nearest is "activity"/],
-    [() => "x".repeat(300_000), /result is 300002 bytes/],
+    [() => new Uint8Array(100 * 2 ** 20 + 1), /result is 104857601 bytes/],
   ])("refuses %s as a worker would", async (handler, message) => {
     await expect(runActivity((_, ctx) => handler(ctx))).rejects.toThrow(message);
   });
@@ -82,7 +82,12 @@ describe("runActivity with a fork", () => {
     ["a misspelt key", [good, { activty: "a" }], {}, /children\[1\]\.activty is not a known key/],
     ["a bad option", [good, good, { ...good, priority: 9 }], {}, /children\[2\]\.priority must be/],
     ["an input that is not JSON", [good, { ...good, input: 1n }], {}, /children\[1\]\.input is the BigInt/],
-    ["too large an input", [{ ...good, input: "x".repeat(300_000) }], {}, /children\[0\]\.input is 300002 bytes/],
+    [
+      "too large an input",
+      [{ ...good, input: new Uint8Array(100 * 2 ** 20 + 1) }],
+      {},
+      /children\[0\]\.input is 104857601 bytes/,
+    ],
     ["too many children", Array(10_001).fill(good), {}, /children must be a list of 0 to 10000 entries/],
     ["too much in all", Array(17).fill({ ...good, input: "x".repeat(250_000) }), {}, /the limit is 4194304/],
     ["no list", good, {}, /children must be a list/],

@@ -118,7 +118,7 @@ export class Listener {
         const messages = await receive(this.#connection, queue.url, signal);
         if (messages.length === 0) continue;
         queue.trust = "proven";
-        for (const { ticket, result } of messages.flatMap(newsIn)) this.#tell(ticket, result);
+        for (const news of messages.flatMap(newsIn)) this.#tell(news.ticket, news.result ?? news.packedResult);
         await discard(this.#connection, queue.url, messages);
         this.#failures = 0;
       } catch (error) {

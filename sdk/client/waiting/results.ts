@@ -4,6 +4,7 @@ import { SECOND } from "../../../shared/protocol/limits.ts";
 import type { TaskState } from "../../../shared/protocol/tasks.ts";
 import { quote } from "../../../shared/protocol/text.ts";
 import type { Connection } from "../../connection/connection.ts";
+import { isElsewhere, unpack } from "../../payloads/unpack.ts";
 import { onAbort } from "../../timing/abort.ts";
 import { after } from "../../timing/timing.ts";
 import { type Waiter, Waitlist } from "./waitlist.ts";
@@ -41,7 +42,20 @@ export class Results {
     return waitlist;
   }
 
-  wait({ id, namespace, timeoutMs, signal, readAfterMs = [] }: Wait): Promise<unknown> {
+  /** The task's result. The download of a large one outlasts outages too, and has what is left of the timeout. */
+  async wait(wait: Wait): Promise<unknown> {
+    const { clock, bucket } = this.#connection;
+    const { namespace, signal, timeoutMs } = wait;
+    const began = clock.now();
+    const wire = await this.#waitForEnd(wait);
+    if (!isElsewhere(wire)) return unpack(wire);
+    const timeout = timeoutMs === undefined ? undefined : Math.max(LAST_READ_MS, began + timeoutMs - clock.now());
+    return this.#connection.limited({ signal, timeout }, (limit) =>
+      bucket.open(wire, bucket.retrying({ namespace, signal: limit, attempts: Number.POSITIVE_INFINITY })),
+    );
+  }
+
+  #waitForEnd({ id, namespace, timeoutMs, signal, readAfterMs = [] }: Wait): Promise<unknown> {
     const { clock, closed } = this.#connection;
     const waitlist = this.waitlistOf(namespace);
     return new Promise((resolve, reject) => {

@@ -1,6 +1,7 @@
 import { reviveError } from "../../../shared/protocol/errors.ts";
 import type { Chunk, StreamPart } from "../../../shared/protocol/streams.ts";
 import type { Connection } from "../../connection/connection.ts";
+import { unpack } from "../../payloads/unpack.ts";
 import type { Follower, Reading } from "./follower.ts";
 
 /** The chunks of a job's stream. It ends only when the control plane says that the job has completed. */
@@ -18,7 +19,7 @@ export async function* readStream(
       reading,
     );
     after = chunks.at(-1)?.cursor ?? after;
-    yield* chunks;
+    for (const chunk of chunks) yield { ...chunk, value: unpack(chunk.value) };
     if (error) throw reviveError(error);
     if (status === "completed") return;
     reading = status === "more" ? undefined : { hasChanged: chunks.length > 0 };

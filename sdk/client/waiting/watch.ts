@@ -1,5 +1,6 @@
 import type { TaskDescription } from "../../../shared/protocol/tasks.ts";
 import type { Connection } from "../../connection/connection.ts";
+import { readDescription } from "../description.ts";
 import type { Follower, Reading } from "./follower.ts";
 
 const hasJobEnded = ({ finishedAt, continuedAs }: TaskDescription) => finishedAt !== undefined && !continuedAs;
@@ -32,6 +33,6 @@ export async function* watchJob(
     };
     last = latest;
     // The caller gets a copy, since changes to it must not pass for changes of the job.
-    if (reading.hasChanged) yield structuredClone(latest);
+    if (reading.hasChanged) yield await readDescription(connection, structuredClone(latest), {});
   } while (!hasJobEnded(last));
 }

@@ -8,6 +8,7 @@ import { TaskberthError } from "../../protocol/errors.ts";
 import type { GroupOptions } from "../../protocol/groups.ts";
 import type { TextMap } from "../../protocol/metadata.ts";
 import type { Requirement } from "../../protocol/offers.ts";
+import { received } from "../../protocol/packing.ts";
 import { afterAttemptLimit } from "../../tasks/attempts.rules.ts";
 import { isDraining } from "../../tasks/drain.store.ts";
 import { fail } from "../../tasks/endings.rules.ts";
@@ -31,11 +32,12 @@ export interface Call extends Requirement {
 
 /** The task behind a `call` or `query`. */
 export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
-  const { requestId, kind, queue, activity, input, headers, node, requires, needs, group, tags, timeout } = call;
+  const { requestId, kind, queue, activity, headers, node, requires, needs, group, tags, timeout } = call;
   if (group && kind === "query") {
     const message = "Invalid query: it passes every limit, so it takes no group. Use a call.";
     throw new TaskberthError("INVALID_REQUEST", message, { details: { field: "group" } });
   }
+  const input = received(call.input, "input", ctx);
   const request = { kind, deadline: ctx.now() + timeout };
   const options = { node, requires, needs, group, tags, timeout };
   return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });

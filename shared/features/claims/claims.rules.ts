@@ -6,7 +6,7 @@ import { digest } from "../../table/digest.rules.ts";
 import { owe } from "../../table/outbox.rules.ts";
 import { readyAt, untilWoken } from "../../tasks/attempts.rules.ts";
 import type { RuleContext } from "../../tasks/endings.rules.ts";
-import type { NewTask } from "../../tasks/fields.rules.ts";
+import { mustBePacked, type NewTask } from "../../tasks/fields.rules.ts";
 import { type Draft, hasEnded, type Task } from "../../tasks/task.rules.ts";
 import { OUTLASTS_FUNCTION_MS } from "../../wiring.ts";
 
@@ -118,9 +118,11 @@ export function debounced(task: Task, later: NewTask, now: number): Draft | unde
   const { maxWait = Number.POSITIVE_INFINITY, after, heard = [] } = task.debounce;
   const dueAt = Math.min(now + later.debounce.window, task.createdAt + maxWait);
   const debounce = { ...task.debounce, dueAt, heard: withRequest(heard, later) };
-  const keepsItsPlace = after !== undefined || (task.status.state === "parked" && dueAt <= now);
   const { input, headers, cleanup } = later;
-  return { ...task, input, headers, cleanup, debounce, status: keepsItsPlace ? task.status : readyAt(dueAt, now) };
+  const next = { ...task, input, headers, cleanup, debounce };
+  const staysParked =
+    task.status.state === "parked" && dueAt <= now && mustBePacked(input) === mustBePacked(task.input);
+  return after !== undefined || staysParked ? next : { ...next, status: readyAt(dueAt, now) };
 }
 
 /** Ends the window of a task that waits for its predecessor, which it must still not overlap. */

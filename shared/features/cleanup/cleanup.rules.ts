@@ -68,7 +68,7 @@ export function newCleanup(
     queue,
     activity,
     ...payloads,
-    options: { tags: first.options.tags },
+    options: { tags: first.options.tags, retention: first.options.retention },
     digest: digest(last.id),
     createdAt: last.status.at,
     root: rootOf(last),

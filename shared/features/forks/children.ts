@@ -71,5 +71,6 @@ export async function stopChildren(
 /** Starts the retention of some children. */
 export async function releaseChildren(ctx: Context, fork: Fork, indexes: readonly number[]): Promise<Effect[]> {
   const founds = await findChildren(ctx, fork, indexes);
-  return effectsOf(await changeChildren(ctx, founds, (child) => releaseChild(child, ctx.forRules())));
+  const decide = (child: Task) => releaseChild(child, fork.outlivedParent ?? false, ctx.forRules());
+  return effectsOf(await changeChildren(ctx, founds, decide));
 }

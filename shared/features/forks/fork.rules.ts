@@ -3,13 +3,13 @@
 import * as z from "zod";
 import { batches } from "../../protocol/batches.ts";
 import { bytesOf, type Continuation, continuationsOf, type ForkRequest } from "../../protocol/jobs.ts";
-import { encodePayload } from "../../protocol/json.ts";
 import { LIMITS, MINUTE, SECOND } from "../../protocol/limits.ts";
+import { objectIn } from "../../protocol/packing.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { stillOwed } from "../../table/outbox.rules.ts";
 import { firstFields, inline, type NewTask, type Payload } from "../../tasks/fields.rules.ts";
-import { jobOf, ownOptions, rootOf } from "../../tasks/jobs.rules.ts";
-import { hasEnded, isIn, mergeOptions, runsUnder, type Task, type TaskIn } from "../../tasks/task.rules.ts";
+import { heritageOf, inherit, jobOf, rootOf } from "../../tasks/jobs.rules.ts";
+import { hasEnded, isIn, runsUnder, type Task, type TaskIn } from "../../tasks/task.rules.ts";
 import { OUTLASTS_FUNCTION_MS } from "../../wiring.ts";
 import { childId, forkIdOf, waitsFor } from "./members.rules.ts";
 import { bankCount, indexAt, type Occupant } from "./seats.rules.ts";
@@ -30,7 +30,17 @@ export const forkSchema = z.object({
   hasJoin: z.boolean(),
   /** The index with which each of its lists begins. They hold the children, and after those the join. */
   lists: z.array(z.number()),
-  inherited: firstFields.pick({ queue: true, options: true, headers: true, root: true, depth: true, turns: true }),
+  /** Some of the inputs in its lists are objects. */
+  holdsObjects: z.literal(true).optional(),
+  inherited: firstFields.pick({
+    queue: true,
+    options: true,
+    jobTags: true,
+    headers: true,
+    root: true,
+    depth: true,
+    turns: true,
+  }),
   /** Its parent has been written as waiting for it, so some of its children may exist. */
   wasAwaited: z.literal(true).optional(),
   /** Twice the round while the children are to run, and one more once they are to stop. It never goes down. */
@@ -42,6 +52,8 @@ export const forkSchema = z.object({
   /** Since when neither its parent nor its join has needed it, and how many of its children have been released. */
   unneededSince: z.number().optional(),
   released: z.number().optional(),
+  /** Its parent and its join were past their retention when its children were released. */
+  outlivedParent: z.literal(true).optional(),
   checkAt: z.number().optional(),
 });
 export type Fork = z.output<typeof forkSchema>;
@@ -82,9 +94,10 @@ export function newFork(parent: TaskIn<"running">, request: ForkRequest, headers
     onFailure: request.onFailure ?? "cancel",
     hasJoin: request.join !== undefined,
     lists: lists.map((list) => list.first),
+    holdsObjects: continuationsOf(request).some(({ input }) => objectIn(input)) || undefined,
     inherited: {
       queue: parent.queue,
-      options: ownOptions(parent),
+      ...heritageOf(parent),
       headers,
       root: rootOf(parent),
       depth: (parent.depth ?? 0) + 1,
@@ -113,8 +126,8 @@ export function newChild(fork: Fork, occupant: Occupant, asked: Continuation, ro
     ...refOfChild(fork, childIndex),
     queue,
     activity,
-    input: inline(encodePayload(input, "input")),
-    options: mergeOptions(fork.inherited.options, options),
+    input: inline(input),
+    ...inherit(fork.inherited, options),
     digest: digest(fork.id),
     runAt: delay && now + delay,
     parent: fork.parent,
@@ -147,7 +160,10 @@ export function withWorkToDo(fork: Fork, parent: Task | undefined): Fork | undef
 /** By then no function that saw the fork in use can still write to it, nor one that such a function set off. */
 const LINGER_MS = 2 * OUTLASTS_FUNCTION_MS;
 
-/** Until when a retry could need the children's outcomes. It is Infinity where the end of a task will say more. */
+/**
+ * Until when the children's outcomes are needed, for a retry or because the parent's result stands for them. It is
+ * Infinity where the end of a task will say more.
+ */
 function neededUntil(fork: Fork, parent: Task | undefined, join: Task | undefined, now: number): number | undefined {
   if (runsUnder(parent, fork.token)) return now + FIRST_CHECK_MS;
   if (waitsFor(parent, fork.id)) return Number.POSITIVE_INFINITY;
@@ -155,7 +171,8 @@ function neededUntil(fork: Fork, parent: Task | undefined, join: Task | undefine
   const isJoinOwed = parent?.fork?.id === fork.id && stillOwed(parent, "createTask").length > 0;
   if (isJoinOwed && !join) return now + LINGER_MS;
   const user = join ?? (parent?.fork?.id === fork.id ? parent : undefined);
-  if (!user || user.status.state === "completed") return undefined;
+  const isDone = user?.status.state === "completed" && !(user === parent && user.status.result?.form === "children");
+  if (!user || isDone) return undefined;
   return (hasEnded(user) ? user.status.expiresAt : undefined) ?? Number.POSITIVE_INFINITY;
 }
 
@@ -171,5 +188,6 @@ export function withNextCheck(fork: Fork, parent: Task | undefined, join: Task |
   }
   const { unneededSince = now } = fork;
   const checkAt = unneededSince + LINGER_MS;
-  return checkAt > now ? { ...fork, unneededSince, checkAt } : { ...fork, released: 0, checkAt: now };
+  if (checkAt > now) return { ...fork, unneededSince, checkAt };
+  return { ...fork, released: 0, outlivedParent: (!parent && !join) || undefined, checkAt: now };
 }

@@ -1,8 +1,9 @@
 // A fork's item and its banks share a partition key, so that one query reads them all. Each list has a key of its own.
 
 import * as z from "zod";
+import type { Context } from "../../context.ts";
 import { inParallel, together } from "../../parallel.ts";
-import { upTo } from "../../protocol/collections.ts";
+import { present, upTo } from "../../protocol/collections.ts";
 import type { Continuation } from "../../protocol/jobs.ts";
 import { FORMAT_VERSION } from "../../protocol/versions.ts";
 import type { Item } from "../../table/expression.ts";
@@ -10,6 +11,7 @@ import { element, expr, IS_ABSENT, numeric } from "../../table/expression.ts";
 import { joinKey, type Key, sortable, splitKey } from "../../table/keys.ts";
 import { keyItem } from "../../table/requests.ts";
 import { decode, type ItemType, type Table } from "../../table/table.ts";
+import { holdObjects, removeWithHolds } from "../../tasks/payloads.ts";
 import { type Fork, forkSchema } from "./fork.rules.ts";
 import type { ForkRef } from "./members.rules.ts";
 import { bankCount, firstBanks, type SeatBank } from "./seats.rules.ts";
@@ -17,8 +19,8 @@ import { bankCount, firstBanks, type SeatBank } from "./seats.rules.ts";
 export const FORK: ItemType<Fork> = { schema: forkSchema, dueAt: ({ checkAt }) => checkAt };
 
 const step = z.custom<Continuation>((value) => typeof Object(value).activity === "string");
-const LIST: ItemType<{ steps: Continuation[] }> = {
-  schema: z.object({ steps: z.array(step) }),
+const LIST: ItemType<{ steps: Continuation[]; holds?: string[] }> = {
+  schema: z.object({ steps: z.array(step), holds: z.array(z.string()).optional() }),
 };
 
 export const forkKey = ({ namespace, id }: ForkRef): Key => ({ pk: joinKey("FK", namespace, id), sk: "F" });
@@ -53,26 +55,32 @@ function decodeBank(item: Item): SeatBank {
     failed: Number(item.failures?.N),
     cancelled: Number(item.cancellations?.N),
     stage: Number(item.stage?.N),
+    hasPacked: item.packed?.BOOL,
   };
 }
 
 /** Safe to repeat. The fork's own item comes first, because only its check finds the others if the function dies. */
-export async function storeFork(table: Table, fork: Fork, lists: readonly { first: number; steps: Continuation[] }[]) {
+export async function storeFork(ctx: Context, fork: Fork, lists: readonly { first: number; steps: Continuation[] }[]) {
+  const { table } = ctx;
   await table.put(FORK, forkKey(fork), fork);
 
+  const entries = await inParallel(lists, async ({ first, steps }) => {
+    const key = listKey(fork, first);
+    const inputs = steps.map(({ input }) => input);
+    return { key, doc: { steps, holds: await holdObjects(ctx, { ...key, namespace: fork.namespace }, inputs) } };
+  });
   await together(
     inParallel(firstBanks(fork), (bank) => table.requests.put(encodeBank(fork, bank), [IS_ABSENT])),
-    table.putAll(
-      LIST,
-      lists.map(({ first, steps }) => ({ key: listKey(fork, first), doc: { steps } })),
-    ),
+    table.putAll(LIST, entries),
   );
 }
 
 /** Removes all of a fork but its own item. */
-export function removeForkParts(table: Table, fork: Fork): Promise<void> {
+export async function removeForkParts(ctx: Context, fork: Fork): Promise<void> {
   const banks = upTo(bankCount(fork)).map((number) => seatBankKey(fork, number));
-  return table.removeAll([...banks, ...fork.lists.map((first) => listKey(fork, first))]);
+  const lists = fork.lists.map((first) => listKey(fork, first));
+  if (fork.holdsObjects) await removeWithHolds(ctx, (await ctx.table.requests.getMany(lists)).filter(present));
+  await ctx.table.removeAll([...banks, ...lists]);
 }
 
 export async function readWholeFork(
@@ -125,6 +133,8 @@ export const SEATS_PER_WRITE = 32;
 export interface Leaver {
   seat: { number: number; position: number };
   state: "completed" | "failed" | "cancelled";
+  /** Only a worker that knows packed payloads can read its result. */
+  isPacked?: true;
 }
 
 /**
@@ -141,7 +151,10 @@ export async function passSeatsOn(
   const stillSeated = leavers.map((leaver) => expr`${seatOf(leaver)} = ${leaver.seat.position}`);
   const count = (state: Leaver["state"]) => leavers.filter((leaver) => leaver.state === state).length;
   const item = await table.requests.update(seatBankKey(fork, number), {
-    set: leavers.map((leaver, offset) => expr`${seatOf(leaver)} = upcoming + ${offset}`),
+    set: [
+      ...leavers.map((leaver, offset) => expr`${seatOf(leaver)} = upcoming + ${offset}`),
+      leavers.some(({ isPacked }) => isPacked) && expr`packed = ${true}`,
+    ],
     add: [
       expr`upcoming ${leavers.length}`,
       expr`failures ${count("failed")}`,

@@ -4,7 +4,6 @@ import type { Owed } from "../../effects/effect.ts";
 import type { ErrorData } from "../../protocol/errors.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import type { Continuation } from "../../protocol/jobs.ts";
-import { encodePayload } from "../../protocol/json.ts";
 import type { ChildCounts } from "../../protocol/tasks.ts";
 import { quote, trim } from "../../protocol/text.ts";
 import { digest } from "../../table/digest.rules.ts";
@@ -22,7 +21,7 @@ import {
   revive,
 } from "../../tasks/endings.rules.ts";
 import type { NewTask } from "../../tasks/fields.rules.ts";
-import { inline, type Payload } from "../../tasks/fields.rules.ts";
+import { inline, mustBePacked, type Payload } from "../../tasks/fields.rules.ts";
 import { rootOf } from "../../tasks/jobs.rules.ts";
 import type { Ended } from "../../tasks/task.rules.ts";
 import { type Draft, hasEnded, isIn, type Task, type TaskIn } from "../../tasks/task.rules.ts";
@@ -43,7 +42,14 @@ export type OwedToFork =
   /** Has a fork see what its parent and its join now ask of it. */
   | { type: "advanceFork"; namespace: string; id: string }
   /** Tells a fork that the last task of one of its children has ended. */
-  | { type: "reportChild"; namespace: string; taskId: string; seat: Seat; state: Ended["status"]["state"] };
+  | {
+      type: "reportChild";
+      namespace: string;
+      taskId: string;
+      seat: Seat;
+      state: Ended["status"]["state"];
+      isPacked?: true;
+    };
 
 type Seat = NonNullable<NewTask["seat"]>;
 
@@ -69,11 +75,17 @@ export function followForks(task: Draft, { now }: RuleContext): Draft {
   return owingAdvance(task, [task.fork?.id, task.joins?.id], now);
 }
 
+/** How the children of a fork have ended. `hasPacked` says that plain JSON cannot carry all their results. */
+export interface Joined {
+  counts: ChildCounts;
+  hasPacked: boolean;
+}
+
 /** Completes a parent whose children have all ended, and owes the creation of its join. */
-export function startJoin(parent: Parent, join: Continuation, counts: ChildCounts, rules: RuleContext): Task {
-  const input = inline(encodePayload(join.input, "input"));
-  const identity = { id: joinId(parent.fork.id), joins: { id: parent.fork.id, counts } };
-  return continueWith({ ...parent, fork: { ...parent.fork, counts } }, join, input, rules, identity);
+export function startJoin(parent: Parent, join: Continuation, { counts, hasPacked }: Joined, rules: RuleContext): Task {
+  const joins = { id: parent.fork.id, counts };
+  const identity = { id: joinId(parent.fork.id), joins, readsPacked: hasPacked || undefined };
+  return continueWith({ ...parent, fork: { ...parent.fork, counts } }, join, inline(join.input), rules, identity);
 }
 
 /** Completes a parent that has no join. */
@@ -143,7 +155,8 @@ export function reviveInJob(task: Task, revived: Draft, startsOver: boolean, { n
 export function childReport({ namespace, id, seat, status }: Draft): Owed<"reportChild"> | undefined {
   const { state } = status;
   const isLastEnding = state === "failed" || state === "cancelled" || (state === "completed" && !status.continuedAs);
-  return seat && isLastEnding ? { type: "reportChild", namespace, taskId: id, seat, state } : undefined;
+  const isPacked = (state === "completed" && mustBePacked(status.result)) || undefined;
+  return seat && isLastEnding ? { type: "reportChild", namespace, taskId: id, seat, state, isPacked } : undefined;
 }
 
 export function followChild(task: Draft, { now }: RuleContext): Draft {
@@ -176,9 +189,15 @@ export function stopChild(child: Task, round: number, rules: RuleContext): Task 
   return cancel(moved ?? child, rules) ?? moved;
 }
 
-/** Makes an ordinary task of a child whose fork is being removed. */
-export function releaseChild(child: Task, rules: RuleContext): Task | undefined {
+/**
+ * Makes an ordinary task of a child whose fork is being removed. Where the parent is past its retention, a child that
+ * completed has been kept for that long too, and gets no more.
+ */
+export function releaseChild(child: Task, hasOutlivedParent: boolean, rules: RuleContext): Task | undefined {
   if (!child.seat) return undefined;
   const unseated = { ...child, seat: undefined };
+  if (hasOutlivedParent && isIn(unseated, "completed")) {
+    return { ...unseated, status: { ...unseated.status, expiresAt: rules.now } };
+  }
   return cancel(unseated, rules) ?? release(unseated, rules) ?? unseated;
 }

@@ -4,17 +4,21 @@ import type { Context } from "../../context.ts";
 import { inParallel } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
 import { present, sumOf, upTo } from "../../protocol/collections.ts";
+import { TaskberthError } from "../../protocol/errors.ts";
 import type { ChildOutcome, ChildrenPage } from "../../protocol/jobs.ts";
 import { LIMITS } from "../../protocol/limits.ts";
+import { fromText, packed, textOf } from "../../protocol/packing.ts";
 import type { TaskDescription } from "../../protocol/tasks.ts";
 import { currentTask, endsOfChains } from "../../tasks/chains.ts";
 import { errorOf } from "../../tasks/endings.rules.ts";
+import { mustBePacked } from "../../tasks/fields.rules.ts";
 import { payloadBytes } from "../../tasks/payloads.store.ts";
+import { forCaller } from "../../tasks/payloads.ts";
 import { type Ended, hasEnded, isIn, type Task } from "../../tasks/task.rules.ts";
 import { type Found, outcomeBytes } from "../../tasks/task.store.ts";
 import { findChildren, tallyOf } from "./children.ts";
 import { type Fork, indexOf, isStopping, NO_TALLY, roundOf } from "./fork.rules.ts";
-import { readWholeFork } from "./fork.store.ts";
+import { FORK, forkKey, readWholeFork } from "./fork.store.ts";
 import { childId, type ForkRef } from "./members.rules.ts";
 import { countChildren, occupantsOf, type SeatBank } from "./seats.rules.ts";
 
@@ -36,7 +40,7 @@ function endingOf(last: Found): Ended {
 const resultOf = ({ status }: Ended) => (status.state === "completed" ? status.result : undefined);
 
 async function outcomeOf(ctx: Context, fork: ForkRef, index: number, task: Ended): Promise<ChildOutcome> {
-  const result = await ctx.payloads.load(resultOf(task));
+  const result = forCaller(ctx, await ctx.payloads.load(resultOf(task)));
   return { index, id: childId(fork.id, index), state: task.status.state, result, error: errorOf(task) };
 }
 
@@ -44,18 +48,31 @@ async function outcomeOf(ctx: Context, fork: ForkRef, index: number, task: Ended
 export async function readOutcomes(ctx: Context, fork: ForkRef, total: number, from: number): Promise<ChildrenPage> {
   const indexes = upTo(Math.max(0, Math.min(PAGE_SIZE, total - from))).map((offset) => from + offset);
   const lasts = await lastTasks(ctx, fork, indexes);
+  // While its fork exists, a child is only missed for a moment.
+  if (lasts.some(({ task }) => !task) && !(await ctx.table.get(FORK, forkKey(fork)))) {
+    throw new TaskberthError(
+      "PAYLOAD_LOST",
+      "The results of the fork's children are past their retention, or deleted.",
+    );
+  }
   const [fitting = []] = batches(lasts, PAGE_SIZE, { bytes: LIMITS.batchBytes, of: outcomeBytes });
   const children = await inParallel(fitting, (last, offset) => outcomeOf(ctx, fork, from + offset, endingOf(last)));
   const next = from + children.length;
   return { children, next: next < total ? next : undefined };
 }
 
-/** The JSON of all the children's results, with null for a child that has none. It is not loaded if it is too large. */
-export async function gatherResults(ctx: Context, fork: Fork): Promise<{ json: string } | { bytes: number }> {
+/**
+ * The list of all the children's results, with null for a child that has none. Where a function cannot carry that, a
+ * reference to the children stands for it.
+ */
+export async function gatherResults(ctx: Context, fork: Fork): Promise<{ wire: unknown; size: number }> {
   const results = (await lastTasks(ctx, fork, upTo(fork.total))).map(endingOf).map(resultOf);
-  const bytes = 1 + sumOf(results, (result) => 1 + (payloadBytes(result) || "null".length));
-  if (bytes > LIMITS.payloadBytes) return { bytes };
-  return { json: JSON.stringify(await inParallel(results, (result) => ctx.payloads.load(result))) };
+  const size = 1 + sumOf(results, (result) => 1 + (result?.size ?? (payloadBytes(result) || "null".length)));
+  const reference = { wire: packed({ children: fork.id, total: fork.total, size }), size };
+  if (size > LIMITS.payloadBytes || results.some(mustBePacked)) return reference;
+  const texts = await inParallel(results, async (result) => textOf((await ctx.payloads.load(result)) ?? null));
+  const wire = fromText(`[${texts.join(",")}]`);
+  return Buffer.byteLength(JSON.stringify(wire)) > LIMITS.packedBytes ? reference : { wire, size };
 }
 
 const seatedIn = (fork: Fork, banks: readonly SeatBank[]) =>

@@ -5,8 +5,8 @@ import type { Effect, WithEffects } from "../../effects/effect.ts";
 import { changeTask } from "../../matching/transitions.ts";
 import type { ForkRequest } from "../../protocol/jobs.ts";
 import { LIMITS } from "../../protocol/limits.ts";
-import type { ChildCounts } from "../../protocol/tasks.ts";
 import { errorData, fail } from "../../tasks/endings.rules.ts";
+import { inline } from "../../tasks/fields.rules.ts";
 import { copyPayload } from "../../tasks/payloads.ts";
 import type { Draft, TaskIn } from "../../tasks/task.rules.ts";
 import { findTask, findTasks } from "../../tasks/task.store.ts";
@@ -18,6 +18,7 @@ import {
   type ForkRef,
   failForChild,
   inNextRound,
+  type Joined,
   type Parent,
   startJoin,
   waitsFor,
@@ -29,21 +30,22 @@ import { bankCount, countChildren, isDone } from "./seats.rules.ts";
 export async function prepareFork(ctx: Context, parent: TaskIn<"running">, request: ForkRequest): Promise<void> {
   const headers = await copyPayload(ctx, parent.headers);
   const { fork, lists } = newFork(parent, request, headers, ctx.now());
-  await storeFork(ctx.table, fork, lists);
+  await storeFork(ctx, fork, lists);
 }
 
 export const findParent = (ctx: Context, { namespace, parent: id }: Fork) => findTask(ctx.table, { namespace, id });
 
 /** Reads what the parent of a finished fork needs, and gives the decision about it. */
-async function decideEnding(ctx: Context, fork: Fork, counts: ChildCounts): Promise<(parent: Parent) => Draft> {
+async function decideEnding(ctx: Context, fork: Fork, joined: Joined): Promise<(parent: Parent) => Draft> {
   const [join] = fork.hasJoin ? await readContinuations(ctx.table, fork, [fork.total]) : [];
-  if (join) return (parent) => startJoin(parent, join, counts, ctx.forRules());
-  const results = await gatherResults(ctx, fork);
-  if ("json" in results) return (parent) => completeWith(parent, results, counts, ctx.forRules());
+  if (join) return (parent) => startJoin(parent, join, joined, ctx.forRules());
+  const { wire, size } = await gatherResults(ctx, fork);
+  if (size <= LIMITS.largestPayload)
+    return (parent) => completeWith(parent, inline(wire), joined.counts, ctx.forRules());
   const message =
-    `The results of the ${fork.total} children are ${results.bytes} bytes of JSON together; the limit is ` +
-    `${LIMITS.payloadBytes} (256 KiB). Give the fork a join, which reads them in pages from ctx.children().`;
-  return (parent) => fail(parent, errorData("PAYLOAD_TOO_LARGE", message, results), ctx.forRules());
+    `The results of the ${fork.total} children are ${size} bytes together; the limit is ` +
+    `${LIMITS.largestPayload} (100 MiB). Give the fork a join, which reads them one at a time from ctx.children().`;
+  return (parent) => fail(parent, errorData("PAYLOAD_TOO_LARGE", message, { bytes: size }), ctx.forRules());
 }
 
 /** Lets the parent go on if no bank has a child left. Whoever empties a bank calls this afterwards. */
@@ -53,7 +55,8 @@ export async function finishIfDone(ctx: Context, ref: ForkRef): Promise<Effect[]
   const { fork, banks } = whole;
   const found = await findParent(ctx, fork);
   if (!waitsFor(found.task, fork.id)) return [];
-  const ending = await decideEnding(ctx, fork, countChildren(fork.total, banks));
+  const joined = { counts: countChildren(fork.total, banks), hasPacked: banks.some(({ hasPacked }) => hasPacked) };
+  const ending = await decideEnding(ctx, fork, joined);
   return (await changeTask(ctx, found, ({ task }) => (waitsFor(task, fork.id) ? ending(task) : undefined))).effects;
 }
 

@@ -25,6 +25,8 @@ export interface SeatBank {
   cancelled: number;
   /** The fork's stage, as far as the bank has been told. Seats move only while it is that of a running round. */
   stage: number;
+  /** One of them has left with a result that only a worker which knows packed payloads can read. */
+  hasPacked?: boolean;
 }
 
 export const bankCount = ({ concurrency }: ForkShape): number => Math.ceil(concurrency / SEATS_PER_BANK);

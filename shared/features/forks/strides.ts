@@ -8,6 +8,7 @@ import { groupBy, present, upTo } from "../../protocol/collections.ts";
 import { keyId } from "../../table/keys.ts";
 import type { Stored } from "../../table/table.ts";
 import { findTask } from "../../tasks/task.store.ts";
+import { leaveTrail } from "../../tasks/trails.ts";
 import { releaseChildren, startChildren, stopChildren } from "./children.ts";
 import { type Fork, isStopping, roundOf, withNextCheck, withWorkToDo } from "./fork.rules.ts";
 import { FORK, forkKey, removeForkParts, setStage } from "./fork.store.ts";
@@ -35,7 +36,13 @@ async function bringBank(ctx: Context, fork: Fork): Promise<Advanced> {
 
 /** The banks go first, so that no late report can start a child behind those that have been released. */
 async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<Advanced> {
-  if (released === 0) await removeForkParts(ctx.table, fork);
+  if (released === 0) {
+    // The children may outlast every task that leads to them.
+    const job = { namespace: fork.namespace, id: fork.inherited.root ?? fork.parent };
+    const trail = { fork: fork.id, from: 0, total: fork.total };
+    if (job.id !== fork.parent) await leaveTrail(ctx, job, fork.inherited.options, [trail]);
+    await removeForkParts(ctx, fork);
+  }
   const indexes = upTo(Math.min(RELEASED_AT_ONCE, fork.total - released)).map((offset) => released + offset);
   const effects = await releaseChildren(ctx, fork, indexes);
   return { fork: { ...fork, released: released + RELEASED_AT_ONCE, checkAt: ctx.now() }, effects };

@@ -1,7 +1,12 @@
 // A worker's conduct is its record of failing, by activity. A worker that has not failed has none, and writes none.
 import * as z from "zod";
+import { canonicalJson } from "../../protocol/json.ts";
 import { HOUR, MINUTE, SECOND } from "../../protocol/limits.ts";
 import { quote, trim } from "../../protocol/text.ts";
+
+/** A streak quotes the start of its last error, until that task is deleted. */
+const QUOTED_LENGTH = 80;
+const ERASED = "(deleted)";
 
 const quarantineSchema = z.object({
   since: z.number(),
@@ -99,7 +104,7 @@ export function withFailure(
     final: before.final + (final ? 1 : 0),
     firstAt: Math.min(before.firstAt, startedAt),
     lastAt: Math.max(before.lastAt, startedAt),
-    message: trim(message, 80),
+    message: trim(message, QUOTED_LENGTH),
   };
   return withStreak(conduct, work, streak, now);
 }
@@ -177,4 +182,20 @@ export function takeTrial(conduct: Conduct, work: Work, now: number): Conduct | 
   const trials = streak.quarantine.trials + 1;
   const trialAt = now + Math.min(TRIAL_WAIT_MS.longest, TRIAL_WAIT_MS.first * 2 ** trials);
   return withStreak(conduct, work, { ...streak, quarantine: { ...streak.quarantine, trials, trialAt } }, now);
+}
+
+/** The conduct without what it quotes of these errors, or the same conduct where it quotes none of them. */
+export function withoutErrorsOf(conduct: Conduct, messages: readonly string[]): Conduct {
+  const quoted = messages.map((message) => trim(message, QUOTED_LENGTH)).filter((message) => message !== "");
+  const erase = ({ message, quarantine, ...others }: Streak): Streak => {
+    const blank = (summary: string, one: string) => summary.replaceAll(quote(one), quote(ERASED));
+    const summary = quoted.reduce(blank, quarantine?.summary ?? "");
+    return {
+      ...others,
+      message: quoted.includes(message) ? ERASED : message,
+      quarantine: quarantine && { ...quarantine, summary },
+    };
+  };
+  const erased = conduct.map((entry) => (entry.streak ? { ...entry, streak: erase(entry.streak) } : entry));
+  return canonicalJson(erased) === canonicalJson(conduct) ? conduct : erased;
 }

@@ -1,13 +1,10 @@
 // A task records who waits for it, and passes them along its chain. News is only a short cut: a waiter also polls.
 
-import { MINUTE } from "../../protocol/limits.ts";
 import type { Waiter } from "../../tasks/fields.rules.ts";
 import { type Draft, hasEnded, type Task } from "../../tasks/task.rules.ts";
 
 /** Clients that have died are never taken off a task, so the earliest make way. One that lives subscribes again. */
 const MOST_WAITERS = 16;
-/** Several of a waiter's polls fit in this time. */
-const SHORTEST_RETENTION_MS = MINUTE;
 
 /** Tells these waiters of a task what has become of it. */
 export interface TellWaiters {
@@ -27,13 +24,6 @@ export function withWaiter(task: Task, waiter: Waiter): Task | undefined {
   if (hasEnded(task) || hasWaiter(task, waiter)) return undefined;
   const others = (task.waiters ?? []).filter((other) => !isSameSort(other, waiter));
   return { ...task, waiters: [...others, waiter].slice(-MOST_WAITERS) };
-}
-
-/** However short the retention, a waiter whose news is lost must still find the outcome. */
-export function keepForWaiters(task: Draft): Draft {
-  if (!task.waiters || !hasEnded(task) || task.status.expiresAt === undefined) return task;
-  const expiresAt = Math.max(task.status.expiresAt, task.status.at + SHORTEST_RETENTION_MS);
-  return { ...task, status: { ...task.status, expiresAt } };
 }
 
 /** Those who waited for a task have been told of its end, and do not wait for its retry. */

@@ -4,11 +4,12 @@ import { inParallel } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
 import { groupBy } from "../../protocol/collections.ts";
 import { LIMITS } from "../../protocol/limits.ts";
+import { formOf } from "../../protocol/packing.ts";
 import type { News } from "../../protocol/replies.ts";
 import { isThrottle } from "../../table/throttling.ts";
 import type { Waiter } from "../../tasks/fields.rules.ts";
 import { resultOf } from "../../tasks/results.ts";
-import type { Task } from "../../tasks/task.rules.ts";
+import { hasEnded, type Task } from "../../tasks/task.rules.ts";
 import { type Found, foundIn, outcomeBytes, TASK, type TaskItem, taskKey } from "../../tasks/task.store.ts";
 import { sendNews } from "./queues.ts";
 import { withWaiter } from "./waiters.rules.ts";
@@ -20,7 +21,7 @@ const MESSAGE_SIZE = { bytes: 256 * 1024, of: (news: News) => Buffer.byteLength(
 
 /** Records a waiter on a task, and gives the task as it then stands. A table that is short of writes is spared this one. */
 export async function addWaiter(ctx: Context, found: Found, waiter: Waiter): Promise<Found> {
-  if (!found.task || ctx.table.requests.wasThrottled || !ctx.hasTime(2)) return found;
+  if (!found.task || hasEnded(found.task) || ctx.table.requests.wasThrottled || !ctx.hasTime(2)) return found;
   const decide = (doc: TaskItem | undefined) => (doc && "id" in doc ? withWaiter(doc, waiter) : undefined);
   try {
     const { stored } = await ctx.table.change(TASK, taskKey(found.ref), decide, { known: found });
@@ -34,7 +35,11 @@ export async function addWaiter(ctx: Context, found: Found, waiter: Waiter): Pro
 /** An outcome that cannot be attached is left for its waiter to read. */
 async function newsFor(ctx: Context, task: Task, { ticket, changes }: Waiter): Promise<News> {
   if (changes || outcomeBytes({ task }) > LARGEST_ATTACHED_BYTES) return { ticket };
-  return { ticket, result: await resultOf(ctx, task).catch(() => undefined) };
+  const result = await resultOf(ctx, task).catch(() => undefined);
+  // A waiter that does not know packed payloads ignores that field, and reads the task.
+  return result?.status === "completed" && formOf(result.result)
+    ? { ticket, packedResult: result }
+    : { ticket, result };
 }
 
 export const TELL_WAITERS: Handler<"tellWaiters"> = {

@@ -43,7 +43,7 @@ export async function startRuns(
   );
   const { creations, effects } = await createTasks(ctx, tasks);
   const started = creations.map(({ task }, index) => {
-    if (task.digest !== tasks[index]?.digest) {
+    if (task.digest !== tasks[index]?.digest && !task.erasedUntil) {
       const fields = { namespace, schedule: name, taskId: task.id };
       ctx.log.warn("An occurrence's task exists with a different input; the occurrence counts as started", fields);
     }

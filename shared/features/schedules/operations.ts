@@ -2,18 +2,21 @@ import type { Context } from "../../context.ts";
 import { requireDeclared } from "../../diagnosis/declarations.ts";
 import { runEffects } from "../../effects/dispatcher.ts";
 import { NOT_ACCEPTING } from "../../matching/waiting.rules.ts";
+import { inParallel } from "../../parallel.ts";
+import { withReceivedCleanup } from "../../protocol/cleanup.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { nextOccurrences } from "../../protocol/cron/occurrences.ts";
 import { timetableOf } from "../../protocol/cron/timetable.ts";
 import { reviveError, TaskberthError } from "../../protocol/errors.ts";
-import { decodePayload, encodePayload } from "../../protocol/json.ts";
+import { received } from "../../protocol/packing.ts";
 import { SCHEDULE_LIMITS, type ScheduleDefinition, type ScheduleDescription } from "../../protocol/schedules.ts";
 import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import { LOST } from "../../table/table.ts";
 import { isDraining } from "../../tasks/drain.store.ts";
-import { inline } from "../../tasks/fields.rules.ts";
+import { inline, type Payload } from "../../tasks/fields.rules.ts";
 import { newOwnership, refsOf } from "../../tasks/payloads.rules.ts";
+import { forCaller, optionsForCaller } from "../../tasks/payloads.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { manualTaskId } from "./occurrences.rules.ts";
 import { runOf, startRuns, wakeIfDue } from "./occurrences.ts";
@@ -37,16 +40,13 @@ function refuseDeclared(ctx: Context, { namespace, name }: ScheduleRef): void {
   throw new TaskberthError("INVALID_STATE", message, { details: { name } });
 }
 
-export async function saveDefinition(
-  ctx: Context,
-  namespace: string,
-  definition: ScheduleDefinition,
-  declared: boolean,
-) {
-  const ref = { namespace, name: definition.name };
+export async function saveDefinition(ctx: Context, namespace: string, written: ScheduleDefinition, declared: boolean) {
+  const ref = { namespace, name: written.name };
+  const sending = { isPacked: ctx.isPacked && !declared };
+  const definition = withReceivedCleanup(written, sending);
   await runEffects(ctx, await wakeIfDue(ctx, ref));
   const ownership = newOwnership({ type: "schedule", ...ref }, ctx.forRules());
-  const payload = inline(encodePayload(definition.input, "input"));
+  const payload = inline(received(definition.input, "input", sending));
   const seen: string[] = [];
   const { stored } = await ctx.table.change(SCHEDULE, scheduleKey(ref), async (current) => {
     // Stored afresh for each try: another writer may have replaced, and removed, what an earlier try stored.
@@ -71,7 +71,8 @@ export async function removeSchedule(ctx: Context, ref: ScheduleRef, { onlyDecla
 export async function putSchedule(ctx: Context, namespace: string, definition: ScheduleDefinition) {
   refuseDeclared(ctx, { namespace, name: definition.name });
   await requireDeclared(ctx, { namespace, ...definition });
-  return describe(await saveDefinition(ctx, namespace, definition, false), definition.input, ctx.now());
+  const schedule = await saveDefinition(ctx, namespace, definition, false);
+  return describe(ctx, schedule, schedule.input);
 }
 
 export async function deleteSchedule(ctx: Context, ref: ScheduleRef): Promise<void> {
@@ -99,7 +100,7 @@ export async function triggerSchedule(ctx: Context, ref: ScheduleRef, requestId:
 
 export async function describeSchedule(ctx: Context, ref: ScheduleRef): Promise<ScheduleDescription> {
   const schedule = await read(ctx, ref);
-  return describe(schedule, await ctx.payloads.load(schedule.input), ctx.now());
+  return describe(ctx, schedule, schedule.input);
 }
 
 export async function describeSchedules(
@@ -108,8 +109,8 @@ export async function describeSchedules(
   cursor?: string,
 ): Promise<Page<ScheduleDescription>> {
   const page = await listSchedules(ctx.table, namespace, cursor);
-  const inlineInput = ({ input }: Schedule) => decodePayload(input && "json" in input ? input.json : undefined);
-  return { ...page, items: page.items.map((schedule) => describe(schedule, inlineInput(schedule), ctx.now())) };
+  const inlineInput = ({ input }: Schedule) => (input && "json" in input ? input : undefined);
+  return { ...page, items: await inParallel(page.items, (schedule) => describe(ctx, schedule, inlineInput(schedule))) };
 }
 
 /** None for a schedule that cannot be evaluated, whose `error` says why. */
@@ -123,13 +124,15 @@ function nextTimes(schedule: Schedule, now: number): number[] {
   }
 }
 
-function describe(schedule: Schedule, input: unknown, now: number): ScheduleDescription {
-  const { name, namespace, cron, timeZone, queue, activity, options, overlap, declared, enabled, paused } = schedule;
+async function describe(ctx: Context, schedule: Schedule, stored: Payload | undefined): Promise<ScheduleDescription> {
+  const { name, namespace, cron, timeZone, queue, activity, overlap, declared, enabled, paused } = schedule;
+  const input = stored?.size === undefined ? forCaller(ctx, await ctx.payloads.load(stored)) : undefined;
+  const options = optionsForCaller(ctx, schedule.options);
   return {
     ...{ name, namespace, cron, timeZone, queue, activity, input, options, overlap, declared, enabled, paused },
     catchUpMs: schedule.catchUpMs ?? null,
     redriveIntervalMs: schedule.redriveMs,
-    next: nextTimes(schedule, now).map(isoTime),
+    next: nextTimes(schedule, ctx.now()).map(isoTime),
     waiting: schedule.waiting.map(isoTime),
     error: schedule.error,
     recentRuns: schedule.runs.slice(-SCHEDULE_LIMITS.history).map(({ taskId, time, startedAt, manual }) => ({

@@ -34,7 +34,7 @@ export async function carryOutDeletion(ctx: Context, intent: Stored<Deletion>): 
   });
 
   let purged = false;
-  while (!purged && ctx.hasTime()) purged = await purgeInputs(ctx.table, intent.doc);
+  while (!purged && ctx.hasTime()) purged = await purgeInputs(ctx, intent.doc);
   if (purged) await ctx.table.remove(intent);
   return effects;
 }

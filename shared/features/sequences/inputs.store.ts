@@ -1,10 +1,13 @@
 import * as z from "zod";
-import { together } from "../../parallel.ts";
+import type { Context } from "../../context.ts";
+import { inParallel, together } from "../../parallel.ts";
 import { batches } from "../../protocol/batches.ts";
-import { sumOf } from "../../protocol/collections.ts";
+import { present, sumOf } from "../../protocol/collections.ts";
+import { objectIn } from "../../protocol/packing.ts";
 import type { Appended } from "../../protocol/sequences.ts";
 import { joinKey, type Key, sortable } from "../../table/keys.ts";
 import { type ItemType, LAST, type Table } from "../../table/table.ts";
+import { holdObjects, removeWithHolds } from "../../tasks/payloads.ts";
 import { type Batch, batchSchema, type Staged, stagedSchema } from "./progress.rules.ts";
 import type { IncarnationRef } from "./sequence.rules.ts";
 
@@ -13,7 +16,8 @@ const CHUNK_BYTES = 7000;
 const BATCHES_PER_COLLECTION = 200;
 const ITEMS_PER_PURGE = 250;
 
-const CHUNK: ItemType<unknown[]> = { schema: z.array(z.unknown()) };
+const chunkSchema = z.object({ inputs: z.array(z.unknown()), holds: z.array(z.string()).optional() });
+const CHUNK: ItemType<z.output<typeof chunkSchema>> = { schema: chunkSchema };
 const BATCH: ItemType<Batch> = { schema: batchSchema };
 
 /** The answer to an append, for when it is sent again. It outlasts the inputs. */
@@ -49,20 +53,29 @@ function chunkKeys(sequence: IncarnationRef, { staging, ends }: Omit<Staged, "id
   return ends.map((end) => ({ pk: partition(sequence), sk: joinKey("C", staging, end) }));
 }
 
-/** Stores an append's inputs, given as JSON text. They have no indexes yet. */
-export async function stageInputs(table: Table, begun: Omit<AppendAttempt, "ends">, texts: string[]) {
-  const chunks = batches(texts, texts.length, { bytes: CHUNK_BYTES, of: (text) => Buffer.byteLength(text) + 1 });
+/** Stores an append's inputs, as they travel. They have no indexes yet. */
+export async function stageInputs(ctx: Context, begun: Omit<AppendAttempt, "ends">, inputs: readonly unknown[]) {
+  const size = { bytes: CHUNK_BYTES, of: (input: unknown) => Buffer.byteLength(JSON.stringify(input)) + 1 };
+  const chunks = batches(inputs, inputs.length, size);
   const ends = chunks.map((_, at) => sumOf(chunks.slice(0, at + 1), (chunk) => chunk.length));
-  const staged: AppendAttempt = { ...begun, ends };
-  await table.put(APPEND_ATTEMPT, attemptKey(staged), staged);
-  const entries = chunkKeys(staged, staged).map((key, at) => ({ key, doc: JSON.parse(`[${chunks[at]}]`) }));
-  await table.putAll(CHUNK, entries);
+  const staged: AppendAttempt = { ...begun, ends, holdsObjects: inputs.some(objectIn) || undefined };
+  await ctx.table.put(APPEND_ATTEMPT, attemptKey(staged), staged);
+  const entries = await inParallel(chunkKeys(staged, staged), async (key, at) => {
+    const some = chunks[at] ?? [];
+    return { key, doc: { inputs: some, holds: await holdObjects(ctx, { ...key, namespace: begun.namespace }, some) } };
+  });
+  await ctx.table.putAll(CHUNK, entries);
   return staged;
 }
 
-export function discardInputs(table: Table, staged: AppendAttempt): Promise<void> {
-  return table.removeAll(chunkKeys(staged, staged));
+/** Only the chunks of appends that have objects are read before they go. */
+async function removeChunks(ctx: Context, sequence: IncarnationRef, appends: readonly Staged[], more: Key[] = []) {
+  const holding = appends.filter(({ holdsObjects }) => holdsObjects).flatMap((one) => chunkKeys(sequence, one));
+  await removeWithHolds(ctx, (await ctx.table.requests.getMany(holding)).filter(present));
+  await ctx.table.removeAll([...appends.flatMap((one) => chunkKeys(sequence, one)), ...more]);
 }
+
+export const discardInputs = (ctx: Context, staged: AppendAttempt) => removeChunks(ctx, staged, [staged]);
 
 /** Makes committed appends findable, by index, by id and by staging. */
 export async function fileBatches(table: Table, sequence: IncarnationRef, committed: Batch[], expiresAt: number) {
@@ -85,23 +98,28 @@ export async function readReceipt(table: Table, sequence: IncarnationRef, id: st
   return (await table.get(RECEIPT, receiptKey(sequence, id)))?.doc;
 }
 
-/**
- * The inputs of ascending indexes. One that `advance` made has none.
- * Throws where a chunk is gone, which means that the sequence has moved on since it was read.
- */
-export async function loadInputs(table: Table, sequence: IncarnationRef, indexes: number[]): Promise<unknown[]> {
+/** Where the inputs of ascending indexes are stored. */
+async function locate(table: Table, sequence: IncarnationRef, indexes: number[]) {
   const [from = 0, to = from] = [indexes[0], indexes.at(-1)];
   const span = { from: batchSk(from), to: joinKey("B", LAST), limit: to - from + 1 };
   const filed = (await table.query(BATCH, partition(sequence), span)).map(({ doc }) => doc);
-  const locations = indexes.map((index) => {
+  return indexes.map((index) => {
     const batch = filed.find(({ first, last }) => first <= index && index <= last);
     if (!batch) return undefined;
     const chunk = batch.ends.findIndex((end) => index - batch.first < end);
     const [key] = chunkKeys(sequence, { staging: batch.staging, ends: batch.ends.slice(chunk, chunk + 1) });
     return key && { key, offset: index - batch.first - (batch.ends[chunk - 1] ?? 0) };
   });
+}
+
+/**
+ * The inputs of ascending indexes. One that `advance` made has none.
+ * Throws where a chunk is gone, which means that the sequence has moved on since it was read.
+ */
+export async function loadInputs(table: Table, sequence: IncarnationRef, indexes: number[]): Promise<unknown[]> {
+  const locations = await locate(table, sequence, indexes);
   const keys = locations.flatMap((location) => (location ? [location.key] : []));
-  const chunks = new Map((await table.getMany(CHUNK, keys)).map((chunk) => [chunk?.key.sk, chunk?.doc]));
+  const chunks = new Map((await table.getMany(CHUNK, keys)).map((chunk) => [chunk?.key.sk, chunk?.doc.inputs]));
   return locations.map((location) => {
     if (location && !chunks.has(location.key.sk))
       throw new Error("a sequence's inputs were removed while they were being read");
@@ -109,18 +127,34 @@ export async function loadInputs(table: Table, sequence: IncarnationRef, indexes
   });
 }
 
+/** Takes the input of an item that is done out of its chunk, which stays until the checkpoint has passed all its items. */
+export async function eraseInput(ctx: Context, sequence: IncarnationRef, index: number): Promise<void> {
+  const [location] = await locate(ctx.table, sequence, [index]);
+  if (!location) return;
+  const { key, offset } = location;
+  await ctx.table.change(CHUNK, key, async (chunk) => {
+    if (!chunk || chunk.inputs[offset] === null) return undefined;
+    const inputs = chunk.inputs.with(offset, null);
+    const holds = chunk.holds && (await holdObjects(ctx, { ...key, namespace: sequence.namespace }, inputs));
+    await ctx.payloads.remove(chunk.holds?.filter((ref) => !holds?.includes(ref)) ?? []);
+    return { inputs, holds };
+  });
+}
+
 /** Removes some of the appends that lie wholly at or below `checkpoint`. True once none is left. */
-export async function collectInputs(table: Table, sequence: IncarnationRef, checkpoint: number): Promise<boolean> {
+export async function collectInputs(ctx: Context, sequence: IncarnationRef, checkpoint: number): Promise<boolean> {
   const span = { from: batchSk(0), to: batchSk(checkpoint), limit: BATCHES_PER_COLLECTION };
-  const done = await table.query(BATCH, partition(sequence), span);
-  await table.removeAll(done.flatMap(({ doc }) => [...chunkKeys(sequence, doc), filedKey(sequence, doc)]));
-  await table.removeAll(done.map(({ key }) => key));
+  const done = await ctx.table.query(BATCH, partition(sequence), span);
+  const appends = done.map(({ doc }) => doc);
+  const marks = appends.map((append) => filedKey(sequence, append));
+  await removeChunks(ctx, sequence, appends, marks);
+  await ctx.table.removeAll(done.map(({ key }) => key));
   return done.length < BATCHES_PER_COLLECTION;
 }
 
 /** Removes some of what a deleted sequence stored. True once nothing is left. */
-export async function purgeInputs(table: Table, sequence: IncarnationRef): Promise<boolean> {
-  const rows = await table.query({ schema: z.unknown() }, partition(sequence), { limit: ITEMS_PER_PURGE });
-  await table.removeAll(rows.map(({ key }) => key));
-  return rows.length < ITEMS_PER_PURGE;
+export async function purgeInputs(ctx: Context, sequence: IncarnationRef): Promise<boolean> {
+  const items = await ctx.table.queryItems(partition(sequence), { limit: ITEMS_PER_PURGE });
+  await removeWithHolds(ctx, items);
+  return items.length < ITEMS_PER_PURGE;
 }

@@ -5,7 +5,8 @@ import { inParallel } from "../../parallel.ts";
 import { reviveError, TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
 import { DAY } from "../../protocol/limits.ts";
-import { type Appended, encodeInputs, SEQUENCE_LIMITS } from "../../protocol/sequences.ts";
+import { identityOf, received } from "../../protocol/packing.ts";
+import { type Appended, checkAppend, SEQUENCE_LIMITS } from "../../protocol/sequences.ts";
 import { quote } from "../../protocol/text.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { stillOwed } from "../../table/outbox.rules.ts";
@@ -22,6 +23,7 @@ import {
   stageInputs,
 } from "./inputs.store.ts";
 import { bySequence, changeSequence, existing } from "./items.ts";
+import { stagedSchema } from "./progress.rules.ts";
 import { commit, type Sequence, type SequenceRef } from "./sequence.rules.ts";
 
 export interface Append {
@@ -43,13 +45,20 @@ function refuseAtHead({ name, head }: Sequence, { inputs, expectedHead = head }:
   if (inputs.length > SEQUENCE_LIMITS.highestIndex - head) refuse("and there are not enough indexes left");
 }
 
+/** What stands for an input when a replayed append is recognised. */
+function comparable(wire: unknown): unknown {
+  const identity = identityOf(wire);
+  return (identity.bytes ?? identity.object) ? identity : identity.input;
+}
+
 const unfiledBatches = (sequence: Sequence) => stillOwed(sequence, "fileInputs").map(({ batch }) => batch);
 
 /** The inputs are stored first, and one write of the sequence then gives them their indexes: there is never a hole. */
 export async function append(ctx: Context, ref: SequenceRef, request: Append): Promise<WithEffects<Appended>> {
-  const { requestId, inputs, expectedHead } = request;
-  const texts = encodeInputs(inputs);
-  const id = expectedHead === undefined ? requestId : digest([expectedHead, inputs]);
+  const { requestId, expectedHead } = request;
+  const inputs = request.inputs.map((input, at) => received(input ?? null, ["inputs", at], ctx));
+  checkAppend(inputs);
+  const id = expectedHead === undefined ? requestId : digest([expectedHead, inputs.map(comparable)]);
   const draining = await isDraining(ctx.table);
   let staged: AppendAttempt | undefined;
   let answer: Appended | undefined;
@@ -67,9 +76,9 @@ export async function append(ctx: Context, ref: SequenceRef, request: Append): P
     const { namespace, name, incarnation } = sequence;
     if (staged?.incarnation !== incarnation || staged.dueAt - ctx.now() < GIVEN_UP_AFTER_MS / 2) {
       const [staging, dueAt] = [randomId(ctx.random), ctx.now() + GIVEN_UP_AFTER_MS];
-      staged = await stageInputs(ctx.table, { namespace, name, incarnation, id, staging, dueAt }, texts);
+      staged = await stageInputs(ctx, { namespace, name, incarnation, id, staging, dueAt }, inputs);
     }
-    return commit(sequence, { id, staging: staged.staging, ends: staged.ends, ...answer }, ctx.now());
+    return commit(sequence, { ...stagedSchema.parse(staged), ...answer }, ctx.now());
   });
   const { first, last } = answer as Appended;
   return { first, last, effects };
@@ -87,7 +96,7 @@ export async function closeAppendAttempt(ctx: Context, stored: Stored<AppendAtte
     // Written back as it is, the sequence refuses a commit that has stalled until now.
     return committed ? undefined : sequence;
   });
-  if (!committed) await discardInputs(ctx.table, staged);
+  if (!committed) await discardInputs(ctx, staged);
   await ctx.table.remove(stored);
   return effects;
 }
@@ -121,7 +130,7 @@ export async function collectSequenceInputs(
   await inParallel(bySequence(collections), async (group) => {
     const checkpoint = Math.max(...group.map(({ upTo }) => upTo));
     let finished = false;
-    while (!finished) finished = await collectInputs(ctx.table, group[0].sequence, checkpoint);
+    while (!finished) finished = await collectInputs(ctx, group[0].sequence, checkpoint);
   });
   return [];
 }

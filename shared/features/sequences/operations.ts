@@ -1,6 +1,7 @@
 import type { Context } from "../../context.ts";
 import { requireDeclared } from "../../diagnosis/declarations.ts";
 import { runEffects } from "../../effects/dispatcher.ts";
+import { withReceivedCleanup } from "../../protocol/cleanup.ts";
 import { isoTime } from "../../protocol/clock.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
@@ -8,6 +9,7 @@ import type { Appended, SequenceDefinition, SequenceDescription } from "../../pr
 import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import type { Decide } from "../../table/table.ts";
+import { optionsForCaller } from "../../tasks/payloads.ts";
 import { isOver } from "../../tasks/task.rules.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { beginDeletion } from "./deletion.ts";
@@ -24,8 +26,9 @@ async function operate(ctx: Context, ref: SequenceRef, decide: Decide<Sequence>)
   return existing(sequence, ref);
 }
 
-function describe(sequence: Sequence): SequenceDescription {
-  const { name, namespace, queue, activity, concurrency, maxAhead, startAfter, options, stopped, head } = sequence;
+function describe(ctx: Context, sequence: Sequence): SequenceDescription {
+  const { name, namespace, queue, activity, concurrency, maxAhead, startAfter, stopped, head } = sequence;
+  const options = optionsForCaller(ctx, sequence.options);
   return {
     ...{ name, namespace, queue, activity, concurrency, maxAhead, startAfter, options, stopped, head },
     checkpoint: checkpoint(sequence),
@@ -38,7 +41,7 @@ function describe(sequence: Sequence): SequenceDescription {
 }
 
 export async function describeSequence(ctx: Context, ref: SequenceRef): Promise<SequenceDescription> {
-  return describe(existing((await ctx.table.get(SEQUENCE, sequenceKey(ref)))?.doc, ref));
+  return describe(ctx, existing((await ctx.table.get(SEQUENCE, sequenceKey(ref)))?.doc, ref));
 }
 
 export async function describeSequences(
@@ -47,21 +50,22 @@ export async function describeSequences(
   cursor?: string,
 ): Promise<Page<SequenceDescription>> {
   const page = await listSequences(ctx.table, namespace, cursor);
-  return { ...page, items: page.items.map(describe) };
+  return { ...page, items: page.items.map((sequence) => describe(ctx, sequence)) };
 }
 
-export async function createSequence(ctx: Context, namespace: string, definition: SequenceDefinition) {
+export async function createSequence(ctx: Context, namespace: string, written: SequenceDefinition) {
+  const definition = withReceivedCleanup(written, ctx);
   await requireDeclared(ctx, { namespace, ...definition });
   const ref = { namespace, name: definition.name };
   const birth = { namespace, incarnation: randomId(ctx.random, 8), now: ctx.now() };
-  return describe(await operate(ctx, ref, (current) => configure(current, definition, birth)));
+  return describe(ctx, await operate(ctx, ref, (current) => configure(current, definition, birth)));
 }
 
 export async function stopSequence(ctx: Context, ref: SequenceRef, stopped: boolean): Promise<SequenceDescription> {
   const sequence = await operate(ctx, ref, (current) =>
     current?.stopped === stopped ? undefined : { ...existing(current, ref), stopped },
   );
-  return describe(sequence);
+  return describe(ctx, sequence);
 }
 
 export interface Unblocking {

@@ -4,7 +4,12 @@ import * as z from "zod";
  * The inputs of one try at an append. Every try has the append's `id`, and a `staging` of its own that names its chunks.
  * `ends` says how many inputs lie up to the end of each chunk.
  */
-export const stagedSchema = z.object({ id: z.string(), staging: z.string(), ends: z.array(z.number()) });
+export const stagedSchema = z.object({
+  id: z.string(),
+  staging: z.string(),
+  ends: z.array(z.number()),
+  holdsObjects: z.literal(true).optional(),
+});
 export type Staged = z.output<typeof stagedSchema>;
 
 /** An append that has its indexes. */

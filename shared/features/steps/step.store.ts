@@ -1,13 +1,20 @@
 // A task's steps are an annex, with one item for each. An item is never replaced, so every run is given the same result.
 
 import * as z from "zod";
+import type { Context } from "../../context.ts";
 import { digest } from "../../table/digest.rules.ts";
 import { expr } from "../../table/expression.ts";
 import { joinKey, sortable } from "../../table/keys.ts";
 import { decode, type ItemType, type Table } from "../../table/table.ts";
+import { holdObjects } from "../../tasks/payloads.ts";
 import type { Task } from "../../tasks/task.rules.ts";
 
-const stepSchema = z.object({ name: z.string(), result: z.unknown().optional(), storedAt: z.number() });
+const stepSchema = z.object({
+  name: z.string(),
+  result: z.unknown().optional(),
+  storedAt: z.number(),
+  holds: z.array(z.string()).optional(),
+});
 type StoredStep = z.output<typeof stepSchema>;
 const STEP: ItemType<StoredStep> = { schema: stepSchema };
 
@@ -22,9 +29,13 @@ export const stepsPk = (task: Task): string => joinKey("SP", task.namespace, ann
 const stepSk = (since: number, name: string) => `S#${sortable(since)}#${name}`;
 
 /** Stores a step, unless there is one of that name. In that case it gives that one. */
-export async function putStep(table: Table, task: Task, since: number, step: StoredStep) {
+export async function putStep(ctx: Context, task: Task, since: number, step: StoredStep) {
   const key = { pk: stepsPk(task), sk: stepSk(since, step.name) };
-  return (await table.put(STEP, key, step)) ? undefined : (await table.get(STEP, key))?.doc;
+  const holds = await holdObjects(ctx, { ...key, namespace: task.namespace }, [step.result]);
+  if (await ctx.table.put(STEP, key, { ...step, holds })) return undefined;
+  const earlier = (await ctx.table.get(STEP, key))?.doc;
+  await ctx.payloads.remove(holds?.filter((ref) => !earlier?.holds?.includes(ref)) ?? []);
+  return earlier;
 }
 
 /** The steps that come after a name: as many as one read gives, and whether there may be more. */

@@ -4,6 +4,7 @@ import type { StreamPart } from "../../protocol/streams.ts";
 import { quote } from "../../protocol/text.ts";
 import { currentTask, endOfChain, notFound } from "../../tasks/chains.ts";
 import { errorOf } from "../../tasks/endings.rules.ts";
+import { forCaller } from "../../tasks/payloads.ts";
 import { isIn, type TaskRef } from "../../tasks/task.rules.ts";
 import { type Found, findTask } from "../../tasks/task.store.ts";
 import { chunksOf, type Page, placeOf } from "./stream.rules.ts";
@@ -21,7 +22,7 @@ function whatFollows(found: Found): Omit<StreamPart, "chunks"> {
 
 /** The chunks after a cursor, as many as fit in one answer. */
 export async function readStream(ctx: Context, ref: TaskRef, cursor: string | undefined): Promise<StreamPart> {
-  const found = await endOfChain(ctx, await findTask(ctx.table, ref));
+  const found = await endOfChain(ctx, await findTask(ctx.table, ref), { forWaiter: true });
   if (!found.task) throw notFound(ref);
   const { stream } = found.task;
   const after = cursor === undefined ? undefined : placeOf(cursor);
@@ -40,5 +41,6 @@ export async function readStream(ctx: Context, ref: TaskRef, cursor: string | un
   if (pages[0]?.number !== (after?.page ?? 0)) throw notFound(ref);
   const chunks = pages.flatMap((page) => chunksOf(page, after));
   const isAll = pages.at(-1)?.number === last && chunks.length <= MOST_CHUNKS;
-  return { chunks: chunks.slice(0, MOST_CHUNKS), ...(isAll ? whatFollows(found) : { status: "more" }) };
+  const given = chunks.slice(0, MOST_CHUNKS).map((chunk) => ({ ...chunk, value: forCaller(ctx, chunk.value) }));
+  return { chunks: given, ...(isAll ? whatFollows(found) : { status: "more" }) };
 }

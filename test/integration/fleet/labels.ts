@@ -100,7 +100,13 @@ describe("labels", () => {
     simulate({}, async (world) => {
       await serve(world);
       const registration = world.invocations.map(({ event }) => JSON.parse(event)).find(({ op }) => op === "register");
-      expect(Object.keys(registration.args).sort()).toEqual(["activities", "concurrency", "queues", "worker"]);
+      expect(Object.keys(registration.args).sort()).toEqual([
+        "activities",
+        "concurrency",
+        "payloads",
+        "queues",
+        "worker",
+      ]);
       const options = [{ requires: { build: "v2" } }, { needs: { gpu: 1 } }, {}, { requires: {}, needs: {} }];
       const [labelled, needy, ...plain] = await submitAll(world.client(), 4, (index) => options[index]);
       await results(plain);

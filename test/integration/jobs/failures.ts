@@ -25,7 +25,7 @@ async function serveEndings(world) {
     {
       throws: () => Promise.reject(new Error("Broken.")),
       waits: (_input, ctx) => ctx.suspend({ timeout: "1s" }),
-      huge: () => "x".repeat(300_000),
+      huge: () => new Uint8Array(100 * 2 ** 20 + 1),
       cancels: (_input, ctx) => client.task(ctx.taskId).cancel(),
     },
     { concurrency: 20 },

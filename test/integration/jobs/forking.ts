@@ -65,7 +65,7 @@ describe("a fork", () => {
   it.each([
     ["an option", { priority: 9 }, "INVALID_REQUEST", /children\[2\]\.priority/],
     ["an unknown field", { inptu: 1 }, "INVALID_REQUEST", /children\[2\]/],
-    ["an input", { input: "x".repeat(300_000) }, "PAYLOAD_TOO_LARGE", /children\[2\]\.input/],
+    ["an input", { input: new Uint8Array(100 * 2 ** 20 + 1) }, "PAYLOAD_TOO_LARGE", /children\[2\]\.input/],
   ])("fails its parent once for %s of one child, names the index, and starts none", (_what, bad, code, message) =>
     simulate({}, async (world) => {
       await serveJobs(world, { bad: (_input, ctx) => ctx.fork([...children(2), { activity: "echo", ...bad }]) });

@@ -83,13 +83,14 @@ describe("a fork without a join", () => {
   it("holds results up to the limit of a payload, and beyond it says to use a join", () =>
     simulate({}, async (world) => {
       const client = world.client();
-      await serveJobs(world, { text: (length) => "x".repeat(length) });
+      await serveJobs(world, { text: (length) => "x".repeat(length), blob: (length) => new Uint8Array(length) });
       const punctuation = '["",""]'.length;
-      const ofBytes = (bytes) => [1000, bytes - 1000 - punctuation].map((input) => ({ activity: "text", input }));
-      const fitting = await submitFork(client, ofBytes(256 * 1024));
-      expect(JSON.stringify(await fitting.result())).toHaveLength(256 * 1024);
-      const task = await submitFork(client, ofBytes(256 * 1024 + 1));
-      await expect(task.result()).rejects.toThrow(/262145 bytes.*Give the fork a join/);
+      for (const bytes of [256 * 1024, 256 * 1024 + 1]) {
+        const children = [1000, bytes - 1000 - punctuation].map((input) => ({ activity: "text", input }));
+        expect(JSON.stringify(await (await submitFork(client, children)).result())).toHaveLength(bytes);
+      }
+      const task = await submitFork(client, Array(2).fill({ activity: "blob", input: 50 * 2 ** 20 }));
+      await expect(task.result()).rejects.toThrow(/the limit is 104857600.*Give the fork a join/);
       await expectTask(task, { error: { code: "PAYLOAD_TOO_LARGE" }, children: { total: 2, completed: 2 } });
     }));
 

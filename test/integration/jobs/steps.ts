@@ -142,7 +142,7 @@ describe("a step", () => {
 
   it.each([
     ["INVALID_REQUEST", "JSON cannot carry", 1n],
-    ["PAYLOAD_TOO_LARGE", "result of step", "x".repeat(300_000)],
+    ["PAYLOAD_TOO_LARGE", "result of step", new Uint8Array(100 * 2 ** 20 + 1)],
   ])("fails its task once, as %s, where its result cannot be stored", (code, words, value) =>
     staged(
       ({ ctx }) => ctx.step("a", () => value).catch(() => "swallowed"),

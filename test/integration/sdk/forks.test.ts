@@ -9,19 +9,19 @@ const gather = (_input, ctx) => collect(ctx.children());
 const split = (inputs, ctx) => ctx.fork(echoes(inputs), { join: { activity: "gather" } });
 
 describe("ctx.fork", () => {
-  it("takes headers and middleware to the children and the join, and lets a child clear an option", () =>
+  it("takes headers and middleware to the children and the join, and lets a child add a tag", () =>
     simulate({}, async (world) => {
       const seen = [];
       const middleware = [(input, ctx, next) => seen.push([ctx.activity, ctx.headers, ctx.tags]) && next(input)];
       const fork = (_input, ctx) =>
-        ctx.fork([{ activity: "echo", input: 1, tags: null }], { join: { activity: "gather" } });
+        ctx.fork([{ activity: "echo", input: 1, tags: { own: "B" } }], { join: { activity: "gather" } });
       const outcomes = heard(await serve(world, { fork, gather }, { middleware }), "outcome");
       const [headers, tags] = [{ tenant: "7" }, { order: "A" }];
       const task = await world.client().submit(job({ activity: "fork", headers, tags }));
       expect(await task.result()).toEqual([{ index: 0, id: expect.any(String), state: "completed", result: 1 }]);
       expect(seen).toEqual([
         ["fork", headers, tags],
-        ["echo", headers, {}],
+        ["echo", headers, { ...tags, own: "B" }],
         ["gather", headers, tags],
       ]);
       expect(outcomes.map(({ type }) => type)).toEqual(["forked", "completed", "completed"]);

@@ -108,7 +108,12 @@ it.each([
   ["a rejection", (ctx) => ctx.reject("no such scene"), "REJECTED", /^no such scene$/],
   ["a forgotten outcome", (ctx) => void ctx.sleep("1s"), "ACTIVITY_FAILED", /called ctx.sleep\(\) but did not return/],
   ["a bad duration", (ctx) => ctx.sleep("soon"), "INVALID_REQUEST", /duration must be .*got "soon"/],
-  ["an oversized result", () => "x".repeat(262_144), "PAYLOAD_TOO_LARGE", /result is 262146 bytes.*262144/],
+  [
+    "an oversized result",
+    () => new Uint8Array(100 * 2 ** 20 + 1),
+    "PAYLOAD_TOO_LARGE",
+    /result is 104857601 bytes.*104857600/,
+  ],
   ["a result that is no JSON", () => ({ size: 1n }), "INVALID_REQUEST", /result.size is the BigInt/],
 ])("%s fails the task once, and says why", (_, handler, code, message) =>
   simulate({}, async (world) => {
@@ -127,7 +132,7 @@ it.each([
   ["a suspend", (ctx) => ctx.suspend()],
   ["a continuation", (ctx) => ctx.continueWith({ activity: "other" })],
   ["a rejection", (ctx) => ctx.reject("no")],
-  ["an oversized result", () => "x".repeat(300_000)],
+  ["an oversized result", () => new Uint8Array(100 * 2 ** 20 + 1)],
 ])("after %s the next task starts, and no slot stays held", (_, ending) =>
   simulate({}, async (world) => {
     const client = world.client();

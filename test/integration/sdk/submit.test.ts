@@ -167,7 +167,7 @@ describe("bad input", () => {
     [{ input: { a: Number.NaN } }, /input.a is NaN/],
     [{ input: new Map() }, /input is an instance of Map/],
     [{ input: circular }, /input.self is a circular reference/],
-    [{ input: "é".repeat(131_072) }, /input is 262146 bytes of JSON; the limit is 262144/],
+    [{ input: "é".repeat(50 * 2 ** 20) }, /input is 104857602 bytes; the limit is 104857600/],
   ])("case %# is refused by name before anything is sent", (fields, message) =>
     simulate({}, async (world) => {
       const error = await failure(world.client().submit(job(fields)));

@@ -8,7 +8,7 @@ const entries = (world) => world.table.dump().filter(({ pk }) => pk.S.startsWith
 const listed = async (client, filter) => (await collect(client.tasks.list(filter))).map(({ id }) => id);
 
 describe("tags", () => {
-  it("reach the handler, and are inherited, replaced or cleared by a continuation", () =>
+  it("reach the handler, and are inherited by a continuation, which may add its own and clear those", () =>
     simulate({}, async (world) => {
       const seen = [];
       const changes = [{}, { tags: { step: "3" } }, { tags: null, priority: null }];
@@ -20,9 +20,12 @@ describe("tags", () => {
       const client = world.client();
       const task = await client.submit(job({ activity: "step", tags: { order: "A#17" }, priority: 1 }));
       const lastId = await task.result();
-      expect(seen).toEqual([{ order: "A#17" }, { order: "A#17" }, { step: "3" }, {}]);
-      expect((await client.task(lastId).describe()).options).toEqual({});
-      expect(await listed(client, { tags: { order: "A#17" } })).toEqual([expect.stringMatching(/^cont:/), task.id]);
+      expect(seen).toEqual([{ order: "A#17" }, { order: "A#17" }, { order: "A#17", step: "3" }, { order: "A#17" }]);
+      expect((await client.task(lastId).describe()).options).toEqual({ tags: { order: "A#17" } });
+      expect(await listed(client, { tags: { order: "A#17" } })).toEqual([
+        ...Array(3).fill(expect.stringMatching(/^cont:/)),
+        task.id,
+      ]);
       expect(await listed(client, { tags: { "order#A": "17" } })).toEqual([]);
       expect(await listed(client, { tags: { order: "A#17" }, namespace: "other" })).toEqual([]);
     }));

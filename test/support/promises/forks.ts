@@ -152,7 +152,9 @@ export class Forks {
       if (!this.#places.has(key)) this.#places.set(key, { fork, place: "join" });
     } else {
       const results = steps.map((step) => this.ledger.value(step.status.result) ?? null);
-      const isArrayOfResults = isDeepStrictEqual(this.ledger.value(status.result), results);
+      const result = this.ledger.value(status.result);
+      const standsForThem = result.$payload?.children === fork.id && result.$payload.total === steps.length;
+      const isArrayOfResults = standsForThem || isDeepStrictEqual(result, results);
       this.#require(isArrayOfResults, 3, `task ${id} has another result than those of its children`);
     }
   }
@@ -166,10 +168,12 @@ export class Forks {
     return this.#parentOf(fork)?.status.state === "suspended";
   }
 
-  /** Whether the parent or the join has yet to complete, or could still be retried. */
+  /** Whether the parent or the join has yet to complete or could still be retried, or the parent's result stands for the children's. */
   #needsChildren(fork: Fork): boolean {
-    const status = (this.ledger.task(fork.namespace, idIn(fork, "join")) ?? this.#parentOf(fork))?.status;
-    if (status?.state === "completed") return fork.join !== undefined && !fork.joined;
+    const { status, erasedUntil } = this.ledger.task(fork.namespace, idIn(fork, "join")) ?? this.#parentOf(fork) ?? {};
+    if (erasedUntil) return false;
+    if (status?.state === "completed" && (fork.joined || status.result?.form !== "children"))
+      return fork.join !== undefined && !fork.joined;
     return status !== undefined && !(status.expiresAt <= this.world.now + this.allowance.skewMs);
   }
 
@@ -213,6 +217,6 @@ export function* strayForks(ledger: Ledger): Generator<Complaint> {
   }
   for (const { doc } of ledger.all("T")) {
     const isKept = (doc.fork || doc.joins || doc.childIndex !== undefined) && doc.status.expiresAt === undefined;
-    if (isKept) yield [6, `task ${doc.id} is kept for ever`];
+    if (isKept && !doc.erasedUntil) yield [6, `task ${doc.id} is kept for ever`];
   }
 }

@@ -7,6 +7,7 @@ import { Forks, strayForks } from "./forks.ts";
 import { GroupLimits } from "./group-limits.ts";
 import { Groups } from "./groups.ts";
 import { hasEnded, Ledger } from "./ledger.ts";
+import { strayObjects, watchObjects } from "./objects.ts";
 import { Placement } from "./placement.ts";
 import { RECOVERY_MS, SETTLE_MS, watchLines, watchPromptness } from "./promptness.ts";
 import { QueueLimits } from "./queue-limits.ts";
@@ -37,6 +38,7 @@ export class Promises {
     this.#ledger = new Ledger(world);
     new Safety(world, this.#ledger);
     new Blame(world, this.#ledger);
+    watchObjects(world, this.#ledger);
     this.#groups = new Groups(this.#ledger);
     new GroupLimits(world, this.#ledger, this.#groups, skewMs);
     new Turns(world, this.#ledger);
@@ -143,6 +145,27 @@ export class Promises {
     raise(stray());
     await this.#outlastAnnexes();
     await this.#outlastReplyQueues();
+    resumeTicks();
+    await this.#outlastObjects();
+  }
+
+  /** Lets every audit come that a function which died may have left something to. */
+  async outlastAudits(): Promise<void> {
+    await this.world.skip(this.world.config.retention + 3 * DAY);
+    await this.world.tick("expiry");
+    await this.world.sleep("30s");
+  }
+
+  /** An object is kept for as long as its task, and its record for a day more. A crash may leave it to its next audit. */
+  async #outlastObjects(): Promise<void> {
+    const { world } = this;
+    const stray = () => first(strayObjects(world, this.#ledger));
+    for (let rounds = 0; rounds < 3 && stray(); rounds++) {
+      await world.skip(Math.max(world.config.retention, world.config.failedRetention) + DAY);
+      await world.tick("expiry");
+      await world.until(() => !stray(), { within: "1m" }).catch(() => {});
+    }
+    raise(stray());
   }
 
   /** A stream and steps are kept for as long as their task, which may have failed. */

@@ -108,13 +108,16 @@ export class Ledger {
     return this.task(namespace, next) ? this.currentOf(namespace, next) : owedBy(task, "createTask")[0]?.task;
   }
 
-  /** The text of a payload, wherever it is stored. */
-  json(payload?: { json?: string; ref?: string }): string | undefined {
-    return payload?.json ?? (payload && this.get({ pk: `P#${payload.ref}`, sk: "P" })?.item.json.S);
+  /** The item of a payload that has one. That of an object stands beside the object's record. */
+  payloadItem(ref: string): Entry | undefined {
+    const [name, hold] = ref.split(".");
+    return this.get(hold === undefined ? { pk: `P#${ref}`, sk: "P" } : { pk: `O#${name}`, sk: `P#${hold}` });
   }
 
-  value(payload?: { json?: string; ref?: string }): unknown {
-    return payload && JSON.parse(this.json(payload));
+  /** A payload as it travels, wherever it is stored. */
+  value(payload?: { json?: string; ref?: string; form?: string }): unknown {
+    const stored = payload && JSON.parse(payload.json ?? this.payloadItem(payload.ref).item.json.S);
+    return payload?.form ? { $payload: stored } : stored;
   }
 
   worker(id: string) {
@@ -158,6 +161,11 @@ export class Ledger {
     else entries.delete(id);
     if (kind === "T" && after?.doc.status && (!hasEnded(doc) || doc.outbox)) this.unfinished.set(id, after);
     else if (kind === "T") this.unfinished.delete(id);
-    for (const listen of this.listeners) listen({ kind, before, after, call });
+    // What happens to a task once it has been erased is no part of its life, and is told apart.
+    const told = (after ?? before).doc.erasedUntil ? "erased" : kind;
+    const isCreatedAnew = told === "T" && before?.doc.erasedUntil;
+    if (isCreatedAnew) for (const listen of this.listeners) listen({ kind: "erased", before, call });
+    for (const listen of this.listeners)
+      listen({ kind: told, before: isCreatedAnew ? undefined : before, after, call });
   }
 }

@@ -129,6 +129,7 @@ const TRANSIENT = {
   GR: "group",
   QP: "list of permits",
   U: "claim",
+  J: "deletion",
 };
 
 /** Payload items that nothing refers to. A function that dies leaves them for their audit. */

@@ -9,7 +9,7 @@ import { type Change, hasEnded, type Ledger, owedBy, reportedOutcome, tokensOf }
 /** How far clocks may be apart. */
 const SKEW_MS = 2 * SECOND;
 
-const payloadsOf = (task: Task) => [...JSON.stringify(task).matchAll(/[{,]"ref":"(\w+)"/g)].map(([, ref]) => ref);
+const payloadsOf = (task: Task) => [...JSON.stringify(task).matchAll(/[{,]"ref":"([^"]+)"/g)].map(([, ref]) => ref);
 
 /** A task that waits for its children is completed by them, which `Forks` checks. */
 const isParent = ({ fork, status }: Task) => fork !== undefined && status.state === "suspended";
@@ -38,11 +38,31 @@ export class Safety {
       const taken = tokensOf(after).length;
       this.#require(taken <= concurrency, 2, () => `worker ${id} has ${taken} slots taken, of ${concurrency}`);
     }
+    if (kind === "erased") this.#erased(before?.doc, after?.doc);
+    const isPayload = kind === "P" || kind === "O";
     const released =
-      kind === "W" ? tokensOf(before).some((token) => !after?.item.slots.M[token]) : !after || (kind === "P" && before);
-    if (released && ["W", "B", "P"].includes(kind)) {
-      for (const { doc } of this.ledger.unfinished.values()) this.#canBeFound(doc, call, kind === "P");
+      kind === "W" ? tokensOf(before).some((token) => !after?.item.slots.M[token]) : !after || (isPayload && before);
+    if (released && (isPayload || ["W", "B"].includes(kind))) {
+      for (const { doc } of this.ledger.unfinished.values()) this.#canBeFound(doc, call, isPayload);
     }
+  }
+
+  /** Only a task that is over, of a job that somebody has deleted, is erased. Its id then stays taken for a while. */
+  #erased(before: Task, after: Task | undefined): void {
+    const { id, namespace, erasedUntil } = before;
+    if (erasedUntil) {
+      this.#require(
+        after || erasedUntil <= this.world.now + SKEW_MS,
+        3,
+        () => `task ${id} was deleted, and has come back`,
+      );
+      return;
+    }
+    const root = before.root ?? before.chain?.root ?? id;
+    const wasAsked = this.ledger.all("J").some(({ doc }) => doc.namespace === namespace && doc.id === root);
+    this.#require(wasAsked, 1, () => `task ${id} was erased, and nobody had deleted its job`);
+    const isOver = hasEnded(before) && !before.outbox && (!before.cleanupTask || before.cleanupTask.hasEnded);
+    this.#require(isOver, 1, () => `task ${id} was erased before it was over`);
   }
 
   #taskChanged(before: Task | undefined, after: Task | undefined, call?: Call): void {
@@ -77,7 +97,7 @@ export class Safety {
       (candidate) => candidate.taskId === id && candidate.run === run && candidate.endedAt,
     );
     this.#require(ran, 3, () => `task ${id} is completed, though its run ${run} has not ended`);
-    const stored = this.ledger.json(after.status.result);
+    const stored = JSON.stringify(this.ledger.value(after.status.result));
     this.#require(stored === JSON.stringify(reported.result), 3, () => `task ${id} has another result than its run`);
   }
 
@@ -91,7 +111,7 @@ export class Safety {
     } else if (status.state === "parked") this.#require(ledger.pointerOf(task)?.doc.id === id, 1, lost("a pointer"));
     if (!withPayloads || hasEnded(task)) return;
     for (const ref of payloadsOf(task)) {
-      const payload = ledger.get({ pk: `P#${ref}`, sk: "P" });
+      const payload = ledger.payloadItem(ref);
       this.#require(payload, 1, lost("a payload"));
       // An audit goes by the task that the payload names: this one, or a parent that is still to pass it on.
       const holder = payload && ledger.task(task.namespace, JSON.parse(payload.item.holder.S).id);

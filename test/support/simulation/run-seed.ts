@@ -4,6 +4,7 @@ import { SECOND } from "../../../shared/protocol/limits.ts";
 import { Promises } from "../promises/index.ts";
 import { Dice } from "../world/dice.ts";
 import { simulate, type World, type WorldOptions } from "../world/index.ts";
+import { Archivists, hasArchivists } from "./archivists.ts";
 import { Audience, hasAudience } from "./audience.ts";
 import { Bookings, hasBookings } from "./bookings.ts";
 import { crowd, isCrowded, SLOW_CALL_MS, slowDown } from "./crowd.ts";
@@ -23,6 +24,7 @@ const ACTIONS = 12;
 const TENANT_ACTIONS = 9;
 const JOBS = 3;
 const BOOKINGS = 3;
+const DOSSIERS = 3;
 const MACHINE_ACTIONS = 6;
 /** More tasks than the slots that are sure to be left, so that some have to park. */
 const TASKS_AFTER_HEALING = 8;
@@ -61,6 +63,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     const repeaters = new Repeaters(world, weather);
     const jobs = new Jobs(world, weather);
     const bookings = hasBookings(seed) ? new Bookings(world, weather) : undefined;
+    const archivists = hasArchivists(seed) ? new Archivists(world, weather) : undefined;
     const machines = hasMachines(seed) ? new Machines(world, fleet, customers) : undefined;
     if (seed % 10 === 7) await misspellQueue(world);
     if (seed % 10 === 9) await deafenWorker(world, promises);
@@ -77,6 +80,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
         world.sleep(BUSY_MS / 4).then(() => tenants.rush()),
         hasJobs(seed) && bustle(world, "jobs bustle", JOBS, () => jobs),
         bookings && bustle(world, "bookings bustle", BOOKINGS, () => bookings),
+        archivists && bustle(world, "archiving", DOSSIERS, () => archivists),
         machines && bustle(world, "rendering", MACHINE_ACTIONS, () => machines),
         machines && world.sleep(BUSY_MS / 3).then(() => machines.renderBatch()),
         inspect(world, weather, promises, world.now + BUSY_MS),
@@ -110,8 +114,11 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await series.audit();
     await repeaters.audit();
     await jobs.audit();
+    await archivists?.audit();
     const virtualMs = world.now - start.getTime();
     await promises.afterWork();
+    if (archivists && !weather.fair) await promises.outlastAudits();
+    archivists?.auditTraces();
     return {
       calls: world.calls.length,
       runs: world.runs.length,

@@ -26,7 +26,7 @@ export const HAZARDS = [
 ] as const;
 export type Hazard = (typeof HAZARDS)[number];
 
-export const OUTAGES = ["dynamodb", "sqs", "lambda", "events", "scheduler"] as const;
+export const OUTAGES = ["dynamodb", "sqs", "lambda", "events", "scheduler", "s3"] as const;
 const OUTAGE_MS = 10 * MINUTE;
 const THROTTLE_MS = 4 * MINUTE;
 /** Each is well under what a seed needs while it is busy, and the first is about what its heartbeats need. */

@@ -3,6 +3,7 @@ import { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import { LambdaClient } from "@aws-sdk/client-lambda";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import { REGION } from "../../../infra/local/calls.ts";
+import { S3_SETTINGS, S3Client } from "../../../shared/objects/s3.ts";
 import type { Actor } from "./actor.ts";
 import { Call, type Reply, type Service } from "./call.ts";
 import type { Network } from "./network.ts";
@@ -20,6 +21,14 @@ const CLIENTS = {
   sqs: new SQSClient(CLIENT_OPTIONS),
   lambda: new LambdaClient(CLIENT_OPTIONS),
   events: new EventBridgeClient(CLIENT_OPTIONS),
+  // Signing a URL must not read a setting from a file, which would take real time.
+  s3: new S3Client({
+    ...CLIENT_OPTIONS,
+    ...S3_SETTINGS,
+    ...{ useFipsEndpoint: false, useDualstackEndpoint: false, useArnRegion: false, disableS3ExpressSessionAuth: true },
+    ...{ maxAttempts: 1, retryMode: "standard", defaultsMode: "standard", userAgentAppId: "test" },
+    ...{ authSchemePreference: [], sigv4aSigningRegionSet: [], forcePathStyle: true },
+  }),
 };
 
 const UTF8 = new TextDecoder();
@@ -60,7 +69,8 @@ export function awsClient<S extends Service>(
     const [, namespace, name, traits, input, output] = command.schema;
     const schema = { namespace, name, traits, input, output };
     const { body = "" } = await protocol.serializeRequest(schema, command.input, context);
-    const text = typeof body === "string" ? body : UTF8.decode(body);
+    const sent = typeof body === "string" ? body : UTF8.decode(body);
+    const text = service === "s3" ? JSON.stringify({ Key: command.input.Key }) : sent;
     let call: Call | undefined;
     for (let attempt = 1; ; attempt++) {
       call = new Call(actor, service, name, text, command.input.FunctionName, timeline.now, call);

@@ -1,6 +1,6 @@
 import type { Actor } from "./actor.ts";
 
-export type Service = "dynamodb" | "sqs" | "lambda" | "events";
+export type Service = "dynamodb" | "sqs" | "lambda" | "events" | "s3";
 
 /** What can go wrong with one attempt at a call. */
 export type Fault =
@@ -69,7 +69,7 @@ export class Call {
   }
 
   get response() {
-    return this.reply?.body ? JSON.parse(this.reply.body) : undefined;
+    return this.reply?.body && this.service !== "s3" ? JSON.parse(this.reply.body) : undefined;
   }
 
   /** The AWS error code that it was answered with. */
@@ -81,6 +81,7 @@ export class Call {
   get subject(): string {
     const request = this.request;
     if (this.service === "lambda") return `${this.functionName} ${request?.op}`;
+    if (this.service === "s3") return request.Key;
     const key = request.Key ?? request.Item;
     if (key) return `${key.pk?.S} ${key.sk?.S}`;
     if (this.operation === "Query") {

@@ -20,7 +20,7 @@ export interface Conditions {
 }
 
 /** Half the typical round trip. A message spends another half between its sender and its receiver. */
-const LATENCY: Record<Service, number> = { dynamodb: 4, sqs: 8, lambda: 8, events: 8 };
+const LATENCY: Record<Service, number> = { dynamodb: 4, sqs: 8, lambda: 8, events: 8, s3: 15 };
 
 export const CALM: Conditions = {
   latency: (service) => LATENCY[service],

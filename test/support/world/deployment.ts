@@ -12,6 +12,7 @@ import {
 import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../../shared/wiring.ts";
 import { Actor, type Policy, type Role } from "./actor.ts";
 import { awsClient } from "./aws-clients.ts";
+import { BUCKET, Bucket } from "./bucket.ts";
 import { Bus } from "./bus.ts";
 import type { Service } from "./call.ts";
 import { Capacity } from "./capacity.ts";
@@ -54,6 +55,7 @@ export class Deployment {
   readonly tableSettings = new TableSettings();
   readonly sqs: Sqs;
   readonly bus: Bus;
+  readonly bucket: Bucket;
   readonly functions: Functions;
   readonly network: Network;
   readonly output = new Output();
@@ -78,6 +80,7 @@ export class Deployment {
     this.capacity = new Capacity(this.table, timeline, conditions);
     this.sqs = new Sqs(timeline, conditions, this.dice("sqs"));
     this.bus = new Bus(name, timeline, this.dice("events"));
+    this.bucket = new Bucket(timeline);
     const functionIsDown = (id: FunctionId) => this.isDown(id) || this.isDown("lambda");
     this.functions = new Functions(name, timeline, (id) => this.#coldStart(id), functionIsDown);
     this.network = new Network(
@@ -86,6 +89,7 @@ export class Deployment {
       {
         dynamodb: (call, answer) => answer(this.tableSettings.serve(call) ?? this.capacity.serve(call)),
         events: (call, answer) => answer(this.bus.serve(call)),
+        s3: (call, answer) => answer(this.bucket.serve(call)),
         sqs: (call, answer) => this.sqs.serve(call, answer),
         lambda: (call, answer) => this.functions.serve(call, answer),
       },
@@ -96,6 +100,7 @@ export class Deployment {
       deployment: name,
       tableName: this.table.name,
       busName: this.bus.name,
+      bucketName: BUCKET,
       queueUrls: Object.fromEntries(Object.entries(this.queues).map(([id, queue]) => [id, queue.url])),
       inboxReadyMs: QUEUE_SETTLE_MS,
       demandQueues: options.demandQueues ?? [],
@@ -174,6 +179,7 @@ export class Deployment {
       sqs: this.awsClient("sqs", actor),
       eventBridge: async () => this.awsClient("events", actor),
       lambda: async () => this.awsClient("lambda", actor),
+      s3: async () => this.awsClient("s3", actor),
       clock: actor.clock,
       random: actor.random,
       logLevel: this.#options.logLevel ?? "INFO",

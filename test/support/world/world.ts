@@ -157,7 +157,8 @@ export class World extends Deployment {
   /** What the SDK takes from outside, for one process. */
   internals(actor: Actor) {
     const { clock, random } = actor;
-    return { clock, random, lambda: this.awsClient("lambda", actor), sqs: this.awsClient("sqs", actor) };
+    const http = this.bucket.httpOf(actor, this.network);
+    return { clock, random, http, lambda: this.awsClient("lambda", actor), sqs: this.awsClient("sqs", actor) };
   }
 
   /** Lets the world run. For handlers too: like `Clock.sleep`, it ends early and quietly when `signal` aborts. */
