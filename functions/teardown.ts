@@ -1,3 +1,4 @@
+import { DeleteObjectsCommand, ListObjectsV2Command, NoSuchBucket } from "@aws-sdk/client-s3";
 import type { CloudFormationCustomResourceEvent } from "aws-lambda";
 import { inParallel } from "../shared/parallel.ts";
 import type { Platform } from "../shared/platform.ts";
@@ -8,6 +9,8 @@ import { inboxPrefix, replyPrefix } from "../shared/protocol/names.ts";
 /** A listing can miss a queue that has only just been created. */
 const SETTLE_MS = 2000;
 const ANSWER_ATTEMPTS = 5;
+/** Half of what S3 allows, to stay well inside the timeout of a request. */
+const OBJECTS_AT_ONCE = 500;
 
 /** A deleted queue may be listed for another minute, so this ends on a listing with nothing new, not an empty one. */
 async function deleteQueues(platform: Platform, prefixes: string[]): Promise<void> {
@@ -19,6 +22,23 @@ async function deleteQueues(platform: Platform, prefixes: string[]): Promise<voi
     if (found.length === 0) return;
     await inParallel(found, (name) => deleteQueue(platform, name));
     for (const name of found) deleted.add(name);
+  }
+}
+
+/** A bucket that is gone already counts as empty. */
+async function emptyBucket(platform: Platform, Bucket: string): Promise<void> {
+  const s3 = await platform.s3();
+  try {
+    for (;;) {
+      const { Contents = [] } = await s3.send(new ListObjectsV2Command({ Bucket, MaxKeys: OBJECTS_AT_ONCE }));
+      if (Contents.length === 0) return;
+      const Delete = { Objects: Contents.map(({ Key }) => ({ Key })), Quiet: true };
+      const { Errors = [] } = await s3.send(new DeleteObjectsCommand({ Bucket, Delete }));
+      // Whatever is left is listed again, so only a round without progress is a failure.
+      if (Errors.length === Contents.length) throw new Error(`${Errors[0]?.Code}: ${Errors[0]?.Message}`);
+    }
+  } catch (error) {
+    if (!(error instanceof NoSuchBucket)) throw error;
   }
 }
 
@@ -38,21 +58,40 @@ async function answer(url: string, body: object, clock: Clock): Promise<void> {
   }
 }
 
-/** The custom resource that deletes a deployment's inboxes and reply queues with its stack, since no template lists them. */
+/** The properties of the two custom resources: a deployment's inboxes and reply queues, and the objects of its bucket. */
+type Properties = { Deployment: string } | { Bucket: string; OnDelete: "empty" | "keep" };
+
+interface Leftovers {
+  /** A renamed deployment has a new id, upon which CloudFormation deletes the old one, under the new environment. */
+  id: string;
+  description: string;
+  remove(): Promise<void>;
+}
+
+function leftoversOf(platform: Platform, properties: Properties): Leftovers {
+  if ("Bucket" in properties) {
+    const { Bucket, OnDelete } = properties;
+    const remove = async () => (OnDelete === "empty" ? emptyBucket(platform, Bucket) : undefined);
+    return { id: Bucket, description: `the objects of the S3 bucket ${Bucket}`, remove };
+  }
+  const id = inboxPrefix(properties.Deployment);
+  const prefixes = [id, replyPrefix(properties.Deployment)];
+  const description = `the SQS queues named ${prefixes.join("* and ")}*`;
+  return { id, description, remove: () => deleteQueues(platform, prefixes) };
+}
+
+/** Deletes with a stack what was made at run time, since no template lists it. */
 export function createHandler(platform: Platform) {
-  return async (event: CloudFormationCustomResourceEvent<{ Deployment: string }>): Promise<void> => {
+  return async (event: CloudFormationCustomResourceEvent<Properties>): Promise<void> => {
     const { StackId, RequestId, LogicalResourceId, ResourceProperties } = event;
-    const deployment = ResourceProperties.Deployment;
-    // A renamed deployment has a new id, upon which CloudFormation deletes the old one, under the new environment.
-    const prefixes = [inboxPrefix(deployment), replyPrefix(deployment)];
-    const PhysicalResourceId = event.RequestType === "Delete" ? event.PhysicalResourceId : inboxPrefix(deployment);
+    const leftovers = leftoversOf(platform, ResourceProperties);
+    const PhysicalResourceId = event.RequestType === "Delete" ? event.PhysicalResourceId : leftovers.id;
 
     let outcome: object = { Status: "SUCCESS" };
     try {
-      if (event.RequestType === "Delete") await deleteQueues(platform, prefixes);
+      if (event.RequestType === "Delete") await leftovers.remove();
     } catch (error) {
-      const reason = `Could not delete the SQS queues named ${prefixes.join("* and ")}*: ${error}`;
-      outcome = { Status: "FAILED", Reason: reason.slice(0, 1000) };
+      outcome = { Status: "FAILED", Reason: `Could not delete ${leftovers.description}: ${error}`.slice(0, 1000) };
     }
     await answer(
       event.ResponseURL,

@@ -20,6 +20,7 @@ function defineStack(app: App): void {
     config: configFile === undefined ? undefined : readConfigFile(configFile),
     alarmEmail: setting("alarmEmail"),
     tableName: setting("table"),
+    bucketName: setting("bucket"),
     removalPolicy: removal === "destroy" ? RemovalPolicy.DESTROY : RemovalPolicy.RETAIN,
   });
 }

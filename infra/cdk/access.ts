@@ -3,6 +3,7 @@ import type { ITable } from "aws-cdk-lib/aws-dynamodb";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
 import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
 import type { IKey } from "aws-cdk-lib/aws-kms";
+import type { IBucket } from "aws-cdk-lib/aws-s3";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { QueueId } from "../../shared/platform.ts";
@@ -22,6 +23,8 @@ import { queueName } from "./queues.ts";
 type Target =
   | "table"
   | "indexes"
+  | "bucket"
+  | "objects"
   | "bus"
   | "pagingRule"
   | "alarmTopic"
@@ -37,7 +40,7 @@ export type Permission = readonly [Target, ...actions: string[]];
 
 const invoke = (id: FunctionId): Permission => [`${id}Function`, "lambda:InvokeFunction"];
 
-/** Whoever changes a task may go on to match, deliver, set a timer or announce. */
+/** Whoever changes a task may go on to match, deliver, set a timer, announce, or remove a payload. */
 const DISPATCHING: Permission[] = [
   [
     "table",
@@ -55,6 +58,13 @@ const DISPATCHING: Permission[] = [
   ["inboxes", "sqs:SendMessage"],
   ["replies", "sqs:SendMessage"],
   ["bus", "events:PutEvents"],
+  ["objects", "s3:DeleteObject"],
+];
+
+/** A signed URL has the permissions of its signer. Without `ListBucket`, S3 answers a missing key with a denial. */
+const SIGNING: Permission[] = [
+  ["objects", "s3:PutObject", "s3:GetObject"],
+  ["bucket", "s3:ListBucket"],
 ];
 
 export const TEARDOWN_PERMISSIONS: Permission[] = [
@@ -64,8 +74,8 @@ export const TEARDOWN_PERMISSIONS: Permission[] = [
 ];
 
 const BEYOND_DISPATCHING: Partial<Record<FunctionId, Permission[]>> = {
-  submit: [["replies", "sqs:CreateQueue"]],
-  census: [["inboxes", "sqs:CreateQueue", "sqs:DeleteQueue"]],
+  submit: [["replies", "sqs:CreateQueue"], ...SIGNING],
+  census: [["inboxes", "sqs:CreateQueue", "sqs:DeleteQueue"], ...SIGNING],
   admin: [["table", "dynamodb:DescribeTimeToLive", "dynamodb:DescribeContinuousBackups"]],
   intake: [["intakeQueue", "sqs:SendMessage"]],
   dispatch: [invoke("census")],
@@ -114,6 +124,7 @@ export function callerPermissions(role: Role, reach: Reach): Permission[] {
 const WILDCARDS: Partial<Record<Target, string>> = {
   replies: "Reply queues are created at run time, under this prefix alone.",
   inboxes: "Inboxes are created at run time, under this prefix alone.",
+  objects: "Objects are named at run time, and the bucket holds nothing else.",
   topics: "The alarm topic has no fixed name, and a grant in another stack must not depend on the topic's stack.",
   queueList: "sqs:ListQueues cannot be narrowed to some queues.",
 };
@@ -121,8 +132,9 @@ const WILDCARDS: Partial<Record<Target, string>> = {
 /** What an action needs of a customer's key, and the service through which it needs it. */
 function keyUse(action: string): { via: string; actions: string[] }[] {
   const via = action.slice(0, action.indexOf(":"));
-  if (via === "dynamodb" || action === "sqs:ReceiveMessage") return [{ via, actions: ["kms:Decrypt"] }];
-  const writes = action === "sqs:SendMessage" || action === "events:PutEvents";
+  const reads = via === "dynamodb" || ["sqs:ReceiveMessage", "s3:GetObject"].includes(action);
+  if (reads) return [{ via, actions: ["kms:Decrypt"] }];
+  const writes = ["sqs:SendMessage", "events:PutEvents", "s3:PutObject"].includes(action);
   return writes ? [{ via, actions: ["kms:Decrypt", "kms:GenerateDataKey"] }] : [];
 }
 
@@ -130,6 +142,7 @@ function keyUse(action: string): { via: string; actions: string[] }[] {
 export interface Parts {
   deployment: string;
   table?: ITable;
+  bucket?: IBucket;
   alarmTopic?: ITopic;
   bus?: IEventBus;
   key?: IKey;
@@ -164,10 +177,11 @@ export class Access {
   }
 
   #grantKey(grantee: IGrantable, permissions: Permission[]): Grant[] {
-    const { key: ownKey, table } = this.#parts;
+    const { key: ownKey, table, bucket } = this.#parts;
     const { region } = Stack.of(this.#scope);
-    // An adopted table keeps the key that it has.
-    const keyFor = (via: string) => (via === "dynamodb" ? (table?.encryptionKey ?? ownKey) : ownKey);
+    // An adopted table or bucket keeps the key that it has.
+    const keptKeys: Record<string, IKey | undefined> = { dynamodb: table?.encryptionKey, s3: bucket?.encryptionKey };
+    const keyFor = (via: string) => keptKeys[via] ?? ownKey;
     const allUses = permissions.flatMap(([, ...actions]) => actions.flatMap(keyUse));
     const keys = new Set(allUses.flatMap(({ via }) => keyFor(via) ?? []));
     return [...keys].map((key) => {
@@ -184,7 +198,7 @@ export class Access {
 
   /** Parts with fixed names are not referred to, so that a grant in another stack needs no export. */
   #arns(target: Target, reach: Reach): string[] {
-    const { deployment, table, bus, alarmTopic } = this.#parts;
+    const { deployment, table, bucket, bus, alarmTopic } = this.#parts;
     const stack = Stack.of(this.#scope);
     const queue = (resource: string) => [stack.formatArn({ service: "sqs", resource })];
     switch (target) {
@@ -192,6 +206,10 @@ export class Access {
         return [own(table).tableArn];
       case "indexes":
         return Object.keys(TABLE_LAYOUT.indexes).map((index) => `${own(table).tableArn}/index/${index}`);
+      case "bucket":
+        return [own(bucket).bucketArn];
+      case "objects":
+        return [own(bucket).arnForObjects("*")];
       case "bus":
         return [own(bus).eventBusArn];
       case "pagingRule":
@@ -217,19 +235,23 @@ export class Access {
 }
 
 function own<Part>(part: Part | undefined): Part {
-  if (part === undefined) throw new Error("Only a deployment's own stack can grant its table, its bus or its topic.");
+  if (part === undefined)
+    throw new Error("Only a deployment's own stack can grant its table, its bucket, its bus or its topic.");
   return part;
 }
 
 const constructOf = (grantee: IGrantable) => [grantee.grantPrincipal, grantee as unknown].find(Construct.isConstruct);
+
+type Reference = { Ref?: string; "Fn::GetAtt"?: string[] };
 
 /** Answers cdk-nag for one resource, in the spelling that it reports, so that any other wildcard is still found. */
 export function acknowledgeWildcard(grantee: IGrantable, arn: string, reason: string): void {
   const scope = constructOf(grantee);
   if (!scope) return;
   const resolved = Stack.of(scope).resolve(arn);
-  const parts: (string | { Ref: string })[] = resolved["Fn::Join"]?.[1] ?? [resolved];
-  const spelled = parts.map((part) => (typeof part === "string" ? part : `<${part.Ref}>`)).join("");
+  const parts: (string | Reference)[] = resolved["Fn::Join"]?.[1] ?? [resolved];
+  const nameOf = (reference: Reference) => reference.Ref ?? reference["Fn::GetAtt"]?.join(".");
+  const spelled = parts.map((part) => (typeof part === "string" ? part : `<${nameOf(part)}>`)).join("");
   try {
     Validations.of(scope).acknowledge({ id: `AwsSolutions-IAM5[Resource::${spelled}]`, reason });
   } catch (error) {

@@ -2,6 +2,7 @@ import { CustomResource, Duration, Stack, Validations } from "aws-cdk-lib";
 import { PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { Architecture, type FunctionProps, Function as Lambda, RecursiveLoop, Runtime } from "aws-cdk-lib/aws-lambda";
 import type { ILogGroup } from "aws-cdk-lib/aws-logs";
+import type { IBucket } from "aws-cdk-lib/aws-s3";
 import { CfnSchedule } from "aws-cdk-lib/aws-scheduler";
 import type { Construct } from "constructs";
 import type { Environment } from "../../functions/environment.ts";
@@ -10,6 +11,7 @@ import type { Config } from "../../shared/protocol/config.ts";
 import { FUNCTIONS, type FunctionId, functionName } from "../../shared/protocol/names.ts";
 import { EVENT_SOURCE_WIRING, TICK, WIRING } from "../../shared/wiring.ts";
 import { type Access, functionPermissions, type Permission, TEARDOWN_PERMISSIONS } from "./access.ts";
+import { PayloadBucket } from "./bucket.ts";
 import { type BundleId, functionCode } from "./code.ts";
 import type { Queues } from "./queues.ts";
 
@@ -18,6 +20,7 @@ interface Surroundings {
   config: Config;
   environment: Environment;
   queues: Queues;
+  bucket: IBucket;
   logGroup: ILogGroup;
   access: Access;
   eventSourceConcurrency: Record<QueueId, number>;
@@ -53,18 +56,27 @@ function createLambda(
   return lambda;
 }
 
-function createTeardown(scope: Construct, surroundings: Surroundings): CustomResource {
+/** What no template lists is removed by a function, once those that could make more of it are gone. */
+function createTeardown(scope: Construct, surroundings: Surroundings, functions: Record<FunctionId, Lambda>): void {
   const lambda = createLambda(scope, "teardown", surroundings, TEARDOWN_PERMISSIONS, {
-    description: "Taskberth: Deletes the workers' inboxes with the stack",
+    description: "Taskberth: Deletes the workers' inboxes with the stack, and empties a bucket that goes with it",
     timeout: Duration.minutes(10),
     memorySize: 256,
   });
-  return new CustomResource(scope, "Inboxes", {
+  const inboxes = new CustomResource(scope, "Inboxes", {
     resourceType: "Custom::TaskberthInboxes",
     serviceToken: lambda.functionArn,
     serviceTimeout: Duration.minutes(15),
     properties: { Deployment: surroundings.deployment },
   });
+  // So `census` is deleted first: a worker that lost its inbox would ask it for another.
+  functions.census.node.addDependency(inboxes);
+
+  const { bucket } = surroundings;
+  if (!(bucket instanceof PayloadBucket) || bucket.node.scope !== scope) return;
+  const objects = bucket.emptyOnDestroy(lambda);
+  // An upload that was signed stops working when its signer's role is deleted.
+  for (const signer of [functions.submit, functions.census]) signer.role?.node.addDependency(objects);
 }
 
 function tickEveryMinute(scope: Construct, id: FunctionId, lambda: Lambda): void {
@@ -117,7 +129,6 @@ export function createFunctions(scope: Construct, surroundings: Surroundings): R
     return lambda;
   };
   const functions = Object.fromEntries(FUNCTIONS.map((id) => [id, create(id)])) as Record<FunctionId, Lambda>;
-  // So `census` is deleted first: a worker that lost its inbox would ask it for another.
-  functions.census.node.addDependency(createTeardown(scope, surroundings));
+  createTeardown(scope, surroundings, functions);
   return functions;
 }

@@ -2,6 +2,7 @@ import { type Duration, type RemovalPolicy, Token } from "aws-cdk-lib";
 import type { ITable, WarmThroughput } from "aws-cdk-lib/aws-dynamodb";
 import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
+import type { IBucket } from "aws-cdk-lib/aws-s3";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import * as z from "zod";
 import type { QueueId } from "../../shared/platform.ts";
@@ -42,12 +43,18 @@ export interface TaskberthProps {
    */
   readonly backlogAlarmAfter?: Duration;
   /**
+   * The retained bucket of a deployment, to use in place of a new one. It goes with that deployment's `table`, and its
+   * settings stay as they are.
+   * @default a new bucket
+   */
+  readonly bucket?: IBucket;
+  /**
    * Whether to make a CloudWatch dashboard, which AWS bills by the month.
    * @default true
    */
   readonly dashboard?: boolean;
   /**
-   * Encrypts the table, the queues, the inboxes, the bus, the logs and a new alarm topic.
+   * Encrypts the table, the bucket, the queues, the inboxes, the bus, the logs and a new alarm topic.
    * @default each service's own key; the alarm topic is not encrypted
    */
   readonly encryptionKey?: IKey;
@@ -68,8 +75,8 @@ export interface TaskberthProps {
    */
   readonly namespaces?: readonly string[];
   /**
-   * What becomes of the table and the logs when the stack is destroyed. A table that is retained is also protected from
-   * deletion.
+   * What becomes of the table, the bucket and the logs when the stack is destroyed. A table that is retained is also
+   * protected from deletion. The bucket stays whenever the table does.
    * @default RemovalPolicy.RETAIN
    */
   readonly removalPolicy?: RemovalPolicy;
@@ -117,6 +124,12 @@ const propsSchema = fields({
   alarms: alarmSettings.optional(),
   backlogAlarmAfter: z
     .custom<Duration>((value) => Object(value).toSeconds, "must be a CDK Duration, such as Duration.hours(1)")
+    .optional(),
+  bucket: z
+    .custom<IBucket>(
+      (value) => Object(value).bucketArn,
+      'must be a CDK bucket, such as Bucket.fromBucketName(this, "Bucket", name)',
+    )
     .optional(),
   dashboard: flag.optional(),
   encryptionKey: checkedByCdk,

@@ -4,6 +4,7 @@ import type { ITable } from "aws-cdk-lib/aws-dynamodb";
 import type { BaseService } from "aws-cdk-lib/aws-ecs";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
 import type { ILogGroup } from "aws-cdk-lib/aws-logs";
+import type { IBucket } from "aws-cdk-lib/aws-s3";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
@@ -15,7 +16,7 @@ import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { Access } from "./access.ts";
 import { createAlarms } from "./alarms.ts";
 import { Aliases, configuredNamespaces } from "./aliases.ts";
-import { createBucket } from "./bucket.ts";
+import { PayloadBucket } from "./bucket.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DemandQueues } from "./demand.ts";
 import {
@@ -58,6 +59,8 @@ export class Taskberth extends TaskberthGrants {
   readonly alarmTopic: ITopic;
   /** Holds all state. It is here for backup plans; only the functions should write to it. */
   readonly table: ITable;
+  /** Holds the payloads over 256 KiB. It is here for backup plans and VPC endpoint policies; callers need no grant on it. */
+  readonly bucket: IBucket;
   /** The logs of every function. */
   readonly logGroup: ILogGroup;
 
@@ -73,12 +76,12 @@ export class Taskberth extends TaskberthGrants {
     const { encryptionKey: key, removalPolicy = RemovalPolicy.RETAIN, backlogAlarmAfter } = props;
 
     const table = props.table ?? createTable(this, removalPolicy, props);
-    const bucket = createBucket(this, removalPolicy, props);
+    const bucket = props.bucket ?? new PayloadBucket(this, props.table ? undefined : table, key);
     const logGroup = createLogGroup(this, removalPolicy, props);
     const queues = createQueues(this, deployment, key);
     const bus = createBus(this, deployment, key);
     const alarmTopic = createAlarmTopic(this, deployment, props);
-    const access = new Access(this, { deployment, table, bus, alarmTopic, key });
+    const access = new Access(this, { deployment, table, bucket, bus, alarmTopic, key });
     const demandQueues = new DemandQueues(config);
 
     const environment: Environment = {
@@ -93,7 +96,7 @@ export class Taskberth extends TaskberthGrants {
       TASKBERTH_DEMAND_QUEUES: Lazy.uncachedString({ produce: () => demandQueues.toString() }),
       ...(key && { TASKBERTH_INBOX_KEY: key.keyArn }),
     };
-    const surroundings = { deployment, config, environment, queues, logGroup, access, eventSourceConcurrency };
+    const surroundings = { deployment, config, environment, queues, bucket, logGroup, access, eventSourceConcurrency };
     const functions = createFunctions(this, surroundings);
     const aliases = new Aliases(this, functions);
     for (const namespace of props.namespaces ?? configuredNamespaces(this, config)) aliases.declare(namespace);
@@ -108,6 +111,7 @@ export class Taskberth extends TaskberthGrants {
     this.intakeQueue = queues.intake.queue;
     this.alarmTopic = alarmTopic;
     this.table = table;
+    this.bucket = bucket;
     this.logGroup = logGroup;
     this.access = access;
     this.#aliases = aliases;

@@ -30,8 +30,21 @@ export interface Store {
 /** Loads a part of dynalite, which has no types. Its version is pinned, because these parts are not its public API. */
 export const dynalitePart = <Part>(path: string): Part => createRequire(import.meta.url)(`dynalite/${path}`);
 
+type Operand = { S?: string } | undefined;
+type Compare = (operator: string, value: Operand, others: Operand | Operand[]) => boolean;
+
+/** DynamoDB orders text by its UTF-8 bytes. dynalite stores keys so, but checks their ranges by UTF-16 code units. */
+export function compareKeysByBytes(): void {
+  const db = dynalitePart<{ compare: Compare; compareByUnits?: Compare }>("db");
+  db.compareByUnits ??= db.compare;
+  const { compareByUnits } = db;
+  const inBytes = (operand: Operand) => (operand?.S ? { S: Buffer.from(operand.S).toString("latin1") } : operand);
+  db.compare = (operator, value, others) => compareByUnits(operator, inBytes(value), [others].flat().map(inBytes));
+}
+
 /** Opens dynalite's storage for one table, in a folder or in memory. */
 export async function openStore(tableName: string, path?: string): Promise<Store> {
+  compareKeysByBytes();
   const store = dynalitePart<{ create(options: object): Store }>("db").create({ path, createTableMs: 0 });
   const { db } = store;
   await db.open();

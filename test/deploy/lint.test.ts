@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { Stack } from "aws-cdk-lib";
+import { RemovalPolicy, Stack } from "aws-cdk-lib";
 import { PolicyStatement, Role } from "aws-cdk-lib/aws-iam";
 import { Key } from "aws-cdk-lib/aws-kms";
 import { AwsSolutionsChecks } from "cdk-nag";
@@ -23,6 +23,9 @@ const RECOMMENDED_FLAGS = JSON.parse(
 
 const STACKS = {
   "the app's stack": (app) => new TaskberthStack(app, "taskberth", {}),
+  "a stack that is to be destroyed": (app) =>
+    new TaskberthStack(app, "trial", { removalPolicy: RemovalPolicy.DESTROY }),
+  "a stack that adopts": (app) => new TaskberthStack(app, "taskberth", { tableName: "kept", bucketName: "kept" }),
   "a consumer's stack, with a key and the feature flags of `cdk init`": (app) => {
     for (const [flag, value] of Object.entries(RECOMMENDED_FLAGS)) app.node.setContext(flag, value);
     const stack = new Stack(app, "Consumer", { env: ENV });

@@ -192,6 +192,8 @@ describe.each([20, 24])("on Node %i", (major) => {
       "@middy/core",
       "@aws-lambda-powertools/logger",
       "@aws-sdk/client-dynamodb",
+      "@aws-sdk/client-s3",
+      "@aws-sdk/s3-request-presigner",
     ];
     const presentIn = (cwd) => heavy.filter((name) => existsSync(join(cwd, "node_modules", name)));
     expect(presentIn(full)).toEqual(heavy);

@@ -25,6 +25,7 @@ const ARNS = {
   "AWS::KMS::Key": (name) => arn("kms", `key/${name}`),
   "AWS::Lambda::Function": (name) => arn("lambda", `function:${name}`),
   "AWS::Logs::LogGroup": (name) => arn("logs", `log-group:${name}:*`),
+  "AWS::S3::Bucket": (name) => `arn:aws:s3:::${name}`,
   "AWS::SQS::Queue": (name) => arn("sqs", name),
   "AWS::IAM::Role": (name) => name,
 };

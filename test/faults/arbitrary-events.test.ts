@@ -58,6 +58,16 @@ async function useEverything(world) {
   await reaches(world, failing, "failed");
   await Promise.all([failing.retry(), waiting.resume(1, { key: "k" }), napping.cancel()]);
 
+  await (await client.submit(job({ delay: "1d" }))).delete();
+  for (const id of ["submit", "census"]) {
+    const object = `objectOf${id}`;
+    const send = (op, args) => world.invoke(id, { v: 1, op: `objects.${op}`, payloads: "packed", args });
+    await send("upload", { object, size: 1, sha256: `${"A".repeat(43)}=` });
+    await send("download", { object });
+    await send("release", { objects: [object] });
+    await send("children", { children: parent.id, total: 2, from: 0 });
+  }
+
   for (const role of ["producer", "worker", "operator"]) await client.ping(role);
   await client.status();
   await world.invoke("admin", { v: 1, op: "table.describe", args: {} });

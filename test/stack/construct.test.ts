@@ -91,10 +91,15 @@ describe("a deployment with the defaults", () => {
     expect(table.StreamSpecification).toBeUndefined();
   });
 
-  test("only the table and the logs are retained, and neither has a name that could collide", () => {
+  test("only the table, the bucket and the logs are retained, and none has a name that could collide", () => {
     const retained = template.resources.filter(({ DeletionPolicy }) => DeletionPolicy?.startsWith("Retain"));
-    expect(retained.map(({ Type }) => Type)).toEqual(["AWS::DynamoDB::Table", "AWS::Logs::LogGroup"]);
-    expect(retained.map(({ TableName, LogGroupName }) => TableName ?? LogGroupName)).toEqual([undefined, undefined]);
+    expect(retained.map(({ Type }) => Type)).toEqual([
+      "AWS::DynamoDB::Table",
+      "AWS::S3::Bucket",
+      "AWS::S3::BucketPolicy",
+      "AWS::Logs::LogGroup",
+    ]);
+    expect(retained.flatMap((each) => each.TableName ?? each.BucketName ?? each.LogGroupName ?? [])).toEqual([]);
   });
 
   test("the inboxes are deleted only once census, which would make new ones, is gone", () => {
@@ -191,7 +196,12 @@ describe("two deployments with every option, in someone else's stack", () => {
   });
 
   test("500 queues add no resource, and reach each function as they were understood", () => {
-    expect(template.resources.length).toBeLessThan(150);
+    const resourcesWith = (props) => {
+      const stack = newStack();
+      new Taskberth(stack, "Tasks", props);
+      return deployed(stack).resources.length;
+    };
+    expect(resourcesWith({ config })).toBe(resourcesWith({ config: { queues: queues.slice(0, 1) } }));
     for (const id of FUNCTIONS) {
       const lambda = template.lambda(`${longest}-${id}`);
       expect(JSON.stringify(lambda.Environment.Variables).length).toBeLessThan(4096);
@@ -368,8 +378,8 @@ describe("namespaces", () => {
   });
 
   test("fit a stack up to the number that the manual gives", () => {
-    expect(templateWith({ namespaces: names(86) }).all("Lambda::Alias")).toHaveLength(2 + 5 * 86);
-    expect(() => templateWith({ namespaces: names(87) })).toThrow(/greater than allowed maximum of 500/);
+    expect(templateWith({ namespaces: names(85) }).all("Lambda::Alias")).toHaveLength(2 + 5 * 85);
+    expect(() => templateWith({ namespaces: names(86) })).toThrow(/greater than allowed maximum of 500/);
   });
 
   test("of a large configuration do not fill the stack, and a warning says so", () => {
@@ -417,6 +427,7 @@ describe("a mistake is named at synthesis", () => {
     [{ eventSourceConcurrency: 1 }, /eventSourceConcurrency.* must be a whole number from 2 to 1000/],
     [{ eventSourceConcurrency: { timer: 5 } }, /eventSourceConcurrency\.timer is not a known key.*"timers"/],
     [{ warmThroughput: { writeUnitsPerSecond: 1000 } }, /writeUnitsPerSecond must be a whole number of at least 4000/],
+    [{ bucket: "retained" }, /bucket must be a CDK bucket/],
     [{ table: "restored" }, /table must be a CDK table/],
     [{ table: { tableArn: "arn" }, warmThroughput: { writeUnitsPerSecond: 5000 } }, /cannot be set on an adopted/],
     [{ namespaces: ["ml", ""] }, /namespaces\[1\] must be text/],

@@ -29,11 +29,19 @@ const job = { queue: "work", activity: "job" };
 const requestId = "request00001";
 const name = "shared-name";
 const id = "running";
+const object = "object000001";
 
 type Run = { worker: string; token: string };
 const reading = (args = {}) => ({ args, isRead: true, isWide: false });
 const changing = (args = {}) => ({ args, isRead: false, isWide: false });
 const wide = (example: ReturnType<typeof reading>) => ({ ...example, isWide: true });
+
+const objectExamples = {
+  "objects.upload": changing({ object, size: 1, sha256: `${"A".repeat(43)}=` }),
+  "objects.download": reading({ object }),
+  "objects.release": changing({ objects: [object] }),
+  "objects.children": reading({ children: id, total: 1, from: 0 }),
+};
 
 /** An example of each operation, and what the manual says that it is. */
 const examplesFor = ({ worker, token }: Run) => ({
@@ -50,6 +58,8 @@ const examplesFor = ({ worker, token }: Run) => ({
     resume: changing({ id, requestId }),
     retry: changing({ id: "delayed", requestId }),
     runNow: changing({ id: "delayed", requestId }),
+    delete: changing({ id: "delayed" }),
+    ...objectExamples,
     "sequences.append": changing({ name, requestId, inputs: [1] }),
     "sequences.advance": changing({ name, head: 5 }),
     "sequences.describe": reading({ name }),
@@ -64,6 +74,7 @@ const examplesFor = ({ worker, token }: Run) => ({
     children: changing({ worker, token, taskId: id, from: 0 }),
     report: changing({ worker, outcomes: [{ token, taskId: id, outcome: { type: "completed" } }] }),
     deregister: changing({ worker }),
+    ...objectExamples,
   },
   operator: {
     ping: changing(),
@@ -117,7 +128,7 @@ const METHODS = {
   grantSubmit: ({ role }) => role === "producer",
   grantWork: ({ role }) => role === "worker",
   grantOperate: ({ role }) => role !== "worker",
-  grantRead: ({ isRead }) => isRead,
+  grantRead: ({ role, isRead }) => role !== "worker" && isRead,
 };
 const GRANTS = Object.keys(METHODS).flatMap((method) => [
   { method, namespace: undefined, holder: `${method}Whole` },
@@ -227,6 +238,10 @@ describe.each(GRANTS)("$method for the namespace $namespace", ({ method, namespa
       }
     }),
   );
+
+  test("has nothing on S3", () => {
+    expect(policies[holder].flatMap(({ Action }) => Action).filter((action) => /^s3:/.test(action))).toEqual([]);
+  });
 
   test("is the same through fromDeploymentName, but for the topic's name", () => {
     const withoutTopic = (policy: Statement[]) => policy.filter(({ Action }) => !Action[0].startsWith("sns:"));

@@ -56,6 +56,8 @@ const newWorker = (world: World) =>
           ["slow", "chain", "echo"].map((activity) => ({ activity, input: large })),
           { concurrency: 2, join: { activity: "gather" } },
         ),
+      spread: (input, ctx) => ctx.fork([{ activity: "copy", input }]),
+      copy: (input) => input,
       gather: async (_, ctx) => (await read(ctx.children())).map(({ state }) => state),
     },
   });
@@ -125,6 +127,20 @@ async function runJob(world: World, producer, operator) {
   expect(await task.result()).toEqual(["completed", "completed", "completed"]);
   await read(operator.tasks.list({ root: task.id }));
   await world.until(() => !world.table.dump().some(({ pk }) => /^F[KL]#/.test(pk.S)));
+}
+
+/** Sends a payload through the bucket, in a job whose result is that of its children, and deletes the job. */
+async function runLargePayload(world: World, producer) {
+  const input = "x".repeat(300_000);
+  const task = await producer.submit({ queue: "work", activity: "spread", input });
+  expect(await task.result()).toEqual([input]);
+  await task.delete();
+  // These are sent only for an upload that was not taken, and for an input that is the results of children.
+  const own = new Connection({ [INTERNALS]: world.internals(world.spawn("producer")) });
+  await own.objects("producer", "objects.release", { objects: ["neverUploaded"] });
+  const worker = new Connection({ [INTERNALS]: world.internals(world.spawn("worker")) });
+  await worker.objects("worker", "objects.release", { objects: ["neverUploaded"] });
+  await worker.objects("worker", "objects.children", { children: task.id, total: 1, from: 0 }).catch(() => {});
 }
 
 /** Has a worker kept for a large task that requires a label, and a broken worker quarantined and restored. */
@@ -217,12 +233,23 @@ function needs(call: Call, template): { action: string; resource: string }[] {
       const index = request.IndexName ? `/index/${request.IndexName}` : "";
       return asked([arn("dynamodb", `table/${template.all("DynamoDB::Table")[0].id}${index}`)]);
     }
+    case "s3": {
+      const bucket = `arn:aws:s3:::${template.all("S3::Bucket")[0].id}`;
+      const tellingMissingKey = operation === "GetObject" ? asked([bucket], "s3:ListBucket") : [];
+      return [...asked([`${bucket}/${request.Key}`]), ...tellingMissingKey];
+    }
     case "sqs": {
       const resource = arn("sqs", request.QueueName ?? request.QueueUrl?.split("/").at(-1) ?? "");
       const tagging = request.tags ? asked([resource], "sqs:TagQueue") : [];
       return [...asked([resource], `sqs:${operation.replace(/Batch$/, "")}`), ...tagging];
     }
   }
+}
+
+/** A request by a signed URL is made with the permissions of the function that signed it. */
+function authorityOf({ service, role }: Call): string {
+  const signers = { producer: "submit", operator: "submit", worker: "census" };
+  return (service === "s3" && signers[role]) || role;
 }
 
 /** `doctor` reads the rule and the topic, which the world does not have. */
@@ -271,6 +298,7 @@ beforeAll(async () => {
     }
     await runGroupsAndKeys(world, producer, operator);
     await runJob(world, producer, operator);
+    await runLargePayload(world, producer);
     await runFleet(world, producer, operator);
     await runSequence(world, producer, operator);
     await runIntake(world, operator);
@@ -282,7 +310,7 @@ beforeAll(async () => {
     return world.calls;
   });
   const all = calls.flatMap((call) =>
-    needs(call, template).map((need) => JSON.stringify({ role: call.role, ...need })),
+    needs(call, template).map((need) => JSON.stringify({ role: authorityOf(call), ...need })),
   );
   used = [...new Set(all)].map((need) => JSON.parse(need));
   used.push(...(await doctorNeeds(template)));
@@ -306,6 +334,8 @@ test("the scenarios make every kind of AWS call that is in the source", () => {
   const sources = ["shared", "functions", "sdk"].flatMap((folder) =>
     readdirSync(folder, { recursive: true })
       .filter((file) => /\.[jt]s$/.test(file))
+      // That function runs only under CloudFormation, and its grants are checked with the construct.
+      .filter((file) => `${folder}/${file}` !== "functions/teardown.ts")
       .map((file) => readFileSync(`${folder}/${file}`, "utf8")),
   );
   const commands = new Set(
@@ -342,7 +372,7 @@ test("no grant is idle: some holder of each one uses it", () => {
 
 test("no action is a wildcard", () => {
   const actions = Object.values(policies).flatMap((policy) => policy.flatMap(({ Action }) => Action));
-  expect(actions.filter((action) => !/^[a-z]+:[A-Za-z]+$/.test(action))).toEqual([]);
+  expect(actions.filter((action) => !/^[a-z0-9]+:[A-Za-z]+$/.test(action))).toEqual([]);
 });
 
 test("a caller may invoke only the functions of its role", () => {

@@ -1,5 +1,5 @@
 import type { AttributeValue } from "@aws-sdk/client-dynamodb";
-import { dynalitePart } from "../../../infra/local/dynalite-store.ts";
+import { compareKeysByBytes, dynalitePart } from "../../../infra/local/dynalite-store.ts";
 import { expressionViolation, type Item, itemViolation } from "../../../infra/local/dynamodb-limits.ts";
 import { TABLE_LAYOUT } from "../../../shared/table/layout.ts";
 import { type Call, Refusal, type Reply } from "./call.ts";
@@ -11,6 +11,7 @@ import type { Timeline, Timer } from "./timeline.ts";
 
 const dynalite = { db: dynalitePart("db"), validations: dynalitePart("validations") };
 cacheExpressions();
+compareKeysByBytes();
 
 /** No scans and no transactions: the product must not use them. */
 const OPERATIONS = new Map(
