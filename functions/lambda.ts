@@ -61,9 +61,9 @@ export function platformFromEnvironment(): Platform {
       const { LambdaClient } = await import("./lambda-client.ts");
       return new LambdaClient(clientOptions());
     }),
-    s3: once(async () => {
-      const { S3Client, S3_SETTINGS } = await import("../shared/objects/s3.ts");
-      return new S3Client({ ...clientOptions(), ...S3_SETTINGS });
+    bucket: once(async () => {
+      const { bucketOf, S3Client, S3_SETTINGS } = await import("../shared/objects/s3.ts");
+      return bucketOf(new S3Client({ ...clientOptions(), ...S3_SETTINGS }), variable("TASKBERTH_BUCKET"), systemClock);
     }),
     clock: systemClock,
     random: systemRandom,

@@ -32,7 +32,7 @@ export const createHandler = defineFunction(
     resume: (ctx, { id, ...resume }, namespace) => resumeTask(ctx, { namespace, id }, resume),
     retry: (ctx, { id, requestId, ...changes }, namespace) => retryTask(ctx, { namespace, id }, requestId, changes),
     runNow: (ctx, { id, requestId }, namespace) => runTaskNow(ctx, { namespace, id }, requestId),
-    delete: (ctx, { id, ifEnded }, namespace) => deleteJob(ctx, { namespace, id }, { ifEnded }),
+    delete: (ctx, { id, ...conditions }, namespace) => deleteJob(ctx, { namespace, id }, conditions),
     ...OBJECT_OPERATIONS,
     "sequences.append": (ctx, { name, ...request }, namespace) => appendToSequence(ctx, { namespace, name }, request),
     "sequences.advance": (ctx, { name, head }, namespace) => advanceSequence(ctx, { namespace, name }, head),

@@ -1,8 +1,8 @@
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import type { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import type { LambdaClient } from "@aws-sdk/client-lambda";
-import type { S3Client } from "@aws-sdk/client-s3";
 import type { SQSClient } from "@aws-sdk/client-sqs";
+import type { Bucket } from "./objects/s3.ts";
 import type { Clock, Random } from "./protocol/clock.ts";
 import type { Config } from "./protocol/config.ts";
 
@@ -33,7 +33,7 @@ export interface Platform {
   /** Most invocations need none of these three, so they are made on first use. */
   eventBridge(): Promise<EventBridgeClient>;
   lambda(): Promise<LambdaClient>;
-  s3(): Promise<S3Client>;
+  bucket(): Promise<Bucket>;
   clock: Clock;
   random: Random;
   logLevel: "DEBUG" | "INFO" | "WARN" | "ERROR" | "SILENT";

@@ -1,14 +1,15 @@
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { EventBridgeClient } from "@aws-sdk/client-eventbridge";
 import { LambdaClient } from "@aws-sdk/client-lambda";
-import type { S3Client } from "@aws-sdk/client-s3";
 import { SQSClient } from "@aws-sdk/client-sqs";
+import type { Bucket } from "../../shared/objects/s3.ts";
 import type { Platform } from "../../shared/platform.ts";
+import { systemClock } from "../../shared/protocol/clock.ts";
 import { RetriesWithoutThrottles } from "../../shared/table/throttling.ts";
 import { LOCAL_BUCKET, objectKeyIn } from "./bucket.ts";
 import { type Call, REGION, type Reply, readCall, replyHeaders, replyText, type Service } from "./calls.ts";
 
-export type Clients = Pick<Platform, "dynamodb" | "sqs" | "eventBridge" | "lambda" | "s3">;
+export type Clients = Pick<Platform, "dynamodb" | "sqs" | "eventBridge" | "lambda" | "bucket">;
 
 interface SdkRequest {
   path: string;
@@ -63,18 +64,22 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
 
   let eventBridge: EventBridgeClient | undefined;
   let lambda: LambdaClient | undefined;
-  let s3: S3Client | undefined;
-  async function s3Client(): Promise<S3Client> {
-    const { S3Client, S3_SETTINGS } = await import("../../shared/objects/s3.ts");
+  let bucket: Promise<Bucket> | undefined;
+  async function openBucket(): Promise<Bucket> {
+    const { bucketOf, S3Client, S3_SETTINGS } = await import("../../shared/objects/s3.ts");
     const endpointProvider = () => ({ url: new URL(LOCAL_BUCKET, endpoint) });
-    s3 ??= new S3Client({
+    const options = {
       ...settings,
       ...S3_SETTINGS,
       endpointProvider,
       maxAttempts: 3,
       disableS3ExpressSessionAuth: true,
-    });
-    return s3;
+    };
+    return bucketOf(
+      withoutNodeWarning(() => new S3Client(options)),
+      LOCAL_BUCKET,
+      systemClock,
+    );
   }
   return withoutNodeWarning(() => ({
     dynamodb: new DynamoDBClient({
@@ -86,7 +91,7 @@ export function connectClients(serve: Service, caller: string, ended: AbortSigna
     sqs: new SQSClient({ ...settings, maxAttempts: 3, useQueueUrlAsEndpoint: false }),
     eventBridge: async () => (eventBridge ??= new EventBridgeClient({ ...settings, maxAttempts: 3 })),
     lambda: async () => (lambda ??= new LambdaClient({ ...settings, maxAttempts: 3 })),
-    s3: s3Client,
+    bucket: () => (bucket ??= openBucket()),
   }));
 }
 

@@ -1,5 +1,6 @@
+import { groupBy } from "../../shared/protocol/collections.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import type { Deleted, TaskDescription, TaskFilter } from "../../shared/protocol/tasks.ts";
+import { type Deleted, isAnotherJob, type TaskDescription, type TaskFilter } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import type { CallOptions, Connection } from "../connection/connection.ts";
 import { inLanes } from "./lanes.ts";
@@ -14,7 +15,11 @@ export interface DeleteCounts {
 }
 
 /** Asks until the job is gone, or has to wait for its cleanup. */
-export async function deleteJob(connection: Connection, args: { id: string; ifEnded?: boolean }, options: CallOptions) {
+export async function deleteJob(
+  connection: Connection,
+  args: { id: string; ifEnded?: boolean; ifCurrent?: boolean },
+  options: CallOptions,
+) {
   let answer: Deleted;
   do answer = await connection.producer("delete", args, options);
   while (answer.more);
@@ -32,8 +37,8 @@ function refuseFilter({ state, tags = {}, order: _, ...others }: TaskFilter): vo
   }
 }
 
-/** A job's latest task is neither a child nor a cleanup, and has not been continued. */
-const isLatest = ({ childIndex, ended, continuedAs }: TaskDescription) =>
+/** A job's latest task is neither a child nor a cleanup, and has not been continued. Nor has its job begun again. */
+const seemsLatest = ({ childIndex, ended, continuedAs }: TaskDescription) =>
   childIndex === undefined && ended === undefined && continuedAs === undefined;
 
 /** Deletes every job whose latest task is among `tasks`. A refusal stops no other job, and is thrown at the end. */
@@ -50,33 +55,30 @@ export async function deleteJobs(
   const isByTagsAlone = hasTags && Object.values(others).every((value) => value === undefined);
 
   // All are listed first, since a listing by `root` or `parent` follows the very tasks that are being erased.
-  const jobs = new Set<string>();
-  const parts: { id: string; root: string }[] = [];
+  const matches: Match[] = [];
   for await (const task of tasks()) {
-    if (isLatest(task)) jobs.add(task.root);
-    else if (isByTagsAlone) parts.push({ id: task.id, root: task.root });
+    const { id, root, createdAt } = task;
+    if (isByTagsAlone || seemsLatest(task)) matches.push({ id, root, createdAt, seemsLatest: seemsLatest(task) });
   }
 
   const counts: DeleteCounts = { deleted: 0 };
   const refusals = new Map<string, TaskberthError>();
-  await inLanes(jobs, async (id) => {
-    const state = await deleteJob(connection, { id, ifEnded: !hasTags }, limits).catch((error: unknown) => {
-      if (isRefusal(error, "INVALID_STATE")) refusals.set(id, error);
-      else if (!isRefusal(error, "NOT_FOUND")) throw error;
-    });
-    if (state === "deleted" || state === "deleting") counts.deleted++;
-    if (state === "deleting") counts.pending = (counts.pending ?? 0) + 1;
-    if (state === "unfinished") counts.unfinished = (counts.unfinished ?? 0) + 1;
-    onProgress?.({ ...counts });
-  });
+  await inLanes(
+    groupBy(matches, ({ root }) => root),
+    async (ofJob) => {
+      const state = await deleteMatches(connection, ofJob, { hasTags, isByTagsAlone }, limits).catch(
+        (error: unknown) => {
+          if (!isRefusal(error, "INVALID_STATE")) throw error;
+          refusals.set(ofJob[0].root, error);
+        },
+      );
+      if (state === "deleted" || state === "deleting") counts.deleted++;
+      if (state === "deleting") counts.pending = (counts.pending ?? 0) + 1;
+      if (state === "unfinished") counts.unfinished = (counts.unfinished ?? 0) + 1;
+      onProgress?.({ ...counts });
+    },
+  );
 
-  // A search by tags is for all of somebody's data, so a part that has them must not be passed over in silence.
-  const strays = parts.filter(({ root }) => !jobs.has(root));
-  for (const { id, root } of strays) {
-    if (refusals.has(root)) continue;
-    const refusal = await deletePart(connection, { id, root }, limits);
-    if (refusal) refusals.set(root, refusal);
-  }
   const [first] = refusals.values();
   if (!first) return counts;
   const message = `${counts.deleted} of the jobs were deleted, and ${refusals.size} refused. ${first.message}`;
@@ -88,16 +90,36 @@ export async function deleteJobs(
 const isRefusal = (error: unknown, code: string): error is TaskberthError =>
   error instanceof TaskberthError && error.code === code;
 
-/** Deletes a task whose job has otherwise gone. Where the job is still there, it gives the refusal. */
-async function deletePart(connection: Connection, { id, root }: { id: string; root: string }, options: CallOptions) {
-  const unlessGone = (error: unknown) => {
-    if (!isRefusal(error, "NOT_FOUND")) throw error;
-  };
-  if (!(await connection.producer("describe", { id: root }, options).catch(unlessGone))) {
-    return void (await deleteJob(connection, { id }, options).catch(unlessGone));
+function unlessGone(error: unknown): undefined {
+  if (!isRefusal(error, "NOT_FOUND")) throw error;
+}
+
+type Match = Pick<TaskDescription, "id" | "root" | "createdAt"> & { seemsLatest: boolean };
+
+/** Deletes what a filter has matched under one `root`. That id may have been used again, so each match is named itself. */
+async function deleteMatches(
+  connection: Connection,
+  matches: Match[],
+  { hasTags, isByTagsAlone }: { hasTags: boolean; isByTagsAlone: boolean },
+  options: CallOptions,
+) {
+  let outcome: Deleted["state"] | undefined;
+  for (const { id } of matches.filter((match) => match.seemsLatest)) {
+    const state = await deleteJob(connection, { id, ifEnded: !hasTags, ifCurrent: true }, options).catch(unlessGone);
+    if (state !== "superseded") outcome ??= state;
   }
-  const message =
-    `Task ${quote(id)} has the tags, but it is only a part of the job ${quote(root)}, whose latest task lacks them. ` +
-    "Delete that job by its id.";
-  return new TaskberthError("INVALID_STATE", message, { details: { root } });
+  if (outcome || !isByTagsAlone) return outcome;
+
+  // A search by tags is for all of somebody's data, so a part that has them must not be passed over in silence.
+  for (const { id, root, createdAt } of matches) {
+    const first = await connection.producer("describe", { id: root }, options).catch(unlessGone);
+    if (first && !isAnotherJob(Date.parse(first.createdAt), Date.parse(createdAt))) {
+      const message =
+        `Task ${quote(id)} has the tags, but it is only a part of the job ${quote(root)}, whose latest task lacks them. ` +
+        "Delete that job by its id.";
+      throw new TaskberthError("INVALID_STATE", message, { details: { root } });
+    }
+    outcome = (await deleteJob(connection, { id }, options).catch(unlessGone)) ?? outcome;
+  }
+  return outcome;
 }

@@ -33,6 +33,12 @@ interface Entry {
   answer(answer: Submitted): void;
 }
 
+/** What a submit has to send: its entry, the passing failure of its upload, or nothing where it was refused. */
+type Sendable = Entry | TaskberthError | undefined;
+
+const isEntry = (sendable: Sendable): sendable is Entry =>
+  sendable !== undefined && !(sendable instanceof TaskberthError);
+
 type Checked = Pick<Entry, "wire" | "bytes" | "ownId"> & { uploads: Upload[] };
 
 /** With this many requests in flight, further submits share the next one. */
@@ -59,7 +65,7 @@ export class Submitter {
 
   one(request: unknown, signal?: AbortSignal): Promise<Accepted> {
     return this.#submit(request, signal, (entry) => {
-      if (entry && this.#waiting.push(entry) === 1) queueMicrotask(() => void detached(() => this.#flush()));
+      if (isEntry(entry) && this.#waiting.push(entry) === 1) queueMicrotask(() => void detached(() => this.#flush()));
     });
   }
 
@@ -78,14 +84,22 @@ export class Submitter {
     const pending = submissions.map(({ entry }) => entry);
     let failure: TaskberthError | undefined;
     let done = 0;
-    for await (const ready of readyInOrder(clock, pending)) {
-      const entries = ready.filter((entry) => entry !== undefined);
-      done += ready.length - entries.length;
-      for (const chunk of chunked(entries)) {
+    const send = async (some: Sendable[]) => {
+      for (const chunk of chunked(some.filter(isEntry))) {
         failure = await this.#sendChunk(chunk, failure);
         done += chunk.length;
         onProgress?.(done);
       }
+    };
+    for await (const ready of readyInOrder(clock, pending)) {
+      // Nothing overtakes a task whose upload has failed, since its caller will submit it again.
+      const uploadFailure = ready.find((sendable) => sendable instanceof TaskberthError);
+      const cut = uploadFailure ? ready.indexOf(uploadFailure) : ready.length;
+      const entries = ready.filter(isEntry);
+      done += ready.length - entries.length;
+      await send(ready.slice(0, cut));
+      failure = uploadFailure ?? failure;
+      await send(ready.slice(cut));
       if (entries.length === 0) onProgress?.(done);
     }
     return results;
@@ -93,8 +107,8 @@ export class Submitter {
 
   /** `entry` is what `submit` first stores, or undefined if that is invalid or `submit` ends without storing. */
   #begin<Result>(submit: (store: Store) => Promise<Result>, signal?: AbortSignal) {
-    let provide: (entry?: Entry) => void = () => {};
-    const entry = new Promise<Entry | undefined>((resolve) => {
+    let provide: (entry?: Sendable) => void = () => {};
+    const entry = new Promise<Sendable>((resolve) => {
       provide = resolve;
     });
     let hasStored = false;
@@ -110,8 +124,12 @@ export class Submitter {
     return { entry, result: submit(store).finally(ended) };
   }
 
-  /** Gives `send` the request's entry once its uploads are done, or nothing where it is refused before that. */
-  async #submit(request: unknown, signal: AbortSignal | undefined, send: (entry?: Entry) => void): Promise<Accepted> {
+  /** Gives `send` the request's entry once its uploads are done. */
+  async #submit(
+    request: unknown,
+    signal: AbortSignal | undefined,
+    send: (entry?: Sendable) => void,
+  ): Promise<Accepted> {
     const { bucket } = this.#connection;
     let checked: Checked | undefined;
     try {
@@ -119,7 +137,8 @@ export class Submitter {
       const { uploads, wire } = checked;
       if (uploads.length > 0) await bucket.upload(uploads, bucket.retrying({ namespace: wire.namespace, signal }));
     } catch (error) {
-      send();
+      const mayPass = error instanceof TaskberthError && isTransient(error) && !signal?.aborted;
+      send(mayPass ? error : undefined);
       if (!checked) throw error;
       throw naming(checked, signal?.aborted ? givenUp(signal.reason) : asTaskberthError(error));
     }

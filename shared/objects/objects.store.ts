@@ -49,11 +49,11 @@ export class Objects {
     if (!(await this.#update(name, { fields, auditAt: now + UPLOAD_MS, when: [isOurs] }))) {
       throw new TaskberthError("ID_CONFLICT", `The object id ${form.object} has been used. Make a new one.`);
     }
-    return (await import("./s3.ts")).signUpload(this.#platform, name, form);
+    return (await this.#platform.bucket()).signUpload(name, form);
   }
 
   async signDownload(name: string): Promise<SignedRequest> {
-    return (await import("./s3.ts")).signDownload(this.#platform, name);
+    return (await this.#platform.bucket()).signDownload(name);
   }
 
   /** Throws unless the object can be held. Called after a hold is written, it stops any removal that has not seen that. */
@@ -93,7 +93,7 @@ export class Objects {
       const closing = { auditAt: now + MINUTE, remove: [expr`sha256`], when: [expr`rev = ${record.rev?.S ?? ""}`] };
       if (!(await this.#update(name, closing))) return;
     }
-    await (await import("./s3.ts")).deleteObject(this.#platform, name);
+    await (await this.#platform.bucket()).remove(name);
     const safeAt = Number(record.signedAt?.N) + UPLOAD_MS;
     const isClosed = expr`attribute_exists(pk) AND attribute_not_exists(sha256)`;
     if (safeAt > now) await this.#update(name, { auditAt: safeAt, when: [isClosed] });

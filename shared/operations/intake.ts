@@ -16,8 +16,9 @@ import { type ErrorData, reviveError, TaskberthError } from "../protocol/errors.
 import { parseExactJson } from "../protocol/exact-json.ts";
 import type { SetAsideMessage } from "../protocol/intake.ts";
 import { encodePayload, type Path } from "../protocol/json.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import { DEFAULT_NAMESPACE } from "../protocol/operation.ts";
-import { formOf, fromText } from "../protocol/packing.ts";
+import { formOf, fromText, fromValue } from "../protocol/packing.ts";
 import { intakeMessage, type Page, type SubmitAnswer } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
 import { validate } from "../protocol/validate.ts";
@@ -56,7 +57,9 @@ function taskOf(ctx: Context, { id, body }: Message): NewTask {
     if (value === undefined || (payloads && formOf(value))) return value;
     // This refuses a value that is nested too deeply for its text to be read.
     encodePayload(value, path);
-    return fromText(writtenTextAt(withoutMark(body), path) ?? "");
+    const exact = fromText(writtenTextAt(withoutMark(body), path) ?? "");
+    // Text that is mostly quotes grows as it is packed, and the sender of a message cannot upload it.
+    return Buffer.byteLength(JSON.stringify(exact)) > LIMITS.packedBytes ? fromValue(value) : exact;
   };
   const input = exactly(submission.input, "input");
   const cleanup = submission.cleanup && {

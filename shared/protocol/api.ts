@@ -90,8 +90,8 @@ export const producerApi = {
   ).gives(resumed),
   retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives(done),
   runNow: takes(fields({ id: taskId, requestId })).gives(done),
-  /** Erases a whole job. With `ifEnded`, one that is unfinished is left alone. */
-  delete: takes(fields({ id: taskId, ifEnded: flag.optional() })).gives(deleted),
+  /** Erases a whole job. With `ifEnded` or `ifCurrent`, one that is unfinished or has begun again since is left alone. */
+  delete: takes(fields({ id: taskId, ifEnded: flag.optional(), ifCurrent: flag.optional() })).gives(deleted),
   ...objectApi,
   ...sequenceProducerApi,
 };

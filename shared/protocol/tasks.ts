@@ -288,8 +288,15 @@ export const resumed = z.object({
 export type Resumed = z.output<typeof resumed>;
 
 /** A job that is `deleting` is erased once its cleanup has ended. One that is `unfinished` has been left alone. With `more`, asking again goes on with the erasing. */
-export const deleted = z.object({ state: z.enum(["deleted", "deleting", "unfinished"]), more: z.boolean().optional() });
+export const deleted = z.object({
+  state: z.enum(["deleted", "deleting", "unfinished", "superseded"]),
+  more: z.boolean().optional(),
+});
 export type Deleted = z.output<typeof deleted>;
+
+/** Whether the id of a task's root has been used again since. The margin is for clocks that differ. */
+export const isAnotherJob = (rootCreatedAt: number, taskCreatedAt: number): boolean =>
+  rootCreatedAt > taskCreatedAt + 30_000;
 
 /** Where a task's chain stands. On `pending`, ask again for `id`, which is further along after a `continueWith`. */
 export const taskResult = z.discriminatedUnion("status", [

@@ -77,7 +77,7 @@ export function withLaterCheck(claim: Claim, now: number): Claim {
 const REQUESTS_REMEMBERED = 20;
 
 /** A submit that comes again with its id and another input is a new one. */
-const requestOf = (submit: NewTask) => digest(`${submit.id} ${submit.digest}`);
+export const requestOf = (submit: NewTask) => digest(`${submit.id} ${submit.digest}`);
 
 const withRequest = (heard: readonly string[], submit: NewTask) =>
   [...heard, requestOf(submit)].slice(-REQUESTS_REMEMBERED);

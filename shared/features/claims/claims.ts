@@ -5,7 +5,7 @@ import type { Context } from "../../context.ts";
 import type { Effect, Owed, WithEffects } from "../../effects/effect.ts";
 import { type Creation, createTasks } from "../../matching/create.ts";
 import { changeTask } from "../../matching/transitions.ts";
-import { inParallel } from "../../parallel.ts";
+import { inParallel, together } from "../../parallel.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { randomId } from "../../protocol/ids.ts";
 import { quote } from "../../protocol/text.ts";
@@ -29,9 +29,12 @@ import {
   mayStillBeCreated,
   newClaim,
   renewal,
+  requestOf,
   withLaterCheck,
 } from "./claims.rules.ts";
-import { CLAIM, claimKey } from "./claims.store.ts";
+import { CLAIM, claimKey, ERASED_SUBMITS, erasedSubmitsKey } from "./claims.store.ts";
+
+const ERASED_SUBMITS_KEPT = 100;
 
 /** Whether a task, or the chain that it began, is still to end or to be cleaned up. */
 async function isUnfinished(ctx: Context, found: Found): Promise<boolean> {
@@ -94,9 +97,27 @@ async function forestallRetry(ctx: Context, claim: Claim): Promise<boolean> {
   return !last.task || (task !== undefined && hasEnded(task) && fenceTask(ctx.table, task.cleanupTask ? first : last));
 }
 
+/** Keeps the digests of the submits that a debounced task has taken in, for as long as its own id is refused. */
+export async function rememberErased(ctx: Context, task: Task): Promise<void> {
+  const ref = claimOf(task);
+  const { debounce: { heard = [] } = {}, erasedUntil: expiresAt } = task;
+  if (!ref || heard.length === 0 || expiresAt === undefined) return;
+  await ctx.table.change(ERASED_SUBMITS, erasedSubmitsKey(ref), (earlier) => ({
+    heard: [...new Set([...(earlier?.heard ?? []), ...heard])].slice(-ERASED_SUBMITS_KEPT),
+    expiresAt,
+  }));
+}
+
+async function refuseErased(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<void> {
+  const erased = ref.use === "debounce" ? (await ctx.table.get(ERASED_SUBMITS, erasedSubmitsKey(ref)))?.doc : undefined;
+  if (!erased || erased.expiresAt <= ctx.now() || !erased.heard.includes(requestOf(wanted))) return;
+  const message = `The submit ${quote(wanted.id)} went to a task that was deleted. Use a new id for new work.`;
+  throw new TaskberthError("ID_CONFLICT", message, { details: { id: wanted.id, deleted: true } });
+}
+
 async function tryKey(ctx: Context, wanted: NewTask, ref: KeyRef): Promise<Try> {
   const { namespace } = ref;
-  const stored = await ctx.table.get(CLAIM, claimKey(ref));
+  const [stored] = await together(ctx.table.get(CLAIM, claimKey(ref)), refuseErased(ctx, wanted, ref));
   const claimAnew = () => claimAndCreate(ctx, wanted, newClaim(ref, wanted.id, {}, ctx.now()), stored);
   if (!stored) return claimAnew();
   const claim = stored.doc;

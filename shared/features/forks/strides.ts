@@ -40,7 +40,7 @@ async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<
     // The children may outlast every task that leads to them.
     const job = { namespace: fork.namespace, id: fork.inherited.root ?? fork.parent };
     const trail = { fork: fork.id, from: 0, total: fork.total };
-    if (job.id !== fork.parent) await leaveTrail(ctx, job, fork.inherited.options, [trail]);
+    await leaveTrail(ctx, job, fork.inherited.options, [trail]);
     await removeForkParts(ctx, fork);
   }
   const indexes = upTo(Math.min(RELEASED_AT_ONCE, fork.total - released)).map((offset) => released + offset);

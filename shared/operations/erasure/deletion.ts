@@ -7,15 +7,14 @@ import { SEQUENCE, sequenceKey } from "../../features/sequences/sequence.store.t
 import { inParallel, PARALLEL_CALLS } from "../../parallel.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { MINUTE, SECOND } from "../../protocol/limits.ts";
-import type { Deleted } from "../../protocol/tasks.ts";
+import { type Deleted, isAnotherJob } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
-import { digest } from "../../table/digest.rules.ts";
 import type { ItemType, Stored } from "../../table/table.ts";
 import { continuedAs } from "../../tasks/chains.rules.ts";
 import { notFound } from "../../tasks/chains.ts";
 import { rootOf } from "../../tasks/jobs.rules.ts";
 import { hasEnded, isIn, type Task, type TaskRef } from "../../tasks/task.rules.ts";
-import { findTask, storedTask } from "../../tasks/task.store.ts";
+import { type Found, findTask, storedTask } from "../../tasks/task.store.ts";
 import { type Branch, branchSchema, jobPk, readTrails } from "../../tasks/trails.ts";
 import { lastStored, visitBranch } from "./branches.ts";
 
@@ -102,28 +101,50 @@ async function refuseOpenItem(ctx: Context, task: Task, last: Task): Promise<voi
   throw refusal(task, why, { sequence: name, index });
 }
 
-/** Erases the job of a task. A child or a cleanup may be named only where the job's first task has gone. */
-export async function deleteJob(ctx: Context, ref: TaskRef, { ifEnded = false } = {}): Promise<Deleted> {
-  const named = await findTask(ctx.table, ref);
-  const task = storedTask(named);
-  if (!task) throw notFound(ref);
-  const job = { namespace: ref.namespace, id: rootOf(task) };
-  const first = job.id === ref.id ? named : await findTask(ctx.table, job);
-  if (first.task) {
-    const last = storedTask(await lastStored(ctx, first)) ?? first.task;
-    if (task.root)
-      throw refusal(task, `it is only a part of the job ${quote(job.id)}. Delete that task`, { root: job.id });
-    if (ifEnded && (!hasEnded(last) || continuedAs(last) !== undefined)) return { state: "unfinished" };
-    await refuseOpenItem(ctx, first.task, last);
-  }
+interface Conditions {
+  ifEnded?: boolean;
+  ifCurrent?: boolean;
+}
 
-  const wanted = [...new Set([job.id, ...(first.task ? [] : [ref.id])])].map((id) => ({ first: id }));
+const isLastOfChain = (task: Task) => hasEnded(task) && continuedAs(task) === undefined;
+
+/** Why a job that is still there is left alone, if it is. Throws where it cannot be deleted. */
+async function objection(ctx: Context, task: Task, first: Found, { ifEnded, ifCurrent }: Conditions) {
+  if (!first.task) return undefined;
+  const { id: root } = first.task;
+  if (task.root) throw refusal(task, `it is only a part of the job ${quote(root)}. Delete that task`, { root });
+  const last = storedTask(await lastStored(ctx, first)) ?? first.task;
+  if (ifCurrent && isLastOfChain(task) && last.id !== task.id) return "superseded";
+  if (ifEnded && !isLastOfChain(last)) return "unfinished";
+  await refuseOpenItem(ctx, first.task, last);
+  return undefined;
+}
+
+async function begin(ctx: Context, job: TaskRef, firsts: readonly string[]): Promise<Deleted> {
   const now = Math.ceil(ctx.now());
   const { stored } = await ctx.table.change(DELETION, { pk: jobPk(job), sk: "D" }, (current) => {
-    if (!current) return { ...job, branches: wanted, askedAt: now, dueAt: now + ROUND_MS };
-    const isListed =
-      ref.id === job.id || current.branches.some((branch) => digest(branch) === digest({ first: ref.id }));
-    return isListed ? undefined : { ...current, branches: [...current.branches, { first: ref.id }] };
+    const listed = current?.branches ?? [];
+    const missing = firsts.filter((id) => !listed.some((branch) => "first" in branch && branch.first === id));
+    const branches = [...listed, ...missing.map((first) => ({ first }))];
+    if (!current) return { ...job, branches, askedAt: now, dueAt: now + ROUND_MS };
+    return missing.some((id) => id !== job.id) ? { ...current, branches } : undefined;
   });
   return goOn(ctx, stored as Stored<Deletion>);
+}
+
+/** Erases the job of a task. A child or a cleanup may be named only where the job's first task has gone. */
+export async function deleteJob(ctx: Context, ref: TaskRef, conditions: Conditions = {}): Promise<Deleted> {
+  const named = await findTask(ctx.table, ref);
+  const task = storedTask(named);
+  if (!task) {
+    // A failed task is kept for longer than the first task of its job.
+    if ((await readTrails(ctx, ref, 1)).length === 0) throw notFound(ref);
+    return begin(ctx, ref, []);
+  }
+  const job = { namespace: ref.namespace, id: rootOf(task) };
+  const first = job.id === ref.id ? named : await findTask(ctx.table, job);
+  if (isAnotherJob(storedTask(first)?.createdAt ?? 0, task.createdAt)) return begin(ctx, ref, [ref.id]);
+
+  const state = await objection(ctx, task, first, conditions);
+  return state ? { state } : begin(ctx, job, first.task || job.id === ref.id ? [job.id] : [job.id, ref.id]);
 }

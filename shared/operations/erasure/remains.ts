@@ -3,7 +3,7 @@
 import type { Context } from "../../context.ts";
 import { claimOf } from "../../features/claims/claims.rules.ts";
 import { CLAIM, claimKey } from "../../features/claims/claims.store.ts";
-import { checkClaim } from "../../features/claims/claims.ts";
+import { checkClaim, rememberErased } from "../../features/claims/claims.ts";
 import { withoutErrorsOf } from "../../features/quarantine/conduct.rules.ts";
 import { changeConduct } from "../../features/quarantine/conduct.ts";
 import { eraseInput } from "../../features/sequences/inputs.store.ts";
@@ -39,6 +39,7 @@ async function removeAnnex(ctx: Context, pk: string): Promise<boolean> {
 
 /** A key that another job has taken since is that job's. */
 async function removeClaim(ctx: Context, task: Task): Promise<void> {
+  await rememberErased(ctx, task);
   const ref = claimOf(task);
   const stored = ref && (await ctx.table.get(CLAIM, claimKey(ref)));
   if (stored?.doc.taskId === task.id) await checkClaim(ctx, stored);

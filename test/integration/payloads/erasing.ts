@@ -133,7 +133,7 @@ describe("deleting a job", () => {
         message: expect.stringContaining("was deleted"),
       });
       const body = JSON.stringify(job({ id: "t", input: MARK }));
-      await world.invoke("intake", { Records: [{ messageId: "m", body, eventSource: "aws:sqs" }] });
+      await world.invoke("intake", { Records: [{ messageId: "m", receiptHandle: "r", body, eventSource: "aws:sqs" }] });
       expect(whereIs(world, MARK)).toEqual([]);
       await pass(world, "1d");
       expect((await submit()).created).toBe(true);

@@ -57,3 +57,10 @@ describe("JSON text", () => {
       expect(await world.client().task("plain").result()).toEqual(input);
     }));
 });
+
+it("takes in a message under 256 KiB whose text would be too large once packed", () =>
+  simulate({}, async (world) => {
+    const body = `{"id":"t","queue":"q","activity":"echo","input":[2.0,${'"ab",'.repeat(48_000)}1]}`;
+    await world.invoke("intake", { Records: [{ messageId: "m", receiptHandle: "r", body, eventSource: "aws:sqs" }] });
+    expect((await world.client().task("t").describe()).state).toBe("parked");
+  }));

@@ -6,4 +6,5 @@ import "./lifetime.ts";
 import "./outages.ts";
 import "./old-programs.ts";
 import "./erasing.ts";
+import "./erasing-late.ts";
 import "./keeping.ts";

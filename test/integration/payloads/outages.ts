@@ -48,17 +48,17 @@ describe("an outage of S3", () => {
       expectSame(await task.result(), large());
     }));
 
-  it("fails a large submit with its id, and no small one that was made with it", () =>
+  it("fails a large submit with its id, and no small one that stands before it", () =>
     simulate({}, async (world) => {
       world.outage("s3");
-      const answers = await world.client().submitMany([job({ id: "large", input: large() }), job()]);
+      const answers = await world.client().submitMany([job(), job({ id: "large", input: large() })]);
       const error = {
         code: "UNAVAILABLE",
         retryable: true,
         message: expect.stringContaining("S3"),
         details: { id: "large" },
       };
-      expect(answers).toMatchObject([{ error }, { ok: true }]);
+      expect(answers).toMatchObject([{ ok: true }, { error }]);
     }));
 
   it("only puts off the removal of an object", () =>
@@ -82,3 +82,14 @@ describe("submitMany", () => {
       expect(world.runs.map(({ input }) => input[0]).join("")).toBe("abcdefghij");
     }));
 });
+
+it("lets no task of a list overtake one whose upload has failed", () =>
+  simulate({}, async (world) => {
+    await serve(world, {});
+    world.intercept(({ operation }) => (operation === "PutObject" ? "fail" : undefined));
+    const tasks = [1, large(), 3].map((input) => job({ input, group: { key: "g", ordered: true } }));
+    const answers = await world.client().submitMany(tasks);
+    expect(answers.map(({ ok }) => ok)).toEqual([true, false, false]);
+    await world.sleep("10s");
+    expect(world.runs).toHaveLength(1);
+  }));

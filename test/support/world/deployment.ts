@@ -1,3 +1,4 @@
+import { bucketOf } from "../../../shared/objects/s3.ts";
 import type { AwsResources, Platform, QueueId } from "../../../shared/platform.ts";
 import { type Config, parseConfig } from "../../../shared/protocol/config.ts";
 import { DAY, SECOND } from "../../../shared/protocol/limits.ts";
@@ -179,7 +180,7 @@ export class Deployment {
       sqs: this.awsClient("sqs", actor),
       eventBridge: async () => this.awsClient("events", actor),
       lambda: async () => this.awsClient("lambda", actor),
-      s3: async () => this.awsClient("s3", actor),
+      bucket: async () => bucketOf(this.awsClient("s3", actor), BUCKET, actor.clock),
       clock: actor.clock,
       random: actor.random,
       logLevel: this.#options.logLevel ?? "INFO",
