@@ -27,7 +27,7 @@ async function deleteQueues(platform: Platform, prefixes: string[]): Promise<voi
 
 /** A bucket that is gone already counts as empty. */
 async function emptyBucket(platform: Platform, Bucket: string): Promise<void> {
-  const s3 = await platform.s3();
+  const { s3 } = await platform.bucket();
   try {
     for (;;) {
       const { Contents = [] } = await s3.send(new ListObjectsV2Command({ Bucket, MaxKeys: OBJECTS_AT_ONCE }));

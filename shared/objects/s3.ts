@@ -21,6 +21,8 @@ export type Bucket = ReturnType<typeof bucketOf>;
 export function bucketOf(s3: S3Client, Bucket: string, clock: Clock) {
   const validity = () => ({ expiresIn: 15 * 60, signingDate: new Date(clock.now()) });
   return {
+    s3,
+
     /** The size and the checksum are signed, so S3 takes no other content under this URL. */
     async signUpload(Key: string, { size, sha256 }: ObjectForm): Promise<SignedRequest> {
       const command = new PutObjectCommand({ Bucket, Key, ContentLength: size, ChecksumSHA256: sha256 });
