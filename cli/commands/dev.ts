@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { startLocal } from "../../infra/local/index.ts";
-import { Client } from "../../sdk/index.ts";
+import type { Client } from "../../sdk/index.ts";
 import { readConfigFile } from "../../shared/files/config-file.ts";
 import { DEFAULT_CONFIG_FILE } from "../../shared/files/names.ts";
 import { startConsole } from "../console/server.ts";
@@ -9,6 +9,7 @@ import type { Invocation } from "../grammar/invocation.ts";
 import { logLines } from "../output/log.ts";
 import { record } from "../output/table.ts";
 import { bold, styled } from "../output/text.ts";
+import { exactClient } from "../payloads/client.ts";
 
 interface Flags {
   port: number;
@@ -42,7 +43,7 @@ export async function dev(cli: Invocation, flags: Flags): Promise<void> {
   const target = { endpoint, namespace: cli.target.namespace };
   let client: Client | undefined;
   try {
-    client = new Client(target);
+    client = exactClient(target);
     // The same port at every start lets a page that was left open find the console again.
     const port = flags.consolePort ?? (flags.port === 0 ? 0 : flags.port + 1);
     const page = await startConsole(client, { target, port, orAnyPort: flags.consolePort === undefined });

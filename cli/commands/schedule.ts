@@ -2,7 +2,8 @@ import { previewSchedule } from "../../shared/protocol/cron/timetable.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
 import type { ScheduleDescription } from "../../shared/protocol/schedules.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { asTaskOptions, jsonArgument, type TaskOptionFlags } from "../flags/tasks.ts";
+import { type PayloadFlags, payloadArgument, splitPayloadFlags } from "../flags/payloads.ts";
+import { asTaskOptions, type TaskOptionFlags } from "../flags/tasks.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { answerList, collect } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
@@ -11,7 +12,7 @@ import { atLevel, section } from "../output/views.ts";
 import { count, relative } from "../output/words.ts";
 import { optionsView, payloadView } from "./tasks.ts";
 
-interface PutFlags extends TaskOptionFlags {
+interface PutFlags extends TaskOptionFlags, PayloadFlags {
   queue: string;
   activity: string;
   input?: string;
@@ -51,13 +52,10 @@ export async function describe(cli: Invocation, name: string): Promise<void> {
   cli.terminal.answer(schedule, view(schedule));
 }
 
-export async function put(
-  cli: Invocation,
-  name: string,
-  cron: string,
-  { input, tz, ...flags }: PutFlags,
-): Promise<void> {
-  const definition = { name, cron, timeZone: tz, input: jsonArgument(input), ...asTaskOptions(flags) };
+export async function put(cli: Invocation, name: string, cron: string, flags: PutFlags): Promise<void> {
+  const [ofInput, { input: json, tz, ...options }] = splitPayloadFlags(flags);
+  const input = await payloadArgument(cli.io, json, ofInput);
+  const definition = { name, cron, timeZone: tz, input, ...asTaskOptions(options) };
   const schedule = await (await cli.client()).schedules.put(definition);
   cli.terminal.answer(schedule, view(schedule));
 }

@@ -2,7 +2,8 @@ import { SEQUENCE_LIMITS, type SequenceDescription } from "../../shared/protocol
 import { quote } from "../../shared/protocol/text.ts";
 import { commandWriter } from "../explain/finding.ts";
 import { explainBlockage } from "../explain/survey.ts";
-import { asTaskOptions, fileArgument, jsonArgument, type TaskOptionFlags } from "../flags/tasks.ts";
+import { fileArgument, hasPayload, type PayloadFlags, payloadArgument } from "../flags/payloads.ts";
+import { asTaskOptions, type TaskOptionFlags } from "../flags/tasks.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { badUsage } from "../output/failure.ts";
 import { answerList, collect } from "../output/listing.ts";
@@ -10,11 +11,8 @@ import { record, table } from "../output/table.ts";
 import type { Text } from "../output/text.ts";
 import { atLevel, findingsView } from "../output/views.ts";
 import { count } from "../output/words.ts";
-import { parseInputs } from "../submitting/input-file.ts";
+import { checkedPayload, parseInputs } from "../submitting/input-file.ts";
 import { optionsView } from "./tasks.ts";
-
-/** Room for the 4 MiB of one append, with indentation and comments. */
-const APPEND_LIMIT_MIB = 16;
 
 interface CreateFlags extends TaskOptionFlags {
   queue: string;
@@ -65,16 +63,18 @@ export async function append(
   cli: Invocation,
   name: string,
   json: string | undefined,
-  { file, expectedHead }: { file?: string; expectedHead?: number },
+  { file, expectedHead, ...flags }: PayloadFlags & { file?: string; expectedHead?: number },
 ): Promise<void> {
-  if ((file === undefined) === (json === undefined)) throw badUsage("Give either a JSON input or --file.");
-  const inputs = file === undefined ? [jsonArgument(json)] : await inputsToAppend(cli, file);
+  if ((file !== undefined) === hasPayload(json, flags)) throw badUsage("Give either one input or --file.");
+  const inputs =
+    file === undefined ? [await payloadArgument(cli.io, json, flags)] : await inputsToAppend(cli, file, flags);
   const { first, last } = await (await cli.client()).sequences.append(name, inputs, { expectedHead });
   cli.terminal.answer({ first, last }, [`${count(inputs.length, "item")} appended; the head is ${last}.`]);
 }
 
-async function inputsToAppend(cli: Invocation, file: string): Promise<unknown[]> {
-  const inputs = parseInputs(await fileArgument(file, cli.io, APPEND_LIMIT_MIB), SEQUENCE_LIMITS.appendItems);
+async function inputsToAppend(cli: Invocation, file: string, flags: PayloadFlags): Promise<unknown[]> {
+  const source = await fileArgument(file, cli.io);
+  const inputs = parseInputs(source, (json) => checkedPayload(json, flags), SEQUENCE_LIMITS.appendItems);
   return Array.from(inputs, ({ value }) => value);
 }
 

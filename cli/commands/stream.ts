@@ -5,6 +5,7 @@ import type { Invocation } from "../grammar/invocation.ts";
 import { chunkText, RESTART_NOTE } from "../output/chunks.ts";
 import type { Terminal } from "../output/terminal.ts";
 import { safeJson, safeLines, styled } from "../output/text.ts";
+import { jsonOf } from "../payloads/notation.ts";
 import { failureOfWait, whileWatching } from "../submitting/waiting.ts";
 
 export async function stream(cli: Invocation, id: string, flags: { after?: string; timeout?: string }): Promise<void> {
@@ -27,7 +28,9 @@ async function print(terminal: Terminal, chunks: AsyncIterable<Chunk>): Promise<
       terminal.endLine();
       terminal.note(styled("yellow", RESTART_NOTE));
     }
-    const text = terminal.json ? `${safeJson(chunk, 0)}\n` : safeLines(chunkText(chunk.value, terminal.isLineOpen));
+    const text = terminal.json
+      ? `${safeJson(chunk, 0)}\n`
+      : safeLines(chunkText(jsonOf(chunk.value), terminal.isLineOpen));
     await terminal.answerAtLength([text]);
     if (terminal.isOutputClosed) return;
   }

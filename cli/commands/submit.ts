@@ -1,23 +1,28 @@
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { asKeys, asTaskOptions, jsonArgument, type KeyFlags, type TaskOptionFlags } from "../flags/tasks.ts";
+import { hasPayload, type PayloadFlags, payloadArgument, splitPayloadFlags } from "../flags/payloads.ts";
+import { asKeys, asTaskOptions, type KeyFlags, type TaskOptionFlags } from "../flags/tasks.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { badUsage } from "../output/failure.ts";
+import { answerPayload } from "../payloads/answer.ts";
 import { type FileFlags, submitFile } from "../submitting/submit-file.ts";
-import { awaitResult, resultView } from "../submitting/waiting.ts";
+import { awaitResult } from "../submitting/waiting.ts";
 
 export async function submit(
   cli: Invocation,
   queue: string,
   activity: string,
   json: string | undefined,
-  flags: TaskOptionFlags & KeyFlags & Partial<FileFlags> & { id?: string; header?: TextMap },
+  flags: TaskOptionFlags &
+    KeyFlags &
+    Partial<FileFlags> & { id?: string; header?: TextMap; output?: string } & PayloadFlags,
 ): Promise<void> {
-  const { file, idPrefix, asTasks, wait, waitTimeout, header, ...ofTask } = flags;
+  const [given, others] = splitPayloadFlags(flags);
+  const { file, idPrefix, asTasks, wait, waitTimeout, header, output, ...ofTask } = others;
   const { unique, debounce, debounceWindow, debounceMaxWait, ...options } = ofTask;
   const keys = asKeys({ unique, debounce, debounceWindow, debounceMaxWait });
   const request = { queue, activity, headers: header, ...asTaskOptions(options) };
-  if (file !== undefined && json !== undefined) throw badUsage("Give either a JSON input or --file, not both.");
+  if (file !== undefined && hasPayload(json, given)) throw badUsage("Give either one input or --file, not both.");
   if (file !== undefined && (unique ?? debounce) !== undefined) {
     throw badUsage("One key would make one task of the whole file. Give each task its own key, with --as-tasks.");
   }
@@ -25,12 +30,12 @@ export async function submit(
   if (idPrefix !== undefined) throw badUsage("--id-prefix goes with --file. One task takes --id.");
   if (asTasks) throw badUsage("--as-tasks goes with --file.");
 
-  const input = jsonArgument(json);
+  const input = await payloadArgument(cli.io, json, given);
   const { id, created } = await (await cli.client()).submit({ ...request, ...keys, input });
   if (!created) cli.terminal.note(whyNotCreated(id, flags));
   if (!wait) return cli.terminal.answer({ id, created }, [id]);
   const result = await awaitResult(cli, id, waitTimeout);
-  cli.terminal.answer({ id, created, state: "completed", result: result ?? null }, resultView(result));
+  await answerPayload(cli, { part: "result", payload: result, about: { id, created, state: "completed" } }, output);
 }
 
 function whyNotCreated(id: string, { id: ownId, unique, debounce }: KeyFlags & { id?: string }): string {

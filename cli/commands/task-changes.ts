@@ -1,6 +1,6 @@
 import type { Resumed, TaskState } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { jsonArgument } from "../flags/tasks.ts";
+import { hasPayload, type PayloadFlags, payloadArgument, splitPayloadFlags } from "../flags/payloads.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { badUsage } from "../output/failure.ts";
 import { count, names } from "../output/words.ts";
@@ -32,10 +32,13 @@ async function unlessMovedOn(change: Promise<void>, wasListed: boolean): Promise
 export async function retry(
   cli: Invocation,
   given: string[],
-  { input: json, fresh, ...selection }: Selection & { input?: string; fresh?: boolean },
+  flags: Selection & PayloadFlags & { input?: string; fresh?: boolean },
 ): Promise<void> {
-  if (json !== undefined && given.length !== 1) throw badUsage("--input goes with exactly one task id.");
-  const input = jsonArgument(json);
+  const [ofInput, { input: json, fresh, ...selection }] = splitPayloadFlags(flags);
+  if (hasPayload(json, ofInput) && given.length !== 1) {
+    throw badUsage("--input goes with exactly one task id, as do --json-file and --bytes-file.");
+  }
+  const input = await payloadArgument(cli.io, json, ofInput);
   const ids = await select(cli, given, selection, "Retry", ["failed"]);
   const client = await cli.client();
   const apply = (id: string) => unlessMovedOn(client.task(id).retry({ input, fresh }), given.length === 0);
@@ -60,9 +63,9 @@ export async function resume(
   cli: Invocation,
   id: string,
   json: string | undefined,
-  { key, suspension }: { key?: string; suspension?: string },
+  { key, suspension, ...ofValue }: PayloadFlags & { key?: string; suspension?: string },
 ): Promise<void> {
-  const value = jsonArgument(json);
+  const value = await payloadArgument(cli.io, json, ofValue);
   const answer = await (await cli.client()).task(id).resume(value, { key, suspension });
   const again =
     answer.suspension && `It waits for that key again. To answer now, add --suspension=${answer.suspension}`;

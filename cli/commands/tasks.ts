@@ -14,8 +14,10 @@ import { answerListing } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
 import { atLevel, childrenBar, section, timeView } from "../output/views.ts";
-import { childProgress, cleanupName, groupLimits, pairsOf, relative } from "../output/words.ts";
-import { awaitResult, resultView } from "../submitting/waiting.ts";
+import { byteSize, childProgress, cleanupName, groupLimits, pairsOf, relative } from "../output/words.ts";
+import { answerPayload } from "../payloads/answer.ts";
+import { fetchPayload } from "../payloads/fetching.ts";
+import { awaitResult } from "../submitting/waiting.ts";
 
 export type FilterFlags = Omit<TaskFilter, "tags"> & {
   node?: string;
@@ -68,8 +70,12 @@ export function noteOn(task: TaskDescription, now: number): string | undefined {
   return error ? `${error.code}: ${trim(error.message, 60)}` : nextRunAt && `due ${relative(nextRunAt, now)}`;
 }
 
-export async function describe(cli: Invocation, id: string, { follow }: { follow?: boolean }): Promise<void> {
-  const task = await (await cli.client()).task(id).describe({ follow });
+export async function describe(
+  cli: Invocation,
+  id: string,
+  flags: { follow?: boolean; whole?: boolean },
+): Promise<void> {
+  const task = await (await cli.client()).task(id).describe(flags);
   const { error, attempts, steps = [], ended } = task;
   const stack = typeof error?.details.stack === "string" ? error.details.stack.split("\n") : [];
   const history = table(attempts, {
@@ -81,6 +87,11 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
   });
   const stored = table(steps, { STEP: ({ name }) => name, STORED: ({ storedAt }) => storedAt });
   const command = commandWriter(cli.target);
+  const payloadOrSize = (part: "input" | "result"): Text | undefined => {
+    const size = task.large?.[part];
+    if (size === undefined) return payloadView(task[part]);
+    return [byteSize(size), dim("; save it with "), command(`tasks ${part}`, [task.id], { output: `${part}.out` })];
+  };
   cli.terminal.answer(task, [
     ...record({
       Task: task.id,
@@ -116,10 +127,10 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
       "Next run": timeView(task.nextRunAt),
       "Retried until": timeView(task.retryUntil),
       Finished: timeView(task.finishedAt),
-      Input: payloadView(task.input),
+      Input: payloadOrSize("input"),
       Progress: payloadView(task.progress),
       Stream: task.streamed ? [dim("read it with "), command("tasks stream", [task.id])] : null,
-      Result: payloadView(task.result),
+      Result: payloadOrSize("result"),
       Error: error && `${error.code}: ${error.message}`,
     }),
     ...section(task.moreSteps ? "Some of its stored steps" : "Stored steps", steps, stored),
@@ -128,9 +139,14 @@ export async function describe(cli: Invocation, id: string, { follow }: { follow
   ]);
 }
 
-export async function result(cli: Invocation, id: string, { timeout }: { timeout?: string }): Promise<void> {
-  const value = await awaitResult(cli, id, timeout);
-  cli.terminal.answer({ id, state: "completed", result: value ?? null }, resultView(value));
+export async function input(cli: Invocation, id: string, { output }: { output?: string }): Promise<void> {
+  const payload = await fetchPayload((await cli.client()).task(id), "input");
+  await answerPayload(cli, { part: "input", payload, about: { id } }, output);
+}
+
+export async function result(cli: Invocation, id: string, flags: { timeout?: string; output?: string }): Promise<void> {
+  const payload = await awaitResult(cli, id, flags.timeout);
+  await answerPayload(cli, { part: "result", payload, about: { id, state: "completed" } }, flags.output);
 }
 
 function cleanupView({ cleanup }: TaskDescription): string | undefined {
@@ -168,7 +184,7 @@ export function optionsView({
 }: JobOptions<number>): string | undefined {
   const written = Object.entries({ ...options, ...retry }).map(([key, value]) => {
     if (key === "for") return `retry for ${formatDuration(Number(value))}`;
-    return `${key} ${/timeout|delay/i.test(key) ? formatDuration(Number(value)) : value}`;
+    return `${key} ${/timeout|delay|retention/i.test(key) ? formatDuration(Number(value)) : value}`;
   });
   const tagged = pairsOf(tags).map((pair) => `tag ${pair}`);
   const requirement = describeRequirement({ requires, needs });

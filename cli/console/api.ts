@@ -4,6 +4,7 @@ import { DEFAULT_NAMESPACE } from "../../shared/protocol/operation.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { consoleChanges } from "./changes.ts";
 import { monitor } from "./monitor.ts";
+import { download } from "./payloads.ts";
 import { consoleReads, type Setting } from "./reads.ts";
 import { streamLines } from "./stream.ts";
 
@@ -14,6 +15,7 @@ export interface ConsoleApi {
   reads: Map<string, (query: Query) => Promise<unknown>>;
   changes: Map<string, (query: Query, body: unknown) => Promise<unknown>>;
   stream(query: Query, signal: AbortSignal): AsyncIterable<string>;
+  download(query: Query): ReturnType<typeof download>;
 }
 
 /** A request names its namespace in its query. One that does not is for the namespace that the console started in. */
@@ -24,6 +26,7 @@ export function consoleApi(client: Client, setting: Setting): ConsoleApi {
     reads: new Map(),
     changes: new Map(),
     stream: (query, signal) => streamLines(client, { ...query, namespace: checked(query.namespace) }, signal),
+    download: (query) => download(client, { ...query, namespace: checked(query.namespace) }),
   };
   // A page asks again while the deployment hangs, and those requests must not pile up on it.
   const underWay = new Map<string, Promise<unknown>>();

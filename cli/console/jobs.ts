@@ -3,6 +3,7 @@ import { nobodyServes } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { type Entry, outlineOf, readJob } from "../tasks/job-tree.ts";
 import { isChild } from "../tasks/jobs.ts";
+import { shown } from "./payloads.ts";
 
 /** With the one more that shows whether the job goes on, these fill two pages of a listing. */
 const TASKS_READ = 199;
@@ -48,7 +49,8 @@ export function taskRow(task: TaskDescription) {
 /** A task as its own page shows it. */
 export function detailed(task: TaskDescription) {
   const row = taskRow(task);
-  return { ...row, ...task, suspension: row.suspension, error: task.error };
+  const payloads = { input: shown(task.input), progress: shown(task.progress), result: shown(task.result) };
+  return { ...row, ...task, ...payloads, suspension: row.suspension, error: task.error };
 }
 
 function withRows(entry: Entry): Entry<TaskRow> {

@@ -10,6 +10,7 @@ import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { findTask } from "../tasks/jobs.ts";
 import { taskRow } from "./jobs.ts";
 import { paceOf } from "./pace.ts";
+import { shown } from "./payloads.ts";
 import type { Reading } from "./reading.ts";
 
 /** Each blocked item's error costs an invocation. The later items link to their tasks. */
@@ -25,7 +26,7 @@ async function withRuns(client: Client, schedule: ScheduleDescription, most: num
     },
     REQUESTS_AT_ONCE,
   );
-  return { ...schedule, runs, calls: runs.length };
+  return { ...schedule, input: shown(schedule.input), runs, calls: runs.length };
 }
 
 export async function listSchedules(client: Client, namespace: string) {

@@ -45,7 +45,7 @@ interface Reply {
   status: number;
   type: string;
   /** A function gives a body piece by piece, until its signal says that the page has gone. */
-  body: string | ((signal: AbortSignal) => AsyncIterable<string>);
+  body: string | Uint8Array | ((signal: AbortSignal) => AsyncIterable<string>);
 }
 
 export interface ConsoleOptions extends Setting {
@@ -56,7 +56,7 @@ export interface ConsoleOptions extends Setting {
   token?: string;
 }
 
-/** Serves the console on loopback. Whatever the page does is done through `client`, with its credentials. */
+/** Serves the console on loopback. Whatever the page does is done through `client`, which is an `exactClient`. */
 export async function startConsole(client: Client, { port, orAnyPort, token, ...setting }: ConsoleOptions) {
   const assets = await loadAssets();
   const api = consoleApi(client, setting);
@@ -83,7 +83,7 @@ export async function startConsole(client: Client, { port, orAnyPort, token, ...
 
 async function send(response: ServerResponse, { status, type, body }: Reply): Promise<void> {
   response.writeHead(status, { ...HEADERS, "content-type": type });
-  if (typeof body === "string") return void response.end(body);
+  if (typeof body !== "function") return void response.end(body);
   const gone = new AbortController();
   response.on("close", () => gone.abort()).flushHeaders();
   await pipeline(body(gone.signal), response);
@@ -114,6 +114,10 @@ async function answer(request: IncomingMessage, assets: Assets, api: ConsoleApi,
   if (read) return json(await read(query));
   if (request.method === "GET" && name === "stream") {
     return { status: 200, type: "application/jsonl", body: (signal) => api.stream(query, signal) };
+  }
+  if (request.method === "GET" && name === "payload") {
+    const { format, content } = await api.download(query);
+    return { status: 200, type: format === "json" ? "application/json" : "application/octet-stream", body: content };
   }
   const change = request.method === "POST" && api.changes.get(name);
   if (change) return json(await change(query, await readBody(request)));

@@ -1,9 +1,10 @@
 import type { Client } from "../../sdk/index.ts";
-import { parseJson } from "../../shared/files/written-json.ts";
+import { compactJson } from "../../shared/files/written-json.ts";
 import { inParallel } from "../../shared/parallel.ts";
 import { asTaskberthError, TaskberthError } from "../../shared/protocol/errors.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
+import { WrittenJson } from "../../shared/protocol/written-payload.ts";
 import { REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { hasMovedOn } from "../tasks/bulk.ts";
 import type { BulkVerb } from "./task-list.ts";
@@ -52,6 +53,13 @@ export async function cancelTask(client: Client, namespace: string, id: string):
     : `The job of ${quote(id)} is cancelled.`;
 }
 
+export async function deleteJob(client: Client, namespace: string, id: string): Promise<string> {
+  const { pending } = await client.task(id, { namespace }).delete();
+  return pending
+    ? `The job of ${quote(id)} will be erased once its cleanup or its handler has ended.`
+    : `The job of ${quote(id)} is deleted.`;
+}
+
 /**
  * Answers only the `suspension` that the operator saw: the control plane refuses the resume once that is over. The task
  * is looked at first for its key, and to say what has become of it.
@@ -61,7 +69,7 @@ export async function resumeTask(
   namespace: string,
   { id, suspension, json }: { id: string; suspension: string; json: string },
 ): Promise<string> {
-  const value = json.trim() === "" ? undefined : parseJson({ name: "The value", text: json }).value;
+  const value = json.trim() === "" ? undefined : new WrittenJson(compactJson({ name: "The value", text: json }));
   const task = client.task(id, { namespace });
   const before = await task.describe();
   if (before.suspension !== suspension) {

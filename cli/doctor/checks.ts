@@ -10,6 +10,7 @@ import { commandWriter } from "../explain/finding.ts";
 import { explainDeployment } from "../explain/survey.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { relative } from "../output/words.ts";
+import { checkBucket } from "./bucket.ts";
 import { type Caveat, checkBus, checkTopic } from "./paging.ts";
 import { checkReplies } from "./replies.ts";
 import { checkTable } from "./table.ts";
@@ -48,6 +49,8 @@ export const CHECKS: Check[] = [
     after: ["producer"],
     run: checkReplies,
   },
+  reachingBucket("producer"),
+  reachingBucket("worker"),
   { id: "sweep", title: "The sweep runs every minute", roles: ["operator"], after: ["operator"], run: checkSweep },
   {
     id: "round-trip",
@@ -83,6 +86,16 @@ function invoking(role: Role, functionId: string): Check {
     roles: [role],
     after: [],
     run: ({ connection, once }) => timed(() => connection.ping(role, once)),
+  };
+}
+
+function reachingBucket(role: "producer" | "worker"): Check {
+  return {
+    id: `${role}-bucket`,
+    title: `A ${role} can reach S3, for payloads over 256 KiB`,
+    roles: [role],
+    after: [role],
+    run: (examination) => checkBucket(examination, role),
   };
 }
 

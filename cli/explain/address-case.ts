@@ -1,8 +1,7 @@
 // What is known of the tasks that are parked at one address, and the commands that reach exactly those.
-import { describeRequirement } from "../../shared/protocol/offers.ts";
 import type { QueueDescription, UnservedAddress, WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
-import { offerFlags, requirementFlags } from "../flags/requirements.ts";
+import { meaningOf, offerFlags, requirementFlags } from "../flags/requirements.ts";
 import { isChild } from "../tasks/jobs.ts";
 import type { Remedy, Surroundings } from "./finding.ts";
 import { startingWorker } from "./remedies.ts";
@@ -30,7 +29,9 @@ export function cancelling({ queue, address, tasks, command }: Case, them: strin
   }
   if (task && tasks.length === 1) return { advice: `${advice} it`, command: command("tasks cancel", [task.id]) };
   const { activity, node } = address;
-  const asksMore = (other: UnservedAddress) => other.activity === activity && describeRequirement(other) !== "";
+  const asksTheSame = (other: UnservedAddress) =>
+    other.activity === activity && other.node === node && meaningOf(other) === meaningOf(address);
+  const asksMore = (other: UnservedAddress) => other.activity === activity && meaningOf(other) !== meaningOf({});
   const filter = {
     queue: queue.name,
     activity,
@@ -39,5 +40,9 @@ export function cancelling({ queue, address, tasks, command }: Case, them: strin
     "without-requirements": !asksMore(address) && queue.unserved.some(asksMore),
     state: "parked",
   };
+  // No filter tells tasks with bytes or large payloads from the others that wait beside them.
+  if (queue.unserved.filter(asksTheSame).length > 1) {
+    return { advice: `${advice} ${them} by id. This lists other tasks too`, command: command("tasks", [], filter) };
+  }
   return { advice: `${advice} ${them}`, command: command("tasks cancel", [], filter) };
 }

@@ -1,4 +1,10 @@
-import { describeRequirement, meets, type Requirement } from "../../shared/protocol/offers.ts";
+import {
+  describeRequirement,
+  meets,
+  needsPacked,
+  PACKED_LABEL,
+  type Requirement,
+} from "../../shared/protocol/offers.ts";
 import {
   nobodyServes,
   type QueueDescription,
@@ -48,11 +54,23 @@ export function levelOf(reason: string): Level {
 
 type Place = Requirement & { activity: string; node?: string | null };
 
-/** The same for the tasks of one queue that the same workers could run. */
+/** The same for the tasks of one queue that ask the same of a worker, whatever their payloads. */
 export const addressKey = (place: Place): string => JSON.stringify([place.activity, place.node, meaningOf(place)]);
 
-export function findAddress({ unserved }: Pick<QueueDescription, "unserved">, place: Place) {
-  return unserved.find((address) => addressKey(address) === addressKey(place));
+/** There may be two, since tasks with bytes or large payloads wait apart from the others. */
+export function addressesAt({ unserved }: Pick<QueueDescription, "unserved">, place: Place): UnservedAddress[] {
+  return unserved.filter((address) => addressKey(address) === addressKey(place));
+}
+
+/** The address of a place whose tasks are worst off. */
+export function findAddress(queue: Pick<QueueDescription, "unserved">, place: Place): UnservedAddress | undefined {
+  const addresses = addressesAt(queue, place);
+  return addresses.find(({ reason }) => nobodyServes(reason)) ?? addresses[0];
+}
+
+/** A description lists only the labels that a worker's user gave it. */
+function offerOf({ labels, resources, plainPayloadsOnly }: WorkerDescription) {
+  return { labels: plainPayloadsOnly ? labels : { ...labels, ...PACKED_LABEL }, resources };
 }
 
 /** Says why an address's tasks are parked, from the workers that there are and the ones that there were. */
@@ -67,7 +85,8 @@ export function explainAddress(
   const reason = tasks[0]?.reason ?? address.reason;
   const pool = queue.workers.filter(({ status }) => !["cordoned", "resting", "stopping", "silent"].includes(status));
   const fit = queue.workers.filter(
-    (worker) => worker.activities.includes(activity) && (!node || worker.node === node) && meets(worker, address),
+    (worker) =>
+      worker.activities.includes(activity) && (!node || worker.node === node) && meets(offerOf(worker), address),
   );
   const about = queue.backlog.estimated && waiting > 1000 ? "About " : "";
   const amount = count(about ? Number(waiting.toPrecision(2)) : waiting, `${quote(activity)} task`);
@@ -161,6 +180,8 @@ function unserved(known: Case, facts: string[]): Account {
       : `The last worker that could run ${them} was seen ${span(age)} ago.`;
   const requirement = describeRequirement(address);
   const having = requirement && `, on a machine that has ${requirement}`;
+  const outdated = known.pool.filter((worker) => worker.plainPayloadsOnly && worker.activities.includes(activity));
+  const upgrade = { advice: `Upgrade the Taskberth SDK of ${names(outdated.map(({ id }) => id))}` };
   const uncordon = {
     advice: "Lift the cordon",
     command: command(
@@ -179,6 +200,7 @@ function unserved(known: Case, facts: string[]): Account {
     ],
     remedies: [
       ...(cordoned.length > 0 ? [uncordon] : []),
+      ...(needsPacked(address) && outdated.length > 0 ? [upgrade] : []),
       startWorker(known, `Start a worker that offers ${quote(activity)}${having}; waiting tasks start at once`),
       cancelling(known, them),
     ],

@@ -1,12 +1,14 @@
 import { groupBy } from "../../shared/protocol/collections.ts";
 import { formatDuration } from "../../shared/protocol/duration.ts";
+import { needsPacked } from "../../shared/protocol/offers.ts";
 import type { QueueDescription } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { gist } from "../output/causes.ts";
 import { count, names, relative, span } from "../output/words.ts";
+import { hasBytes } from "../payloads/notation.ts";
 import { isChild } from "../tasks/jobs.ts";
-import { explainAddress, findAddress, levelOf } from "./address.ts";
+import { addressesAt, explainAddress, levelOf } from "./address.ts";
 import { retryOf } from "./cleanup.ts";
 import type { CommandWriter, Finding, Remedy, Surroundings } from "./finding.ts";
 import { failedOnlyOnQuarantined, machineToBlame } from "./quarantine.ts";
@@ -23,6 +25,9 @@ const BEFORE_RETRYING: Record<string, string> = {
   REJECTED: "The handler refused this input on purpose. If that was a mistake, fix the handler",
   CHILD_FAILED: "Remove what made the child fail (without a cleanup, only what did not complete runs again)",
   PAYLOAD_TOO_LARGE: "Have the handler store what is too large elsewhere, and give a key",
+  PAYLOAD_LOST:
+    "A payload that it needs is gone or damaged, and a plain retry would fail too. Check that no lifecycle rule or " +
+    "script removes objects from the deployment's bucket. For a lost input, add --json-file or --bytes-file with a copy",
 };
 
 /** Tasks that are in the same case. */
@@ -32,8 +37,18 @@ export const subjectOf = ({ id, activity, queue }: TaskDescription): string =>
   `The task ${quote(id)} (${quote(activity)} on ${quote(queue)})`;
 
 /** The tasks that a parked task waits with on its queue. */
-export function parkedAddress({ activity, options, parkedUnder }: TaskDescription, queue: QueueDescription) {
-  return findAddress(queue, { ...options, activity, requires: parkedUnder ?? options.requires });
+export function parkedAddress(task: TaskDescription, queue: QueueDescription) {
+  const { id, activity, options, parkedUnder, reason } = task;
+  const addresses = addressesAt(queue, { ...options, activity, requires: parkedUnder ?? options.requires });
+  // A description does not show every payload that sets a task apart, such as a step's, so its reason counts first.
+  const alike = addresses.filter((address) => address.reason === reason);
+  const looksPacked = task.large?.input !== undefined || hasBytes(task.input) || hasBytes(task.progress);
+  return (
+    addresses.find(({ oldestTaskId }) => oldestTaskId === id) ??
+    alike.find((address) => needsPacked(address) === looksPacked) ??
+    alike[0] ??
+    addresses[0]
+  );
 }
 
 /** Says why some tasks that are parked at one address wait. The headline is that of the first. */

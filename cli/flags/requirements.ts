@@ -2,7 +2,7 @@
 
 import { parseJson } from "../../shared/files/written-json.ts";
 import { canonicalJson } from "../../shared/protocol/json.ts";
-import type { Requirement } from "../../shared/protocol/offers.ts";
+import { ownConditions, type Requirement } from "../../shared/protocol/offers.ts";
 import { type Condition, type LabelValue, type Requires, requires } from "../../shared/protocol/requirements.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
@@ -65,24 +65,24 @@ function writeCondition([name, condition]: [string, Condition]): string[] {
 }
 
 /** The flags that select the tasks with this requirement. */
-export function requirementFlags({ requires: conditions = {}, needs }: Requirement) {
-  return { require: Object.entries(conditions).flatMap(writeCondition), need: pairsOf(needs) };
+export function requirementFlags(requirement: Requirement) {
+  return { require: ownConditions(requirement).flatMap(writeCondition), need: pairsOf(requirement.needs) };
 }
 
 /** The flags of `work` for a worker that just meets this requirement. */
-export function offerFlags({ requires: conditions = {}, needs }: Requirement) {
-  const labels = Object.entries(conditions).map(([name, condition]) => {
+export function offerFlags(requirement: Requirement) {
+  const labels = ownConditions(requirement).map(([name, condition]) => {
     const value = isBounds(condition) ? (condition.min ?? condition.max) : [condition].flat()[0];
     return `${name}=${value}`;
   });
-  return { label: labels, resource: pairsOf(needs) };
+  return { label: labels, resource: pairsOf(requirement.needs) };
 }
 
-/** The same for requirements that mean the same: labels are compared as text, and choices have no order. */
-export function meaningOf({ requires: conditions = {}, needs = {} }: Requirement): string {
-  const plain = Object.entries(conditions).map(([name, condition]) => [
+/** The same for users' requirements that mean the same: labels are compared as text, and choices have no order. */
+export function meaningOf(requirement: Requirement): string {
+  const plain = ownConditions(requirement).map(([name, condition]) => [
     name,
     isBounds(condition) ? condition : [condition].flat().map(String).sort(),
   ]);
-  return canonicalJson([Object.fromEntries(plain), needs]);
+  return canonicalJson([Object.fromEntries(plain), requirement.needs ?? {}]);
 }

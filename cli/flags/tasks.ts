@@ -1,15 +1,11 @@
-import { readSource, readStream, type Source } from "../../shared/files/text-file.ts";
-import { parseJson } from "../../shared/files/written-json.ts";
 import type { Cleanup } from "../../shared/protocol/cleanup.ts";
 import type { GroupOptions } from "../../shared/protocol/groups.ts";
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import type { Resources } from "../../shared/protocol/requirements.ts";
 import type { TaskOptions } from "../../shared/protocol/tasks.ts";
 import { badUsage } from "../output/failure.ts";
-import type { Io } from "../output/terminal.ts";
+import { jsonArgument } from "./payloads.ts";
 import { asRequires } from "./requirements.ts";
-
-const FILE_LIMIT_MIB = 128;
 
 interface GroupFlags {
   group?: string;
@@ -90,22 +86,4 @@ export function asKeys({ unique, debounce: key, debounceWindow: window, debounce
   if ((window ?? maxWait) !== undefined)
     throw badUsage("--debounce-window and --debounce-max-wait go with --debounce.");
   return unique === undefined ? {} : { unique: { key: unique } };
-}
-
-/** Reads JSON that was typed as an argument. */
-export function jsonArgument(text: string | undefined): unknown {
-  if (text === undefined) return undefined;
-  try {
-    return parseJson({ name: "The JSON argument", text }).value;
-  } catch (error) {
-    if (text.includes('"') || !(error instanceof Error)) throw error;
-    throw badUsage(
-      `${error.message} The shell may have taken the quotes: write '{"a":"b"}', or '"text"' for a string.`,
-    );
-  }
-}
-
-/** Reads the file of `--file`, where "-" is standard input. */
-export async function fileArgument(path: string, io: Io, limitMib = FILE_LIMIT_MIB): Promise<Source> {
-  return path === "-" ? readStream("standard input", io.stdin, limitMib) : readSource(path, limitMib);
 }

@@ -98,6 +98,7 @@ export function withTaskOptions(command: Command): Command {
       duration,
     )
     .option("--max-worker-losses <n>", "workers that may die under the task (default: 10)", whole(1))
+    .option("--retention <duration>", "keep the job this long after it ends; an hour or more", duration)
     .option("--tag <name=value>", "a tag to find the task by; repeat it for up to 8", pairs)
     .option("--cleanup <activity>", "a task to run once if the job fails for good or is cancelled")
     .option("--cleanup-input <json>", "its input")
@@ -110,5 +111,17 @@ export function withTaskOptions(command: Command): Command {
     .optionsGroup("Options:");
 }
 
+/** The ways to give a payload other than as an argument. `noun` is what the command calls it. */
+export function withPayload(command: Command, noun: string): Command {
+  return command
+    .option("--json-file <file>", `read the ${noun} from a file of one JSON value; - reads standard input`)
+    .option("--bytes-file <file>", `the ${noun} is the raw bytes of this file; - reads standard input`)
+    .option("--decode-bytes", 'take each {"$bytes":"BASE64"} in the JSON for bytes');
+}
+
+export const OUTPUT = [
+  "-o, --output <file>",
+  "save it: as raw bytes if it is only bytes, and otherwise as JSON",
+] as const;
 export const YES = ["-y, --yes", "do not ask first"] as const;
 export const LIMIT = ["--limit <n>", "stop after this many (default: 100, or all with --json)", whole(1)] as const;

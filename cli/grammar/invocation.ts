@@ -24,8 +24,8 @@ export class Invocation {
 
   /** Made on first use, since offline commands have no need of the AWS SDK. */
   async client(namespace = this.target.namespace): Promise<Client> {
-    const { Client } = await import("../../sdk/index.ts");
-    const client = this.#clients.get(namespace) ?? new Client({ ...this.target, namespace });
+    const { exactClient } = await import("../payloads/client.ts");
+    const client = this.#clients.get(namespace) ?? exactClient({ ...this.target, namespace });
     this.#clients.set(namespace, client);
     return client;
   }

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { type Bind, duration, family, whole, withTaskOptions, YES } from "./building.ts";
+import { type Bind, duration, family, whole, withPayload, withTaskOptions, YES } from "./building.ts";
 
 const ZONE = ["--tz <zone>", "an IANA time zone, such as Europe/Riga (default: UTC)"] as const;
 const CRON = ["<cron>", "five fields of Unix cron, in quotes"] as const;
@@ -31,7 +31,7 @@ function declareSchedule(program: Command, bind: Bind): void {
     .option("--after <time>", "an ISO time (default: now)")
     .option("--count <n>", "how many", whole(1), 5)
     .action(run("preview"));
-  withTaskOptions(schedule.command("put"))
+  withTaskOptions(withPayload(schedule.command("put"), "input"))
     .description("create a schedule, or replace its definition")
     .argument("<name>", "the schedule")
     .argument(...CRON)
@@ -73,8 +73,7 @@ function declareSequence(program: Command, bind: Bind): void {
     .option("--max-ahead <n>", "how far beyond the checkpoint items may start (default: 1000)", whole(1))
     .option("--start-after <index>", "one less than the first index (default: 0)", whole(-1))
     .action(run("create"));
-  sequence
-    .command("append <name> [json]")
+  withPayload(sequence.command("append <name> [json]"), "input")
     .description("append one input, or a file of them")
     .option("-f, --file <file>", "JSON Lines or a JSON array of inputs; - reads standard input")
     .option("--expected-head <index>", "the head before this append, which makes a repeat safe", whole(-1))

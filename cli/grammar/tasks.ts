@@ -6,10 +6,12 @@ import {
   family,
   LIMIT,
   moment,
+  OUTPUT,
   pairs,
   repeated,
   units,
   whole,
+  withPayload,
   withTaskOptions,
   YES,
 } from "./building.ts";
@@ -68,10 +70,14 @@ export function declareTasks(program: Command, bind: Bind): void {
         .argParser(duration)
         .implies({ wait: true }),
     )
+    .addOption(
+      new Option(OUTPUT[0], "wait, and save the result as this file").implies({ wait: true }).conflicts("file"),
+    )
     .action(bind(() => import("../commands/submit.ts"))("submit"));
-  examples(withTaskOptions(submit), [
+  examples(withTaskOptions(withPayload(submit, "input")), [
     `submit render resize '{"width":640}' --wait`,
     "submit render resize --file images.jsonl --id-prefix batch7- --priority 5",
+    "submit render thumbnail --bytes-file photo.jpg --output small.jpg",
     "submit render export --group tenant-7 --group-concurrency 2 --unique export-7",
     "submit render train --require gpu=a10g,l4 --require 'vram>=24' --need gpu=2",
     "submit search reindex --debounce doc-12 --debounce-window 10s",
@@ -79,13 +85,14 @@ export function declareTasks(program: Command, bind: Bind): void {
 
   const reading = bind(() => import("../commands/tasks.ts"));
   const changing = bind(() => import("../commands/task-changes.ts"));
-  const tasks = family(program, "tasks|task", "list, inspect, retry, cancel and resume tasks", [
+  const tasks = family(program, "tasks|task", "list, inspect, retry, cancel, resume and delete tasks", [
     "tasks --queue render --state failed --since 2h",
     "tasks --tag order=A-17 --order oldest",
     "tasks describe invoice-1042",
     "tasks tree video-7",
     "tasks stream answer-12",
     "tasks retry --queue render --error-code TIMED_OUT",
+    "tasks delete --tag customer=c-42",
     `tasks resume invoice-1042 '{"approved":true}' --key finance`,
   ]);
   withFilter(tasks.command("list", { isDefault: true }).description("list tasks (the default)"))
@@ -97,7 +104,13 @@ export function declareTasks(program: Command, bind: Bind): void {
     .alias("show")
     .description("show a task with its attempts")
     .option("--follow", "show the task that it has reached, through every continueWith and join")
+    .option("--whole", "also fetch an input or a result over 256 KiB; --json prints all of it")
     .action(reading("describe"));
+  tasks
+    .command("input <id>")
+    .description("print a task's input")
+    .option(...OUTPUT)
+    .action(reading("input"));
   tasks
     .command("tree <id>")
     .description("draw the job that a task belongs to, with its continuations, children and cleanup")
@@ -108,6 +121,7 @@ export function declareTasks(program: Command, bind: Bind): void {
     .command("result <id>")
     .description("wait for a task, and print its result")
     .option("--timeout <duration>", "give up waiting after this long, leaving the task alone", duration)
+    .option(...OUTPUT)
     .action(reading("result"));
   tasks
     .command("stream <id>")
@@ -119,14 +133,16 @@ export function declareTasks(program: Command, bind: Bind): void {
     withFilter(tasks.command(`${verb} [ids...]`).description(summary))
       .option("--all", "every task of the namespace, where no filter is given")
       .option(...YES);
-  selecting("retry", "run failed tasks again, by id or by filter")
+  withPayload(selecting("retry", "run failed tasks again, by id or by filter"), "new input")
     .option("--input <json>", "run one task with this input in place of its own")
     .option("--fresh", "forget the stored progress")
     .action(changing("retry"));
   selecting("run-now", "end the wait of delayed tasks, by id or by filter").action(changing("runNow"));
   selecting("cancel", "cancel tasks, by id or by filter").action(changing("cancel"));
-  tasks
-    .command("resume <id> [json]")
+  withFilter(tasks.command("delete [ids...]").description("erase whole jobs with their data, by id or by filter"))
+    .option(...YES)
+    .action(bind(() => import("../commands/delete.ts"))("remove"));
+  withPayload(tasks.command("resume <id> [json]"), "value")
     .description("resume a suspended task, with a value")
     .option("--key <key>", "the key that the task suspended on")
     .option("--suspension <id>", "answer only this suspend, as tasks describe names it")

@@ -2,7 +2,7 @@
 export const RESTART_NOTE = "The task was restarted here, so what its unfinished run emitted may come again.";
 
 /** Text runs on from the chunk before it, as a model's tokens do. Any other value is JSON on a line of its own. */
-export function chunkText(value: unknown, isLineOpen: boolean): string {
-  if (typeof value === "string") return value;
-  return `${isLineOpen ? "\n" : ""}${JSON.stringify(value)}\n`;
+export function chunkText(json: string, isLineOpen: boolean): string {
+  if (json.startsWith('"')) return JSON.parse(json);
+  return `${isLineOpen ? "\n" : ""}${json}\n`;
 }

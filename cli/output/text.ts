@@ -1,3 +1,6 @@
+import { jsonOf } from "../payloads/notation.ts";
+import { indented } from "../payloads/tokens.ts";
+
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, cyan: 36 } as const;
 export type Style = keyof typeof STYLES;
 
@@ -29,11 +32,13 @@ export function render(text: Text, colour = false): string {
   return colour && inner ? `\x1b[${STYLES[text.style]}m${inner}\x1b[0m` : inner;
 }
 
+/** Nobody reads more JSON than this, and indenting it would multiply its size. */
+const LONGEST_INDENTED = 1024 * 1024;
+
 /** JSON that reads back as the same value and is safe to print: `JSON.stringify` alone leaves C1 controls raw. */
-export function safeJson(value: unknown, indent = 2): string {
-  return JSON.stringify(value ?? null, null, indent).replace(UNSAFE, (char) =>
-    char === "\n" ? char : unicodeEscape(char),
-  );
+export function safeJson(value: unknown, indent: 0 | 2 = 2): string {
+  const json = jsonOf(value).replace(UNSAFE, unicodeEscape);
+  return indent > 0 && json.length <= LONGEST_INDENTED ? indented(json) : json;
 }
 
 /** Breaks a paragraph at spaces. A word longer than the width stays whole, so that ids can be copied. */

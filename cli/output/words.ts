@@ -10,6 +10,13 @@ export function count(amount: number, noun: string, plural = `${noun}s`): string
   return `${amount.toLocaleString("en-US")} ${amount === 1 ? noun : plural}`;
 }
 
+/** "12 bytes", "300 KiB", "20.5 MiB". */
+export function byteSize(bytes: number): string {
+  if (bytes < 2 ** 10) return count(bytes, "byte");
+  const [unit, size] = bytes < 2 ** 20 ? ["KiB", 2 ** 10] : ["MiB", 2 ** 20];
+  return `${(bytes / size).toLocaleString("en-US", { maximumFractionDigits: 1 })} ${unit}`;
+}
+
 export const childCount = (amount: number): string => count(amount, "child", "children");
 
 export const unfinishedOf = ({ total, completed, failed, cancelled }: ChildCounts): number =>

@@ -1,17 +1,21 @@
 import { createScanner } from "jsonc-parser";
 import { positionOf, refusal, refusalAt, type Source } from "../../shared/files/text-file.ts";
-import { parseJson, withPlainSpaces } from "../../shared/files/written-json.ts";
+import { compactJson, withPlainSpaces } from "../../shared/files/written-json.ts";
+import { sumOf } from "../../shared/protocol/collections.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
-import { encodePayload } from "../../shared/protocol/json.ts";
+import { tooLarge } from "../../shared/protocol/json.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
+import type { WrittenJson } from "../../shared/protocol/written-payload.ts";
+import { type PayloadFlags, payloadOf } from "../flags/payloads.ts";
 
-export interface Input {
-  value: unknown;
+export interface Input<Value = unknown> {
+  value: Value;
   /** Where it starts in its source. */
   offset: number;
 }
 
 /** Inputs that have all been checked. Each is parsed again when it is reached, so that only their text is held. */
-export interface Inputs extends Iterable<Input> {
+export interface Inputs<Value = unknown> extends Iterable<Input<Value>> {
   count: number;
 }
 
@@ -21,28 +25,30 @@ interface Span {
 }
 
 const MOST_INPUTS = 2_500_000;
-/** Room for the largest payload with its indentation and comments. */
-const LONGEST_INPUT = 4 * 1024 * 1024;
 const NESTING: Record<string, number> = { "{": 1, "[": 1, "}": -1, "]": -1 };
 
 /**
  * Reads and checks every input of a file: JSON Lines, values spread over several lines as `jq` prints them, or one
- * JSON array. A file whose only value is an array is always a list of inputs.
+ * JSON array. A file whose only value is an array is always a list of inputs. `interpret` is given each one's JSON.
  */
-export function parseInputs(source: Source, most: number = MOST_INPUTS): Inputs {
+export function parseInputs<Value>(
+  source: Source,
+  interpret: (json: string) => Value,
+  most = MOST_INPUTS,
+): Inputs<Value> {
   const [first, second] = topLevelSpans(source);
   if (!first) throw refusal(source.name, "holds no inputs. Give one JSON value a line, or one JSON array.");
   const isOneArray = !second && source.text[first.start] === "[";
 
-  function* read(): Generator<Input> {
+  function* read(): Generator<Input<Value>> {
     for (const span of isOneArray ? elementSpans(source) : topLevelSpans(source)) {
-      yield { value: parseSpan(source, span), offset: span.start };
+      const json = parseSpan(source, span);
+      yield { value: withPlace(source, span.start, () => interpret(json)), offset: span.start };
     }
   }
 
   let count = 0;
-  for (const input of read()) {
-    checkSize(source, input);
+  for (const _ of read()) {
     count += 1;
     if (count > most) {
       throw refusal(source.name, `holds more than the limit of ${most} inputs. Split it into several files.`);
@@ -51,9 +57,18 @@ export function parseInputs(source: Source, most: number = MOST_INPUTS): Inputs 
   return { count, [Symbol.iterator]: read };
 }
 
-function checkSize(source: Source, { value, offset }: Input): void {
+/** The payload that some JSON stands for. It is refused here if it is too large, so that nothing of its file is sent. */
+export function checkedPayload(json: string, flags: PayloadFlags): WrittenJson {
+  const payload = payloadOf(json, flags);
+  const size = Buffer.byteLength(payload.text) + sumOf(payload.blobs, ({ bytes }) => bytes.length - "null".length);
+  if (size <= LIMITS.largestPayload) return payload;
+  throw tooLarge("input", size, LIMITS.largestPayload, "Store the data elsewhere, and pass its key.");
+}
+
+/** Adds the place in the source to whatever `work` refuses. */
+function withPlace<Value>(source: Source, offset: number, work: () => Value): Value {
   try {
-    encodePayload(value, "input");
+    return work();
   } catch (error) {
     if (!(error instanceof TaskberthError)) throw error;
     const { message, details } = refusalAt(source, offset, error.message);
@@ -117,13 +132,9 @@ function* elementSpans(source: Source): Generator<Span> {
   throw refusalAt(source, source.text.trimEnd().length, 'a closing "]" is missing.');
 }
 
-function parseSpan(source: Source, { start, end }: Span): unknown {
-  if (end - start > LONGEST_INPUT) {
-    const cause = `this input runs on for more than ${LONGEST_INPUT} characters. It is too large, or is never closed.`;
-    throw refusalAt(source, start, cause);
-  }
+function parseSpan(source: Source, { start, end }: Span): string {
   try {
-    return parseJson(source, start, end).value;
+    return compactJson(source, start, end);
   } catch (error) {
     if (!(error instanceof TaskberthError)) throw error;
     const { line } = positionOf(source, start);

@@ -5,19 +5,21 @@ import { parseDuration } from "../../shared/protocol/duration.ts";
 import { asTaskberthError, type ErrorData } from "../../shared/protocol/errors.ts";
 import { submission } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
-import { type asTaskOptions, fileArgument, type TaskOptionFlags } from "../flags/tasks.ts";
+import { fileArgument, type PayloadFlags } from "../flags/payloads.ts";
+import type { asTaskOptions, TaskOptionFlags } from "../flags/tasks.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { badUsage, Failure, Reported } from "../output/failure.ts";
 import { render, safeJson } from "../output/text.ts";
 import { count } from "../output/words.ts";
+import { textAt } from "../payloads/tokens.ts";
 import { REFUSALS_SHOWN, stopsTheRest } from "../tasks/bulk.ts";
-import { type Input, type Inputs, parseInputs } from "./input-file.ts";
+import { checkedPayload, type Input, type Inputs, parseInputs } from "./input-file.ts";
 import { PackedPages } from "./packed-pages.ts";
 import { whileWatching } from "./waiting.ts";
 
 type Request = ReturnType<typeof asTaskOptions<TaskOptionFlags>> & { queue: string; activity: string };
 
-export interface FileFlags {
+export interface FileFlags extends PayloadFlags {
   file: string;
   idPrefix?: string;
   /** Whether each value of the file is a task with its own fields, and not just an input. */
@@ -33,7 +35,8 @@ interface Entry {
   id?: string;
   created?: boolean;
   state?: "completed";
-  result?: unknown;
+  /** The JSON that is printed for it. */
+  result?: string;
   error?: ErrorData;
 }
 
@@ -45,7 +48,9 @@ export async function submitFile(cli: Invocation, request: Request, flags: FileF
   // V8 would let garbage grow to three times the size of the file's text before it collects any.
   setFlagsFromString("--heap-growing-percent=20");
   const source = await fileArgument(flags.file, cli.io);
-  const inputs = parseInputs(source);
+  const inputs = parseInputs(source, (json) =>
+    flags.asTasks ? withWrittenInputs(json, flags) : checkedPayload(json, flags),
+  );
   const taskAt = taskMaker(request, flags);
   if (flags.asTasks) checkEach(source, inputs, taskAt);
   // Otherwise the tasks differ only in their inputs, which are checked, and their ids, of which the last is the longest.
@@ -55,6 +60,16 @@ export async function submitFile(cli: Invocation, request: Request, flags: FileF
   const failure = failureOf(entries, source, flags.wait ? "gave no result" : "made no task");
   await cli.terminal.answerAtLength(cli.terminal.json ? asJson(entries, failure) : asLines(entries, flags));
   if (failure) throw cli.terminal.json ? new Reported(failure) : failure;
+}
+
+/** A value of a file of tasks, in which the task's input and its cleanup's stay as they were written. */
+function withWrittenInputs(json: string, flags: PayloadFlags): unknown {
+  const task = JSON.parse(json);
+  const input = textAt(json, ["input"]);
+  const cleanupInput = task?.cleanup && textAt(json, ["cleanup", "input"]);
+  if (input) task.input = checkedPayload(input, flags);
+  if (cleanupInput) task.cleanup.input = checkedPayload(cleanupInput, flags);
+  return task;
 }
 
 /** Makes the task for a value of the file, which is counted from 1. */
@@ -149,7 +164,7 @@ async function awaitAll(cli: Invocation, submitted: PackedPages<Entry>, waitTime
     const withResult = async (entry: Entry): Promise<Entry> => {
       try {
         if (entry.id === undefined) return entry;
-        return { ...entry, state: "completed", result: (await client.task(entry.id).result({ timeout })) ?? null };
+        return { ...entry, state: "completed", result: safeJson(await client.task(entry.id).result({ timeout }), 0) };
       } catch (error) {
         return { ...entry, error: asTaskberthError(error).toJSON() };
       } finally {
@@ -158,9 +173,25 @@ async function awaitAll(cli: Invocation, submitted: PackedPages<Entry>, waitTime
     };
     const waiting = Promise.all(page.map(withResult));
     const last = page.findLast(({ id }) => id !== undefined)?.id;
-    all.add(await (last === undefined ? waiting : whileWatching(cli, client, last, waiting)));
+    const entries = await (last === undefined ? waiting : whileWatching(cli, client, last, waiting));
+    for (const part of inShortPages(entries)) all.add(part);
   }
   return all;
+}
+
+/** A page is written as one string, which could not hold many large results. */
+function* inShortPages(entries: Entry[]): Generator<Entry[]> {
+  let page: Entry[] = [];
+  let characters = 0;
+  for (const entry of entries) {
+    page.push(entry);
+    characters += entry.result?.length ?? 0;
+    if (characters <= PAGE_CHARACTERS) continue;
+    yield page;
+    page = [];
+    characters = 0;
+  }
+  if (page.length > 0) yield page;
 }
 
 function failureOf(entries: PackedPages<Entry>, source: Source, outcome: string): Failure | undefined {
@@ -186,7 +217,7 @@ function failureOf(entries: PackedPages<Entry>, source: Source, outcome: string)
 
 function* asLines(entries: PackedPages<Entry>, { wait }: FileFlags): Generator<string> {
   for (const page of entries) {
-    const lines = page.flatMap(({ id, result }) => (wait ? safeJson(result, 0) : id === undefined ? [] : render(id)));
+    const lines = page.flatMap(({ id, result }) => (wait ? (result ?? "null") : id === undefined ? [] : render(id)));
     yield lines.map((line) => `${line}\n`).join("");
   }
 }
@@ -198,8 +229,13 @@ function* asJson(entries: PackedPages<Entry>, failure: Failure | undefined): Gen
   yield frame.slice(0, endOfList);
   let separator = "";
   for (const page of entries) {
-    yield separator + page.map(({ offset: _, ...entry }) => safeJson(entry, 0)).join(",");
+    yield separator + page.map(entryJson).join(",");
     separator = ",";
   }
   yield `${frame.slice(endOfList)}\n`;
+}
+
+function entryJson({ offset: _, result, ...entry }: Entry): string {
+  const json = safeJson(entry, 0);
+  return result === undefined ? json : `${json.slice(0, -1)},"result":${result}}`;
 }

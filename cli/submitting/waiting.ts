@@ -12,7 +12,7 @@ import { commandWriter } from "../explain/finding.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { Failure } from "../output/failure.ts";
 import type { Terminal } from "../output/terminal.ts";
-import { safeJson, styled, type Text } from "../output/text.ts";
+import { styled } from "../output/text.ts";
 import { childrenBar } from "../output/views.ts";
 import { childProgress, unfinishedOf } from "../output/words.ts";
 
@@ -92,8 +92,4 @@ function showChildren(terminal: Terminal, children: ChildCounts, before: ChildCo
   const tenthsLeft = (counts: ChildCounts) => Math.ceil((10 * unfinishedOf(counts)) / Math.max(1, counts.total));
   if (terminal.showsProgress) terminal.progress(childrenBar(children));
   else if (!before || tenthsLeft(before) !== tenthsLeft(children)) terminal.note(`${childProgress(children)}.`);
-}
-
-export function resultView(value: unknown): Text[] {
-  return value === undefined ? [] : safeJson(value).split("\n");
 }

@@ -25,6 +25,8 @@ interface Change {
   participle: string;
   /** As in "2 had moved on", of those for which `apply` gives false. */
   unchanged?: string;
+  /** Further counts for a script, which `apply` keeps. */
+  counts?: Record<string, number>;
   /** Gives false where there was nothing left to change. */
   apply(id: string): Promise<boolean>;
 }
@@ -33,7 +35,7 @@ interface Change {
 export async function changeEach(
   terminal: Terminal,
   ids: string[],
-  { noun, participle, unchanged = "had moved on", apply }: Change,
+  { noun, participle, unchanged = "had moved on", counts, apply }: Change,
 ): Promise<void> {
   const changed: string[] = [];
   const skipped: string[] = [];
@@ -53,7 +55,7 @@ export async function changeEach(
   };
   await inParallel(ids, attempt, REQUESTS_AT_ONCE);
 
-  const outcome = { [participle]: changed.length, skipped: skipped.length };
+  const outcome = { [participle]: changed.length, skipped: skipped.length, ...counts };
   const rest =
     skipped.length > 0
       ? `; ${skipped.length} ${unchanged}, and stayed as ${skipped.length === 1 ? "it was" : "they were"}`

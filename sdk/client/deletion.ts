@@ -38,7 +38,7 @@ function refuseFilter({ state, tags = {}, order: _, ...others }: TaskFilter): vo
 }
 
 /** A job's latest task is neither a child nor a cleanup, and has not been continued. Nor has its job begun again. */
-const seemsLatest = ({ childIndex, ended, continuedAs }: TaskDescription) =>
+export const seemsLatest = ({ childIndex, ended, continuedAs }: TaskDescription) =>
   childIndex === undefined && ended === undefined && continuedAs === undefined;
 
 /** Deletes every job whose latest task is among `tasks`. A refusal stops no other job, and is thrown at the end. */

@@ -1,7 +1,7 @@
 import type { JobOptions, TaskDescription } from "../../shared/protocol/tasks.ts";
 import type { CallOptions, Connection } from "../connection/connection.ts";
 import { packSmall } from "../payloads/parcel.ts";
-import { unpack } from "../payloads/unpack.ts";
+import { type Reader, unpack } from "../payloads/unpack.ts";
 
 /** A description with the values of its payloads in the place of their travelling forms. */
 export async function readDescription({ bucket }: Connection, sent: TaskDescription, options: CallOptions) {
@@ -20,11 +20,14 @@ export function withPackedCleanup<Request extends JobOptions>(request: Request):
 }
 
 /** The description of a schedule or a sequence, with the values of its payloads. */
-export function readStanding<Sent extends { input?: unknown; options: JobOptions<number> }>(sent: Sent): Sent {
+export function readStanding<Sent extends { input?: unknown; options: JobOptions<number> }>(
+  sent: Sent,
+  reader: Reader,
+): Sent {
   const { cleanup } = sent.options;
   const options =
     cleanup && "input" in cleanup
-      ? { ...sent.options, cleanup: { ...cleanup, input: unpack(cleanup.input) } }
+      ? { ...sent.options, cleanup: { ...cleanup, input: unpack(cleanup.input, reader) } }
       : sent.options;
-  return { ...sent, ...("input" in sent ? { input: unpack(sent.input) } : {}), options };
+  return { ...sent, ...("input" in sent ? { input: unpack(sent.input, reader) } : {}), options };
 }

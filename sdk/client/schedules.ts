@@ -64,14 +64,20 @@ export function schedulesOf<A>(connection: Connection, results: Results): Schedu
       const parcel = pack(input, "input", connection.random);
       const put = (scoped: CallOptions) =>
         connection.operator("schedules.put", { ...definition, input: parcel.wire }, scoped);
-      return readStanding(await connection.bucket.sending([parcel], { ...readLimits(options), namespace }, put));
+      return readStanding(
+        await connection.bucket.sending([parcel], { ...readLimits(options), namespace }, put),
+        connection.reader,
+      );
     },
     async *list(options) {
       for await (const sent of connection.pages("schedules.list", {}, readScopedLimits(options)))
-        yield readStanding(sent);
+        yield readStanding(sent, connection.reader);
     },
     describe: async (name, options) =>
-      readStanding(await connection.operator("schedules.describe", { name }, readScopedLimits(options))),
+      readStanding(
+        await connection.operator("schedules.describe", { name }, readScopedLimits(options)),
+        connection.reader,
+      ),
     pause: setPaused(true),
     resume: setPaused(false),
     async trigger(name, options) {

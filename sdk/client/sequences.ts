@@ -78,7 +78,10 @@ const LAST_ANSWER_MS = 3 * SECOND;
 export function sequencesOf<A>(connection: Connection): Sequences<A> {
   const { clock, random } = connection;
   const describe: Sequences["describe"] = async (name, options) =>
-    readStanding(await connection.producer("sequences.describe", { name }, readScopedLimits(options)));
+    readStanding(
+      await connection.producer("sequences.describe", { name }, readScopedLimits(options)),
+      connection.reader,
+    );
 
   const stop: Sequences["stop"] = async (name, options = {}) => {
     const { namespace, signal, timeout, wait = timeout !== undefined } = validate(stopOptions, options, "options");
@@ -93,7 +96,10 @@ export function sequencesOf<A>(connection: Connection): Sequences<A> {
     deadline: number,
     scoped: Scope & { signal?: AbortSignal },
   ) => {
-    let sequence = readStanding(await connection.operator("sequences.stop", { name, stopped: true }, scoped));
+    let sequence = readStanding(
+      await connection.operator("sequences.stop", { name, stopped: true }, scoped),
+      connection.reader,
+    );
     for (let polls = 1; wait && sequence.running > 0; polls++) {
       if (!sequence.stopped)
         throw new TaskberthError("INVALID_STATE", `The sequence ${quote(name)} was started again.`);
@@ -120,6 +126,7 @@ export function sequencesOf<A>(connection: Connection): Sequences<A> {
       const { namespace, ...definition } = validate(sequenceRequest, withPackedCleanup(request), "sequence");
       return readStanding(
         await connection.operator("sequences.create", definition, { ...readLimits(options), namespace }),
+        connection.reader,
       );
     },
     async append(name, inputs, options = {}) {
@@ -137,11 +144,14 @@ export function sequencesOf<A>(connection: Connection): Sequences<A> {
     describe,
     async *list(options) {
       for await (const sent of connection.pages("sequences.list", {}, readScopedLimits(options)))
-        yield readStanding(sent);
+        yield readStanding(sent, connection.reader);
     },
     stop,
     start: async (name, options) =>
-      readStanding(await connection.operator("sequences.stop", { name, stopped: false }, readScopedLimits(options))),
+      readStanding(
+        await connection.operator("sequences.stop", { name, stopped: false }, readScopedLimits(options)),
+        connection.reader,
+      ),
     retry: unblock("sequences.retry"),
     skip: unblock("sequences.skip"),
     async delete(name, options) {

@@ -24,10 +24,11 @@ import { validate } from "../../shared/protocol/validate.ts";
 import { WIRE_VERSION } from "../../shared/protocol/versions.ts";
 import { Bucket } from "../payloads/bucket.ts";
 import { type Http, httpBy } from "../payloads/http.ts";
+import { AS_TEXT, AS_VALUES, type Reader } from "../payloads/unpack.ts";
 import { onAbort } from "../timing/abort.ts";
 import { afterFairChance, backoffAfter, within } from "../timing/timing.ts";
 import { type Attempted, explainAwsFailure } from "./aws-failure.ts";
-import { INTERNALS, type Internals, type WithInternals } from "./internals.ts";
+import { AS_WRITTEN, INTERNALS, type Internals, type WithInternals } from "./internals.ts";
 import { requestHandler } from "./request-handler.js";
 import { type Errand, type Route, Routes } from "./routes.ts";
 import { awsSettings, type ConnectionOptions, resolveProxy, resolveTarget, type Target } from "./target.ts";
@@ -74,6 +75,7 @@ export class Connection {
   readonly http: Http;
   /** Where a client's large payloads go. A worker reaches the bucket in its own role. */
   readonly bucket = new Bucket(this, "producer");
+  readonly reader: Reader;
   readonly settings: ReturnType<typeof awsSettings>;
   readonly #internals?: Internals;
   readonly #routes: Routes;
@@ -85,6 +87,7 @@ export class Connection {
 
   constructor(options: ConnectionOptions & WithInternals = {}) {
     this.#internals = options[INTERNALS];
+    this.reader = options[AS_WRITTEN] ? AS_TEXT : AS_VALUES;
     this.target = resolveTarget(options, this.#internals && {});
     this.proxy = resolveProxy(options, this.#internals && {});
     this.namespace = options.namespace ?? DEFAULT_NAMESPACE;

@@ -18,6 +18,10 @@ export interface Internals {
   http: Http;
 }
 
+/** The key of the option by which the command line reads each payload as `WrittenJson`. It is not exported either. */
+export const AS_WRITTEN = Symbol("taskberth.asWritten");
+
 export interface WithInternals {
+  [AS_WRITTEN]?: boolean;
   [INTERNALS]?: Internals;
 }

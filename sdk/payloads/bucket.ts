@@ -84,9 +84,10 @@ export class Bucket {
 
   /** The value of a payload, wherever it is. */
   async open(wire: unknown, persist: Persist): Promise<unknown> {
+    const { reader } = this.#connection;
     const form = formOf(wire);
     if (form && "object" in form) return persist((options) => this.#get(form, options));
-    if (!form || !("children" in form)) return unpack(wire);
+    if (!form || !("children" in form)) return unpack(wire, reader);
 
     const results: unknown[] = [];
     for (let from: number | undefined = 0; from !== undefined; ) {
@@ -97,7 +98,7 @@ export class Bucket {
       for (const { result = null } of page.children) results.push(await this.open(result, persist));
       from = page.next;
     }
-    return results;
+    return reader.list(results);
   }
 
   /** A URL is signed only when its turn has come, so that it cannot expire while it waits. */
@@ -131,7 +132,7 @@ export class Bucket {
     const signed = await this.#connection.objects(this.#role, "objects.download", { object: form.object }, options);
     // One byte more shows an object that has grown.
     const answer = await this.#transfer(signed, undefined, Math.max(ERROR_BYTES, form.size + 1), options);
-    if (answer.status === 200) return unpackObject(form, answer.body);
+    if (answer.status === 200) return unpackObject(form, answer.body, this.#connection.reader);
     const error = refusal("the download of a payload", answer);
     throw error.details.code === "NoSuchKey" ? lost(form, "is missing", error) : error;
   }

@@ -7,6 +7,7 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import { type Path, plainCopy, tooLarge } from "../../shared/protocol/json.ts";
 import { LIMITS } from "../../shared/protocol/limits.ts";
 import { fromText, fromValue, LARGEST_OBJECT, type ObjectForm, packed } from "../../shared/protocol/packing.ts";
+import { type Blob, WrittenJson } from "../../shared/protocol/written-payload.ts";
 import { digestOf } from "./digest.ts";
 
 /** A payload as it travels, and its size in a request. A large one also has what must be uploaded first. */
@@ -19,16 +20,6 @@ export interface Parcel {
 export interface Upload {
   form: ObjectForm;
   body: Buffer;
-}
-
-/** A payload that was written as JSON, and is to arrive with its numbers and its keys as they were. */
-export class WrittenJson {
-  constructor(readonly text: string) {}
-}
-
-interface Blob {
-  path: Path;
-  bytes: Uint8Array;
 }
 
 /** A payload taken apart. `value` has a null in the place of each blob. */
@@ -54,7 +45,7 @@ export function snapshot(value: unknown, place: string | Path, copies = new Map<
 }
 
 function contentsOf(payload: unknown, place: string | Path): Contents {
-  const blobs: Blob[] = [];
+  const blobs: Blob[] = payload instanceof WrittenJson ? [...payload.blobs] : [];
   const depth = [place].flat().length;
   const written = payload instanceof WrittenJson ? payload.text : undefined;
   const value = plainCopy(written === undefined ? payload : JSON.parse(written), place, (bytes, path) => {

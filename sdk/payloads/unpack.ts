@@ -1,7 +1,34 @@
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { Path } from "../../shared/protocol/json.ts";
 import { formOf, type ObjectForm, withBytesAt } from "../../shared/protocol/packing.ts";
+import { type Blob, WrittenJson } from "../../shared/protocol/written-payload.ts";
 import { sha256Of } from "./parcel.ts";
+
+/** Makes what a caller is given of a payload, from each of the shapes in which one arrives. */
+export interface Reader {
+  plain(value: unknown): unknown;
+  packed(json: string, blobs: Blob[]): unknown;
+  /** The members have been read already. */
+  list(members: unknown[]): unknown;
+}
+
+/** Each `Uint8Array` in a value has a buffer of its own. */
+export const AS_VALUES: Reader = {
+  plain: (value) => value,
+  packed: (json, blobs) =>
+    blobs.reduce((value, { path, bytes }) => withBytesAt(value, path, new Uint8Array(bytes)), JSON.parse(json)),
+  list: (members) => members,
+};
+
+export const AS_TEXT: Reader = {
+  plain: (value) => (value === undefined ? undefined : new WrittenJson(JSON.stringify(value))),
+  packed: (json, blobs) => new WrittenJson(json, blobs),
+  list(members) {
+    const parts = members.filter((member) => member instanceof WrittenJson);
+    const blobs = parts.flatMap((part, at) => part.blobs.map(({ path, bytes }) => ({ path: [at, ...path], bytes })));
+    return new WrittenJson(`[${parts.map(({ text }) => text).join(",")}]`, blobs);
+  },
+};
 
 /** Whether a payload has to be fetched before it can be read. */
 export function isElsewhere(wire: unknown): boolean {
@@ -9,15 +36,14 @@ export function isElsewhere(wire: unknown): boolean {
   return form !== undefined && !("json" in form);
 }
 
-/** The value of a payload that has come whole. Each `Uint8Array` in it has a buffer of its own. */
-export function unpack(wire: unknown): unknown {
+/** The value of a payload that has come whole. */
+export function unpack(wire: unknown, reader = AS_VALUES): unknown {
   const form = formOf(wire);
-  if (!form) return wire;
+  if (!form) return reader.plain(wire);
   if (!("json" in form))
     throw new TaskberthError("UNSUPPORTED_FORMAT", "This payload has a form that is unknown here.");
-  const fill = (value: unknown, [path, base64]: [Path, string]) =>
-    withBytesAt(value, path, new Uint8Array(Buffer.from(base64, "base64")));
-  return (form.bytes ?? []).reduce(fill, JSON.parse(form.json));
+  const blobs = (form.bytes ?? []).map(([path, base64]) => ({ path, bytes: Buffer.from(base64, "base64") }));
+  return reader.packed(form.json, blobs);
 }
 
 export function lost({ object }: ObjectForm, why: string, cause?: unknown): TaskberthError {
@@ -26,19 +52,20 @@ export function lost({ object }: ObjectForm, why: string, cause?: unknown): Task
 }
 
 /** The value of an object that has been downloaded. Throws unless it is exactly what was uploaded. */
-export function unpackObject(form: ObjectForm, body: Buffer): unknown {
+export function unpackObject(form: ObjectForm, body: Buffer, reader = AS_VALUES): unknown {
   if (body.length !== form.size || sha256Of(body) !== form.sha256) throw lost(form, "is not what was uploaded");
   try {
     const indexEnd = body.indexOf("\n");
     let at = body.indexOf("\n", indexEnd + 1);
     const index: [Path, number][] = JSON.parse(body.toString("utf8", 0, indexEnd));
-    let value: unknown = JSON.parse(body.toString("utf8", indexEnd, at++));
+    const json = body.toString("utf8", indexEnd + 1, at++);
+    const blobs: Blob[] = [];
     for (const [path, length] of index) {
-      value = withBytesAt(value, path, new Uint8Array(body.subarray(at, at + length)));
+      blobs.push({ path, bytes: body.subarray(at, at + length) });
       at += length;
     }
     if (at !== body.length) throw new Error("Its bytes do not add up to its size.");
-    return value;
+    return reader.packed(json, blobs);
   } catch (cause) {
     throw lost(form, "is not in the format of a payload", cause);
   }

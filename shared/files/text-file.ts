@@ -19,8 +19,10 @@ const ENCODING_BY_MARK: Record<string, string> = { fffe: "utf-16le", feff: "utf-
 
 const MIB = 1024 * 1024;
 
+export const readSource = (path: string, limitMib: number): Source => decodeSource(path, readBytes(path, limitMib));
+
 /** Reads a file, which may be a pipe, and stops as soon as it is past the limit. */
-export function readSource(path: string, limitMib: number): Source {
+export function readBytes(path: string, limitMib: number): Buffer {
   // Only the part that is written to takes memory.
   const bytes = Buffer.allocUnsafe(limitMib * MIB + 1);
   let length = 0;
@@ -39,18 +41,18 @@ export function readSource(path: string, limitMib: number): Source {
     if (file !== undefined) closeSync(file);
   }
   if (length === bytes.length) throw tooLarge(path, limitMib);
-  return decodeSource(path, bytes.subarray(0, length));
+  return bytes.subarray(0, length);
 }
 
 /** The same for a stream, such as standard input. */
-export async function readStream(name: string, stream: NodeJS.ReadableStream, limitMib: number): Promise<Source> {
+export async function readStream(name: string, stream: NodeJS.ReadableStream, limitMib: number): Promise<Buffer> {
   const bytes = Buffer.allocUnsafe(limitMib * MIB + 1);
   let length = 0;
   for await (const chunk of stream) {
     length += Buffer.from(chunk).copy(bytes, length);
     if (length === bytes.length) throw tooLarge(name, limitMib);
   }
-  return decodeSource(name, bytes.subarray(0, length));
+  return bytes.subarray(0, length);
 }
 
 const tooLarge = (name: string, limitMib: number) => refusal(name, `is larger than the limit of ${limitMib} MiB.`);

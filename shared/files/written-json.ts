@@ -1,10 +1,10 @@
-import { type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
+import { type JSONVisitor, type Node, type ParseError, parseTree, printParseErrorCode, visit } from "jsonc-parser";
 import { inexactCause, isExact } from "../protocol/exact-json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { quote } from "../protocol/text.ts";
 import { positionOf, refusalAt, type Source } from "./text-file.ts";
 
-export interface WrittenJson {
+export interface ParsedJson {
   value: unknown;
   /** Where the value at `path` was written or, if it is missing, its nearest parent. */
   offsetOf(path: readonly PropertyKey[]): number;
@@ -36,57 +36,103 @@ const STRAY_SYMBOLS: [start: RegExp, advice: string][] = [
   [/^([+.]\d|-?(NaN|Infinity)$)/, "a number is written as 12, -3 or 0.5"],
 ];
 
+/** Tokens are joined this many at a time, since a list of all those of a large value would take far more room than its text. */
+const TOKENS_JOINED = 4096;
+
 /**
- * Reads one JSON value from part of a source. Comments and trailing commas are allowed. What `JSON.parse` would change
- * in silence is refused: a key given twice, and a number that does not fit.
+ * Reads one JSON value from part of a source, and gives it without spaces, but with its numbers as they were written and
+ * its keys in their order. Comments and trailing commas are allowed. What `JSON.parse` would change in silence is
+ * refused: a key given twice, and a number that does not fit. No tree is built, so the value may be very large.
  */
-export function parseJson(source: Source, start = 0, end = source.text.length): WrittenJson {
+export function compactJson(source: Source, start = 0, end = source.text.length): string {
   const text = withPlainSpaces(source.text.slice(start, end));
   const refuse = (offset: number, cause: string) => refusalAt(source, start + offset, `${cause}.`);
+  /** For each object or list that is open, the offsets of its keys so far. */
+  const open: Map<string, number>[] = [];
+  const tokens: string[] = [];
+  let json = "";
+  let followsValue = false;
 
-  function readNode(node: Node): unknown {
-    if (node.type === "array") return node.children?.map(readNode);
-    if (node.type === "object") return readObject(node);
-    if (node.type !== "number") return node.value;
-    const digits = text.slice(node.offset, node.offset + node.length);
-    if (!isExact(digits)) throw refuse(node.offset, inexactCause(digits));
-    return node.value;
+  function write(token: string, endsValue: boolean): void {
+    if (followsValue) tokens.push(",");
+    tokens.push(token);
+    followsValue = endsValue;
+    if (tokens.length >= TOKENS_JOINED) json += tokens.splice(0).join("");
   }
 
-  function readObject(node: Node): unknown {
-    const members = new Map<string, { offset: number; value: unknown }>();
-    for (const { children: [key, value] = [] } of node.children ?? []) {
-      if (!key || !value) continue;
-      const earlier = members.get(key.value);
-      if (earlier) {
-        const { line } = positionOf(source, start + earlier.offset);
-        throw refuse(key.offset, `the key ${quote(key.value)} is given twice; it is also on line ${line}`);
-      }
-      members.set(key.value, { offset: key.offset, value: readNode(value) });
+  function begin(bracket: string, offset: number): void {
+    if (open.push(new Map()) > LIMITS.payloadDepth) {
+      throw refuse(offset, `the value is nested deeper than the limit of ${LIMITS.payloadDepth} levels`);
     }
-    return Object.fromEntries([...members].map(([key, { value }]) => [key, value]));
+    write(bracket, false);
   }
 
-  try {
-    const errors: ParseError[] = [];
-    const tree = parseTree(text, errors, { allowTrailingComma: true });
-    const [error] = errors;
-    if (error) throw refuse(Math.min(error.offset, text.trimEnd().length), causeOf(error, text));
-    if (!tree) throw refuse(0, "a value is expected");
-    return { value: readNode(tree), offsetOf: (path) => start + locate(tree, path).offset };
-  } catch (error) {
-    if (!(error instanceof RangeError)) throw error;
-    throw refuse(0, `the value is nested deeper than the limit of ${LIMITS.payloadDepth} levels`);
+  function close(bracket: string): void {
+    open.pop();
+    followsValue = false;
+    write(bracket, true);
   }
+
+  function onObjectProperty(key: string, offset: number): void {
+    const earlier = open.at(-1)?.get(key);
+    if (earlier !== undefined) {
+      const { line } = positionOf(source, start + earlier);
+      throw refuse(offset, `the key ${quote(key)} is given twice; it is also on line ${line}`);
+    }
+    open.at(-1)?.set(key, offset);
+    write(`${JSON.stringify(key)}:`, false);
+  }
+
+  function onLiteralValue(value: unknown, offset: number, length: number): void {
+    const token = typeof value === "number" ? text.slice(offset, offset + length) : JSON.stringify(value);
+    if (typeof value === "number" && !isExact(token)) throw refuse(offset, inexactCause(token));
+    write(token, true);
+  }
+
+  const visitor: JSONVisitor = {
+    onObjectBegin: (offset) => begin("{", offset),
+    onArrayBegin: (offset) => begin("[", offset),
+    onObjectEnd: () => close("}"),
+    onArrayEnd: () => close("]"),
+    onObjectProperty,
+    onLiteralValue,
+    onError(error, offset, length) {
+      throw refuse(Math.min(offset, text.trimEnd().length), causeOf({ error, offset, length }, text));
+    },
+  };
+  visit(text, visitor, { allowTrailingComma: true });
+  return json + tokens.join("");
 }
+
+/** The value of a source, by the rules of `compactJson`. */
+export function parseJson(source: Source): ParsedJson {
+  function offsetOf(path: readonly PropertyKey[]): number {
+    const tree = parseTree(withPlainSpaces(source.text), [], { allowTrailingComma: true });
+    return tree ? locate(tree, path).offset : 0;
+  }
+  return { value: JSON.parse(compactJson(source)), offsetOf };
+}
+
+const ODD_SPACE = /[\u00a0\u2000-\u200b\u202f\u3000\ufeff]/;
+/** An odd space, or whatever decides whether one is within a string or a comment. */
+const LANDMARKS = new RegExp(String.raw`\\.|//|["\r\n]|${ODD_SPACE.source}`, "g");
 
 /**
  * Text pasted from a page is often indented with spaces that only look plain, and files that were joined end to end
  * have a byte order mark at each seam. Offsets stay as they were.
  */
 export function withPlainSpaces(text: string): string {
-  const stringsCommentsAndSpaces = /("(?:[^"\\\r\n]+|\\.)*"?|\/\/.*)|[\u00a0\u2000-\u200b\u202f\u3000\ufeff]/g;
-  return text.replace(stringsCommentsAndSpaces, (_, kept) => kept ?? " ");
+  if (!ODD_SPACE.test(text)) return text;
+  let within: "string" | "comment" | undefined;
+  let plain = "";
+  for (const { 0: mark, index } of text.matchAll(LANDMARKS)) {
+    if (mark === "\r" || mark === "\n" || (mark === '"' && within === "string")) within = undefined;
+    else if (within) continue;
+    else if (mark === '"') within = "string";
+    else if (mark === "//") within = "comment";
+    else if (mark.length === 1) plain += `${text.slice(plain.length, index)} `;
+  }
+  return plain + text.slice(plain.length);
 }
 
 function causeOf({ error, offset, length }: ParseError, text: string): string {

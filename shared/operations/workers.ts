@@ -11,7 +11,7 @@ import type { Page } from "../protocol/tasks.ts";
 import { quote } from "../protocol/text.ts";
 import { validate } from "../protocol/validate.ts";
 import { workerId } from "../protocol/workers.ts";
-import { ownLabels, statusOf, type Worker } from "../workers/worker.rules.ts";
+import { knowsPacked, ownLabels, statusOf, type Worker } from "../workers/worker.rules.ts";
 import { listWorkerIds, readWorker, readWorkers, setCordon } from "../workers/worker.store.ts";
 
 const PAGE_SIZE = 40;
@@ -38,7 +38,8 @@ function describeStreaks({ conduct }: Worker): FailingStreak[] | undefined {
 export function describeWorker(worker: Worker, now: number): WorkerDescription {
   const { id, node = null, queues, activities, concurrency, resources } = worker;
   const conduct = { quarantined: describeQuarantines(worker), failing: describeStreaks(worker) };
-  const extras = { labels: ownLabels(worker), resources, resourcesInUse: unitsInUse(worker), ...conduct };
+  const payloads = knowsPacked(worker) ? {} : { plainPayloadsOnly: true };
+  const extras = { labels: ownLabels(worker), resources, resourcesInUse: unitsInUse(worker), ...conduct, ...payloads };
   const times = { registeredAt: isoTime(worker.registeredAt), lastSeenAt: isoTime(worker.seenAt) };
   const status = statusOf(worker, now);
   return { id, node, queues, activities, concurrency, slotsInUse: worker.slots.length, ...extras, status, ...times };

@@ -15,6 +15,14 @@ export interface Offer {
 /** A worker that knows packed payloads has this label, and a task that only such a worker can read requires it. */
 export const PACKED_LABEL = { "taskberth.payloads": "packed" };
 
+const isPackedLabel = (name: string) => Object.hasOwn(PACKED_LABEL, name);
+
+export const needsPacked = ({ requires = {} }: Requirement): boolean => Object.keys(requires).some(isPackedLabel);
+
+/** The conditions of a requirement that its user gave. */
+export const ownConditions = ({ requires = {} }: Requirement): [string, Condition][] =>
+  Object.entries(requires).filter(([name]) => !isPackedLabel(name));
+
 /** Users name labels and resources, so a name such as "constructor" must not find what every object inherits. */
 export function valueIn<Value>(map: Record<string, Value> | undefined, name: string): Value | undefined {
   return map && Object.hasOwn(map, name) ? map[name] : undefined;
@@ -53,7 +61,9 @@ function describeCondition(condition: Condition): string {
 /** A requirement's parts, each in words and with what it looks at in an offer. */
 function partsOf({ requires = {}, needs = {} }: Requirement) {
   const ofLabels = Object.entries(requires).map(([name, condition]) => ({
-    text: `${word(name)} ${describeCondition(condition)}`,
+    text: isPackedLabel(name)
+      ? "an SDK that reads bytes and large payloads"
+      : `${word(name)} ${describeCondition(condition)}`,
     requirement: { requires: { [name]: condition } },
     read: ({ labels }: Offer) => valueIn(labels, name),
     lacking: "no such label",

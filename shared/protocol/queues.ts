@@ -95,6 +95,8 @@ export interface WorkerDescription {
   resourcesInUse?: Resources;
   quarantined?: Quarantine[];
   failing?: FailingStreak[];
+  /** True where its SDK cannot read bytes or a payload over 256 KiB, so that it is given no task that has them. */
+  plainPayloadsOnly?: boolean;
   /**
    * `silent` has missed its lease and will be expired; `unreachable` heartbeats but does not pick up; `resting` is given
    * nothing new, so that ECS can stop it.

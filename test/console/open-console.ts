@@ -1,6 +1,7 @@
 import type { Browser } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { startConsole } from "../../cli/console/server.ts";
+import { AS_WRITTEN } from "../../sdk/connection/internals.ts";
 import { deployLocally, until } from "../support/local.ts";
 import { launchChromium } from "./browser.ts";
 import { startRelay } from "./relay.ts";
@@ -20,7 +21,11 @@ export async function openConsole({ config = {}, dashboard = undefined, intercep
   const relay = await startRelay(local.endpoint);
   const client = local.client();
   const serve = (port) =>
-    startConsole(local.client({ endpoint: relay.endpoint }), { target: { endpoint: local.endpoint }, dashboard, port });
+    startConsole(local.client({ endpoint: relay.endpoint, [AS_WRITTEN]: true }), {
+      target: { endpoint: local.endpoint },
+      dashboard,
+      port,
+    });
   const server = await serve(0);
   const page = await browser.newPage(pageOptions);
   const faults = [];

@@ -121,8 +121,8 @@ describe("two teams on one deployment, each under its own deployed policies", ()
       const { checks } = await taskberth(`ml-${role}`, `doctor --namespace ml --timeout 2m --role ${role}`);
       return Object.fromEntries(checks.map(({ check, status }) => [check, status]));
     };
-    expect(await statuses("worker")).toEqual({ worker: "ok", inbox: "ok" });
-    expect(await statuses("producer")).toEqual({ producer: "ok", replies: "ok" });
+    expect(await statuses("worker")).toEqual({ worker: "ok", inbox: "ok", "worker-bucket": "ok" });
+    expect(await statuses("producer")).toEqual({ producer: "ok", replies: "ok", "producer-bucket": "ok" });
     expect(await statuses("operator")).toMatchObject({ operator: "ok", sweep: "ok", table: "skipped", bus: "skipped" });
   });
 

@@ -187,8 +187,8 @@ describe("doctor", () => {
 
   it("runs real tasks on a healthy deployment, and leaves no worker behind", async () => {
     const { status, stdout } = await taskberth("doctor");
-    expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 8 });
-    expect(stdout).toContain("8 checks passed, and 3 could not be made.");
+    expect({ status, passed: stdout.match(/^ok /gm)?.length }).toEqual({ status: 0, passed: 10 });
+    expect(stdout).toContain("10 checks passed, and 3 could not be made.");
     expect((await taskberth("tasks --namespace taskberth-doctor --state completed --json")).json).toHaveLength(2);
     expect((await taskberth("workers --namespace taskberth-doctor --json")).json).toEqual([]);
   });
@@ -205,7 +205,7 @@ describe("doctor", () => {
     expect(await doctor(({ action }) => action === "ReceiveMessage", "--role worker")).toEqual({
       status: 1,
       missing: ["sqs:ReceiveMessage on a worker's inbox"],
-      checks: { worker: "ok", inbox: "failed" },
+      checks: { worker: "ok", inbox: "failed", "worker-bucket": "ok" },
     });
   });
 
@@ -213,6 +213,21 @@ describe("doctor", () => {
     expect(await doctor(({ action }) => action === denied, "--role producer")).toMatchObject({
       status: 0,
       checks: { producer: "ok", replies: "warning" },
+    });
+  });
+
+  it("fails where S3 refuses this machine, though small tasks run", async () => {
+    expect(await doctor(({ service }) => service === "s3")).toMatchObject({
+      status: 1,
+      checks: { "producer-bucket": "failed", "worker-bucket": "failed", "round-trip": "ok" },
+    });
+  });
+
+  it("skips S3 for a caller who may not upload", async () => {
+    const isUpload = ({ input }: Call) => String(input.Payload).includes('"objects.upload"');
+    expect(await doctor(isUpload, "--role producer")).toMatchObject({
+      status: 0,
+      checks: { "producer-bucket": "skipped" },
     });
   });
 

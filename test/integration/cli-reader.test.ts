@@ -85,7 +85,7 @@ it("and has a console that reads every page, and changes nothing", async () => {
       expect(text).not.toContain("other-team");
     }
     const stream = await fetch(`${origin}/api/stream?id=streaming`, { headers });
-    expect(await stream.text()).toMatch(/^\{"value":"Hello".*\n\{"ended":true\}\n$/);
+    expect(await stream.text()).toMatch(/^\{.*"json":"\\"Hello\\""\}\n\{"ended":true\}\n$/);
     expect((await fetch(`${origin}/api/stream?id=streaming`)).status).toBe(401);
     const paused = await fetch(`${origin}/api/queues.pause`, { method: "POST", headers, body: '{"name":"render"}' });
     expect((await paused.json()).error.code).toBe("ACCESS_DENIED");

@@ -66,7 +66,7 @@ describe("a configuration file", () => {
 
 describe("a file of inputs", () => {
   const read = (content) =>
-    Array.from(parseInputs(decodeSource("in.jsonl", Buffer.from(content))), ({ value }) => value);
+    Array.from(parseInputs(decodeSource("in.jsonl", Buffer.from(content)), JSON.parse), ({ value }) => value);
 
   it.each(Object.entries(SAVED_AS))("reads the same as %s", (_, save) => {
     expect(read(save('{"a":"é"}\n\n  \n  "two"\n3'))).toEqual([{ a: "é" }, "two", 3]);
@@ -86,7 +86,7 @@ describe("a file of inputs", () => {
 
   it.each([
     ['{"a":1}\n{"a":2\n{"a":3}\n', /line 3, .*comma is missing.* starts on line 2/],
-    [`1\n{"a":2\n${`"${"x".repeat(1000)}"\n`.repeat(5000)}`, /line 2, .*is never closed/],
+    [`1\n{"a":2\n${`"${"x".repeat(1000)}"\n`.repeat(5000)}`, /line 3, .*comma is missing.* starts on line 2/],
     ["[1,\n2", /line 2, .*closing "\]" is missing/],
     ["[1,\n,2]", /line 2, .*a value is expected/],
     ["[1\n2]", /line 2, .*a comma .* may be missing/],
@@ -101,7 +101,6 @@ describe("a file of inputs", () => {
     ['{"a":True}', /true, false and null/],
     ["1\n/* never closed\n2", /line 2, .*never closed/],
     ["id,name\n1,Ann\n", /line 1, .*"id" is not JSON/],
-    [`[1,\n"${"x".repeat(300_000)}"]`, /line 2, .*the limit is 262144/],
     ["\n// nothing\n", /holds no inputs/],
   ])("names the line and the cause of fault %#", (content, message) => {
     expect(() => read(content)).toThrow(message);

@@ -55,7 +55,7 @@ describe("bad usage", () => {
     ["submit render resize --priority 9", /whole number from 1 to 5/],
     ["submit render resize --delay 30", /duration with a unit/],
     ["submit render resize --wait-timeout 999d", /up to 366d/],
-    ["submit render resize 1 --file x", /either a JSON input or --file/],
+    ["submit render resize 1 --file x", /either one input or --file/],
     ["submit render resize --id a --file x", /cannot be used with/],
     ["tasks retry", /either task ids, or a filter/],
     ["tasks cancel t1 --queue render", /either task ids, or a filter/],
@@ -234,8 +234,8 @@ describe("a file of whole tasks", () => {
 
 describe("a file that is too large", () => {
   it.each([
-    ["submit q a --file", 128],
-    ["sequence append s --file", 16],
+    ["submit q a --file", 150],
+    ["sequence append s --file", 150],
     ["config check", 16],
   ])("is refused by %s, which names its limit", async (command, limit) => {
     const file = scratchFile("large.json", "");
@@ -245,10 +245,10 @@ describe("a file that is too large", () => {
   });
 
   it.each([
-    [Buffer.alloc(17 * 1024 ** 2), "standard input is larger than the limit of 16 MiB"],
-    ["1\n".repeat(10_001), "standard input holds more than the limit of 10000 inputs"],
+    [() => Buffer.alloc(151 * 1024 ** 2), "standard input is larger than the limit of 150 MiB"],
+    [() => "1\n".repeat(10_001), "standard input holds more than the limit of 10000 inputs"],
   ])("is refused on standard input too (%#)", async (stdin, message) => {
-    const { status, stderr } = await taskberth("sequence append s --file -", { stdin });
+    const { status, stderr } = await taskberth("sequence append s --file -", { stdin: stdin() });
     expect([status, stderr]).toEqual([2, expect.stringContaining(message)]);
   });
 });

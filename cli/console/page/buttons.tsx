@@ -6,11 +6,25 @@ import { type ArgsOf, type ChangeName, change, messageOf } from "./server.ts";
 
 type SingleChange = Exclude<ChangeName, "tasks.bulk">;
 
+interface ActionProps {
+  id: string;
+  label: string;
+  onPress(event: MouseEvent): void;
+  isQuiet?: boolean;
+}
+
 /** The button is keyed by its action, so neither focus nor aim carries over to another action in its place. */
-export function ActionButton({ id, label, onPress }: { id: string; label: string; onPress(event: MouseEvent): void }) {
+export function ActionButton({ id, label, onPress, isQuiet }: ActionProps) {
   const pending = useActions().isPending(id);
   return (
-    <button key={id} type="button" aria-disabled={pending} aria-busy={pending} onClick={onPress}>
+    <button
+      key={id}
+      type="button"
+      class={isQuiet ? "quiet" : undefined}
+      aria-disabled={pending}
+      aria-busy={pending}
+      onClick={onPress}
+    >
       {label}
     </button>
   );

@@ -148,7 +148,12 @@ export function FindingCard({ finding }: { finding: Finding }) {
 }
 
 /** Text of any length, which can be copied and unfolded whole. `copied` is what it stands for, where that differs. */
-export function TextPanel({ title, text, copied = text }: { title: string; text: string; copied?: string }) {
+export function TextPanel({
+  title,
+  text,
+  copied = text,
+  children,
+}: Parent & { title: string; text: string; copied?: string }) {
   const [expanded, setExpanded] = useState(false);
   const start = text.slice(0, FOLDED.characters).split("\n", FOLDED.lines).join("\n");
   return (
@@ -160,6 +165,7 @@ export function TextPanel({ title, text, copied = text }: { title: string; text:
             {expanded ? "Collapse" : "Expand"}
           </button>
         )}
+        {children}
         <CopyButton text={copied} />
       </div>
       <pre>{expanded || start === text ? text : `${start}\n…`}</pre>

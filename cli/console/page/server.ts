@@ -30,12 +30,17 @@ export class ServerError extends Error {
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 
-async function ask<Value>(name: string, parameters: Parameters, request: RequestInit): Promise<Value> {
+async function ask<Value>(
+  name: string,
+  parameters: Parameters,
+  request: RequestInit,
+  bodyOf = (response: Response): Promise<Value> => response.json(),
+): Promise<Value> {
   try {
     const headers = { ...request.headers, ...authorization() };
     const response = await fetch(`api/${name}${queryOf(parameters)}`, { ...request, headers });
+    if (response.ok) return await bodyOf(response);
     const answer = await response.json();
-    if (response.ok) return answer;
     throw new ServerError(answer.error, response.status < 500 && answer.error.code !== "NO_TOKEN");
   } catch (error) {
     if (error instanceof ServerError) throw error;
@@ -50,6 +55,9 @@ export function read<Name extends ReadName>(name: Name, parameters: Parameters, 
   const timeout = AbortSignal.timeout(READ_TIMEOUT_MS);
   return ask<Answer<Name>>(name, parameters, { signal: cancel ? AbortSignal.any([cancel, timeout]) : timeout });
 }
+
+/** A task's input or result as a file. It has no time limit, since it may be large. */
+export const readPayload = (parameters: Parameters) => ask("payload", parameters, {}, (response) => response.blob());
 
 /** Gives `onLines` no lines once it is connected, and then those that come. It resolves when the connection ends or breaks. */
 export async function readStream(parameters: Parameters, signal: AbortSignal, onLines: (lines: StreamLine[]) => void) {

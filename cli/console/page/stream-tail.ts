@@ -29,7 +29,7 @@ export function withLines(tail: Tail, lines: StreamLine[]): Tail {
       parts.push(text);
       text = "";
     }
-    text += chunkText(line.value, text !== "" && !text.endsWith("\n"));
+    text += chunkText(line.json, text !== "" && !text.endsWith("\n"));
     cursor = line.cursor;
   }
   return shortened({ parts: [...parts, text], isCut: tail.isCut, cursor, end });

@@ -44,11 +44,11 @@ export class Results {
 
   /** The task's result. The download of a large one outlasts outages too, and has what is left of the timeout. */
   async wait(wait: Wait): Promise<unknown> {
-    const { clock, bucket } = this.#connection;
+    const { clock, bucket, reader } = this.#connection;
     const { namespace, signal, timeoutMs } = wait;
     const began = clock.now();
     const wire = await this.#waitForEnd(wait);
-    if (!isElsewhere(wire)) return unpack(wire);
+    if (!isElsewhere(wire)) return unpack(wire, reader);
     const timeout = timeoutMs === undefined ? undefined : Math.max(LAST_READ_MS, began + timeoutMs - clock.now());
     return this.#connection.limited({ signal, timeout }, (limit) =>
       bucket.open(wire, bucket.retrying({ namespace, signal: limit, attempts: Number.POSITIVE_INFINITY })),

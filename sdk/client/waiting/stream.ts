@@ -19,7 +19,7 @@ export async function* readStream(
       reading,
     );
     after = chunks.at(-1)?.cursor ?? after;
-    for (const chunk of chunks) yield { ...chunk, value: unpack(chunk.value) };
+    for (const chunk of chunks) yield { ...chunk, value: unpack(chunk.value, connection.reader) };
     if (error) throw reviveError(error);
     if (status === "completed") return;
     reading = status === "more" ? undefined : { hasChanged: chunks.length > 0 };

@@ -6,7 +6,6 @@ import {
   Badge,
   Facts,
   Heading,
-  JsonPanel,
   NamedLink,
   Panel,
   QueueLink,
@@ -20,6 +19,7 @@ import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
 import { ExampleSteps } from "./first-steps.tsx";
+import { PayloadPanel } from "./payload.tsx";
 import { TaskBadge, taskNote } from "./task-parts.tsx";
 
 type Schedule = Answer<"schedule">["schedule"];
@@ -176,7 +176,7 @@ function Body({ schedule }: { schedule: Schedule }) {
           />
         </Panel>
       </div>
-      <JsonPanel title="Input" value={input} />
+      <PayloadPanel title="Input" payload={input} />
     </>
   );
 }

@@ -2,7 +2,9 @@ import type { ErrorData } from "../../../../shared/protocol/errors.ts";
 import type { TextMap } from "../../../../shared/protocol/metadata.ts";
 import { describeRequirement } from "../../../../shared/protocol/offers.ts";
 import type { AttemptDescription, TaskDescription } from "../../../../shared/protocol/tasks.ts";
+import { quote } from "../../../../shared/protocol/text.ts";
 import { cleanupName, groupLimits, pairsOf } from "../../../output/words.ts";
+import { ChangeButton } from "../buttons.tsx";
 import { briefSpan } from "../format.ts";
 import {
   Facts,
@@ -23,6 +25,7 @@ import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
 import { JobPanel } from "./job.tsx";
+import { PayloadPanel } from "./payload.tsx";
 import { StreamPanel } from "./stream.tsx";
 import { TaskBadge, taskActions } from "./task-parts.tsx";
 
@@ -55,10 +58,21 @@ export function TaskPage() {
   const polled = usePoll("task", { namespace, id });
   return (
     <>
-      <Heading title={id || "Task"}>{polled.value && taskActions(polled.value.latest)}</Heading>
+      <Heading title={id || "Task"}>
+        {polled.value && taskActions(polled.value.latest)}
+        {polled.value && <DeleteButton {...polled.value} />}
+      </Heading>
       {polled.value ? <Body {...polled.value} /> : <Unanswered polled={polled} />}
     </>
   );
+}
+
+/** A child or a cleanup is deleted only with its job. */
+function DeleteButton({ task: { id, isChild, isCleanup }, latest }: Answer<"task">) {
+  if (isChild || isCleanup) return null;
+  const first = latest.finishedAt === undefined ? " It is cancelled first." : "";
+  const question = `Delete the job of ${quote(id)}?${first} All its tasks, payloads and streams are erased, and that cannot be undone.`;
+  return <ChangeButton label="Delete" name="tasks.delete" args={{ id }} question={question} />;
 }
 
 /** `latest` is the task itself or, where it was continued, the task that its job has reached. */
@@ -80,9 +94,14 @@ function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">)
         />
       )}
       <div class="pair">
-        <JsonPanel title="Input" value={task.input} />
-        <JsonPanel title={`Progress${ofLatest}`} value={latest.progress} />
-        <JsonPanel title={`Result${ofLatest}`} value={latest.result} />
+        <PayloadPanel title="Input" payload={task.input} size={task.large?.input} origin={{ id, part: "input" }} />
+        <PayloadPanel title={`Progress${ofLatest}`} payload={latest.progress} />
+        <PayloadPanel
+          title={`Result${ofLatest}`}
+          payload={latest.result}
+          size={latest.large?.result}
+          origin={{ id: latest.id, part: "result" }}
+        />
       </div>
       {latest.error && <ErrorPanels error={latest.error} whose={ofLatest} />}
       {latest.steps && (
