@@ -17,11 +17,11 @@ THROTTLED = (429, "TooManyRequestsException")
 @dataclass
 class Request:
     op: str
-    """An operation of the protocol, or an action of SQS."""
+    """An operation of the protocol, or an action of SQS, or the PUT or GET of an object."""
     args: dict
     authorization: str
     function: str
-    """The name that was invoked, with any alias. It is empty for SQS."""
+    """The name that was invoked, with any alias. It is empty for SQS and S3."""
 
 
 class Server(ThreadingHTTPServer):
@@ -48,6 +48,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         with suppress(ConnectionError):
             self.server.serve(self)
+
+    def do_GET(self):
+        with suppress(ConnectionError):
+            self.server.transfer(self)
+
+    def do_PUT(self):
+        self.do_GET()
 
     def log_message(self, *_):
         pass
@@ -97,10 +104,22 @@ class Gateway(Server):
             status, headers, answer = self._forward(handler, body, self._upstream)
             self._answer(handler, status, headers, self.rewrite(request, answer))
 
+    def transfer(self, handler):
+        """Only as a proxy does it see these, since a signed URL names the runtime."""
+        body = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+        request = Request(handler.command, {}, handler.headers["Authorization"], "")
+        self.requests.append(request)
+        if fault := self.fault(request):
+            status, name = fault
+            self._answer(handler, status, {}, f"<Error><Code>{name}</Code></Error>".encode())
+        else:
+            status, headers, answer = self._forward(handler, body, self._upstream)
+            self._answer(handler, status, headers, self.rewrite(request, answer))
+
     def _forward(self, handler, body, upstream):
         with closing(http.client.HTTPConnection(upstream)) as connection:
             headers = {**handler.headers, "Host": upstream}
-            connection.request("POST", urlsplit(handler.path).path, body, headers)
+            connection.request(handler.command, urlsplit(handler.path).path, body, headers)
             response = connection.getresponse()
             kept = {name: value for name, value in response.getheaders() if name.lower().startswith("x-amz")}
             return response.status, kept, response.read()

@@ -240,10 +240,10 @@ def test_mistakes_that_a_retry_would_repeat_fail_the_task_at_once(serve, client,
     child = {"activity": "a"}
     mistakes = [
         (lambda _, ctx: {"loss": [float("nan")]}, "INVALID_REQUEST", "result.loss[0] is NaN"),
-        (lambda _, ctx: "x" * 300_000, "PAYLOAD_TOO_LARGE", "result is 300002 bytes"),
+        (lambda _, ctx: bytes(100 * 2**20 + 1), "PAYLOAD_TOO_LARGE", "result is 104857601 bytes"),
         (lambda _, ctx: ctx.sleep("1s") and None, "ACTIVITY_FAILED", 'Write "return ctx.sleep(...)"'),
         (lambda _, ctx: ctx.sleep(30), "INVALID_REQUEST", "duration must be a duration"),
-        (lambda _, ctx: ctx.fork([child, child | {"input": b""}]), "INVALID_REQUEST", "children[1].input is bytes"),
+        (lambda _, ctx: ctx.fork([child, child | {"input": {1}}]), "INVALID_REQUEST", "children[1].input is an"),
         (lambda _, ctx: ctx.fork([child | {"input": "x" * 250_000}] * 20), "PAYLOAD_TOO_LARGE", "fork is"),
         (lambda _, ctx: ctx.continue_with("a", priority=9), "INVALID_REQUEST", "priority must be"),
     ]

@@ -2,13 +2,14 @@
 
 import signal
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
 import numpy
 import pydantic
 import pydantic.v1
+import pytest
 from support import PATIENCE, WAIT, error_of, until
 
 from taskberth import BatchItem, Worker
@@ -59,6 +60,25 @@ def test_an_input_is_converted_to_its_model_and_checked(serve, client, queue):
         error = error_of(task.result, WAIT)
         assert (error.code, task.describe().run) == ("INVALID_INPUT", 1)
         assert words in error.message
+
+
+@pytest.mark.parametrize("pixels", [b"text", b"\x89PNG\xff"])
+def test_bytes_in_a_model_stay_bytes(serve, client, queue, pixels):
+    class Photo(pydantic.BaseModel, strict=True):
+        layers: dict[int, bytes]
+        exposure: timedelta
+        order: Order
+
+    def develop(photo: Photo):
+        return [photo == sent, photo]
+
+    sent = Photo(layers={1: pixels}, exposure=timedelta(seconds=2), order=ORDER)
+    serve(develop)
+
+    assert client.submit(queue, "develop", sent).result(WAIT) == [
+        True,
+        {"layers": {"1": pixels}, "exposure": "PT2S", "order": ORDER.model_dump(mode="json", by_alias=True)},
+    ]
 
 
 def test_a_type_that_json_cannot_fill_is_refused_at_the_start(serve):

@@ -44,7 +44,7 @@ def test_it_tells_of_chunks_as_a_reader_gets_them():
     asyncio.run(run_activity(talk, emit=chunks.append))
 
     assert chunks == [{"frames": 1}, ["1.50", None]]
-    assert "chunk is bytes" in error_of(run_activity, lambda input, ctx: ctx.emit(b"")).message
+    assert "chunk is an instance of set" in error_of(run_activity, lambda input, ctx: ctx.emit({1})).message
 
 
 def test_it_gives_an_outcome_as_a_dict():
@@ -80,6 +80,6 @@ def test_it_raises_what_would_fail_the_task():
         run_activity(lambda number: 1 / number, 0)
     assert error_of(run_activity, render, {}).code == "INVALID_INPUT"
     assert error_of(run_activity, render, Scene(1), signal=cancelled).code == "CANCELLED"
-    assert error_of(run_activity, lambda input: "x" * 300_000).code == "PAYLOAD_TOO_LARGE"
+    assert error_of(run_activity, lambda input: bytes(100 * 2**20 + 1)).code == "PAYLOAD_TOO_LARGE"
     assert "did not return its outcome" in error_of(run_activity, lambda input, ctx: ctx.sleep(0) and None).message
     assert "atempt is not one of" in error_of(run_activity, render, atempt=2).message

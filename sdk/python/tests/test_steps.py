@@ -63,7 +63,7 @@ def test_the_first_run_is_given_what_later_ones_are(serve, client, queue):
     serve(price)
     client.submit(queue, "price").result(WAIT)
 
-    assert seen == ["{'9': None, '10': '1.10', 'b': [2, 2.5]}"] * 2
+    assert seen == ["{'b': [2.0, 2.5], '10': '1.10', '9': None}"] * 2
 
 
 def test_a_step_on_another_thread_finishes_before_a_wait(serve, gateway, client, queue):

@@ -109,14 +109,14 @@ def test_a_refused_chunk_fails_its_task_once_even_if_the_handler_goes_on(serve, 
 
     def talk(input, ctx):
         ctx.emit(1)
-        codes.extend(error_of(ctx.emit, value).code for value in [b"", 3])
+        codes.extend(error_of(ctx.emit, value).code for value in [{1}, 3])
 
     serve(talk)
     task = client.submit(queue, "talk")
 
     assert read(task) == [1, "INVALID_REQUEST"]
     assert codes == ["INVALID_REQUEST"] * 2
-    assert "chunk is bytes" in error_of(task.result).message
+    assert "chunk is an instance of set" in error_of(task.result).message
 
 
 @pytest.mark.short_lease

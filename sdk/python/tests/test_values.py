@@ -42,7 +42,7 @@ ORDINARY = [
     ({Colour.RED: 1, date(2030, 1, 2): 2, numpy.str_("cat"): 3}, {"red": 1, "2030-01-02": 2, "cat": 3}),
     (Box([Box(Decimal("9.90"))]), {"content": [{"content": "9.90"}]}),
     ([numpy.float32(0.1), numpy.int64(7), numpy.bool_(True)], [0.10000000149011612, 7, True]),
-    ([numpy.eye(2, dtype="float16"), numpy.array(5), numpy.array(["a"])], [[[1, 0], [0, 1]], 5, ["a"]]),
+    ([numpy.eye(2, dtype="float16"), numpy.array(5), numpy.array(["a"])], [[[1.0, 0.0], [0.0, 1.0]], 5, ["a"]]),
     (numpy.datetime64("2030-01-02T03:04:05.123456789"), "2030-01-02T03:04:05.123456789"),
     (numpy.array(["2030-01-02"], "datetime64[D]"), ["2030-01-02"]),
 ]

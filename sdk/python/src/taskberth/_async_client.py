@@ -43,7 +43,7 @@ class AsyncClient:
     ) -> None:
         connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
         self._producer = AsyncProducer(connection)
-        self._submits = SharedSubmits(connection)
+        self._submits = SharedSubmits(self._producer)
         self._layers = AsyncLayers(middleware)
         self.tasks = AsyncTasks(self._producer)
 

@@ -1,14 +1,18 @@
 import copy
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, cast
 
 from ._connection import random_id
+from ._descriptions import read_description
 from ._durations import Duration
 from ._errors import revive
-from ._payloads import ABSENT, payload_field, snapshot, without_none
+from ._packing.pack import payload_field
+from ._packing.unpack import unpack
+from ._payloads import ABSENT, snapshot, without_none
 from ._producer import Deadline, Producer
-from ._records import Chunk, TaskDescription, TaskState, read_record
+from ._records import Chunk, Deletion, TaskDescription, TaskState
 from ._waiting.follower import Follower
 from ._waiting.results import result_of
 from ._worker.logs import log
@@ -30,9 +34,13 @@ class AsyncTask:
         """Waits for the task's value, or raises its error. It waits through outages too."""
         return await result_of(self._producer, self.id, self.namespace, Deadline(timeout))
 
-    async def describe(self, *, follow: bool = False, timeout: Duration | None = None) -> TaskDescription:
+    async def describe(
+        self, *, follow: bool = False, whole: bool = False, timeout: Duration | None = None
+    ) -> TaskDescription:
         """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached."""
-        return read_record(TaskDescription, await self._ask("describe", {"follow": follow}, timeout))
+        deadline = Deadline(timeout)
+        sent = await self._ask("describe", {"follow": follow, "whole": whole}, deadline)
+        return await read_description(self._producer, sent, deadline)
 
     async def watch(self, timeout: Duration | None = None) -> AsyncIterator[TaskDescription]:
         """What `describe(follow=True)` gives, at once and then at each change, until the job has ended in any way."""
@@ -47,7 +55,7 @@ class AsyncTask:
             has_changed = standing != last
             if has_changed:
                 last = copy.deepcopy(standing)
-                yield read_record(TaskDescription, latest)
+                yield await read_description(self._producer, latest, Deadline(None))
             if "finishedAt" in latest and "continuedAs" not in latest:
                 return
             # A reason follows from the workers, and a parent's counts from its children.
@@ -62,7 +70,7 @@ class AsyncTask:
             part = await follower.read("stream", without_none(id=self.id, after=cursor))
             for chunk in part["chunks"]:
                 cursor = chunk["cursor"]
-                yield Chunk(chunk)
+                yield Chunk(chunk, value=unpack(chunk.get("value")))
             if part["status"] == "failed":
                 raise revive(part["error"])
             if part["status"] == "completed":
@@ -74,7 +82,7 @@ class AsyncTask:
 
     async def cancel(self, *, timeout: Duration | None = None) -> TaskState:
         """Cancels the task in any state, and gives the state that it is left in: one that had ended keeps its own."""
-        answer = await self._ask("cancel", {}, timeout)
+        answer = await self._ask("cancel", {}, Deadline(timeout))
         return cast(TaskState, answer["state"])
 
     async def resume(
@@ -87,8 +95,9 @@ class AsyncTask:
     ) -> Resumed:
         """Wakes a suspended task with `ctx.resume_value`. An early resume is kept, and the first of each `key` wins."""
         names = snapshot(without_none(key=key, suspension=suspension), "resume")
-        args = {"requestId": random_id(), **names, **payload_field("value", value)}
-        answer = await self._ask("resume", args, timeout)
+        deadline = Deadline(timeout)
+        payload = await self._producer.packing(value, partial(payload_field, "value", value))
+        answer = await self._ask("resume", {"requestId": random_id(), **names, **payload}, deadline)
         if "suspension" in answer:
             log.warning(
                 "Task %r was not woken, since this resume repeats one that it has heard. "
@@ -100,12 +109,21 @@ class AsyncTask:
 
     async def retry(self, *, input: Any = ABSENT, fresh: bool = False, timeout: Duration | None = None) -> None:
         """Runs a failed or cancelled task again, with all its attempts. `fresh` forgets its progress and steps."""
-        args = {"requestId": random_id(), "fresh": fresh}
-        await self._ask("retry", args | payload_field("input", input), timeout)
+        deadline = Deadline(timeout)
+        payload = await self._producer.packing(input, partial(payload_field, "input", input))
+        await self._ask("retry", {"requestId": random_id(), "fresh": fresh, **payload}, deadline)
 
     async def run_now(self, *, timeout: Duration | None = None) -> None:
         """Ends the wait of a task that is delayed, asleep or between attempts. In any other state it is refused."""
-        await self._ask("runNow", {"requestId": random_id()}, timeout)
+        await self._ask("runNow", {"requestId": random_id()}, Deadline(timeout))
 
-    async def _ask(self, op: str, args: Mapping[str, Any], timeout: Duration | None) -> Any:
-        return await self._producer.ask("submit", op, {"id": self.id, **args}, self.namespace, timeout)
+    async def delete(self, *, timeout: Duration | None = None) -> Deletion:
+        """Erases the whole job, with its payloads, steps, stream and tags. An unfinished one is cancelled first."""
+        deadline = Deadline(timeout)
+        while True:
+            answer = await self._ask("delete", {}, deadline)
+            if not answer.get("more"):
+                return Deletion(pending=answer["state"] == "deleting")
+
+    async def _ask(self, op: str, args: Mapping[str, Any], deadline: Deadline) -> Any:
+        return await self._producer.ask("submit", op, {"id": self.id, **args}, self.namespace, deadline)

@@ -10,11 +10,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import boto3
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
+from botocore.httpsession import URLLib3Session
+from botocore.utils import get_environ_proxies
 
 from ._durations import backoff
 from ._payloads import without_none
@@ -38,6 +41,7 @@ class AwsClients:
         self._target = target
         self._session = session
         self._clients: dict[tuple[Service, float], tuple[Any, Config]] = {}
+        self._http: dict[tuple[str, float], URLLib3Session] = {}
         # A boto3 client may be shared between threads, but a session may not.
         self._session_lock = threading.Lock()
 
@@ -51,21 +55,53 @@ class AwsClients:
         with _configured(config):
             yield client
 
+    def http(self, url: str, timeout: float) -> URLLib3Session:
+        """Sends requests that are signed already, with the proxy and the CA bundle that a client would use."""
+        key = urlsplit(url).netloc, timeout
+        with self._session_lock:
+            if key not in self._http:
+                self._http[key] = self._new_http(url, timeout)
+            return self._http[key]
+
     def close(self) -> None:
         with self._session_lock:
             for client, _ in self._clients.values():
                 client.close()
             self._clients.clear()
+            for http in self._http.values():
+                http.close()
+            self._http.clear()
+
+    def _open_session(self) -> boto3.Session:
+        self._session = self._session or (_local_session() if self._target.endpoint else boto3.Session())
+        return self._session
+
+    def _proxies(self) -> dict[str, str] | None:
+        """None leaves the choice to the environment."""
+        if proxy := self._target.proxy:
+            return {"http": proxy, "https": proxy}
+        return {} if self._target.endpoint else None
+
+    def _new_http(self, url: str, timeout: float) -> URLLib3Session:
+        bundle = self._open_session()._session.get_config_variable("ca_bundle")
+        proxies = self._proxies()
+        settings: dict[str, Any] = {
+            "verify": bundle or os.environ.get("REQUESTS_CA_BUNDLE") or True,
+            "proxies": get_environ_proxies(url) if proxies is None else proxies,
+            "timeout": timeout,
+            "max_pool_connections": _SOCKETS,
+        }
+        return URLLib3Session(**settings)
 
     def _new_client(self, service: Service, timeout: float) -> tuple[Any, Config]:
-        endpoint, proxy = self._target.endpoint, self._target.proxy
-        session = self._session = self._session or (_local_session() if endpoint else boto3.Session())
+        endpoint = self._target.endpoint
+        session = self._open_session()
         settings = without_none(
             connect_timeout=min(_CONNECT_TIMEOUT, timeout),
             read_timeout=timeout,
             retries={"total_max_attempts": 1, "mode": "standard"},
             max_pool_connections=_SOCKETS,
-            proxies={"http": proxy, "https": proxy} if proxy else {} if endpoint else None,
+            proxies=self._proxies(),
         )
         if endpoint:
             config = Config(**settings, use_fips_endpoint=False, use_dualstack_endpoint=False)

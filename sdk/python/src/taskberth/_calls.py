@@ -34,12 +34,14 @@ class Call:
 
     async def store(self, request: Any) -> Accepted:
         """Stores the request as it has left the middleware, which may have changed its timeout."""
-        args = to_wire(request, CallRequest) | {"kind": self._kind, "requestId": random_id()}
+        wire = await self._producer.packing(request, partial(to_wire, request, CallRequest))
+        args = wire | {"kind": self._kind, "requestId": random_id()}
         namespace = args.pop("namespace", self._producer.namespace)
         if request.get("timeout") not in (None, self._timeout):
             self._deadline = Deadline(request["timeout"])
         attempt = partial(self._producer.attempt, partial(self._send, args, namespace), self._deadline, _VERDICT)
-        return Accepted(await self._producer.retrying(attempt, self._deadline), namespace, False)
+        send = partial(self._producer.retrying, attempt, self._deadline)
+        return Accepted(await self._producer.sending(args, namespace, self._deadline, send), namespace, False)
 
     async def answer(self, id: str, namespace: str) -> Any:
         """Reading an overdue request is what fails it, so it is read at its deadline."""

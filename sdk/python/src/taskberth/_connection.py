@@ -58,7 +58,7 @@ class Connection:
     ) -> Any:
         name = f"{self.target.deployment}-{function}"
         errand = Errand(function, op, namespace or self.target.namespace)
-        request = {"v": _WIRE_VERSION, "op": op, "namespace": errand.namespace, "args": args}
+        request = {"v": _WIRE_VERSION, "op": op, "namespace": errand.namespace, "payloads": "packed", "args": args}
         attempted = Attempted("lambda:InvokeFunction", f"the function {name}", errand.grant)
 
         def send(route: str) -> tuple[bytes, bool]:

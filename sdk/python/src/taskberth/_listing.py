@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ._blocking import iterate
+from ._descriptions import read_description
 from ._durations import Duration
-from ._producer import Producer
-from ._records import TaskDescription, read_record
+from ._producer import Deadline, Producer
+from ._records import TaskDescription
 from ._requests import TaskFilter, to_wire
 
 if TYPE_CHECKING:
@@ -41,9 +42,9 @@ class AsyncTasks:
         namespace = wire.pop("namespace", self._producer.namespace)
         args: dict[str, Any] = {"filter": wire}
         while True:
-            page = await self._producer.ask("admin", "tasks.list", args, namespace, timeout)
+            page = await self._producer.ask("admin", "tasks.list", args, namespace, Deadline(timeout))
             for task in page["items"]:
-                yield read_record(TaskDescription, task)
+                yield await read_description(self._producer, task, Deadline(timeout))
             if "cursor" not in page:
                 return
             args = args | {"cursor": page["cursor"]}

@@ -43,18 +43,49 @@ def _dataclass_form(instance: Any) -> dict[str, Any]:
 
 
 def _model_form(model: Any) -> Any:
+    as_python = model.model_dump(by_alias=True)
     try:
         as_json = model.model_dump(mode="json", by_alias=True)
     except ValueError:
-        # It holds something that pydantic cannot write, such as an array.
-        return model.model_dump(by_alias=True)
-    return _with_losses_restored(as_json, model.model_dump(by_alias=True))
+        # It holds something that pydantic cannot write, such as an array or bytes that are not text.
+        return _written_by_parts(as_python)
+    return _with_losses_restored(as_json, as_python)
+
+
+def _written_by_parts(as_python: Any) -> Any:
+    """Each part of a model as pydantic writes it, or as it is where pydantic cannot."""
+    if isinstance(as_python, dict):
+        return {_written_key(key): _written_by_parts(item) for key, item in as_python.items()}
+    if isinstance(as_python, list | tuple | set | frozenset):
+        return [_written_by_parts(item) for item in as_python]
+    if isinstance(as_python, bytes | bytearray | memoryview):
+        return as_python
+    try:
+        return _with_losses_restored(sys.modules["pydantic_core"].to_jsonable_python(as_python), as_python)
+    except ValueError:
+        return as_python
+
+
+def _written_key(key: object) -> object:
+    try:
+        [text] = sys.modules["pydantic_core"].to_jsonable_python({key: None})
+    except (ValueError, TypeError):
+        return key
+    return text
 
 
 def _with_losses_restored(as_json: Any, as_python: Any) -> Any:
-    """pydantic masks a secret, and may write NaN as null. Such a value is put back, so that it is refused by name."""
+    """pydantic masks a secret, and may write NaN as null. Such a value is put back, so that it is refused by name.
+
+    It writes bytes as text, and those are put back to be sent as they are.
+    """
+    if isinstance(as_python, bytes | bytearray | memoryview):
+        return as_python
+    if isinstance(as_python, set | frozenset) and any(isinstance(item, bytes) for item in as_python):
+        return _written_by_parts(as_python)
     if isinstance(as_json, dict) and isinstance(as_python, dict):
-        return {key: _with_losses_restored(item, as_python.get(key)) for key, item in as_json.items()}
+        by_text = {key if type(key) is str else _written_key(key): item for key, item in as_python.items()}
+        return {key: _with_losses_restored(item, by_text.get(key)) for key, item in as_json.items()}
     if isinstance(as_json, list) and isinstance(as_python, list | tuple) and len(as_json) == len(as_python):
         return list(map(_with_losses_restored, as_json, as_python))
     is_masked = hasattr(as_python, "get_secret_value") and as_json == str(as_python)

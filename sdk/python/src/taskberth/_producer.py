@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -11,6 +12,9 @@ from typing import Any, TypeVar
 from ._connection import Connection
 from ._durations import Duration, backoff_after, seconds
 from ._errors import TaskberthError, is_transient
+from ._packing.bucket import Bucket, Persist
+from ._packing.bulk import is_bulky
+from ._packing.pack import Upload, uploads_in
 from ._process import PerProcess
 from ._routes import FunctionName
 from ._threads import Latch, Line
@@ -93,12 +97,48 @@ class Producer:
                 if deadline.left == 0:
                     raise deadline.passed(error.message) from error
 
+    async def packing(self, value: object, work: Callable[[], T]) -> T:
+        """Does the work of packing a value."""
+        return work()
+
     async def ask(
-        self, function: FunctionName, op: str, args: Mapping[str, Any], namespace: str, timeout: Duration | None
+        self, function: FunctionName, op: str, args: Mapping[str, Any], namespace: str, deadline: Deadline
     ) -> Any:
-        deadline = Deadline(timeout)
         send = partial(self.connection.invoke, function, op, args, namespace=namespace)
-        return await self.retrying(partial(self.attempt, send, deadline), deadline)
+        return await self.sending(args, namespace, deadline, partial(self._persist(deadline), send))
+
+    async def sending(
+        self, args: Mapping[str, Any], namespace: str, deadline: Deadline, send: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Sends a request once its large payloads are in the bucket, and then releases them."""
+        uploads = uploads_in(args)
+        try:
+            await self.upload(uploads, namespace, deadline)
+            answer = await send()
+        except TaskberthError:
+            await self.release(uploads, namespace, deadline)
+            raise
+        await self.release(uploads, namespace, deadline)
+        return answer
+
+    async def upload(self, uploads: Sequence[Upload], namespace: str, deadline: Deadline) -> None:
+        await self._bucket(namespace).upload(uploads, self._persist(deadline))
+
+    async def release(self, uploads: Sequence[Upload], namespace: str, deadline: Deadline) -> None:
+        """A request that has run out of time may yet arrive, so its uploads are left to go after a day."""
+        if uploads and deadline.left > 0:
+            with suppress(TaskberthError):
+                await self.attempt(partial(self._bucket(namespace).release, uploads), deadline)
+
+    async def open(self, wire: object, namespace: str, deadline: Deadline, attempts: float = _ATTEMPTS) -> Any:
+        """The value of a payload, wherever it is."""
+        return await self._bucket(namespace).open(wire, self._persist(deadline, attempts))
+
+    def _bucket(self, namespace: str) -> Bucket:
+        return Bucket(self.connection, "submit", namespace)
+
+    def _persist(self, deadline: Deadline, attempts: float = _ATTEMPTS) -> Persist:
+        return lambda send: self.retrying(partial(self.attempt, send, deadline), deadline, attempts)
 
     async def _on_thread(self, send: Callable[[], T], deadline: Deadline, least: float) -> T:
         """boto3 cannot be interrupted, so the request has a thread that can be left behind."""
@@ -125,3 +165,7 @@ class AsyncProducer(Producer):
 
     async def attempt(self, send: Callable[[], T], deadline: Deadline, least: float = 0) -> T:
         return await self._on_thread(send, deadline, least)
+
+    async def packing(self, value: object, work: Callable[[], T]) -> T:
+        """A bulky value is packed on a thread, so that the event loop goes on meanwhile."""
+        return await self.attempt(work, Deadline(None)) if is_bulky(value) else work()

@@ -76,6 +76,18 @@ class JobEnding(Record):
     error: ErrorData
 
 
+class Deletion(Record):
+    pending: bool
+    """Whether the job is erased only later, once its cleanup or its handlers have ended."""
+
+
+class LargePayloads(Record):
+    """The sizes in bytes of the payloads that a description leaves out. `describe(whole=True)` fetches them."""
+
+    input: int | None
+    result: int | None
+
+
 class StoredStep(Record):
     name: str
     stored_at: str
@@ -132,6 +144,7 @@ class TaskDescription(Record):
     input: Any
     headers: dict[str, str] | None
     result: Any
+    large: LargePayloads | None
     progress: Any
     steps: list[StoredStep] | None
     more_steps: bool | None
@@ -165,7 +178,7 @@ R = TypeVar("R", bound=Record)
 
 
 # These have declared fields that may be left out.
-_NESTED = {"cleanup": CleanupDescription}
+_NESTED: dict[str, type[Record]] = {"cleanup": CleanupDescription, "large": LargePayloads}
 
 
 def read_record(kind: type[R], sent: Mapping[str, Any]) -> R:

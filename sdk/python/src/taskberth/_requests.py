@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from ._durations import Duration, milliseconds
 from ._errors import invalid
+from ._packing.pack import pack
 from ._payloads import ABSENT, snapshot
 from ._records import TaskState
 
@@ -92,6 +93,7 @@ class SubmitOptions(TaskOptions, total=False):
     unique: Unique | None
     debounce: Debounce | None
     cleanup: Cleanup | None
+    retention: Duration | None
 
 
 class CallOptions(Placement, total=False):
@@ -147,7 +149,7 @@ _NESTED = {
     "cleanup": Cleanup,
 }
 _DURATIONS = {
-    *("delay", "timeout", "progress_timeout", "schedule_to_start_timeout"),
+    *("delay", "timeout", "progress_timeout", "schedule_to_start_timeout", "retention"),
     *("initial_delay", "max_delay", "for", "window", "max_wait"),
 }
 
@@ -183,6 +185,8 @@ def to_wire(request: object, shape: type, path: str = "") -> dict[str, Any]:
 def _value_to_wire(key: str, value: object, field: str, shape: type) -> Any:
     if value is None:
         return None
+    if key == "input":
+        return pack(value, field, is_compared=shape is SubmitRequest)
     # A filter names a group by its key alone.
     if key in _NESTED and shape is not TaskFilter:
         return to_wire(value, _NESTED[key], field)

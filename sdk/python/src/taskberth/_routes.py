@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 _GRANTS = {"submit": "grantSubmit()", "census": "grantWork()", "admin": "grantOperate()"}
 # Those of this SDK's operations that change nothing.
-_READS = ("results", "describe", "stream", "tasks.list")
+_READS = ("results", "describe", "stream", "tasks.list", "objects.download", "objects.children")
 
 
 def namespace_digest(namespace: str) -> str:
@@ -29,15 +29,19 @@ class Errand(NamedTuple):
     namespace: str
 
     @property
+    def is_for_readers(self) -> bool:
+        return self.op in _READS and self.function != "census"
+
+    @property
     def grant(self) -> str:
         """The narrowest grants that allow it, as an error names them."""
-        methods = _GRANTS[self.function] + (" or grantRead()" if self.op in _READS else "")
+        methods = _GRANTS[self.function] + (" or grantRead()" if self.is_for_readers else "")
         return f"{methods} for the namespace {json.dumps(self.namespace, ensure_ascii=False)}"
 
     @property
     def aliases(self) -> list[str]:
         digest = namespace_digest(str(self.namespace))
-        return ["read", f"all-{digest}", f"read-{digest}"] if self.op in _READS else [f"all-{digest}"]
+        return ["read", f"all-{digest}", f"read-{digest}"] if self.is_for_readers else [f"all-{digest}"]
 
 
 class Routes:

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ._blocking import complete
-from ._connection import Connection
 from ._errors import TaskberthError
 from ._payloads import BATCH_ITEMS
 from ._process import PerProcess
 from ._producer import Deadline, Producer
-from ._submitter import Answer, Entry, Submission, entry_for
+from ._submitter import Answer, Entry, Submission
 from ._threads import Latch, Line
 
 # Submits that find so many requests under way go together in the next.
@@ -25,18 +24,23 @@ class _Submit(NamedTuple):
 class SharedSubmits:
     """The requests are made by threads, so they belong to no caller and outlast any caller's cancellation."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        store = partial(_store, Producer(connection))
+    def __init__(self, producer: Producer) -> None:
+        self._producer = producer
+        store = partial(_store, Producer(producer.connection))
         self._lines = PerProcess(partial(Line, "taskberth-submit", store, _IN_FLIGHT, BATCH_ITEMS))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedSubmits, (self._connection,)
+        return SharedSubmits, (self._producer,)
 
     async def send(self, request: object, deadline: Deadline) -> Answer:
-        entry = entry_for(request, self._connection.target.namespace)
-        if entry.answer is not None:
-            return entry.answer
+        submission = Submission(self._producer, deadline)
+        [entry] = await submission.prepare([request])
+        if entry.answer is None:
+            await self._share_request(entry, deadline)
+        await submission.release([entry])
+        return entry.final_answer()
+
+    async def _share_request(self, entry: Entry, deadline: Deadline) -> None:
         submit, line = _Submit(entry, Latch()), self._lines.get()
         line.join(submit)
         try:
@@ -49,7 +53,6 @@ class SharedSubmits:
             line.leave(submit)
             # An entry that has an answer is not sent again.
             entry.fail(TaskberthError("CANCELLED", "The submit was cancelled."))
-        return entry.final_answer()
 
 
 def _store(producer: Producer, submits: list[_Submit]) -> None:

@@ -1,12 +1,13 @@
 """Checks new tasks, and stores them in as few requests as they fit in."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from ._connection import random_id
 from ._errors import TaskberthError, copy_of, is_transient, revive
+from ._packing.pack import uploads_in
 from ._payloads import batches, encode
 from ._producer import Deadline, Producer
 from ._requests import SubmitRequest, to_wire
@@ -58,10 +59,30 @@ class Submission:
         self._failure: TaskberthError | None = None
         self._denials: dict[str, TaskberthError] = {}
 
-    async def send(self, requests: Iterable[object]) -> list[Answer]:
-        entries = [entry_for(request, self._producer.namespace) for request in requests]
+    async def send(self, requests: Sequence[object]) -> list[Answer]:
+        entries = await self.prepare(requests)
         await self.store(entries)
+        await self.release(entries)
         return [entry.final_answer() for entry in entries]
+
+    async def prepare(self, requests: Sequence[object]) -> list[Entry]:
+        """Checks the requests, and uploads their large payloads. A failure of either is that entry's answer."""
+        producer = self._producer
+        entries = await producer.packing(requests, lambda: [entry_for(each, producer.namespace) for each in requests])
+        for entry in entries:
+            if uploads := uploads_in(entry.wire):
+                try:
+                    await producer.upload(uploads, entry.wire["namespace"], self._deadline)
+                except TaskberthError as failure:
+                    entry.fail(failure)
+        return entries
+
+    async def release(self, entries: list[Entry]) -> None:
+        """Has the uploads removed of those that made no task."""
+        for entry in entries:
+            is_created = isinstance(entry.answer, Accepted) and entry.answer.created
+            if not is_created and (uploads := uploads_in(entry.wire)):
+                await self._producer.release(uploads, entry.wire["namespace"], self._deadline)
 
     async def store(self, entries: list[Entry]) -> None:
         """Gives every entry its answer."""

@@ -7,7 +7,7 @@ from ._blocking import complete, iterate
 from ._durations import Duration
 from ._payloads import ABSENT
 from ._producer import Producer
-from ._records import Chunk, TaskDescription, TaskState
+from ._records import Chunk, Deletion, TaskDescription, TaskState
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,14 @@ class Task:
         """Waits for the task's value, or raises its error. It waits through outages too."""
         return complete(self._shared.result(timeout))
 
-    def describe(self, *, follow: bool = False, timeout: Duration | None = None) -> TaskDescription:
-        """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached."""
-        return complete(self._shared.describe(follow=follow, timeout=timeout))
+    def describe(
+        self, *, follow: bool = False, whole: bool = False, timeout: Duration | None = None
+    ) -> TaskDescription:
+        """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached.
+
+        An input or a result over 256 KiB is fetched only with `whole`. Otherwise `large` has its size.
+        """
+        return complete(self._shared.describe(follow=follow, whole=whole, timeout=timeout))
 
     def watch(self, timeout: Duration | None = None) -> Iterator[TaskDescription]:
         """What `describe(follow=True)` gives, at once and then at each change, until the job has ended in any way.
@@ -71,6 +76,13 @@ class Task:
     def run_now(self, *, timeout: Duration | None = None) -> None:
         """Ends the wait of a task that is delayed, asleep or between attempts. In any other state it is refused."""
         complete(self._shared.run_now(timeout=timeout))
+
+    def delete(self, *, timeout: Duration | None = None) -> Deletion:
+        """Erases the whole job, with its payloads, steps, stream and tags. An unfinished one is cancelled first.
+
+        The answer's `pending` is true where the job goes only once its cleanup or its handlers have ended.
+        """
+        return complete(self._shared.delete(timeout=timeout))
 
     @property
     def _shared(self) -> AsyncTask:

@@ -1,5 +1,6 @@
 """Runs a handler in a unit test, with no runtime."""
 
+import copy
 import dataclasses
 import inspect
 import time
@@ -8,7 +9,9 @@ from functools import partial
 from typing import Any
 
 from ._errors import TaskberthError, invalid
-from ._payloads import decode, encode, snapshot
+from ._packing.pack import Upload, map_payloads, pack, pack_small
+from ._packing.unpack import unpack
+from ._payloads import decode, encode
 from ._records import JobEnding, Record, read_record
 from ._worker.context import Context, outcome_of
 from ._worker.event_loop import is_loop_running
@@ -34,7 +37,7 @@ def run_activity(
 ) -> Any:
     """Gives the handler's value, or its outcome as a dict, and raises what it raises. Await it for an `async def`.
 
-    Payloads pass through JSON and the size limit, and a forgotten outcome is an error, as on a worker.
+    Payloads are packed and held to their limits, and a forgotten outcome is an error, as on a worker.
     `overrides` are any of the context's values. `children` makes the task a join, and `progress`, `extend` and
     `emit` are told what the handler reports. `steps` has stored results by name, and the handler's new ones are added
     to it. A wait gives its outcome, unless `steps` has its answer, such as `{"timed_out": True}`.
@@ -79,7 +82,7 @@ class _StandIn:
 
     def progress(self, checkpoint: Mapping[str, Any]) -> Awaitable[None]:
         self.signal.raise_if_aborted()
-        self.on_progress(_delivered(checkpoint.get("details"), "progress"))
+        self.on_progress(_received(checkpoint.get("details")))
         return _answered(None)
 
     def extend(self, duration: float) -> Awaitable[None]:
@@ -89,7 +92,7 @@ class _StandIn:
 
     def emit(self, value: object) -> Awaitable[None]:
         self.signal.raise_if_aborted()
-        self.on_emit(_delivered(value, "chunk"))
+        self.on_emit(_received(pack_small(value, "chunk")))
         return _answered(None)
 
     def raise_if_over(self) -> None:
@@ -99,11 +102,15 @@ class _StandIn:
         return self.started_at
 
     def load_steps(self) -> Answer[dict[str, Any]]:
-        return _answered({name: _delivered(result, "steps") for name, result in self.steps.items()})
+        return _answered({name: pack(result, "steps") for name, result in self.steps.items()})
 
     def save_step(self, name: str, result: object) -> Answer[Any]:
-        self.steps[name] = _delivered(result, "result")
+        # The handler may change the value that it is given.
+        self.steps[name] = copy.deepcopy(_received(result))
         return _answered(result)
+
+    def fetch(self, wire: object) -> Answer[Any]:
+        return _answered(_received(wire))
 
     def children(self, start: int) -> Answer[Any]:
         return _answered({"children": self.child_outcomes[start:]})
@@ -135,12 +142,16 @@ def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, An
 
 def _child(task_id: str, index: int, given: Mapping[str, Any]) -> dict[str, Any]:
     state = "failed" if given.get("error") else "completed"
-    result = _delivered(given.get("result"), "result")
+    result = pack(given.get("result"), "result")
     return {"index": index, "id": f"{task_id}:{index}", "state": state, **given, "result": result}
 
 
 def _delivered(value: object, field: str) -> Any:
-    return decode(encode(snapshot(value, field)))
+    return _received(pack(value, field))
+
+
+def _received(wire: object) -> Any:
+    return unpack(wire if isinstance(wire, Upload) else decode(encode(wire)))
 
 
 def _answered(value: Any) -> Answer[Any]:
@@ -150,7 +161,7 @@ def _answered(value: Any) -> Answer[Any]:
 
 
 def _answer(returned: object, ctx: Context) -> Any:
-    outcome = decode(encode(outcome_of(returned, ctx)))
+    outcome = map_payloads(outcome_of(returned, ctx), _received)
     if outcome["type"] == "unusable":
         raise TaskberthError(outcome["code"], outcome["message"])
     return outcome["result"] if outcome["type"] == "completed" else read_record(Record, outcome)

@@ -141,7 +141,7 @@ class Listener:
         with self.lock:
             for item in news:
                 if hearer := self.hearers.get(item["ticket"]):
-                    hearer.hear(item.get("result"))
+                    hearer.hear(item.get("packedResult") or item.get("result"))
 
     def _put_off(self, error: Exception) -> None:
         self._failures += 1

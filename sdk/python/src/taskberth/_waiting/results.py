@@ -1,5 +1,6 @@
 """One caller's wait for a result."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +32,7 @@ async def result_of(
     if isinstance(latest, TaskberthError):
         raise copy_of(latest, id=id)
     if latest and latest["status"] == "completed":
-        return latest.get("result")
+        return await producer.open(latest.get("result"), namespace, deadline, math.inf)
     if latest and latest["status"] == "failed":
         raise revive(latest["error"])
     if failure := waitlist.failure:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
 from .._durations import Duration, milliseconds, seconds
 from .._errors import TaskberthError, invalid
-from .._payloads import ABSENT, BATCH_BYTES, payload_field, snapshot, without_none
+from .._packing.pack import pack, pack_small, payload_field, uploads_in
+from .._packing.unpack import is_elsewhere, unpack
+from .._payloads import ABSENT, BATCH_BYTES, encode, snapshot, too_large, without_none
 from .._process import only_in_parent
 from .._records import ChildOutcome, JobEnding, read_record
 from .._requests import Continuation, ContinuationOptions, Label, to_wire
@@ -20,6 +22,8 @@ from .threads import Answer
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_OBJECTS_IN_A_FORK = 1000
+
 
 class Requests(Protocol):
     """What a context asks of whoever runs its handler."""
@@ -29,6 +33,7 @@ class Requests(Protocol):
     def extend(self, duration: float) -> Awaitable[None]: ...
     def emit(self, value: object) -> Awaitable[None]: ...
     def children(self, start: int) -> Answer[Any]: ...
+    def fetch(self, wire: object) -> Answer[Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +85,7 @@ class Context:
 
         In a `def` handler it blocks until they are stored. An `async def` handler awaits it for the same.
         """
-        checkpoint = {} if details is ABSENT else {"details": snapshot(details, "progress")}
+        checkpoint = {} if details is ABSENT else {"details": pack_small(details, "progress")}
         return self._requests.progress(checkpoint)
 
     def extend(self, duration: Duration) -> Awaitable[None]:
@@ -149,10 +154,11 @@ class Context:
             fork = without_none(
                 children=[to_wire(child, Continuation, f"children[{index}]") for index, child in enumerate(listed)],
                 join=None if join is None else to_wire(join, Continuation, "join"),
-                concurrency=concurrency,
-                onFailure=on_failure,
+                concurrency=snapshot(concurrency, "concurrency"),
+                onFailure=snapshot(on_failure, "on_failure"),
             )
-            return {"type": "forked", **snapshot(fork, "fork", BATCH_BYTES)}
+            _check_size(fork)
+            return {"type": "forked", **fork}
 
         return self._make("fork", build)
 
@@ -172,7 +178,17 @@ def outcome_of(returned: object, ctx: Context) -> Wire:
         return returned._wire
     if ctx._made:
         return not_returned(ctx._made[0])
-    return usable(lambda: {"type": "completed", "result": snapshot(returned, "result")})
+    return usable(lambda: {"type": "completed", "result": pack(returned, "result")})
+
+
+def _check_size(fork: Wire) -> None:
+    size = len(encode(fork))
+    if size > BATCH_BYTES:
+        raise too_large("fork", size, BATCH_BYTES, "Pass keys in place of data, or let each child fork a part.")
+    count = len(uploads_in(fork))
+    if count > _OBJECTS_IN_A_FORK:
+        message = f"The fork has {count} inputs that are larger than 256 KiB; the limit is {_OBJECTS_IN_A_FORK}."
+        raise TaskberthError("PAYLOAD_TOO_LARGE", f"{message} Split it.")
 
 
 def _span(name: str, duration: Duration | None) -> Wire:
@@ -195,7 +211,9 @@ class Children:
         start = 0
         while start < self._count:
             page = self._requests.children(start).result()
-            yield from (read_record(ChildOutcome, child) for child in page["children"])
+            for child in page["children"]:
+                wire = child.get("result")
+                yield _with_result(child, self._requests.fetch(wire).result() if is_elsewhere(wire) else unpack(wire))
             start = page.get("next", self._count)
 
     async def __aiter__(self) -> AsyncIterator[ChildOutcome]:
@@ -203,5 +221,10 @@ class Children:
         while start < self._count:
             page = await self._requests.children(start)
             for child in page["children"]:
-                yield read_record(ChildOutcome, child)
+                wire = child.get("result")
+                yield _with_result(child, await self._requests.fetch(wire) if is_elsewhere(wire) else unpack(wire))
             start = page.get("next", self._count)
+
+
+def _with_result(child: Wire, result: object) -> ChildOutcome:
+    return read_record(ChildOutcome, child | {"result": result} if "result" in child else child)

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._errors import TaskberthError, copy_of
-from .._payloads import BATCH_ITEMS, PAYLOAD_BYTES, batches, encode, snapshot
+from .._packing.pack import pack_small
+from .._payloads import BATCH_ITEMS, PAYLOAD_BYTES, batches, encode
 
 # Chunks share requests, of which one begins in so many seconds.
 _SEND_EVERY = 0.1
@@ -53,7 +54,7 @@ class Emitter:
         """Buffers a copy at once, so that the order is that of the calls."""
         self._raise_if_refused()
         try:
-            chunk = snapshot(value, "chunk")
+            chunk = pack_small(value, "chunk")
         except TaskberthError as refusal:
             self.refusal = copy_of(refusal)
             raise

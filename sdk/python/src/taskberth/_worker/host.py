@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from .._connection import REQUEST_TIMEOUT, Connection
 from .._errors import SETUP_FAULTS, TaskberthError
+from .._packing.bulk import is_bulky
 from .capacity import Capacity
 from .gatherer import Gatherer
 from .layers import Layer
@@ -81,6 +82,10 @@ class Host:
             raise TaskberthError("UNAVAILABLE", f"A request could not be made: {cause}", retryable=True) from cause
         self._refused_since[permission] = None
         return answer
+
+    async def packing(self, value: object, work: Callable[[], T]) -> T:
+        """Does the work of packing a value: on a thread if it is bulky, so that the event loop goes on meanwhile."""
+        return await self.request_threads.run(work) if is_bulky(value) else work()
 
     def _gathered(self, handler: Layer) -> Layer:
         if handler.batch is None:

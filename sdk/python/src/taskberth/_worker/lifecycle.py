@@ -130,6 +130,7 @@ class Lifecycle:
         is_cordoned = self.registration and self.registration.is_cordoned
         fleet = self._host.protection.fleet
         args = without_none(worker=worker, cordoned=is_cordoned or None, fleet=fleet, **self._host.setup.profile)
+        args["payloads"] = "packed"
         sent_at = time.monotonic()
         self.registration = Registration(self._host, worker, await self._host.call("register", args), sent_at)
         return self.registration

@@ -26,7 +26,7 @@ def usable(build: Callable[[], Wire]) -> Wire:
 
 
 def unusable(refusal: TaskberthError) -> Wire:
-    code = "PAYLOAD_TOO_LARGE" if refusal.code == "PAYLOAD_TOO_LARGE" else "INVALID_REQUEST"
+    code = refusal.code if refusal.code in ("PAYLOAD_TOO_LARGE", "PAYLOAD_LOST") else "INVALID_REQUEST"
     return {"type": "unusable", "code": code, "message": refusal.message}
 
 

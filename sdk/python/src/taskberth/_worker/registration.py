@@ -185,6 +185,7 @@ class Registration:
             await self._reporter.deliver(run.token, None)
         del self.held[run.token]
         self._host.last_busy_at = time.monotonic()
+        await run.payloads.release_outcome()
 
     def _abort(self, abort: Wire) -> None:
         if run := self.held.get(abort["token"]):

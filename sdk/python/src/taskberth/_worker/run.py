@@ -2,9 +2,11 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from .._errors import TaskberthError
+from .._packing.unpack import unpack
 from .._records import JobEnding, read_record
 from .batch import BatchMistakeError
 from .context import Context, outcome_of
@@ -14,6 +16,7 @@ from .host import Host
 from .logs import task_log
 from .outcomes import Wire, handed_back, unusable
 from .raised import describe_error
+from .run_payloads import RunPayloads
 from .run_requests import RunRequests
 from .signal import Signal, abort
 from .steps import Step, Steps
@@ -45,6 +48,7 @@ class Run:
         self._loop = asyncio.get_running_loop()
         self._name = f"The {assignment['activity']!r} handler of task {self.task_id!r}"
         self._log = task_log(self.task_id, assignment["queue"], assignment["activity"], assignment["attempt"])
+        self.payloads = RunPayloads(host)
         self._requests = RunRequests(host, self, worker)
         self._steps = Steps(self._requests, self._end_without_handler)
         self._execution: Execution | None = None
@@ -62,7 +66,7 @@ class Run:
 
     @property
     def has_unsent_news(self) -> bool:
-        """Whether the run has ended or is storing progress, chunks or steps, unknown to the control plane."""
+        """Whether the run has ended or is waiting for AWS, unknown to the control plane."""
         is_storing = self._requests.holding_up > 0 or self._requests.emitter.is_sending
         return not self.is_reported and (self._outcome.done() or is_storing)
 
@@ -72,7 +76,7 @@ class Run:
         if not self.handling.done():
             await asyncio.wait([self.handling], timeout=_PROMPT)
         await self._requests.finish()
-        return outcome if self._is_cut_short else self._after_chunks(outcome)
+        return await self.payloads.send(outcome if self._is_cut_short else self._after_chunks(outcome))
 
     async def vacated(self) -> None:
         await asyncio.wait([self.handling], timeout=_HUNG_AFTER)
@@ -86,6 +90,7 @@ class Run:
             message = _ABORT_MESSAGES.get(code, "The run is over.")
             abort(self.signal, TaskberthError(code, message, details={"task_id": self.task_id}))
         self._requests.abandon()
+        self.payloads.abandon()
         self._steps.tasks.cancel()
         if not self._outcome.done():
             self._is_cut_short = True
@@ -122,15 +127,21 @@ class Run:
 
     async def _execute(self) -> Wire:
         setup = self._host.setup
-        ctx = self._context()
+        try:
+            input, resume_value = await self._requests.open_assignment()
+        except TaskberthError as error:
+            return self._not_opened(error)
+        ctx = self._context(resume_value)
         self._limit("timeout", time.monotonic() + self.assignment["timeoutMs"] / 1000)
         self.restart_progress_limit(time.monotonic())
         try:
             layers = [*setup.middleware, self._host.handlers[ctx.activity]]
             self._execution = Execution(layers, ctx, self._steps, self._host.handler_threads, self._may_start)
-            value = await self._execution.run(self.assignment.get("input"))
+            value = await self._execution.run(input)
             self._enforce_limits(self._execution.ended_at or time.monotonic())
-            return self._returned(value, ctx)
+            self._lift_limits()
+            with self._requests.holding():
+                return await self._host.packing(value, partial(self._returned, value, ctx))
         except NotStartedError:
             self._enforce_limits(time.monotonic())
             self._time_out("deadline")
@@ -142,6 +153,10 @@ class Run:
         finally:
             if self._execution:
                 self._execution.drop_tracebacks()
+
+    def _not_opened(self, error: TaskberthError) -> Wire:
+        self._log.warning("%s was not run. %s", self._name, error.message)
+        return unusable(error) if error.code == "PAYLOAD_LOST" else handed_back(started=False)
 
     def _may_start(self) -> bool:
         """The handler's own thread asks, since native code may have held the GIL from the moment it was dispatched."""
@@ -172,6 +187,9 @@ class Run:
         """
         if self._steps.ending:
             return self._noted(self._steps.ending)
+        if isinstance(error, TaskberthError) and error is self.payloads.loss:
+            self._log.warning("%s cannot go on. %s", self._name, error.message)
+            return unusable(error)
         if isinstance(error, InputRefusedError):
             self._log.warning("%s was not run. %s", self._name, error.message)
             return {"type": "unusable", "code": error.code, "message": error.message}
@@ -186,7 +204,7 @@ class Run:
         self._log.warning("%s raised an exception.", self._name, exc_info=error)
         return {"type": "threw", **describe_error(error)}
 
-    def _context(self) -> Context:
+    def _context(self, resume_value: object) -> Context:
         sent = self.assignment
         return Context(
             task_id=self.task_id,
@@ -200,8 +218,8 @@ class Run:
             affinity=sent.get("affinity"),
             labels=dict(self._host.setup.profile.get("labels", {})),
             resources=sent.get("resources", {}),
-            last_progress=sent.get("lastProgress"),
-            resume_value=sent.get("resumeValue"),
+            last_progress=unpack(sent.get("lastProgress")),
+            resume_value=resume_value,
             sequence=sent.get("sequence"),
             index=sent.get("index"),
             scheduled_time=sent.get("scheduledTime"),
@@ -250,5 +268,8 @@ class Run:
         self._outcome.set_result(outcome)
         if self._host.stopping.aborted and outcome == handed_back(started=True):
             self._host.has_handed_back_work = True
+        self._lift_limits()
+
+    def _lift_limits(self) -> None:
         for _, timer in self._limits.values():
             timer.cancel()

@@ -11,13 +11,22 @@ from typing import Any, Protocol, TypeVar
 
 from .._durations import backoff_after
 from .._errors import TaskberthError
+from .._packing.pack import pack, uploads_in
+from .._packing.unpack import is_elsewhere, unpack
 from .emitter import Emitter, too_late
 from .host import Host
+from .run_payloads import RunPayloads
 from .signal import Signal
 from .threads import Answer, Tasks
 
 # The seconds to wait for the abort that says why a token is stale.
 _EXPLANATION = 1.0
+# These take about a minute. After that the task is handed back, since another worker may be able to reach S3.
+_DOWNLOAD_TRIES = 20
+# After a download of more than so many seconds, the control plane is told to count the attempt's time afresh.
+_SLOW_DOWNLOAD = 1.0
+# The answer to a wait adds this to its resume value, which may be of the greatest size already.
+_ANSWER_BYTES = len('{"timedOut":false,"value":}')
 
 T = TypeVar("T")
 
@@ -30,6 +39,7 @@ class Requester(Protocol):
     is_call: bool
     signal: Signal
     assignment: Mapping[str, Any]
+    payloads: RunPayloads
 
     def now(self) -> float: ...
     def heard_from(self, moment: float, extend_to: float | None) -> None: ...
@@ -54,9 +64,19 @@ class RunRequests:
         self._unsent: dict[str, Any] | None = None
         self._extended_to: float | None = None
         self._is_finished = False
+        self._resume_value: object = None
 
     def is_on_loop(self) -> bool:
         return threading.get_ident() == self._loop_thread
+
+    async def open_assignment(self) -> tuple[Any, Any]:
+        """The values of the input and the resume value. Fetching them takes none of the attempt's time."""
+        sent = self._run.assignment
+        wires = [sent.get("input"), sent.get("resumeValue")]
+        input, resume_value = await self._download(wires) if any(map(is_elsewhere, wires)) else map(unpack, wires)
+        if "waited" in sent:
+            self._resume_value = resume_value
+        return input, resume_value
 
     def progress(self, checkpoint: Mapping[str, Any], extend_to: float | None = None) -> Awaitable[None]:
         answer = self._start(partial(self._store, checkpoint, time.monotonic(), extend_to))
@@ -83,6 +103,9 @@ class RunRequests:
     def children(self, start: int) -> Answer[Any]:
         return self._start(partial(self._read_children, start))
 
+    def fetch(self, wire: object) -> Answer[Any]:
+        return self._start(partial(self._fetch, wire, time.monotonic()))
+
     def now(self) -> float:
         return self._run.now()
 
@@ -98,6 +121,7 @@ class RunRequests:
         await self.emitter.finish()
         if self._tasks.running:
             await asyncio.wait(self._tasks.running)
+        self._resume_value = None
 
     def abandon(self) -> None:
         self.emitter.abandon()
@@ -155,13 +179,29 @@ class RunRequests:
                 left_ms = max(1, math.ceil((extended_to - time.monotonic()) * 1000))
                 return {"worker": self._worker, **sending, "extendBy": left_ms}
 
-            with self._holding_up():
+            with self.holding():
                 answer = await self._persist("progress", args)
             if not answer["stored"]:
                 await self._end_stale_run()
 
+    async def _download(self, wires: list[Any]) -> list[Any]:
+        began = time.monotonic()
+        with self.holding():
+            values = [await self._run.payloads.open(wire, _DOWNLOAD_TRIES) for wire in wires]
+            if time.monotonic() - began > _SLOW_DOWNLOAD and not self._run.is_call:
+                extension = {"worker": self._worker, "extendBy": self._run.assignment["timeoutMs"]}
+                answer = await self._persist("progress", extension.copy)
+                if not answer["stored"]:
+                    await self._end_stale_run()
+        return values
+
+    async def _fetch(self, wire: object, made_at: float) -> Any:
+        self._run.heard_from(made_at, None)
+        with self.holding():
+            return await self._run.payloads.open(wire)
+
     async def _make_room(self) -> None:
-        with self._holding_up():
+        with self.holding():
             await self.emitter.make_room()
 
     async def _store_chunks(self, batch: int, chunks: list[Any]) -> bool:
@@ -178,15 +218,17 @@ class RunRequests:
         if waited and waited["step"] not in stored:
             answer = {"timedOut": waited.get("timedOut", False)}
             if not answer["timedOut"] and "resumeValue" in sent:
-                answer["value"] = sent["resumeValue"]
-            stored[waited["step"]] = await self._save_step(waited["step"], answer, time.monotonic())
+                answer["value"] = self._resume_value
+            with self.holding():
+                wire = await self._host.packing(answer, partial(pack, answer, "value", slack=_ANSWER_BYTES))
+            stored[waited["step"]] = await self._save_step(waited["step"], wire, time.monotonic())
         return stored
 
     async def _read_steps(self) -> dict[str, Any]:
         self._run.heard_from(time.monotonic(), None)
         stored: dict[str, Any] = {}
         args = {"worker": self._worker}
-        with self._holding_up():
+        with self.holding():
             while True:
                 page = await self._persist("steps", args.copy)
                 stored |= {step["name"]: step.get("result") for step in page["steps"]}
@@ -196,15 +238,24 @@ class RunRequests:
 
     async def _save_step(self, name: str, result: object, made_at: float) -> Any:
         self._run.heard_from(made_at, None)
-        with self._holding_up():
-            answer = await self._persist("step", lambda: {"worker": self._worker, "name": name, "result": result})
+        args = {"worker": self._worker, "name": name, "result": result}
+        uploads = uploads_in(args)
+        is_taken = False
+        with self.holding():
+            try:
+                await self._run.payloads.upload(uploads)
+                answer = await self._persist("step", args.copy)
+                is_taken = answer["stored"] and "earlier" not in answer
+            finally:
+                if not is_taken:
+                    await self._run.payloads.release(uploads)
         if not answer["stored"]:
             await self._end_stale_run()
         self._run.signal.raise_if_aborted()
         return answer["earlier"].get("result") if "earlier" in answer else result
 
     @contextmanager
-    def _holding_up(self) -> Iterator[None]:
+    def holding(self) -> Iterator[None]:
         """A handler that waits for one request cannot make another, so its silence counts afresh from the end."""
         self.holding_up += 1
         try:

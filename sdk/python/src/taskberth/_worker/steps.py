@@ -18,7 +18,10 @@ from typing import Any, NoReturn, Protocol
 from .._blocking import complete
 from .._durations import LONGEST_SECONDS, Duration, milliseconds
 from .._errors import TaskberthError, invalid
-from .._payloads import as_read_back, encode, snapshot
+from .._packing.bulk import is_bulky
+from .._packing.pack import pack
+from .._packing.unpack import is_elsewhere, unpack
+from .._payloads import encode
 from .._records import WaitAnswer, snake_case
 from .._threads import Latch
 from .emitter import too_late
@@ -37,7 +40,7 @@ _working: ContextVar["Steps | None"] = ContextVar("taskberth_steps", default=Non
 
 
 class StepStore(Protocol):
-    """Where a run's steps are kept."""
+    """Where a run's steps are kept. It takes and gives results packed."""
 
     def is_on_loop(self) -> bool: ...
     def raise_if_over(self) -> None: ...
@@ -49,6 +52,9 @@ class StepStore(Protocol):
 
     def save_step(self, name: str, result: object) -> Answer[Any]:
         """Gives the result that stands, which may be an earlier run's."""
+
+    def fetch(self, wire: object) -> Answer[Any]:
+        """The value of a result that is kept elsewhere."""
 
 
 class Unwinding(BaseException):
@@ -191,7 +197,7 @@ class Steps:
             self._fail(invalid(f"The wait {name!r}", "is inside a step. Put it between steps"))
         stored = await self._load()
         if name in stored:
-            return stored[name]
+            return await self._open(stored[name])
         with self._lock:
             if self._waits_for is not None:
                 self._fail(invalid(f"The waits {self._waits_for!r} and {name!r}", "are at once. Make one at a time"))
@@ -255,19 +261,31 @@ class Steps:
     async def _once(self, name: str, work: Callable[[], Any]) -> Any:
         stored = await self._load()
         if name in stored:
-            return stored[name]
+            return await self._open(stored[name])
         self._check_room(name, self._count + 1)
         result = work()
         if self._store.is_on_loop() and inspect.isawaitable(result):
             result = await result
         with self._failing_once():
-            result = as_read_back(snapshot(result, f"result of step {name!r}"))
+            wire = await self._pack(result, f"result of step {name!r}")
         with self._lock:
             self._count += 1
-            self._bytes += len(encode(result))
+            self._bytes += len(encode(wire))
             self._check_room(name, self._count)
         with self._failing_once():
-            return await self._receive(self._store.save_step(name, result))
+            standing = await self._receive(self._store.save_step(name, wire))
+        return await self._open(standing)
+
+    async def _pack(self, result: object, field: str) -> Any:
+        if self._store.is_on_loop() and is_bulky(result):
+            return await asyncio.to_thread(pack, result, field)
+        return pack(result, field)
+
+    async def _open(self, wire: object) -> Any:
+        if not is_elsewhere(wire):
+            return unpack(wire)
+        with self._failing_once():
+            return await self._receive(self._store.fetch(wire))
 
     def _check_room(self, name: str, count: int) -> None:
         if count > MOST_STEPS or self._bytes > MOST_BYTES:
@@ -295,7 +313,7 @@ class Steps:
         try:
             yield
         except TaskberthError as error:
-            if error.code in ("INVALID_REQUEST", "PAYLOAD_TOO_LARGE"):
+            if error.code in ("INVALID_REQUEST", "PAYLOAD_TOO_LARGE", "PAYLOAD_LOST"):
                 self._fail(error)
             raise
 

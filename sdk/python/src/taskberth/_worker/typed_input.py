@@ -12,12 +12,13 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
 from .._errors import TaskberthError, invalid
-from .._payloads import Place, encode, field_name, snapshot
+from .._payloads import Place, encode, field_name, payload_copy
 from .._plain_forms import is_model
 
 Convert = Callable[[Any], Any]
 
 _ISSUES_SHOWN = 5
+_CARRIED = (NoneType, str, int, float, bool, bytes)
 
 
 class InputRefusedError(TaskberthError):
@@ -35,16 +36,20 @@ def converter_to(kind: Any) -> Convert:
     try:
         from pydantic import PydanticUserError, TypeAdapter, ValidationError
     except ImportError:
-        return lambda input: _build(kind, snapshot(input, "input"), ())
+        return lambda input: _build(kind, payload_copy(input, "input"), ())
     try:
         adapter = TypeAdapter(kind)
     except PydanticUserError as error:
         raise invalid(f"The input type {kind!r:.80}", f"cannot be read from JSON ({error.message:.200})") from error
 
     def convert(input: Any) -> Any:
+        # Middleware may have made objects of the input.
+        plain = payload_copy(input, "input")
+        blobs: list[bytes] = []
+        text = encode(plain, blobs.append)
         try:
-            # A strict model takes a date as text only from JSON. Middleware may have made objects of the input.
-            return adapter.validate_json(encode(snapshot(input, "input")))
+            # A strict model takes a date as text only from JSON, which cannot carry bytes.
+            return adapter.validate_python(plain, strict=False) if blobs else adapter.validate_json(text)
         except ValidationError as error:
             raise _refusal(*((issue["loc"], issue["msg"]) for issue in error.errors())) from error
 
@@ -94,7 +99,7 @@ def _build_either(options: tuple[Any, ...], value: Any, place: Place) -> Any:
     # A value that JSON carries as it is, such as the text of a `str | Order`, needs nothing.
     if type(value) in options or (type(value) is int and float in options):
         return value
-    *others, last = [option for option in options if option not in (NoneType, str, int, float, bool)] or [Any]
+    *others, last = [option for option in options if option not in _CARRIED] or [Any]
     for option in others:
         with suppress(InputRefusedError):
             return _build(option, value, place)

@@ -1,0 +1,1 @@
+"""How a payload travels. See "Packed payloads" in docs/protocol.md."""
