@@ -53,6 +53,8 @@ class Execution:
     def drop_tracebacks(self) -> None:
         """A traceback holds the handler's variables, and a GPU's memory must not wait for the garbage collector."""
         self._inner_tasks.clear()
+        # These hold what the handler returned, which may be large.
+        self._thread_calls.clear()
         while self._errors:
             for error in errors_within(self._errors.pop(), suppressed=True):
                 error.with_traceback(None)
