@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { deliveries } from "./scenarios/deliveries.ts";
+import { payloads } from "./scenarios/payloads.ts";
 import { steps } from "./scenarios/steps.ts";
 import { streams } from "./scenarios/streams.ts";
 import { play } from "./session.ts";
@@ -14,6 +15,11 @@ const withFault = (fault) => `node test/conformance/workers/faulty.mjs ${fault}`
 describe.concurrent("the suite", () => {
   it("passes the faulty worker where it is given no fault", async () => {
     for (const scenario of [DUPLICATE, LATE, CHUNKS_FIRST, EARLIER]) await play(withFault("none"), scenario);
+  });
+
+  it("skips a scenario of packed payloads for a worker that does not know them", async () => {
+    const [scenario] = Object.values(payloads);
+    expect(await play(withFault("none"), scenario)).toBe("skipped");
   });
 
   it.each([

@@ -6,7 +6,7 @@ import { Client } from "../../sdk/index.ts";
 import { parseConfig } from "../../shared/protocol/config.ts";
 import { randomId, systemRandom } from "../../shared/protocol/ids.ts";
 import { sqsJson } from "../../shared/protocol/json.ts";
-import { HOUR, MINUTE, SECOND } from "../../shared/protocol/limits.ts";
+import { HOUR, LIMITS, MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { until } from "../support/local.ts";
 import { Program } from "./program.ts";
 import { Wire } from "./wire.ts";
@@ -17,6 +17,8 @@ export interface Scenario {
   /** The lease that the worker is told of. By default it is short, so that heartbeats come often. */
   toldLeaseMs?: number;
   graceMs?: number;
+  /** It is skipped for a worker that does not register as knowing packed payloads. */
+  needsPacking?: boolean;
   /** Runs before the worker starts. */
   prepare?(wire: Wire): void;
   /** Runs once the worker has registered and sent a heartbeat. */
@@ -40,6 +42,17 @@ export class Session {
   /** The worker's latest registration: its `args` and its `answer`. */
   get registration() {
     return this.wire.requests.findLast(({ op, answer }) => op === "register" && answer?.ok);
+  }
+
+  get isPacked(): boolean {
+    return this.registration.args.payloads === "packed";
+  }
+
+  /** An input whose result is larger than the worker may send. */
+  get tooLarge() {
+    const limit = this.isPacked ? LIMITS.largestPayload : LIMITS.payloadBytes;
+    // This is also more than an invoke can carry, so the worker has to refuse it itself.
+    return { do: "repeat", text: "x".repeat(1000), times: Math.ceil(Math.max(limit, 7_000_000) / 1000) };
   }
 
   /** How the worker has broken the rules that hold in every scenario. */
@@ -169,7 +182,7 @@ export class Session {
 }
 
 /** Takes the worker that `command` starts through one scenario, and throws if it does not conform. */
-export async function play(command: string, scenario: Scenario): Promise<void> {
+export async function play(command: string, scenario: Scenario): Promise<"passed" | "skipped"> {
   const { workerLease = "1h", toldLeaseMs = 4 * SECOND, graceMs = HOUR } = scenario;
   const wire = new Wire(toldLeaseMs);
   scenario.prepare?.(wire);
@@ -186,8 +199,10 @@ export async function play(command: string, scenario: Scenario): Promise<void> {
   const session = new Session(runtime, client, wire, program);
   try {
     await session.heartbeat("its first heartbeat");
+    if (scenario.needsPacking && !session.isPacked) return "skipped";
     await scenario.run(session);
     session.check();
+    return "passed";
   } catch (error) {
     error.message += `\n\nThe worker's last output:\n${program.output.slice(-3000)}`;
     throw error;

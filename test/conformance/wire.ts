@@ -33,6 +33,10 @@ export class Wire {
   readonly breaches: string[] = [];
   /** May answer a call of the worker's, which then goes no further. */
   failure?: (call: Call) => Reply | undefined;
+  /** The uploads and downloads of objects, the suite's own among them. */
+  readonly transfers: Call[] = [];
+  /** May fail a transfer. A signed URL names the runtime, so a transfer does not come by the worker's endpoint. */
+  transferFailure?: (call: Call) => Reply | undefined;
   /** May change a request or its answer. If it throws, the connection breaks. */
   rewrite?: (request, forward) => Promise<unknown>;
   /** Chooses messages to keep from the worker. */
@@ -70,8 +74,12 @@ export class Wire {
     return { status: 200, body: JSON.stringify(this.#forWorker(answer, endpoint)) };
   }
 
-  /** Serves a call of the control plane's. */
+  /** Serves a call of the control plane's, or a transfer. */
   async fromControlPlane(call: Call, next: Service): Promise<Reply> {
+    if (call.service === "s3" && call.caller === "outside") {
+      this.transfers.push(call);
+      return this.transferFailure?.(call) ?? next(call);
+    }
     const { QueueUrl, MessageBody } = call.input;
     const isDelivery = call.action === "SendMessage" && queueName(QueueUrl).startsWith(INBOX);
     if (!isDelivery || call.caller === "suite") return next(call);

@@ -4,7 +4,7 @@ import { HOUR, SECOND } from "../../../shared/protocol/limits.ts";
 import { DEFAULT_DEPLOYMENT, functionName } from "../../../shared/protocol/names.ts";
 import type { Scenarios } from "../session.ts";
 
-const DOWN = refusal("ServiceUnavailable", "The service is down.", 503);
+export const DOWN = refusal("ServiceUnavailable", "The service is down.", 503);
 const THROTTLED = refusal("TooManyRequestsException", "Rate exceeded.", 429);
 const CRASHED = {
   status: 200,

@@ -37,8 +37,7 @@ export const outcomes: Scenarios = {
       const rejected = await session.submit({ do: "reject", message: "never" });
       expect(await session.outcomeOf(rejected)).toEqual({ type: "rejected", message: "never" });
 
-      // This is more than an invoke can carry, so the worker has to refuse it itself.
-      const large = await session.submit({ do: "repeat", text: "x", times: 7_000_000 });
+      const large = await session.submit(session.tooLarge);
       expect(await session.outcomeOf(large)).toMatchObject({ type: "unusable", code: "PAYLOAD_TOO_LARGE" });
       await session.slotsAreFree();
     },

@@ -115,7 +115,7 @@ export const steps: Scenarios = {
       const misuses: [object, string][] = [
         [each(step("a", give(1)), step("a", give(2))), "INVALID_REQUEST"],
         [step("a", NAP), "INVALID_REQUEST"],
-        [step("a", { do: "repeat", text: "x", times: 300_000 }), "PAYLOAD_TOO_LARGE"],
+        [step("a", session.tooLarge), "PAYLOAD_TOO_LARGE"],
       ];
       for (const [misuse, code] of misuses) {
         const task = await session.submit(caught(misuse));
