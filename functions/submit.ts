@@ -5,6 +5,7 @@ import { cancelTask, resumeTask, retryTask, runTaskNow } from "../shared/operati
 import { ping } from "../shared/operations/deployment.ts";
 import { describeTask } from "../shared/operations/describe-task.ts";
 import { deleteJob } from "../shared/operations/erasure/deletion.ts";
+import { moveTask } from "../shared/operations/moves/move.ts";
 import { readResults, subscribe } from "../shared/operations/results.ts";
 import { startCall, submit } from "../shared/operations/submit.ts";
 import { producerApi } from "../shared/protocol/api.ts";
@@ -32,6 +33,7 @@ export const createHandler = defineFunction(
     resume: (ctx, { id, ...resume }, namespace) => resumeTask(ctx, { namespace, id }, resume),
     retry: (ctx, { id, requestId, ...changes }, namespace) => retryTask(ctx, { namespace, id }, requestId, changes),
     runNow: (ctx, { id, requestId }, namespace) => runTaskNow(ctx, { namespace, id }, requestId),
+    move: (ctx, { id, ...move }, namespace) => moveTask(ctx, { namespace, id }, move),
     delete: (ctx, { id, ...conditions }, namespace) => deleteJob(ctx, { namespace, id }, conditions),
     ...OBJECT_OPERATIONS,
     "sequences.append": (ctx, { name, ...request }, namespace) => appendToSequence(ctx, { namespace, name }, request),

@@ -21,7 +21,7 @@ export type { Labels, Requires, Resources } from "../shared/protocol/requirement
 export type { ScheduleDescription } from "../shared/protocol/schedules.ts";
 export type { SequenceDescription } from "../shared/protocol/sequences.ts";
 export type { Chunk } from "../shared/protocol/streams.ts";
-export type { TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
+export type { Move, TaskDescription, TaskFilter, TaskOptions, TaskState } from "../shared/protocol/tasks.ts";
 export type { Activities } from "./activities/activities.ts";
 export { activity } from "./activities/activity.ts";
 export { type BatchItem, type BatchOptions, batch } from "./activities/batch.ts";

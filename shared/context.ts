@@ -12,7 +12,7 @@ import type { AddressRef, QueueRef } from "./tasks/address.rules.ts";
 import type { RuleContext } from "./tasks/endings.rules.ts";
 import { Payloads } from "./tasks/payloads.store.ts";
 import type { Kind } from "./workers/kinds.rules.ts";
-import type { Profile } from "./workers/worker.rules.ts";
+import type { Profile, Worker } from "./workers/worker.rules.ts";
 
 export type Log = Record<"debug" | "info" | "warn" | "error", (message: string, fields?: object) => void>;
 
@@ -41,6 +41,8 @@ export class Memory {
   readonly lastVacancies = new Cache<Profile | undefined>();
   /** By the id of an address with a requirement. */
   readonly requirements = new Cache<AddressRef>();
+  /** By list of warm workers, those that were all busy when they were last read. */
+  readonly busyWarm = new Cache<{ readAt: number; workers: readonly Worker[] }>();
   /** By worker id. */
   readonly profiles = new Cache<Profile>();
   /** Keeps two batches parked in one millisecond in order. */

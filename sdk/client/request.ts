@@ -6,14 +6,14 @@ import { randomId } from "../../shared/protocol/ids.ts";
 import { HOUR, SECOND } from "../../shared/protocol/limits.ts";
 import { headers, tags } from "../../shared/protocol/metadata.ts";
 import { requires, resources } from "../../shared/protocol/requirements.ts";
-import type { TaskOptions } from "../../shared/protocol/tasks.ts";
+import { type TaskOptions, options as taskOptions } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Connection } from "../connection/connection.ts";
 import { type Scope, scopeFields } from "../connection/target.ts";
 import { pack } from "../payloads/parcel.ts";
 import type { Results } from "./waiting/results.ts";
 
-export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs" | "group" | "tags"> {
+export interface CallSettings extends Scope, Pick<TaskOptions, "requires" | "needs" | "group" | "tags" | "affinity"> {
   queue: string;
   /** Text for the handler, up to 8 KiB in all. */
   headers?: Record<string, string>;
@@ -33,6 +33,7 @@ const callRequest = fields({
   needs: resources.optional(),
   group: groupOptions.optional(),
   tags: tags.optional(),
+  affinity: taskOptions.shape.affinity,
   timeout: duration(1, HOUR).default(30 * SECOND),
   ...scopeFields,
 });

@@ -2,6 +2,7 @@ import { fields, flag, name, payload } from "../../shared/protocol/fields.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import { type Chunk, chunkCursor } from "../../shared/protocol/streams.ts";
 import type { Resumed, TaskDescription, TaskState } from "../../shared/protocol/tasks.ts";
+import { type Move, moveFields } from "../../shared/protocol/tasks.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import type { Connection } from "../connection/connection.ts";
 import { pack } from "../payloads/parcel.ts";
@@ -18,6 +19,7 @@ const describeOptions = fields({ follow: flag.optional(), whole: flag.optional()
 const streamOptions = fields({ after: chunkCursor.optional(), ...limitFields });
 const resumeOptions = fields({ key: name.optional(), suspension: name.optional(), ...limitFields });
 const retryOptions = fields({ input: payload, fresh: flag.optional(), ...limitFields });
+const moveOptions = fields({ ...moveFields, ...limitFields });
 
 /** A handle on one task. All but a plain `describe` follow it through every `continueWith` and `fork`. */
 export class Task<Result = unknown> {
@@ -104,6 +106,15 @@ export class Task<Result = unknown> {
     const parcel = pack(input, "input", random);
     const args = { id: this.id, requestId: randomId(random), input: parcel.wire, fresh };
     await bucket.sending([parcel], this.#scoped(limits), (scoped) => this.#connection.producer("retry", args, scoped));
+  }
+
+  /**
+   * Changes the queue, node, requirements or priority of a task that waits, and of what it starts. `null` clears an option.
+   * It keeps its id, attempts, age, group and turn. `moved` is false where it asked for all that already.
+   */
+  async move(changes: Move & CallLimits): Promise<{ moved: boolean }> {
+    const { timeout, signal, ...move } = validate(moveOptions, changes, "move");
+    return this.#connection.producer("move", { id: this.id, ...move }, this.#scoped({ timeout, signal }));
   }
 
   /**

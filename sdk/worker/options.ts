@@ -29,6 +29,8 @@ export interface WorkerOptions<A = Activities> extends ConnectionOptions {
   labels?: Labels;
   /** How many whole units it has of each resource, for the `needs` of tasks, such as `{ gpu: 4 }`. */
   resources?: Resources;
+  /** For how many affinity keys it counts as warm: those that it was given last. Default 1. */
+  warmKeys?: number;
   /** Gives a slot out again when its handler has ignored its signal for this long, unless it holds units. Default: never. */
   replaceHungAfter?: Duration;
   /** Default: standard error, from `info` up. `false` logs nothing. */
@@ -83,7 +85,7 @@ const runOptions = fields({ ...stopOptions.shape, exitWhenIdle: duration(SECOND)
 
 export function readWorkerOptions(written: unknown) {
   const options = validate(workerOptions, written, "worker options");
-  const { queues, node, concurrency, labels, resources, activities, logger = stderrLogger } = options;
+  const { queues, node, concurrency, labels, resources, warmKeys, activities, logger = stderrLogger } = options;
   for (const [name, handler] of activities) {
     const size = batchSizeOf(handler);
     if (size !== undefined && size > concurrency) throw tooLarge(name, size, concurrency);
@@ -91,7 +93,7 @@ export function readWorkerOptions(written: unknown) {
   const wrapped = [...activities].map(
     ([name, handler]) => [name, withMiddleware(handler, options.middleware)] as const,
   );
-  const offered = { queues, node, concurrency, labels, resources, activities: [...activities.keys()] };
+  const offered = { queues, node, concurrency, labels, resources, warmKeys, activities: [...activities.keys()] };
   return {
     profile: validate(profile, offered, "worker options"),
     handlers: new Map(wrapped),

@@ -195,10 +195,9 @@ export class Run {
 
   #surroundings(): Surroundings {
     const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
-    const { headers = {}, tags = {} } = this.#assignment;
+    const { headers = {}, tags = {}, affinity } = this.#assignment;
     const { sequence, index, scheduledTime, ended } = this.#assignment;
     const { lastProgress, resumeValue } = this.#given;
-    const { affinity }: Assignment & { affinity?: string } = this.#assignment;
     return {
       ...{ taskId, namespace, queue, activity, attempt, run, headers, tags, affinity },
       ...{ lastProgress, resumeValue, sequence, index, scheduledTime, ended },

@@ -1,5 +1,12 @@
 import type { Context } from "../context.ts";
-import { avoidance, capacityOf, obstacleToAll, type Restraints, restraintsOf } from "../matching/admission.rules.ts";
+import {
+  affinityNeed,
+  avoidance,
+  capacityOf,
+  obstacleToAll,
+  type Restraints,
+  restraintsOf,
+} from "../matching/admission.rules.ts";
 import { alternativesTo } from "../matching/avoidance.ts";
 import { type Lane, laneOf } from "../matching/backlog.rules.ts";
 import { readWaitingAt } from "../matching/gates.store.ts";
@@ -8,8 +15,8 @@ import { freePermitsOf } from "../matching/queue-permits.ts";
 import { BUCKET, bucketKey, readQueue } from "../matching/queues.store.ts";
 import { LEAD_MS, nextStart } from "../matching/rate.rules.ts";
 import { inParallel, together } from "../parallel.ts";
+import { isoTime } from "../protocol/clock.ts";
 import { groupBy, sumOf, upTo } from "../protocol/collections.ts";
-import type { Reason } from "../protocol/queues.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressId, addressOf } from "../tasks/address.rules.ts";
 import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
@@ -19,6 +26,8 @@ import { lastDeparture } from "../workers/pools.store.ts";
 import { rosterList } from "../workers/rosters.store.ts";
 import { readByIds, readKinds, readRosters, readUntil } from "../workers/search.ts";
 import { findVacant } from "../workers/vacancies.ts";
+import { readWarmWorkers } from "../workers/warm-workers.ts";
+import { type Wish, wishOf } from "../workers/warmth.rules.ts";
 import { isLive, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
 import { readWorkers } from "../workers/worker.store.ts";
 import { type Diagnosis, diagnose, gapAt, type PoolSample, takeCensus } from "./reasons.rules.ts";
@@ -108,22 +117,29 @@ export async function observe(
   return { ...sample, now, restraints: restraintsOf(queue, { starts: throttled ? 0 : undefined, permits }) };
 }
 
-/** Why the tasks in one lane of an address wait, if they avoid these workers. The address must be one of those observed. */
+/** Why the tasks in one lane of an address wait, if they have these preferences. The address must be one of those observed. */
 export async function explain(
   ctx: Context,
   address: AddressRef,
   lane: Lane,
   seen: Observation,
-  avoid: string[] = [],
+  { avoid = [], wish }: { avoid?: string[]; wish?: Wish } = {},
 ): Promise<Diagnosis> {
-  const pool = seen.workers.map((worker) => capacityOf(worker, seen.now));
+  const warm = wish && seen.now < wish.until ? await readWarmWorkers(ctx, address, wish.key) : [];
+  const pool = oneReadingEach([...seen.workers, ...warm], seen.now).map((worker) => capacityOf(worker, seen.now));
   const alternatives = await alternativesTo(ctx, address, seen.workers, [avoid]);
-  const obstacle = obstacleToAll({ ...address, lane, ...avoidance(avoid, alternatives) }, seen.restraints, pool);
+  const need = { ...address, lane, ...avoidance(avoid, alternatives) };
+  const obstacle = obstacleToAll({ ...need, ...affinityNeed(wish, seen.now) }, seen.restraints, pool);
+  const waitsForWarm = wish && obstacle !== obstacleToAll(need, seen.restraints, pool);
   const served = pool.some(({ live, worker }) => live && serves(worker, address));
   const departedAt = served ? undefined : await lastDeparture(ctx.table, address);
   const census = takeCensus(address, seen, departedAt);
   const gap = obstacle === "POLLERS_INCOMPATIBLE" ? gapAt(address, seen, census) : undefined;
-  return { ...diagnose(address, obstacle, census, ctx.config), ...(gap === undefined ? {} : { gap }) };
+  const details = {
+    ...(gap === undefined ? {} : { gap }),
+    ...(waitsForWarm ? { waitsForWarmUntil: isoTime(wish.until) } : {}),
+  };
+  return { ...diagnose(address, obstacle, census, ctx.config), ...details };
 }
 
 /** Why an address's ordinary tasks wait at this moment. */
@@ -133,8 +149,11 @@ export async function explainNow(ctx: Context, address: AddressRef, known?: Queu
 }
 
 /** Tasks with the same key wait for the same reason, unless a feature holds them back. */
-export const caseOf = (task: Task, now: number): string =>
-  `${addressId(addressOf(task))}${laneOf(task)} ${stillAvoidedBy(task, now) ?? ""}`;
+export function caseOf(task: Task, now: number): string {
+  const wish = wishOf(task);
+  const awaited = wish && now < wish.until ? wish.key : "";
+  return `${addressId(addressOf(task))}${laneOf(task)} ${stillAvoidedBy(task, now) ?? ""} ${awaited}`;
+}
 
 /** Why each of some parked tasks of one case waits. A task that only its queue holds back has its address's reason. */
 export async function explainTasks(
@@ -142,8 +161,15 @@ export async function explainTasks(
   tasks: readonly [Task, ...Task[]],
   seen: Observation,
 ): Promise<Map<Task, Diagnosis>> {
-  const ofAddress = await explain(ctx, addressOf(tasks[0]), laneOf(tasks[0]), seen, stillAvoidedBy(tasks[0], seen.now));
+  const [first] = tasks;
+  const preferences = { avoid: stillAvoidedBy(first, seen.now), wish: wishOf(first) };
+  const ofAddress = await explain(ctx, addressOf(first), laneOf(first), seen, preferences);
   const reasons = await ctx.features.reasons(ctx, tasks);
-  const diagnosisOf = (reason?: Reason) => (reason ? { reason, census: ofAddress.census } : ofAddress);
-  return new Map(tasks.map((task) => [task, diagnosisOf(reasons.get(task))]));
+  const diagnosisOf = (task: Task): Diagnosis => {
+    const reason = reasons.get(task);
+    if (reason) return { reason, census: ofAddress.census };
+    const wish = ofAddress.waitsForWarmUntil && wishOf(task);
+    return wish ? { ...ofAddress, waitsForWarmUntil: isoTime(wish.until) } : ofAddress;
+  };
+  return new Map(tasks.map((task) => [task, diagnosisOf(task)]));
 }

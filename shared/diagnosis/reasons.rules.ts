@@ -45,6 +45,8 @@ export interface Diagnosis {
   census: Census;
   nearestQueue?: string;
   gap?: string;
+  /** Set where a free worker is passed over for a busy one that is warm. */
+  waitsForWarmUntil?: string;
 }
 
 /** What an address requires that none of the live workers which have its activity and its node can give. */

@@ -95,6 +95,7 @@ async function reviewOne(
     // The worker that these tasks were waiting for may be the one that has gone, which leaves them to one that they avoid.
     const wasAvoiding =
       before.hasRetries ||
+      before.hasAffinity ||
       before.earmarked !== undefined ||
       seen.workers.some(({ conduct }) => isQuarantined(conduct, before));
     return { done: true, effects: wasAvoiding ? matchAgain(before, seen) : [] };
@@ -105,9 +106,9 @@ async function reviewOne(
   if (!backlog) return { done: occasion === "change", effects: await closeAddress(ctx, view, stored) };
 
   const now = ctx.now();
-  const { avoid } = backlog.oldest;
-  const diagnosis =
-    backlog.lane === "plain" && !avoid ? ordinary : await explain(ctx, before, backlog.lane, seen, avoid);
+  const { lane, oldest } = backlog;
+  const isOrdinary = lane === "plain" && !oldest.avoid && !oldest.wish;
+  const diagnosis = isOrdinary ? ordinary : await explain(ctx, before, lane, seen, oldest);
   const finding = { ...diagnosis, size: backlog.size, oldest: backlog.oldest };
   const reviewed = review(before, view, finding, now);
   const usualCheck = nextCheck(

@@ -36,6 +36,8 @@ export const wakeupSchema = z.discriminatedUnion("type", [
     requirement: name.optional(),
     /** Marks the message that a rate limit's bucket is expecting. */
     wakeAt: z.number().optional(),
+    /** The message comes up to a second before this time, and its handler waits out the rest. */
+    notBefore: z.number().optional(),
   }),
 ]);
 export type Wakeup = z.output<typeof wakeupSchema>;
@@ -89,6 +91,11 @@ export class Wakeups {
     this.#match({ namespace, queue, activity, node: activity === undefined ? undefined : node, requirement, wakeAt });
   }
 
+  /** Has the dispatch function find workers for a queue at an exact time. */
+  findWorkersAt({ namespace, queue }: QueueRef, notBefore: number): void {
+    this.#match({ namespace, queue, notBefore });
+  }
+
   /** Wakes an item at a further time. It neither replaces another of the item's wake-ups, nor is replaced by one. */
   remind(key: Key, at: number): void {
     this.#timers.set(reminderId({ key, at }), { key, at });
@@ -110,9 +117,14 @@ export class Wakeups {
   }
 
   async send(): Promise<void> {
-    const matches = this.#matchMessages().map(
-      (message): Outgoing => ({ to: "redrive", message, delaySeconds: this.#delayUntil(message.wakeAt ?? 0) }),
-    );
+    const matches = this.#matchMessages().map((message): Outgoing => {
+      const { wakeAt = 0, notBefore = 0 } = message;
+      return {
+        to: "redrive",
+        message,
+        delaySeconds: this.#delayUntil(Math.max(wakeAt, notBefore - SECOND + EARLY_MS)),
+      };
+    });
     const outgoing = [...this.#timerMessages(), ...matches];
     this.#timers.clear();
     this.#matches.clear();
@@ -144,6 +156,7 @@ export class Wakeups {
           node: undefined,
           requirement: undefined,
           wakeAt: undefined,
+          notBefore: undefined,
         },
       ];
     });

@@ -23,6 +23,8 @@ export const addressSchema = z.object({
   earmarked: z.string().optional(),
   /** A task that avoids some workers has parked since it opened. */
   hasRetries: z.boolean().optional(),
+  /** So has a task with affinity. */
+  hasAffinity: z.boolean().optional(),
   /** Every partition and lane that may hold a pointer. Neither shrinks while the record lasts. */
   partitions: z.number(),
   lanes: z.array(laneSchema),
@@ -51,18 +53,18 @@ export type Address = z.output<typeof addressSchema>;
 export const isOpen = (address: Address): boolean => address.openedAt !== undefined;
 
 /** What an address's record has to know of the pointers that it may have. */
-export type Reach = Pick<Address, "lanes" | "partitions" | "hasRetries">;
+export type Reach = Pick<Address, "lanes" | "partitions" | "hasRetries" | "hasAffinity">;
 
 /** Whether its checks and passes reach such pointers. */
-export function isOpenFor(address: Address, { lanes, partitions, hasRetries }: Reach): boolean {
-  const hasLanes = lanes.every((lane) => address.lanes.includes(lane));
-  return (
-    isOpen(address) && partitions <= address.partitions && hasLanes && (!hasRetries || address.hasRetries === true)
-  );
+export function isOpenFor(address: Address, reach: Reach): boolean {
+  const hasLanes = reach.lanes.every((lane) => address.lanes.includes(lane));
+  const hasMarks = (["hasRetries", "hasAffinity"] as const).every((mark) => !reach[mark] || address[mark]);
+  return isOpen(address) && reach.partitions <= address.partitions && hasLanes && hasMarks;
 }
 
 /** Whether a worker with room may leave some of its tasks waiting, and yet take others. */
-export const isSelective = ({ lanes, hasRetries }: Address): boolean => hasRetries || lanes.includes("suspect");
+export const isSelective = ({ lanes, hasRetries, hasAffinity }: Address): boolean =>
+  hasRetries || hasAffinity || lanes.includes("suspect");
 
 /** The lanes whose tasks may start. */
 export function startableLanes(address: Address, queue: QueueSettings): Lane[] {
@@ -86,7 +88,7 @@ export function open(
   { now, ...reach }: Reach & { now: number },
 ): Address {
   const { namespace, queue, activity, node, roundedFor } = ref;
-  const { lanes, partitions, hasRetries } = reach;
+  const { lanes, partitions, hasRetries, hasAffinity } = reach;
   const checkAt = now + FIRST_CHECK_MS;
   const address = current ?? {
     namespace,
@@ -106,6 +108,7 @@ export function open(
     partitions: Math.max(address.partitions, partitions),
     lanes: [...new Set([...address.lanes, ...lanes])],
     hasRetries: address.hasRetries || hasRetries || undefined,
+    hasAffinity: address.hasAffinity || hasAffinity || undefined,
     openedAt: address.openedAt ?? now,
     idleAt: undefined,
     checkAt: Math.min(address.checkAt, checkAt),
@@ -130,6 +133,7 @@ export function idle(address: Address, config: QueueConfig, now: number, served?
     oldestAt,
     earmarked,
     hasRetries,
+    hasAffinity,
     ...lasting
   } = address;
   const checkAt = Math.min(address.checkAt, now + FIRST_CHECK_MS);

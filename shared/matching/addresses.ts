@@ -23,7 +23,7 @@ export async function closeAddress(ctx: Context, queue: QueueSettings, stored: S
     address && isOpen(address) ? idle(address, queue.config, ctx.now(), served) : undefined;
   const closed = await changeItem(ctx, ADDRESS, stored.key, close, { known: { stored } });
 
-  const { earmarked, hasRetries } = closed.before ?? {};
+  const { earmarked, hasRetries, hasAffinity } = closed.before ?? {};
   if (earmarked !== undefined) ctx.wakeups.findWork(queue, [earmarked]);
 
   const address = closed.stored?.doc;
@@ -34,6 +34,7 @@ export async function closeAddress(ctx: Context, queue: QueueSettings, stored: S
     lanes: address.lanes,
     partitions: address.partitions,
     hasRetries,
+    hasAffinity,
   });
   return [...closed.effects, ...reopened];
 }
@@ -60,6 +61,7 @@ export async function checkIdleAddress(
       lanes: address.lanes,
       partitions: address.partitions,
       hasRetries: left.oldest.avoid !== undefined,
+      hasAffinity: left.oldest.wish !== undefined,
     };
     if (await hasWaiting(ctx, address)) return { done: false, effects: await openAddress(ctx, opening) };
     left = await measure();

@@ -11,6 +11,7 @@ import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressOf, requirementId } from "../tasks/address.rules.ts";
 import { hasOneAttempt } from "../tasks/attempts.rules.ts";
 import { avoidedBy, type Draft } from "../tasks/task.rules.ts";
+import { keysIn, type Wish, withKey } from "../workers/warmth.rules.ts";
 import type { Alternatives } from "../workers/worker.rules.ts";
 import { isLive, type Profile, serves, type Worker } from "../workers/worker.rules.ts";
 import { type Lane, laneOf, priorityOf, URGENT_PRIORITY } from "./backlog.rules.ts";
@@ -27,7 +28,12 @@ export interface Need extends AddressRef {
   once?: boolean;
   /** Every live worker that could run it is quarantined, so one of those has to. */
   lastResort?: boolean;
+  /** The key that it prefers its worker to be warm for, and whether it still waits for one that is busy. */
+  affinity?: { key: string; waits: boolean };
 }
+
+export const affinityNeed = (wish: Wish | undefined, now: number): Pick<Need, "affinity"> =>
+  wish ? { affinity: { key: wish.key, waits: now < wish.until } } : {};
 
 export function needOf(task: Draft): Need {
   const place = { lane: laneOf(task), priority: priorityOf(task) };
@@ -62,6 +68,8 @@ export interface Capacity {
   hasSuspect: boolean;
   freeUnits?: Resources;
   earmark?: Earmark;
+  /** The affinity keys that it is warm for. */
+  warm?: readonly string[];
   /** What it is set aside for, and for how long a trial with one such task has been due. That is negative until then. */
   quarantines?: readonly (Work & { trialDueForMs: number })[];
 }
@@ -105,6 +113,7 @@ export function capacityOf(worker: Worker, now: number): Capacity {
     hasSuspect: worker.slots.some((slot) => slot.suspect),
     freeUnits: freeUnits(worker),
     earmark: worker.earmark,
+    warm: keysIn(worker.warm, now),
     quarantines: quarantinesIn(worker.conduct).map((one) => ({ ...one, trialDueForMs: now - one.trialAt })),
   };
 }
@@ -178,17 +187,31 @@ export function obstacleTo(need: Need, restraints: Restraints, capacity: Capacit
   return hasRoomFor(need, capacity) && !shuns(need, capacity) ? undefined : "POLLERS_AT_CAPACITY";
 }
 
+/**
+ * The workers that a task's affinity lets it go to, the best first: those that are warm for it, then those with room for
+ * another key, and then the rest. While it waits, and a warm one could run it, there are no others.
+ */
+export function suitedTo(need: Need, pool: readonly Capacity[]): readonly Capacity[] {
+  if (!need.affinity) return pool;
+  const { key, waits } = need.affinity;
+  const couldRunIt = (one: Capacity) => one.live && one.reachable && serves(one.worker, need) && !shuns(need, one);
+  const warm = pool.filter((one) => one.warm?.includes(key));
+  if (waits && warm.some(couldRunIt)) return warm;
+  const unused = pool.filter(({ warm = [], worker }) => warm.length < (worker.warmKeys ?? 1));
+  return [...new Set([...warm, ...unused, ...pool])];
+}
+
 /** Why the task may start on none of these workers: the obstacle of the one that comes nearest to taking it. */
 export function obstacleToAll(need: Need, restraints: Restraints, pool: readonly Capacity[]): Obstacle | undefined {
-  const obstacles = [undefined, ...pool].map((capacity) => obstacleTo(need, restraints, capacity));
+  const obstacles = [undefined, ...suitedTo(need, pool)].map((capacity) => obstacleTo(need, restraints, capacity));
   return leastBy(obstacles, (obstacle) => (obstacle ? OBSTACLES.indexOf(obstacle) : -1));
 }
 
 /** Gives a task to the first worker that admits it. That worker moves to the end, so that workers take turns. */
 export function deal(need: Need, restraints: Restraints, pool: readonly Capacity[]) {
-  const index = pool.findIndex((capacity) => obstacleTo(need, restraints, capacity) === undefined);
-  const taker = pool[index];
+  const taker = suitedTo(need, pool).find((capacity) => obstacleTo(need, restraints, capacity) === undefined);
   if (!taker) return undefined;
+  const index = pool.indexOf(taker);
   const trial = quarantineFor(need, taker);
   const afterwards = {
     ...taker,
@@ -196,6 +219,7 @@ export function deal(need: Need, restraints: Restraints, pool: readonly Capacity
     hasSuspect: taker.hasSuspect || need.lane === "suspect",
     freeUnits: lessUnits(taker.freeUnits, need.needs),
     earmark: isKeptFor(need, taker) ? undefined : taker.earmark,
+    warm: need.affinity ? withKey(taker.warm ?? [], need.affinity.key, taker.worker.warmKeys) : taker.warm,
     quarantines: taker.quarantines?.map((one) => (one === trial ? { ...one, trialDueForMs: -1 } : one)),
   };
   const others = [...pool.slice(index + 1), ...pool.slice(0, index)];

@@ -38,10 +38,10 @@ export const priorityOf = (task: Draft): number =>
 
 /**
  * Whether a ready task may take a free slot without parking, although its address has had a backlog since `openedAt`.
- * A suspect or a task that a worker has handed back always parks, so that the pass decides where it goes.
+ * A suspect, a task with affinity or one that a worker has handed back always parks, so that the pass decides where it goes.
  */
 export function mayOvertake(task: Draft, openedAt: number | undefined, queue: QueueConfig, now: number): boolean {
-  if (isSuspect(task) || isReturning(task)) return false;
+  if (isSuspect(task) || task.options.affinity || isReturning(task)) return false;
   return traitsOf(task).urgent || openedAt === undefined || now - openedAt < queue.syncMatchBacklogAge;
 }
 

@@ -8,6 +8,7 @@ import { joinKey, type Key, sortable, splitKey } from "../table/keys.ts";
 import { after, type ItemType, LAST, LOST, type Span, type Table, withPrefix } from "../table/table.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { requirementId } from "../tasks/address.rules.ts";
+import { wishSchema } from "../workers/warmth.rules.ts";
 import { type Lane, laneSchema, type Place, stampOrder } from "./backlog.rules.ts";
 
 const pointerSchema = z.object({
@@ -23,6 +24,7 @@ const pointerSchema = z.object({
   /** The workers that the task has failed on, so that a pass for one of them can step over it unread. */
   avoid: z.array(z.string()).optional(),
   avoidUntil: z.number().optional(),
+  wish: wishSchema.optional(),
   /** The task has only one attempt. */
   once: z.literal(true).optional(),
 });

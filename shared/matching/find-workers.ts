@@ -6,7 +6,7 @@ import { MOST_AVOIDED } from "../tasks/task.rules.ts";
 import { type Kind, offering } from "../workers/kinds.rules.ts";
 import { readKinds } from "../workers/search.ts";
 import { findVacant } from "../workers/vacancies.ts";
-import type { Worker } from "../workers/worker.rules.ts";
+import { isSpokenFor, type Worker } from "../workers/worker.rules.ts";
 import { type Address, startableLanes } from "./address.rules.ts";
 import { capacityOf, obstacleTo, restraintsOf } from "./admission.rules.ts";
 import { type QueueView, readScopes, scopeOf } from "./queues.store.ts";
@@ -35,33 +35,32 @@ export async function findWorkers(ctx: Context, [first, ...others]: [Request, ..
     readScopes(ctx.table, ctx.config, [first.scope, ...others.map(({ scope }) => scope)]),
     readKinds(ctx, first.scope),
   );
-  // Slots that are held for parked work may be meant for a queue that their worker ranks higher.
-  const isSpokenFor = (worker: Worker) => worker.heldUntil > ctx.now() && worker.queues[0] !== view.queue;
+  const isHeld = (worker: Worker) => isSpokenFor(worker, view.queue, ctx.now());
   const count = Math.max(FEWEST_VACANCIES, ...[first, ...others].map((request) => request.count ?? 0));
   const startable = addresses.map(({ doc }) => doc).filter((address) => startableLanes(address, view).length > 0);
   const searches = groupBy(startable, (address) => searchOf(address, kinds));
   const found = await inParallel(searches, async (alike) => {
     const [address] = alike;
-    const usable = (worker: Worker) => !isSpokenFor(worker) && admitsAll(worker, address, view, ctx.now());
+    const usable = (worker: Worker) => !isHeld(worker) && admitsAll(worker, address, view, ctx.now());
     const least = address.hasRetries ? MOST_AVOIDED + 1 : 1;
     const vacant = await findVacant(ctx, kinds, address, { count, usable, least });
     const ranOutOfTime = vacant.more && !vacant.workers.some(usable);
     if (ranOutOfTime) for (const one of alike) ctx.wakeups.findWorkers(scopeOf(one));
     // A few of the others go to the pass too: it may earmark one, try one, or find that there is no better.
-    const isWanted = (worker: Worker) => usable(worker) || isSpokenFor(worker) || worker.earmark !== undefined;
+    const isWanted = (worker: Worker) => usable(worker) || isHeld(worker) || worker.earmark !== undefined;
     const others = vacant.workers.filter((worker) => !isWanted(worker)).slice(0, count);
     return { ...vacant, workers: [...vacant.workers.filter(isWanted), ...others] };
   });
 
   const withRoom = found.flatMap(({ workers }) => workers);
   const vacant = groupBy(withRoom, ({ id }) => id).map(([worker]) => worker);
-  const workers = vacant.filter((worker) => !isSpokenFor(worker));
+  const workers = vacant.filter((worker) => !isHeld(worker));
   const moreVacancies = found.some(({ more }) => more);
   const search: Effect = { type: "findWork", queue: view, workers, listed: true, moreVacancies, view };
   const outdated = found.flatMap((result) => result.outdated);
   return [
     ...withdrawing(outdated),
-    ...vacant.filter(isSpokenFor).map((worker) => findWorkFor(worker, { listed: true })),
+    ...vacant.filter(isHeld).map((worker) => findWorkFor(worker, { listed: true })),
     ...(workers.length > 0 ? [search] : []),
   ];
 }

@@ -50,7 +50,7 @@ export async function passAtGate(ctx: Context, ref: GateRef, request: PassReques
     while (gate) {
       const result = await runPass(ctx, withSpareOf(results.at(-1), gate));
       results.push(result);
-      gate = { ...gate, time: result.time, leader: result.leader };
+      gate = { ...gate, time: result.time, leader: result.leader, lapseAt: result.lapseAt };
       if (await leaveGate(ctx.table, gate)) break;
       gate = await renewGate(ctx.table, gate, leaseEnd(ctx));
       // Workers that were left with room go on to their other queues only once this returns, so they must not wait long.

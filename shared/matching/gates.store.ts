@@ -31,6 +31,8 @@ export interface HeldGate extends GateRef, PassRequest {
   time: VirtualTime;
   /** Of many open requirements, the id of the one that last had the best task. */
   leader?: string;
+  /** When a message is to come for a task that waits for a warm worker. */
+  lapseAt?: number;
 }
 
 const gateKey = ({ namespace, queue, partition }: GateRef): Key => ({
@@ -46,14 +48,15 @@ function heldGate(item: Item, { namespace, queue, partition }: GateRef): HeldGat
   const asked = new Set([...(item.wanting?.SS ?? []), ...(item.serving?.SS ?? [])]);
   const workerIds = [...asked].filter((id) => id !== MORE_VACANCIES);
   const request = { workerIds, moreVacancies: asked.has(MORE_VACANCIES), lastRequest: item.knock?.S ?? "" };
-  const learnt = { time: timeIn(item), leader: item.leader?.S };
+  const learnt = { time: timeIn(item), leader: item.leader?.S, lapseAt: item.lapseAt && Number(item.lapseAt.N) };
   return { namespace, queue, partition, ...request, holder: item.holder?.S ?? "", ...learnt };
 }
 
 /** Stores what a holder's passes leave to the next ones. */
-const settingLearnt = ({ time, leader }: HeldGate): Clauses => [
+const settingLearnt = ({ time, leader, lapseAt }: HeldGate): Clauses => [
   expr`virtualTime = ${JSON.stringify(time)}`,
   leader !== undefined && expr`leader = ${leader}`,
+  lapseAt !== undefined && expr`lapseAt = ${lapseAt}`,
 ];
 
 const isHeldBy = (holder: string | AttributeValue) => expr`holder = ${holder}`;
@@ -112,7 +115,7 @@ export async function renewGate(table: Table, gate: HeldGate, until: number): Pr
   });
   const item = renewed ?? (await table.requests.get(gateKey(gate)));
   return item?.holder?.S === gate.holder
-    ? { ...heldGate(item, gate), time: gate.time, leader: gate.leader }
+    ? { ...heldGate(item, gate), time: gate.time, leader: gate.leader, lapseAt: gate.lapseAt }
     : undefined;
 }
 

@@ -10,6 +10,7 @@ import { addressId, addressOf, queueId, requirementId } from "../tasks/address.r
 import { avoidanceEnd, hasOneAttempt } from "../tasks/attempts.rules.ts";
 import { avoidedBy, type Draft, isIn, isReturning } from "../tasks/task.rules.ts";
 import { allWritten, type Change, type Written, writeTask } from "../tasks/writes.ts";
+import { newWish } from "../workers/warmth.rules.ts";
 import { isOpenFor } from "./address.rules.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "./backlog.rules.ts";
 import { type Pointer, placeKey, putPointers, removePointersOf } from "./backlog.store.ts";
@@ -18,7 +19,7 @@ import { holdsPlace } from "./lanes.ts";
 import { pausedFor } from "./queue.rules.ts";
 import { addressIn, type QueueView } from "./queues.store.ts";
 import { type Opening, openAddress } from "./queues.ts";
-import { firstCheck } from "./waiting.rules.ts";
+import { firstCheck, parkedClocks } from "./waiting.rules.ts";
 
 interface Parking {
   change: Change;
@@ -65,8 +66,14 @@ function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[
     const time = isReturning(task) || avoid ? Math.floor(task.createdAt) : arrival.time;
     const place = { lane: laneOf(task), priority: priorityOf(task), stamp: 0, arrival: { ...arrival, time } };
     const partition = task.partition % view.config.partitions;
-    const avoidUntil = avoid && avoidanceEnd(task, clocksFor(change, begun.since, 0).since);
-    const wishes = { avoid, avoidUntil, once: hasOneAttempt(task) || undefined };
+    const { since, checkAt } = clocksFor(change, begun.since, 0);
+    const avoidUntil = avoid && avoidanceEnd(task, since);
+    const wishes = {
+      avoid,
+      avoidUntil,
+      wish: newWish(task, begun.since, checkAt),
+      once: hasOneAttempt(task) || undefined,
+    };
     return {
       change,
       task,
@@ -86,6 +93,7 @@ function openingsFor(view: QueueView, parkings: readonly Parking[]): Opening[] {
     lanes: [...new Set(group.map(({ pointer }) => pointer.place.lane))],
     partitions: view.config.partitions,
     hasRetries: group.some(({ pointer }) => pointer.avoid),
+    hasAffinity: group.some(({ pointer }) => pointer.wish),
   }));
 }
 
@@ -103,7 +111,7 @@ async function openFirst(ctx: Context, view: QueueView, openings: readonly Openi
 /** The clocks of a task that parks. One that moves between its group's line and a backlog has been parked all along. */
 export function clocksFor({ found: { task: before }, next }: Change, now: number, pausedMs: number) {
   if (!isIn(before, "parked")) return { since: now, pausedMs, checkAt: firstCheck(next, now) };
-  return { since: before.status.since, pausedMs: before.status.pausedMs, checkAt: before.status.checkAt };
+  return parkedClocks(before, next.queue, now, pausedMs);
 }
 
 function writeParked(ctx: Context, view: QueueView, { change, task, pointer }: Parking): Promise<Written> {
@@ -114,6 +122,7 @@ function writeParked(ctx: Context, view: QueueView, { change, task, pointer }: P
     state: "parked",
     pointer: { partition, place: placeKey(pointer.place) },
     rounded: roundedFor && { requires, roundedFor },
+    warmUntil: pointer.wish?.until,
     ...clocks,
   } as const;
   return writeTask(ctx, change, { ...task, status }, (current) => holdsPlace(current, pointer));

@@ -11,9 +11,11 @@ import { requirementId } from "../tasks/address.rules.ts";
 import { hasRequirement } from "../tasks/requirement.rules.ts";
 import { allWritten } from "../tasks/writes.ts";
 import { readReadableWorkers } from "../workers/readable.ts";
+import { noteWarmth } from "../workers/warm-workers.ts";
 import { type Profile, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
 import { type Address, startableLanes } from "./address.rules.ts";
 import { capacityOf, isRestrained, restraintsOf } from "./admission.rules.ts";
+import { absentAmong, allowForAffinity, betterWorkers, type WarmWorkers, wakeAtLapse } from "./affinity.ts";
 import { assign, type Handover } from "./assign.ts";
 import { allowForAvoidance } from "./avoidance.ts";
 import type { VirtualTime } from "./backlog.rules.ts";
@@ -39,6 +41,8 @@ export interface PassResult {
   time: VirtualTime;
   /** The requirement that the next pass is to compare whatever its turn. */
   leader?: string;
+  /** When a message is to come for a task that waits for a warm worker. */
+  lapseAt?: number;
   /** Workers that still have room. */
   spare: Worker[];
   /** The other workers that the pass was for. */
@@ -113,8 +117,11 @@ async function clearPassedOver(ctx: Context, { passedOver }: Scan): Promise<Effe
   return effects;
 }
 
-/** Matches the best parked tasks of one partition to the gate's workers: read, plan, reserve, start, and clear up. */
-export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult> {
+/**
+ * Matches the best parked tasks of one partition to the gate's workers: read, plan, reserve, start, and clear up. Where
+ * other workers suit some tasks' affinity better, it begins once more with those too, and with what it has `known`.
+ */
+export async function runPass(ctx: Context, gate: HeldGate, known?: WarmWorkers): Promise<PassResult> {
   const { view, workers, takers, leftOut } = await readTakers(ctx, gate);
   const now = ctx.now();
   const roomFor = (address: AddressRef) =>
@@ -139,12 +146,20 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   });
 
   const docs = addresses.map(({ doc }) => doc);
-  const [{ heads, alternatives }, mayEarmark] = await together(
+  const [{ heads: unavoided, alternatives }, mayEarmark] = await together(
     allowForAvoidance(ctx, firstHeads, takers),
     withoutWorkerKept(ctx, docs),
   );
-  const pool = takers.map((worker) => capacityOf(worker, now));
-  const situation = { pool, restraints, time: gate.time, alternatives, mayEarmark };
+  const warm: WarmWorkers = known ?? new Map();
+  const heads = await allowForAffinity(ctx, view, unavoided, takers, warm);
+  const pool = [...takers.map((worker) => capacityOf(worker, now)), ...absentAmong(warm, takers, now)];
+  const situation = { pool, restraints, time: gate.time, now: ctx.now(), alternatives, mayEarmark };
+  const mayInvite = !known && warm.size > 0;
+  const better = mayInvite ? await betterWorkers(ctx, view, { heads, takers, warm }, plan(heads, situation).picks) : [];
+  if (better.length > 0) {
+    return runPass(ctx, { ...gate, workerIds: [...new Set([...gate.workerIds, ...better.map(({ id }) => id)])] }, warm);
+  }
+
   const choose = (current: readonly LaneHead[]) => plan(current, situation).picks.map(({ pointer }) => pointer);
   const scan = await scanHeads(ctx, heads, choose, ({ task }) => !overdueClock(task, view.control, ctx.now()));
   const planned = plan(scan.heads, situation);
@@ -155,6 +170,7 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   const picks = throttle ? await withStartTimes(throttle, untimed, isThrottled, leadMs) : untimed;
   const { started, effects } = await startPicks(ctx, picks, throttle);
   await ctx.attempt("update earmarks", () => updateEarmarks(ctx, takers, started, planned));
+  await ctx.attempt("note warm workers", () => noteWarmth(ctx, takers, started));
   const cleared = await clearPassedOver(ctx, scan);
 
   const gone = new Set(started.map(({ pointer }) => pointer));
@@ -171,6 +187,8 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
   // that it could take, so others' starts must not keep it from its next queue.
   const hasCleared = scan.passedOver.some(({ state }) => state !== "coming");
   const hasClosedOne = read.some(({ address, emptied }) => emptied && hasRequirement(address.doc));
+  // A start may have warmed a worker for which the rest of a head now waits.
+  const hasNewWaiters = started.length > 0 && planned.lapseAt !== undefined && scan.heads.some((head) => head.more);
   const hasProgressed = started.length > 0 || hasCleared || hasClosedOne;
   return {
     gate,
@@ -178,9 +196,10 @@ export async function runPass(ctx: Context, gate: HeldGate): Promise<PassResult>
     started: started.length,
     time: planned.picks.findLast(({ pointer }) => gone.has(pointer))?.time ?? gate.time,
     leader: (started[0] && requirementId(started[0].pointer.address)) ?? gate.leader,
+    lapseAt: wakeAtLapse(ctx, gate, planned.lapseAt),
     spare,
     full: workers.filter((worker) => !spare.includes(worker)),
-    more: isCutShort || (leftOut && hasProgressed) || (planned.skipped && hasCleared),
+    more: isCutShort || hasNewWaiters || (leftOut && hasProgressed) || (planned.skipped && hasCleared),
     limited: planned.limitedBy !== undefined,
     read,
     effects: [...effects, ...cleared],

@@ -1,7 +1,9 @@
 import type { Earmark } from "../features/requirements/units.rules.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
+import type { Wish } from "../workers/warmth.rules.ts";
 import type { Alternatives, Profile } from "../workers/worker.rules.ts";
 import {
+  affinityNeed,
   afterStart,
   avoidance,
   type Capacity,
@@ -28,8 +30,10 @@ export interface Plan<Pointer> {
   earmarks: { address: Head<Pointer>["address"]; worker: Profile; earmark: Earmark }[];
   /** The workers to keep no longer, because the task that they have room for avoids them. */
   released: { address: AddressRef; worker: Profile }[];
-  /** A retry that avoids these workers was stepped over. */
+  /** A task that would rather wait for another worker was stepped over. */
   skipped: boolean;
+  /** When the first of those that wait for a warm worker stops waiting. */
+  lapseAt?: number;
   /** The limit of the queue's own that held a task back, if one did. */
   limitedBy?: "RATE_LIMITED" | "QUEUE_AT_LIMIT";
 }
@@ -39,6 +43,7 @@ export interface Situation {
   pool: readonly Capacity[];
   restraints: Restraints;
   time: VirtualTime;
+  now?: number;
   /** By address, where they have been read. */
   alternatives?: ReadonlyMap<AddressRef, Alternatives | undefined>;
   /** The addresses that need units, and have no worker kept for them. */
@@ -46,9 +51,9 @@ export interface Situation {
 }
 
 /** Pairs the best pointers with workers. */
-export function plan<Pointer extends { place: Place; avoid?: string[]; once?: boolean }>(
+export function plan<Pointer extends { place: Place; avoid?: string[]; once?: boolean; wish?: Wish }>(
   heads: readonly Head<Pointer>[],
-  { pool, restraints, time, alternatives, mayEarmark = [] }: Situation,
+  { pool, restraints, time, now = 0, alternatives, mayEarmark = [] }: Situation,
 ): Plan<Pointer> {
   const result: Plan<Pointer> = { picks: [], earmarks: [], released: [], skipped: false };
   const positions = new Map(heads.map((head) => [head, 0]));
@@ -68,6 +73,7 @@ export function plan<Pointer extends { place: Place; avoid?: string[]; once?: bo
       lane,
       priority,
       once: pointer.once,
+      ...affinityNeed(pointer.wish, now),
       ...avoidance(pointer.avoid, alternatives?.get(address)),
     };
     const dealt = deal(need, restraints, pool);
@@ -79,8 +85,10 @@ export function plan<Pointer extends { place: Place; avoid?: string[]; once?: bo
       result.picks.push({ pointer, worker: dealt.worker, isTrial: dealt.isTrial, time });
       // The part of the lane that was not read may be better than every other head.
       if (head.more && position + 1 === head.pointers.length) return result;
-    } else if (need.avoid.length > 0 && obstacleToAll({ ...need, avoid: [] }, restraints, pool) === undefined) {
+    } else if (obstacleToAll({ ...need, avoid: [], affinity: undefined }, restraints, pool) === undefined) {
       result.skipped = true;
+      if (pointer.wish && need.affinity?.waits)
+        result.lapseAt = Math.min(pointer.wish.until, result.lapseAt ?? pointer.wish.until);
       const shunned = pool.find((one) => isKeptFor(address, one) && need.avoid.includes(one.worker.id));
       if (shunned) result.released.push({ address, worker: shunned.worker });
       pool = pool.map((one) => (one === shunned ? { ...one, earmark: undefined } : one));

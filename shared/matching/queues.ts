@@ -74,6 +74,6 @@ export async function openAddress(
     await listAsOpen(ctx, address);
     return [findWorkers, { type: "reviewAddresses", scope }];
   }
-  // Suspects and retries can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing then.
+  // Selective tasks can wait beside free slots, and queries pass what holds the rest, so "open" proves nothing then.
   return reach.lanes.includes("query") || (stored && isSelective(stored.doc)) ? [findWorkers] : [];
 }

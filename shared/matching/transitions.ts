@@ -54,9 +54,10 @@ async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void
   await ctx.attempt("remove old pointers", () => ctx.table.removeAll(keys));
 }
 
-/** A worker may be being kept for a parked task that has just ended. A pass finds out, and lets it go. */
+/** A worker may be being kept for a parked task that has just ended or moved. A pass finds out, and lets it go. */
 function freeingEarmark({ change: { found, next } }: Written["saved"][number]): Effect[] {
-  if (!isIn(found.task, "parked") || !next.options.needs || !hasEnded(next)) return [];
+  const hasLeft = hasEnded(next) || isReturning(next);
+  if (!isIn(found.task, "parked") || !found.task.options.needs || !hasLeft) return [];
   return [{ type: "findWorkers", scope: scopeOf(waitingAddressOf(found.task)) }];
 }
 

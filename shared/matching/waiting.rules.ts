@@ -20,6 +20,12 @@ export function firstCheck(task: Draft, now: number): number | undefined {
   return giveUpAt ?? deadline ?? (limit && now + limit);
 }
 
+/** The clocks of a task that stays parked. On another queue its stay begins again, as if it had been paused until now. */
+export function parkedClocks(task: Parked, queue: string, now: number, pausedMs: number) {
+  const { since, checkAt } = task.status;
+  return { since, checkAt, pausedMs: queue === task.queue ? task.status.pausedMs : pausedMs - (now - since) };
+}
+
 /** How long the task has been parked, not counting pauses. */
 function stayOf({ status }: Parked, control: Control, now: number): number {
   return now - status.since - Math.max(0, pausedFor(control, now) - status.pausedMs);

@@ -38,9 +38,7 @@ export async function describeQueue(ctx: Context, queue: QueueRef): Promise<Queu
   const [seen, added] = await together(observe(ctx, view, [], Number.POSITIVE_INFINITY), addRate(ctx, view));
   const measured = await inParallel(view.addresses, async ({ doc: address }) => {
     const backlog = await measureBacklog(ctx, address, DESCRIBE_DEPTH);
-    return (
-      backlog && { address, backlog, diagnosis: await explain(ctx, address, backlog.lane, seen, backlog.oldest.avoid) }
-    );
+    return backlog && { address, backlog, diagnosis: await explain(ctx, address, backlog.lane, seen, backlog.oldest) };
   });
   const waiting = measured.filter(present);
   const now = ctx.now();

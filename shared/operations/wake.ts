@@ -13,6 +13,7 @@ import { wakeTasks } from "../matching/timers.ts";
 import { inParallel, isolatingFailures, PARALLEL_CALLS } from "../parallel.ts";
 import { groupBy } from "../protocol/collections.ts";
 import { TaskberthError } from "../protocol/errors.ts";
+import { SECOND } from "../protocol/limits.ts";
 import { quote } from "../protocol/text.ts";
 import type { Due } from "../table/due.ts";
 import { prefixOf } from "../table/keys.ts";
@@ -94,7 +95,7 @@ async function wakeItems(ctx: Context, timers: [Due, ...Due[]]): Promise<void> {
 }
 
 async function match(ctx: Context, message: Extract<Wakeup, { type: "match" }>): Promise<void> {
-  const { namespace, queue, activity, node, requirement, wakeAt, workers: ids = [] } = message;
+  const { namespace, queue, activity, node, requirement, wakeAt, notBefore, workers: ids = [] } = message;
   if (ids.length > 0) {
     const workers = (await readWorkers(ctx.table, ids)).filter((worker) => roomOf(worker, ctx.now()) > 0);
     return runEffectsOfMessage(ctx, [{ type: "findWork", queue: { namespace, queue }, workers }]);
@@ -103,13 +104,14 @@ async function match(ctx: Context, message: Extract<Wakeup, { type: "match" }>):
     activity === undefined
       ? { namespace, queue, allNodes: true as const }
       : { namespace, queue, activity, node, requirement };
-  if (wakeAt === undefined) {
+  if (wakeAt === undefined && notBefore === undefined) {
     return runEffectsOfMessage(ctx, [
       { type: "findWorkers", scope },
       { type: "reviewAddresses", scope },
     ]);
   }
-  await acknowledgeWake(ctx, message, wakeAt);
+  if (wakeAt !== undefined) await acknowledgeWake(ctx, message, wakeAt);
+  if (notBefore !== undefined) await ctx.platform.clock.sleep(Math.min(SECOND, Math.max(0, notBefore - ctx.now())));
   await runEffectsOfMessage(ctx, [{ type: "findWorkers", scope }]);
 }
 

@@ -26,6 +26,8 @@ import { taskDescription } from "./task-description.ts";
 import {
   cursor,
   deleted,
+  moveFields,
+  options,
   type Page,
   resumed,
   submitAnswer,
@@ -70,6 +72,7 @@ export const producerApi = {
       needs: resources.optional(),
       group: groupOptions.optional(),
       tags: tags.optional(),
+      affinity: options.shape.affinity,
       timeout: duration(1, HOUR),
     }),
   ).gives(z.object({ id: z.string() })),
@@ -90,6 +93,8 @@ export const producerApi = {
   ).gives(resumed),
   retry: takes(fields({ id: taskId, requestId, input: payload, fresh: flag.optional() })).gives(done),
   runNow: takes(fields({ id: taskId, requestId })).gives(done),
+  /** Changes what the waiting task at the end of a chain asks for. `moved` is false where it asked for that already. */
+  move: takes(fields({ id: taskId, ...moveFields })).gives(z.object({ moved: z.boolean() })),
   /** Erases a whole job. With `ifEnded` or `ifCurrent`, one that is unfinished or has begun again since is left alone. */
   delete: takes(fields({ id: taskId, ifEnded: flag.optional(), ifCurrent: flag.optional() })).gives(deleted),
   ...objectApi,

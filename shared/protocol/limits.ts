@@ -12,6 +12,8 @@ export const LIMITS = {
   packedBytes: 320 * 1024,
   /** The payloads of one fork, or of one append, that are objects. */
   objectsAtOnce: 1000,
+  /** The affinity keys that one worker keeps warm. */
+  warmKeys: 32,
   payloadDepth: 256,
   /** The names and values of a task's headers together, in UTF-8. */
   headerBytes: 8 * 1024,

@@ -44,6 +44,7 @@ const optionShape = {
   maxWorkerLosses: z.int().optional(),
   tags: textMap.optional(),
   group: describedGroup.optional(),
+  affinity: z.object({ key: z.string(), wait: z.number().optional() }).optional(),
   retention: z.number().optional(),
 };
 
@@ -86,6 +87,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   nearestQueue: z.string().optional(),
   gap: z.string().optional(),
   parkedUnder: acceptedRequires.optional(),
+  waitsForWarmUntil: instant.optional(),
   waitsForGroup: z.boolean().optional(),
   uniqueKey: z.string().optional(),
   debounceKey: z.string().optional(),

@@ -43,6 +43,8 @@ export interface TaskOptions<D extends Duration = Duration> {
   tags?: Record<string, string>;
   /** Limits that the task shares with all others of the same key. */
   group?: GroupOptions;
+  /** Prefers a worker that has lately run this key, and waits up to `wait` for a busy one; by default, not at all. */
+  affinity?: { key: string; wait?: D };
 }
 
 /** The options of a job's first task. */
@@ -83,6 +85,7 @@ export function optionFields<Span extends z.ZodType<number>>(span: (min?: number
     maxWorkerLosses: integer(1, 1000).optional(),
     tags: tags.optional(),
     group: groupOptions.optional(),
+    affinity: fields({ key: name, wait: span().optional() }).optional(),
   };
 }
 
@@ -99,6 +102,17 @@ type Nullable<Shape extends z.ZodRawShape> = { [Name in keyof Shape]: z.ZodNulla
 export const optionChangeFields = Object.fromEntries(
   Object.entries(options.shape).map(([option, field]) => [option, field.nullable()]),
 ) as Nullable<typeof options.shape>;
+
+/** What a move changes. `null` clears an option. */
+export type Move = { queue?: string } & Pick<OptionChanges, "node" | "requires" | "needs" | "priority">;
+
+export const moveFields = {
+  queue: name.optional(),
+  node: optionChangeFields.node,
+  requires: optionChangeFields.requires,
+  needs: optionChangeFields.needs,
+  priority: optionChangeFields.priority,
+};
 
 const callerId = taskId.refine(
   (id) => !RESERVED_ID_PREFIXES.some((prefix) => id.startsWith(prefix)),
@@ -214,6 +228,8 @@ export interface TaskDescription {
   gap?: string;
   /** Where it shares a backlog with tasks of other requirements, the `requires` of that address. */
   parkedUnder?: Requires;
+  /** Until then, a parked task passes free workers over for a busy one that is warm for its affinity key. */
+  waitsForWarmUntil?: string;
   /** Whether a parked task waits for a permit of its group, and not for a worker. */
   waitsForGroup?: boolean;
   /** The key that it was submitted with. */

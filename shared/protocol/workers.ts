@@ -28,6 +28,8 @@ export const workerProfile = {
   concurrency: integer(1, LIMITS.concurrency),
   labels: labels.optional(),
   resources: resources.optional(),
+  /** How many affinity keys it keeps warm; default 1. */
+  warmKeys: integer(1, LIMITS.warmKeys).optional(),
 };
 
 /** The rule that a profile's fields keep together, as the arguments of `refine`. */
@@ -205,6 +207,8 @@ export const assignment = z.object({
   input: payload,
   headers: textMap.optional(),
   tags: textMap.optional(),
+  /** The task's affinity key. */
+  affinity: z.string().optional(),
   /** For a task with `needs`: the numbers of the units that are its own, by resource. */
   resources: z.record(z.string(), z.array(z.number())).optional(),
   attempt: z.number(),

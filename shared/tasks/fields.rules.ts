@@ -35,6 +35,7 @@ export const storedOptions = z.object({
   maxWorkerLosses: optionalNumber,
   group: z.object({ key: z.string(), ordered: z.boolean().optional(), ...storedLimits.shape }).optional(),
   tags: storedTags,
+  affinity: z.object({ key: z.string(), wait: optionalNumber }).optional(),
   retention: optionalNumber,
 });
 

@@ -24,6 +24,8 @@ const status = z.discriminatedUnion("state", [
     rounded: z.object(roundingFields).optional(),
     /** How long its queue had been paused in all, when it parked. */
     pausedMs: z.number(),
+    /** Until then it waits for a worker that is warm for its affinity key, if there is one. */
+    warmUntil: optionalNumber,
     /** When one of its own clocks may run out. */
     checkAt: optionalNumber,
   }),
@@ -65,6 +67,8 @@ export const taskSchema = firstFields.extend({
   partition: z.number(),
   /** The names of the options that came from its queue's defaults, which what it starts does not inherit. */
   defaulted: z.array(z.string()).optional(),
+  /** The queue that it was submitted to, where it has been moved to another. */
+  movedFrom: z.string().optional(),
   /** The fork that it has made. It is suspended until the children have ended, and then keeps their counts. */
   fork: z.object({ id: z.string(), total: z.number(), round: z.number(), counts: childCounts.optional() }).optional(),
   progress: payload,

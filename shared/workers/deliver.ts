@@ -44,6 +44,7 @@ async function toAssignment(ctx: Context, worker: Profile, delivery: Delivery): 
     input,
     headers: headers as Assignment["headers"],
     tags: task.options.tags,
+    affinity: task.options.affinity?.key,
     resources: units,
     attempt,
     run,

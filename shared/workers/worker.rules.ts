@@ -7,6 +7,7 @@ import { hasUnitsFor, meets, type Offer, PACKED_LABEL, type Requirement } from "
 import type { WorkerDescription } from "../protocol/queues.ts";
 import type { Labels, Units } from "../protocol/requirements.ts";
 import { offerFields } from "../tasks/requirement.rules.ts";
+import type { Warmth } from "./warmth.rules.ts";
 
 /** What a worker registered with. It never changes. */
 export const profileSchema = z.object({
@@ -17,6 +18,7 @@ export const profileSchema = z.object({
   node: z.string().optional(),
   concurrency: z.number(),
   ...offerFields,
+  warmKeys: z.number().optional(),
   /** The ECS service that it is part of. */
   fleet: z.string().optional(),
   registeredAt: z.number(),
@@ -74,6 +76,7 @@ export interface Worker extends Profile {
   allotments: number;
   earmark: Earmark | undefined;
   conduct: Conduct;
+  warm: Warmth;
   /** How many tasks it has been given, by queue. */
   dispatched: number[];
   /** When it last reported the end of a run, by queue; 0 if it never has. */
@@ -118,6 +121,10 @@ export function isLive(worker: Worker, now: number): boolean {
 export function roomOf(worker: Worker, now: number): number {
   return isLive(worker, now) && worker.probe === undefined ? worker.concurrency - worker.slots.length : 0;
 }
+
+/** Slots that are held for parked work may be meant for a queue that their worker ranks higher. */
+export const isSpokenFor = ({ heldUntil, queues }: Worker, queue: string, now: number): boolean =>
+  heldUntil > now && queues[0] !== queue;
 
 /** Whether the worker belongs in a list of vacancies: its kind's main one, or that of a resource. */
 export function isVacant(worker: Worker, resource: string | undefined, now: number): boolean {

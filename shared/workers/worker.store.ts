@@ -11,6 +11,7 @@ import { keyItem } from "../table/requests.ts";
 import { after, parseAttribute, type Table, withPrefix } from "../table/table.ts";
 import { discardBanks, readBanks, sealBanks } from "./banks.store.ts";
 import { parseSlot, releaseSlots, SLOTS_PER_WRITE, slotPath, workerKey } from "./slots.store.ts";
+import { type Warmth, warmthSchema } from "./warmth.rules.ts";
 import {
   type Profile,
   profileSchema,
@@ -55,6 +56,7 @@ function decodeWorker(item: Item, profile: Profile, banks: readonly Item[]): Wor
     allotments: Number(item.allotments?.N ?? 0),
     earmark: item.earmark && parseAttribute(item, "earmark", { schema: earmarkSchema }),
     conduct: item.conduct ? parseAttribute(item, "conduct", { schema: conductSchema }) : [],
+    warm: item.warm ? parseAttribute(item, "warm", { schema: warmthSchema }) : [],
     dispatched: countsIn([item, ...banks], profile, "d"),
     endedAt: profile.queues.map((_, queue) => Number(item[`e${queue}`]?.N ?? 0)),
     readings: readings.filter(({ at }) => at > 0).sort((a, b) => b.at - a.at),
@@ -178,6 +180,11 @@ function replacingJson(attribute: Expression, read: object | undefined, next: ob
 
 export async function setEarmark(table: Table, { id, earmark: read }: Worker, earmark: Earmark | undefined) {
   await updateWorker(table, id, replacingJson(expr`earmark`, read, earmark));
+}
+
+/** Warmth is only a hint, so the last writer wins. */
+export async function saveWarmth(table: Table, id: string, warmth: Warmth): Promise<void> {
+  await updateWorker(table, id, { set: assignments({ warm: JSON.stringify(warmth) }) });
 }
 
 /** False where the worker's conduct has changed since it was read. A conduct that has been written is never empty. */

@@ -22,6 +22,7 @@ const SECTIONS = {
   groups: "groups",
   jobs: "jobs",
   placement: "placement",
+  affinity: "affinity",
   batches: "batches",
   scale: "counted",
   ceilings: "throttling",

@@ -9,6 +9,7 @@ import type { GroupOptions } from "../../protocol/groups.ts";
 import type { TextMap } from "../../protocol/metadata.ts";
 import type { Requirement } from "../../protocol/offers.ts";
 import { received } from "../../protocol/packing.ts";
+import type { Options } from "../../protocol/tasks.ts";
 import { afterAttemptLimit } from "../../tasks/attempts.rules.ts";
 import { isDraining } from "../../tasks/drain.store.ts";
 import { fail } from "../../tasks/endings.rules.ts";
@@ -27,19 +28,20 @@ export interface Call extends Requirement {
   node?: string;
   group?: GroupOptions;
   tags?: TextMap;
+  affinity?: Options["affinity"];
   timeout: number;
 }
 
 /** The task behind a `call` or `query`. */
 export function taskOfCall(ctx: Context, namespace: string, call: Call): NewTask {
-  const { requestId, kind, queue, activity, headers, node, requires, needs, group, tags, timeout } = call;
+  const { requestId, kind, queue, activity, headers, node, requires, needs, group, tags, affinity, timeout } = call;
   if (group && kind === "query") {
     const message = "Invalid query: it passes every limit, so it takes no group. Use a call.";
     throw new TaskberthError("INVALID_REQUEST", message, { details: { field: "group" } });
   }
   const input = received(call.input, "input", ctx);
   const request = { kind, deadline: ctx.now() + timeout };
-  const options = { node, requires, needs, group, tags, timeout };
+  const options = { node, requires, needs, group, tags, affinity, timeout };
   return newTask({ namespace, id: `call:${requestId}`, queue, activity, input, headers, options, request });
 }
 

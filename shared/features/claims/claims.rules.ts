@@ -88,7 +88,8 @@ export const hasHeard = (task: Task | undefined, submit: NewTask): boolean =>
 
 /** A key names one piece of work, so a submit must not be answered by a task that does another. */
 export function differenceFrom(task: Task, submit: NewTask): "queue" | "activity" | undefined {
-  return (["queue", "activity"] as const).find((field) => task[field] !== submit[field]);
+  if (![task.queue, task.movedFrom].includes(submit.queue)) return "queue";
+  return task.activity === submit.activity ? undefined : "activity";
 }
 
 /** Whether a task is a submit's answer because it has the submit's key, whatever input it came with. */

@@ -111,6 +111,12 @@ export function newFork(parent: TaskIn<"running">, request: ForkRequest, headers
   return { fork, lists };
 }
 
+/** The children that have yet to start follow a parent that has been moved. */
+export function withHeritageOf(fork: Fork, parent: Task | undefined): Fork {
+  if (!waitsFor(parent, fork.id)) return fork;
+  return { ...fork, inherited: { ...fork.inherited, queue: parent.queue, ...heritageOf(parent) } };
+}
+
 export const indexOf = (fork: Fork, { bank, position }: Occupant): number => indexAt(fork, bank, position);
 
 export const refOfChild = ({ namespace, id }: Pick<Fork, "namespace" | "id">, index: number) => ({

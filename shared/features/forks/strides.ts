@@ -10,7 +10,7 @@ import type { Stored } from "../../table/table.ts";
 import { findTask } from "../../tasks/task.store.ts";
 import { leaveTrail } from "../../tasks/trails.ts";
 import { releaseChildren, startChildren, stopChildren } from "./children.ts";
-import { type Fork, isStopping, roundOf, withNextCheck, withWorkToDo } from "./fork.rules.ts";
+import { type Fork, isStopping, roundOf, withHeritageOf, withNextCheck, withWorkToDo } from "./fork.rules.ts";
 import { FORK, forkKey, removeForkParts, setStage } from "./fork.store.ts";
 import { type ForkRef, joinId, waitsFor } from "./members.rules.ts";
 import { findParent, finishIfDone } from "./parent.ts";
@@ -48,9 +48,10 @@ async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<
   return { fork: { ...fork, released: released + RELEASED_AT_ONCE, checkAt: ctx.now() }, effects };
 }
 
-async function stride(ctx: Context, current: Fork): Promise<Advanced> {
-  if (current.released !== undefined) return releaseSome(ctx, current, current.released);
-  const { task: parent } = await findParent(ctx, current);
+async function stride(ctx: Context, stored: Fork): Promise<Advanced> {
+  if (stored.released !== undefined) return releaseSome(ctx, stored, stored.released);
+  const { task: parent } = await findParent(ctx, stored);
+  const current = withHeritageOf(stored, parent);
   const working = withWorkToDo(current, parent);
   const { fork, effects } = working ? await bringBank(ctx, working) : { fork: current, effects: [] };
   if (withWorkToDo(fork, parent)) return { fork: { ...fork, checkAt: ctx.now() }, effects };

@@ -68,6 +68,8 @@ export function holdsPermit(task: Draft | undefined, id: string): boolean {
 export function followPermit(next: Draft, { now }: RuleContext, { before, handlerHasEnded }: Cause): Draft {
   const group = before && groupOf(before);
   if (!before?.permit || !group || next.status.state === before.status.state) return next;
+  const parksAfresh = isIn(before, "parked") && next.status.state === "ready";
+  if (parksAfresh) return next;
   if (!isIn(before, "running") || handlerHasEnded) return withoutPermit(next);
   const slot = { worker: before.status.worker, token: before.status.token };
   return owe(withoutPermit(next), [{ type: "keepPermit", group, permitId: before.permit.id, slot }], now);

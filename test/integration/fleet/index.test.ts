@@ -12,3 +12,5 @@ import "./trouble.ts";
 import "./refusals.ts";
 import "./rounding.ts";
 import "./sampling.ts";
+import "./affinity.ts";
+import "./moves.ts";

@@ -87,6 +87,7 @@ export function watchPromptness(
   const isBarred = (task: Task, worker: Entry) =>
     !standing.hasRoomFor(worker, task) ||
     standing.isKeptFrom(worker, task) ||
+    standing.awaitsWarmer(worker, task, world.now - allowance.skewMs) ||
     standing.preferredTo(worker, task, world.now - allowance.skewMs, avoidedLately(task)).length > 0;
 
   const look = () => {

@@ -41,7 +41,7 @@ export class Reasons {
       const description = await client.task(id).describe();
       return description.state === "parked" ? (description.reason ?? "no reason") : undefined;
     });
-    // An address has the reason of its oldest task, which may be a retry that waits for another worker.
+    // An address has the reason of its oldest task, which may wait for another worker than those that are free.
     const address = addressId(waitingAddressOf(task));
     const ofAddress = (now: number) => {
       const waiting = [...this.ledger.unfinished.values()]
@@ -49,7 +49,10 @@ export class Reasons {
         .filter(({ status }) => status.state === "parked");
       const alike = waiting.filter((other) => addressId(waitingAddressOf(other)) === address);
       const retries = alike.map((other) => this.standing.avoided(other, now)).filter(({ length }) => length > 0);
-      return [[], ...retries].flatMap((failedOn) => [...this.#trueAt(task, now, failedOn)]);
+      const ofWishers = alike
+        .filter(({ options }) => options.affinity)
+        .flatMap((other) => [...this.#trueAt(other, now, [])]);
+      return [...ofWishers, ...[[], ...retries].flatMap((failedOn) => [...this.#trueAt(task, now, failedOn)])];
     };
     await this.#hold(`the address of task ${id}`, ofAddress, async () => {
       const { unserved } = await client.queues.describe(queue);
@@ -87,7 +90,10 @@ export class Reasons {
     let wasInLine = false;
     let wasAdmissible = false;
     return (now: number): string[] => {
-      const isInLine = Boolean(this.ledger.task(task.namespace, task.id).status.forGroup);
+      const current = this.ledger.task(task.namespace, task.id);
+      const isInLine = Boolean(current.status.forGroup);
+      // It may have been moved, or have parked again with a new wait.
+      if (current.status.state === "parked") task = current;
       wasInLine ||= isInLine;
       const ofGroup = wasInLine ? [...this.groups.storedReasons(task, now)] : [];
       wasAdmissible ||= !isInLine || ofGroup.every((reason) => reason === "GROUP_RATE_LIMITED");
@@ -119,6 +125,7 @@ export class Reasons {
     const takers = reachable.filter(wouldTake);
     // A reason is that of all the tasks at an address, so it does not go into which of them could pass an earmark.
     if (takers.every((worker) => standing.rivalEarmark(worker, task))) yield "POLLERS_AT_CAPACITY";
+    if (takers.every((worker) => standing.awaitsWarmer(worker, task, now))) yield "POLLERS_AT_CAPACITY";
     const hasTaker = takers.some((worker) => !standing.isKeptFrom(worker, task));
     if (hasTaker && !paused && !isAtLimit && (!rateLimit || bucket.hasStart)) yield "DISPATCH_DELAYED";
   }

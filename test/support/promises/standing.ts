@@ -3,6 +3,7 @@ import { upTo } from "../../../shared/protocol/collections.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
 import { requirementId, waitingAddressOf } from "../../../shared/tasks/address.rules.ts";
 import { DEFAULT_OPTIONS, type Task } from "../../../shared/tasks/task.rules.ts";
+import { wishOf } from "../../../shared/workers/warmth.rules.ts";
 import type { World } from "../world/index.ts";
 import { type Change, type Entry, type Ledger, offers, reportedOutcome, serves, tokensOf } from "./ledger.ts";
 
@@ -70,6 +71,13 @@ export class Standing {
     if (isQuarantined(worker, task)) return this.inGoodStanding(task, now);
     if (!failedOn.includes(worker.doc.id)) return [];
     return this.inGoodStanding(task, now).filter(({ doc }) => !failedOn.includes(doc.id));
+  }
+
+  /** Whether a task still waits for its affinity key, for which another worker is warm and this one is not. */
+  awaitsWarmer(worker: Entry, task: Task, now: number): boolean {
+    const wish = wishOf(task);
+    const isWarm = ({ item }: Entry) => item.warm?.S.includes(`"${wish.key}"`);
+    return now < wish?.until && !isWarm(worker) && this.inGoodStanding(task, now).some(isWarm);
   }
 
   /** Whether a worker has a slot and units for a task, leaving aside whom they are kept for. */

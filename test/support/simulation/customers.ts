@@ -75,8 +75,8 @@ export class Customers {
   }
 
   /** Submits some tasks with `options`: in one request, one after another, or through the intake queue. */
-  async submitSeveral(count: number, options: object): Promise<void> {
-    const orders = Array.from({ length: count }, () => this.#newOrder());
+  async submitSeveral(count: number, options: object, kind?: Plot["kind"]): Promise<void> {
+    const orders = Array.from({ length: count }, () => this.#newOrder(kind));
     for (const { request } of orders) Object.assign(request, options);
     const roll = this.#dice.random();
     try {

@@ -13,6 +13,7 @@ import { Fleet } from "./fleet.ts";
 import { deafenWorker, inspect, misspellQueue } from "./inspector.ts";
 import { hasJobs, Jobs } from "./jobs.ts";
 import { hasMachines, Machines } from "./machines.ts";
+import { hasModellers, Modellers } from "./modellers.ts";
 import { newConfig, Operators } from "./operators.ts";
 import { Repeaters } from "./repeaters.ts";
 import { Series } from "./series.ts";
@@ -26,6 +27,7 @@ const JOBS = 3;
 const BOOKINGS = 3;
 const DOSSIERS = 3;
 const MACHINE_ACTIONS = 6;
+const MODEL_ACTIONS = 6;
 /** More tasks than the slots that are sure to be left, so that some have to park. */
 const TASKS_AFTER_HEALING = 8;
 
@@ -65,10 +67,12 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     const bookings = hasBookings(seed) ? new Bookings(world, weather) : undefined;
     const archivists = hasArchivists(seed) ? new Archivists(world, weather) : undefined;
     const machines = hasMachines(seed) ? new Machines(world, fleet, customers) : undefined;
+    const modellers = hasModellers(seed) ? new Modellers(world, weather, fleet, customers) : undefined;
     if (seed % 10 === 7) await misspellQueue(world);
     if (seed % 10 === 9) await deafenWorker(world, promises);
     await series.begin();
     machines?.begin();
+    modellers?.begin();
 
     if (!weather.fair) promises.disturb();
     await weather.storm(BUSY_MS, () =>
@@ -83,6 +87,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
         archivists && bustle(world, "archiving", DOSSIERS, () => archivists),
         machines && bustle(world, "rendering", MACHINE_ACTIONS, () => machines),
         machines && world.sleep(BUSY_MS / 3).then(() => machines.renderBatch()),
+        modellers && bustle(world, "modelling", MODEL_ACTIONS, () => modellers),
         inspect(world, weather, promises, world.now + BUSY_MS),
         crowded && crowd(world, fleet, customers, BUSY_MS),
         crowded && jobs.actWidely(),
@@ -100,6 +105,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await fleet.reinforce();
     await series.end();
     await world.until(() => world.queues.intake.messages.size === 0, { within: "20m" });
+    await modellers?.restore();
     await customers.approveAll();
     do await promises.atRest(() => jobs.hasErrand);
     while (await jobs.helpAlong());
