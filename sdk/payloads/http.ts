@@ -37,11 +37,11 @@ function* partsOf(body: Buffer = Buffer.alloc(0)): Generator<Buffer> {
 }
 
 /** Without an agent, requests go through Node's global one. */
-export function httpBy(agent: Agent | undefined): Http {
+export function httpBy(agent: Agent | undefined, idleMs = IDLE_MS): Http {
   return async ({ url, headers, body, mostBytes, signal }) => {
     const send = url.startsWith("https:") ? httpsRequest : httpRequest;
-    const request = send(url, { method: body ? "PUT" : "GET", headers, agent, signal, timeout: IDLE_MS });
-    request.on("timeout", () => request.destroy(new Error(`nothing moved for ${IDLE_MS / SECOND} s`)));
+    const request = send(url, { method: body ? "PUT" : "GET", headers, agent, signal, timeout: idleMs });
+    request.on("timeout", () => request.destroy(new Error(`nothing moved for ${idleMs / SECOND} s`)));
     // An error that comes after the answer has begun is also that of the answer's body.
     request.on("error", () => {});
     Readable.from(partsOf(body)).pipe(request);
