@@ -9,6 +9,7 @@ import { LIMITS } from "../../shared/protocol/limits.ts";
 import { fromText, fromValue, LARGEST_OBJECT, type ObjectForm, packed } from "../../shared/protocol/packing.ts";
 import { type Blob, WrittenJson } from "../../shared/protocol/written-payload.ts";
 import { digestOf } from "./digest.ts";
+import { hasLongText, jsonPieces } from "./long-text.ts";
 
 /** A payload as it travels, and its size in a request. A large one also has what must be uploaded first. */
 export interface Parcel {
@@ -25,7 +26,9 @@ export interface Upload {
 /** A payload taken apart. `value` has a null in the place of each blob. */
 interface Contents {
   value: unknown;
-  json: string;
+  /** Undefined where the value has a long string, and its JSON is only ever made in pieces. */
+  json: string | undefined;
+  jsonBytes: number;
   blobs: Blob[];
   /** Its JSON and its bytes together. */
   size: number;
@@ -44,6 +47,9 @@ export function snapshot(value: unknown, place: string | Path, copies = new Map<
   });
 }
 
+const piecesOf = ({ value, json }: Pick<Contents, "value" | "json">) =>
+  json === undefined ? jsonPieces(value) : [json];
+
 function contentsOf(payload: unknown, place: string | Path): Contents {
   const blobs: Blob[] = payload instanceof WrittenJson ? [...payload.blobs] : [];
   const depth = [place].flat().length;
@@ -52,9 +58,11 @@ function contentsOf(payload: unknown, place: string | Path): Contents {
     blobs.push({ path: path.slice(depth), bytes });
     return null;
   });
-  const json = written ?? JSON.stringify(value);
-  const size = Buffer.byteLength(json) + sumOf(blobs, ({ bytes }) => bytes.length - "null".length);
-  return { value, json, blobs, size };
+  const json = written ?? (hasLongText(value) ? undefined : JSON.stringify(value));
+  let jsonBytes = 0;
+  for (const piece of piecesOf({ value, json })) jsonBytes += Buffer.byteLength(piece);
+  const size = jsonBytes + sumOf(blobs, ({ bytes }) => bytes.length - "null".length);
+  return { value, json, jsonBytes, blobs, size };
 }
 
 const base64Of = ({ buffer, byteOffset, length }: Uint8Array) =>
@@ -62,7 +70,7 @@ const base64Of = ({ buffer, byteOffset, length }: Uint8Array) =>
 
 /** Undefined where the payload is too large to pass through a function. */
 function inlineParcel(payload: unknown, { value, json, blobs, size }: Contents): Parcel | undefined {
-  if (size > LIMITS.payloadBytes || json.length > LIMITS.payloadBytes) return undefined;
+  if (json === undefined || size > LIMITS.payloadBytes || json.length > LIMITS.payloadBytes) return undefined;
   const bytes = blobs.map((blob): [Path, string] => [blob.path, base64Of(blob.bytes)]);
   const withoutBytes = () => (payload instanceof WrittenJson ? fromText(json) : fromValue(value));
   const wire = blobs.length > 0 ? packed({ json, bytes }) : withoutBytes();
@@ -70,14 +78,16 @@ function inlineParcel(payload: unknown, { value, json, blobs, size }: Contents):
   return wireBytes <= LIMITS.packedBytes ? { wire, bytes: wireBytes } : undefined;
 }
 
-function bodyOf({ json, blobs }: Contents, place: string | Path): Buffer {
+function bodyOf(contents: Contents, place: string | Path): Buffer {
+  const { jsonBytes, blobs } = contents;
   const index = `${JSON.stringify(blobs.map(({ path, bytes }) => [path, bytes.length]))}\n`;
-  const size = Buffer.byteLength(index) + Buffer.byteLength(json) + 1 + sumOf(blobs, ({ bytes }) => bytes.length);
+  const size = Buffer.byteLength(index) + jsonBytes + 1 + sumOf(blobs, ({ bytes }) => bytes.length);
   if (size > LARGEST_OBJECT)
     throw tooLarge(place, size, LARGEST_OBJECT, "That is with the paths of all its bytes. Join some.");
   const body = Buffer.allocUnsafe(size);
-  let at = 0;
-  for (const text of [index, json, "\n"]) at += body.write(text, at);
+  let at = body.write(index);
+  for (const piece of piecesOf(contents)) at += body.write(piece, at);
+  at += body.write("\n", at);
   for (const { bytes } of blobs) {
     body.set(bytes, at);
     at += bytes.length;

@@ -54,7 +54,7 @@ export class Bucket {
       const content = status === 200 && !body ? this.#bodies.get(call) : Buffer.from(text);
       // A call that has been struck may still arrive.
       if (!call.fault) this.#bodies.delete(call);
-      return { status, body: content.subarray(0, mostBytes) };
+      return { status, body: Buffer.from(content.subarray(0, mostBytes)) };
     };
   }
 }
