@@ -1,8 +1,12 @@
+import { spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
+import { DynamoDBClient, ListTablesCommand, ScanCommand } from "@aws-sdk/client-dynamodb";
 import { EventBridgeClient, PutRuleCommand, PutTargetsCommand } from "@aws-sdk/client-eventbridge";
 import { InvokeCommand, LambdaClient, ListFunctionsCommand } from "@aws-sdk/client-lambda";
+import { ListBucketsCommand, ListObjectsV2Command, S3Client } from "@aws-sdk/client-s3";
 import {
   CreateQueueCommand,
   DeleteMessageCommand,
@@ -13,9 +17,10 @@ import {
 } from "@aws-sdk/client-sqs";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { Client, Worker } from "../../sdk/index.ts";
+import { DAY, MINUTE } from "../../shared/protocol/limits.ts";
 import { FUNCTIONS, functionName, inboxPrefix, replyPrefix } from "../../shared/protocol/names.ts";
 import { ACCOUNT, startMoto } from "./moto.ts";
-import { CREDENTIALS, REGION, run } from "./programs.ts";
+import { CREDENTIALS, PYTHON, REGION, ROOT, run } from "./programs.ts";
 
 const deployment = "media";
 const PATIENTLY = { timeout: 120_000, interval: 200 };
@@ -29,6 +34,7 @@ let sqs: SQSClient;
 let lambda: LambdaClient;
 let dynamodb: DynamoDBClient;
 let events: EventBridgeClient;
+let s3: S3Client;
 let client: Client;
 let outputs: Record<string, string>;
 
@@ -45,6 +51,8 @@ const queueNames = async (QueueNamePrefix: string) =>
 const functionNames = async () =>
   (await lambda.send(new ListFunctionsCommand())).Functions.map(({ FunctionName }) => FunctionName);
 const tableNames = async () => (await dynamodb.send(new ListTablesCommand())).TableNames;
+const bucketNames = async () => (await s3.send(new ListBucketsCommand())).Buckets.map(({ Name }) => Name);
+const objects = async () => (await s3.send(new ListObjectsV2Command({ Bucket: outputs.BucketName }))).Contents ?? [];
 const alarms = async () => (await moto.aws("cloudwatch", "describe_alarms")).MetricAlarms;
 
 /** A queue of the test's own, and all that has come to it. */
@@ -91,6 +99,19 @@ async function withWorker<T>(queue: string, work: () => Promise<T>): Promise<T> 
   }
 }
 
+async function withPythonWorkers<T>(work: () => Promise<T>): Promise<T> {
+  const env = { ...moto.env, PYTHONPATH: `${ROOT}sdk/python/src` };
+  const args = [`${ROOT}test/deploy/image-worker.py`, deployment];
+  const workers = [1, 2].map(() => spawn(PYTHON, args, { env, stdio: ["pipe", "inherit", "inherit"] }));
+  const exits = workers.map((worker) => once(worker, "exit"));
+  try {
+    return await work();
+  } finally {
+    for (const worker of workers) worker.stdin.end();
+    await Promise.all(exits);
+  }
+}
+
 beforeAll(async () => {
   moto = await startMoto();
   const settings = { endpoint: moto.endpoint, region: REGION, credentials: CREDENTIALS };
@@ -98,6 +119,7 @@ beforeAll(async () => {
   lambda = new LambdaClient(settings);
   dynamodb = new DynamoDBClient(settings);
   events = new EventBridgeClient(settings);
+  s3 = new S3Client(settings);
   client = new Client(connection);
   await moto.bootstrap();
 });
@@ -185,8 +207,9 @@ describe("a deployment on moto, running the bundled functions", () => {
     );
   });
 
-  test("cdk destroy removes it with its inboxes and reply queues, and leaves the table and other deployments' inboxes", async () => {
-    await client.submit({ id: "survivor", queue: "render", activity: "resize", input: { width: 8 }, delay: "1d" });
+  test("cdk destroy removes it with its inboxes and reply queues, and leaves the table, the bucket and other deployments' inboxes", async () => {
+    const input = { width: 8, pixels: randomBytes(2 ** 20) };
+    await client.submit({ id: "survivor", queue: "render", activity: "resize", input, delay: "1d" });
     const profile = { worker: "leftBehind0001", queues: ["render"], activities: ["resize"], concurrency: 1 };
     const Payload = JSON.stringify({ v: 1, op: "register", args: profile });
     await lambda.send(new InvokeCommand({ FunctionName: functionName(deployment, "census"), Payload }));
@@ -202,13 +225,16 @@ describe("a deployment on moto, running the bundled functions", () => {
     expect(await queueNames(deployment)).toEqual([neighbour]);
     expect(await functionNames()).toEqual([]);
     expect(await alarms()).toEqual([]);
+    expect(await objects()).toHaveLength(1);
     expect(await tableNames()).toEqual([outputs.TableName]);
   });
 
-  test("the retained table cannot be deleted, and the stack comes back on it with its work", async () => {
-    const TableName = outputs.TableName;
+  test("the retained table cannot be deleted, and the stack comes back on it and its bucket with their work", async () => {
+    const { TableName, BucketName } = outputs;
+    const buckets = await bucketNames();
     await expect(moto.aws("dynamodb", "delete_table", { TableName })).rejects.toThrow(/deletion/i);
-    await deploy({ queues: [render] }, "-c", `table=${TableName}`);
+    await deploy({ queues: [render] }, "-c", `table=${TableName}`, "-c", `bucket=${BucketName}`);
+    expect(await bucketNames()).toEqual(buckets);
     expect(await tableNames()).toEqual([TableName]);
     expect(await client.task("from-intake").result()).toEqual({ width: 5 });
 
@@ -236,10 +262,53 @@ describe("a deployment on moto, running the bundled functions", () => {
   });
 
   test("it deploys again beside what was retained", async () => {
-    const retained = outputs.TableName;
+    const { TableName: retained, BucketName: retainedBucket } = outputs;
     await moto.cdk("destroy", "-c", `deployment=${deployment}`, "--force");
-    await deploy({});
+    await deploy({}, "-c", "removalPolicy=destroy");
+    expect(outputs.BucketName).not.toBe(retainedBucket);
+    expect(await bucketNames()).toContain(retainedBucket);
     expect((await tableNames()).sort()).toEqual([retained, outputs.TableName].sort());
     expect(await client.status()).toMatchObject({ deployment, accepting: true });
+  });
+
+  test("a 20 MiB image goes through a fork on Python workers and back, and nothing of it outlasts its retention", async () => {
+    const printedBefore = moto.output().length;
+    const pixels = randomBytes(20 * 2 ** 20);
+    const task = await client.submit({ queue: "images", activity: "split", input: { pixels } });
+    const result = await withPythonWorkers(() => task.result({ timeout: "4m" }));
+    expect(
+      Buffer.compare(
+        result.pixels,
+        pixels.map((value) => 255 - value),
+      ),
+    ).toBe(0);
+
+    async function remains() {
+      const { Items } = await dynamodb.send(new ScanCommand({ TableName: outputs.TableName }));
+      return { objects: (await objects()).length, records: Items.filter(({ pk }) => pk.S.startsWith("O#")).length };
+    }
+    moto.skip(6 * DAY);
+    await tick();
+    expect((await objects()).filter(({ Size }) => Size > pixels.length)).toHaveLength(2);
+    moto.skip(DAY);
+    async function remainsLater() {
+      moto.skip(5 * MINUTE);
+      await tick();
+      return remains();
+    }
+    await expect.poll(remainsLater, PATIENTLY).toEqual({ objects: 0, records: 0 });
+    const lines = moto
+      .output()
+      .slice(printedBefore)
+      .map((line) => JSON.parse(line));
+    expect(lines.filter(({ level }) => level === "ERROR")).toEqual([]);
+  });
+
+  test("cdk destroy removes a bucket that is not retained, with the objects in it", async () => {
+    await client.submit({ queue: "images", activity: "split", input: randomBytes(2 ** 20) });
+    expect(await objects()).toHaveLength(1);
+    await moto.cdk("destroy", "-c", `deployment=${deployment}`, "--force");
+    expect(await bucketNames()).not.toContain(outputs.BucketName);
+    expect(await tableNames()).not.toContain(outputs.TableName);
   });
 });

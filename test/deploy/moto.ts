@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -19,6 +19,13 @@ export async function startMoto() {
   const folder = mkdtempSync(join(tmpdir(), "taskberth-moto-"));
   const log = join(folder, "functions.log");
   writeFileSync(log, "");
+  let skippedMs = 0;
+  function skip(ms: number) {
+    skippedMs += ms;
+    writeFileSync(join(folder, "draft"), String(skippedMs));
+    renameSync(join(folder, "draft"), join(folder, "skipped-ms"));
+  }
+  skip(0);
   const server = spawn(PYTHON, [join(ROOT, "test/deploy/moto/server.py"), folder], {
     env: offline(),
     stdio: ["pipe", "pipe", "inherit"],
@@ -39,6 +46,8 @@ export async function startMoto() {
     env,
     folder,
     cdk,
+    /** Moves the functions' clock on. moto's own clock, and so that of delayed messages, stays as it is. */
+    skip,
     bootstrap: () => cdk("bootstrap", `aws://${ACCOUNT}/${REGION}`),
     /** Without `--method=direct`, a deploy to moto can fail and still exit with 0. */
     deploy: (...args: string[]) =>

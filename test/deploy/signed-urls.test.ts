@@ -13,21 +13,21 @@ import { platformFromEnvironment } from "../../functions/lambda.ts";
 import { httpBy } from "../../sdk/payloads/http.ts";
 import { sha256Of } from "../../sdk/payloads/parcel.ts";
 import { objectName } from "../../shared/objects/objects.store.ts";
-import { deleteObject, signDownload, signUpload } from "../../shared/objects/s3.ts";
+import { type Bucket, bucketOf } from "../../shared/objects/s3.ts";
 import type { Platform } from "../../shared/platform.ts";
 import { MINUTE } from "../../shared/protocol/limits.ts";
 import { until } from "../support/local.ts";
 import { kill } from "../support/processes.ts";
 import { offline, ROOT } from "./programs.ts";
 
-const Bucket = "payloads";
+const BUCKET = "payloads";
 const [USER, PASSWORD] = ["tester", "test-password"];
 const content = randomBytes(3 * 2 ** 20);
 const form = { object: "object000001", size: content.length, sha256: sha256Of(content) };
 
 const folder = mkdtempSync(join(tmpdir(), "taskberth-minio-"));
 let minio: ChildProcess;
-let platform: Platform;
+let bucket: Bucket;
 
 async function freeAddress(): Promise<string> {
   const server = createServer();
@@ -44,7 +44,7 @@ function platformAt(endpoint: string): Platform {
   const env = {
     ...offline(endpoint),
     ...Object.fromEntries(unused.map((name) => [`TASKBERTH_${name}`, "unused"])),
-    TASKBERTH_BUCKET: Bucket,
+    TASKBERTH_BUCKET: BUCKET,
     TASKBERTH_DEMAND_QUEUES: "[]",
     LAMBDA_TASK_ROOT: folder,
     AWS_ACCESS_KEY_ID: USER,
@@ -68,9 +68,8 @@ beforeAll(async () => {
   const args = ["server", join(folder, "data"), "--address", address, "--quiet"];
   minio = spawn(`${ROOT}.tools/s3/bin/minio`, args, { env, stdio: ["ignore", "ignore", "inherit"] });
   await once(minio, "spawn");
-  platform = platformAt(`http://${address}`);
-  const s3 = await platform.s3();
-  await until(() => s3.send(new CreateBucketCommand({ Bucket })));
+  bucket = await platformAt(`http://${address}`).bucket();
+  await until(() => bucket.s3.send(new CreateBucketCommand({ Bucket: BUCKET })));
 });
 
 afterAll(async () => {
@@ -86,23 +85,23 @@ async function send(signed, body?: Buffer): Promise<string> {
 }
 
 const ACCEPTED = sha256Of(Buffer.alloc(0));
-const download = async (name: string) => send(await signDownload(platform, name));
+const download = async (name: string) => send(await bucket.signDownload(name));
 
 test("an object is uploaded, uploaded again, downloaded and deleted, and is then NoSuchKey", async () => {
   const name = objectName("default", "roundTrip001");
-  const signed = await signUpload(platform, name, form);
+  const signed = await bucket.signUpload(name, form);
   expect([await send(signed, content), await send(signed, content)]).toEqual([ACCEPTED, ACCEPTED]);
   expect(await download(name)).toBe(form.sha256);
-  await deleteObject(platform, name);
+  await bucket.remove(name);
   expect(await download(name)).toBe("NoSuchKey");
-  await deleteObject(platform, name);
+  await bucket.remove(name);
 });
 
 test("a signed upload takes no other content, checksum, length or key", async () => {
   const name = objectName("default", "refused00001");
   // A refusal may close the connection, which would hide its answer from a sender that had more to write.
   const [own, other] = [Buffer.from("own"), Buffer.from("bad")];
-  const { url, headers } = await signUpload(platform, name, { ...form, size: own.length, sha256: sha256Of(own) });
+  const { url, headers } = await bucket.signUpload(name, { ...form, size: own.length, sha256: sha256Of(own) });
   const sendWith = (changes: object, body: Buffer) => send({ url, headers: { ...headers, ...changes } }, body);
 
   // Amazon's name for this is BadDigest. The SDKs go by neither.
@@ -115,7 +114,7 @@ test("a signed upload takes no other content, checksum, length or key", async ()
 });
 
 test("a URL lasts for 15 minutes", async () => {
-  const signedAgo = (ms: number) => signDownload({ ...platform, clock: { now: () => Date.now() - ms } }, "missing");
+  const signedAgo = (ms: number) => bucketOf(bucket.s3, BUCKET, { now: () => Date.now() - ms }).signDownload("missing");
   expect(await send(await signedAgo(10 * MINUTE))).toBe("NoSuchKey");
   expect(await send(await signedAgo(16 * MINUTE))).toBe("AccessDenied");
 });

@@ -9,6 +9,7 @@ from moto.awslambda.models import lambda_backends
 from moto.cloudformation import parsing
 from moto.dynamodb.models import Table, dynamodb_backends
 from moto.events.models import EventBus
+from moto.s3.models import FakeBucket, s3_backends
 
 from clients import client
 
@@ -117,6 +118,12 @@ def update_table(original_resource, cloudformation_json, **_):
     return original_resource
 
 
+def delete_bucket(bucket, account_id, _region):
+    """moto passes over a bucket that is not empty, where CloudFormation fails."""
+    if not s3_backends[account_id][bucket.partition].delete_bucket(bucket.name):
+        raise RuntimeError(f"The bucket {bucket.name} is not empty.")
+
+
 class Custom(Resource):
     """Invokes the deployed function, and fails unless it answers SUCCESS at its ResponseURL."""
 
@@ -155,5 +162,6 @@ def install(endpoint):
     parsing.CustomModel = Custom
     Table.create_from_cloudformation_json = staticmethod(create_table)
     Table.update_from_cloudformation_json = staticmethod(update_table)
+    FakeBucket.delete = delete_bucket
     # A bus's Ref is its name.
     EventBus.physical_resource_id = property(lambda bus: bus.name)

@@ -1,10 +1,10 @@
 // One Lambda container: an invocation on each line of standard input, and an answer on each line of standard output.
 import { randomUUID } from "node:crypto";
-import { appendFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 
-const [runtime, handlerName, timeoutSeconds, logFile] = process.argv.slice(2);
+const [runtime, handlerName, timeoutSeconds, logFile, skippedFile] = process.argv.slice(2);
 const functionName = process.env.AWS_LAMBDA_FUNCTION_NAME;
 if (runtime !== `nodejs${Number.parseInt(process.versions.node, 10)}.x`) {
   throw new Error(`${functionName} asks for ${runtime}, and this is Node ${process.version}.`);
@@ -16,10 +16,16 @@ process.stdout.write = process.stderr.write = (text) => {
   return true;
 };
 
+// A test can move the functions' clock on, by writing the milliseconds to a file.
+let skippedMs = 0;
+const realNow = Date.now;
+Date.now = () => realNow() + skippedMs;
+
 const [file, exported] = handlerName.split(".");
 const handler = (await import(pathToFileURL(`${file}.mjs`)))[exported];
 
 for await (const line of createInterface({ input: process.stdin })) {
+  skippedMs = Number(readFileSync(skippedFile, "utf8"));
   const deadline = Date.now() + timeoutSeconds * 1000;
   const timeout = setTimeout(() => process.exit(1), deadline - Date.now());
   const { event, arn } = JSON.parse(line);

@@ -37,7 +37,8 @@ class Container:
             "AWS_LAMBDA_FUNCTION_NAME": function.function_name,
             "LAMBDA_TASK_ROOT": root,
         }
-        arguments = [function.run_time, function.handler, str(function.timeout), str(folder / "functions.log")]
+        files = [folder / "functions.log", folder / "skipped-ms"]
+        arguments = [function.run_time, function.handler, str(function.timeout), *files]
         self.process = subprocess.Popen(
             [NODE, RUNTIME, *arguments], cwd=root, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
