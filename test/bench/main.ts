@@ -24,6 +24,8 @@ const SECTIONS = {
   placement: "placement",
   affinity: "affinity",
   batches: "batches",
+  payloads: "payloads",
+  objects: "payloads",
   scale: "counted",
   ceilings: "throttling",
   throttling: "throttling",
@@ -92,7 +94,8 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS).
   console.log(`\n## ${name}\n`);
   const began = Date.now();
   const { tables, details = [] }: Findings = await (await import(`./${SECTIONS[name]}.ts`))[name](choices);
-  const shown = ["timed", "cold-start"].includes(SECTIONS[name]) ? [...tables, machine] : tables;
+  const isMeasured = name === "payloads" || ["timed", "cold-start"].includes(SECTIONS[name]);
+  const shown = isMeasured ? [...tables, machine] : tables;
   const took = `(${Math.round((Date.now() - began) / 1000)} s)`;
   console.log([...details, ...shown.map(forTerminal), took].join("\n\n"));
   if (!values.write) continue;

@@ -11,6 +11,9 @@ export interface Usage extends Billed {
   lostWrites: number;
 }
 
+/** S3 does not charge for a delete. */
+const S3_USAGE = { PutObject: { objectPuts: 1 }, GetObject: { objectGets: 1 }, DeleteObject: {} };
+
 /** The label of a call has these parts, with spaces between them, as in `census UpdateItem W`. */
 function partsOf(label: string) {
   const [who, action, ...subject] = label.split(" ");
@@ -77,6 +80,7 @@ export class Meter {
     const { calls, invocations, output, now } = this.world;
     for (const call of calls.slice(this.#from.calls)) {
       if (call.service === "events") ledger.add(`${call.role} PutEvents bus`, { events: call.request.Entries.length });
+      if (call.service === "s3") ledger.add(`${call.role} ${call.operation} bucket`, S3_USAGE[call.operation]);
       if (call.service !== "sqs") continue;
       const queue = call.subject.replace(/^taskberth[-_]|(?<=inbox|reply)_.*/g, "");
       ledger.add(`${call.role} ${call.operation} ${queue}`, { requests: 1, sqsRequests: sqsRequests(call) });

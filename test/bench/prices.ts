@@ -6,10 +6,12 @@ export const PRICES = {
   invocations: 0.2e-6,
   gbSeconds: 0.0000133334,
   events: 1e-6,
+  objectPuts: 5e-6,
+  objectGets: 0.4e-6,
   logBytes: 0.5 / 2 ** 30,
 };
 
-export const MONTHLY_PRICES = { metric: 0.3, alarmMetric: 0.1 };
+export const MONTHLY_PRICES = { metric: 0.3, alarmMetric: 0.1, objectGb: 0.023 };
 export const SCHEDULER_TICK_PRICE = 1e-6;
 export const HOURS_A_MONTH = 730;
 

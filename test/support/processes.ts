@@ -1,5 +1,6 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
 
 export interface Program<Ready = unknown> {
   child: ChildProcess;
@@ -48,13 +49,24 @@ export function launch<Ready>(file: URL, settings: object): Program<Ready> {
   return { child, ready, ask, kill: (signal) => kill(child, signal) };
 }
 
+/** The most that this process has had resident. On Linux, `maxRSS` would begin at the size of its parent. */
+function peakMemory(): number {
+  const status = "/proc/self/status";
+  const kib = existsSync(status)
+    ? /VmHWM:\s*(\d+)/.exec(readFileSync(status, "utf8"))[1]
+    : process.resourceUsage().maxRSS;
+  return 1024 * Number(kib);
+}
+
 /** The settings of a launched program. From now on it ends with its parent, and answers "memory" and `answers`. */
 export function launched<Settings>(answers: Record<string, () => unknown> = {}): Settings {
   const memory = () => {
     globalThis.gc?.();
-    return process.memoryUsage();
+    return { ...process.memoryUsage(), peak: peakMemory() };
   };
   process.on("disconnect", () => process.exit()).on("SIGTERM", () => process.exit());
-  process.on("message", (question: string) => process.send?.({ [question]: { memory, ...answers }[question]() }));
+  process.on("message", async (question: string) =>
+    process.send?.({ [question]: await { memory, ...answers }[question]() }),
+  );
   return JSON.parse(process.argv[2]);
 }
