@@ -17,7 +17,7 @@ import {
 import { overrideRateLimit, pauseQueue } from "../shared/operations/control-queue.ts";
 import { retryItem } from "../shared/operations/control-task.ts";
 import { drain, ping, recentEvents, status } from "../shared/operations/deployment.ts";
-import { describeQueue, listQueues } from "../shared/operations/describe-queue.ts";
+import { describeQueue, listQueues, queueHistory } from "../shared/operations/describe-queue.ts";
 import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/operations/intake.ts";
 import { listTasks } from "../shared/operations/list-tasks.ts";
 import { cordonWorker, listWorkers, restoreWorker } from "../shared/operations/workers.ts";
@@ -36,6 +36,7 @@ export const createHandler = defineFunction(
     "tasks.list": (ctx, { filter, cursor }, namespace) => listTasks(ctx, namespace, filter, cursor),
     "queues.list": async (ctx, _, namespace) => ({ items: await listQueues(ctx, namespace) }),
     "queues.describe": (ctx, { name }, namespace) => describeQueue(ctx, { namespace, queue: name }),
+    "queues.history": (ctx, { name, ...request }, namespace) => queueHistory(ctx, { namespace, queue: name }, request),
     "queues.pause": (ctx, { name, paused }, namespace) => pauseQueue(ctx, { namespace, queue: name }, paused),
     "queues.limit": (ctx, { name, rateLimit }, namespace) =>
       overrideRateLimit(ctx, { namespace, queue: name }, rateLimit ?? undefined),

@@ -1,6 +1,7 @@
 import middy from "@middy/core";
 import type { Context as LambdaContext } from "aws-lambda";
 import { Context, type Log, Memory } from "../shared/context.ts";
+import { storeLooseCounts } from "../shared/features/history/counting.ts";
 import { FEATURES } from "../shared/features.ts";
 import type { Platform } from "../shared/platform.ts";
 import type { FunctionId } from "../shared/protocol/names.ts";
@@ -42,6 +43,7 @@ export function defineFunction(id: FunctionId, handle: (ctx: Context, event: unk
       if (ctx.table.requests.isStarved) ctx.wakeups.dropSearches();
       await ctx.attempt("send wake-ups", () => ctx.wakeups.send());
       await ctx.attempt("record trouble", () => recordTrouble(ctx));
+      await storeLooseCounts(ctx).catch((error) => ctx.fault("Could not add to a queue's history", error));
       meter.flush(metrics);
     };
 

@@ -5,6 +5,7 @@ export type { Duration } from "../shared/protocol/duration.ts";
 export { type ErrorCode, TaskberthError } from "../shared/protocol/errors.ts";
 export type { ClusterEvent } from "../shared/protocol/events.ts";
 export type { GroupDescription, GroupLimits, GroupOptions } from "../shared/protocol/groups.ts";
+export type { ActivityCounts, Percentiles, QueueMinute } from "../shared/protocol/history.ts";
 export type { SetAsideMessage } from "../shared/protocol/intake.ts";
 export type { ChildOutcome, JobEnding } from "../shared/protocol/jobs.ts";
 export type {

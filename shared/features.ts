@@ -34,6 +34,7 @@ import type { AdvanceLine, KeepPermit } from "./features/groups/permits.rules.ts
 import { followPermit } from "./features/groups/permits.rules.ts";
 import { doubtPermitsOf, keepPermits } from "./features/groups/permits.ts";
 import { groupStartTimes } from "./features/groups/rate.ts";
+import { countWrite } from "./features/history/counting.ts";
 import { forgetWaiters, newsOf, type TellWaiters } from "./features/replies/waiters.rules.ts";
 import { TELL_WAITERS } from "./features/replies/waiters.ts";
 import { wakeSchedule } from "./features/schedules/occurrences.ts";
@@ -79,6 +80,8 @@ export interface Features {
   beforeWrite(ctx: Context, found: Found, draft: Draft): Promise<void>;
   /** What a write of a task asks for, and can do without. */
   afterWrite(before: Task | undefined, task: Task): Effect[];
+  /** Notes what a write of a task adds to its queue's history. It makes no request. */
+  countWrite(ctx: Context, before: Task | undefined, task: Task): void;
   /** Stands between the decisions about tasks and `commit`, which offers the ready ones to workers. */
   aroundCommit(ctx: Context, changes: readonly Change[], commit: Commit): Promise<Written>;
   /** Gives later start times to some of the tasks whose slots have been reserved. */
@@ -145,6 +148,7 @@ export const FEATURES: Features = {
     );
   },
   afterWrite: newsOf,
+  countWrite,
   async aroundCommit(ctx, proposed, commit) {
     const changes = await inParallel(proposed, (change) => sparingHandlers(ctx, change, findSeated));
     return commitInGroups(ctx, changes, (admitted) => commit(admitted.map((change) => sparingParent(ctx, change))));

@@ -5,6 +5,7 @@ import { surveyGroupsOn, surveyGroupWaits } from "../explain/group-survey.ts";
 import { lookAround, reportQueue, surveyQueues } from "../explain/survey.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { badUsage } from "../output/failure.ts";
+import { historyView } from "../output/history.ts";
 import { collect } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import { findingsView, queuesTable, section, workersTable } from "../output/views.ts";
@@ -48,6 +49,16 @@ export async function describe(cli: Invocation, name: string): Promise<void> {
     ...section("Workers", workers, workersTable(workers)),
     ...findingsView([...reportQueue(queue, around).findings, ...inGroups], cli.terminal.width),
   ]);
+}
+
+export async function history(
+  cli: Invocation,
+  name: string,
+  { since, byActivity }: { since?: string; byActivity?: boolean },
+): Promise<void> {
+  const client = await cli.client();
+  const [minutes] = await Promise.all([client.queues.history(name, { since }), warnIfUnknown(cli, client, name)]);
+  cli.terminal.answer(minutes, historyView(minutes, { byActivity }));
 }
 
 export async function pause(cli: Invocation, name: string): Promise<void> {

@@ -53,6 +53,7 @@ function declareActing(program: Command, bind: Bind): void {
   const queues = bind(() => import("../commands/queue.ts"));
   const queue = family(program, "queue|queues", "list, inspect, pause and rate-limit queues", [
     "queue describe render",
+    "queue history render --since 12h",
     "queue pause render",
     "queue limit render 0.5 --burst 5",
     "queue limit render --clear",
@@ -63,6 +64,12 @@ function declareActing(program: Command, bind: Bind): void {
     .alias("show")
     .description("show backlog, rates and workers")
     .action(queues("describe"));
+  queue
+    .command("history <name>")
+    .description("show each minute's backlog, counts and times, for up to 7 days")
+    .option("--since <time>", "since this ISO time, or this long ago (default: 1h)", moment)
+    .option("--by-activity", "give each activity's counts a line of their own")
+    .action(queues("history"));
   queue.command("pause <name>").description("start nothing new; submits are still accepted").action(queues("pause"));
   queue.command("resume <name>").description("undo a pause").action(queues("resume"));
   queue

@@ -1,6 +1,8 @@
+import type { Duration } from "../../shared/protocol/duration.ts";
 import { TaskberthError } from "../../shared/protocol/errors.ts";
 import type { ClusterEvent } from "../../shared/protocol/events.ts";
 import { fields, oneOf, time } from "../../shared/protocol/fields.ts";
+import { historyStart, type QueueMinute } from "../../shared/protocol/history.ts";
 import { randomId } from "../../shared/protocol/ids.ts";
 import type { QueueDescription, QueueSummary, WorkerDescription } from "../../shared/protocol/queues.ts";
 import { type TaskDescription, type TaskFilter, taskFilter } from "../../shared/protocol/tasks.ts";
@@ -41,6 +43,8 @@ export interface Queues {
   list(options?: ScopedLimits): AsyncIterable<QueueSummary>;
   /** The queue's backlog, rates and workers, and why whatever is parked waits. */
   describe(name: string, options?: ScopedLimits): Promise<QueueDescription>;
+  /** Each minute since a time, or since so long ago, oldest first. The default is an hour, and 7 days are kept. */
+  history(name: string, options?: { since?: Date | Duration } & ScopedLimits): Promise<QueueMinute[]>;
   /** Starts nothing more; submits are accepted and park. */
   pause(name: string, options?: ScopedLimits): Promise<void>;
   resume(name: string, options?: ScopedLimits): Promise<void>;
@@ -69,6 +73,7 @@ export interface Events {
 const listFilter = fields({ ...taskFilter.shape, ...scopeFields });
 const retryFilter = fields({ ...listFilter.shape, state: oneOf(["failed"]).optional() });
 const bulkOptions = fields({ onProgress: callback, ...limitFields });
+const historyOptions = fields({ since: historyStart.optional(), ...scopeFields, ...limitFields });
 const eventOptions = fields({ since: time.optional(), ...scopeFields, ...limitFields });
 
 export function tasksOf(connection: Connection): Tasks {
@@ -141,6 +146,15 @@ export function queuesOf(connection: Connection): Queues {
   return {
     list: (options) => connection.pages("queues.list", {}, readScopedLimits(options)),
     describe: async (name, options) => connection.operator("queues.describe", { name }, readScopedLimits(options)),
+    async history(name, options = {}) {
+      const { namespace, signal, timeout } = validate(historyOptions, options, "options");
+      return connection.limited({ signal, timeout }, async (limit) => {
+        const pages = connection.pages("queues.history", { name, since: options.since }, { namespace, signal: limit });
+        const minutes: QueueMinute[] = [];
+        for await (const minute of pages) minutes.push(minute);
+        return minutes;
+      });
+    },
     pause: setPaused(true),
     resume: setPaused(false),
     async setRateLimit(name, rateLimit, options) {

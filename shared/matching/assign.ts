@@ -68,7 +68,9 @@ function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token:
   const now = ctx.now();
   const since = Math.ceil(notBefore ?? now);
   const pickupBy = Math.ceil(since + timeToPickUp(ctx.config.workerLease));
-  const status = { state: "running", token, worker: worker.id, since, pickupBy, free: isTrial || undefined } as const;
+  const readyAt = readySince(change, now);
+  const times = { since, waitedMs: Math.max(0, since - Math.floor(readyAt)), pickupBy };
+  const status = { state: "running", token, worker: worker.id, ...times, free: isTrial || undefined } as const;
   const task = { ...withAttemptsBack(change.next, verdicts), run: change.next.run + 1, status };
   const queue = worker.queues.indexOf(task.queue);
   const slot = {
@@ -80,7 +82,7 @@ function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token:
     pickupBy,
     checkAt: slotCheckTime(ctx, task),
   };
-  return { ...handover, task, slot, readyAt: readySince(change, now) };
+  return { ...handover, task, slot, readyAt };
 }
 
 /** Puts off the starts that a feature has later times for. This comes after the reservation, so that no time is wasted. */

@@ -1,6 +1,7 @@
 import type { Context } from "../context.ts";
 import { measureBacklog } from "../diagnosis/backlog-size.ts";
 import { explain, observe } from "../diagnosis/explain.ts";
+import { type HistoryRequest, readHistory } from "../features/history/reading.ts";
 import { listControls, type QueueView, readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
@@ -11,6 +12,7 @@ import type { QueueDescription, QueueSummary } from "../protocol/queues.ts";
 import type { QueueRef } from "../tasks/address.rules.ts";
 import { readTaskList, taskLists } from "../tasks/task.store.ts";
 import { dispatchRate, slotsOn } from "../workers/worker.rules.ts";
+import { readLastSweep } from "./sweep.store.ts";
 import { describeWorker } from "./workers.ts";
 
 const DESCRIBE_DEPTH = { exact: 1000, sample: 400 };
@@ -84,6 +86,10 @@ export async function describeQueue(ctx: Context, queue: QueueRef): Promise<Queu
       oldestWaitMs: figures([backlog]).oldestAgeMs,
     })),
   };
+}
+
+export async function queueHistory(ctx: Context, queue: QueueRef, request: HistoryRequest) {
+  return readHistory(ctx, queue, request, (await readLastSweep(ctx.table))?.history);
 }
 
 /** The declared queues of a namespace, and any others that have been used. */

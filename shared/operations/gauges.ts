@@ -1,8 +1,7 @@
 import type { Context } from "../context.ts";
+import type { Survey } from "../features/history/filing.ts";
 import { countBlockedSequences } from "../features/sequences/sequence.store.ts";
-import { type Address, isOpen } from "../matching/address.rules.ts";
-import { listAddresses } from "../matching/queues.store.ts";
-import { together } from "../parallel.ts";
+import type { Address } from "../matching/address.rules.ts";
 import { sumOf } from "../protocol/collections.ts";
 import { queueConfig } from "../protocol/config.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
@@ -48,13 +47,9 @@ function emitFigures(ctx: Context, addresses: Address[], workers: Worker[], queu
 }
 
 /** Emits the metrics that describe a state, from what the address checks and heartbeats last stored. */
-export async function emitGauges(ctx: Context, workers: Worker[], lastSweepAt = ctx.now()): Promise<void> {
+export async function emitGauges(ctx: Context, { workers, addresses }: Survey, lastSweepAt = ctx.now()): Promise<void> {
   const since = Math.min(lastSweepAt, ctx.now() - MINUTE);
-  const [addresses, blockedSequences] = await together(
-    listAddresses(ctx.table).then((all) => all.filter(isOpen)),
-    countBlockedSequences(ctx.table),
-  );
-  ctx.meter.set("BlockedSequences", blockedSequences);
+  ctx.meter.set("BlockedSequences", await countBlockedSequences(ctx.table));
   emitFigures(ctx, addresses, workers);
 
   const optedIn = ctx.config.queues

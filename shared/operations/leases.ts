@@ -4,6 +4,7 @@ import type { Context } from "../context.ts";
 import { storeEvents } from "../diagnosis/events.ts";
 import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, reviewQueuesOf } from "../effects/effect.ts";
+import { fileDeparture } from "../features/history/filing.ts";
 import { freeingQueuePermits } from "../matching/queue-permits.ts";
 import { together } from "../parallel.ts";
 import { deleteQueue } from "../private-queues.ts";
@@ -38,7 +39,7 @@ async function announceDeparture(ctx: Context, worker: Worker): Promise<Effect[]
 async function remove(ctx: Context, worker: Worker): Promise<Effect[]> {
   const { table } = ctx;
   const members = inEveryPool([worker]);
-  await recordDeparture(table, worker);
+  await together(recordDeparture(table, worker), fileDeparture(ctx, worker));
   if (worker.cordoned && !worker.departing) await keepCordon(table, worker);
   const leave = worker.departing ? interrupt : loseWorker;
   const slots = await finalSlots(table, worker);

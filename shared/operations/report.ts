@@ -3,6 +3,7 @@ import { runEffects } from "../effects/dispatcher.ts";
 import { type Effect, findWorkFor, reviewQueuesOf } from "../effects/effect.ts";
 import { forkIdOf, waitForChildren } from "../features/forks/members.rules.ts";
 import { prepareFork } from "../features/forks/parent.ts";
+import { doubtLatest, renewAndTally } from "../features/history/counting.ts";
 import { type EndedRun, judgeRuns } from "../features/quarantine/judge.ts";
 import { verdictsFor } from "../features/quarantine/trials.ts";
 import type { Verdict } from "../features/quarantine/verdicts.rules.ts";
@@ -28,7 +29,6 @@ import { findTasks } from "../tasks/task.store.ts";
 import { wasCordoned } from "../workers/cordons.store.ts";
 import { profileOf } from "../workers/profiles.ts";
 import type { Profile, Worker } from "../workers/worker.rules.ts";
-import { renewLease } from "../workers/worker.store.ts";
 import { reconcile, takeBack } from "./reconcile.ts";
 import { holdFor, readQueuesOf } from "./register.ts";
 import { describeQuarantines } from "./workers.ts";
@@ -85,7 +85,8 @@ function afterOutcome(task: TaskIn<"running">, { outcome, carried, verdicts }: P
   return hasForked ? waitForChildren(next, forkIdOf(task), outcome.children.length, rules) : next;
 }
 
-async function recordBatch(ctx: Context, { id, namespace }: Profile, entries: readonly Entry[]): Promise<Recorded> {
+async function recordBatch(ctx: Context, worker: Profile, entries: readonly Entry[]): Promise<Recorded> {
+  const { id, namespace } = worker;
   const refs = entries.map(({ taskId }) => ({ namespace, id: taskId }));
   const founds = await findTasks(ctx.table, refs);
   const count = countInTime(
@@ -109,6 +110,8 @@ async function recordBatch(ctx: Context, { id, namespace }: Profile, entries: re
   // An outcome that is sent again may have been stored by a function that died before it had seen to what follows.
   const repeats = results.filter(({ changed }, index) => !changed && isStored(tried[index] as Entry, index));
   const reminders = repeats.flatMap(({ found }) => ctx.features.afterRun(found));
+  const repeatedOn = repeats.flatMap(({ found }) => found.task?.queue ?? []);
+  doubtLatest(ctx, worker, repeatedOn);
   const ended = results.flatMap(({ before, found }, index) => {
     const outcome = outcomes[index]?.outcome;
     return isIn(before, "running") && outcome && found.task ? [{ task: before, outcome, after: found.task }] : [];
@@ -181,7 +184,7 @@ export async function report(
   const free = tokensToFree(recorded.stored);
   const heldUntil = await holdFor(ctx, profile, views);
   const news = { endedOn: recorded.ended.map(({ task }) => task.queue), surplus: heartbeat?.surplus };
-  const before = await renewLease(ctx.table, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free, ...news });
+  const before = await renewAndTally(ctx, profile, { leaseUntil: ctx.now() + leaseMs, heldUntil, free, ...news });
   if (!before) {
     await runEffects(ctx, recorded.effects);
     return expired(ctx, id, recorded);

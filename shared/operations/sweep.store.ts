@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { progressSchema } from "../features/history/filing.rules.ts";
 import type { Key } from "../table/keys.ts";
 import type { ItemType, Table } from "../table/table.ts";
 
@@ -7,8 +8,9 @@ const sweepSchema = z.object({
   reapedAt: z.number(),
   /** Every far item that is due by then has been given its timer message. */
   armedUntil: z.number().optional(),
+  history: progressSchema.optional(),
 });
-type Sweep = z.output<typeof sweepSchema>;
+export type Sweep = z.output<typeof sweepSchema>;
 
 const SWEEP_KEY: Key = { pk: "X#sweep", sk: "X" };
 const SWEEP: ItemType<Sweep> = { schema: sweepSchema };

@@ -1,6 +1,9 @@
 import type { Context } from "../context.ts";
 import { runEffects } from "../effects/dispatcher.ts";
+import { fileHistory } from "../features/history/filing.ts";
 import { reapReplyQueues } from "../features/replies/queues.ts";
+import { isOpen } from "../matching/address.rules.ts";
+import { listAddresses } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { deleteQueue, listQueues } from "../private-queues.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
@@ -11,7 +14,7 @@ import { inboxOf } from "../workers/inboxes.ts";
 import { arrangeRests } from "../workers/rests.ts";
 import { listWorkerIds, readWorkers } from "../workers/worker.store.ts";
 import { emitGauges } from "./gauges.ts";
-import { readLastSweep, recordSweep } from "./sweep.store.ts";
+import { readLastSweep, recordSweep, type Sweep } from "./sweep.store.ts";
 
 /** Two sweeps can be two minutes apart, since the scheduler fires anywhere within its minute. */
 const LOOK_AHEAD_MS = 150 * SECOND;
@@ -51,25 +54,35 @@ async function reapInboxes(ctx: Context): Promise<void> {
   );
 }
 
-/** The gauges and the rests share one reading of every worker. */
-async function surveyWorkers(ctx: Context, lastSweepAt: number | undefined): Promise<void> {
-  const workers = await readWorkers(ctx.table, await listWorkerIds(ctx.table));
-  await emitGauges(ctx, workers, lastSweepAt);
+/** The history, the gauges and the rests share one reading of every worker. Gives how far the history has got. */
+async function surveyWorkers(ctx: Context, last: Sweep | undefined): Promise<Sweep["history"]> {
+  const beganAt = ctx.now();
+  const [workers, addresses] = await together(
+    listWorkerIds(ctx.table).then((ids) => readWorkers(ctx.table, ids)),
+    listAddresses(ctx.table).then((all) => all.filter(isOpen)),
+  );
+  const survey = { beganAt, workers, addresses };
+  let history = last?.history;
+  const file = async () => {
+    history = await fileHistory(ctx, survey, history);
+  };
+  await together(ctx.attempt("file the queues' history", file), emitGauges(ctx, survey, last?.finishedAt));
   await ctx.attempt("arrange rests", async () => runEffects(ctx, await arrangeRests(ctx, workers)));
+  return history;
 }
 
 /**
- * Once a minute: sends a message for whatever is due and has none, emits the gauges, and has surplus workers rest.
- * With `rearm`, every timer message is taken to be lost.
+ * Once a minute: sends a message for whatever is due and has none, emits the gauges, files the queues' history, and has
+ * surplus workers rest. With `rearm`, every timer message is taken to be lost.
  */
 export async function sweep(ctx: Context, { rearm = false } = {}): Promise<void> {
   const last = await readLastSweep(ctx.table);
-  const [armedUntil] = await together(armDue(ctx, last?.armedUntil ?? 0, rearm), surveyWorkers(ctx, last?.finishedAt));
+  const [armedUntil, history] = await together(armDue(ctx, last?.armedUntil ?? 0, rearm), surveyWorkers(ctx, last));
   const reap = () => together(reapInboxes(ctx), reapReplyQueues(ctx));
   let reapedAt = last?.reapedAt ?? 0;
   if (ctx.now() - reapedAt >= REAP_EVERY_MS && (await ctx.attempt("reap queues", reap))) {
     reapedAt = ctx.now();
   }
-  await recordSweep(ctx.table, { ...last, finishedAt: ctx.now(), reapedAt, armedUntil });
+  await recordSweep(ctx.table, { ...last, finishedAt: ctx.now(), reapedAt, armedUntil, history });
   ctx.meter.set("Sweeps", 1);
 }

@@ -2,6 +2,7 @@ import * as z from "zod";
 import type { ClusterEvent } from "./events.ts";
 import { duration, fields, flag, list, name, oneOf, payload, taskId, time } from "./fields.ts";
 import { type GroupDescription, groupLimits, groupOptions } from "./groups.ts";
+import { historyStart, type QueueMinute } from "./history.ts";
 import { intakeOperatorApi } from "./intake.ts";
 import { childrenPage } from "./jobs.ts";
 import { HOUR, LIMITS } from "./limits.ts";
@@ -130,6 +131,8 @@ export const operatorApi = {
   "tasks.list": reads(fields({ filter: taskFilter, cursor })).gives<Page<TaskDescription>>(),
   "queues.list": reads(fields({ cursor })).gives<Page<QueueSummary>>(),
   "queues.describe": reads(fields({ name })).gives<QueueDescription>(),
+  /** Oldest first, and by default those of the last hour. */
+  "queues.history": reads(fields({ name, since: historyStart.optional(), cursor })).gives<Page<QueueMinute>>(),
   "queues.pause": takes(fields({ name, paused: flag })).gives<Done>(),
   /** Null removes the override. */
   "queues.limit": takes(fields({ name, rateLimit: rateLimit.nullable() })).gives<Done>(),

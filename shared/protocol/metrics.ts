@@ -14,6 +14,10 @@ export const METRICS = {
   SlotsFree: "Count",
   // From every sweep, per queue only.
   Demand: "Count",
+  // As they happen, per queue only.
+  TasksCompleted: "Count",
+  WaitTime: "Milliseconds",
+  RunTime: "Milliseconds",
   // As they happen.
   Faults: "Count",
   TasksFailed: "Count",

@@ -34,6 +34,8 @@ const status = z.discriminatedUnion("state", [
     token: z.string(),
     worker: z.string(),
     since: z.number(),
+    /** How long it had been ready by then. */
+    waitedMs: optionalNumber,
     /** The latest that the handler can have started. The control plane's timeouts count from here. */
     pickupBy: z.number(),
     progressAt: optionalNumber,

@@ -72,6 +72,7 @@ export async function writeTask(
   if (!found?.stored) return { saved: [], effects: [] };
   const hasJustFailed = isIn(task, "failed") && !isIn(before.task, "failed");
   if (hasJustFailed && traitsOf(task).onRecord) ctx.meter.add("TasksFailed", 1, task);
+  ctx.features.countWrite(ctx, before.task, task);
   const owed = afterWrite(TASK, before.stored?.doc, found.stored);
   const effects = [...owed, ...payloadsLetGo(before, task), ...ctx.features.afterWrite(before.task, task)];
   return { saved: [{ change, found }], effects };

@@ -7,6 +7,7 @@ import { hasUnitsFor, meets, type Offer, PACKED_LABEL, type Requirement } from "
 import type { WorkerDescription } from "../protocol/queues.ts";
 import type { Labels, Units } from "../protocol/requirements.ts";
 import { offerFields } from "../tasks/requirement.rules.ts";
+import type { Tally } from "./tallies.rules.ts";
 import type { Warmth } from "./warmth.rules.ts";
 
 /** What a worker registered with. It never changes. */
@@ -83,6 +84,7 @@ export interface Worker extends Profile {
   endedAt: number[];
   /** Earlier values of `dispatched`, newest first. */
   readings: { at: number; dispatched: number[] }[];
+  tallies: Tally[];
   watch: Watch;
 }
 

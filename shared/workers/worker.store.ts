@@ -11,6 +11,7 @@ import { keyItem } from "../table/requests.ts";
 import { after, parseAttribute, type Table, withPrefix } from "../table/table.ts";
 import { discardBanks, readBanks, sealBanks } from "./banks.store.ts";
 import { parseSlot, releaseSlots, SLOTS_PER_WRITE, slotPath, workerKey } from "./slots.store.ts";
+import { type Addition, dropStaleTallies, firstTallies, talliesIn, tallying } from "./tallies.store.ts";
 import { type Warmth, warmthSchema } from "./warmth.rules.ts";
 import {
   type Profile,
@@ -60,6 +61,7 @@ function decodeWorker(item: Item, profile: Profile, banks: readonly Item[]): Wor
     dispatched: countsIn([item, ...banks], profile, "d"),
     endedAt: profile.queues.map((_, queue) => Number(item[`e${queue}`]?.N ?? 0)),
     readings: readings.filter(({ at }) => at > 0).sort((a, b) => b.at - a.at),
+    tallies: talliesIn(item, profile),
     watch: parseAttribute(item, "watch", { schema: watchSchema }),
   };
 }
@@ -110,6 +112,7 @@ export async function createWorker(table: Table, profile: Profile, leaseUntil: n
     leaseUntil: numeric(leaseUntil),
     heldUntil: numeric(0),
     slots: { M: {} },
+    ...firstTallies(profile),
     ...(profile.resources ? { allotments: numeric(0) } : {}),
     lk: text("W"),
     ls: text(joinKey(profile.namespace, profile.id)),
@@ -217,41 +220,47 @@ function takingReading(worker: Profile, banks: readonly Item[], now: number): Ex
   return [expr`${named(reading)} = ${now}`, ...copies];
 }
 
-interface Renewal {
+export interface Renewal {
   leaseUntil: number;
   heldUntil?: number;
   free: readonly string[];
   /** The queues of the runs that have just ended. */
   endedOn: readonly string[];
   surplus?: boolean;
+  /** What to add to its tallies. */
+  addition?: Addition;
 }
 
 /**
  * Renews the lease and frees slots, usually in one write. Gives the worker as it was before, though some of those slots
- * may be missing from it already. Undefined where it is closed or gone.
+ * may be missing from it already. Undefined where it is closed or gone, or where an addition was refused.
  */
 export async function renewLease(
   table: Table,
   worker: Profile,
-  { leaseUntil, heldUntil, free, endedOn, surplus }: Renewal,
+  { leaseUntil, heldUntil, free, endedOn, addition, surplus }: Renewal,
 ): Promise<Worker | undefined> {
   const tokens = worker.banks === undefined ? free.slice(0, SLOTS_PER_WRITE) : [];
   await releaseSlots(table, worker.id, free.slice(tokens.length));
   const banks = await readBanks(table, worker);
   const now = table.now();
-  const before = await table.requests.update(workerKey(worker.id), {
+  const tallies = tallying(worker, now, addition);
+  const item = await table.requests.update(workerKey(worker.id), {
     set: [
+      ...tallies.set,
       ...assignments({ leaseUntil, seenAt: now }),
       ...takingReading(worker, banks, now),
       ...worker.queues.map((queue, index) => endedOn.includes(queue) && expr`${named(`e${index}`)} = ${now}`),
       heldUntil !== undefined && expr`heldUntil = ${heldUntil}`,
       surplus === true && expr`surplusAt = ${now}`,
     ],
-    remove: tokens.map(slotPath),
-    when: [EXISTS, expr`phase <> ${"closed"}`],
+    remove: [...tokens.map(slotPath), ...tallies.remove],
+    when: [EXISTS, expr`phase <> ${"closed"}`, ...tallies.when],
     returning: "ALL_OLD",
   });
-  return before && decodeWorker(before, profileIn(before), banks);
+  const before = item && decodeWorker(item, profileIn(item), banks);
+  if (before) await dropStaleTallies(table, before, now);
+  return before;
 }
 
 /** The slots of a closed worker, once no more can be added. */

@@ -73,6 +73,7 @@ async function useEverything(world) {
   await world.invoke("admin", { v: 1, op: "table.describe", args: {} });
   await client.undrain();
   await client.queues.describe("q");
+  await client.queues.history("q", { since: "2h" });
   await client.queues.resume("q");
   await client.queues.setRateLimit("q", { perSecond: 50, burst: 5 });
   for (const verb of ["describe", "resume"]) await client.groups[verb]("g");

@@ -84,6 +84,7 @@ const examplesFor = ({ worker, token }: Run) => ({
     "tasks.list": reading({ filter: {} }),
     "queues.list": reading(),
     "queues.describe": reading({ name: "work" }),
+    "queues.history": reading({ name: "work" }),
     "queues.pause": changing({ name: "work", paused: true }),
     "queues.limit": changing({ name: "work", rateLimit: { perSecond: 1 } }),
     "workers.list": reading(),

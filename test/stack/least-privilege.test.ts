@@ -197,6 +197,7 @@ async function operate(operator, worker) {
     .put({ name: "made", cron: "0 0 * * *", ...echo })
     .then(() => operator.schedules.trigger("made"));
   await operator.queues.describe("work");
+  await operator.queues.history("work");
   await operator.queues.setRateLimit("work", { perSecond: 5 });
   await operator.queues.resume("work");
   await task.result();

@@ -10,6 +10,7 @@ import { Bookings, hasBookings } from "./bookings.ts";
 import { crowd, isCrowded, SLOW_CALL_MS, slowDown } from "./crowd.ts";
 import { Customers } from "./customers.ts";
 import { Fleet } from "./fleet.ts";
+import { Historian } from "./historian.ts";
 import { deafenWorker, inspect, misspellQueue } from "./inspector.ts";
 import { hasJobs, Jobs } from "./jobs.ts";
 import { hasMachines, Machines } from "./machines.ts";
@@ -56,6 +57,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
       slowCallMs: crowded ? SLOW_CALL_MS : 0,
       skewMs: weather.hazards.has("skewed clocks") ? MAX_SKEW_MS / 2 : 0,
     });
+    const historian = new Historian(world);
     const fleet = new Fleet(world, weather);
     const audience = hasAudience(seed) ? new Audience(world, weather) : undefined;
     const customers = new Customers(world, weather, audience);
@@ -121,6 +123,7 @@ export function runSeed(seed: number, handlers?: WorldOptions["handlers"]): Prom
     await repeaters.audit();
     await jobs.audit();
     await archivists?.audit();
+    await historian.audit({ exactly: weather.fair });
     const virtualMs = world.now - start.getTime();
     await promises.afterWork();
     if (archivists && !weather.fair) await promises.outlastAudits();

@@ -1,0 +1,118 @@
+// An invocation gathers what its writes of tasks count for. A report adds that to its worker's tallies, in the write
+// that renews the lease. Whatever is left when the invocation ends is stored as loose sheets.
+
+import type { Context } from "../../context.ts";
+import { declaredQueue } from "../../protocol/config.ts";
+import { isIn, runsUnder, type Task } from "../../tasks/task.rules.ts";
+import { traitsOf } from "../../tasks/traits.rules.ts";
+import { minuteOf, TALLY_MINUTES } from "../../workers/tallies.rules.ts";
+import { incrementsPerWrite, openTallies } from "../../workers/tallies.store.ts";
+import type { Profile, Worker } from "../../workers/worker.rules.ts";
+import { type Renewal, renewLease } from "../../workers/worker.store.ts";
+import {
+  type Count,
+  countsOfWrite,
+  endedRun,
+  fitsTally,
+  incrementOf,
+  isOfStart,
+  outcomeOf,
+  runTimeOf,
+  summed,
+} from "./counts.rules.ts";
+import { saveLoose } from "./history.store.ts";
+import { type Sheet, sheetsOf } from "./sheets.rules.ts";
+
+/** What an invocation has yet to store, and the queues and minutes of which it may have lost something. */
+interface Unstored {
+  counts: Count[];
+  /** Those of completed runs whose slots are not yet free. A sweep counts such a start, so no loose sheet may. */
+  completions: Count[];
+  doubts: Pick<Sheet, "namespace" | "queue" | "minute">[];
+}
+
+const byInvocation = new WeakMap<Context, Unstored>();
+
+function unstoredOf(ctx: Context): Unstored {
+  const unstored = byInvocation.get(ctx) ?? { counts: [], completions: [], doubts: [] };
+  byInvocation.set(ctx, unstored);
+  return unstored;
+}
+
+/** The metrics that a service objective needs. Each is billed, so only a queue that opts in has them. */
+function measure(ctx: Context, before: Task | undefined, task: Task): void {
+  if (!declaredQueue(ctx.config, task.namespace, task.queue)?.metrics) return;
+  const run = endedRun(before, task);
+  const waitMs = isIn(task, "running") && !runsUnder(before, task.status.token) ? task.status.waitedMs : undefined;
+  const hasCompleted = outcomeOf(before, task) === "completed" && traitsOf(task).onRecord;
+  if (waitMs !== undefined) ctx.meter.set("WaitTime", Math.round(waitMs), task);
+  if (run) ctx.meter.set("RunTime", Math.round(runTimeOf(run, ctx.now())), task);
+  if (hasCompleted) ctx.meter.set("TasksCompleted", 1, task);
+}
+
+export function countWrite(ctx: Context, before: Task | undefined, task: Task): void {
+  measure(ctx, before, task);
+  // Calls that nobody serves can run out by the thousand, and each would cost a write.
+  if (!traitsOf(task).onRecord && !isIn(before, "running")) return;
+  const { counts, completions } = unstoredOf(ctx);
+  const isCompletedRun = isIn(before, "running") && isIn(task, "completed");
+  (isCompletedRun ? completions : counts).push(...countsOfWrite(before, task, ctx.now()));
+}
+
+/** Notes that these queues' latest minutes may lack runs that an earlier invocation ended. */
+export function doubtLatest(ctx: Context, { namespace }: Profile, queues: readonly string[]): void {
+  const present = minuteOf(ctx.now());
+  const doubts = queues.flatMap((queue) => [present - 1, present].map((minute) => ({ namespace, queue, minute })));
+  unstoredOf(ctx).doubts.push(...doubts);
+}
+
+/** Takes what this invocation has counted of a worker's runs. The earliest minutes come first. */
+function takeCounts(ctx: Context, worker: Profile): Count[] {
+  const unstored = unstoredOf(ctx);
+  const own = [...unstored.counts, ...unstored.completions.splice(0)].filter((count) => fitsTally(worker, count));
+  unstored.counts = unstored.counts.filter((count) => !fitsTally(worker, count));
+  const present = minuteOf(ctx.now());
+  // A sweep has found an earlier start by its slot. A later one is that of a run which was handed back before its time.
+  const open = own.filter(({ minute }) => present - TALLY_MINUTES <= minute && minute <= present + 1);
+  return summed(open, ({ queue, minute }) => [queue, minute]).sort((a, b) => a.minute - b.minute);
+}
+
+/** As `renewLease`, and adds the runs that this report has ended to the worker's tallies in the same write. */
+export async function renewAndTally(ctx: Context, worker: Profile, renewal: Renewal): Promise<Worker | undefined> {
+  const { table } = ctx;
+  const [token] = renewal.free;
+  const counts = token === undefined ? [] : takeCounts(ctx, worker);
+  if (token === undefined || counts.length === 0) return renewLease(table, worker, renewal);
+
+  const unstored = unstoredOf(ctx);
+  const riding = counts.slice(0, incrementsPerWrite(worker));
+  const excess = counts.slice(riding.length);
+  const addition = { token, at: ctx.now(), increments: riding.map((count) => incrementOf(worker, count)) };
+  const tallied = { ...renewal, addition };
+  let before: Worker | undefined;
+  try {
+    before = await renewLease(table, worker, tallied);
+    if (!before) await openTallies(table, worker, addition);
+    before ??= await renewLease(table, worker, tallied);
+  } finally {
+    if (before) unstored.counts.push(...excess);
+    unstored.doubts.push(...(before ? excess.filter((count) => isTooLate(ctx, count)) : counts));
+  }
+  return before ?? renewLease(table, worker, renewal);
+}
+
+/** A sweep may have counted the start of a run of an earlier minute by its slot, and a loose sheet would repeat it. */
+const isTooLate = (ctx: Context, count: Count) => isOfStart(count) && count.minute !== minuteOf(ctx.now());
+
+/** Stores what no report has carried. Most invocations have nothing of the kind. */
+export async function storeLooseCounts(ctx: Context): Promise<void> {
+  const { counts, completions, doubts } = unstoredOf(ctx);
+  const places = new Map(
+    [...doubts, ...completions].map(({ namespace, queue, minute }) => [
+      `${minute} ${queue}`,
+      { namespace, queue, minute },
+    ]),
+  );
+  const warnings = [...places.values()].map((place): Sheet => ({ ...place, entries: [], incomplete: true }));
+  await saveLoose(ctx.table, [...sheetsOf(counts.filter((count) => !isTooLate(ctx, count))), ...warnings]);
+}
