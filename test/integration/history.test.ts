@@ -94,7 +94,7 @@ describe("a queue's history", () => {
       expect(minutes[6]).toMatchObject({ backlog: 0, ...NOTHING });
     }));
 
-  it("counts a lost worker's run as retried, and a cancelled one as started", () =>
+  it("counts a cancelled run as started and a lost one as retried, and says that it has missed the lost one's start", () =>
     inWorld(async (world) => {
       const doomed = await serve(world, {}, { concurrency: 2 });
       const [lost, cancelled] = [
@@ -107,7 +107,7 @@ describe("a queue's history", () => {
       await reaches(world, lost, "parked");
       await world.sleep("2m");
       const minutes = await history(world);
-      expect(minutes[0].started).toBe(2);
+      expect(minutes[0]).toMatchObject({ started: 1, incomplete: true });
       expect(sumOf(minutes, ({ retried }) => retried)).toBe(1);
     }));
 

@@ -20,15 +20,15 @@ import {
   runTimeOf,
   summed,
 } from "./counts.rules.ts";
-import { saveLoose } from "./history.store.ts";
-import { type Sheet, sheetsOf } from "./sheets.rules.ts";
+import { areFiled, saveLoose } from "./history.store.ts";
+import { type Place, sheetsOf, warningsOf } from "./sheets.rules.ts";
 
 /** What an invocation has yet to store, and the queues and minutes of which it may have lost something. */
 interface Unstored {
   counts: Count[];
   /** Those of completed runs whose slots are not yet free. A sweep counts such a start, so no loose sheet may. */
   completions: Count[];
-  doubts: Pick<Sheet, "namespace" | "queue" | "minute">[];
+  doubts: Place[];
 }
 
 const byInvocation = new WeakMap<Context, Unstored>();
@@ -96,23 +96,26 @@ export async function renewAndTally(ctx: Context, worker: Profile, renewal: Rene
     before ??= await renewLease(table, worker, tallied);
   } finally {
     if (before) unstored.counts.push(...excess);
-    unstored.doubts.push(...(before ? excess.filter((count) => isTooLate(ctx, count)) : counts));
+    else unstored.doubts.push(...counts);
   }
   return before ?? renewLease(table, worker, renewal);
 }
 
 /** A sweep may have counted the start of a run of an earlier minute by its slot, and a loose sheet would repeat it. */
-const isTooLate = (ctx: Context, count: Count) => isOfStart(count) && count.minute !== minuteOf(ctx.now());
+const isTooLate = (ctx: Context, count: Count) => isOfStart(count) && count.minute < minuteOf(ctx.now());
 
-/** Stores what no report has carried. Most invocations have nothing of the kind. */
+/** The starts that are too late for a loose sheet, and whose runs have ended before a sweep could find them. */
+async function missedStarts(ctx: Context, late: readonly Count[]): Promise<Count[]> {
+  const recent = late.filter(({ minute }) => minute >= minuteOf(ctx.now()) - TALLY_MINUTES);
+  const wereFiled = await areFiled(ctx.table, recent);
+  return recent.filter((_, index) => !wereFiled[index]);
+}
+
+/** Stores what no report has carried. Most invocations have nothing of the kind, and make no request. */
 export async function storeLooseCounts(ctx: Context): Promise<void> {
   const { counts, completions, doubts } = unstoredOf(ctx);
-  const places = new Map(
-    [...doubts, ...completions].map(({ namespace, queue, minute }) => [
-      `${minute} ${queue}`,
-      { namespace, queue, minute },
-    ]),
-  );
-  const warnings = [...places.values()].map((place): Sheet => ({ ...place, entries: [], incomplete: true }));
-  await saveLoose(ctx.table, [...sheetsOf(counts.filter((count) => !isTooLate(ctx, count))), ...warnings]);
+  const late = counts.filter((count) => isTooLate(ctx, count));
+  const sheets = sheetsOf(counts.filter((count) => !isTooLate(ctx, count)));
+  const missed = await missedStarts(ctx, late);
+  await saveLoose(ctx.table, [...sheets, ...warningsOf([...doubts, ...completions, ...missed])]);
 }

@@ -32,7 +32,7 @@ const SETTLING_MS = 5 * SECOND;
 
 /** The progress before the first sweep. */
 export function noProgress(now: number): Progress {
-  const first = minuteOf(now) - TALLY_MINUTES;
+  const first = minuteOf(now) - 1;
   return { first, filed: first - 1, sampled: first - 1 };
 }
 

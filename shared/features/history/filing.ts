@@ -45,13 +45,24 @@ export async function readCounts(ctx: Context, workers: readonly Worker[], minut
   return [...ended, ...underWay].filter(({ minute }) => includes(minutes, minute));
 }
 
+/** The backlog that addresses had in this minute or the last, as far as their latest reviews show. */
+export function backlogIn(addresses: readonly Address[], minute: number): number {
+  const waiting = addresses.filter(({ oldestAt = 0 }) => minuteOf(oldestAt) <= minute);
+  return sumOf(waiting, ({ size }) => size);
+}
+
 function backlogSheets(addresses: readonly Address[], minutes: Minutes): Sheet[] {
-  const waiting = addresses.filter(({ size }) => size > 0);
-  return groupBy(waiting, queueId).flatMap((own) => {
+  const sheets = groupBy(addresses, queueId).flatMap((own) => {
     const [{ namespace, queue }] = own;
-    const backlog = sumOf(own, ({ size }) => size);
-    return eachOf(minutes).map((minute) => ({ namespace, queue, minute, entries: [], backlog }));
+    return eachOf(minutes).map((minute) => ({
+      namespace,
+      queue,
+      minute,
+      entries: [],
+      backlog: backlogIn(own, minute),
+    }));
   });
+  return sheets.filter(({ backlog }) => backlog > 0);
 }
 
 /** What a sweep has read of the whole deployment, and when it began to. */

@@ -1,12 +1,13 @@
 import { inParallel } from "../../parallel.ts";
+import { present, sumOf } from "../../protocol/collections.ts";
 import { HISTORY_MS } from "../../protocol/history.ts";
 import { MINUTE } from "../../protocol/limits.ts";
-import { expr } from "../../table/expression.ts";
+import { expr, type Item } from "../../table/expression.ts";
 import { joinKey, type Key, sortable } from "../../table/keys.ts";
 import { decode, type ItemType, LAST, type Table } from "../../table/table.ts";
 import type { QueueRef } from "../../tasks/address.rules.ts";
 import { type Gap, gapSchema, type Minutes } from "./filing.rules.ts";
-import { type Sheet, sheetSchema } from "./sheets.rules.ts";
+import { type Place, type Sheet, sheetSchema } from "./sheets.rules.ts";
 
 const expiryOf = (minute: number) => (minute + 1) * MINUTE + HISTORY_MS;
 const order = (minute: number) => sortable(minute, 6);
@@ -15,9 +16,9 @@ const SHEET: ItemType<Sheet> = { schema: sheetSchema, expiresAt: ({ minute }) =>
 
 const historyPk = ({ namespace, queue }: QueueRef) => joinKey("H", namespace, queue);
 
-const sheetKey = (sheet: Sheet, ...source: string[]): Key => ({
-  pk: historyPk(sheet),
-  sk: joinKey(order(sheet.minute), ...source),
+const sheetKey = (place: Place, ...source: string[]): Key => ({
+  pk: historyPk(place),
+  sk: joinKey(order(place.minute), ...source),
 });
 
 const putEach = (table: Table, sheets: readonly Sheet[], keyOf: (sheet: Sheet) => Key) =>
@@ -41,17 +42,25 @@ export const saveLoose = (table: Table, sheets: readonly Sheet[]) =>
 export const saveDeparted = (table: Table, worker: string, sheets: readonly Sheet[]) =>
   putEach(table, sheets, (sheet) => sheetKey(sheet, "W", worker));
 
-/** One reading takes in about this many sheets at most. */
-const MOST_SHEETS = 5000;
+/** Whether each of these minutes has a sheet from the sweep. */
+export async function areFiled(table: Table, places: readonly Place[]): Promise<boolean[]> {
+  const items = await table.requests.getMany(places.map((place) => sheetKey(place, "A")));
+  return items.map(present);
+}
+
+/** A reading stops once its sheets are this large, so that what is made of them fits in an answer. */
+const ENOUGH_BYTES = 2 * 1024 * 1024;
+
+const isEnough = (items: readonly Item[]) => sumOf(items, ({ doc }) => Buffer.byteLength(doc?.S ?? "")) >= ENOUGH_BYTES;
 
 /** A queue's sheets, in order. Where there are too many, `cutAt` is the minute within which the reading stopped. */
 export async function readSheets(table: Table, queue: QueueRef, { from, to }: Minutes) {
   const items = await table.requests.query({
     keys: [expr`pk = ${historyPk(queue)}`, expr`sk BETWEEN ${order(from)} AND ${order(to) + LAST}`],
-    limit: MOST_SHEETS,
+    enough: isEnough,
   });
   const sheets = items.map((item) => decode(SHEET, item).doc);
-  return { sheets, cutAt: sheets[MOST_SHEETS - 1]?.minute };
+  return { sheets, cutAt: isEnough(items) ? sheets.at(-1)?.minute : undefined };
 }
 
 const GAPS_PK = "X#gaps";

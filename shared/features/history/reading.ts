@@ -2,7 +2,7 @@ import type { Context } from "../../context.ts";
 import { observe } from "../../diagnosis/explain.ts";
 import { readQueue } from "../../matching/queues.store.ts";
 import { together } from "../../parallel.ts";
-import { groupBy, sumOf } from "../../protocol/collections.ts";
+import { groupBy } from "../../protocol/collections.ts";
 import { TaskberthError } from "../../protocol/errors.ts";
 import { HISTORY_MS, type HistoryStart, type QueueMinute } from "../../protocol/history.ts";
 import { HOUR } from "../../protocol/limits.ts";
@@ -11,12 +11,11 @@ import type { QueueRef } from "../../tasks/address.rules.ts";
 import { minuteOf } from "../../workers/tallies.rules.ts";
 import { slotsOn } from "../../workers/worker.rules.ts";
 import { eachOf, gapAt, includes, type Minutes, noProgress, type Progress } from "./filing.rules.ts";
-import { readCounts } from "./filing.ts";
+import { backlogIn, readCounts } from "./filing.ts";
 import { readGaps, readSheets } from "./history.store.ts";
 import { describeMinute, sheetsOfWorkers } from "./sheets.rules.ts";
 
-/** So many minutes fit in an answer even where each names all the activities that it can. */
-const MINUTES_A_PAGE = 240;
+const MINUTES_A_PAGE = 24 * 60;
 
 export interface HistoryRequest {
   since?: HistoryStart;
@@ -37,7 +36,7 @@ async function readUnfiled(ctx: Context, ref: QueueRef, minutes: Minutes) {
   const counts = (await readCounts(ctx, onQueue, minutes)).filter(({ queue }) => queue === ref.queue);
   return {
     sheets: groupBy(counts, ({ worker }) => worker).flatMap(sheetsOfWorkers),
-    backlog: sumOf(view.addresses, ({ doc }) => doc.size),
+    addresses: view.addresses.map(({ doc }) => doc),
   };
 }
 
@@ -68,7 +67,7 @@ export async function readHistory(
   const items = eachOf({ from, to }).map((minute) => {
     const isUnsampled = gaps.some(({ unsampled }) => includes(unsampled, minute));
     const isUncounted = gaps.some(({ uncounted }) => includes(uncounted, minute));
-    const backlog = minute > progress.sampled ? (unfiled?.backlog ?? 0) : 0;
+    const backlog = minute > progress.sampled ? backlogIn(unfiled?.addresses ?? [], minute) : 0;
     const incomplete = isUncounted || minute === present || minute === cutAt;
     return describeMinute(minute, byMinute.get(minute) ?? [], { backlog: isUnsampled ? null : backlog, incomplete });
   });

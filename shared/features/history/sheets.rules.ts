@@ -25,6 +25,8 @@ export const sheetSchema = z.object({
 });
 export type Sheet = z.output<typeof sheetSchema>;
 
+export type Place = Pick<Sheet, "namespace" | "queue" | "minute">;
+
 /** A count, and the worker from which it was read. */
 export type WorkerCount = Count & { worker: string };
 
@@ -44,14 +46,19 @@ function condensed(entries: readonly Entry[]): Entry[] {
 
 const totalOf = (entries: readonly Entry[]) => sumOf(entries, ({ count }) => count);
 
-const placeOf = ({ namespace, queue, minute }: Count) => ({ namespace, queue, minute });
+const placeOf = ({ namespace, queue, minute }: Place) => ({ namespace, queue, minute });
 
-const byPlace = <One extends Count>(counts: readonly One[]) =>
+const byPlace = <One extends Place>(counts: readonly One[]) =>
   groupBy(counts, (count) => JSON.stringify(placeOf(count)));
 
 /** One sheet for each queue and minute. */
 export function sheetsOf(counts: readonly Count[]): Sheet[] {
   return byPlace(counts).map((own) => ({ ...placeOf(own[0]), entries: condensed(own) }));
+}
+
+/** One sheet for each queue and minute, which says that its counts may be too low. */
+export function warningsOf(places: readonly Place[]): Sheet[] {
+  return byPlace(places).map(([place]) => ({ ...placeOf(place), entries: [], incomplete: true }));
 }
 
 /** One sheet for each queue and minute, which says whose tallies it has. */

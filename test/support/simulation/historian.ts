@@ -54,7 +54,7 @@ export class Historian {
     if (start && isCutShort && isOfEarlierMinute) start.mayBeMissed = true;
   }
 
-  /** No count may be too high. With `exactly`, none may be too low, and no minute that is over may be in doubt. */
+  /** No count may be too high. With `exactly`, none may be too low, and no minute may be in doubt without cause. */
   async audit({ exactly }: { exactly: boolean }): Promise<void> {
     const { world } = this;
     const known = this.#happenings.slice();
@@ -64,7 +64,9 @@ export class Historian {
         .client({ namespace })
         .queues.history(queue, { since: new Date(this.#beganAt - MINUTE) });
       const doubtful = minutes.slice(0, -1).find(({ incomplete }) => incomplete);
-      if (exactly && doubtful) throw new Error(`The history of ${queue} is incomplete at ${doubtful.at}.`);
+      const mayMissStart = known.some((one) => one.queue === queue && one.figure === "started" && one.mayBeMissed);
+      if (exactly && doubtful && !mayMissStart)
+        throw new Error(`The history of ${queue} is incomplete at ${doubtful.at}.`);
 
       const activities = new Set([
         ...known.map(({ activity }) => activity),
