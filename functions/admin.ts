@@ -18,6 +18,7 @@ import { overrideRateLimit, pauseQueue } from "../shared/operations/control-queu
 import { retryItem } from "../shared/operations/control-task.ts";
 import { drain, ping, recentEvents, status } from "../shared/operations/deployment.ts";
 import { describeQueue, listQueues, queueHistory } from "../shared/operations/describe-queue.ts";
+import { forgetQueue } from "../shared/operations/forget-queue.ts";
 import { deleteMessage, describeMessage, listMessages, replayMessage } from "../shared/operations/intake.ts";
 import { listTasks } from "../shared/operations/list-tasks.ts";
 import { cordonWorker, listWorkers, restoreWorker } from "../shared/operations/workers.ts";
@@ -40,10 +41,11 @@ export const createHandler = defineFunction(
     "queues.pause": (ctx, { name, paused }, namespace) => pauseQueue(ctx, { namespace, queue: name }, paused),
     "queues.limit": (ctx, { name, rateLimit }, namespace) =>
       overrideRateLimit(ctx, { namespace, queue: name }, rateLimit ?? undefined),
+    "queues.forget": (ctx, { name }, namespace) => forgetQueue(ctx, { namespace, queue: name }),
     "workers.list": (ctx, { cursor }, namespace) => listWorkers(ctx, namespace, cursor),
     "workers.cordon": (ctx, { id, cordoned }, namespace) => cordonWorker(ctx, namespace, id, cordoned),
     "workers.restore": (ctx, { id }, namespace) => restoreWorker(ctx, namespace, id),
-    "groups.list": (ctx, { cursor }, namespace) => listGroups(ctx, namespace, cursor),
+    "groups.list": (ctx, page, namespace) => listGroups(ctx, namespace, page),
     "groups.describe": (ctx, { key }, namespace) => describeGroup(ctx, { namespace, key }),
     "groups.pause": (ctx, { key, paused }, namespace) => pauseGroup(ctx, { namespace, key }, paused),
     "groups.limit": (ctx, { key, limits }, namespace) =>

@@ -9,14 +9,14 @@ import { record, table } from "../output/table.ts";
 import { atLevel, findingsView } from "../output/views.ts";
 import { count, groupLimits, names, span } from "../output/words.ts";
 
-export async function list(cli: Invocation, { limit }: { limit?: number }): Promise<void> {
-  const listing = (await cli.client()).groups.list();
-  await answerListing(cli.terminal, { noun: "waiting group", limit }, listing, (groups) =>
+export async function list(cli: Invocation, { all, limit }: { all?: boolean; limit?: number }): Promise<void> {
+  const listing = (await cli.client()).groups.list({ all });
+  await answerListing(cli.terminal, { noun: all ? "group" : "waiting group", limit }, listing, (groups) =>
     table(groups, {
       GROUP: ({ key }) => key,
       STATE: ({ paused }) => (paused ? atLevel("held", "paused") : atLevel("fine", "active")),
       WAITING: ({ waiting, estimated }) => (estimated ? `~${waiting}` : waiting),
-      OLDEST: ({ oldestWaitMs }) => span(oldestWaitMs),
+      OLDEST: ({ waiting, oldestWaitMs }) => (waiting > 0 ? span(oldestWaitMs) : null),
       RUNNING: ({ running }) => running,
       PERMITS: ({ permits }) => permits,
       LIMITS: limitsInForce,

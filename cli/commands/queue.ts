@@ -93,6 +93,13 @@ export async function limit(
   ]);
 }
 
+export async function forget(cli: Invocation, name: string): Promise<void> {
+  const client = await cli.client();
+  await warnIfUnknown(cli, client, name);
+  await client.queues.forget(name);
+  cli.terminal.answer({ name, forgotten: true }, [`${quote(name)} is forgotten until it is used again.`]);
+}
+
 function limitInForce({ rateLimit }: QueueDescription): string {
   if (!rateLimit) return "unset";
   const source = rateLimit.source === "override" ? "by an override" : "from the configuration";

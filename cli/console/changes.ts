@@ -48,6 +48,7 @@ export function consoleChanges(client: Client) {
     ),
     "queues.pause": setting("queue", "is paused", queues.pause),
     "queues.resume": setting("queue", "is no longer paused", queues.resume),
+    "queues.forget": setting("queue", "is forgotten until it is used again", queues.forget),
     "queues.limit": change({ name, ...rateFields }, (limit, { namespace }) => limitQueue(client, namespace, limit)),
     "groups.limit": change({ name, concurrency: typedNumber, ...rateFields }, (limits, { namespace }) =>
       limitGroup(client, namespace, limits),

@@ -21,10 +21,10 @@ const HOLDERS_READ = 20;
 
 const extent = fields({ most: wholeNumber.default(GROUPS_LISTED) });
 
-/** The first groups with tasks waiting, by key. Where there are others, `more` is the query that lists more of them. */
+/** The first groups that have tasks waiting, a pause or an override, by key. `more` is the query for any others. */
 export async function listGroups(client: Client, namespace: string, query: Record<string, string>) {
   const { most } = validate(extent, query, "page");
-  const listed = await collect(client.groups.list({ namespace }), most + 1);
+  const listed = await collect(client.groups.list({ namespace, all: true }), most + 1);
   return {
     groups: listed.slice(0, most),
     more: listed.length > most ? { most: String(most + GROUPS_LISTED) } : undefined,

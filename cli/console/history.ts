@@ -1,58 +1,50 @@
-import { sumOf } from "../../shared/protocol/collections.ts";
-import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
-import type { QueueDescription } from "../../shared/protocol/queues.ts";
-import type { Trend } from "../explain/trend.ts";
+import type { Client, QueueMinute } from "../../sdk/index.ts";
+import { inParallel } from "../../shared/parallel.ts";
+import { groupBy, sumOf } from "../../shared/protocol/collections.ts";
+import { fields, name, oneOf } from "../../shared/protocol/fields.ts";
+import { DAY, MINUTE, SECOND } from "../../shared/protocol/limits.ts";
+import { validate } from "../../shared/protocol/validate.ts";
+import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
+import { paceOf } from "./pace.ts";
+import { DEFAULT_SPAN, SPAN_NAMES, SPANS } from "./spans.ts";
 
-const HISTORY_MS = 15 * MINUTE;
-const TREND_MS = 30 * SECOND;
-/** A turn by less than this share of the backlog's recent range is noise, and not a new direction. */
-const NOISE = 0.1;
+const SHORTEST_REFRESH_MS = 5 * SECOND;
+/** A chart has one point a minute, so it is read this much less often than the figures beside it. */
+const LEISURE = 4;
 
-export interface Figures {
-  backlog: number;
-  added: number;
-  dispatched: number;
+const request = fields({ queue: name.optional(), span: oneOf(SPAN_NAMES).default(DEFAULT_SPAN) });
+
+/** One minute of one queue, or of several together. Their percentiles cannot be added up, so only one queue has them. */
+function pointOf(minutes: [QueueMinute, ...QueueMinute[]]) {
+  const [{ at }] = minutes;
+  const only = minutes.length === 1 ? minutes[0] : undefined;
+  const sum = (figure: "backlog" | "started" | "completed" | "failed" | "retried") =>
+    sumOf(minutes, (minute) => minute[figure] ?? 0);
+  return {
+    time: Date.parse(at),
+    incomplete: minutes.some(({ incomplete }) => incomplete),
+    backlog: minutes.some(({ backlog }) => backlog === null) ? null : sum("backlog"),
+    started: sum("started"),
+    completed: sum("completed"),
+    failed: sum("failed"),
+    retried: sum("retried"),
+    waitP50: only?.waitMs?.p50 ?? null,
+    waitP95: only?.waitMs?.p95 ?? null,
+    runP50: only?.runMs?.p50 ?? null,
+    runP95: only?.runMs?.p95 ?? null,
+  };
 }
+export type Point = ReturnType<typeof pointOf>;
 
-/** The figures of every queue at one reading. */
-export interface Sample {
-  time: number;
-  byQueue: Map<string, Figures>;
-}
-
-/** The average takes a minute to fall after a pause, but a paused queue is known to start nothing. */
-export const startRate = ({ paused, rates }: QueueDescription): number => (paused ? 0 : rates.dispatched);
-
-export function withSample(samples: Sample[], time: number, queues: QueueDescription[]): Sample[] {
-  const figures = (queue: QueueDescription) => ({
-    backlog: queue.backlog.size,
-    added: queue.rates.added,
-    dispatched: startRate(queue),
-  });
-  const kept = samples.filter((sample) => sample.time > time - HISTORY_MS && sample.time < time);
-  return [...kept, { time, byQueue: new Map(queues.map((queue) => [queue.name, figures(queue)])) }];
-}
-
-/** One queue's figures over time, or the sums of all. */
-export function seriesOf(samples: Sample[], queue?: string): (Figures & { time: number })[] {
-  return samples.map(({ time, byQueue }) => {
-    const chosen = queue === undefined ? [...byQueue.values()] : [byQueue.get(queue)];
-    const sum = (figure: keyof Figures) => sumOf(chosen, (figures) => figures?.[figure] ?? 0);
-    return { time, backlog: sum("backlog"), added: sum("added"), dispatched: sum("dispatched") };
-  });
-}
-
-/** How a backlog has moved since its latest peak or trough. Undefined until there are two recent readings. */
-export function trendOf(series: { time: number; backlog: number }[]): Trend | undefined {
-  const now = series.at(-1);
-  const recent = series.filter(({ time }) => now && time >= now.time - TREND_MS);
-  if (!now || recent.length < 2) return undefined;
-  const sizes = recent.map(({ backlog }) => backlog);
-  const [lowest, highest] = [Math.min(...sizes), Math.max(...sizes)];
-  const turn = recent.findLast(
-    ({ backlog }) =>
-      (backlog === lowest || backlog === highest) && Math.abs(backlog - now.backlog) > NOISE * (highest - lowest),
-  );
-  const start = turn ?? recent[0] ?? now;
-  return { from: start.backlog, to: now.backlog, overMs: now.time - start.time };
+/** What the charts show: the history of one queue, or of all the namespace's together. */
+export async function readHistory(client: Client, namespace: string, query: Record<string, string>) {
+  const { queue, span } = validate(request, query, "page");
+  const queues = queue === undefined ? await collect(client.queues.list({ namespace })) : [{ name: queue }];
+  const read = ({ name }: { name: string }) => client.queues.history(name, { namespace, since: SPANS[span].ms });
+  const histories = await inParallel(queues, read, REQUESTS_AT_ONCE);
+  const minutes = groupBy(histories.flat(), ({ at }) => at);
+  // The minute may have turned between two queues' readings.
+  const points = minutes.filter((ofEach) => ofEach.length === queues.length).map(pointOf);
+  const calls = queues.length * Math.ceil(Math.max(1, points.length * MINUTE) / DAY);
+  return { points, spanMs: SPANS[span].ms, refreshMs: Math.max(SHORTEST_REFRESH_MS, paceOf(LEISURE * calls)) };
 }

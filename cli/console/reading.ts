@@ -18,9 +18,7 @@ import {
 import { explainFailures } from "../explain/task.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
 import { collect, REQUESTS_AT_ONCE } from "../output/listing.ts";
-import { type Beginnings, overWholeMinute, readBeginnings } from "./beginnings.ts";
 import { takesTasks } from "./capacity.ts";
-import { type Sample, seriesOf, startRate, trendOf, withSample } from "./history.ts";
 import { paceOf } from "./pace.ts";
 
 const FAILURES_READ = 100;
@@ -32,23 +30,21 @@ const RECENT_FAILURE_MS = HOUR;
 
 export type Reading = Awaited<ReturnType<typeof takeReading>>;
 
-/** Finds out all that `why` would say of the target's namespace. `earlier` are the samples of earlier readings. */
-export async function takeReading(client: Client, target: TargetFlags, earlier: Sample[], beginnings: Beginnings) {
+/** Finds out all that `why` would say of the target's namespace. `wasUsed` says that it is known to have had a task. */
+export async function takeReading(client: Client, target: TargetFlags, wasUsed: boolean) {
   const { namespace } = target;
   const startedAt = Date.now();
-  const [around, described, sequences] = await Promise.all([
+  const [around, queues, sequences] = await Promise.all([
     lookAround(client, target),
     describeQueues(client, namespace),
     collect(client.sequences.list({ namespace })),
   ]);
-  const [failures, delays, inGroups] = await Promise.all([
-    readFailures(client, namespace, described),
+  const [failures, delays, inGroups, hasTasks] = await Promise.all([
+    readFailures(client, namespace, queues),
     readDelayed(client, { namespace }),
     surveyGroupWaits(client, around),
-    readBeginnings(client, namespace, described, beginnings),
+    wasUsed || collect(client.tasks.list({ namespace }), 1).then((tasks) => tasks.length > 0),
   ]);
-  const queues = described.map((queue) => overWholeMinute(queue, beginnings, around.now));
-  const samples = withSample(earlier, around.now, queues);
 
   async function reportOn(queue: QueueDescription) {
     const where = { namespace, queue: queue.name };
@@ -56,12 +52,10 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     const delayed = delays.isWhole
       ? { isWhole: true, tasks: delays.tasks.filter((task) => task.queue === queue.name) }
       : await readDelayed(client, where);
-    // Two estimates differ even where the backlog does not.
-    const trend = queue.backlog.estimated ? undefined : trendOf(seriesOf(samples, queue.name));
     const failed = failures.tasks.filter((task) => task.queue === queue.name);
     // A sequence's failed item is told once, as its blockage.
     const ordinary = failed.filter((task) => task.sequence === undefined);
-    const report = reportQueue(queue, { ...around, trend }, inGroups.waits);
+    const report = reportQueue(queue, around, inGroups.waits);
     const waits = report.findings;
     const blockages = sequences
       .filter((sequence) => sequence.queue === queue.name)
@@ -90,7 +84,6 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
   const otherCalls = delayedCalls + around.workers.length / WORKERS_PER_CALL + failures.calls + inGroups.calls;
 
   return {
-    samples,
     startedAt,
     /** The deployment's clock at this reading. */
     now: around.now,
@@ -101,7 +94,7 @@ export async function takeReading(client: Client, target: TargetFlags, earlier: 
     deploymentFindings: explainDeployment(around.status, around),
     moreFailures: failures.partial,
     /** Whether the namespace has yet to be given a task. */
-    isUnused: beginnings.size === 0 && queues.every(({ rates, backlog }) => rates.dispatched + backlog.size === 0),
+    isUnused: !hasTasks && queues.every(({ rates, backlog }) => rates.dispatched + backlog.size === 0),
     refreshMs: paceOf(callsPerQueue * queues.length + otherCalls),
   };
 }
@@ -116,7 +109,8 @@ function queueRow({ queue, findings, inGroups }: QueueReport, failed: number, wo
     // Workers are sent once, not with each of their queues.
     workers: queue.workers.filter((worker) => takesTasks(worker, [queue.name])).length,
     silentWorkers: queue.workers.filter(({ status }) => status === "silent").length,
-    startRate: startRate(queue),
+    // The average takes a minute to fall after a pause, but a paused queue is known to start nothing.
+    startRate: queue.paused ? 0 : queue.rates.dispatched,
     inGroups,
     groupFindings: findings.filter(({ group }) => group !== undefined),
     failed,

@@ -9,7 +9,7 @@ import { latestTask } from "../tasks/jobs.ts";
 import { listEvents } from "./events.ts";
 import { examples } from "./examples.ts";
 import { listGroups, readGroup } from "./groups.ts";
-import { seriesOf } from "./history.ts";
+import { readHistory } from "./history.ts";
 import { detailed, outlineJob } from "./jobs.ts";
 import type { Monitor } from "./monitor.ts";
 import { paceOf } from "./pace.ts";
@@ -47,13 +47,13 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
       };
     },
 
-    async overview(namespace: string, { queue }: Query) {
+    async overview(namespace: string) {
       const askedAt = Date.now();
-      const { samples, namespaces, startedAt, ...reading } = await watched.read(namespace);
+      const { namespaces, startedAt, ...reading } = await watched.read(namespace);
       const elsewhere = glanceAt(namespaces, askedAt, reading.refreshMs).filter(
         (glance) => glance.namespace !== namespace,
       );
-      return { ...reading, elsewhere, history: seriesOf(samples, queue), ageMs: Date.now() - startedAt };
+      return { ...reading, elsewhere, ageMs: Date.now() - startedAt };
     },
 
     async task(namespace: string, { id = "" }: Query) {
@@ -74,6 +74,7 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
       };
     },
 
+    history: (namespace: string, query: Query) => readHistory(client, namespace, query),
     events: (namespace: string, query: Query) => listEvents(client, namespace, query),
     tasks: (namespace: string, query: Query) => listTasks(client, namespace, query),
     count: (namespace: string, query: Query) => countTasks(client, namespace, query),

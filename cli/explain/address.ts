@@ -18,10 +18,10 @@ import { count, names, perSecond, span } from "../output/words.ts";
 import { type Case, cancelling, startWorker } from "./address-case.ts";
 import { capacityFacts } from "./capacity.ts";
 import type { Finding, Level, Surroundings } from "./finding.ts";
+import { outlook } from "./outlook.ts";
 import { quarantineAccount } from "./quarantine.ts";
 import { raisingRate } from "./remedies.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
-import { outlook } from "./trend.ts";
 import { blameTrouble, doubtFrom, mayBeCutOff } from "./trouble.ts";
 
 type Account = Pick<Finding, "facts" | "remedies">;
@@ -236,7 +236,7 @@ function atCapacity(known: Case): Account {
   // A survey of the queue has a finding of its own for each quarantine.
   const evidence = tasks.length > 0 ? aside.facts : [];
   return {
-    facts: [...capacityFacts({ queue, address, serving, avoids }), ...evidence, outlook(queue, known.trend)],
+    facts: [...capacityFacts({ queue, address, serving, avoids }), ...evidence, outlook(queue)],
     remedies: [
       ...(tasks.length > 0 ? aside.remedies : []),
       startWorker(known, address.needs ? "Add a worker" : "Add a worker, or raise the workers' concurrency"),
@@ -289,7 +289,7 @@ function rateLimited({ queue, command }: Case): Account {
 }
 
 /** A permit lasts as long as its task's slot, so the slots that the queue's tasks hold tell where the permits are. */
-function atLimit({ queue, command, trend }: Case): Account {
+function atLimit({ queue, command }: Case): Account {
   const { name, concurrency, running } = queue;
   if (concurrency === null) return { facts: ["The queue's concurrency has just been removed."], remedies: [] };
   const silent = queue.workers.filter(({ status, slotsInUse }) => status === "silent" && slotsInUse > 0);
@@ -312,7 +312,7 @@ function atLimit({ queue, command, trend }: Case): Account {
     );
   }
   return {
-    facts: [...facts, outlook(queue, trend)],
+    facts: [...facts, outlook(queue)],
     remedies: [
       { advice: "See the tasks that are running", command: command("tasks", [], { queue: name, state: "running" }) },
       { advice: "If those are too few, see whose slots are in use", command: command("workers", [], { queue: name }) },

@@ -1,6 +1,5 @@
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { TargetFlags } from "../grammar/invocation.ts";
-import type { Trend } from "./trend.ts";
 
 /** Worst first: nobody serves it, it failed, it is served slowly, it is held back on purpose, all is well. */
 export const LEVELS = ["stuck", "failed", "slow", "held", "fine"] as const;
@@ -40,8 +39,6 @@ export interface Surroundings {
   command: CommandWriter;
   /** What is wrong with the control plane itself, if anything is. */
   trouble?: Finding;
-  /** How the backlog of the queue in question has moved, where it has been watched. */
-  trend?: Trend;
 }
 
 export const worstFirst = (a: { level: Level }, b: { level: Level }): number =>

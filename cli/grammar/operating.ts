@@ -81,6 +81,10 @@ function declareActing(program: Command, bind: Bind): void {
     .option("--burst <n>", "tasks that may start at once (default: 1)", whole(1))
     .option("--clear", "go back to the configuration's limit")
     .action(queues("limit"));
+  queue
+    .command("forget <name>")
+    .description("take a retired queue out of listings, until it is used again")
+    .action(queues("forget"));
 
   declareGroup(program, bind);
 
@@ -138,6 +142,7 @@ function declareGroup(program: Command, bind: Bind): void {
   group
     .command("list", { isDefault: true })
     .description("list the groups that have tasks waiting (the default)")
+    .option("--all", "also those that are paused or overridden, and have nothing waiting")
     .option(...LIMIT)
     .action(run("list"));
   group

@@ -1,15 +1,8 @@
 import { sumOf } from "../../shared/protocol/collections.ts";
 import type { ActivityCounts, Percentiles, QueueMinute } from "../../shared/protocol/history.ts";
-import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { table } from "./table.ts";
 import { dim, type Text } from "./text.ts";
-import { count } from "./words.ts";
-
-/** "240ms", "1.5s", "12m". */
-export function briefTime(ms: number): string {
-  if (ms < SECOND) return ms === 0 ? "<10ms" : `${ms}ms`;
-  return ms < 2 * MINUTE ? `${ms / SECOND}s` : `${Math.round(ms / MINUTE)}m`;
-}
+import { briefTime, count } from "./words.ts";
 
 const times = (figures: Percentiles | null) => figures && `${briefTime(figures.p50)} / ${briefTime(figures.p95)}`;
 

@@ -1,4 +1,5 @@
 import { describeDuration } from "../../shared/protocol/duration.ts";
+import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { valueIn } from "../../shared/protocol/offers.ts";
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { Labels } from "../../shared/protocol/requirements.ts";
@@ -51,6 +52,12 @@ export function names(all: Iterable<string>, most = 6): string {
 export function span(ms: number): string {
   if (ms < 1000) return "under a second";
   return ms < 2000 ? "1 second" : describeDuration(ms);
+}
+
+/** A time of a queue's history, as "240ms", "1.5s" or "12m". There, 0 stands for any time under 10 ms. */
+export function briefTime(ms: number): string {
+  if (ms < SECOND) return ms === 0 ? "<10ms" : `${ms}ms`;
+  return ms < 2 * MINUTE ? `${ms / SECOND}s` : `${Number((ms / MINUTE).toFixed(1))}m`;
 }
 
 /** "12 minutes ago", or "in 3 hours". */

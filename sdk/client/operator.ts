@@ -54,6 +54,11 @@ export interface Queues {
     limit: { perSecond: number; burst?: number } | null,
     options?: ScopedLimits,
   ): Promise<void>;
+  /**
+   * Takes a retired queue out of `list` until it is used again. Throws INVALID_STATE where it is declared, paused or
+   * limited, or has a worker or a task that is unfinished or failed.
+   */
+  forget(name: string, options?: ScopedLimits): Promise<void>;
 }
 
 export interface Workers {
@@ -157,6 +162,9 @@ export function queuesOf(connection: Connection): Queues {
     },
     pause: setPaused(true),
     resume: setPaused(false),
+    async forget(name, options) {
+      await connection.operator("queues.forget", { name }, readScopedLimits(options));
+    },
     async setRateLimit(name, rateLimit, options) {
       await connection.operator("queues.limit", { name, rateLimit }, readScopedLimits(options));
     },

@@ -13,6 +13,8 @@ export const controlSchema = z.object({
   /** The length of all finished pauses. */
   pausedMs: z.number(),
   rateLimit: z.object({ perSecond: z.number(), burst: z.number() }).optional(),
+  /** It is left out of the listing of queues until it is used again. */
+  forgotten: z.literal(true).optional(),
 });
 export type Control = z.output<typeof controlSchema>;
 

@@ -26,11 +26,15 @@ export async function changeControl(
   await ctx.table.change(CONTROL, controlKey(fresh), (control = fresh) => decide(control), options);
 }
 
-/** Makes a queue, and all its partitions, known to listings. It writes only the first time. */
+/** Makes a queue, and all its partitions, known to listings. It writes only the first time, or once it was forgotten. */
 export async function registerQueue(ctx: Context, queue: QueueSettings): Promise<void> {
   const { partitions } = queue.config;
-  if (queue.control.partitions >= partitions) return;
-  const widen = (control: Control) => (control.partitions < partitions ? { ...control, partitions } : undefined);
+  const isKnown = (control: Control) => control.partitions >= partitions && !control.forgotten;
+  if (isKnown(queue.control)) return;
+  const widen = (control: Control) =>
+    isKnown(control)
+      ? undefined
+      : { ...control, partitions: Math.max(control.partitions, partitions), forgotten: undefined };
   // A queue that has never been registered nearly always has no item yet.
   await changeControl(ctx, queue, widen, queue.control.partitions === 0 ? { known: { stored: undefined } } : {});
 }

@@ -6,7 +6,7 @@ import type { RateLimit } from "../protocol/queues.ts";
 import type { QueueRef } from "../tasks/address.rules.ts";
 
 async function operate(ctx: Context, queue: QueueRef, decide: (control: Control) => Control): Promise<void> {
-  await changeControl(ctx, queue, decide);
+  await changeControl(ctx, queue, (control) => ({ ...decide(control), forgotten: undefined }));
   const scope = { ...queue, allNodes: true } as const;
   await runEffects(ctx, [
     { type: "findWorkers", scope },

@@ -2,15 +2,16 @@ import type { Context } from "../context.ts";
 import { measureBacklog } from "../diagnosis/backlog-size.ts";
 import { explain, observe } from "../diagnosis/explain.ts";
 import { type HistoryRequest, readHistory } from "../features/history/reading.ts";
-import { listControls, type QueueView, readQueue } from "../matching/queues.store.ts";
+import { isOpen } from "../matching/address.rules.ts";
+import { listAddresses, listControls, type QueueView, readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { compareText, groupBy, present, sumOf } from "../protocol/collections.ts";
 import { declaredQueue } from "../protocol/config.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
 import type { QueueDescription, QueueSummary } from "../protocol/queues.ts";
-import type { QueueRef } from "../tasks/address.rules.ts";
-import { readTaskList, taskLists } from "../tasks/task.store.ts";
+import { type QueueRef, queueId } from "../tasks/address.rules.ts";
+import { type ListEntry, readTaskList, taskLists } from "../tasks/task.store.ts";
 import { dispatchRate, slotsOn } from "../workers/worker.rules.ts";
 import { readLastSweep } from "./sweep.store.ts";
 import { describeWorker } from "./workers.ts";
@@ -20,19 +21,21 @@ const RATE_SAMPLE = 200;
 
 const rounded = (rate: number) => Math.round(rate * 100) / 100;
 
-/** Tasks a second over the last minute, or since the first task, from the creation times of the newest ones. */
+/** How many tasks of a list were created in the last minute. Beyond a sample, the newest ones' pace stands for the rest. */
+async function addedToList(ctx: Context, list: string): Promise<number> {
+  const since = ctx.now() - MINUTE;
+  const newest = await readTaskList(ctx.table, list, { since, limit: RATE_SAMPLE });
+  const lastSampled = newest[RATE_SAMPLE - 1];
+  if (!lastSampled) return newest.length;
+  const [oldest = lastSampled] = await readTaskList(ctx.table, list, { since, oldestFirst: true, limit: 1 });
+  const ageOf = ({ createdAt }: ListEntry) => Math.max(SECOND / 10, ctx.now() - createdAt);
+  return (RATE_SAMPLE * ageOf(oldest)) / ageOf(lastSampled);
+}
+
+/** Tasks a second over the whole of the last minute, however new the queue is. */
 async function addRate(ctx: Context, view: QueueView): Promise<number> {
-  const lists = await inParallel(taskLists(view, view.control.partitions), async (list) =>
-    (await readTaskList(ctx.table, list, { limit: RATE_SAMPLE })).map(({ createdAt }) => createdAt),
-  );
-  const now = ctx.now();
-  const began = Math.max(now - MINUTE, Math.min(now, ...lists.map((times) => times.at(-1) ?? now)));
-  const rateOf = (times: number[]) => {
-    const from = Math.max(began, times[RATE_SAMPLE - 1] ?? began);
-    const shortest = from > began ? SECOND / 10 : SECOND;
-    return (times.filter((time) => time >= from).length * SECOND) / Math.max(shortest, now - from);
-  };
-  return rounded(sumOf(lists, rateOf));
+  const added = await inParallel(taskLists(view, view.control.partitions), (list) => addedToList(ctx, list));
+  return rounded((sumOf(added, (count) => count) * SECOND) / MINUTE);
 }
 
 export async function describeQueue(ctx: Context, queue: QueueRef): Promise<QueueDescription> {
@@ -92,9 +95,18 @@ export async function queueHistory(ctx: Context, queue: QueueRef, request: Histo
   return readHistory(ctx, queue, request, (await readLastSweep(ctx.table))?.history);
 }
 
-/** The declared queues of a namespace, and any others that have been used. */
+/** The queues that have been used, less those that have been forgotten and have no task parked. */
+async function usedQueues(ctx: Context, namespace: string) {
+  const controls = await listControls(ctx.table, namespace);
+  // A retry can park a task without registering its queue.
+  const addresses = controls.some(({ forgotten }) => forgotten) ? await listAddresses(ctx.table) : [];
+  const waitedOn = new Set(addresses.filter(isOpen).map(queueId));
+  return controls.filter((control) => !control.forgotten || waitedOn.has(queueId(control)));
+}
+
+/** The declared queues of a namespace, and any others that are in use. */
 export async function listQueues(ctx: Context, namespace: string): Promise<QueueSummary[]> {
-  const controls = new Map((await listControls(ctx.table, namespace)).map((control) => [control.queue, control]));
+  const controls = new Map((await usedQueues(ctx, namespace)).map((control) => [control.queue, control]));
   const declared = new Set(ctx.config.queues.filter((queue) => queue.namespace === namespace).map(({ name }) => name));
   return [...new Set([...declared, ...controls.keys()])]
     .sort(compareText)

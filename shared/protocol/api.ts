@@ -136,12 +136,14 @@ export const operatorApi = {
   "queues.pause": takes(fields({ name, paused: flag })).gives<Done>(),
   /** Null removes the override. */
   "queues.limit": takes(fields({ name, rateLimit: rateLimit.nullable() })).gives<Done>(),
+  /** Throws INVALID_STATE unless the queue is retired. */
+  "queues.forget": takes(fields({ name })).gives<Done>(),
   "workers.list": reads(fields({ cursor })).gives<Page<WorkerDescription>>(),
   "workers.cordon": takes(fields({ id: workerId, cordoned: flag })).gives<Done>(),
   /** Ends every quarantine of a worker, and says how many there were. */
   "workers.restore": takes(fields({ id: workerId })).gives<{ restored: number }>(),
-  /** Those that have tasks waiting. */
-  "groups.list": reads(fields({ cursor })).gives<Page<GroupDescription>>(),
+  /** Those that have tasks waiting and, with `all`, those that are paused or overridden too. */
+  "groups.list": reads(fields({ all: flag.optional(), cursor })).gives<Page<GroupDescription>>(),
   "groups.describe": reads(fields({ key: name })).gives<GroupDescription>(),
   "groups.pause": takes(fields({ key: name, paused: flag })).gives<Done>(),
   /** Null removes the override. */

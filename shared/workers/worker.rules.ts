@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { Conduct, Work } from "../features/quarantine/conduct.rules.ts";
 import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
 import { type Earmark, freeUnits } from "../features/requirements/units.rules.ts";
-import { SECOND } from "../protocol/limits.ts";
+import { MINUTE, SECOND } from "../protocol/limits.ts";
 import { hasUnitsFor, meets, type Offer, PACKED_LABEL, type Requirement } from "../protocol/offers.ts";
 import type { WorkerDescription } from "../protocol/queues.ts";
 import type { Labels, Units } from "../protocol/requirements.ts";
@@ -157,9 +157,13 @@ export function statusOf(worker: Worker, now: number): WorkerDescription["status
 export const slotsOn = (worker: Worker, queue: string): Slot[] =>
   worker.slots.filter((slot) => worker.queues[slot.queue] === queue);
 
-/** Tasks a second that the worker was given from one queue, since the newest reading that is a whole period old. */
+/**
+ * Tasks a second that the worker was given from one queue, since the newest reading that is a whole period old. A worker's
+ * first minute counts as a whole one, so that its first tasks do not pass for a high rate.
+ */
 export function dispatchRate(worker: Worker, queue: string, now: number): number {
   const index = worker.queues.indexOf(queue);
+  if (now - worker.registeredAt < MINUTE) return ((worker.dispatched[index] ?? 0) * SECOND) / MINUTE;
   const atRegistration = { at: worker.registeredAt, dispatched: [] };
   const reading = worker.readings.find(({ at }) => now - at >= READING_PERIOD_MS) ?? atRegistration;
   const count = (worker.dispatched[index] ?? 0) - (reading.dispatched[index] ?? 0);

@@ -238,23 +238,31 @@ it("retries a cancelled task, and all that match only where the filter names tha
   expect(await Promise.all(["one", "two", "three"].map(stateOf))).toEqual(["parked", "parked", "parked"]);
 });
 
-it("hides a retired queue, until it is used again", async () => {
-  const { page, client, worker, row, button, press, sees } = await openConsole();
+it("forgets a retired queue for everybody, until it is used again", async () => {
+  const { page, client, worker, row, button, press, sees, isTold } = await openConsole();
   await worker({ queues: ["render"], activities: { resize: () => {} } });
   await (await client.submit(place)).cancel();
-  await press(row("books"), "Hide");
+  await press(row("books"), "Forget");
+  await press(page.getByRole("dialog"), "Forget");
+  await isTold('The queue "books" is forgotten');
   await page.reload();
   await page.locator(".all-clear").waitFor();
-  expect([await row("books").count(), await button(page, "Hide").count()]).toEqual([0, 0]);
-  await press(page, "Show 1 hidden queue");
-  await press(row("books"), "Hide");
-  await page.mouse.move(0, 0);
-  await button(page, "Show 1 hidden queue").waitFor();
+  expect([await row("books").count(), await button(page, "Forget").count()]).toEqual([0, 0]);
+  for await (const { name } of client.queues.list()) expect(name).toBe("render");
 
   const task = await client.submit(place);
   await sees("NO_LIVE_POLLERS", row("books"));
   await task.cancel();
-  await button(row("books"), "Hide").waitFor();
+  await button(row("books"), "Forget").waitFor();
+});
+
+it("lists a paused group with nothing waiting, until it is resumed", async () => {
+  const { client, row, press, sees, go } = await openConsole();
+  await client.groups.pause("tenant-7");
+  await go("Groups");
+  await sees("paused", row("tenant-7"));
+  await press(row("tenant-7"), "Resume");
+  await sees("no group is paused or overridden");
 });
 
 it("leaves the focus where an action was taken, and on no other button", async () => {

@@ -19,7 +19,7 @@ it("puts an unserved queue first with its reason, and clears it live when a work
   ]);
   expect(await page.title()).toMatch(/^\(1\)/);
   const backlog = page.getByRole("figure").filter({ hasText: "Backlog" });
-  expect(await backlog.innerText()).toContain("1 waiting");
+  await sees("1 waiting at most", backlog);
   // The line began on the floor of the chart, and has risen.
   const lineHeights = await backlog.locator("canvas").evaluate((canvas) => {
     const { data, width, height } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);

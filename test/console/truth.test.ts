@@ -130,14 +130,12 @@ it("shows a worker that is quarantined for all that it offers as neither active 
 });
 
 it("averages a new queue's first burst over a whole minute", async () => {
-  const { client, worker, server, sees } = await openConsole();
+  const { client, worker, page, sees } = await openConsole();
   await worker(serving);
   const submitted = await client.submitMany(Array(30).fill(place));
   for (const { task } of submitted) await task.result();
-  await sees(/^0\.[456]\d? added\/s/);
-  await sees(/^0\.[456]\d? started\/s/);
-  const { history } = await (await fetch(`${server.url}/api/overview`)).json();
-  expect(Math.max(...history.flatMap(({ added, dispatched }) => [added, dispatched]))).toBeLessThan(1);
+  await sees(/^0\.5$/, page.locator('td[data-label^="Started/s"]'));
+  await sees("30 completed");
 });
 
 it("gives no all-clear once a queue's only worker is dead, and tells of it in words", async () => {
@@ -178,24 +176,6 @@ it("counts no cordoned worker as capacity, and no starts on a paused queue", asy
   await sees("QUEUE_PAUSED");
   expect((await client.queues.describe("books")).rates.dispatched).toBeGreaterThan(0);
   expect(await page.locator('td[data-label^="Started/s"]').innerText()).toBe("0");
-  await sees(/Each point averages about a minute\. No data before \d/);
-});
-
-it("says that a falling backlog is falling", async () => {
-  const { client, worker, sees } = await openConsole();
-  const waiting = [];
-  await worker({
-    queues: ["books"],
-    concurrency: 1,
-    activities: { post: () => new Promise((done) => waiting.push(done)) },
-  });
-  // The slot is taken first, or a reading could find all twelve tasks waiting and count the fall from there.
-  await client.submit(place);
-  await until(() => waiting.length === 1);
-  await client.submitMany(Array(11).fill(place));
-  await sees("11 waiting");
-  for (let finished = 0; finished < 8; finished++) (await until(() => waiting.shift()))();
-  await sees("backlog has fallen from 11 to 3");
 });
 
 it("says within ten seconds that a hung deployment's page is out of date, and recovers", async () => {

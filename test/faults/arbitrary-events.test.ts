@@ -75,6 +75,7 @@ async function useEverything(world) {
   await client.queues.describe("q");
   await client.queues.history("q", { since: "2h" });
   await client.queues.resume("q");
+  await client.queues.forget("retired");
   await client.queues.setRateLimit("q", { perSecond: 50, burst: 5 });
   for (const verb of ["describe", "resume"]) await client.groups[verb]("g");
   await client.groups.setLimits("g", { concurrency: 2, rateLimit: { perSecond: 5, burst: 1 } });

@@ -2,7 +2,6 @@ import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { trendOf } from "../../cli/console/history.ts";
 import { dashboardUrl } from "../../cli/console/target.ts";
 import { commandLine, scratchFolder } from "../support/cli.ts";
 import { type Deployment, startDeployment, until } from "../support/local.ts";
@@ -146,15 +145,6 @@ it("answers a second suspend on a key that the task has already had", async () =
   expect(reply.body).toContain("was sent your resume");
   await until(async () => (await task.describe()).run === 3);
   await worker.stop();
-});
-
-it.each([
-  [[0, 118, 90, 10], { from: 118, to: 10, overMs: 4000 }],
-  [[50, 0, 40, 100, 99], { from: 0, to: 99, overMs: 6000 }],
-  [[7, 7, 7], { from: 7, to: 7, overMs: 4000 }],
-  [[7], undefined],
-])("takes the trend of %j from its latest real turn", (sizes, trend) => {
-  expect(trendOf(sizes.map((backlog, at) => ({ time: 2000 * at, backlog })))).toEqual(trend);
 });
 
 it("names the construct's dashboard", async () => {

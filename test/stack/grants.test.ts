@@ -85,6 +85,7 @@ const examplesFor = ({ worker, token }: Run) => ({
     "queues.list": reading(),
     "queues.describe": reading({ name: "work" }),
     "queues.history": reading({ name: "work" }),
+    "queues.forget": changing({ name: "retired" }),
     "queues.pause": changing({ name: "work", paused: true }),
     "queues.limit": changing({ name: "work", rateLimit: { perSecond: 1 } }),
     "workers.list": reading(),

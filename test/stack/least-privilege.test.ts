@@ -198,6 +198,7 @@ async function operate(operator, worker) {
     .then(() => operator.schedules.trigger("made"));
   await operator.queues.describe("work");
   await operator.queues.history("work");
+  await operator.queues.forget("retired");
   await operator.queues.setRateLimit("work", { perSecond: 5 });
   await operator.queues.resume("work");
   await task.result();

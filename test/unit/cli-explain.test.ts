@@ -99,12 +99,6 @@ describe("the explanation of a backlog", () => {
     expect(text).toMatch(/Averaged over the last minute.*if no more arrive, the backlog clears in 5 seconds\.$/);
   });
 
-  it("believes a watched backlog before the averages", () => {
-    const queue = queueWith({ reason: "POLLERS_AT_CAPACITY", workers: [worker()], rates: { added: 3, dispatched: 2 } });
-    const [{ facts }] = reportQueue(queue, { ...around, trend: { from: 118, to: 10, overMs: 20_000 } }).findings;
-    expect(facts.at(-1)).toBe("The queue's backlog has fallen from 118 to 10 in 20 seconds.");
-  });
-
   it.each([
     [[], "stuck"],
     [[worker({ id: "w2", status: "cordoned" })], "stuck"],

@@ -65,7 +65,7 @@ function Console({ route, status, failing }: { route: Route; status: Answer<"sta
   const { parameters, namespace = status.home } = route;
   const name = PAGES.has(route.page) ? route.page : "";
   const { View, under } = PAGES.get(name) ?? OVERVIEW;
-  const overview = usePoll("overview", { namespace, queue: name === "" ? parameters.queue : undefined });
+  const overview = usePoll("overview", { namespace });
   const address = addressOf(name, { namespace, ...parameters });
   useEffect(() => nameNamespace(status.home), [route]);
 

@@ -1,52 +1,67 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
-import type { Figures } from "../history.ts";
-import { amount, clock } from "./format.ts";
+import { DAY, MINUTE } from "../../../shared/protocol/limits.ts";
+import type { Point } from "../history.ts";
+import { minuteText } from "./format.ts";
 
 const HEIGHT = 136;
-const SHORTEST_WINDOW_MS = 60_000;
-/** A reading may come this much later than it was due and still join the line. */
-const LATENESS_MS = 10_000;
+/** A young deployment's few minutes are not squeezed into the corner of a whole span. */
+const SHORTEST_WINDOW_MS = 10 * MINUTE;
 
-type Point = Figures & { time: number };
+/** How each kind of line is drawn. Its colour is the style sheet's `--chart-` property of that name. */
+const LOOKS = {
+  line: { width: 2 },
+  faint: { width: 1.5, dash: [4, 4] },
+  bad: { width: 2 },
+  warning: { width: 1.5, dash: [2, 3] },
+};
+
+export interface Series {
+  look: keyof typeof LOOKS;
+  /** Null leaves a gap. */
+  valueAt(point: Point): number | null;
+  /** What the key says of the whole line, in a figure and in words. */
+  figure: string;
+  label: string;
+}
 
 interface Props {
   title: string;
   points: Point[];
-  /** The figures to draw, with their labels. The first is filled. */
-  series: [figure: keyof Figures, label: string][];
-  refreshMs: number;
+  series: Series[];
+  format(value: number): string;
   note?: string;
 }
 
-/** The stretches in which nothing was read, each by the readings on either side of it. */
-function gapsIn(points: Point[], refreshMs: number): [from: number, to: number][] {
-  return points.flatMap(({ time }, at) => {
-    const before = points[at - 1]?.time ?? time;
-    return time - before > LATENESS_MS + 2 * refreshMs ? [[before, time]] : [];
-  });
+/** Each minute is a level step from its start to its end. */
+function plotData({ points, series }: Props): uPlot.AlignedData {
+  const times = points.flatMap(({ time }) => [time, time + MINUTE - 1]);
+  return [times, ...series.map(({ valueAt }) => points.flatMap((point) => [valueAt(point), valueAt(point)]))];
 }
 
-/** A null in each gap breaks the line there, since a line across it would be made up. */
-function plotData({ points, series, refreshMs }: Props): uPlot.AlignedData {
-  const breaks = gapsIn(points, refreshMs).map(([from]) => ({ time: from + 1 }));
-  const all: (Partial<Figures> & { time: number })[] = [...points, ...breaks].sort((a, b) => a.time - b.time);
-  return [all.map(({ time }) => time), ...series.map(([figure]) => all.map((point) => point[figure] ?? null))];
-}
-
-/** Ends at the latest reading. The bounds that uPlot offers reach into the future where there is only one. */
 function timeRange({ data: [times] }: uPlot): uPlot.Range.MinMax {
   const last = times[times.length - 1] ?? Date.now();
   return [Math.min(times[0] ?? last, last - SHORTEST_WINDOW_MS), last];
 }
 
+function timeLabels(plot: uPlot, times: number[]): string[] {
+  const [from, to] = timeRange(plot);
+  const spansDays = (to ?? 0) - (from ?? 0) > DAY + 2 * MINUTE;
+  return times.map((time) => minuteText(time, spansDays));
+}
+
 /** A canvas knows no style sheet, so its colours are read from the element at each drawing. */
-function plotOptions(element: HTMLElement, lines: number): uPlot.Options {
+function plotOptions(element: HTMLElement, { series, format }: Props): uPlot.Options {
   const style = getComputedStyle(element);
   const colour = (name: string) => () => style.getPropertyValue(`--chart-${name}`);
   const axis = { stroke: colour("faint"), font: `11px ${style.fontFamily}`, ticks: { show: false } };
-  const filled = { stroke: colour("line"), fill: colour("area"), width: 2, points: { show: false } };
-  const dashed = { stroke: colour("faint"), dash: [4, 4], width: 1.5, points: { show: false } };
+  const lines = series.map(({ look }) => ({
+    ...LOOKS[look],
+    stroke: colour(look),
+    fill: look === "line" ? colour("area") : undefined,
+    points: { show: false },
+  }));
+  const grid = { stroke: colour("rule"), width: 1 };
   return {
     width: element.clientWidth,
     height: HEIGHT,
@@ -56,26 +71,26 @@ function plotOptions(element: HTMLElement, lines: number): uPlot.Options {
     cursor: { show: false },
     scales: {
       x: { range: timeRange },
-      y: { range: (_, __, highest) => [0, uPlot.rangeNum(0, Math.max(1, highest), 0.1, true)[1]] },
+      y: { range: (_, __, highest) => [0, uPlot.rangeNum(0, Math.max(2, highest), 0.1, true)[1]] },
     },
     axes: [
-      { ...axis, size: 24, space: 100, grid: { show: false }, values: (_, times) => times.map(clock) },
-      { ...axis, size: 48, space: 30, grid: { stroke: colour("rule"), width: 1 } },
+      { ...axis, size: 24, space: 80, grid: { show: false }, values: timeLabels },
+      { ...axis, size: 56, space: 30, grid, values: (_, values) => values.map(format) },
     ],
-    series: [{}, ...[filled, dashed].slice(0, lines)],
+    series: [{}, ...lines],
   };
 }
 
-/** Lines over time, from zero, with the latest figures and the times that have none in words. */
+/** Lines over time, from zero, with a key that sums each up. */
 export function Chart(props: Props) {
-  const { title, points, series, refreshMs, note } = props;
+  const { title, points, series, note } = props;
   const holder = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot>(undefined);
 
   useLayoutEffect(() => {
     const element = holder.current;
     if (!element) return undefined;
-    const made = new uPlot(plotOptions(element, series.length), plotData(props), element);
+    const made = new uPlot(plotOptions(element, props), plotData(props), element);
     const resizing = new ResizeObserver(() => made.setSize({ width: element.clientWidth, height: HEIGHT }));
     resizing.observe(element);
     plot.current = made;
@@ -86,22 +101,18 @@ export function Chart(props: Props) {
   }, []);
   useLayoutEffect(() => plot.current?.setData(plotData(props)), [points]);
 
-  const [first] = points;
-  const gaps = gapsIn(points, refreshMs).map(([from, to]) => `, nor from ${clock(from)} to ${clock(to)}`);
   return (
     <figure class="panel chart">
       <figcaption>
         <h2>{title}</h2>
-        {series.map(([figure, label], at) => (
-          <span key={figure} class={`key series-${at}`}>
-            <b>{amount(points.at(-1)?.[figure] ?? 0)}</b> {label}
+        {series.map(({ look, figure, label }) => (
+          <span key={label} class={`key look-${look}`}>
+            <b>{figure}</b> {label}
           </span>
         ))}
       </figcaption>
       <div ref={holder} class="plot" role="img" aria-label={`${title} over time`} />
-      <p class="muted">
-        {note} {first && `No data before ${clock(first.time)}${gaps.join("")}.`}
-      </p>
+      {note && <p class="muted">{note}</p>}
     </figure>
   );
 }

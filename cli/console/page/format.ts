@@ -23,6 +23,12 @@ export function briefRelative(time: string, now: number): string {
 
 export const clock = (time: number): string => new Date(time).toLocaleTimeString("en-GB");
 
+/** "09:30", or with its day, "31 Jan 09:30". */
+export function minuteText(time: number, withDay: boolean): string {
+  const day = new Date(time).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+  return `${withDay ? `${day} ` : ""}${clock(time).slice(0, 5)}`;
+}
+
 export const dateAndTime = (time: string, timeZone?: string): string =>
   new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long", timeZone });
 

@@ -5,6 +5,8 @@ let restoring = new AbortController();
 
 const pageOf = (url: string) => url.split("#")[1]?.split("?")[0];
 
+const withoutSpan = (url: string) => url.replace(/&span=\w+/, "");
+
 /** A page is empty until it has been read, so this goes on until it is long enough, or the operator takes over. */
 function scrollOnceLongEnough(top: number): void {
   restoring.abort();
@@ -24,6 +26,8 @@ function scrollOnceLongEnough(top: number): void {
 export function keepScroll(): void {
   history.scrollRestoration = "manual";
   addEventListener("hashchange", ({ oldURL, newURL }) => {
+    // The links that choose the charts' span stand above the charts, which should stay in sight.
+    if (withoutSpan(oldURL) === withoutSpan(newURL)) return scrollOnceLongEnough(scrollY);
     positions.set(oldURL, pageOf(oldURL) === pageOf(newURL) ? 0 : scrollY);
     scrollOnceLongEnough(positions.get(newURL) ?? 0);
   });

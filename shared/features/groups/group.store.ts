@@ -2,6 +2,7 @@
 // as a worker's slots are. So writers of different permits do not make each other lose.
 
 import { bucketSchema } from "../../matching/rate.rules.ts";
+import { inParallel } from "../../parallel.ts";
 import { canonicalJson } from "../../protocol/json.ts";
 import { FORMAT_VERSION } from "../../protocol/versions.ts";
 import { dueAttributes } from "../../table/due.ts";
@@ -30,10 +31,34 @@ export function groupRefOf({ pk }: Key): GroupRef {
 
 const waitingList = (namespace: string) => joinKey("GR", namespace);
 
-/** The keys of a namespace's groups that have tasks waiting, in order. */
-export async function listWaitingGroups(table: Table, namespace: string, page: { after?: string; limit: number }) {
+const restrainedList = (namespace: string) => joinKey("GO", namespace);
+
+interface KeyPage {
+  after?: string;
+  limit: number;
+}
+
+async function listKeys(table: Table, list: string, page: KeyPage): Promise<string[]> {
   const from = page.after === undefined ? undefined : after(page.after);
-  return (await table.list(waitingList(namespace), { from, limit: page.limit })).map(({ order }) => order);
+  return (await table.list(list, { from, limit: page.limit })).map(({ order }) => order);
+}
+
+/** The keys of a namespace's groups that have tasks waiting, in order. */
+export const listWaitingGroups = (table: Table, namespace: string, page: KeyPage) =>
+  listKeys(table, waitingList(namespace), page);
+
+/** As `listWaitingGroups`, together with the groups that are paused or overridden. */
+export async function listAllGroups(table: Table, namespace: string, page: KeyPage): Promise<string[]> {
+  const lists = [waitingList(namespace), restrainedList(namespace)];
+  const keys = (await inParallel(lists, (list) => listKeys(table, list, page))).flat();
+  // The index orders keys by their bytes.
+  return [...new Set(keys)].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b))).slice(0, page.limit);
+}
+
+/** Paused and overridden groups with no line have a list of their own, so that whoever looks for waits reads none of them. */
+function listOf({ namespace, openedAt, paused, override }: Group): string | undefined {
+  if (openedAt !== undefined) return waitingList(namespace);
+  return paused || override ? restrainedList(namespace) : undefined;
 }
 
 /** Three lines, the last of which is the task's id. In JSON, escaping could make a full group's item too large. */
@@ -71,13 +96,14 @@ const INDEX_ATTRIBUTES = ["dk", "dt", "lk", "ls"];
 
 /** Most groups have gone by the time of their first check, so only one with a line has a message sent for it. */
 function termAttributes(table: Table, group: Group): Item {
-  const { checkAt, openedAt } = group;
+  const { checkAt } = group;
+  const list = listOf(group);
   const range = hasHadLine(group) ? "near" : "far";
   return {
     rev: text(table.newRevision()),
     doc: text(JSON.stringify(termsOf(group))),
     ...(checkAt === undefined ? {} : dueAttributes({ key: groupKey(group), at: checkAt }, range)),
-    ...(openedAt === undefined ? {} : { lk: text(waitingList(group.namespace)), ls: text(group.key) }),
+    ...(list === undefined ? {} : { lk: text(list), ls: text(group.key) }),
   };
 }
 

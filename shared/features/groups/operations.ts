@@ -13,7 +13,7 @@ import { isIn } from "../../tasks/task.rules.ts";
 import { findTasks } from "../../tasks/task.store.ts";
 import type { Group } from "./group.rules.ts";
 import { type GroupRef, type GroupState, holdersOf, limitsOf } from "./group.rules.ts";
-import { listWaitingGroups, readGroup } from "./group.store.ts";
+import { listAllGroups, listWaitingGroups, readGroup } from "./group.store.ts";
 import { advancing, withoutPermit } from "./permits.rules.ts";
 import { changeGroup } from "./writes.ts";
 
@@ -56,12 +56,17 @@ export async function describeGroup(ctx: Context, ref: GroupRef): Promise<GroupD
   };
 }
 
-/** The groups that have tasks waiting, by key. */
-export async function listGroups(ctx: Context, namespace: string, cursor?: string): Promise<Page<GroupDescription>> {
+/** The groups that have tasks waiting, by key. `all` adds those that are paused or overridden. */
+export async function listGroups(
+  ctx: Context,
+  namespace: string,
+  { all = false, cursor }: { all?: boolean; cursor?: string },
+): Promise<Page<GroupDescription>> {
   const after = validate(name.optional(), cursor, "cursor");
-  const keys = await listWaitingGroups(ctx.table, namespace, { after, limit: PAGE_SIZE });
+  const keys = await (all ? listAllGroups : listWaitingGroups)(ctx.table, namespace, { after, limit: PAGE_SIZE });
   const groups = await inParallel(keys, (key) => describeGroup(ctx, { namespace, key }));
-  return { items: groups.filter(({ waiting }) => waiting > 0), cursor: keys[PAGE_SIZE - 1] };
+  const items = groups.filter(({ waiting, paused, overridden }) => waiting > 0 || (all && (paused || overridden)));
+  return { items, cursor: keys[PAGE_SIZE - 1] };
 }
 
 /** Changes what operators have set. Tasks that have a permit and have not started ask for one again, under the new terms. */

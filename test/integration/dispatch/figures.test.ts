@@ -34,14 +34,15 @@ describe("a queue's description", () => {
       expect(read).toBeLessThan(1700);
     }));
 
-  it.each([20, 70])("gives the rates of a flow that has been steady for %i s, and its workers", (seconds) =>
+  it.each([20, 70])("averages a flow of %i s over a whole minute, and gives its workers", (seconds) =>
     simulate({}, async (world) => {
       const worker = await serve(world, {}, { concurrency: 4, node: "n" });
       const client = world.client();
       for (let second = 0; second < seconds; second++) await Promise.all([submitAll(client, 2), world.sleep("1s")]);
       const { rates, workers } = await client.queues.describe("q");
-      expect(rates.added).toBeCloseTo(2, 0);
-      expect(rates.dispatched).toBeCloseTo(2, 0);
+      const average = (2 * Math.min(seconds, 60)) / 60;
+      expect(Math.abs(rates.added / average - 1)).toBeLessThan(0.1);
+      expect(Math.abs(rates.dispatched / average - 1)).toBeLessThan(0.1);
       expect(workers).toMatchObject([{ id: worker.id, node: "n", concurrency: 4, slotsInUse: 0 }]);
     }),
   );

@@ -52,7 +52,7 @@ const COLUMNS: Column<GroupDescription>[] = [
     name: "Oldest",
     kind: "figure",
     sortBy: ({ oldestWaitMs }) => oldestWaitMs,
-    cell: ({ oldestWaitMs }) => briefSpan(oldestWaitMs),
+    cell: ({ waiting, oldestWaitMs }) => waiting > 0 && briefSpan(oldestWaitMs),
   },
   { name: "Running", kind: "figure", sortBy: ({ running }) => running, cell: ({ running }) => running },
   { name: "Limits", kind: "name", cell: limitsOf },
@@ -88,11 +88,11 @@ export function GroupsPage() {
             keyOf={({ key }) => key}
             columns={COLUMNS}
             actions={actions}
-            empty="No task waits for its group. A group with nothing waiting is not listed, even if it is paused or overridden: open it by its key."
+            empty="No task waits for its group, and no group is paused or overridden. Open any other group by its key."
           />
           {more && (
             <p class="pager">
-              <span class="muted">More groups have tasks waiting. These are the first, by key.</span>
+              <span class="muted">There are more groups. These are the first, by key.</span>
               <a href={href("groups", more)}>Read more groups</a>
             </p>
           )}

@@ -2,18 +2,16 @@ import type { ComponentChildren } from "preact";
 import { sumOf } from "../../../../shared/protocol/collections.ts";
 import type { WorkerDescription } from "../../../../shared/protocol/queues.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
-import { count } from "../../../output/words.ts";
 import { takesTasks } from "../../capacity.ts";
-import { ActionButton, ChangeButton } from "../buttons.tsx";
-import { Chart } from "../chart.tsx";
+import { ChangeButton } from "../buttons.tsx";
 import { amount, briefSpan } from "../format.ts";
 import { Badge, Heading, Meter, Panel, QueueLink, Unanswered } from "../parts.tsx";
 import { usePlace } from "../place.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
 import { Attention } from "./attention.tsx";
+import { Charts } from "./charts.tsx";
 import { QueueLimitButton } from "./limits.tsx";
-import { isRetired, useHiddenQueues } from "./retired.ts";
 import { WorkersTable } from "./workers.tsx";
 
 type Overview = Answer<"overview">;
@@ -42,7 +40,7 @@ export function OverviewPage() {
         {queue && <a href={href("events", { queue })}>Events of this queue</a>}
         {status.dashboard && (
           <a href={status.dashboard} target="_blank" rel="noreferrer">
-            Longer history in CloudWatch
+            Metrics in CloudWatch
           </a>
         )}
       </Heading>
@@ -52,37 +50,16 @@ export function OverviewPage() {
 }
 
 function Body({ overview, name }: { overview: Overview; name?: string }) {
-  const { history, refreshMs } = overview;
-  const { hidden, hide, showAll } = useHiddenQueues(overview.queues);
-  const queues = overview.queues.filter((queue) => (name ? queue.name === name : !hidden.includes(queue.name)));
+  const queues = overview.queues.filter((queue) => !name || queue.name === name);
   const workers = overview.workers.filter((worker) => !name || worker.queues.includes(name));
-  if (name && queues.length === 0) return <p class="panel empty">This queue is not declared, and has not been used.</p>;
+  if (name && queues.length === 0) return <p class="panel empty">This queue is neither declared nor in use.</p>;
   return (
     <>
       <Attention overview={{ ...overview, queues }} queue={name} />
       <Tiles queues={queues} workers={workers} name={name} />
-      <div class="pair">
-        <Chart title="Backlog" points={history} series={[["backlog", "waiting"]]} refreshMs={refreshMs} />
-        <Chart
-          title="Throughput"
-          note="Each point averages about a minute."
-          points={history}
-          series={[
-            ["dispatched", "started/s"],
-            ["added", "added/s"],
-          ]}
-          refreshMs={refreshMs}
-        />
-      </div>
+      <Charts waiting={sumOf(queues, ({ backlog }) => backlog.size)} />
       <Panel title={name ? "Queue" : "Queues"}>
-        <QueuesTable queues={queues} moreFailures={overview.moreFailures} onHide={name ? undefined : hide} />
-        {!name && hidden.length > 0 && (
-          <p class="pager">
-            <button type="button" class="quiet" onClick={showAll}>
-              Show {count(hidden.length, "hidden queue")}
-            </button>
-          </p>
-        )}
+        <QueuesTable queues={queues} moreFailures={overview.moreFailures} mayForget={!name} />
       </Panel>
       {name && (
         <Panel title="Workers">
@@ -136,13 +113,22 @@ function figure(name: string, sortBy: (queue: Queue) => number, cell?: Column<Qu
   return { name, kind: "figure", sortBy, cell: cell ?? ((queue) => amount(sortBy(queue))) };
 }
 
+/** Whether a queue is listed only because it was once used: nothing declares it, serves it or waits on it. */
+function isRetired(queue: Queue): boolean {
+  const { declared, paused, rateLimit, workers, silentWorkers, running, backlog, delayed, failed, inGroups } = queue;
+  const isConfigured = declared || paused || rateLimit !== null;
+  const hasWorkers = workers + silentWorkers > 0;
+  const hasTasks = running + backlog.size + delayed.size + failed > 0 || inGroups !== undefined;
+  return !isConfigured && !hasWorkers && !hasTasks;
+}
+
 interface QueuesProps {
   queues: Queue[];
   moreFailures: boolean;
-  onHide?(name: string): void;
+  mayForget: boolean;
 }
 
-function QueuesTable({ queues, moreFailures, onHide }: QueuesProps) {
+function QueuesTable({ queues, moreFailures, mayForget }: QueuesProps) {
   const { href } = usePlace();
   const delays = (queue: Queue) =>
     queue.delayed.size > 0 ? (
@@ -202,8 +188,13 @@ function QueuesTable({ queues, moreFailures, onHide }: QueuesProps) {
       />
     );
   const actions = (queue: Queue) =>
-    onHide && isRetired(queue) ? (
-      <ActionButton id={`hide ${queue.name}`} label="Hide" onPress={() => onHide(queue.name)} />
+    mayForget && isRetired(queue) ? (
+      <ChangeButton
+        label="Forget"
+        name="queues.forget"
+        args={{ name: queue.name }}
+        question={`Forget the queue ${quote(queue.name)}? It leaves the overview for everybody, until it is used again.`}
+      />
     ) : (
       <>
         <QueueLimitButton name={queue.name} rateLimit={queue.rateLimit} />
