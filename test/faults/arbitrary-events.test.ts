@@ -37,7 +37,7 @@ async function useEverything(world) {
       ctx.fork([job(), job(OPTIONS)], { join: job({ activity: "gather" }), concurrency: 1, onFailure: "continue" }),
     gather: (_input, ctx) => ctx.emit("gathering").then(() => everything(ctx.children())),
   };
-  const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n", ...OFFER });
+  const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n", warmKeys: 2, ...OFFER });
   await client.submit(job({ activity: "hold", ...REQUIREMENT }));
   await started(world);
   const tasks = await client.submitMany(Object.keys(activities).map((activity) => job({ activity, ...OPTIONS })));
@@ -45,10 +45,11 @@ async function useEverything(world) {
   const grouped = await client.submit(
     job({ delay: "1d", group: { key: "g", concurrency: 1 }, unique: { key: "u" }, cleanup: job() }),
   );
+  await grouped.move({ queue: "q", node: "n", priority: 2, requires: null, needs: null });
   await grouped.runNow();
   await client.submit(job({ debounce: { key: "d", window: "1d", maxWait: "2d" } }));
   await client.submit(job({ queue: "other", id: "parked", runAt: new Date(world.now), scheduleToStartTimeout: "1d" }));
-  await client.call(job({ timeout: "1m", node: "n" }));
+  await client.call(job({ timeout: "1m", node: "n", affinity: { key: "k", wait: "1s" } }));
   const parent = await client.submit(job({ activity: "split" }));
   await parent.result();
   await everything(parent.stream());

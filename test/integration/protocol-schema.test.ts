@@ -28,13 +28,15 @@ async function sendEveryOperation(world) {
       for await (const { result } of ctx.children()) return ctx.resumeValue ?? ctx.suspend({ input: result });
     },
   };
-  const worker = await world.worker({ queues: ["q"], labels: { vram: 24 }, resources: { gpu: 2 }, activities });
+  const offer = { labels: { vram: 24 }, resources: { gpu: 2 }, warmKeys: 2 };
+  const worker = await world.worker({ queues: ["q"], ...offer, activities });
   const options = { requires: { vram: { min: 16 } }, needs: { gpu: 1 }, group: { key: "g", concurrency: 2 } };
   const job = await client.submit({
     queue: "q",
     activity: "split",
     tags: { a: "b" },
     timeout: "1m",
+    affinity: { key: "sdxl", wait: "1s" },
     cleanup: { activity: "echo" },
     ...options,
   });
@@ -44,11 +46,12 @@ async function sendEveryOperation(world) {
   for await (const { value } of job.stream()) expect(value).toBe("word");
 
   const delayed = await client.submit({ queue: "q", activity: "unserved", runAt: new Date(world.now + 60_000) });
+  await delayed.move({ queue: "other", node: null, priority: 1 });
   await delayed.runNow();
   await delayed.describe();
   await delayed.cancel();
   await delayed.retry();
-  await client.call({ queue: "q", activity: "echo", input: 1, headers: { trace: "t" } });
+  await client.call({ queue: "q", activity: "echo", input: 1, headers: { trace: "t" }, affinity: { key: "sdxl" } });
   await expect(client.task("unknown").describe()).rejects.toMatchObject({ code: "NOT_FOUND" });
 
   const large = await client.submit({ queue: "q", activity: "gather", input: "x".repeat(300_000), retention: "1h" });

@@ -58,6 +58,7 @@ const examplesFor = ({ worker, token }: Run) => ({
     resume: changing({ id, requestId }),
     retry: changing({ id: "delayed", requestId }),
     runNow: changing({ id: "delayed", requestId }),
+    move: changing({ id: "delayed", priority: 1 }),
     delete: changing({ id: "delayed" }),
     ...objectExamples,
     "sequences.append": changing({ name, requestId, inputs: [1] }),

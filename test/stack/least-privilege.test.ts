@@ -85,6 +85,9 @@ async function runTasks(world: World, producer) {
   await failing.retry();
   await (await producer.submit({ ...echo, delay: "1h", tags: { order: "A-17" } })).runNow();
   await waiting.describe();
+  const warm = await producer.submit({ ...echo, node: "gone", affinity: { key: "sdxl", wait: "1s" } });
+  await warm.move({ node: null });
+  await warm.result();
   await producer.submit({ queue: "idle", activity: "echo", scheduleToStartTimeout: "5s" });
   await producer.submit({ queue: "impatient", activity: "echo" });
   await producer.submit({ ...echo, queue: "undeclared" }).catch(() => {});
