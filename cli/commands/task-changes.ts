@@ -8,7 +8,7 @@ import { changeEach, hasMovedOn } from "../tasks/bulk.ts";
 import { type Match, matchOf, selectForCancel, selectForRetry, selectionOf } from "../tasks/selection.ts";
 import { type FilterFlags, matching } from "./tasks.ts";
 
-type Selection = FilterFlags & { all?: boolean; yes?: boolean };
+export type Selection = FilterFlags & { all?: boolean; yes?: boolean };
 
 const UNFINISHED: TaskState[] = ["delayed", "parked", "running", "suspended"];
 
@@ -74,11 +74,11 @@ export async function resume(
 }
 
 /** The ids that were given, or those of the matching tasks once the user has agreed: exactly these are changed. */
-async function select(
+export async function select(
   cli: Invocation,
   given: string[],
   { all, yes, ...filter }: Selection,
-  verb: "Retry" | "Cancel" | "Release",
+  verb: "Retry" | "Cancel" | "Release" | "Move",
   states: TaskState[],
 ): Promise<string[]> {
   const byFilter = all === true || Object.keys(filter).length > 0;
@@ -103,6 +103,7 @@ async function select(
     Retry: () => selectForRetry(client, cli.target.namespace, matches),
     Cancel: () => selectForCancel(matches),
     Release: () => selectionOf(matches),
+    Move: () => selectionOf(matches),
   };
   const { ids, queues, notes } = await selectors[verb]();
   cli.terminal.note(...notes);

@@ -8,13 +8,13 @@ import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
 import { commandWriter, type Level } from "../explain/finding.ts";
 import { resumeCommand } from "../explain/task.ts";
-import { asRequires, meaningOf } from "../flags/requirements.ts";
+import { asRequires, hasConditions, meaningOf } from "../flags/requirements.ts";
 import type { Invocation } from "../grammar/invocation.ts";
 import { answerListing } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
 import { atLevel, childrenBar, section, timeView } from "../output/views.ts";
-import { byteSize, childProgress, cleanupName, groupLimits, pairsOf, relative } from "../output/words.ts";
+import { affinityName, byteSize, childProgress, cleanupName, groupLimits, pairsOf, relative } from "../output/words.ts";
 import { answerPayload } from "../payloads/answer.ts";
 import { fetchPayload } from "../payloads/fetching.ts";
 import { awaitResult } from "../submitting/waiting.ts";
@@ -23,6 +23,7 @@ export type FilterFlags = Omit<TaskFilter, "tags"> & {
   node?: string;
   tag?: TextMap;
   require?: string[];
+  requiring?: string[];
   need?: Resources;
   withoutRequirements?: boolean;
 };
@@ -31,14 +32,15 @@ const STATE_LEVELS: Partial<Record<TaskState, Level>> = { failed: "failed", comp
 
 /** The control plane does not filter by node or requirement, so that is done here. */
 export async function* matching(client: Client, flags: FilterFlags): AsyncIterable<TaskDescription> {
-  const { node, tag, require: conditions, need: needs, withoutRequirements, ...filter } = flags;
+  const { node, tag, require: conditions, requiring, need: needs, withoutRequirements, ...filter } = flags;
   const byRequirement = withoutRequirements ?? conditions ?? needs;
   const wanted = byRequirement && meaningOf({ requires: asRequires(conditions), needs });
+  const among = asRequires(requiring, "--requiring") ?? {};
   for await (const task of client.tasks.list({ ...filter, tags: tag })) {
     const isOnNode = node === undefined || task.options.node === node;
     const { requires: own, needs: units } = task.options;
     const meanings = [own, task.parkedUnder ?? own].map((requires) => meaningOf({ requires, needs: units }));
-    if (isOnNode && (!wanted || meanings.includes(wanted))) yield task;
+    if (isOnNode && hasConditions(task.options, among) && (!wanted || meanings.includes(wanted))) yield task;
   }
 }
 
@@ -61,6 +63,7 @@ export async function list(cli: Invocation, { limit, ...filter }: FilterFlags & 
 /** What a table says of a task beside its state. */
 export function noteOn(task: TaskDescription, now: number): string | undefined {
   const { reason, error, nextRunAt, waitsForTask, waitsForChildren, waitsInStep, children } = task;
+  if (task.waitsForWarmUntil) return `${reason}: waits for a warm worker`;
   if (reason) return reason;
   if (waitsForChildren && children) return childProgress(children);
   if (waitsForTask) return `after ${waitsForTask}`;
@@ -158,6 +161,7 @@ function cleanupView({ cleanup }: TaskDescription): string | undefined {
 function awaited(task: TaskDescription): string | undefined {
   const { waitsForGroup, waitsForTask, waitsForChildren, waitsForHandlers, options } = task;
   if (waitsForHandlers) return "its job's handlers to stop";
+  if (task.waitsForWarmUntil) return `a warm worker, until ${task.waitsForWarmUntil}`;
   if (waitsForChildren) return "its children";
   if (waitsForGroup) return `a permit of the group ${quote(options.group?.key)}`;
   return waitsForTask && `the end of the task ${quote(waitsForTask)}`;
@@ -180,6 +184,7 @@ export function optionsView({
   requires,
   needs,
   cleanup,
+  affinity,
   ...options
 }: JobOptions<number>): string | undefined {
   const written = Object.entries({ ...options, ...retry }).map(([key, value]) => {
@@ -191,5 +196,6 @@ export function optionsView({
   const grouped = group ? [`group ${group.key} (${groupLimits(group)})`] : [];
   const needed = requirement ? [`needs ${requirement}`] : [];
   const cleaned = cleanup ? [`cleanup ${cleanupName(cleanup)}`] : [];
-  return [...written, ...needed, ...grouped, ...tagged, ...cleaned].join(", ") || undefined;
+  const warm = affinity ? [`affinity ${affinityName(affinity)}`] : [];
+  return [...written, ...needed, ...warm, ...grouped, ...tagged, ...cleaned].join(", ") || undefined;
 }

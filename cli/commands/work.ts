@@ -15,6 +15,7 @@ interface Flags {
   queue: string[];
   node?: string;
   concurrency?: number;
+  warmKeys?: number;
   label?: TextMap;
   resource?: Resources;
   grace?: string;

@@ -5,7 +5,8 @@ import { LIMITS } from "../../shared/protocol/limits.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { validate } from "../../shared/protocol/validate.ts";
 import { limitGroup, limitQueue, rateFields, typedNumber } from "./limits.ts";
-import { cancelTask, changeTasks, deleteJob, resumeTask, retryTask, runTaskNow } from "./task-changes.ts";
+import { moveForm } from "./move-form.ts";
+import { cancelTask, changeTasks, deleteJob, moveTask, resumeTask, retryTask, runTaskNow } from "./task-changes.ts";
 import { bulkVerb } from "./task-list.ts";
 
 export type Changes = ReturnType<typeof consoleChanges>;
@@ -38,6 +39,7 @@ export function consoleChanges(client: Client) {
   return {
     "tasks.retry": change(seen, (task, { namespace }) => retryTask(client, namespace, task)),
     "tasks.runNow": change(seen, (task, { namespace }) => runTaskNow(client, namespace, task)),
+    "tasks.move": change({ ...seen, ...moveForm }, (form, { namespace }) => moveTask(client, namespace, form)),
     "tasks.cancel": change({ id: taskId }, ({ id }, { namespace }) => cancelTask(client, namespace, id)),
     "tasks.delete": change({ id: taskId }, ({ id }, { namespace }) => deleteJob(client, namespace, id)),
     "tasks.resume": change({ id: taskId, suspension: name, json: z.string() }, (answer, { namespace }) =>

@@ -26,6 +26,7 @@ export function taskRow(task: TaskDescription) {
     state,
     reason,
     stuck: nobodyServes(reason),
+    waitsForWarmUntil: task.waitsForWarmUntil,
     attempt,
     run,
     createdAt,

@@ -7,6 +7,7 @@ import { quote } from "../../shared/protocol/text.ts";
 import { WrittenJson } from "../../shared/protocol/written-payload.ts";
 import { REQUESTS_AT_ONCE } from "../output/listing.ts";
 import { hasMovedOn } from "../tasks/bulk.ts";
+import { type MoveForm, readMoveForm } from "./move-form.ts";
 import type { BulkVerb } from "./task-list.ts";
 
 /** A task as the operator saw it. `run` grows each time that it is handed to a worker. */
@@ -40,6 +41,13 @@ export async function runTaskNow(client: Client, namespace: string, seen: Seen):
   const task = await asSeen(client, namespace, seen, "Nothing was changed.");
   await task.runNow();
   return `${quote(seen.id)} is no longer delayed.`;
+}
+
+export async function moveTask(client: Client, namespace: string, form: Seen & MoveForm): Promise<string> {
+  const move = readMoveForm(form);
+  const task = await asSeen(client, namespace, form, "It was not moved.");
+  const { moved } = move ? await task.move(move) : { moved: false };
+  return `${quote(form.id)} ${moved ? "is moved" : "asked for that already"}.`;
 }
 
 export async function cancelTask(client: Client, namespace: string, id: string): Promise<string> {

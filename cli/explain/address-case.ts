@@ -4,7 +4,9 @@ import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { meaningOf, offerFlags, requirementFlags } from "../flags/requirements.ts";
 import { isChild } from "../tasks/jobs.ts";
 import type { Remedy, Surroundings } from "./finding.ts";
+import { destinationsOf, filterFor } from "./moving.ts";
 import { startingWorker } from "./remedies.ts";
+import { isAtWork, placementAt, placementOf } from "./serving.ts";
 
 export interface Case extends Surroundings {
   queue: QueueDescription;
@@ -19,6 +21,19 @@ export interface Case extends Surroundings {
 
 export function startWorker({ queue, address, command }: Case, advice: string): Remedy {
   return startingWorker(advice, command, { queue: queue.name, node: address.node, ...offerFlags(address) });
+}
+
+/** The move after which a worker that is there could run the tasks, if there is such a move. */
+export function moving({ queue, address, tasks, workers, command }: Case, them: string): Remedy[] {
+  const only = tasks.length === 1 ? tasks[0] : undefined;
+  const placement = only ? placementOf(only) : placementAt(queue.name, address);
+  const [destination] = destinationsOf(placement, workers.filter(isAtWork));
+  if (!destination) return [];
+  const { flags, worker } = destination;
+  const move = only
+    ? command("tasks move", [only.id], flags)
+    : command("tasks move", [], { ...filterFor(placement), state: "parked", ...flags });
+  return [{ advice: `Or, if ${worker} can run ${them}, move ${them}`, command: move }];
 }
 
 export function cancelling({ queue, address, tasks, command }: Case, them: string): Remedy {

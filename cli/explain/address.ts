@@ -1,10 +1,4 @@
-import {
-  describeRequirement,
-  meets,
-  needsPacked,
-  PACKED_LABEL,
-  type Requirement,
-} from "../../shared/protocol/offers.ts";
+import { describeRequirement, needsPacked, type Requirement } from "../../shared/protocol/offers.ts";
 import {
   nobodyServes,
   type QueueDescription,
@@ -14,13 +8,14 @@ import {
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { quote } from "../../shared/protocol/text.ts";
 import { meaningOf } from "../flags/requirements.ts";
-import { count, names, perSecond, span } from "../output/words.ts";
-import { type Case, cancelling, startWorker } from "./address-case.ts";
+import { count, names, perSecond, relative, span } from "../output/words.ts";
+import { type Case, cancelling, moving, startWorker } from "./address-case.ts";
 import { capacityFacts } from "./capacity.ts";
 import type { Finding, Level, Surroundings } from "./finding.ts";
 import { outlook } from "./outlook.ts";
 import { quarantineAccount } from "./quarantine.ts";
 import { raisingRate } from "./remedies.ts";
+import { couldRun, placementAt } from "./serving.ts";
 import { likeliestFirst, misspelling } from "./spelling.ts";
 import { blameTrouble, doubtFrom, mayBeCutOff } from "./trouble.ts";
 
@@ -68,11 +63,6 @@ export function findAddress(queue: Pick<QueueDescription, "unserved">, place: Pl
   return addresses.find(({ reason }) => nobodyServes(reason)) ?? addresses[0];
 }
 
-/** A description lists only the labels that a worker's user gave it. */
-function offerOf({ labels, resources, plainPayloadsOnly }: WorkerDescription) {
-  return { labels: plainPayloadsOnly ? labels : { ...labels, ...PACKED_LABEL }, resources };
-}
-
 /** Says why an address's tasks are parked, from the workers that there are and the ones that there were. */
 export function explainAddress(
   queue: QueueDescription,
@@ -84,10 +74,7 @@ export function explainAddress(
   // An address has the reason of its oldest task, and a retry may be waiting for other workers than that one.
   const reason = tasks[0]?.reason ?? address.reason;
   const pool = queue.workers.filter(({ status }) => !["cordoned", "resting", "stopping", "silent"].includes(status));
-  const fit = queue.workers.filter(
-    (worker) =>
-      worker.activities.includes(activity) && (!node || worker.node === node) && meets(offerOf(worker), address),
-  );
+  const fit = queue.workers.filter((worker) => couldRun(worker, placementAt(queue.name, address)));
   const about = queue.backlog.estimated && waiting > 1000 ? "About " : "";
   const amount = count(about ? Number(waiting.toPrecision(2)) : waiting, `${quote(activity)} task`);
   const pinned = node ? ` for the node ${quote(node)}` : "";
@@ -202,6 +189,7 @@ function unserved(known: Case, facts: string[]): Account {
       ...(cordoned.length > 0 ? [uncordon] : []),
       ...(needsPacked(address) && outdated.length > 0 ? [upgrade] : []),
       startWorker(known, `Start a worker that offers ${quote(activity)}${having}; waiting tasks start at once`),
+      ...moving(known, them),
       cancelling(known, them),
     ],
   };
@@ -229,6 +217,8 @@ function unreachable(known: Case): Account {
 }
 
 function atCapacity(known: Case): Account {
+  const { waitsForWarmUntil } = known.tasks[0] ?? known.address;
+  if (waitsForWarmUntil !== undefined) return awaitingWarm(known, waitsForWarmUntil);
   const serving = known.fit.filter((worker) => known.pool.includes(worker));
   const { queue, address, tasks } = known;
   const avoids = tasks[0] && (tasks[0].avoids ?? []);
@@ -244,6 +234,23 @@ function atCapacity(known: Case): Account {
         advice: "See what holds the slots",
         command: known.command("tasks", [], { queue: known.queue.name, state: "running" }),
       },
+    ],
+  };
+}
+
+function awaitingWarm(known: Case, until: string): Account {
+  const [task] = known.tasks;
+  const who = isAboutOne(known) ? "It" : task ? "The first" : "The oldest";
+  const key = task?.options.affinity ? `the affinity key ${quote(task.options.affinity.key)}` : "its affinity key";
+  const running = known.command("tasks", [], { queue: known.queue.name, state: "running" });
+  return {
+    facts: [
+      `${who} waits for a busy worker that is warm for ${key}, though another worker has room.`,
+      `That wait ends ${relative(until, known.now)}, and then any free worker takes it.`,
+    ],
+    remedies: [
+      { advice: "See what the warm workers are running", command: running },
+      { advice: "If a cold start costs less than this wait, submit with a shorter affinity wait" },
     ],
   };
 }

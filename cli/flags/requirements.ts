@@ -17,19 +17,19 @@ export function labelValue(text: string): LabelValue {
   return Number.isFinite(number) && String(number) === text ? number : text;
 }
 
-function readCondition(text: string): [string, Condition][] {
+function readCondition(text: string, flag: string): [string, Condition][] {
   if (text.startsWith("{")) {
-    return Object.entries(validate(requires, parseJson({ name: "--require", text }).value, "--require"));
+    return Object.entries(validate(requires, parseJson({ name: flag, text }).value, flag));
   }
   const [, name, sign, value] = CONDITION.exec(text) ?? [];
   if (name === undefined || value === undefined) {
     throw badUsage(
-      `--require ${quote(text)} must be like gpu=a10g, gpu=a10g,l4, 'vram>=24' or 'vram<=48'. ` +
+      `${flag} ${quote(text)} must be like gpu=a10g, gpu=a10g,l4, 'vram>=24' or 'vram<=48'. ` +
         "Put > and < in quotes, or the shell takes them.",
     );
   }
   if (sign === "=") return [[name, value.includes(",") ? value.split(",").map(labelValue) : labelValue(value)]];
-  if (!/^-?\d+(\.\d+)?$/.test(value)) throw badUsage(`--require ${quote(text)} must have a number after ${sign}.`);
+  if (!/^-?\d+(\.\d+)?$/.test(value)) throw badUsage(`${flag} ${quote(text)} must have a number after ${sign}.`);
   return [[name, sign === ">=" ? { min: Number(value) } : { max: Number(value) }]];
 }
 
@@ -38,22 +38,22 @@ function isBounds(condition: Condition): condition is { min?: number; max?: numb
 }
 
 /** A label has one condition, but its two bounds may come in two flags. */
-function combined(name: string, earlier: Condition | undefined, later: Condition): Condition {
+function combined(name: string, earlier: Condition | undefined, later: Condition, flag: string): Condition {
   if (earlier === undefined) return later;
   if (isBounds(earlier) && isBounds(later) && !Object.keys(later).some((bound) => bound in earlier)) {
     return { ...earlier, ...later };
   }
-  throw badUsage(`--require names ${quote(name)} twice. For a choice of values, put commas between them.`);
+  throw badUsage(`${flag} names ${quote(name)} twice. For a choice of values, put commas between them.`);
 }
 
-/** Reads the values of `--require`. */
-export function asRequires(texts: string[] | undefined): Requires | undefined {
+/** Reads the values of `--require`, or of another flag that is spelt like it. */
+export function asRequires(texts: string[] | undefined, flag = "--require"): Requires | undefined {
   if (texts === undefined) return undefined;
   const conditions = new Map<string, Condition>();
-  for (const [name, condition] of texts.flatMap(readCondition)) {
-    conditions.set(name, combined(name, conditions.get(name), condition));
+  for (const [name, condition] of texts.flatMap((text) => readCondition(text, flag))) {
+    conditions.set(name, combined(name, conditions.get(name), condition, flag));
   }
-  return validate(requires, Object.fromEntries(conditions), "--require");
+  return validate(requires, Object.fromEntries(conditions), flag);
 }
 
 function writeCondition([name, condition]: [string, Condition]): string[] {
@@ -85,4 +85,10 @@ export function meaningOf(requirement: Requirement): string {
     isBounds(condition) ? condition : [condition].flat().map(String).sort(),
   ]);
   return canonicalJson([Object.fromEntries(plain), requirement.needs ?? {}]);
+}
+
+/** Whether a requirement has each of these conditions, whatever else it has. */
+export function hasConditions(requirement: Requirement, wanted: Requires): boolean {
+  const named = ownConditions(requirement).filter(([name]) => Object.hasOwn(wanted, name));
+  return meaningOf({ requires: Object.fromEntries(named) }) === meaningOf({ requires: wanted });
 }

@@ -22,7 +22,7 @@ interface CleanupFlags {
 }
 
 export interface TaskOptionFlags
-  extends Omit<TaskOptions<string>, "retry" | "tags" | "group" | "requires" | "needs">,
+  extends Omit<TaskOptions<string>, "retry" | "tags" | "group" | "requires" | "needs" | "affinity">,
     GroupFlags,
     CleanupFlags {
   maxAttempts?: number;
@@ -30,6 +30,8 @@ export interface TaskOptionFlags
   tag?: TextMap;
   require?: string[];
   need?: Resources;
+  affinity?: string;
+  affinityWait?: string;
 }
 
 export interface KeyFlags {
@@ -41,7 +43,7 @@ export interface KeyFlags {
 
 /** Turns the flags that spell task options into those options. Other flags pass through. */
 export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
-  const { maxAttempts, retryFor, tag, require: conditions, need, ...unread } = flags;
+  const { maxAttempts, retryFor, tag, require: conditions, need, affinity, affinityWait, ...unread } = flags;
   const { cleanup, cleanupInput, cleanupQueue, ...others } = unread;
   const { group, groupConcurrency, groupRate, groupBurst, groupOrdered, ...rest } = others;
   const retry = maxAttempts === undefined && retryFor === undefined ? undefined : { maxAttempts, for: retryFor };
@@ -51,9 +53,16 @@ export function asTaskOptions<Flags extends TaskOptionFlags>(flags: Flags) {
     tags: tag,
     requires: asRequires(conditions),
     needs: need,
+    affinity: asAffinity(affinity, affinityWait),
     group: asGroup({ group, groupConcurrency, groupRate, groupBurst, groupOrdered }),
     cleanup: asCleanup({ cleanup, cleanupInput, cleanupQueue }),
   };
+}
+
+function asAffinity(key: string | undefined, wait: string | undefined): TaskOptions<string>["affinity"] {
+  if (key !== undefined) return { key, wait };
+  if (wait !== undefined) throw badUsage("--affinity-wait goes with --affinity.");
+  return undefined;
 }
 
 function asCleanup({ cleanup: activity, cleanupInput: json, cleanupQueue: queue }: CleanupFlags): Cleanup | undefined {

@@ -85,6 +85,8 @@ export function withTaskOptions(command: Command): Command {
     .option("--node <name>", "run only on workers of this node")
     .option("--require <condition>", "a label of the worker: gpu=a10g, gpu=a10g,l4 or 'vram>=24'; repeatable", repeated)
     .option("--need <name=units>", "units of a worker's resource, such as gpu=2; repeatable", units)
+    .option("--affinity <key>", "prefer a worker that has lately run this key")
+    .option("--affinity-wait <duration>", "wait this long for such a worker if it is busy (default: 0s)", duration)
     .option("--priority <n>", "1 (first) to 5 (default: 3)", whole(1, 5))
     .option("--fairness-key <key>", "share the workers between keys")
     .option("--fairness-weight <n>", "the key's share (default: 1)", numeric)

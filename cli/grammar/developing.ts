@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { DEFAULT_CONFIG_FILE } from "../../shared/files/names.ts";
+import { LIMITS } from "../../shared/protocol/limits.ts";
 import { type Bind, duration, examples, family, labels, repeated, units, whole } from "./building.ts";
 
 export const DEV_PORT = 4570;
@@ -29,6 +30,7 @@ export function declareDeveloping(program: Command, bind: Bind): void {
     .option("--label <name=value>", "a label that tasks can require; repeat it for more", labels)
     .option("--resource <name=units>", "whole units that tasks can need, such as gpu=4; repeat it for more", units)
     .option("-c, --concurrency <n>", "tasks at once (default: 10)", whole(1))
+    .option("--warm-keys <n>", "affinity keys that it keeps warm (default: 1)", whole(1, LIMITS.warmKeys))
     .option("--grace <duration>", "how long running tasks get after SIGINT or SIGTERM (default: 25s)", duration)
     .option("--exit-when-idle <duration>", "stop once no task has run for this long", duration)
     .option("--replace-hung-after <duration>", "reuse the slot of a handler that ignores its signal", duration)

@@ -1,6 +1,18 @@
 import { type Command, Option } from "commander";
 import { LIMITS } from "../../shared/protocol/limits.ts";
-import { type Bind, duration, examples, family, LIMIT, moment, numeric, whole, YES } from "./building.ts";
+import {
+  type Bind,
+  duration,
+  examples,
+  family,
+  LIMIT,
+  labels,
+  moment,
+  numeric,
+  repeated,
+  whole,
+  YES,
+} from "./building.ts";
 import { CONSOLE_PORT, port } from "./developing.ts";
 
 export function declareOperating(program: Command, bind: Bind): void {
@@ -16,6 +28,18 @@ function declareLooking(program: Command, bind: Bind): void {
     .option("--task", "take the argument as a task's id, even where a queue has that name")
     .action(bind(() => import("../commands/why.ts"))("why"));
   examples(why, ["why", "why render", "why invoice-1042"]);
+
+  const impact = program
+    .command("impact")
+    .description("say what work would be stranded without some workers")
+    .option("--label <name=value>", "take away the workers with this label; repeat it to ask for several", labels)
+    .option("--node <name>", "take away the workers of this node; repeatable", repeated)
+    .option("--worker <id>", "take away this worker; repeatable", repeated)
+    .option("--activity <name>", "take away only this activity, from those workers or all; repeatable", repeated)
+    .option("--limit <n>", "read at most this many tasks", whole(1), 20_000)
+    .addHelpText("after", "\nIt changes nothing. It exits with 0 only if it saw everything, and nothing is stranded.")
+    .action(bind(() => import("../commands/impact.ts"))("impact"));
+  examples(impact, ["impact --label build=v1", "impact --node gpu-1 --node gpu-2", "impact --activity resize --json"]);
 
   const deployment = bind(() => import("../commands/deployment.ts"));
   const status = program.command("status").description("show the deployment and its queues, stuck ones first");

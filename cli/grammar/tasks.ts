@@ -24,8 +24,11 @@ function withFilter(command: Command): Command {
     .option("--activity <name>", "of this activity")
     .option("--node <name>", "pinned to this node")
     .option("--require <condition>", "that require just these labels, as submit spells them", repeated)
+    .option("--requiring <condition>", "that require this label, such as build=v1, whatever else they do", repeated)
     .option("--need <name=units>", "that need just these resources", units)
-    .addOption(new Option("--without-requirements", "that require and need nothing").conflicts(["require", "need"]))
+    .addOption(
+      new Option("--without-requirements", "that require and need nothing").conflicts(["require", "requiring", "need"]),
+    )
     .option("--root <id>", "of the job that began as this task")
     .option("--parent <id>", "made by this task, with fork or continueWith")
     .option("--fairness-key <key>", "with this fairness key")
@@ -85,13 +88,14 @@ export function declareTasks(program: Command, bind: Bind): void {
 
   const reading = bind(() => import("../commands/tasks.ts"));
   const changing = bind(() => import("../commands/task-changes.ts"));
-  const tasks = family(program, "tasks|task", "list, inspect, retry, cancel, resume and delete tasks", [
+  const tasks = family(program, "tasks|task", "list, inspect, retry, move, cancel, resume and delete tasks", [
     "tasks --queue render --state failed --since 2h",
     "tasks --tag order=A-17 --order oldest",
     "tasks describe invoice-1042",
     "tasks tree video-7",
     "tasks stream answer-12",
     "tasks retry --queue render --error-code TIMED_OUT",
+    "tasks move --requiring build=v1 --to-require build=v2",
     "tasks delete --tag customer=c-42",
     `tasks resume invoice-1042 '{"approved":true}' --key finance`,
   ]);
@@ -138,6 +142,15 @@ export function declareTasks(program: Command, bind: Bind): void {
     .option("--fresh", "forget the stored progress")
     .action(changing("retry"));
   selecting("run-now", "end the wait of delayed tasks, by id or by filter").action(changing("runNow"));
+  selecting("move", "change where waiting tasks run, by id or by filter")
+    .optionsGroup("Changes:")
+    .option("--to-queue <name>", "put them on this queue")
+    .option("--to-node <name>", "pin them to this node")
+    .option("--to-require <condition>", "require this of a label, and keep their other labels; repeatable", repeated)
+    .option("--to-need <name=units>", "need these units, and keep their other resources; repeatable", units)
+    .option("--to-priority <n>", "1 (first) to 5", whole(1, 5))
+    .option("--clear <what>", "node, priority, requires, needs, or one such as requires.build; repeatable", repeated)
+    .action(bind(() => import("../commands/move.ts"))("move"));
   selecting("cancel", "cancel tasks, by id or by filter").action(changing("cancel"));
   withFilter(tasks.command("delete [ids...]").description("erase whole jobs with their data, by id or by filter"))
     .option(...YES)

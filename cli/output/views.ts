@@ -57,6 +57,7 @@ export function workersTable(workers: WorkerDescription[]): Text[] {
     SLOTS: ({ slotsInUse, concurrency }) => `${slotsInUse}/${concurrency}`,
     ...(any("resources") && { RESOURCES: (worker) => unitsOf(worker).join(", ") || null }),
     ...(any("labels") && { LABELS: ({ labels }) => trim(pairsOf(labels).join(", "), 60) || null }),
+    ...(any("warmKeys") && { "WARM KEYS": ({ warmKeys = 1 }) => warmKeys }),
     ...(any("quarantined") && {
       "QUARANTINED FOR": ({ quarantined }) =>
         quarantined && atLevel("slow", quarantined.map(({ queue, activity }) => `${activity} on ${queue}`).join(", ")),

@@ -1,4 +1,4 @@
-import { describeDuration } from "../../shared/protocol/duration.ts";
+import { describeDuration, formatDuration } from "../../shared/protocol/duration.ts";
 import { MINUTE, SECOND } from "../../shared/protocol/limits.ts";
 import { valueIn } from "../../shared/protocol/offers.ts";
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
@@ -84,6 +84,9 @@ export function groupLimits({ concurrency, rateLimit, ordered }: Limits): string
   const rate = rateLimit && `${perSecond(rateLimit.perSecond)} with a burst of ${rateLimit.burst ?? 1}`;
   return [atOnce, rate].filter(Boolean).join(", ");
 }
+
+export const affinityName = ({ key, wait }: { key: string; wait?: number }): string =>
+  wait ? `${quote(key)} (waits up to ${formatDuration(wait)})` : quote(key);
 
 export const cleanupName = ({ activity, queue }: { activity: string; queue?: string }): string =>
   queue === undefined ? quote(activity) : `${quote(activity)} on ${quote(queue)}`;

@@ -25,6 +25,8 @@ interface Change {
   participle: string;
   /** As in "2 had moved on", of those for which `apply` gives false. */
   unchanged?: string;
+  /** Says what became of those instead, where there is more than one answer. */
+  describeSkipped?(): string;
   /** Further counts for a script, which `apply` keeps. */
   counts?: Record<string, number>;
   /** Gives false where there was nothing left to change. */
@@ -35,7 +37,7 @@ interface Change {
 export async function changeEach(
   terminal: Terminal,
   ids: string[],
-  { noun, participle, unchanged = "had moved on", counts, apply }: Change,
+  { noun, participle, unchanged = "had moved on", describeSkipped, counts, apply }: Change,
 ): Promise<void> {
   const changed: string[] = [];
   const skipped: string[] = [];
@@ -56,10 +58,8 @@ export async function changeEach(
   await inParallel(ids, attempt, REQUESTS_AT_ONCE);
 
   const outcome = { [participle]: changed.length, skipped: skipped.length, ...counts };
-  const rest =
-    skipped.length > 0
-      ? `; ${skipped.length} ${unchanged}, and stayed as ${skipped.length === 1 ? "it was" : "they were"}`
-      : "";
+  const stayed = `${skipped.length} ${unchanged}, and stayed as ${skipped.length === 1 ? "it was" : "they were"}`;
+  const rest = skipped.length > 0 ? `; ${describeSkipped?.() ?? stayed}` : "";
   const [first] = failed;
   if (!first) return terminal.answer(outcome, [`${count(changed.length, noun)} ${participle}${rest}.`]);
   const untried = ids.length - changed.length - skipped.length - failed.length;

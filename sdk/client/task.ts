@@ -15,7 +15,12 @@ import type { Results } from "./waiting/results.ts";
 import { readStream } from "./waiting/stream.ts";
 import { watchJob } from "./waiting/watch.ts";
 
-const describeOptions = fields({ follow: flag.optional(), whole: flag.optional(), ...limitFields });
+const describeOptions = fields({
+  follow: flag.optional(),
+  whole: flag.optional(),
+  upcoming: flag.optional(),
+  ...limitFields,
+});
 const streamOptions = fields({ after: chunkCursor.optional(), ...limitFields });
 const resumeOptions = fields({ key: name.optional(), suspension: name.optional(), ...limitFields });
 const retryOptions = fields({ input: payload, fresh: flag.optional(), ...limitFields });
@@ -49,13 +54,15 @@ export class Task<Result = unknown> {
 
   /**
    * The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached. An input or
-   * a result over 256 KiB is fetched only with `whole`.
+   * a result over 256 KiB is fetched only with `whole`. With `upcoming`, it says where the tasks that it has yet to start would go.
    */
-  async describe(options: { follow?: boolean; whole?: boolean } & CallLimits = {}): Promise<TaskDescription> {
-    const { follow, whole, ...limits } = validate(describeOptions, options, "options");
+  async describe(
+    options: { follow?: boolean; whole?: boolean; upcoming?: boolean } & CallLimits = {},
+  ): Promise<TaskDescription> {
+    const { follow, whole, upcoming, ...limits } = validate(describeOptions, options, "options");
     return this.#connection.limited(limits, async (signal) => {
       const scoped = { namespace: this.namespace, signal };
-      const sent = await this.#connection.producer("describe", { id: this.id, follow, whole }, scoped);
+      const sent = await this.#connection.producer("describe", { id: this.id, follow, whole, upcoming }, scoped);
       return readDescription(this.#connection, sent, scoped);
     });
   }

@@ -17,6 +17,7 @@ import { LEAD_MS, nextStart } from "../matching/rate.rules.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { groupBy, sumOf, upTo } from "../protocol/collections.ts";
+import { serves } from "../protocol/offers.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressId, addressOf } from "../tasks/address.rules.ts";
 import { stillAvoidedBy } from "../tasks/attempts.rules.ts";
@@ -28,7 +29,7 @@ import { readByIds, readKinds, readRosters, readUntil } from "../workers/search.
 import { findVacant } from "../workers/vacancies.ts";
 import { readWarmWorkers } from "../workers/warm-workers.ts";
 import { type Wish, wishOf } from "../workers/warmth.rules.ts";
-import { isLive, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
+import { isLive, roomOf, type Worker } from "../workers/worker.rules.ts";
 import { readWorkers } from "../workers/worker.store.ts";
 import { type Diagnosis, diagnose, gapAt, type PoolSample, takeCensus } from "./reasons.rules.ts";
 

@@ -1,13 +1,13 @@
 import { sumOf } from "../protocol/collections.ts";
 import { type Config, declaredQueue } from "../protocol/config.ts";
 import { describeDuration } from "../protocol/duration.ts";
-import { describeGap, describeRequirement } from "../protocol/offers.ts";
+import { describeGap, describeRequirement, serves } from "../protocol/offers.ts";
 import type { Census, Reason } from "../protocol/queues.ts";
 import { nearest, quote } from "../protocol/text.ts";
 import type { AddressRef, QueueRef } from "../tasks/address.rules.ts";
 import { hasRequirement } from "../tasks/requirement.rules.ts";
 import { type Kind, offering } from "../workers/kinds.rules.ts";
-import { isLive, serves, type Worker } from "../workers/worker.rules.ts";
+import { isLive, type Worker } from "../workers/worker.rules.ts";
 
 /** What has been read of a pool at one moment. */
 export interface PoolSample {

@@ -19,12 +19,13 @@ import { ADDRESS, type AddressScope, type QueueView, readScopes, scopeOf } from 
 import { listAsOpen } from "../matching/queues.ts";
 import { refuseUnserved } from "../matching/waits.ts";
 import { inParallel, PARALLEL_CALLS } from "../parallel.ts";
+import { serves } from "../protocol/offers.ts";
 import { quote } from "../protocol/text.ts";
 import { afterWrite } from "../table/outbox.ts";
 import type { Stored } from "../table/table.ts";
 import { LOST } from "../table/table.ts";
 import { requirementId } from "../tasks/address.rules.ts";
-import { roomOf, serves } from "../workers/worker.rules.ts";
+import { roomOf } from "../workers/worker.rules.ts";
 import { type BacklogSize, glanceAtBacklog, measureBacklog } from "./backlog-size.ts";
 import { explain, type Observation, observe } from "./explain.ts";
 import { lastPollerAge } from "./reasons.rules.ts";

@@ -5,7 +5,7 @@ import { quarantinesIn, type Work } from "../features/quarantine/conduct.rules.t
 import { type Earmark, freeUnits, lessUnits, usefulUnits } from "../features/requirements/units.rules.ts";
 import { leastBy } from "../protocol/collections.ts";
 import { MINUTE } from "../protocol/limits.ts";
-import { hasUnitsFor, valueIn } from "../protocol/offers.ts";
+import { hasUnitsFor, serves, valueIn } from "../protocol/offers.ts";
 import type { Resources } from "../protocol/requirements.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressOf, requirementId } from "../tasks/address.rules.ts";
@@ -13,7 +13,7 @@ import { hasOneAttempt } from "../tasks/attempts.rules.ts";
 import { avoidedBy, type Draft } from "../tasks/task.rules.ts";
 import { keysIn, type Wish, withKey } from "../workers/warmth.rules.ts";
 import type { Alternatives } from "../workers/worker.rules.ts";
-import { isLive, type Profile, serves, type Worker } from "../workers/worker.rules.ts";
+import { isLive, type Profile, type Worker } from "../workers/worker.rules.ts";
 import { type Lane, laneOf, priorityOf, URGENT_PRIORITY } from "./backlog.rules.ts";
 import type { QueueSettings } from "./queue.rules.ts";
 

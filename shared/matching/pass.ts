@@ -5,6 +5,7 @@ import { updateEarmarks, withoutStaleEarmark, withoutWorkerKept } from "../featu
 import { inParallel, together } from "../parallel.ts";
 import { batches } from "../protocol/batches.ts";
 import { groupBy, rotated, sumOf } from "../protocol/collections.ts";
+import { serves } from "../protocol/offers.ts";
 import type { Stored } from "../table/table.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { requirementId } from "../tasks/address.rules.ts";
@@ -12,7 +13,7 @@ import { hasRequirement } from "../tasks/requirement.rules.ts";
 import { allWritten } from "../tasks/writes.ts";
 import { readReadableWorkers } from "../workers/readable.ts";
 import { noteWarmth } from "../workers/warm-workers.ts";
-import { type Profile, roomOf, serves, type Worker } from "../workers/worker.rules.ts";
+import { type Profile, roomOf, type Worker } from "../workers/worker.rules.ts";
 import { type Address, startableLanes } from "./address.rules.ts";
 import { capacityOf, isRestrained, restraintsOf } from "./admission.rules.ts";
 import { absentAmong, allowForAffinity, betterWorkers, type WarmWorkers, wakeAtLapse } from "./affinity.ts";

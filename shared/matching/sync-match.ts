@@ -2,20 +2,13 @@ import type { Context } from "../context.ts";
 import { withdrawing } from "../effects/effect.ts";
 import { inParallel } from "../parallel.ts";
 import { groupBy, rotated } from "../protocol/collections.ts";
+import { serves } from "../protocol/offers.ts";
 import type { QueueRef } from "../tasks/address.rules.ts";
 import { addressId, addressOf, queueId } from "../tasks/address.rules.ts";
 import { allWritten, type Change, type Written } from "../tasks/writes.ts";
 import { readReadableWorkers } from "../workers/readable.ts";
 import { inEveryList, inEveryPool, inPool, type Member } from "../workers/rosters.store.ts";
-import {
-  type Claimant,
-  isVacant,
-  type Profile,
-  roomFor,
-  roomOf,
-  serves,
-  type Worker,
-} from "../workers/worker.rules.ts";
+import { type Claimant, isVacant, type Profile, roomFor, roomOf, type Worker } from "../workers/worker.rules.ts";
 import { isOpen } from "./address.rules.ts";
 import {
   type Capacity,

@@ -60,6 +60,7 @@ export async function describeQueue(ctx: Context, queue: QueueRef): Promise<Queu
     policy: view.config.policy,
     paused: view.paused,
     partitions: view.config.partitions,
+    defaults: Object.keys(view.config.defaults).length > 0 ? view.config.defaults : undefined,
     concurrency: view.config.concurrency ?? null,
     rateLimit: view.rateLimit ? { ...view.rateLimit, source: view.control.rateLimit ? "override" : "config" } : null,
     backlog: {

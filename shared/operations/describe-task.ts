@@ -11,6 +11,7 @@ import { readQueue } from "../matching/queues.store.ts";
 import { inParallel, together } from "../parallel.ts";
 import { isoTime } from "../protocol/clock.ts";
 import { groupBy } from "../protocol/collections.ts";
+import { needsPacked } from "../protocol/offers.ts";
 import { toPlain } from "../protocol/packing.ts";
 import type { TaskDescription } from "../protocol/tasks.ts";
 import { stillOwed } from "../table/outbox.rules.ts";
@@ -25,6 +26,7 @@ import { forCaller } from "../tasks/payloads.ts";
 import { suspensionOf } from "../tasks/resumes.rules.ts";
 import { isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { type Found, findTask } from "../tasks/task.store.ts";
+import { describeUpcoming } from "./upcoming.ts";
 
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
 const COUNTED_POOL = 32;
@@ -120,6 +122,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], detail
       childIndex: task.childIndex,
       ...children,
       ...diagnoses.get(task),
+      packedPayloads: needsPacked(addressOf(task)) || undefined,
       attempt,
       run,
       workerLosses: task.losses,
@@ -157,11 +160,11 @@ async function latestTask(ctx: Context, first: Found): Promise<Task> {
 export async function describeTask(
   ctx: Context,
   ref: TaskRef,
-  { follow = false, whole = false } = {},
+  { follow = false, whole = false, upcoming = false } = {},
 ): Promise<TaskDescription> {
   const found = await findTask(ctx.table, ref);
   const task = follow ? await latestTask(ctx, found) : found.task;
   const [description] = task ? await describeTasks(ctx, [task], whole ? "whole" : "description") : [];
-  if (!description) throw notFound(ref);
-  return description;
+  if (!task || !description) throw notFound(ref);
+  return upcoming ? { ...description, ...(await describeUpcoming(ctx, task)) } : description;
 }

@@ -36,10 +36,11 @@ function describeStreaks({ conduct }: Worker): FailingStreak[] | undefined {
 }
 
 export function describeWorker(worker: Worker, now: number): WorkerDescription {
-  const { id, node = null, queues, activities, concurrency, resources } = worker;
+  const { id, node = null, queues, activities, concurrency, resources, warmKeys } = worker;
   const conduct = { quarantined: describeQuarantines(worker), failing: describeStreaks(worker) };
   const payloads = knowsPacked(worker) ? {} : { plainPayloadsOnly: true };
-  const extras = { labels: ownLabels(worker), resources, resourcesInUse: unitsInUse(worker), ...conduct, ...payloads };
+  const offer = { labels: ownLabels(worker), resources, resourcesInUse: unitsInUse(worker), warmKeys };
+  const extras = { ...offer, ...conduct, ...payloads };
   const times = { registeredAt: isoTime(worker.registeredAt), lastSeenAt: isoTime(worker.seenAt) };
   const status = statusOf(worker, now);
   return { id, node, queues, activities, concurrency, slotsInUse: worker.slots.length, ...extras, status, ...times };

@@ -86,7 +86,9 @@ export const producerApi = {
   /** The next chunks of the stream of a task's chain. */
   stream: reads(streamRequest).gives(streamPart),
   /** With `follow`, it describes the task that its chain has reached. With `whole`, it has references to large payloads. */
-  describe: reads(fields({ id: taskId, follow: flag.optional(), whole: flag.optional() })).gives(taskDescription),
+  describe: reads(
+    fields({ id: taskId, follow: flag.optional(), whole: flag.optional(), upcoming: flag.optional() }),
+  ).gives(taskDescription),
   /** Gives the state that the end of the chain is left in: a task that had already ended keeps its outcome. */
   cancel: takes(fields({ id: taskId })).gives(z.object({ state: taskState })),
   resume: takes(

@@ -14,6 +14,8 @@ export const LIMITS = {
   objectsAtOnce: 1000,
   /** The affinity keys that one worker keeps warm. */
   warmKeys: 32,
+  /** The distinct placements that a description gives of the tasks still to come. */
+  upcoming: 100,
   payloadDepth: 256,
   /** The names and values of a task's headers together, in UTF-8. */
   headerBytes: 8 * 1024,

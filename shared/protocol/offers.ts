@@ -48,6 +48,15 @@ export function meets({ labels, resources }: Offer, { requires, needs }: Require
   return hasLabels && hasUnitsFor(resources, needs);
 }
 
+/** Whether a worker of the right queue could run a task: it has the activity, the node and all that is required. */
+export function serves(
+  worker: { activities: readonly string[]; node?: string } & Offer,
+  need: { activity: string; node?: string } & Requirement,
+): boolean {
+  const isRightNode = need.node === undefined || need.node === worker.node;
+  return isRightNode && worker.activities.includes(need.activity) && meets(worker, need);
+}
+
 const word = (name: string) => (/^[\w.:/-]+$/.test(name) ? name : quote(name));
 
 function describeCondition(condition: Condition): string {

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { instant, schemaOf } from "./answers.ts";
 import { fields, integer, number } from "./fields.ts";
 import type { Labels, Requires, Resources } from "./requirements.ts";
+import type { Options } from "./tasks.ts";
 
 export const REASONS = [
   "NO_QUEUE_DECLARATION",
@@ -93,6 +94,8 @@ export interface WorkerDescription {
   labels?: Labels;
   resources?: Resources;
   resourcesInUse?: Resources;
+  /** How many affinity keys it keeps warm, where it has said so. The default is 1. */
+  warmKeys?: number;
   quarantined?: Quarantine[];
   failing?: FailingStreak[];
   /** True where its SDK cannot read bytes or a payload over 256 KiB, so that it is given no task that has them. */
@@ -120,6 +123,8 @@ export interface UnservedAddress {
   gap?: string;
   /** With NO_QUEUE_DECLARATION, the declared queue whose name is most like this one's. */
   nearestQueue?: string;
+  /** Until then, the oldest task passes free workers over for a busy one that is warm for its affinity key. */
+  waitsForWarmUntil?: string;
   waiting: number;
   /** When the reason began to hold. */
   since: string;
@@ -141,6 +146,8 @@ export interface QueueDescription {
   policy: Policy;
   paused: boolean;
   partitions: number;
+  /** The options that its tasks have unless they give their own; left out where there are none. */
+  defaults?: Options;
   /** How many of its tasks may run at once; null where there is no such limit. */
   concurrency: number | null;
   /** The limit in force, and where it comes from. */

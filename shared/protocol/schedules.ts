@@ -80,6 +80,8 @@ export interface ScheduleDescription {
   input?: unknown;
   /** Durations are in milliseconds. */
   options: JobOptions<number>;
+  /** True where its input has bytes or is over 256 KiB. */
+  packedPayloads?: boolean;
   overlap: "allow" | "skip";
   catchUpMs: number | null;
   redriveIntervalMs: number;

@@ -4,6 +4,7 @@ import { errorData, instant, schemaOf, textMap } from "./answers.ts";
 import { payload } from "./fields.ts";
 import type { GroupOptions } from "./groups.ts";
 import { jobEnding } from "./jobs.ts";
+import { upcoming } from "./placements.ts";
 import { census } from "./queues.ts";
 import { acceptedRequires } from "./requirements.ts";
 import {
@@ -82,6 +83,9 @@ export const taskDescription = schemaOf<TaskDescription>()({
   childIndex: z.int().optional(),
   children: childCounts.optional(),
   waitsForChildren: z.array(z.string()).optional(),
+  upcoming: z.array(upcoming).optional(),
+  moreUpcoming: z.boolean().optional(),
+  packedPayloads: z.boolean().optional(),
   reason: z.string().optional(),
   census: census.optional(),
   nearestQueue: z.string().optional(),

@@ -9,6 +9,7 @@ import type { JobEnding } from "./jobs.ts";
 import { HOUR, RESERVED_ID_PREFIXES } from "./limits.ts";
 import { headers, type TextMap, tags } from "./metadata.ts";
 import { packedFlag } from "./packing.ts";
+import type { Upcoming } from "./placements.ts";
 import type { Census, Reason } from "./queues.ts";
 import { type Requires, type Resources, requires, resources } from "./requirements.ts";
 
@@ -219,6 +220,12 @@ export interface TaskDescription {
   children?: ChildCounts;
   /** Set while it is suspended for its children: the ids of up to 50 that are unfinished, or are just being created. */
   waitsForChildren?: string[];
+  /** With `describe({ upcoming: true })`: its children still to start, its join and its job's cleanup, by placement. */
+  upcoming?: Upcoming[];
+  /** `upcoming` has the first 100 placements, and there are others. */
+  moreUpcoming?: boolean;
+  /** True where it has bytes or a payload over 256 KiB, so that it is given to no worker with `plainPayloadsOnly`. */
+  packedPayloads?: boolean;
   /** Why a parked task waits, with the census of its address. */
   reason?: Reason;
   census?: Census;

@@ -3,7 +3,7 @@ import type { Conduct, Work } from "../features/quarantine/conduct.rules.ts";
 import { isQuarantined } from "../features/quarantine/conduct.rules.ts";
 import { type Earmark, freeUnits } from "../features/requirements/units.rules.ts";
 import { MINUTE, SECOND } from "../protocol/limits.ts";
-import { hasUnitsFor, meets, type Offer, PACKED_LABEL, type Requirement } from "../protocol/offers.ts";
+import { hasUnitsFor, meets, PACKED_LABEL } from "../protocol/offers.ts";
 import type { WorkerDescription } from "../protocol/queues.ts";
 import type { Labels, Units } from "../protocol/requirements.ts";
 import { offerFields } from "../tasks/requirement.rules.ts";
@@ -93,15 +93,6 @@ export const HOLD_MS = SECOND;
 
 /** How long a worker has to pick up a delivery. */
 export const timeToPickUp = (leaseMs: number): number => Math.min(15 * SECOND, Math.max(4 * SECOND, leaseMs / 3));
-
-/** Whether a worker could run a task if it were doing nothing else. */
-export function serves(
-  worker: Pick<Profile, "activities" | "node"> & Offer,
-  need: { activity: string; node?: string } & Requirement,
-) {
-  const isRightNode = need.node === undefined || need.node === worker.node;
-  return isRightNode && worker.activities.includes(need.activity) && meets(worker, need);
-}
 
 export const knowsPacked = (worker: Profile): boolean => meets(worker, { requires: PACKED_LABEL });
 

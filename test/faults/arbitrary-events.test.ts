@@ -37,7 +37,11 @@ async function useEverything(world) {
       ctx.fork([job(), job(OPTIONS)], { join: job({ activity: "gather" }), concurrency: 1, onFailure: "continue" }),
     gather: (_input, ctx) => ctx.emit("gathering").then(() => everything(ctx.children())),
   };
-  const worker = await serve(world, { ...activities, ...forking }, { concurrency: 8, node: "n", warmKeys: 2, ...OFFER });
+  const worker = await serve(
+    world,
+    { ...activities, ...forking },
+    { concurrency: 8, node: "n", warmKeys: 2, ...OFFER },
+  );
   await client.submit(job({ activity: "hold", ...REQUIREMENT }));
   await started(world);
   const tasks = await client.submitMany(Object.keys(activities).map((activity) => job({ activity, ...OPTIONS })));

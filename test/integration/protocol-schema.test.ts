@@ -49,6 +49,9 @@ async function sendEveryOperation(world) {
   await delayed.move({ queue: "other", node: null, priority: 1 });
   await delayed.runNow();
   await delayed.describe();
+  const guarded = await client.submit({ queue: "q", activity: "echo", delay: "1h", cleanup: { activity: "echo" } });
+  expect((await guarded.describe({ upcoming: true })).upcoming).toHaveLength(1);
+  await guarded.cancel();
   await delayed.cancel();
   await delayed.retry();
   await client.call({ queue: "q", activity: "echo", input: 1, headers: { trace: "t" }, affinity: { key: "sdxl" } });

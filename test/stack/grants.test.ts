@@ -53,7 +53,7 @@ const examplesFor = ({ worker, token }: Run) => ({
     listen: changing({ listener: requestId }),
     subscribe: changing({ listener: requestId, waits: [{ id, ticket: requestId }], greet: true }),
     stream: reading({ id }),
-    describe: reading({ id, follow: true }),
+    describe: reading({ id, follow: true, upcoming: true }),
     cancel: changing({ id: "delayed" }),
     resume: changing({ id, requestId }),
     retry: changing({ id: "delayed", requestId }),

@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 export interface Input {
   name: string;
   label: string;
-  kind: "json" | "number";
+  kind: "json" | "number" | "text";
   initial?: string;
 }
 
@@ -78,7 +78,13 @@ function Control({ input, value, onType }: { input: Input; value?: string; onTyp
   return (
     <label>
       {input.label}
-      <input type="text" inputMode="decimal" value={value} onInput={onInput} />
+      <input
+        type="text"
+        inputMode={input.kind === "number" ? "decimal" : "text"}
+        spellcheck={false}
+        value={value}
+        onInput={onInput}
+      />
     </label>
   );
 }

@@ -6,10 +6,11 @@ import { reviewQueuesOf, type WithEffects } from "../../effects/effect.ts";
 import { inParallel } from "../../parallel.ts";
 import { queueConfig } from "../../protocol/config.ts";
 import { SECOND } from "../../protocol/limits.ts";
+import { serves } from "../../protocol/offers.ts";
 import type { AddressRef } from "../../tasks/address.rules.ts";
 import { addressId } from "../../tasks/address.rules.ts";
 import { findLive } from "../../workers/search.ts";
-import { isLive, serves, type Worker } from "../../workers/worker.rules.ts";
+import { isLive, type Worker } from "../../workers/worker.rules.ts";
 import { readWorkers } from "../../workers/worker.store.ts";
 import {
   isQuarantined,

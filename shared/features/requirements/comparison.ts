@@ -5,10 +5,11 @@ import type { Context } from "../../context.ts";
 import { capacityOf, obstacleToAll, restraintsOf } from "../../matching/admission.rules.ts";
 import { type QueueView, readRequirements, withAddresses } from "../../matching/queues.store.ts";
 import { present, rotated, sumOf } from "../../protocol/collections.ts";
+import { serves } from "../../protocol/offers.ts";
 import type { AddressRef } from "../../tasks/address.rules.ts";
 import { queueId, requirementId } from "../../tasks/address.rules.ts";
 import { hasOffer } from "../../tasks/requirement.rules.ts";
-import { type Profile, serves, type Worker } from "../../workers/worker.rules.ts";
+import type { Profile, Worker } from "../../workers/worker.rules.ts";
 
 /** A pass compares the heads of all the requirements that its workers meet, if there are no more than this. */
 export const MOST_COMPARED = 8;

@@ -14,7 +14,7 @@ import type { Page } from "../../protocol/tasks.ts";
 import { quote } from "../../protocol/text.ts";
 import { LOST } from "../../table/table.ts";
 import { isDraining } from "../../tasks/drain.store.ts";
-import { inline, type Payload } from "../../tasks/fields.rules.ts";
+import { inline, mustBePacked, type Payload } from "../../tasks/fields.rules.ts";
 import { newOwnership, refsOf } from "../../tasks/payloads.rules.ts";
 import { forCaller, optionsForCaller } from "../../tasks/payloads.ts";
 import { findTask } from "../../tasks/task.store.ts";
@@ -130,6 +130,7 @@ async function describe(ctx: Context, schedule: Schedule, stored: Payload | unde
   const options = optionsForCaller(ctx, schedule.options);
   return {
     ...{ name, namespace, cron, timeZone, queue, activity, input, options, overlap, declared, enabled, paused },
+    packedPayloads: mustBePacked(schedule.input) || undefined,
     catchUpMs: schedule.catchUpMs ?? null,
     redriveIntervalMs: schedule.redriveMs,
     next: nextTimes(schedule, ctx.now()).map(isoTime),

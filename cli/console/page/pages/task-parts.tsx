@@ -60,7 +60,9 @@ const LatestLink = ({ task }: { task: TaskRow }) => (
   <a href={usePlace().href("task", { id: task.id })}>{task.activity}</a>
 );
 
-function causeOf({ reason, error, children, hasChildrenToWaitFor, waitsInStep }: TaskRow): string | undefined {
+function causeOf(task: TaskRow): string | undefined {
+  const { reason, error, children, hasChildrenToWaitFor, waitsInStep } = task;
+  if (task.waitsForWarmUntil !== undefined) return "waits for a warm worker";
   if (waitsInStep !== undefined) return `in the step ${quote(waitsInStep)}`;
   return reason ?? (hasChildrenToWaitFor && children ? childProgress(children) : error?.message);
 }

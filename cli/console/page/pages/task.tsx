@@ -3,7 +3,7 @@ import type { TextMap } from "../../../../shared/protocol/metadata.ts";
 import { describeRequirement } from "../../../../shared/protocol/offers.ts";
 import type { AttemptDescription, TaskDescription } from "../../../../shared/protocol/tasks.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
-import { cleanupName, groupLimits, pairsOf } from "../../../output/words.ts";
+import { affinityName, cleanupName, groupLimits, pairsOf } from "../../../output/words.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { briefSpan } from "../format.ts";
 import {
@@ -25,6 +25,7 @@ import { usePoll } from "../polls.ts";
 import type { Answer } from "../server.ts";
 import { type Column, Table } from "../table.tsx";
 import { JobPanel } from "./job.tsx";
+import { MoveButton } from "./move.tsx";
 import { PayloadPanel } from "./payload.tsx";
 import { StreamPanel } from "./stream.tsx";
 import { TaskBadge, taskActions } from "./task-parts.tsx";
@@ -60,6 +61,7 @@ export function TaskPage() {
     <>
       <Heading title={id || "Task"}>
         {polled.value && taskActions(polled.value.latest)}
+        {polled.value && <MoveButton {...polled.value} />}
         {polled.value && <DeleteButton {...polled.value} />}
       </Heading>
       {polled.value ? <Body {...polled.value} /> : <Unanswered polled={polled} />}
@@ -167,6 +169,7 @@ function TaskFacts({ task, latest }: Pick<Answer<"task">, "task" | "latest">) {
     Attempt: task.attempt,
     Node: task.options.node,
     Needs: describeRequirement(task.options) || undefined,
+    Affinity: task.options.affinity && affinityName(task.options.affinity),
     Tags: task.tags && <TagLinks tags={task.tags} />,
     Priority: task.options.priority,
     Group: group && (

@@ -1,7 +1,7 @@
 import type { WorkerDescription } from "../../../../shared/protocol/queues.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
 import type { Remedy } from "../../../explain/finding.ts";
-import { pairsOf, unitsOf, withoutEscapedBreaks } from "../../../output/words.ts";
+import { count, pairsOf, unitsOf, withoutEscapedBreaks } from "../../../output/words.ts";
 import { takesTasks } from "../../capacity.ts";
 import { ChangeButton } from "../buttons.tsx";
 import { Filters } from "../filters.tsx";
@@ -70,10 +70,11 @@ const COLUMNS: Column<WorkerDescription>[] = [
     name: "Node and labels",
     kind: "name",
     sortBy: ({ node }) => node ?? "",
-    cell: ({ node, labels }) => (
+    cell: ({ node, labels, warmKeys }) => (
       <>
         {node && <div>{node}</div>}
         {labels && <Note text={pairsOf(labels).join(", ")} />}
+        {warmKeys !== undefined && <Note text={`keeps ${count(warmKeys, "key")} warm`} />}
       </>
     ),
   },
