@@ -179,15 +179,18 @@ def test_a_submit_from_node_is_recognised_and_the_needless_upload_released(endpo
     assert len(gateway.sent("PUT")) == 2
 
 
-def test_an_outage_of_s3_fails_a_large_submit_with_its_id_and_no_small_one(proxied, gateway, queue):
+def test_an_outage_of_s3_fails_a_large_submit_with_its_id_and_lets_nothing_overtake_it(proxied, gateway, queue):
     gateway.fault = lambda request: request.op == "PUT" and S3_DOWN
     small = {"queue": queue, "activity": "echo"}
 
-    refused, stored = proxied.submit_many([small | {"id": queue, "input": IMAGE}, small])
+    stored, refused, behind = proxied.submit_many([small, small | {"id": queue, "input": IMAGE}, small])
 
     assert (refused.code, refused.retryable, refused.details["id"]) == ("UNAVAILABLE", True, queue)
     assert "S3 refused the upload of a payload with ServiceUnavailable" in refused.message
     assert stored.created
+    assert (behind.code, behind.retryable) == ("UNAVAILABLE", True)
+    assert error_of(proxied.task(behind.details["id"]).describe).code == "NOT_FOUND"
+    assert proxied.submit(**small).created
 
 
 def test_a_result_is_awaited_through_an_outage_and_never_taken_damaged(serve, proxied, gateway, queue):

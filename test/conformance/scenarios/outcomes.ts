@@ -23,6 +23,13 @@ export const outcomes: Scenarios = {
     },
   },
 
+  "passes a task's affinity key to its handler": {
+    async run(session) {
+      const task = await session.submit({ do: "context" }, { affinity: { key: "sdxl", wait: "1s" } });
+      expect((await session.reaches(task, "completed")).result.affinity).toBe("sdxl");
+    },
+  },
+
   "reports a throw, a retry, a rejection and a result that is too large": {
     async run(session) {
       const threw = await session.submit({ do: "throw", message: "broken" }, ONCE);

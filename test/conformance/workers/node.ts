@@ -16,9 +16,10 @@ const ACTIONS: Record<string, (input, ctx: Context) => unknown> = {
   return: ({ value }) => value,
   repeat: ({ text, times }) => text.repeat(times),
   context(_input, ctx) {
-    const { taskId, namespace, queue, activity, attempt, run, headers, tags, resources, lastProgress, resumeValue } =
-      ctx;
-    return { taskId, namespace, queue, activity, attempt, run, headers, tags, resources, lastProgress, resumeValue };
+    const { taskId, namespace, queue, activity, attempt, run } = ctx;
+    const { headers, tags, affinity, resources, lastProgress, resumeValue } = ctx;
+    const identity = { taskId, namespace, queue, activity, attempt, run };
+    return { ...identity, headers, tags, affinity, resources, lastProgress, resumeValue };
   },
   throw({ message }) {
     throw new Error(message);

@@ -32,6 +32,7 @@ def describe(ctx):
         "attempt": ctx.attempt,
         "run": ctx.run,
         "headers": dict(ctx.headers),
+        "affinity": ctx.affinity,
         "tags": dict(ctx.tags),
         "resources": dict(ctx.resources),
         "lastProgress": ctx.last_progress,

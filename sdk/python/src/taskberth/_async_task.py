@@ -2,7 +2,7 @@ import copy
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ._connection import random_id
 from ._descriptions import read_description
@@ -13,9 +13,13 @@ from ._packing.unpack import unpack
 from ._payloads import ABSENT, snapshot, without_none
 from ._producer import Deadline, Producer
 from ._records import Chunk, Deletion, TaskDescription, TaskState
+from ._requests import Move, to_wire
 from ._waiting.follower import Follower
 from ._waiting.results import result_of
 from ._worker.logs import log
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Resumed = Literal["woken", "kept", "repeated"]
 
@@ -116,6 +120,14 @@ class AsyncTask:
     async def run_now(self, *, timeout: Duration | None = None) -> None:
         """Ends the wait of a task that is delayed, asleep or between attempts. In any other state it is refused."""
         await self._ask("runNow", {"requestId": random_id()}, Deadline(timeout))
+
+    async def move(self, *, timeout: Duration | None = None, **changes: "Unpack[Move]") -> bool:
+        """Changes the queue, node, requires, needs or priority of a task that waits, and of what it starts.
+
+        None clears an option. It gives False where the task asked for all that already.
+        """
+        answer = await self._ask("move", to_wire(changes, Move), Deadline(timeout))
+        return bool(answer["moved"])
 
     async def delete(self, *, timeout: Duration | None = None) -> Deletion:
         """Erases the whole job, with its payloads, steps, stream and tags. An unfinished one is cancelled first."""

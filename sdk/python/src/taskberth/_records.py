@@ -119,6 +119,8 @@ class TaskDescription(Record):
     nearest_queue: str | None
     gap: str | None
     waits_for_group: bool | None
+    waits_for_warm_until: str | None
+    packed_payloads: bool | None
     unique_key: str | None
     debounce_key: str | None
     waits_for_task: str | None

@@ -49,10 +49,27 @@ class Debounce(TypedDict, total=False):
     max_wait: Duration
 
 
+class _AffinityKey(TypedDict):
+    key: str
+
+
+class Affinity(_AffinityKey, total=False):
+    """Prefers a worker that has lately run this key, and waits up to `wait` for a busy one; by default, not at all."""
+
+    wait: Duration
+
+
 class Placement(TypedDict, total=False):
     node: str | None
     requires: Mapping[str, Label | Sequence[Label] | Bounds] | None
     needs: Mapping[str, int] | None
+
+
+class Move(Placement, total=False):
+    """What a move changes. None clears an option."""
+
+    queue: str
+    priority: int | None
 
 
 class TaskOptions(Placement, total=False):
@@ -66,6 +83,7 @@ class TaskOptions(Placement, total=False):
     max_worker_losses: int | None
     tags: Mapping[str, str] | None
     group: Group | None
+    affinity: Affinity | None
 
 
 class ContinuationOptions(TaskOptions, total=False):
@@ -101,6 +119,7 @@ class CallOptions(Placement, total=False):
     headers: Mapping[str, str] | None
     tags: Mapping[str, str] | None
     group: Group | None
+    affinity: Affinity | None
 
 
 class _Address(_Activity):
@@ -147,10 +166,11 @@ _NESTED = {
     "unique": Unique,
     "debounce": Debounce,
     "cleanup": Cleanup,
+    "affinity": Affinity,
 }
 _DURATIONS = {
     *("delay", "timeout", "progress_timeout", "schedule_to_start_timeout", "retention"),
-    *("initial_delay", "max_delay", "for", "window", "max_wait"),
+    *("initial_delay", "max_delay", "for", "window", "max_wait", "wait"),
 }
 
 
@@ -176,7 +196,7 @@ def to_wire(request: object, shape: type, path: str = "") -> dict[str, Any]:
             valid = list(shape.__annotations__)
             [nearest] = difflib.get_close_matches(str(key), valid, n=1, cutoff=0)
             raise invalid(field, f"is not a known key; the nearest is {nearest!r} (valid keys: {', '.join(valid)})")
-        none_has_meaning = key == "input" or (shape is Continuation and key in TaskOptions.__annotations__)
+        none_has_meaning = key == "input" or (shape in (Continuation, Move) and key in TaskOptions.__annotations__)
         if value is not None or none_has_meaning:
             wire[_camel_case(key)] = _value_to_wire(key, value, field, shape)
     return wire

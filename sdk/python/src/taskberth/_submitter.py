@@ -51,12 +51,13 @@ def entry_for(request: object, namespace: str) -> Entry:
 
 
 class Submission:
-    """Tasks that are stored in order. After a request has failed, no later one is tried, since it would overtake."""
+    """Tasks that are stored in order. Once a request or an upload has failed, none is tried that would overtake."""
 
     def __init__(self, producer: Producer, deadline: Deadline) -> None:
         self._producer = producer
         self._deadline = deadline
         self._failure: TaskberthError | None = None
+        self._upload_failure: TaskberthError | None = None
         self._denials: dict[str, TaskberthError] = {}
 
     async def send(self, requests: Sequence[object]) -> list[Answer]:
@@ -70,11 +71,15 @@ class Submission:
         producer = self._producer
         entries = await producer.packing(requests, lambda: [entry_for(each, producer.namespace) for each in requests])
         for entry in entries:
-            if uploads := uploads_in(entry.wire):
+            if self._upload_failure:
+                entry.fail(self._upload_failure)
+            elif uploads := uploads_in(entry.wire):
                 try:
                     await producer.upload(uploads, entry.wire["namespace"], self._deadline)
                 except TaskberthError as failure:
                     entry.fail(failure)
+                    # Its caller will submit it again, unless it has been refused for good.
+                    self._upload_failure = failure if is_transient(failure) else None
         return entries
 
     async def release(self, entries: list[Entry]) -> None:

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._async_task import AsyncTask, Resumed
 from ._blocking import complete, iterate
@@ -8,6 +8,10 @@ from ._durations import Duration
 from ._payloads import ABSENT
 from ._producer import Producer
 from ._records import Chunk, Deletion, TaskDescription, TaskState
+from ._requests import Move
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,13 @@ class Task:
     def run_now(self, *, timeout: Duration | None = None) -> None:
         """Ends the wait of a task that is delayed, asleep or between attempts. In any other state it is refused."""
         complete(self._shared.run_now(timeout=timeout))
+
+    def move(self, *, timeout: Duration | None = None, **changes: "Unpack[Move]") -> bool:
+        """Changes the queue, node, requires, needs or priority of a task that waits, and of what it starts.
+
+        None clears an option. It gives False where the task asked for all that already.
+        """
+        return complete(self._shared.move(timeout=timeout, **changes))
 
     def delete(self, *, timeout: Duration | None = None) -> Deletion:
         """Erases the whole job, with its payloads, steps, stream and tags. An unfinished one is cancelled first.

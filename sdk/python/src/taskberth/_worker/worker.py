@@ -46,6 +46,7 @@ class Worker:
 
     A `def` handler runs on a thread, and an `async def` one on the worker's event loop. The process is never forked.
     Each `middleware` takes `(input, ctx, next)`, and the first is the outermost. It connects as a `Client` does.
+    It counts as warm for the last `warm_keys` affinity keys that it was given, which is one by default.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Worker:
         node: str | None = None,
         labels: Mapping[str, Label] | None = None,
         resources: Mapping[str, int] | None = None,
+        warm_keys: int | None = None,
         deployment: str | None = None,
         endpoint: str | None = None,
         namespace: str = "default",
@@ -66,7 +68,8 @@ class Worker:
         proxy: str | None = None,
     ) -> None:
         self._connection = Connection(resolve_target(deployment, endpoint, namespace, region, proxy), session)
-        profile = without_none(queues=queues, concurrency=concurrency, node=node, labels=labels, resources=resources)
+        offer = without_none(node=node, labels=labels, resources=resources, warmKeys=warm_keys)
+        profile = without_none(queues=queues, concurrency=concurrency) | offer
         self._profile = {name: snapshot(value, name) for name, value in profile.items()}
         self._middleware = [middleware_layer(layer) for layer in middleware]
         self._handlers: dict[str, Layer] = {}
