@@ -4,7 +4,7 @@ import type { Movable, Placement } from "../../shared/protocol/placements.ts";
 import type { WorkerDescription } from "../../shared/protocol/queues.ts";
 import type { Labels } from "../../shared/protocol/requirements.ts";
 import { quote } from "../../shared/protocol/text.ts";
-import { requirementFlags } from "../flags/requirements.ts";
+import { isBounds, requirementFlags } from "../flags/requirements.ts";
 import { couldRun } from "./serving.ts";
 
 export interface Destination {
@@ -12,16 +12,16 @@ export interface Destination {
   changes: Movable[];
   /** The flags of `tasks move` that change it. */
   flags: { "to-queue"?: string; "to-require": string[]; clear: string[] };
-  /** As in "a worker like "abc"". */
+  /** Names a worker that could then run them, for a sentence. */
   worker: string;
 }
 
-/** A move never lowers what a task needs, nor can it make a payload readable, so not every worker is a destination. */
+/** A bound such as `vram>=24` and a task's `needs` are taken as real, so a worker that is too small is no destination. */
 function destinationOn(worker: WorkerDescription, placement: Placement): Destination | undefined {
   const queue = worker.queues.includes(placement.queue) ? placement.queue : worker.queues[0];
   const isUnpinned = placement.node !== undefined && placement.node !== worker.node;
   const unmet = ownConditions(placement)
-    .filter(([name, condition]) => !meets(worker, { requires: { [name]: condition } }))
+    .filter(([name, condition]) => !isBounds(condition) && !meets(worker, { requires: { [name]: condition } }))
     .map(([name]) => name);
   const kept = Object.entries(placement.requires ?? {}).filter(([name]) => !unmet.includes(name));
   if (queue === undefined) return undefined;

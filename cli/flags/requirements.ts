@@ -33,7 +33,7 @@ function readCondition(text: string, flag: string): [string, Condition][] {
   return [[name, sign === ">=" ? { min: Number(value) } : { max: Number(value) }]];
 }
 
-function isBounds(condition: Condition): condition is { min?: number; max?: number } {
+export function isBounds(condition: Condition): condition is { min?: number; max?: number } {
   return typeof condition === "object" && !Array.isArray(condition);
 }
 

@@ -82,5 +82,5 @@ export function remediesFor(alike: Alike, remaining: WorkerDescription[], comman
   if (remedies.length > 0) return remedies;
   const [{ placement }] = alike;
   const flags = { queue: placement.queue, node: placement.node, ...offerFlags(placement) };
-  return [startingWorker("No move would help, so keep a worker for it, or start one", command, flags)];
+  return [startingWorker("No remaining worker suits it, so keep one that does, or start one", command, flags)];
 }

@@ -20,7 +20,7 @@ beforeAll(async () => {
   });
   for (const namespace of ["ml", "other-team"]) {
     const client = local.client({ namespace });
-    await client.submit({ ...job, id: "waiting", group: { key: "tenant", concurrency: 1 } });
+    await client.submit({ ...job, id: "waiting", cleanup: job, group: { key: "tenant", concurrency: 1 } });
     await client.submit({ id: "streaming", queue: "model", activity: "greet" });
     await client.schedules.put({ ...job, name: "nightly", cron: "0 0 1 1 *" });
     await client.sequences.create({ ...job, name: "frames" });
@@ -59,6 +59,11 @@ it.each([
   const { status, stdout, stderr } = await taskberth(`${line} --namespace ml`);
   expect(status, stderr).toBe(0);
   expect(stdout + stderr).not.toContain("other-team");
+});
+
+it("a reader of one namespace runs impact, which reads its tasks, schedules and sequences", async () => {
+  const { json } = await taskberth("impact --activity resize --namespace ml --json");
+  expect(json.alreadyStranded.map(({ state }) => state)).toEqual(["parked", "cleanup", "schedule", "sequence"]);
 });
 
 it.each([

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -62,3 +63,9 @@ export const told = ({ headline, facts, remedies, ...rest }) => ({
   text: [headline, ...facts].join(" "),
   commands: remedies.map(({ command }) => command),
 });
+
+/** The arguments that a shell would give to a pasted command that begins with `npx taskberth`. */
+export function wordsOf(command: string): string[] {
+  const printing = command.replace(/^npx taskberth /, "printf '%s\\0' ");
+  return execFileSync("sh", ["-c", printing], { encoding: "utf8" }).split("\0").slice(0, -1);
+}
