@@ -1,4 +1,6 @@
 import { describe, expect, it } from "vitest";
+import { upTo } from "../../../shared/protocol/collections.ts";
+import { PACKED_LABEL } from "../../../shared/protocol/offers.ts";
 import { expectTask, job, reaches, serve, started } from "../../support/stage.ts";
 import { simulate } from "../../support/world/index.ts";
 
@@ -120,5 +122,28 @@ describe("a move", () => {
       await expect(task.move({})).rejects.toMatchObject({ code: "INVALID_REQUEST" });
       await expect(task.move({ priority: 9 })).rejects.toThrow("priority");
       await expect(world.client().task("none").move({ priority: 1 })).rejects.toMatchObject({ code: "NOT_FOUND" });
+    }));
+});
+
+describe("what is upcoming", () => {
+  it("counts the children without a seat in every bank, follows a move, and is read only when asked for", () =>
+    simulate({}, async (world) => {
+      const children = upTo(300).map((index) => ({ activity: "part", queue: index < 250 ? undefined : "fixed" }));
+      const join = { activity: "join", input: new Uint8Array(1), requires: null };
+      await serve(world, { split: (_input, ctx) => ctx.fork(children, { concurrency: 130, join }) }, { labels: V1 });
+      const task = await world.client().submit(job({ activity: "split", requires: V1, cleanup: { activity: "echo" } }));
+      await world.sleep("1m");
+      await task.move({ queue: "new", requires: V2 });
+
+      const part = { role: "child", activity: "part", requires: V2 };
+      expect((await task.describe({ upcoming: true })).upcoming).toEqual([
+        { role: "cleanup", activity: "echo", queue: "new", count: 1, inherits: ["queue"] },
+        { role: "join", activity: "join", queue: "new", requires: PACKED_LABEL, count: 1, inherits: ["queue", "node", "needs"] },
+        { ...part, queue: "new", count: 120, inherits: ["queue", "node", "requires", "needs"] },
+        { ...part, queue: "fixed", count: 50, inherits: ["node", "requires", "needs"] },
+      ]);
+      expect((await task.describe()).upcoming).toBeUndefined();
+      await task.cancel();
+      expect((await task.describe({ upcoming: true })).upcoming).toEqual([]);
     }));
 });
