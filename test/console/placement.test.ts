@@ -24,7 +24,11 @@ it("moves a waiting task, and keeps what was typed when that is refused", async 
   await press(dialog, "Yes, move");
   await isTold('"t" is moved.');
   expect(await task.result()).toBe("done");
-  expect((await client.task("t").describe()).options).toEqual({ requires: { build: "v2" }, priority: 1, retry: { maxAttempts: 1 } });
+  expect((await client.task("t").describe()).options).toEqual({
+    requires: { build: "v2" },
+    priority: 1,
+    retry: { maxAttempts: 1 },
+  });
   await button(page, "Move").waitFor({ state: "detached" });
 });
 

@@ -45,7 +45,8 @@ async function twoBuilds(options = {}) {
   };
 }
 
-const briefly = (entries) => entries.map(({ state, activity, count, example }) => `${count} ${state} ${activity} ${example}`).sort();
+const briefly = (entries) =>
+  entries.map(({ state, activity, count, example }) => `${count} ${state} ${activity} ${example}`).sort();
 
 describe("impact", () => {
   it("lists tasks in every state, and sets apart those that nobody can run already", async () => {
@@ -101,7 +102,8 @@ describe("impact", () => {
       `1 suspended wait ${first}`,
       "2 child echo parent",
     ]);
-    const remedy = (state, activity) => stranded.find((one) => one.state === state && one.activity === activity).remedies[0];
+    const remedy = (state, activity) =>
+      stranded.find((one) => one.state === state && one.activity === activity).remedies[0];
     expect(remedy("child", "hold").advice).toContain("would not help");
     expect(remedy("cleanup", "wait").advice).toContain("would not help");
     await paste(remedy("join", "echo").command);
@@ -138,7 +140,12 @@ describe("impact", () => {
   it("does not count on a worker whose SDK cannot read a task's bytes", async () => {
     const { local, client, impact, submitUntil } = await twoBuilds();
     const connection = new Connection({ endpoint: local.endpoint });
-    await connection.worker("register", { worker: "w".repeat(20), queues: ["old"], activities: ["echo"], concurrency: 1 });
+    await connection.worker("register", {
+      worker: "w".repeat(20),
+      queues: ["old"],
+      activities: ["echo"],
+      concurrency: 1,
+    });
     connection.close();
     const bytes = new Uint8Array([1]);
     await submitUntil("delayed", "plain", { queue: "old", delay: "1h" });
@@ -204,7 +211,9 @@ describe("tasks move", () => {
       return { queue, ...options };
     }
     expect(
-      await after("--to-queue r --to-node n --to-require a=1 --to-require b>=2 --to-need gpu=1 --to-need tpu=2 --to-priority 5"),
+      await after(
+        "--to-queue r --to-node n --to-require a=1 --to-require b>=2 --to-need gpu=1 --to-need tpu=2 --to-priority 5",
+      ),
     ).toEqual({ queue: "r", node: "n", requires: { a: 1, b: { min: 2 } }, needs: { gpu: 1, tpu: 2 }, priority: 5 });
     expect(await after("--clear requires.a --clear needs --to-need ram=1 --clear node --clear priority")).toEqual({
       queue: "r",
@@ -259,7 +268,9 @@ describe("affinity", () => {
       expect(stdout).toContain("waits for a busy worker that is warm for");
       expect(stdout).not.toMatch(/Add a worker|none free/);
     }
-    expect((await taskberth("tasks describe second")).stdout).toMatch(/a warm worker.*affinity "sdxl" \(waits up to 1h\)/s);
+    expect((await taskberth("tasks describe second")).stdout).toMatch(
+      /a warm worker.*affinity "sdxl" \(waits up to 1h\)/s,
+    );
     expect((await taskberth("workers --json")).json).toMatchObject([{ warmKeys: 2 }, { warmKeys: 2 }]);
 
     await taskberth(`schedule put nightly @yearly -q q --activity echo ${flags}`);

@@ -138,7 +138,14 @@ describe("what is upcoming", () => {
       const part = { role: "child", activity: "part", requires: V2 };
       expect((await task.describe({ upcoming: true })).upcoming).toEqual([
         { role: "cleanup", activity: "echo", queue: "new", count: 1, inherits: ["queue"] },
-        { role: "join", activity: "join", queue: "new", requires: PACKED_LABEL, count: 1, inherits: ["queue", "node", "needs"] },
+        {
+          role: "join",
+          activity: "join",
+          queue: "new",
+          requires: PACKED_LABEL,
+          count: 1,
+          inherits: ["queue", "node", "needs"],
+        },
         { ...part, queue: "new", count: 120, inherits: ["queue", "node", "requires", "needs"] },
         { ...part, queue: "fixed", count: 50, inherits: ["node", "requires", "needs"] },
       ]);
