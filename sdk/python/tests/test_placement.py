@@ -59,6 +59,15 @@ def test_a_move_changes_what_it_names_and_none_clears(serve, client, queue):
     assert error_of(task.move, priority=1).code == "INVALID_STATE"
 
 
+def test_a_description_tells_of_a_cleanup_to_come_when_it_is_asked(client, queue):
+    task = client.submit(queue, "key_of", cleanup={"activity": "release"})
+
+    assert task.describe().upcoming is None
+    assert task.describe(upcoming=True).upcoming == [
+        {"role": "cleanup", "queue": queue, "activity": "release", "count": 1, "inherits": ["queue"]}
+    ]
+
+
 def test_the_async_client_has_affinity_and_moves(serve, endpoint, queue):
     serve(key_of)
 

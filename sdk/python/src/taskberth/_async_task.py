@@ -39,11 +39,11 @@ class AsyncTask:
         return await result_of(self._producer, self.id, self.namespace, Deadline(timeout))
 
     async def describe(
-        self, *, follow: bool = False, whole: bool = False, timeout: Duration | None = None
+        self, *, follow: bool = False, whole: bool = False, upcoming: bool = False, timeout: Duration | None = None
     ) -> TaskDescription:
         """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached."""
         deadline = Deadline(timeout)
-        sent = await self._ask("describe", {"follow": follow, "whole": whole}, deadline)
+        sent = await self._ask("describe", {"follow": follow, "whole": whole, "upcoming": upcoming}, deadline)
         return await read_description(self._producer, sent, deadline)
 
     async def watch(self, timeout: Duration | None = None) -> AsyncIterator[TaskDescription]:

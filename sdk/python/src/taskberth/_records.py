@@ -114,6 +114,8 @@ class TaskDescription(Record):
     child_index: int | None
     children: ChildCounts | None
     waits_for_children: list[str] | None
+    upcoming: list[dict[str, Any]] | None
+    more_upcoming: bool | None
     reason: str | None
     census: dict[str, Any] | None
     nearest_queue: str | None

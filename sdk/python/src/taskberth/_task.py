@@ -32,13 +32,14 @@ class Task:
         return complete(self._shared.result(timeout))
 
     def describe(
-        self, *, follow: bool = False, whole: bool = False, timeout: Duration | None = None
+        self, *, follow: bool = False, whole: bool = False, upcoming: bool = False, timeout: Duration | None = None
     ) -> TaskDescription:
         """The task as it stands, with the reason if it is parked. With `follow`, the task that its job has reached.
 
         An input or a result over 256 KiB is fetched only with `whole`. Otherwise `large` has its size.
+        With `upcoming`, it says where the children, join and cleanup that it has yet to start would go.
         """
-        return complete(self._shared.describe(follow=follow, whole=whole, timeout=timeout))
+        return complete(self._shared.describe(follow=follow, whole=whole, upcoming=upcoming, timeout=timeout))
 
     def watch(self, timeout: Duration | None = None) -> Iterator[TaskDescription]:
         """What `describe(follow=True)` gives, at once and then at each change, until the job has ended in any way.
