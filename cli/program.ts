@@ -80,6 +80,6 @@ export async function run(argv: string[], io: Io): Promise<number> {
     if (error.exitCode === 0) return EXIT.done;
     const cause = error.code === "commander.help" ? "a command is missing" : error.message.replace(/^error: /, "");
     const message = cause.replace(/\n\((Did you mean .*)\)$/, ". $1").replace(/([^.?])$/, "$1.");
-    return reportFailure(badUsage(`${message} See "${reached} --help".`), terminal);
+    return reportFailure(badUsage(`${message} See "npx ${reached} --help".`), terminal);
   }
 }

@@ -1,6 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { TaskberthError } from "../shared/protocol/errors.ts";
 import type { ChildOutcome } from "../shared/protocol/jobs.ts";
+import { DEFAULT_MAX_ATTEMPTS } from "../shared/protocol/limits.ts";
 import { DEFAULT_NAMESPACE } from "../shared/protocol/operation.ts";
 import type { Delivered } from "./activities/delivered.ts";
 import { pack, packSmall, snapshot } from "./payloads/parcel.ts";
@@ -45,6 +46,7 @@ export async function runActivity<Input, Returned>(
   const { steps = {}, ...values } = overrides;
   const surroundings: Surroundings = {
     taskId: "test",
+    root: overrides.taskId ?? "test",
     namespace: DEFAULT_NAMESPACE,
     queue: "test",
     activity: handler.name || "test",
@@ -54,6 +56,7 @@ export async function runActivity<Input, Returned>(
     labels: {},
     resources: {},
     attempt: 1,
+    maxAttempts: Math.max(DEFAULT_MAX_ATTEMPTS, overrides.attempt ?? 1),
     run: overrides.attempt ?? 1,
     log: silentLogger,
     signal: new AbortController().signal,

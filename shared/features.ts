@@ -59,6 +59,7 @@ import type { Waker } from "./table/timers.ts";
 import { documentWaker, whileThereIsTime } from "./table/timers.ts";
 import { HEAD } from "./tasks/annexes.ts";
 import type { FollowUps } from "./tasks/follow-ups.rules.ts";
+import { recordEndedRun } from "./tasks/runs.rules.ts";
 import type { Draft, Task } from "./tasks/task.rules.ts";
 import type { Found } from "./tasks/task.store.ts";
 import { leaveTrailOfRetry } from "./tasks/trails.ts";
@@ -95,7 +96,7 @@ export interface Features {
 export const FEATURES: Features = {
   // A chain's first task is told the retention of its last, so `followChain` comes after those that change it.
   followUps: {
-    changed: [followPermit, noteUnfinishedRun, noteForCleanup],
+    changed: [followPermit, noteUnfinishedRun, noteForCleanup, recordEndedRun],
     created: [followNewSuccessor],
     ended: [
       followCall,

@@ -39,7 +39,7 @@ export async function status(cli: Invocation): Promise<void> {
   cli.terminal.answer({ ...status, namespace, queues: reports.map(({ queue }) => queue), workers }, [
     ...record({
       Deployment: [status.deployment, ", ", standingOf(status)],
-      Namespace: [namespace, others.length > 0 ? [`; "taskberth why" also covers ${names(others)}`] : ""],
+      Namespace: [namespace, others.length > 0 ? [`; "npx taskberth why" also covers ${names(others)}`] : ""],
       Workers: workers.length > 0 ? `${workers.length}, using ${used} of ${count(slots, "slot")}` : "none",
       "Waiting in groups":
         groups.length > 0 ? [`${more ? "over " : ""}${inGroups}: `, styled("cyan", command("group list"))] : null,

@@ -3,13 +3,20 @@ import { describeDuration, formatDuration } from "../../shared/protocol/duration
 import type { TextMap } from "../../shared/protocol/metadata.ts";
 import { describeRequirement } from "../../shared/protocol/offers.ts";
 import type { Resources } from "../../shared/protocol/requirements.ts";
-import type { JobOptions, TaskDescription, TaskFilter, TaskState } from "../../shared/protocol/tasks.ts";
+import type {
+  JobOptions,
+  RunDescription,
+  TaskDescription,
+  TaskFilter,
+  TaskState,
+} from "../../shared/protocol/tasks.ts";
 import { quote, trim } from "../../shared/protocol/text.ts";
 import { levelOf } from "../explain/address.ts";
 import { commandWriter, type Level } from "../explain/finding.ts";
 import { resumeCommand } from "../explain/task.ts";
 import { asRequires, hasConditions, meaningOf } from "../flags/requirements.ts";
 import type { Invocation } from "../grammar/invocation.ts";
+import { gist } from "../output/causes.ts";
 import { answerListing } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import { dim, safeJson, type Text } from "../output/text.ts";
@@ -79,15 +86,8 @@ export async function describe(
   flags: { follow?: boolean; whole?: boolean },
 ): Promise<void> {
   const task = await (await cli.client()).task(id).describe(flags);
-  const { error, attempts, steps = [], ended } = task;
+  const { error, runs, runsDropped, steps = [], ended } = task;
   const stack = typeof error?.details.stack === "string" ? error.details.stack.split("\n") : [];
-  const history = table(attempts, {
-    ATTEMPT: ({ attempt }) => attempt,
-    STARTED: ({ startedAt }) => startedAt,
-    TOOK: ({ startedAt, endedAt }) => describeDuration(Date.parse(endedAt) - Date.parse(startedAt)),
-    WORKER: ({ worker }) => worker,
-    ERROR: ({ error }) => `${error.code}: ${trim(error.message, 100)}`,
-  });
   const stored = table(steps, { STEP: ({ name }) => name, STORED: ({ storedAt }) => storedAt });
   const command = commandWriter(cli.target);
   const payloadOrSize = (part: "input" | "result"): Text | undefined => {
@@ -138,7 +138,7 @@ export async function describe(
     }),
     ...section(task.moreSteps ? "Some of its stored steps" : "Stored steps", steps, stored),
     ...section("Stack", stack, stack.map(dim)),
-    ...section("Runs that failed", attempts, history),
+    ...section(runsDropped > 0 ? `Runs (${runsDropped} more not kept)` : "Runs", runs, runsTable(runs)),
   ]);
 }
 
@@ -150,6 +150,20 @@ export async function input(cli: Invocation, id: string, { output }: { output?: 
 export async function result(cli: Invocation, id: string, flags: { timeout?: string; output?: string }): Promise<void> {
   const payload = await awaitResult(cli, id, flags.timeout);
   await answerPayload(cli, { part: "result", payload, about: { id, state: "completed" } }, flags.output);
+}
+
+function runsTable(runs: RunDescription[]): Text[] {
+  const between = (from: string, to: string) => describeDuration(Date.parse(to) - Date.parse(from));
+  return table(runs, {
+    RUN: ({ run }) => run,
+    ATTEMPT: ({ attempt }) => attempt,
+    WAITED: ({ readyAt, startedAt }) => between(readyAt, startedAt),
+    STARTED: ({ startedAt }) => startedAt,
+    TOOK: ({ startedAt, endedAt }) => endedAt && between(startedAt, endedAt),
+    WORKER: ({ worker }) => worker,
+    ...(runs.some(({ node }) => node) && { NODE: ({ node }) => node }),
+    OUTCOME: ({ outcome = "running", error }) => (error ? `${error.code}: ${gist(error)}` : outcome),
+  });
 }
 
 function cleanupView({ cleanup }: TaskDescription): string | undefined {

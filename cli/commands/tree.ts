@@ -4,7 +4,7 @@ import { table } from "../output/table.ts";
 import { bold, dim, type Text } from "../output/text.ts";
 import { childrenBar } from "../output/views.ts";
 import { count } from "../output/words.ts";
-import { type Entry, outlineOf, readJob } from "../tasks/job-tree.ts";
+import { type Entry, type Job, outlineOf, readJob } from "../tasks/job-tree.ts";
 import { noteOn, stateView } from "./tasks.ts";
 
 /** Room for a fork of the largest size, and as much again. */
@@ -15,20 +15,28 @@ interface Line {
   entry: Entry;
 }
 
-export async function tree(
-  cli: Invocation,
-  id: string,
-  { all, limit = TASKS_READ }: { all?: boolean; limit?: number },
-): Promise<void> {
+export interface JobFlags {
+  all?: boolean;
+  limit?: number;
+}
+
+export async function readJobOf(cli: Invocation, id: string, { limit = TASKS_READ }: JobFlags) {
   const client = await cli.client();
   const task = await client.task(id).describe();
   cli.terminal.progress("Reading the job…");
-  const job = await readJob(client, task, limit);
-  const lines = outlineOf(job, id, all).flatMap((entry) => linesOf(entry, "", ""));
-  cli.terminal.answer({ root: task.root, whole: job.isWhole, tasks: job.tasks }, draw(lines, id));
-  if (!job.isWhole && !cli.terminal.json) {
-    cli.terminal.note(`Read the job's first ${count(limit, "task")}, and where it stands; raise --limit for more.`);
-  }
+  return { root: task.root, job: await readJob(client, task, limit) };
+}
+
+export function noteIfCutShort({ terminal }: Invocation, job: Job, { limit = TASKS_READ }: JobFlags): void {
+  if (job.isWhole || terminal.json) return;
+  terminal.note(`Read the job's first ${count(limit, "task")}, and where it stands; raise --limit for more.`);
+}
+
+export async function tree(cli: Invocation, id: string, flags: JobFlags): Promise<void> {
+  const { root, job } = await readJobOf(cli, id, flags);
+  const lines = outlineOf(job, id, flags.all).flatMap((entry) => linesOf(entry, "", ""));
+  cli.terminal.answer({ root, whole: job.isWhole, tasks: job.tasks }, draw(lines, id));
+  noteIfCutShort(cli, job, flags);
 }
 
 /** A branch is drawn to each child. The continuations of a child stand below it, without one. */

@@ -3,6 +3,7 @@ import { nobodyServes } from "../../shared/protocol/queues.ts";
 import type { TaskDescription } from "../../shared/protocol/tasks.ts";
 import { type Entry, outlineOf, readJob } from "../tasks/job-tree.ts";
 import { isChild } from "../tasks/jobs.ts";
+import { timelineOf } from "../tasks/timeline.ts";
 import { shown } from "./payloads.ts";
 
 /** With the one more that shows whether the job goes on, these fill two pages of a listing. */
@@ -58,9 +59,12 @@ function withRows(entry: Entry): Entry<TaskRow> {
   return "task" in entry ? { ...entry, task: taskRow(entry.task), children: entry.children.map(withRows) } : entry;
 }
 
-/** The outline of a task's job, unless the task is all there is to it, and about how many invocations that took. */
-export async function outlineJob(client: Client, task: TaskDescription) {
-  if ((task.parent ?? task.continuedAs ?? task.children ?? task.cleanup?.id) === undefined) return { calls: 0 };
-  const job = await readJob(client, task, TASKS_READ);
-  return { outline: outlineOf(job, task.id).map(withRows), calls: job.isWhole ? CALLS.whole : CALLS.cutShort };
+/** The timeline of a task's job, its outline unless the task is all there is to it, and about how many invocations that took. */
+export async function outlineJob(client: Client, task: TaskDescription, now: number) {
+  const isAlone = (task.parent ?? task.continuedAs ?? task.children ?? task.cleanup?.id) === undefined;
+  const job = isAlone ? { tasks: [task], isWhole: true } : await readJob(client, task, TASKS_READ);
+  const outline = outlineOf(job, task.id);
+  const timeline = timelineOf(job.tasks, outline, now);
+  if (isAlone) return { timeline, calls: 0 };
+  return { timeline, outline: outline.map(withRows), calls: job.isWhole ? CALLS.whole : CALLS.cutShort };
 }

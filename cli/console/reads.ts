@@ -61,13 +61,17 @@ export function consoleReads(client: Client, watched: Monitor, { target, dashboa
         client.task(id, { namespace }).describe(),
         lookAround(client, targetIn(namespace, target)),
       ]);
-      const [latest, { outline, calls }] = await Promise.all([latestTask(client, task), outlineJob(client, task)]);
+      const [latest, { outline, timeline, calls }] = await Promise.all([
+        latestTask(client, task),
+        outlineJob(client, task, around.now),
+      ]);
       const tracer = new Tracer(client, around);
       const finding = await tracer.explainTask(latest);
       return {
         task: detailed(task),
         latest: detailed(latest),
         outline,
+        timeline,
         finding,
         streamCommand: latest.streamed && around.command("tasks stream", [task.id]),
         refreshMs: paceOf(3 + calls + tracer.calls),

@@ -149,7 +149,10 @@ export function explainTask(task: TaskDescription, queue: QueueDescription, arou
         "fine",
         `completed${when(task.finishedAt)}`,
         [],
-        [{ advice: "See its result", command: command("tasks result", [task.id]) }],
+        [
+          { advice: "See its result", command: command("tasks result", [task.id]) },
+          { advice: "See where its job's time went", command: command("tasks timeline", [task.id]) },
+        ],
       );
     case "cancelled":
       return finding("held", `was cancelled${when(task.finishedAt)}`, task.skipped ? [SKIPPED] : [], []);

@@ -10,7 +10,7 @@ export type Bind = <Module>(
 
 /** With `afterAll`, they show in the help of its subcommands too. */
 export function examples(command: Command, lines: string[], where: "after" | "afterAll" = "after"): Command {
-  return command.addHelpText(where, `\nExamples:\n${lines.map((line) => `  taskberth ${line}`).join("\n")}`);
+  return command.addHelpText(where, `\nExamples:\n${lines.map((line) => `  npx taskberth ${line}`).join("\n")}`);
 }
 
 /** A command that only holds others, and answers to any of `spellings`, such as "queue|queues". */

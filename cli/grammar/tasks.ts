@@ -115,12 +115,18 @@ export function declareTasks(program: Command, bind: Bind): void {
     .description("print a task's input")
     .option(...OUTPUT)
     .action(reading("input"));
-  tasks
-    .command("tree <id>")
-    .description("draw the job that a task belongs to, with its continuations, children and cleanup")
-    .option("--all", "give every task a line, however many there are")
-    .option("--limit <n>", "read at most this many tasks (default: 20000)", whole(1))
-    .action(bind(() => import("../commands/tree.ts"))("tree"));
+  const drawing = (verb: string, summary: string) =>
+    tasks
+      .command(`${verb} <id>`)
+      .description(summary)
+      .option("--all", "give every task a line, however many there are")
+      .option("--limit <n>", "read at most this many tasks (default: 20000)", whole(1));
+  drawing("tree", "draw the job that a task belongs to, with its continuations, children and cleanup").action(
+    bind(() => import("../commands/tree.ts"))("tree"),
+  );
+  drawing("timeline", "draw where the time of a task's job went, task by task").action(
+    bind(() => import("../commands/timeline.ts"))("timeline"),
+  );
   tasks
     .command("result <id>")
     .description("wait for a task, and print its result")

@@ -48,7 +48,7 @@ function definitions(watched: Watched): Record<AlarmKey, Definition> {
   const backlogAge = Duration.seconds(thresholdOf(watched, "backlogAge") ?? backlogAlarmAfter.toSeconds());
   const silentMinutes = thresholdOf(watched, "sweepStopped") ?? 5;
   const flag = deployment === DEFAULT_DEPLOYMENT ? "" : ` --deployment ${deployment}`;
-  const run = (command: string) => `\`taskberth ${command}${flag}\``;
+  const run = (command: string) => `\`npx taskberth ${command}${flag}\``;
   const logs = `the log group ${watched.logGroup.logGroupName}`;
   const deadLetters = QUEUES.map((id) => deadLetterQueueName(deployment, id)).join(", ");
 

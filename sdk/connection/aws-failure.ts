@@ -65,7 +65,7 @@ export function explainAwsFailure(
   const route = target.proxy ? ` through the proxy ${new URL(target.proxy).host}` : "";
   const message =
     error.code === "ECONNREFUSED" && target.endpoint && !target.proxy
-      ? `Nothing is listening at ${target.endpoint}. Start a local runtime with "taskberth dev", or check the endpoint.`
+      ? `Nothing is listening at ${target.endpoint}. Start a local runtime with "npx taskberth dev", or check the endpoint.`
       : `${permission} on ${resource} failed${route} (${said}).`;
   return new TaskberthError("UNAVAILABLE", message, { ...options, retryable: true });
 }

@@ -53,6 +53,8 @@ export interface ForkOptions<Join = Continuation> {
  */
 export interface Context<A = Activities> {
   readonly taskId: string;
+  /** The id of its job's first task, which is the one that was submitted. It may be this one. */
+  readonly root: string;
   readonly namespace: string;
   readonly queue: string;
   readonly activity: string;
@@ -67,6 +69,8 @@ export interface Context<A = Activities> {
   readonly resources: Readonly<Units>;
   /** From 1. Only a throw, a timeout or `retry` uses one up. */
   readonly attempt: number;
+  /** The number of the last attempt. It is `Infinity` where only `retry.for` limits them. */
+  readonly maxAttempts: number;
   /** From 1. It rises every time that the task is handed to a worker, so it can fence your own writes. */
   readonly run: number;
   /** The worker's logger, with the task's fields added. */

@@ -195,15 +195,16 @@ export class Run {
 
   #surroundings(): Surroundings {
     const { taskId, namespace, queue, activity, attempt, run } = this.#assignment;
+    const { root = taskId, maxAttempts = Number.POSITIVE_INFINITY } = this.#assignment;
     const { headers = {}, tags = {}, affinity } = this.#assignment;
     const { sequence, index, scheduledTime, ended } = this.#assignment;
     const { lastProgress, resumeValue } = this.#given;
     return {
-      ...{ taskId, namespace, queue, activity, attempt, run, headers, tags, affinity },
+      ...{ taskId, root, namespace, queue, activity, attempt, maxAttempts, run, headers, tags, affinity },
       ...{ lastProgress, resumeValue, sequence, index, scheduledTime, ended },
       labels: { ...this.#host.labels },
       resources: structuredClone(this.#units),
-      log: withFields(this.#host.logger, { taskId, queue, activity, attempt }),
+      log: withFields(this.#host.logger, { taskId, root, queue, activity, attempt }),
       signal: this.#abort.signal,
       stopping: this.#host.stopping,
       children: (() =>

@@ -30,26 +30,31 @@ export interface Waiting {
 interface Circumstances extends Diagnosis {
   config: QueueConfig;
   now: number;
+  /** How many tasks are parked, where that is known. */
+  size?: number;
   oldest?: Waiting;
   page?: boolean;
   /** Events of one type, address and reason with the same episode are one event. By default, the moment. */
   episode?: string | number;
 }
 
-function summarise(type: string, address: AddressRef, diagnosis: Diagnosis, waitMs: number): string {
+function summarise(type: string, address: AddressRef, circumstances: Circumstances, waitMs: number): string {
+  const { reason, size } = circumstances;
   const what = describeAddress(address);
-  if (type === "DispatchRestored") return `Taskberth is serving ${what} again, after ${diagnosis.reason}.`;
+  if (type === "DispatchRestored") return `Taskberth is serving ${what} again, after ${reason}.`;
+  if (type === "DispatchCleared") return `No tasks of ${what} wait any more, though ${reason} may still hold.`;
   const how = type === "DispatchRefused" ? "refused tasks of" : "has parked tasks of";
+  const waiting = size === undefined ? "" : `Tasks waiting: ${size}. `;
   const word = (name: string) => (/^[\w.:/-]+$/.test(name) ? name : `"${name}"`);
   const namespace = address.namespace === "default" ? "" : ` --namespace ${word(address.namespace)}`;
   return (
-    `Taskberth ${how} ${what}: ${describeReason(diagnosis)} ` +
-    `Longest wait: ${describeDuration(waitMs)}. Run: taskberth why ${word(address.queue)}${namespace}`
+    `Taskberth ${how} ${what}: ${describeReason(circumstances)} ` +
+    `${waiting}Longest wait: ${describeDuration(waitMs)}. Run: npx taskberth why ${word(address.queue)}${namespace}`
   );
 }
 
 export function addressEvent(type: string, address: AddressRef, circumstances: Circumstances): Event {
-  const { reason, census, config, now, oldest, page = false, episode = now } = circumstances;
+  const { reason, census, config, now, size = null, oldest, page = false, episode = now } = circumstances;
   const { namespace, queue, activity, node = null } = address;
   const oldestWaitMs = Math.max(0, now - (oldest?.since ?? now));
   // An EventBridge input transformer pastes the summary into JSON without escaping it.
@@ -63,12 +68,14 @@ export function addressEvent(type: string, address: AddressRef, circumstances: C
     reason,
     policy: config.policy,
     census,
+    waiting: size,
     oldestTaskId: oldest?.id ?? null,
     oldestWaitMs,
     page,
     summary,
   };
-  // The prefix lists a recovery before whatever follows it in the same millisecond.
-  const id = `${type === "DispatchRestored" ? 0 : 1}${digest([type, addressId(address), reason, episode])}`;
+  // The prefix lists the end of an incident before whatever follows it in the same millisecond.
+  const endsIncident = type === "DispatchRestored" || type === "DispatchCleared";
+  const id = `${endsIncident ? 0 : 1}${digest([type, addressId(address), reason, episode])}`;
   return { id, namespace, type, time: now, detail };
 }

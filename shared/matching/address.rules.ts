@@ -39,7 +39,7 @@ export const addressSchema = z.object({
   delayedSince: z.number().optional(),
   /** The reason last logged at WARN. */
   logged: z.string().optional(),
-  /** The reason last put on the bus, until DispatchRestored. */
+  /** The reason last put on the bus, until DispatchRestored or DispatchCleared. */
   announced: z.string().optional(),
   paged: z.boolean().optional(),
   /** The backlog at the last review, for the metrics. */
@@ -120,8 +120,11 @@ function publish(address: Address, events: Event[], now: number): Address {
   return owe(address, effects, now);
 }
 
-/** Marks an empty address idle. With `served`, the census under which its last task started, that is a recovery. */
-export function idle(address: Address, config: QueueConfig, now: number, served?: Census): Address {
+/**
+ * Marks an empty address idle, which ends any incident that was announced; only that needs the `census`. If nothing could
+ * start there, its tasks have gone in some other way, and that is no recovery.
+ */
+export function idle(address: Address, { config, paused }: QueueSettings, now: number, census?: Census): Address {
   const {
     openedAt,
     reason,
@@ -139,8 +142,9 @@ export function idle(address: Address, config: QueueConfig, now: number, served?
   const checkAt = Math.min(address.checkAt, now + FIRST_CHECK_MS);
   // A busy queue fills and empties all the time, which is logged once. A new outage is logged again.
   const logged = nobodyServes(address.logged) || announced ? undefined : address.logged;
-  const recovery = announced && served && { reason: announced, census: served, config, now };
-  const events = recovery ? [addressEvent("DispatchRestored", address, recovery)] : [];
+  const isServed = !paused && census !== undefined && census.compatibleWorkers > 0;
+  const ending = announced && census && { reason: announced, census, config, now, size: 0 };
+  const events = ending ? [addressEvent(isServed ? "DispatchRestored" : "DispatchCleared", address, ending)] : [];
   return publish({ ...lasting, idleAt: now, logged, size: 0, checkAt }, events, now);
 }
 

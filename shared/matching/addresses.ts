@@ -16,12 +16,15 @@ import { openAddress, unlistAsOpen } from "./queues.ts";
  * open has left the matching to others, so if that look finds a task, the address is opened again.
  */
 export async function closeAddress(ctx: Context, queue: QueueSettings, stored: Stored<Address>): Promise<Effect[]> {
-  const mayHaveRecovered = stored.doc.announced !== undefined && !queue.paused;
-  const census = mayHaveRecovered ? (await explainNow(ctx, stored.doc, queue)).census : undefined;
-  const served = census && census.compatibleWorkers > 0 ? census : undefined;
-  const close = (address?: Address) =>
-    address && isOpen(address) ? idle(address, queue.config, ctx.now(), served) : undefined;
+  const wasAnnounced = stored.doc.announced !== undefined;
+  const census = wasAnnounced ? (await explainNow(ctx, stored.doc, queue)).census : undefined;
+  const close = (address?: Address) => {
+    const isAsRead = address && isOpen(address) && (wasAnnounced || address.announced === undefined);
+    return isAsRead ? idle(address, queue, ctx.now(), census) : undefined;
+  };
   const closed = await changeItem(ctx, ADDRESS, stored.key, close, { known: { stored } });
+  // An incident has been announced meanwhile, and the event that ends it needs a census.
+  if (!wasAnnounced && closed.stored?.doc.announced !== undefined) return closeAddress(ctx, queue, closed.stored);
 
   const { earmarked, hasRetries, hasAffinity } = closed.before ?? {};
   if (earmarked !== undefined) ctx.wakeups.findWork(queue, [earmarked]);

@@ -11,7 +11,7 @@ import type { Units } from "../protocol/requirements.ts";
 import { addressOf } from "../tasks/address.rules.ts";
 import { attemptLimit } from "../tasks/attempts.rules.ts";
 import type { Draft } from "../tasks/task.rules.ts";
-import { isSuspect, runsUnder, type TaskIn } from "../tasks/task.rules.ts";
+import { isIn, isSuspect, runsUnder, type TaskIn } from "../tasks/task.rules.ts";
 import { allWritten, type Change, type Written, writeTask } from "../tasks/writes.ts";
 import { TOKEN_LENGTH } from "../workers/banks.rules.ts";
 import { type Delivery, deliver } from "../workers/deliver.ts";
@@ -57,10 +57,10 @@ export function slotCheckTime(ctx: Context, task: TaskIn<"running"> | undefined)
   return Math.ceil(Math.min(ctx.now() + 2 * ctx.config.workerLease, deadline));
 }
 
-/** When the task became ready to run. */
-function readySince({ found, next }: Change, now: number): number {
-  if (next.status.state === "parked") return next.status.since;
-  return found.task === undefined ? next.createdAt : now;
+/** When the task became ready to run. One that has just got its group's permit has been ready since it joined the line. */
+function readySince({ found: { task: before }, next }: Change, now: number): number {
+  if (isIn(before, "parked")) return before.status.since;
+  return before === undefined ? next.createdAt : now;
 }
 
 function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token: string): Assignment {
@@ -70,7 +70,8 @@ function newAssignment(ctx: Context, worker: Profile, handover: Prepared, token:
   const pickupBy = Math.ceil(since + timeToPickUp(ctx.config.workerLease));
   const readyAt = readySince(change, now);
   const times = { since, waitedMs: Math.max(0, since - Math.floor(readyAt)), pickupBy };
-  const status = { state: "running", token, worker: worker.id, ...times, free: isTrial || undefined } as const;
+  const place = { worker: worker.id, node: worker.node };
+  const status = { state: "running", token, ...place, ...times, free: isTrial || undefined } as const;
   const task = { ...withAttemptsBack(change.next, verdicts), run: change.next.run + 1, status };
   const queue = worker.queues.indexOf(task.queue);
   const slot = {

@@ -26,6 +26,7 @@ import { forCaller } from "../tasks/payloads.ts";
 import { suspensionOf } from "../tasks/resumes.rules.ts";
 import { isIn, originFields, type Task, type TaskRef } from "../tasks/task.rules.ts";
 import { type Found, findTask } from "../tasks/task.store.ts";
+import { describeRuns } from "./describe-runs.ts";
 import { describeUpcoming } from "./upcoming.ts";
 
 /** A description counts the workers of a pool up to this size, and takes a larger pool's counts from its roll calls. */
@@ -106,10 +107,11 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], detail
   const diagnoses = await diagnosesOf(ctx, tasks);
   return inParallel(tasks, async (task): Promise<TaskDescription> => {
     const { id, namespace, queue, activity, attempt, run, options, status } = task;
-    const [payloads, children, steps] = await together(
+    const [payloads, children, steps, runs] = await together(
       describePayloads(ctx, task, detail),
       describeChildren(ctx, task),
       detail === "listing" ? {} : describeSteps(ctx, task),
+      describeRuns(ctx, task, detail === "listing" ? "short" : "whole"),
     );
     return {
       id,
@@ -141,11 +143,7 @@ export async function describeTasks(ctx: Context, tasks: readonly Task[], detail
       debounceKey: task.debounce?.key,
       ...payloads,
       error: errorOf(task) ?? task.lastError,
-      attempts: (task.history ?? []).map((entry) => ({
-        ...entry,
-        startedAt: isoTime(entry.startedAt),
-        endedAt: isoTime(entry.endedAt),
-      })),
+      ...runs,
       ...originFields(task),
     };
   });

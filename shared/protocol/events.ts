@@ -9,6 +9,7 @@ export type EventType =
   | "DispatchParked"
   | "DispatchOverdue"
   | "DispatchRestored"
+  | "DispatchCleared"
   | "DispatchRefused"
   | "WorkerExpired"
   | "WorkerQuarantined"
@@ -28,7 +29,7 @@ export interface ClusterEvent {
   detail: Record<string, unknown>;
 }
 
-/** The detail of the four Dispatch events. */
+/** The detail of the Dispatch events. */
 export type AddressEventDetail = {
   namespace: string;
   queue: string;
@@ -39,6 +40,8 @@ export type AddressEventDetail = {
   reason: Reason;
   policy: Policy;
   census: Census;
+  /** How many tasks are parked; above 128 it is an estimate. A refusal does not count them, and has null. */
+  waiting: number | null;
   oldestTaskId: string | null;
   oldestWaitMs: number;
   /** Nobody has served the address for its queue's `unservedAlarmAfter`. Such events go to the alarm topic. */

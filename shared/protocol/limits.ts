@@ -54,9 +54,13 @@ export const LIMITS = {
   stepBytes: 32 * 1024 * 1024,
   /** The input of a cleanup that a schedule or a sequence gives to every task. */
   standingCleanupBytes: 8 * 1024,
+  failedRunsKept: 10,
+  otherRunsKept: 20,
   pendingResumes: 32,
   resumeKeys: 1000,
 } as const;
 
 /** Task ids that the system makes start with one of these. */
 export const RESERVED_ID_PREFIXES = ["sched:", "seq:", "cont:", "call:", "intake:"] as const;
+
+export const DEFAULT_MAX_ATTEMPTS = 3;

@@ -12,6 +12,8 @@ import {
   type ChildCounts,
   type JobOptions,
   type Options,
+  type RunDescription,
+  runEnding,
   type TaskDescription,
   taskState,
 } from "./tasks.ts";
@@ -63,6 +65,18 @@ const attemptDescription = schemaOf<AttemptDescription>()({
   startedAt: instant,
   endedAt: instant,
   error: z.object({ code: z.string(), message: z.string() }),
+});
+
+const runDescription = schemaOf<RunDescription>()({
+  run: z.int(),
+  attempt: z.int(),
+  readyAt: instant,
+  startedAt: instant,
+  endedAt: instant.optional(),
+  worker: z.string(),
+  node: z.string().optional(),
+  outcome: runEnding.optional(),
+  error: errorData.optional(),
 });
 
 const childCounts = schemaOf<ChildCounts>()({
@@ -135,6 +149,8 @@ export const taskDescription = schemaOf<TaskDescription>()({
   streamed: z.boolean().optional(),
   error: errorData.optional(),
   attempts: z.array(attemptDescription),
+  runs: z.array(runDescription),
+  runsDropped: z.int(),
   schedule: z.string().optional(),
   scheduledTime: instant.optional(),
   sequence: z.string().optional(),

@@ -196,6 +196,35 @@ export interface AttemptDescription {
   error: { code: string; message: string };
 }
 
+/** How a run ended. A run that timed out or was rejected has `failed`, and one whose worker died is `lost`. */
+export const runEnding = z.enum([
+  "completed",
+  "continued",
+  "forked",
+  "slept",
+  "suspended",
+  "failed",
+  "lost",
+  "handedBack",
+  "cancelled",
+]);
+export type RunEnding = z.output<typeof runEnding>;
+
+/** One hand-over of a task to a worker. The run that is going on has no `endedAt` and no `outcome`. */
+export interface RunDescription {
+  run: number;
+  attempt: number;
+  /** From then until `startedAt`, the task waited for a worker, for its group or for a rate limit. */
+  readyAt: string;
+  startedAt: string;
+  endedAt?: string;
+  worker: string;
+  node?: string;
+  outcome?: RunEnding;
+  /** A listing has only its code and the first 200 characters of its message. */
+  error?: ErrorData;
+}
+
 /** The children of a fork. Those of a job that has failed or been cancelled count as cancelled even if they never started. */
 export interface ChildCounts {
   total: number;
@@ -294,6 +323,10 @@ export interface TaskDescription {
   error?: ErrorData;
   /** The last ten runs that failed or lost their worker. */
   attempts: AttemptDescription[];
+  /** Oldest first: the last 10 runs that failed or were lost, the last 20 others, and the one that is going on. */
+  runs: RunDescription[];
+  /** How many of its runs are not in `runs`. The numbers of the others show where those were. */
+  runsDropped: number;
   schedule?: string;
   scheduledTime?: string;
   sequence?: string;

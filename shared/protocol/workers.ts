@@ -211,7 +211,11 @@ export const assignment = z.object({
   affinity: z.string().optional(),
   /** For a task with `needs`: the numbers of the units that are its own, by resource. */
   resources: z.record(z.string(), z.array(z.number())).optional(),
+  /** The first task of its job. It is left out where that is this one. */
+  root: z.string().optional(),
   attempt: z.number(),
+  /** It is left out where only `retry.for` limits the attempts. */
+  maxAttempts: z.number().optional(),
   run: z.number(),
   /** When the task became ready to run. */
   readyAt: z.number(),

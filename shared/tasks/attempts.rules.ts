@@ -2,15 +2,14 @@ import { formatDuration } from "../protocol/duration.ts";
 import type { ErrorData } from "../protocol/errors.ts";
 import { LIMITS, MINUTE } from "../protocol/limits.ts";
 import type { Options } from "../protocol/tasks.ts";
-import { quote, trim } from "../protocol/text.ts";
+import { quote } from "../protocol/text.ts";
 import { errorData, fail, type RuleContext } from "./endings.rules.ts";
+import { recordFailure } from "./runs.rules.ts";
 import { avoidedBy, DEFAULT_OPTIONS, type Draft, isIn, MOST_AVOIDED, type Task, type TaskIn } from "./task.rules.ts";
 import { traitsOf } from "./traits.rules.ts";
 
 type Running = TaskIn<"running">;
 export type AttemptClock = "timeout" | "progressTimeout";
-
-const HISTORY_LENGTH = 10;
 
 /** The wait after a failed attempt: exponential and capped, less up to a fifth of jitter. */
 export function retryDelay(retry: Options["retry"], attempt: number, jitter: number): number {
@@ -25,15 +24,8 @@ export function readyAt(time: number, now: number): Draft["status"] {
   return time > now ? { state: "delayed", until: time } : { state: "ready" };
 }
 
-/** Adds the run that has just gone wrong to the task's history. */
-export function remember(task: Running, { code, message }: ErrorData, now: number): Running {
-  const { attempt, run, status } = task;
-  const error = { code, message: trim(message, 200) };
-  const entry = { attempt, run, worker: status.worker, startedAt: status.since, endedAt: now, error };
-  return { ...task, history: [...(task.history ?? []), entry].slice(-HISTORY_LENGTH) };
-}
-
-function maxAttemptsOf(task: Draft): number {
+/** Infinite where only `retry.for` limits the attempts. */
+export function maxAttemptsOf(task: Draft): number {
   const { retry } = task.options;
   const unlessGiven = retry?.for === undefined ? DEFAULT_OPTIONS.retry.maxAttempts : Number.POSITIVE_INFINITY;
   return traitsOf(task).runsOnce ? 1 : (retry?.maxAttempts ?? unlessGiven);
@@ -61,12 +53,12 @@ function blameWorker(task: Running, charged?: true): Running {
 /** Uses up an attempt, unless the run was free: the task is retried after `afterMs` or a backoff, or has failed. */
 export function failAttempt(task: Running, error: ErrorData, rules: RuleContext, afterMs?: number): Draft {
   if (task.status.free && !hasOneAttempt(task)) {
-    const excused = blameWorker(remember(task, error, rules.now));
+    const excused = blameWorker(recordFailure(task, error, rules.now));
     return { ...excused, lastError: error, status: readyAt(rules.now + (afterMs ?? 0), rules.now) };
   }
   const forMs = task.options.retry?.for;
   const retryUntil = task.retryUntil ?? (forMs && task.status.since + forMs);
-  const failed = { ...blameWorker(remember(task, error, rules.now), true), retryUntil };
+  const failed = { ...blameWorker(recordFailure(task, error, rules.now), true), retryUntil };
   const retryAt = nextAttemptAt(failed, afterMs, rules);
   if (retryAt === undefined) {
     return fail(failed, { ...error, details: { ...error.details, attempts: task.attempt } }, rules);
@@ -135,7 +127,7 @@ export function loseWorker(task: Running, rules: RuleContext): Draft {
   const limit = runsOnce ? 1 : (task.options.maxWorkerLosses ?? DEFAULT_OPTIONS.maxWorkerLosses);
   const { worker } = task.status;
   const lost = errorData("WORKER_LOST", `Worker ${worker} stopped heartbeating while it ran the task.`);
-  const remembered = { ...remember(task, lost, rules.now), losses };
+  const remembered = { ...recordFailure(task, lost, rules.now), losses };
   if (losses < limit) return handBack(remembered);
   const advice = runsOnce
     ? `A ${noun} is not retried.`

@@ -2,11 +2,12 @@ import type { ErrorData } from "../protocol/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { trim } from "../protocol/text.ts";
 import type { RunOutcome } from "../protocol/workers.ts";
-import { failAttempt, handBack, interrupt, remember, timeOut } from "./attempts.rules.ts";
+import { failAttempt, handBack, interrupt, timeOut } from "./attempts.rules.ts";
 import { continueWith } from "./chains.rules.ts";
 import { end, errorData, fail, type RuleContext } from "./endings.rules.ts";
 import type { Payload } from "./fields.rules.ts";
 import { suspend } from "./resumes.rules.ts";
+import { recordFailure, recordRun } from "./runs.rules.ts";
 import { awake, type Draft, type Task, type TaskIn } from "./task.rules.ts";
 import { traitsOf } from "./traits.rules.ts";
 
@@ -57,14 +58,14 @@ export function applyOutcome(
     ...("step" in outcome && outcome.step !== undefined ? { waited: undefined, retryUntil: undefined } : {}),
     failedOn: isSuccess(outcome) ? undefined : running.failedOn,
   };
-  const failForGood = (error: ErrorData) => fail(remember(task, error, now), error, rules);
+  const failForGood = (error: ErrorData) => fail(recordFailure(task, error, now), error, rules);
   const message = "message" in outcome ? trim(outcome.message, MESSAGE_LENGTH) : "";
 
   const refusal = refusalOf(task, outcome);
   if (refusal) return failForGood(errorData("INVALID_REQUEST", refusal));
   switch (outcome.type) {
     case "completed":
-      return end(task, { state: "completed", result: carried }, rules);
+      return end(recordRun(task, "completed", now), { state: "completed", result: carried }, rules);
     case "threw":
     case "retried": {
       const name = outcome.name && trim(outcome.name, 100);
@@ -81,10 +82,10 @@ export function applyOutcome(
     case "handedBack":
       return outcome.started ? interrupt(task, rules) : handBack(task);
     case "slept":
-      return sleep({ ...task, input: carried ?? task.input }, outcome, now);
+      return sleep({ ...recordRun(task, "slept", now), input: carried ?? task.input }, outcome, now);
     case "suspended":
       return suspend(
-        { ...task, input: carried ?? task.input },
+        { ...recordRun(task, "suspended", now), input: carried ?? task.input },
         {
           state: "suspended",
           key: outcome.step ?? outcome.key,
@@ -93,8 +94,8 @@ export function applyOutcome(
         },
       );
     case "continued":
-      return continueWith(task, outcome.request, carried, rules);
+      return continueWith(recordRun(task, "continued", now), outcome.request, carried, rules);
     case "forked":
-      return { ...task, status: { state: "suspended" } };
+      return { ...recordRun(task, "forked", now), status: { state: "suspended" } };
   }
 }

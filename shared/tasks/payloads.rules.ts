@@ -18,7 +18,8 @@ export function firstPayloads({ input, headers, resumes, cleanup }: FirstPayload
 /** The payloads that go when the task does. */
 export function ownPayloads(task: Draft): Payload[] {
   const result = task.status.state === "completed" ? task.status.result : undefined;
-  return [...firstPayloads(task), task.progress, task.resumeValue, result].filter(present);
+  const errors = task.history?.map(({ rest }) => rest) ?? [];
+  return [...firstPayloads(task), task.progress, task.resumeValue, result, ...errors].filter(present);
 }
 
 /** A task's own payloads, and those that it holds for tasks that it is still to create. */
@@ -53,6 +54,7 @@ export function replacePayloads(task: Draft, replacements: ReadonlyMap<Payload, 
     ...swapFirst(task),
     progress: swap(task.progress),
     resumeValue: swap(task.resumeValue),
+    history: task.history?.map((run) => ({ ...run, rest: swap(run.rest) })),
     status: status.state === "completed" ? { ...status, result: swap(status.result) } : status,
     outbox: outbox && { ...outbox, effects: outbox.effects.map(swapOwed) },
   };

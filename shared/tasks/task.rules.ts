@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { isoTime } from "../protocol/clock.ts";
-import { HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
+import { DEFAULT_MAX_ATTEMPTS, HOUR, MINUTE, SECOND } from "../protocol/limits.ts";
 import type { OptionChanges, Options } from "../protocol/tasks.ts";
 import { outboxSchema } from "../table/outbox.rules.ts";
 import { childCounts, firstFields, storedError, storedPayload } from "./fields.rules.ts";
@@ -33,6 +33,7 @@ const status = z.discriminatedUnion("state", [
     state: z.literal("running"),
     token: z.string(),
     worker: z.string(),
+    node: z.string().optional(),
     since: z.number(),
     /** How long it had been ready by then. */
     waitedMs: optionalNumber,
@@ -64,6 +65,36 @@ const status = z.discriminatedUnion("state", [
 export type Status = z.output<typeof status>;
 export type StatusOf<State extends Status["state"]> = Extract<Status, { state: State }>;
 
+/** A run that went wrong. `error` has the start of the message, and `rest` has whatever more there was to say. */
+const failedRun = z.object({
+  attempt: z.number(),
+  run: z.number(),
+  worker: z.string(),
+  node: z.string().optional(),
+  waitedMs: optionalNumber,
+  startedAt: z.number(),
+  endedAt: z.number(),
+  error: z.object({ code: z.string(), message: z.string() }),
+  rest: payload,
+});
+export type FailedRun = z.output<typeof failedRun>;
+
+/**
+ * Any other run. Nearly every task has one, so it is a row without names: the run, the attempt, the outcome, how long
+ * after the task's creation it started, how long it had waited, how long it took, the worker, and its node if it has one.
+ */
+const plainRun = z.tuple([
+  z.number(),
+  z.number(),
+  z.enum(["completed", "continued", "forked", "slept", "suspended", "handedBack", "cancelled"]),
+  z.number(),
+  z.number(),
+  z.number(),
+  z.string(),
+  z.string().optional(),
+]);
+export type PlainRun = z.output<typeof plainRun>;
+
 export const taskSchema = firstFields.extend({
   createdAt: z.number(),
   partition: z.number(),
@@ -84,18 +115,9 @@ export const taskSchema = firstFields.extend({
   failedOn: z.array(z.object({ worker: z.string(), at: z.number(), charged: z.literal(true).optional() })).optional(),
   /** How the last attempt failed, while the task goes on. */
   lastError: storedError.optional(),
-  history: z
-    .array(
-      z.object({
-        attempt: z.number(),
-        run: z.number(),
-        worker: z.string(),
-        startedAt: z.number(),
-        endedAt: z.number(),
-        error: z.object({ code: z.string(), message: z.string() }),
-      }),
-    )
-    .optional(),
+  /** Its latest runs that went wrong, and the latest of the others. Both are oldest first. */
+  history: z.array(failedRun).optional(),
+  runs: z.array(plainRun).optional(),
   /** The token of the last outcome, so that a repeat is acknowledged. */
   receipt: z.string().optional(),
   /** Its sequence has counted it as done. */
@@ -181,7 +203,7 @@ export const DEFAULT_OPTIONS = {
   fairnessWeight: 1,
   timeout: HOUR,
   maxWorkerLosses: 10,
-  retry: { maxAttempts: 3, initialDelay: SECOND, maxDelay: 5 * MINUTE, factor: 2 },
+  retry: { maxAttempts: DEFAULT_MAX_ATTEMPTS, initialDelay: SECOND, maxDelay: 5 * MINUTE, factor: 2 },
 } as const;
 
 /** A task that may be killing its workers. Each worker is given one such task at a time. */

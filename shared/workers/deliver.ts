@@ -8,8 +8,8 @@ import { toPlain } from "../protocol/packing.ts";
 import type { Units } from "../protocol/requirements.ts";
 import { WIRE_VERSION } from "../protocol/versions.ts";
 import type { Abort, Assignment } from "../protocol/workers.ts";
-import { attemptTimeout } from "../tasks/attempts.rules.ts";
-import { endingUndoneBy } from "../tasks/jobs.rules.ts";
+import { attemptTimeout, maxAttemptsOf } from "../tasks/attempts.rules.ts";
+import { endingUndoneBy, rootOf } from "../tasks/jobs.rules.ts";
 import { originFields, type TaskIn } from "../tasks/task.rules.ts";
 import { traitsOf } from "../tasks/traits.rules.ts";
 import { sendToInbox } from "./inboxes.ts";
@@ -35,6 +35,8 @@ async function toAssignment(ctx: Context, worker: Profile, delivery: Delivery): 
   const headers = toPlain(wires.shift());
   const [input, lastProgress, resumeValue] = knowsPacked(worker) ? wires : wires.map(toPlain);
   const { schedule: _, ...origin } = originFields(task);
+  const root = rootOf(task);
+  const maxAttempts = maxAttemptsOf(task);
   return {
     token: status.token,
     taskId: id,
@@ -46,7 +48,9 @@ async function toAssignment(ctx: Context, worker: Profile, delivery: Delivery): 
     tags: task.options.tags,
     affinity: task.options.affinity?.key,
     resources: units,
+    root: root === id ? undefined : root,
     attempt,
+    maxAttempts: Number.isFinite(maxAttempts) ? maxAttempts : undefined,
     run,
     readyAt,
     pickupBy: status.pickupBy,

@@ -70,7 +70,7 @@ it("shows a failed task's attempts, and retries it", async () => {
   await go("Tasks");
   await page.getByLabel("State").selectOption("failed");
   await page.getByRole("link", { name: "photo" }).click();
-  const attempts = page.getByRole("region", { name: "Attempts" });
+  const attempts = page.getByRole("region", { name: "Runs" });
   await sees("Fault 1", attempts);
   await sees("Fault 2", attempts);
   await press(page, "Retry");
@@ -161,7 +161,7 @@ it("shows users' text as text on every page", async () => {
     ["Groups", "Holders of its permits"],
     ["Schedules", "Recent runs"],
     ["Sequences", "Blocked items"],
-    ["Tasks", "Attempts"],
+    ["Tasks", "Runs"],
   ]) {
     await go(list);
     await page.locator("td:first-child").getByRole("link", { name: MARKUP }).first().click();
@@ -169,7 +169,7 @@ it("shows users' text as text on every page", async () => {
     await sees(MARKUP);
     expect(await page.locator("main img").count()).toBe(0);
   }
-  await sees(MARKUP, page.getByRole("region", { name: "Attempts" }));
+  await sees(MARKUP, page.getByRole("region", { name: "Runs" }));
 });
 
 it("follows an address that is entered just as the page is first drawn", async () => {

@@ -219,7 +219,7 @@ it("tells in a chain's row how its job stands, and on its first page whose error
 
   await visit("task?id=letter");
   await sees("No stamp.", page.getByRole("region", { name: "Error of the latest task" }));
-  await sees("No stamp.", page.getByRole("region", { name: "Attempts of the latest task" }));
+  await sees("No stamp.", page.getByRole("region", { name: "Runs of the latest task" }));
   expect(await page.getByText("No run of").count()).toBe(0);
 });
 

@@ -74,7 +74,7 @@ it("shows line breaks as line breaks, leaves a backslash alone, and copies JSON 
   await visit(`task?id=${task.id}`);
   const panel = page.getByRole("region", { name: "Input" });
   expect(await panel.innerText()).toContain('"Dear Ada,\nthank you.",\n  "path": "C:\\\\new"');
-  expect(await page.getByRole("region", { name: "Attempts" }).innerText()).toContain("Locked.\nTry later.");
+  expect(await page.getByRole("region", { name: "Runs" }).innerText()).toContain("Locked.\nTry later.");
   await press(panel, "Copy");
   await isTold("Copied.");
   expect(JSON.parse(await page.evaluate(() => navigator.clipboard.readText()))).toEqual(input);

@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { HOUR } from "../../shared/protocol/limits.ts";
 import { commandLine, scratchFile } from "../support/cli.ts";
 import { type Deployment, startDeployment, until } from "../support/local.ts";
 
@@ -46,6 +47,28 @@ describe("a job", () => {
       expect.stringMatching(/^then cont:\S+:join +quick +media +completed/),
     ]);
     expect((await taskberth("tasks describe video --follow")).stdout).toMatch(/Job +video\n.*Result +"done"/s);
+  });
+
+  it("has a timeline with a line for each task, and each task lists its runs", async () => {
+    await taskberth(split("album", { children: [{ activity: "approve" }] }));
+    const child = await suspendedChild("album");
+    await local.advance(HOUR);
+    await taskberth(`tasks resume ${child} true`);
+    await reaches("album", "completed");
+
+    const { stdout } = await taskberth(`tasks timeline ${child}`);
+    expect(stdout).toMatch(/^Job +album\n.*\nTime +60 minutes: .*suspended 60 minutes\n/);
+    expect(stdout).toMatch(
+      /\nalbum +split +─{40} .*\n {2}cont:\S+:0 +approve +─{40} .*\ncont:\S+:join +quick {40,}[█░] /,
+    );
+    expect(stdout).toContain("─ suspended");
+    const { from, to, totals, rows } = await json("tasks timeline album");
+    expect(totals.reduce((sum, { ms }) => sum + ms, 0)).toBe(to - from);
+    expect(rows.map(({ depth }) => depth)).toEqual([0, 1, 0]);
+    expect((await taskberth(`tasks describe ${child}`)).stdout).toMatch(
+      /Runs\nRUN .*\n +1 .* suspended\n +2 .* completed\n/,
+    );
+    expect((await taskberth("why album")).stdout).toContain("npx taskberth tasks timeline");
   });
 
   it("is retried once for its failed child, and a child that its job went on without is left alone", async () => {

@@ -310,7 +310,7 @@ describe("two deployments with every option, in someone else's stack", () => {
     expect(template.lambda(`${longest}-submit`).Environment.Variables.TASKBERTH_LOG_LEVEL).toBe("DEBUG");
     expect(alarm(`${longest}-backlog-age`).Threshold).toBe(7200);
     expect(alarm("media-unserved").AlarmActions).toEqual([arn("sns", "pager")]);
-    expect(alarm("media-unserved").AlarmDescription).toContain("`taskberth why --deployment media`");
+    expect(alarm("media-unserved").AlarmDescription).toContain("`npx taskberth why --deployment media`");
     expect(template.all("SNS::Topic")).toHaveLength(1);
     expect(template.all("CloudWatch::Dashboard")).toHaveLength(1);
   });

@@ -15,7 +15,7 @@ describe("help", () => {
   it.each(createProgram({}).commands.map(pathOf))("for %s has examples", async (name) => {
     const { status, stdout } = await taskberth([name, "--help"]);
     expect(status).toBe(0);
-    expect(stdout).toContain(`Examples:\n  taskberth ${name}`);
+    expect(stdout).toContain(`Examples:\n  npx taskberth ${name}`);
   });
 
   it("loads neither the AWS SDK, nor zod, nor the local runtime", async () => {
@@ -48,8 +48,8 @@ describe("help", () => {
 describe("bad usage", () => {
   it.each([
     ["stauts", /unknown command 'stauts'\. Did you mean status\?/],
-    ["tasks retyr", /Did you mean retry\? See "taskberth tasks --help"/],
-    ["tasks list --limt 3", /Did you mean --limit\? See "taskberth tasks list --help"/],
+    ["tasks retyr", /Did you mean retry\? See "npx taskberth tasks --help"/],
+    ["tasks list --limt 3", /Did you mean --limit\? See "npx taskberth tasks list --help"/],
     ["submit render", /missing required argument 'activity'/],
     ["submit render resize {width:1}", /"width" is not JSON.*The shell may have taken the quotes/],
     ["submit render resize --priority 9", /whole number from 1 to 5/],

@@ -120,3 +120,10 @@ it("gives a handler the labels and units of the test, and none by default", asyn
   expect(await runActivity(handler, null, given)).toEqual([{ vram: 24 }, { gpu: [2, 3] }]);
   expect(await runActivity(handler)).toEqual([{}, {}]);
 });
+
+it("gives a handler a root and a last attempt that fit the task and the attempt", async () => {
+  const tell = (_, ctx) => [ctx.root, ctx.maxAttempts];
+  expect(await runActivity(tell)).toEqual(["test", 3]);
+  expect(await runActivity(tell, null, { taskId: "a", attempt: 5 })).toEqual(["a", 5]);
+  expect(await runActivity(tell, null, { root: "job", maxAttempts: 1 })).toEqual(["job", 1]);
+});

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import gc
 import logging
+import math
 import sys
 import threading
 import weakref
@@ -71,6 +72,37 @@ def test_the_context_describes_the_task(serve, client, queue):
         "last_progress": None,
         "resume_value": None,
     }
+
+
+def test_a_continuation_knows_its_job_and_its_last_attempt(serve, client, queue):
+    def first(input, ctx):
+        return ctx.continue_with("second", [ctx.root, ctx.max_attempts], retry={"for": "1h"})
+
+    def second(told, ctx):
+        return [*told, ctx.root, ctx.log.extra["root"], ctx.max_attempts == math.inf]
+
+    serve(first, second)
+    task = client.submit(queue, "first")
+
+    assert task.result(WAIT) == [task.id, 3, task.id, task.id, True]
+
+
+def test_a_description_has_each_run_with_its_whole_error(serve, client, queue):
+    message = "Wordy. " * 40 + "No stamp."
+
+    def send(input, ctx):
+        if ctx.attempt == 1:
+            raise LookupError(message)
+
+    serve(send, node="box")
+    task = client.submit(queue, "send", retry={"initial_delay": "10ms"})
+    task.result(WAIT)
+
+    description = task.describe()
+    failed, completed = description.runs
+    assert (failed.outcome, failed.node, failed.error.message) == ("failed", "box", message)
+    assert (completed.outcome, completed.error, description.runs_dropped) == ("completed", None, 0)
+    assert failed.ended_at <= completed.ready_at <= completed.started_at <= completed.ended_at
 
 
 def test_handlers_run_at_once_up_to_the_concurrency(serve, client, queue):

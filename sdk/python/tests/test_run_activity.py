@@ -83,3 +83,12 @@ def test_it_raises_what_would_fail_the_task():
     assert error_of(run_activity, lambda input: bytes(100 * 2**20 + 1)).code == "PAYLOAD_TOO_LARGE"
     assert "did not return its outcome" in error_of(run_activity, lambda input, ctx: ctx.sleep(0) and None).message
     assert "atempt is not one of" in error_of(run_activity, render, atempt=2).message
+
+
+def test_the_root_and_the_last_attempt_fit_the_task_and_the_attempt():
+    def tell(input, ctx):
+        return [ctx.root, ctx.max_attempts]
+
+    assert run_activity(tell) == ["test", 3]
+    assert run_activity(tell, task_id="a", attempt=5) == ["a", 5]
+    assert run_activity(tell, root="job", max_attempts=1) == ["job", 1]

@@ -8,13 +8,16 @@ import { isIn, type Task } from "../../tasks/task.rules.ts";
 import { findTask, findTasks } from "../../tasks/task.store.ts";
 import { childId } from "./members.rules.ts";
 
-/** What is still to be visited: one task, or the children of a fork from some index on. */
+/** What is still to be visited: one task, the children of a fork from some index on, or the kept end of a chain. */
 const branch = z.union([
   // `latest` is where to go on if the task is a link of a chain and is past its retention.
   z.object({ id: z.string().max(1000), latest: z.string().max(1000).optional() }),
   z.object({ fork: z.string().max(100), from: z.int().min(0), total: z.int().min(0) }),
+  // The link `missing` is past its retention, and the way back from `latest` has got as far as `back`.
+  z.object({ back: z.string().max(1000), missing: z.string().max(1000), latest: z.string().max(1000) }),
 ]);
 type Branch = z.output<typeof branch>;
+type WayBack = Extract<Branch, { back: string }>;
 
 const childrenOf = (fork: string, total: number): Branch[] => (total > 0 ? [{ fork, from: 0, total }] : []);
 
@@ -27,15 +30,24 @@ function branchesOf(task: Task, latest: string | undefined): Branch[] {
   return [...children, { id: task.status.continuedAs, latest: ahead }];
 }
 
-/** Where to go on from a link that is past its retention. If the latest is a join, the children are its parent's. */
-async function shortCut(ctx: Context, namespace: string, missing: string, latest = missing): Promise<Branch[]> {
-  if (latest === missing) return [];
-  const joins = (await findTask(ctx.table, { namespace, id: latest })).task?.joins;
-  return [...(joins ? childrenOf(joins.id, joins.counts.total) : []), { id: latest }];
+/** Where to go on from a link that is past its retention. Links expire in order, so those that are kept end the chain. */
+const shortCut = (missing: string, latest = missing): Branch[] =>
+  latest === missing ? [] : [{ back: latest, missing, latest }];
+
+type Read = (id: string, nearby?: string[]) => Promise<Task | undefined>;
+
+/** Goes one link back, or turns round at the first that is kept. If that is a join, the children are its parent's. */
+async function stepBack(read: Read, { back, missing, latest }: WayBack): Promise<Branch[]> {
+  const task = await read(back);
+  if (!task?.chain) return [];
+  const { parent, chain, joins } = task;
+  const mayBeKept = parent !== undefined && parent !== missing && parent !== chain.root;
+  if (mayBeKept && (await read(parent))) return [{ back: parent, missing, latest }];
+  return [...(joins ? childrenOf(joins.id, joins.counts.total) : []), { id: back, latest }];
 }
 
 /** The id that a branch leads to first, the ids that are worth reading with it, and what is left of the branch. */
-function follow(next: Branch): { id: string; latest?: string; nearby: string[]; rest: Branch[] } {
+function follow(next: Exclude<Branch, WayBack>): { id: string; latest?: string; nearby: string[]; rest: Branch[] } {
   if ("id" in next) return { ...next, nearby: [next.id], rest: [] };
   const { fork, from, total } = next;
   const nearby = upTo(Math.max(1, Math.min(TASKS_PER_PAGE, total - from))).map((offset) =>
@@ -54,14 +66,24 @@ async function firstBranches(ctx: Context, namespace: string, { root = "", paren
 export async function* inJob(ctx: Context, namespace: string, filter: Filter, [position]: Position) {
   let branches = position ? readPosition(z.array(branch), position) : await firstBranches(ctx, namespace, filter);
   const tasks = new Map<string, Task | undefined>();
-  for (let next = branches[0]; next; next = branches[0]) {
-    const { id, latest, nearby, rest } = follow(next);
+  const read: Read = async (id, nearby = [id]) => {
     const unread = tasks.has(id) ? [] : nearby.map((other) => ({ namespace, id: other }));
     for (const { ref, task } of await findTasks(ctx.table, unread)) tasks.set(ref.id, task);
+    return tasks.get(id);
+  };
 
-    const task = tasks.get(id);
-    const below = task ? branchesOf(task, latest) : await shortCut(ctx, namespace, id, latest);
-    branches = [...(filter.parent === undefined ? below : []), ...rest, ...branches.slice(1)];
+  /** A step back lists nothing, but it gives the missing link as a candidate, so that a request can stop there. */
+  async function visit(next: Branch): Promise<{ id: string; ahead: Branch[] }> {
+    if ("back" in next) return { id: next.missing, ahead: await stepBack(read, next) };
+    const { id, latest, nearby, rest } = follow(next);
+    const task = await read(id, nearby);
+    const below = task ? branchesOf(task, latest) : shortCut(id, latest);
+    return { id, ahead: [...(filter.parent === undefined ? below : []), ...rest] };
+  }
+
+  for (let next = branches[0]; next; next = branches[0]) {
+    const { id, ahead } = await visit(next);
+    branches = [...ahead, ...branches.slice(1)];
     const candidate: Candidate = { id, at: [JSON.stringify(branches)] };
     yield [candidate];
   }

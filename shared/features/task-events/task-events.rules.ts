@@ -4,6 +4,7 @@ import { digest } from "../../table/digest.rules.ts";
 import { owe } from "../../table/outbox.rules.ts";
 import type { RuleContext } from "../../tasks/endings.rules.ts";
 import { rootOf } from "../../tasks/jobs.rules.ts";
+import { runsOf } from "../../tasks/runs.rules.ts";
 import { type Draft, hasEnded, originFields } from "../../tasks/task.rules.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 
@@ -17,7 +18,19 @@ export function taskEvent(task: Draft): Event | undefined {
   const error = status.state === "failed" ? { code: status.error.code, message: status.error.message } : undefined;
   const job = { root: rootOf(task), tags: options.tags, endsJob: !task.root && !continuedAs };
   const outcome = { continuedAs, error, cleanup: task.cleanupTask?.id };
-  const detail = { namespace, queue, activity, taskId, attempt, ...job, ...originFields(task), ...outcome };
+  const { worker, node } = runsOf(task).at(-1) ?? {};
+  const detail = {
+    namespace,
+    queue,
+    activity,
+    taskId,
+    attempt,
+    worker,
+    node,
+    ...job,
+    ...originFields(task),
+    ...outcome,
+  };
   const type = TYPES[status.state];
   return { id: digest([type, namespace, taskId, status.at]), namespace, type, time: status.at, detail };
 }

@@ -28,7 +28,8 @@ const activities = {
     }),
   inner: (input, ctx) => ctx.fork([{ activity: "echo", input }]),
   throws() {
-    throw new Error(`No such user: ${MARK}`);
+    // An error of this length is kept in an item of its own.
+    throw new Error(`No such user: ${MARK}`, { cause: long(1) });
   },
   last: (input) => input,
   async stuck(_input, ctx) {
@@ -59,6 +60,7 @@ describe("deleting a job", () => {
       );
       await task.result();
       expect(whereIs(world, MARK).length).toBeGreaterThan(20);
+      expect(whereIs(world, `No such user: ${MARK}`)).toContainEqual(expect.stringMatching(/^P#/));
 
       expect(await task.delete()).toEqual({ pending: false });
       // A group that has had a line stays until nobody can still be joining that.
@@ -166,7 +168,8 @@ describe("deleting a job", () => {
       await pass(world, "2h");
       const isGone = ({ pk, ttl }) => pk.S.startsWith("T#") && Number(ttl?.N) * 1000 < world.now;
       for (const { pk, sk } of world.table.dump().filter(isGone)) await removeItem(world, { pk, sk });
-      expect(whereIs(world, "No such user")).toHaveLength(1);
+      const itemKinds = whereIs(world, "No such user").map((place) => place.split("#")[0]);
+      expect(itemKinds.sort()).toEqual(["P", "T"]);
       await task.delete();
       expect(whereIs(world, "No such user")).toEqual([]);
     }));

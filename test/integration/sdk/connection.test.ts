@@ -149,7 +149,9 @@ describe("a failure", () => {
     const { endpoint, close } = await lambda(OK);
     close();
     const error = await failure(connect({ endpoint }).producer("ping", {}, { attempts: 1 }));
-    expect(error.message).toContain(`Nothing is listening at ${endpoint}. Start a local runtime with "taskberth dev"`);
+    expect(error.message).toContain(
+      `Nothing is listening at ${endpoint}. Start a local runtime with "npx taskberth dev"`,
+    );
   });
 
   it("of a credentials provider, to give any or to answer at all, is explained", async () => {

@@ -13,6 +13,7 @@ import { RECOVERY_MS, SETTLE_MS, watchLines, watchPromptness } from "./promptnes
 import { QueueLimits } from "./queue-limits.ts";
 import { Reasons } from "./reasons.ts";
 import { leftovers, strayInputs, strayPayloads, trueReason, unrest } from "./rest.ts";
+import { watchRuns } from "./runs.ts";
 import { Safety } from "./safety.ts";
 import { Standing } from "./standing.ts";
 import { Turns } from "./turns.ts";
@@ -39,6 +40,7 @@ export class Promises {
     new Safety(world, this.#ledger);
     new Blame(world, this.#ledger);
     watchObjects(world, this.#ledger);
+    watchRuns(world, this.#ledger, skewMs);
     this.#groups = new Groups(this.#ledger);
     new GroupLimits(world, this.#ledger, this.#groups, skewMs);
     new Turns(world, this.#ledger);

@@ -106,7 +106,9 @@ function* silence(world: World, ledger: Ledger, task: Task): Generator<Complaint
 
   const { availabilityTimeout, unservedAlarmAfter } = queueConfig(world.config, namespace, queue);
   if (availabilityTimeout <= SOON_MS) return yield [4, `task ${id} has outlasted its queue's availabilityTimeout`];
-  const events = world.events.filter(({ type, detail }) => isAddressOf(task, detail) && type !== "DispatchRestored");
+  const events = world.events.filter(
+    ({ type, detail }) => isAddressOf(task, detail) && !["DispatchRestored", "DispatchCleared"].includes(type),
+  );
   if (availabilityTimeout === undefined && !events.some(({ detail }) => detail.reason === reason)) {
     yield [4, `task ${id} waits for ${reason}, and no event says so`];
   }

@@ -26,6 +26,7 @@ const TONES: Record<string, Tone> = {
   DispatchOverdue: "stuck",
   DispatchRefused: "failed",
   DispatchRestored: "fine",
+  DispatchCleared: "plain",
   WorkerExpired: "slow",
   WorkerQuarantined: "slow",
   WorkerRestored: "fine",
@@ -34,7 +35,7 @@ const TONES: Record<string, Tone> = {
 };
 
 /** A summary ends with a command for whoever is paged. It may not reach this deployment, and the queue's page says more. */
-const PAGER_ADVICE = / Run: taskberth why .*$/s;
+const PAGER_ADVICE = / Run: (npx )?taskberth why .*$/s;
 
 const FIELDS: Field[] = [
   { name: "queue", label: "Queue" },
@@ -46,8 +47,9 @@ const FIELDS: Field[] = [
 function inWords({ type, detail }: EventRow): ComponentChildren {
   const text = (field: string) => String(detail[field]);
   if (type === "WorkerExpired") {
+    const onNode = typeof detail.node === "string" ? ` on ${quote(detail.node)}` : "";
     const held = count(Number(detail.tasks), "task");
-    return `The worker ${text("worker")} stopped sending heartbeats and was expired. It held ${held}.`;
+    return `The worker ${text("worker")}${onNode} stopped sending heartbeats and was expired. It held ${held}.`;
   }
   if (type === "WorkerQuarantined" || type === "WorkerRestored") {
     const change = type === "WorkerRestored" ? "takes" : "was set aside for";

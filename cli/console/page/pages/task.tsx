@@ -1,11 +1,10 @@
 import type { ErrorData } from "../../../../shared/protocol/errors.ts";
 import type { TextMap } from "../../../../shared/protocol/metadata.ts";
 import { describeRequirement } from "../../../../shared/protocol/offers.ts";
-import type { AttemptDescription, TaskDescription } from "../../../../shared/protocol/tasks.ts";
+import type { TaskDescription } from "../../../../shared/protocol/tasks.ts";
 import { quote } from "../../../../shared/protocol/text.ts";
 import { affinityName, cleanupName, groupLimits, pairsOf } from "../../../output/words.ts";
 import { ChangeButton } from "../buttons.tsx";
-import { briefSpan } from "../format.ts";
 import {
   Facts,
   FindingCard,
@@ -27,24 +26,10 @@ import { type Column, Table } from "../table.tsx";
 import { JobPanel } from "./job.tsx";
 import { MoveButton } from "./move.tsx";
 import { PayloadPanel } from "./payload.tsx";
+import { RunsPanel } from "./runs.tsx";
 import { StreamPanel } from "./stream.tsx";
 import { TaskBadge, taskActions } from "./task-parts.tsx";
-
-const ATTEMPT_COLUMNS: Column<AttemptDescription>[] = [
-  { name: "Attempt", cell: ({ attempt }) => attempt },
-  { name: "Started", cell: ({ startedAt }) => <When time={startedAt} /> },
-  { name: "Took", cell: ({ startedAt, endedAt }) => briefSpan(Date.parse(endedAt) - Date.parse(startedAt)) },
-  { name: "Worker", kind: "name", cell: ({ worker }) => <span class="id">{worker}</span> },
-  {
-    name: "Error, as far as it is kept",
-    kind: "prose",
-    cell: ({ error }) => (
-      <>
-        <span class="muted">{error.code}</span> <span class="lines">{error.message}</span>
-      </>
-    ),
-  },
-];
+import { TimelinePanel } from "./timeline.tsx";
 
 type StoredStep = NonNullable<TaskDescription["steps"]>[number];
 
@@ -78,7 +63,7 @@ function DeleteButton({ task: { id, isChild, isCleanup }, latest }: Answer<"task
 }
 
 /** `latest` is the task itself or, where it was continued, the task that its job has reached. */
-function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">) {
+function Body({ task, latest, outline, timeline, finding, streamCommand }: Answer<"task">) {
   const { namespace, id } = task;
   const ofLatest = latest.id === task.id ? "" : " of the latest task";
   return (
@@ -86,6 +71,7 @@ function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">)
       {finding.level !== "fine" && <FindingCard finding={finding} />}
       <TaskFacts task={task} latest={latest} />
       {outline && <JobPanel entries={outline} root={task.root} current={task.id} />}
+      <TimelinePanel timeline={timeline} current={task.id} />
       {streamCommand && (
         <StreamPanel
           key={streamCommand}
@@ -116,24 +102,9 @@ function Body({ task, latest, outline, finding, streamCommand }: Answer<"task">)
           />
         </Panel>
       )}
-      <Attempts title={`Attempts${ofLatest}`} attempts={latest.attempts} />
-      {latest.id !== task.id && task.attempts.length > 0 && (
-        <Attempts title="Attempts of this task" attempts={task.attempts} />
-      )}
+      <RunsPanel title={`Runs${ofLatest}`} task={latest} />
+      {latest.id !== task.id && <RunsPanel title="Runs of this task" task={task} />}
     </>
-  );
-}
-
-function Attempts({ title, attempts }: { title: string; attempts: AttemptDescription[] }) {
-  return (
-    <Panel title={title}>
-      <Table
-        rows={attempts}
-        keyOf={({ run }) => String(run)}
-        columns={ATTEMPT_COLUMNS}
-        empty="No run of it has failed or lost its worker."
-      />
-    </Panel>
   );
 }
 

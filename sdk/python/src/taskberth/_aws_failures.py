@@ -62,5 +62,7 @@ def explain(cause: Exception, attempted: Attempted, endpoint: str | None) -> Tas
     if re.match("Request(Entity)?TooLarge", name):
         return error("PAYLOAD_TOO_LARGE", "The request is over the 6 MB of a Lambda invoke.")
     if name == "EndpointConnectionError" and endpoint:
-        return error("UNAVAILABLE", f'Nothing is listening at {endpoint}. Start a local runtime with "taskberth dev".')
+        return error(
+            "UNAVAILABLE", f'Nothing is listening at {endpoint}. Start a local runtime with "npx taskberth dev".'
+        )
     return error("UNAVAILABLE", f"{permission} on {resource} failed.")

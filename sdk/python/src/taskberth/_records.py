@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+RunEnding = Literal[
+    "completed", "continued", "forked", "slept", "suspended", "failed", "lost", "handedBack", "cancelled"
+]
 TaskState = Literal["delayed", "parked", "running", "suspended", "completed", "failed", "cancelled"]
 
 # The keys within these fields are the user's own, and keep their spelling.
@@ -101,6 +104,20 @@ class CleanupDescription(Record):
     has_ended: bool | None
 
 
+class RunDescription(Record):
+    """One hand-over of a task to a worker. The run that is going on has no `ended_at` and no `outcome`."""
+
+    run: int
+    attempt: int
+    ready_at: str
+    started_at: str
+    ended_at: str | None
+    worker: str
+    node: str | None
+    outcome: RunEnding | None
+    error: ErrorData | None
+
+
 class TaskDescription(Record):
     """A task as it stands. Times are ISO 8601 text, and the durations in `options` are milliseconds."""
 
@@ -159,6 +176,8 @@ class TaskDescription(Record):
     streamed: bool | None
     error: ErrorData | None
     attempts: list[dict[str, Any]]
+    runs: list[RunDescription]
+    runs_dropped: int
     schedule: str | None
     scheduled_time: str | None
     sequence: str | None
@@ -182,7 +201,7 @@ R = TypeVar("R", bound=Record)
 
 
 # These have declared fields that may be left out.
-_NESTED: dict[str, type[Record]] = {"cleanup": CleanupDescription, "large": LargePayloads}
+_NESTED: dict[str, type[Record]] = {"cleanup": CleanupDescription, "large": LargePayloads, "runs": RunDescription}
 
 
 def read_record(kind: type[R], sent: Mapping[str, Any]) -> R:

@@ -23,6 +23,8 @@ from ._worker.threads import Answer
 
 __all__ = ["run_activity"]
 
+_DEFAULT_MAX_ATTEMPTS = 3
+
 
 def run_activity(
     handler: Callable[..., Any],
@@ -119,10 +121,12 @@ class _StandIn:
 def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {
         "task_id": "test",
+        "root": overrides.get("task_id", "test"),
         "namespace": "default",
         "queue": "test",
         "activity": activity,
         "attempt": 1,
+        "max_attempts": max(_DEFAULT_MAX_ATTEMPTS, overrides.get("attempt", 1)),
         "run": overrides.get("attempt", 1),
         **{name: {} for name in ("headers", "tags", "labels", "resources")},
         **dict.fromkeys(("last_progress", "resume_value", "sequence", "index", "scheduled_time", "ended", "log")),
@@ -136,7 +140,8 @@ def _context_values(activity: str, overrides: Mapping[str, Any]) -> dict[str, An
         values[name] = _delivered(value, name) if name in ("last_progress", "resume_value") else value
     if values["ended"] is not None:
         values["ended"] = read_record(JobEnding, values["ended"])
-    values["log"] = values["log"] or task_log(values["task_id"], values["queue"], values["activity"], values["attempt"])
+    logged = {name: values[name] for name in ("task_id", "root", "queue", "activity", "attempt")}
+    values["log"] = values["log"] or task_log(**logged)
     return values
 
 

@@ -41,11 +41,15 @@ class Context:
     """What a handler is told about its task, and what it can do with it."""
 
     task_id: str
+    root: str
+    """The id of its job's first task, which is the one that was submitted. It may be this one."""
     namespace: str
     queue: str
     activity: str
     attempt: int
     """From 1. Only an exception, a timeout or `retry` uses one up."""
+    max_attempts: float
+    """The number of the last attempt, as an `int`. It is `math.inf` where only the retry's `for` limits them."""
     run: int
     """From 1. It rises every time that the task is handed to a worker, so it can fence your own writes."""
     headers: Mapping[str, str]

@@ -25,6 +25,6 @@ class Log(_Adapter):
 log = Log(logging.getLogger("taskberth"))
 
 
-def task_log(task_id: str, queue: str, activity: str, attempt: int) -> Log:
-    fields = {"task_id": task_id, "queue": queue, "activity": activity, "attempt": attempt}
+def task_log(task_id: str, root: str, queue: str, activity: str, attempt: int) -> Log:
+    fields = {"task_id": task_id, "root": root, "queue": queue, "activity": activity, "attempt": attempt}
     return Log(logging.getLogger("taskberth.activity"), fields)

@@ -47,7 +47,10 @@ class Run:
         self._time = control_time
         self._loop = asyncio.get_running_loop()
         self._name = f"The {assignment['activity']!r} handler of task {self.task_id!r}"
-        self._log = task_log(self.task_id, assignment["queue"], assignment["activity"], assignment["attempt"])
+        self._root: str = assignment.get("root", self.task_id)
+        self._log = task_log(
+            self.task_id, self._root, assignment["queue"], assignment["activity"], assignment["attempt"]
+        )
         self.payloads = RunPayloads(host)
         self._requests = RunRequests(host, self, worker)
         self._steps = Steps(self._requests, self._end_without_handler)
@@ -208,10 +211,12 @@ class Run:
         sent = self.assignment
         return Context(
             task_id=self.task_id,
+            root=self._root,
             namespace=sent["namespace"],
             queue=sent["queue"],
             activity=sent["activity"],
             attempt=sent["attempt"],
+            max_attempts=sent.get("maxAttempts", math.inf),
             run=sent["run"],
             headers=sent.get("headers", {}),
             tags=sent.get("tags", {}),
