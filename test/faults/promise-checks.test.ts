@@ -57,6 +57,32 @@ describe("the eighth promise is broken", () => {
   });
 });
 
+it.for([
+  {
+    fault: "a cancelled run is left out",
+    file: "shared/features.ts",
+    find: ", recordEndedRun]",
+    put: "]",
+    complaint: "lacks run 2",
+  },
+  {
+    fault: "a sleep is recorded as a suspend",
+    file: "shared/tasks/outcomes.rules.ts",
+    find: 'recordRun(task, "slept", now)',
+    put: 'recordRun(task, "suspended", now)',
+    complaint: "says that run 1 suspended",
+  },
+])("a task's record is found wrong where $fault", async ({ complaint, ...mutation }) => {
+  const run = simulate({ handlers: await mutant(mutation) }, async (world) => {
+    new Promises(world);
+    await serve(world, { nap: (_, ctx) => (ctx.run === 1 ? ctx.sleep("1s") : world.sleep("1m", ctx.signal)) });
+    const task = await world.client().submit(job({ activity: "nap" }));
+    await started(world, 2);
+    await task.cancel();
+  });
+  await expect(run).rejects.toMatchObject({ promise: 3, message: expect.stringContaining(complaint) });
+});
+
 it("the fifth promise lets a task wait while a worker that is never full drains a queue that it ranks higher", () =>
   simulate({ conditions: { latency: (service) => (service === "dynamodb" ? 20 : 4) } }, async (world) => {
     new Promises(world);
