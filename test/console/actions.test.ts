@@ -243,7 +243,7 @@ it("forgets a retired queue for everybody, until it is used again", async () => 
   await worker({ queues: ["render"], activities: { resize: () => {} } });
   await (await client.submit(place)).cancel();
   await press(row("books"), "Forget");
-  await press(page.getByRole("dialog"), "Forget");
+  await press(page, "Yes, forget");
   await isTold('The queue "books" is forgotten');
   await page.reload();
   await page.locator(".all-clear").waitFor();
@@ -257,11 +257,12 @@ it("forgets a retired queue for everybody, until it is used again", async () => 
 });
 
 it("lists a paused group with nothing waiting, until it is resumed", async () => {
-  const { client, row, press, sees, go } = await openConsole();
+  const { page, client, row, press, sees, go } = await openConsole();
   await client.groups.pause("tenant-7");
   await go("Groups");
   await sees("paused", row("tenant-7"));
   await press(row("tenant-7"), "Resume");
+  await page.mouse.move(0, 0);
   await sees("no group is paused or overridden");
 });
 

@@ -29,7 +29,7 @@ it("shows an incident that was over before the page was opened, and the minutes 
   await sees("0", page.locator(".tile", { hasText: "Waiting" }));
   await sees("12 waiting at most", chart(page, "Backlog"));
   for (const total of ["11 completed", "13 started", "1 retried", "1 failed"])
-    await sees(total, chart(page, "Each minute"));
+    await sees(total, chart(page, "Throughput"));
   expect(await chart(page, "Wait").count()).toBe(0);
   expect(await page.getByText(/Not recorded|may be too low/).count()).toBe(0);
 
@@ -41,7 +41,7 @@ it("shows an incident that was over before the page was opened, and the minutes 
   await local.tick();
   await sees("0 waiting at most", chart(page, "Backlog"));
   await sees(/^Not recorded from \d\d:\d\d to \d\d:\d\d/, chart(page, "Backlog"));
-  await sees(/^Counts may be too low from/, chart(page, "Each minute"));
+  await sees(/Counts may be too low from/, chart(page, "Throughput"));
 
   await page.setViewportSize({ width: 390, height: 500 });
   const week = page.getByRole("link", { name: "7 days" });

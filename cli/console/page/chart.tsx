@@ -71,7 +71,7 @@ function plotOptions(element: HTMLElement, { series, format }: Props): uPlot.Opt
     cursor: { show: false },
     scales: {
       x: { range: timeRange },
-      y: { range: (_, __, highest) => [0, uPlot.rangeNum(0, Math.max(2, highest), 0.1, true)[1]] },
+      y: { range: (_, __, highest) => [0, uPlot.rangeNum(0, Math.max(1, highest), 0.1, true)[1]] },
     },
     axes: [
       { ...axis, size: 24, space: 80, grid: { show: false }, values: timeLabels },

@@ -68,6 +68,7 @@ function Plots({
   const withDay = spanMs >= DAY;
   const unsampled = points.filter(({ backlog }) => backlog === null);
   const incomplete = points.slice(0, -1).filter((point) => point.incomplete);
+  const doubt = incomplete.length > 0 ? ` Counts may be too low ${stretchesOf(incomplete, withDay)}.` : "";
   const peak = highestOf(points.map(({ backlog }) => backlog));
   return (
     <>
@@ -80,7 +81,7 @@ function Plots({
           note={unsampled.length > 0 ? `Not recorded ${stretchesOf(unsampled, withDay)}.` : undefined}
         />
         <Chart
-          title="Each minute"
+          title="Throughput"
           points={points}
           series={[
             total(points, "completed", "line"),
@@ -89,7 +90,7 @@ function Plots({
             total(points, "failed", "bad"),
           ]}
           format={amount}
-          note={incomplete.length > 0 ? `Counts may be too low ${stretchesOf(incomplete, withDay)}.` : undefined}
+          note={`The lines are per minute, and the figures are totals.${doubt}`}
         />
       </div>
       {isOneQueue && (
