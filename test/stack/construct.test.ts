@@ -119,7 +119,7 @@ describe("a deployment with the defaults", () => {
   test("every alarm says what missing data means, and which command to run", () => {
     for (const { TreatMissingData, AlarmDescription } of template.all("CloudWatch::Alarm")) {
       expect(["notBreaching", "breaching", "ignore"]).toContain(TreatMissingData);
-      expect(AlarmDescription).toMatch(/`taskberth [^`]+`/);
+      expect(AlarmDescription).toMatch(/`npx taskberth [^`]+`/);
       expect(AlarmDescription.length).toBeLessThan(1024 - 512);
     }
   });
