@@ -1,4 +1,4 @@
-"""A worker on the Python SDK, which docs/python.md describes.
+"""A worker on the Python SDK, which docs/reference/python.md describes.
 
     pip install ./sdk/python
     TASKBERTH_ENDPOINT=http://127.0.0.1:4570 python3 examples/worker.py QUEUE

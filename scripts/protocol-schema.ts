@@ -105,7 +105,7 @@ function definitionsOf(role: string, api: Api, functionId: string): Definition[]
   ];
 }
 
-const isDuration = (schema: unknown) => schema instanceof z.ZodPipe && schema.safeParse("1m").data === 60_000;
+const isDuration = (schema: unknown) => schema instanceof z.ZodPipe && schema.safeParse("1h").data === 3_600_000;
 
 export function protocolJsonSchema(): JsonSchema {
   const definitions = [

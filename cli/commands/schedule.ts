@@ -9,7 +9,7 @@ import { answerList, collect } from "../output/listing.ts";
 import { record, table } from "../output/table.ts";
 import type { Text } from "../output/text.ts";
 import { atLevel, section } from "../output/views.ts";
-import { count, relative } from "../output/words.ts";
+import { byteSize, count, relative } from "../output/words.ts";
 import { optionsView, payloadView } from "./tasks.ts";
 
 interface PutFlags extends TaskOptionFlags, PayloadFlags {
@@ -98,7 +98,9 @@ function view(schedule: ScheduleDescription): Text[] {
       Cron: `${schedule.cron} in ${schedule.timeZone}`,
       Queue: schedule.queue,
       Activity: schedule.activity,
-      Input: payloadView(schedule.input),
+      Input: schedule.large
+        ? `${byteSize(schedule.large.input)}, which is too large to show`
+        : payloadView(schedule.input),
       Options: optionsView(schedule.options),
       Overlap: schedule.overlap,
       "Catches up": catchUpMs === null ? null : formatDuration(catchUpMs),

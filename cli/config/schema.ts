@@ -4,10 +4,11 @@ import { formatDuration } from "../../shared/protocol/duration.ts";
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;
 
-/** What an editor shows for each key. */
+/** What an editor and the reference say of each key. One that means two things is also given with its parent. */
 const DESCRIPTIONS: Record<string, string> = {
   $schema: "Where editors find this schema.",
-  workerLease: 'How long a worker may be silent before it gets nothing new; from "2s".',
+  workerLease:
+    'How long a worker may be silent before it gets nothing new, from "2s" to "1h". Its tasks move on after twice that.',
   retention: "How long completed and cancelled tasks are kept, and their ids deduplicated.",
   failedRetention: "How long failed tasks are kept.",
   queues: "Once any queue is declared, a task for another is refused unless a live worker serves it.",
@@ -19,19 +20,19 @@ const DESCRIPTIONS: Record<string, string> = {
   unservedAlarmAfter: 'How long tasks may go unserved before anyone is paged; default "2m".',
   syncMatchBacklogAge: 'A new task queues behind a backlog that is older than this; default "5s".',
   recentPollerWindow: 'A query fails where no compatible worker was seen for this long; default "20s".',
-  rateLimit: "Bounds how fast the tasks of the queue or group start, across all workers.",
+  rateLimit: "Bounds how fast the queue's tasks start, across all workers.",
   perSecond: "Tasks started a second. Fractions and 0 are allowed.",
   burst: "Tasks that may start at once.",
   partitions: "Spreads a hot queue's backlog over this many partition keys.",
   quarantine: "Set a worker aside for an activity that it fails while other workers succeed.",
   taskEvents: "Publish TaskCompleted, TaskFailed and TaskCancelled on the bus.",
-  cleanup: "A task to run once if a run fails for good or is cancelled. Its input may be up to 8 KiB.",
+  cleanup: "A task to run once if the job fails for good or is cancelled.",
   metrics: "Emit this queue's own CloudWatch metrics beside the totals.",
   defaults: "Task options for this queue. A task's own win.",
   node: "Run only on workers of this node.",
   requires: 'The labels that a worker must have: a value, a list to choose from, or { "min", "max" }.',
   needs: 'Whole units of a worker\'s resources, such as { "gpu": 2 }, beside one slot.',
-  priority: "1 (first) to 5; default 3.",
+  priority: "1 goes first; default 3. A busy priority starves those below it.",
   fairnessKey: "Tasks of one priority share the workers between their keys.",
   fairnessWeight: "The key's share; default 1.",
   timeout: 'The longest that one attempt may take; default "1h".',
@@ -47,19 +48,27 @@ const DESCRIPTIONS: Record<string, string> = {
   group: "Limits that the tasks share with all others of the same key, on any queue of the namespace.",
   affinity: "Prefers a worker that has lately run the same key.",
   wait: "How long a task waits for a busy worker that is warm for its key; default 0.",
-  key: "Names the group, or what a worker has to be warm for.",
-  concurrency: "How many tasks of the queue or group may run at once, across all workers.",
+  "affinity.key": "Names what a worker has to load, such as a model.",
+  "group.key": "Names the group.",
+  "group.concurrency": "How many of the group's tasks may run at once, across all workers.",
+  "group.rateLimit": "Bounds how fast the group's tasks start.",
+  "schedules.retention": "How long each task of the job is kept after its end, however it ended. At least an hour.",
+  "cleanup.activity": "The activity that undoes the job's work.",
+  "cleanup.input": "Its input.",
+  "cleanup.queue": "Its queue, if not that of the job's first task.",
+  concurrency: "How many tasks of the queue may run at once, across all workers.",
   ordered: "Runs the group's tasks one at a time, in the order submitted.",
   maxWorkerLosses: "How many workers may die under a task; default 10.",
   cron: 'Five fields of Unix cron, or "@daily" and its kin.',
   timeZone: 'An IANA zone, such as "Europe/Riga".',
   queue: "The queue of its tasks.",
   activity: "The activity of its tasks.",
-  input: "The input of its tasks: any JSON value.",
+  input: "The input of its tasks.",
   enabled: "A schedule that is not enabled never fires.",
   overlap: "With skip, an occurrence is skipped while the previous run is unfinished.",
-  catchUp: "Replays missed occurrences that are no older than this. Unset, only the latest one starts.",
-  redriveInterval: 'How often an occurrence that could not be started is tried again; default "30s".',
+  catchUp: "Replays missed occurrences that are no older than this, 100 at most. Unset, only the latest one starts.",
+  redriveInterval:
+    'How often an occurrence that could not be started is tried again, from "1s" to "1h"; default "30s".',
 };
 
 export const DURATION_PATTERN = "^\\s*(\\d+(\\.\\d+)?\\s*[A-Za-z]+\\s*)+$";
@@ -70,23 +79,23 @@ export function configJsonSchema(): JsonSchema {
     io: "input",
     target: "draft-7",
     override({ zodSchema, jsonSchema }) {
-      if (zodSchema instanceof z.ZodPipe && zodSchema.safeParse("1m").data === 60_000)
+      if (zodSchema instanceof z.ZodPipe && zodSchema.safeParse("1h").data === 3_600_000)
         jsonSchema.pattern = DURATION_PATTERN;
     },
   });
   return { title: "Taskberth configuration", allowComments: true, allowTrailingCommas: true, ...described(generated) };
 }
 
-function described(schema: JsonSchema): JsonSchema {
+function described(schema: JsonSchema, parent = ""): JsonSchema {
   const { properties, items } = schema;
   const members = Object.entries(properties ?? {}).map(([key, member]) => [
     key,
-    { description: DESCRIPTIONS[key], ...described(member as JsonSchema) },
+    { description: DESCRIPTIONS[`${parent}.${key}`] ?? DESCRIPTIONS[key], ...described(member as JsonSchema, key) },
   ]);
   return {
     ...schema,
     ...(properties && { properties: Object.fromEntries(members) }),
-    ...(items && { items: described(items as JsonSchema) }),
+    ...(items && { items: described(items as JsonSchema, parent) }),
   };
 }
 

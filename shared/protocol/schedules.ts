@@ -78,6 +78,8 @@ export interface ScheduleDescription {
   activity: string;
   /** One over 256 KiB is left out, and listings leave out any that is stored apart from its schedule. */
   input?: unknown;
+  /** The size in bytes of an input that is left out for being large. */
+  large?: { input: number };
   /** Durations are in milliseconds. */
   options: JobOptions<number>;
   /** True where its input has bytes or is over 256 KiB. */

@@ -12,7 +12,7 @@ import type { Found } from "./task.store.ts";
 import { findTask, findTasks, storedTask, withGrace } from "./task.store.ts";
 
 export function notFound({ namespace, id }: TaskRef): TaskberthError {
-  const message = `There is no task ${quote(id)} in namespace ${quote(namespace)}; it may be past its retention.`;
+  const message = `There is no task ${quote(id)} in namespace ${quote(namespace)}; it may be past its retention, or deleted.`;
   return new TaskberthError("NOT_FOUND", message, { details: { id } });
 }
 

@@ -15,9 +15,9 @@ const LOAD = 0.7;
  */
 function served(keys: number, workers: number, tasks: number, hasAffinity = true) {
   return inWorld(async (world) => {
-    let cold = 0;
+    const colds: boolean[] = [];
     const newHandler = (loaded?: string) => (task) => {
-      if (task.key !== loaded) cold++;
+      colds.push(task.key !== loaded);
       loaded = task.key;
       return world.sleep(HANDLER_MS);
     };
@@ -38,19 +38,26 @@ function served(keys: number, workers: number, tasks: number, hasAffinity = true
     await Promise.all(submits);
     await world.until(() => world.runs.filter(({ endedAt }) => endedAt).length === tasks);
     const ledger = meter.stop();
-    return { tasks, ledger, coldShare: cold / tasks, reads: ledger.total.readUnits / tasks };
+    return { tasks, ledger, colds, reads: ledger.total.readUnits / tasks };
   });
 }
 
+const shareOf = (colds: boolean[]) => colds.filter(Boolean).length / colds.length;
 const percent = (share: number) => `${figure(100 * share)}%`;
 
 export async function affinity(): Promise<Findings> {
   const [without, few] = [await served(3, 3, 300, false), await served(3, 3, 300)];
-  const [some, many] = [await served(8, 40, 800), await served(40, 200, 4000)];
+  const [some, many] = [await served(8, 40, 1600), await served(40, 200, 8000)];
   const rows: Row[] = [
-    { measure: "cold starts without affinity, 3 keys on 3 workers", result: percent(without.coldShare) },
-    atMost("cold starts, 3 keys on 3 workers", few.coldShare, 0.1, percent),
-    atMost("cold starts, 40 keys on 200 workers", many.coldShare, 0.1, percent),
+    { measure: "cold starts without affinity, 3 keys on 3 workers", result: percent(shareOf(without.colds)) },
+    atMost("cold starts, 3 keys on 3 workers", shareOf(few.colds), 0.1, percent),
+    atMost(
+      "cold starts, 40 keys on 200 workers, the first 4,000 tasks",
+      shareOf(many.colds.slice(0, 4000)),
+      0.1,
+      percent,
+    ),
+    atMost("the same, the next 4,000", shareOf(many.colds.slice(4000)), 0.1, percent),
     {
       measure: "read units a task with 3, 40 and 200 workers",
       result: [few, some, many].map(({ reads }) => figure(reads)).join(", "),

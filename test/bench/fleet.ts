@@ -126,12 +126,21 @@ const ON_REQUEST: Record<string, Measure> = {
   "four-slots-alone": { size: 2000, run: (workers) => steady(workers, 4, 10) },
 };
 
+const TRIP = ["one-slot", "four-slots"];
+
 export const FLEET_MEASURES = Object.keys({ ...MEASURES, ...ON_REQUEST });
 
-export function fleet({ only = Object.keys(MEASURES), size = undefined, profiled = false }): Promise<Findings> {
+export function fleet({
+  only = Object.keys(MEASURES).filter((name) => !TRIP.includes(name)),
+  size = undefined,
+  profiled = false,
+}): Promise<Findings> {
   const run = (name: string) => {
     const measure = MEASURES[name] ?? ON_REQUEST[name];
     return measure.run(size ?? measure.size);
   };
   return measureEach(only, run, profiled);
 }
+
+/** The part of the fleet's section that users decide by. */
+export const trip = ({ profiled = false }) => fleet({ only: TRIP, profiled });

@@ -17,6 +17,7 @@ const SECTIONS = {
   python: "timed",
   bundles: "cold-start",
   cost: "counted",
+  trip: "fleet",
   fleet: "fleet",
   answers: "answers",
   groups: "groups",
@@ -44,9 +45,9 @@ Measures of jobs: ${JOB_MEASURES.join(", ")}.
 Measures of placement: ${PLACEMENT_MEASURES.join(", ")}.
 Measures of fleet: ${FLEET_MEASURES.join(", ")}.
   Those that end in -alone run only when named, on 2,000 workers by default.
---write    puts the figures into docs/performance.md.
+--write    puts the figures into docs/performance.md, for the sections that it has.
 --size     sets the number of workers, nodes, slots or queues; a comparison is with a tenth of it.
---profile  prints calls and cost by function, AWS action and kind of item (see docs/stored-format.md).
+--profile  prints calls and cost by function, AWS action and kind of item (see docs/contributing/stored-format.md).
 PROFILE=DIR in the environment saves the local runtime's CPU profile.`;
 
 function refuse(problem: string): never {
@@ -102,11 +103,7 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS).
   const text = shown.map(forPage).join("\n\n");
   const between = new RegExp(`(?<=<!-- ${name} -->\n)[^]*?(?=<!-- /${name} -->)`);
   const page = readFileSync(PAGE, "utf8");
-  if (!between.test(page)) {
-    console.error(`Not written: docs/performance.md lacks <!-- ${name} --> and <!-- /${name} -->.`);
-    process.exitCode = 1;
-    continue;
-  }
+  if (!between.test(page)) continue;
   writeFileSync(
     PAGE,
     page.replace(between, () => `\n${text}\n\n`),

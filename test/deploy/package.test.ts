@@ -2,9 +2,10 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { delimiter, dirname, join } from "node:path";
+import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { deadLinksIn } from "../support/links.ts";
 import { offline, ROOT, run } from "./programs.ts";
 
 const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
@@ -97,23 +98,8 @@ describe.each([
   test("no link in its docs is dead", () => {
     const root = join(cwd, "node_modules/taskberth");
     const pages = readdirSync(root, { recursive: true }).filter((file) => /^(?!node_modules).*\.md$/.test(file));
-    const prose = (file) => readFileSync(file, "utf8").replace(/^```.*?^```/gms, "");
-    const anchorOf = (heading) =>
-      heading
-        .toLowerCase()
-        .replace(/[^\w -]/g, "")
-        .replaceAll(" ", "-");
-    const anchors = (file) => [...prose(file).matchAll(/^#+ (.*)/gm)].map(([, heading]) => anchorOf(heading));
-    const links = pages.flatMap((page) =>
-      [...prose(join(root, page)).matchAll(/\]\((?!https?:)([^)\s]+)\)/g)].map(([, target]) => ({ page, target })),
-    );
-    const dead = links.filter(({ page, target }) => {
-      const [path, anchor] = target.split("#");
-      const file = join(root, path ? join(dirname(page), path) : page);
-      return !existsSync(file) || (anchor !== undefined && !anchors(file).includes(anchor));
-    });
-    expect(links).toContainEqual({ page: "README.md", target: "docs/installing.md" });
-    expect(dead).toEqual([]);
+    expect(pages).toContain("docs/guide/get-started.md");
+    expect(deadLinksIn(root, pages)).toEqual([]);
   });
 
   test("the command line runs dev, a worker and a submit, and serves the console", async () => {

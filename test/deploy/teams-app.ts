@@ -1,4 +1,4 @@
-// Two teams on one deployment, as docs/teams.md shows them. One is granted in the deployment's stack, and one in its own.
+// Two teams on one deployment, as docs/operating/teams.md shows them. One is granted in the deployment's stack, and one in its own.
 import { App, Stack } from "aws-cdk-lib";
 import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { Taskberth, type TaskberthGrants } from "../../infra/index.ts";

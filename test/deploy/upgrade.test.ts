@@ -167,6 +167,16 @@ describe("a stack of the last release on moto", () => {
     expect(await client.task("tomorrow").describe()).toMatchObject({ state: "delayed" });
   });
 
+  test("a large payload waits for a new worker, and passes through the bucket that the update added", async () => {
+    const input = "large".repeat(100_000);
+    const task = await client.submit({ queue: "render", activity: "echo", input });
+    expect(await task.describe()).toMatchObject({ state: "parked" });
+    const worker = new Worker({ deployment, queues: ["render"], activities: { echo: (text) => text }, logger: false });
+    await worker.start();
+    expect(await resultOf(task.id).finally(() => worker.stop())).toBe(input);
+    expect(await program.ask("runs")).not.toContain(task.id);
+  });
+
   test("no function has logged an error", () => {
     const lines = moto.output().map((line) => JSON.parse(line));
     expect(lines).not.toEqual([]);

@@ -1,8 +1,11 @@
+import { gunzipSync } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { inboxMessage } from "../../shared/protocol/workers.ts";
 import { createInbox } from "../../shared/workers/inboxes.ts";
+import { LARGE, review } from "../fixtures/format/answers.ts";
 import format1 from "../fixtures/format-1.json" with { type: "json" };
 import format2 from "../fixtures/format-2.json" with { type: "json" };
+import format3 from "../fixtures/format-3.json" with { type: "json" };
 import { serve } from "../support/stage.ts";
 import { simulate } from "../support/world/index.ts";
 import { collect, failure } from "./sdk/stage.ts";
@@ -19,6 +22,9 @@ function opened(fixture, test) {
   return simulate({ config: fixture.config, start: fixture.savedAt, seed: 99 }, async (world) => {
     await Promise.all(docs(fixture, "W").map((worker) => createInbox(world.platform(), worker)));
     world.table.load(fixture.items);
+    for (const [key, body] of Object.entries(fixture.gzippedObjects ?? {})) {
+      world.bucket.objects.set(key, gunzipSync(Buffer.from(body, "base64")));
+    }
     for (const [id, queue] of Object.entries(world.queues)) for (const body of fixture.messages[id]) queue.send(body);
     await test(world);
     expect(world.logs.filter(({ level }) => level === "ERROR")).toEqual([]);
@@ -28,6 +34,7 @@ function opened(fixture, test) {
 describe.each([
   { version: 1, fixture: format1 },
   { version: 2, fixture: format2 },
+  { version: 3, fixture: format3 },
 ])("the fixture of format $version", ({ fixture }) => {
   it("has every state of a task, and every kind of message", () => {
     expect(kinds(docs(fixture, "T").map(({ status }) => status?.state ?? "tombstone"))).toBe(
@@ -122,9 +129,14 @@ describe("what format 2 adds", () => {
     expect(docs(format2, "T").some(({ status }) => status?.rounded)).toBe(true);
     expect(format2.items.some(({ earmark }) => earmark)).toBe(true);
   });
+});
 
+describe.each([
+  { version: 2, fixture: format2 },
+  { version: 3, fixture: format3 },
+])("the jobs and the fleet of format $version", ({ fixture }) => {
   it("opens with its forks, groups, keys and tags, and their work finishes", () =>
-    opened(format2, async (world) => {
+    opened(fixture, async (world) => {
       const client = world.client({ namespace: "jobs" });
       const result = (id) => client.task(id).result();
       expect(await collect(client.workers.list())).toMatchObject([{ concurrency: 100 }]);
@@ -160,7 +172,7 @@ describe("what format 2 adds", () => {
     }));
 
   it("opens with its labels, units and quarantine, and their work finishes", () =>
-    opened(format2, async (world) => {
+    opened(fixture, async (world) => {
       const client = world.client({ namespace: "machines" });
       const workers = await collect(client.workers.list());
       expect(workers.flatMap(({ quarantined }) => quarantined ?? [])).toMatchObject([{ activity: "render" }]);
@@ -186,7 +198,7 @@ describe("what format 2 adds", () => {
     }));
 
   it("opens with what its sequences and chains owe, and they go on", () =>
-    opened(format2, async (world) => {
+    opened(fixture, async (world) => {
       const client = world.client({ namespace: "series" });
       await serve(world, {}, { namespace: "series" });
       await world.sleep("3m");
@@ -200,5 +212,37 @@ describe("what format 2 adds", () => {
       expect(await client.task("relayed").result()).toBe("relayed");
       const items = world.table.items().filter(({ pk }) => pk.includes("#series#"));
       expect(items.filter(({ doc }) => doc?.includes('"effects"'))).toEqual([]);
+    }));
+});
+
+describe("what format 3 adds", () => {
+  it("is in its fixture", () => {
+    expect(itemKinds(format3)).toBe(
+      "B C E F FK FL G GR H IN J K L M O P Q QP R SA SD SI SP SQ ST T TG U V VD VR W WK WS X",
+    );
+  });
+
+  it("opens with its steps, streams, objects, cleanups and deletions, and their work finishes", () =>
+    opened(format3, async (world) => {
+      const client = world.client({ namespace: "answers" });
+      const result = (id) => client.task(id).result();
+      const [run] = (await client.task("retrying").describe()).runs;
+      expect(run.error.message).toHaveLength(1000);
+      const echo = (input) => input;
+      const activities = { review: review("second draft"), flaky: echo, hold: echo, undo: echo };
+      await serve(world, activities, { namespace: "answers", queues: ["q", "capped"], concurrency: 4 });
+      await client.task("reviewed").resume("yes", { key: "editor" });
+      await world.sleep("3m");
+      await world.skip("30m");
+
+      expect(await result("reviewed")).toEqual(["first draft", "yes"]);
+      const chunks = await collect(client.task("reviewed").stream());
+      expect(chunks.map(({ value }) => value)).toEqual(["first draft", "first draft"]);
+      expect(await result("large")).toEqual(LARGE);
+      for (const id of ["retrying", "warming", "wishing", "moved"]) expect(await result(id)).toBe(id);
+      expect(await result((await client.task("undone").describe()).cleanup.id)).toBe("undo");
+      await world.until(() => world.table.dump().every(({ sk }) => sk.S !== "D"), { within: "15m" });
+      for (const id of ["erased", "erasing"])
+        expect((await failure(client.task(id).describe())).code).toBe("NOT_FOUND");
     }));
 });

@@ -1,4 +1,4 @@
-// Runs the examples of docs/production.md as they are written, with the source in place of the installed package.
+// Runs the examples of docs/operating/production.md as they are written, with the source in place of the installed package.
 import { execFileSync } from "node:child_process";
 import { readFileSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
@@ -7,7 +7,7 @@ import { scratchFolder } from "../support/cli.ts";
 import { deployLocally, until } from "../support/local.ts";
 import { launch } from "./launch.ts";
 
-const PAGE = readFileSync("docs/production.md", "utf8");
+const PAGE = readFileSync("docs/operating/production.md", "utf8");
 const line = (start: string) =>
   PAGE.split("\n")
     .find((text) => text.startsWith(start))

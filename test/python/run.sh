@@ -23,4 +23,5 @@ pytest -q sdk/python -m "not short_lease" || status=$?
 wait $! || status=$?
 [ "$status" = 0 ] || exit "$status"
 
+MANUAL_LANGUAGE=python npx vitest run test/programs/manual.test.ts
 PYTHONPATH=sdk/python/src CONFORMANCE_WORKER="python test/conformance/workers/python.py" npm run test:conformance

@@ -13,7 +13,7 @@ const FEATURES = [...OF_ADMISSION, ...inShared("features/groups", "features/fork
 const SHARED = [...CORE, ...FEATURES, ...inShared("files", "formats", "operations")];
 const INFRA = [...SHARED, "functions", "infra/cdk", "infra/local"];
 
-/** The table of docs/architecture.md. */
+/** The table of docs/contributing/architecture.md. */
 const MAY_IMPORT = {
   "shared/protocol": [],
   "shared/files": ["shared/protocol"],

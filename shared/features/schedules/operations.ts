@@ -131,6 +131,7 @@ async function describe(ctx: Context, schedule: Schedule, stored: Payload | unde
   return {
     ...{ name, namespace, cron, timeZone, queue, activity, input, options, overlap, declared, enabled, paused },
     packedPayloads: mustBePacked(schedule.input) || undefined,
+    large: stored?.size === undefined ? undefined : { input: stored.size },
     catchUpMs: schedule.catchUpMs ?? null,
     redriveIntervalMs: schedule.redriveMs,
     next: nextTimes(schedule, ctx.now()).map(isoTime),

@@ -1,4 +1,4 @@
-// The conformance program for the Node SDK. docs/protocol.md says what it must offer.
+// The conformance program for the Node SDK. docs/reference/protocol.md says what it must offer.
 import { appendFileSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";

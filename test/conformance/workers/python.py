@@ -1,4 +1,4 @@
-"""The conformance program for the Python SDK. docs/protocol.md says what it must offer."""
+"""The conformance program for the Python SDK. docs/reference/protocol.md says what it must offer."""
 
 import json
 import logging

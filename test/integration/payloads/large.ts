@@ -89,6 +89,7 @@ describe("a large payload", () => {
       await task.retry({ input: large("r") });
       await task.result();
       await client.schedules.put({ name: "s", cron: "0 0 1 7 *", ...job({ activity: "note", input: large("s") }) });
+      expect((await client.schedules.describe("s")).large.input).toBeGreaterThan(300 * 1024);
       for (const _ of [1, 2]) await (await client.schedules.trigger("s")).result();
       await client.schedules.delete("s");
       await client.sequences.create({ name: "n", ...job({ activity: "note" }) });

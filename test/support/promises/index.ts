@@ -23,7 +23,7 @@ export { BrokenPromise };
 /** Skips of 15 minutes, which is SQS's longest delay. */
 const WIND_DOWN_SKIPS = 12;
 
-/** Holds a world to the eight promises of docs/architecture.md, from now on. A breach ends the test at once. */
+/** Holds a world to the eight promises of docs/contributing/architecture.md, from now on. A breach ends the test at once. */
 export class Promises {
   readonly #ledger: Ledger;
   readonly #groups: Groups;

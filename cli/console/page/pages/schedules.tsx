@@ -176,7 +176,7 @@ function Body({ schedule }: { schedule: Schedule }) {
           />
         </Panel>
       </div>
-      <PayloadPanel title="Input" payload={input} />
+      <PayloadPanel title="Input" payload={input} size={schedule.large?.input} />
     </>
   );
 }

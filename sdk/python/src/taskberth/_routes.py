@@ -1,4 +1,4 @@
-"""Finds the name by which a caller's grant lets it invoke a function. See "Grants" in docs/protocol.md."""
+"""Finds the name by which a caller's grant lets it invoke a function. See "Grants" in docs/reference/protocol.md."""
 
 import base64
 import hashlib

@@ -1,1 +1,1 @@
-"""How a payload travels. See "Packed payloads" in docs/protocol.md."""
+"""How a payload travels. See "Packed payloads" in docs/reference/protocol.md."""

@@ -1,1 +1,1 @@
-"""How a client waits for results and changes. See "Pushed answers" in docs/protocol.md."""
+"""How a client waits for results and changes. See "Pushed answers" in docs/reference/protocol.md."""
