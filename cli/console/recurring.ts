@@ -41,7 +41,7 @@ export async function readSchedule(client: Client, namespace: string, name: stri
   return { schedule, refreshMs: paceOf(schedule.calls) };
 }
 
-interface Hindrance {
+export interface Hindrance {
   level: Level;
   reason: string;
   /** No worker can run the items, as opposed to their being held back or served slowly. */

@@ -35,7 +35,7 @@ describe.each([
   { version: 1, fixture: format1 },
   { version: 2, fixture: format2 },
   { version: 3, fixture: format3 },
-])("the fixture of format $version", ({ fixture }) => {
+])("the fixture of format $version", ({ version, fixture }) => {
   it("has every state of a task, and every kind of message", () => {
     expect(kinds(docs(fixture, "T").map(({ status }) => status?.state ?? "tombstone"))).toBe(
       "cancelled completed delayed failed parked running suspended tombstone",
@@ -47,23 +47,27 @@ describe.each([
     expect(inbox.map((body) => inboxMessage.parse(JSON.parse(body)).type)).toEqual(["assign", "abort", "probe"]);
   });
 
-  it("describes the runs that it has, counts the others as dropped, and records those that follow", () =>
-    opened(fixture, async (world) => {
-      const client = world.client();
-      const described = (id) => client.task(id).describe();
-      expect(await described("completed")).toMatchObject({ runs: [], runsDropped: 1 });
-      const { runs, startedAt, worker } = await described("running");
-      expect(runs.at(-1)).toMatchObject({ readyAt: startedAt, startedAt, worker });
+  // Earlier formats recorded only the runs that went wrong.
+  it.runIf(version < 3)(
+    "describes the runs that it has, counts the others as dropped, and records those that follow",
+    () =>
+      opened(fixture, async (world) => {
+        const client = world.client();
+        const described = (id) => client.task(id).describe();
+        expect(await described("completed")).toMatchObject({ runs: [], runsDropped: 1 });
+        const { runs, startedAt, worker } = await described("running");
+        expect(runs.at(-1)).toMatchObject({ readyAt: startedAt, startedAt, worker });
 
-      const [{ error, ...failed }] = (await described("retrying")).attempts;
-      await serve(world, { flaky: (input) => input });
-      await client.task("retrying").runNow();
-      await client.task("retrying").result();
-      expect(await described("retrying")).toMatchObject({
-        runs: [{ ...failed, readyAt: failed.startedAt, outcome: "failed", error }, { outcome: "completed" }],
-        runsDropped: 0,
-      });
-    }));
+        const [{ error, ...failed }] = (await described("retrying")).attempts;
+        await serve(world, { flaky: (input) => input });
+        await client.task("retrying").runNow();
+        await client.task("retrying").result();
+        expect(await described("retrying")).toMatchObject({
+          runs: [{ ...failed, readyAt: failed.startedAt, outcome: "failed", error }, { outcome: "completed" }],
+          runsDropped: 0,
+        });
+      }),
+  );
 
   it("opens whole, and its plain tasks, schedules and sequences finish", () =>
     opened(fixture, async (world) => {
