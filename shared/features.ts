@@ -59,7 +59,7 @@ import type { Waker } from "./table/timers.ts";
 import { documentWaker, whileThereIsTime } from "./table/timers.ts";
 import { HEAD } from "./tasks/annexes.ts";
 import type { FollowUps } from "./tasks/follow-ups.rules.ts";
-import { recordEndedRun } from "./tasks/runs.rules.ts";
+import { recordEndedRun, recordEndedWait } from "./tasks/runs.rules.ts";
 import type { Draft, Task } from "./tasks/task.rules.ts";
 import type { Found } from "./tasks/task.store.ts";
 import { leaveTrailOfRetry } from "./tasks/trails.ts";
@@ -99,6 +99,7 @@ export const FEATURES: Features = {
     changed: [followPermit, noteUnfinishedRun, noteForCleanup, recordEndedRun],
     created: [followNewSuccessor],
     ended: [
+      recordEndedWait,
       followCall,
       followItem,
       keepChild,

@@ -54,17 +54,21 @@ function seenOf(task: TaskDescription, state: Unfinished): Seen {
   };
 }
 
-/** Every state is listed twice, so that a task which passes from one listing to another meanwhile is still found. */
-async function listUnfinished(client: Client, limit: number, onProgress: (tasks: number) => void) {
-  const tasks = new Map<string, Seen>();
-  for (const state of [...UNFINISHED, ...UNFINISHED]) {
+/** Adds the unfinished tasks to `tasks`. False where there are more than the limit. */
+async function listUnfinished(
+  client: Client,
+  tasks: Map<string, Seen>,
+  limit: number,
+  onProgress: (tasks: number) => void,
+) {
+  for (const state of UNFINISHED) {
     for await (const task of client.tasks.list({ state })) {
-      if (tasks.size === limit && !tasks.has(task.id)) return { tasks: [...tasks.values()], isWhole: false };
+      if (tasks.size === limit && !tasks.has(task.id)) return false;
       tasks.set(task.id, seenOf(task, state));
       onProgress(tasks.size);
     }
   }
-  return { tasks: [...tasks.values()], isWhole: true };
+  return true;
 }
 
 /** A parent that waits for its children never runs again, so it asks for no worker itself. */
@@ -87,17 +91,27 @@ async function readUpcoming(client: Client, { id, placement: own }: Seen) {
   }
 }
 
+/** It reads twice, so that a task which changes its state meanwhile, or is started by its parent, is still found. */
 export async function readTasks(client: Client, limit: number, onProgress: (tasks: number) => void): Promise<Reading> {
-  const { tasks, isWhole } = await listUnfinished(client, limit, onProgress);
-  const starters = tasks.filter(({ hasUpcoming }) => hasUpcoming);
-  const upcoming = await inParallel(starters, (task) => readUpcoming(client, task), REQUESTS_AT_ONCE);
+  const tasks = new Map<string, Seen>();
+  const upcoming: Awaited<ReturnType<typeof readUpcoming>>[] = [];
+  let isWhole = true;
+  for (let round = 0; round < 2 && isWhole; round++) {
+    isWhole = await listUnfinished(client, tasks, limit, onProgress);
+    const asked = new Set(upcoming.map(({ id }) => id));
+    const starters = [...tasks.values()].filter(({ id, hasUpcoming }) => hasUpcoming && !asked.has(id));
+    upcoming.push(...(await inParallel(starters, (task) => readUpcoming(client, task), REQUESTS_AT_ONCE)));
+  }
   const partial = upcoming.filter((one) => !one.isWhole).map(({ id }) => id);
   const doubts: string[] = [];
   if (!isWhole) doubts.push(`Reading stopped at ${count(limit, "task")}, and there are more. Raise --limit.`);
   if (partial.length > 0) {
     doubts.push(`The children of ${names(partial)} have more placements than the ${LIMITS.upcoming} that were read.`);
   }
-  return { demands: [...tasks.flatMap(ownDemand), ...upcoming.flatMap(({ demands }) => demands)], doubts };
+  return {
+    demands: [...[...tasks.values()].flatMap(ownDemand), ...upcoming.flatMap(({ demands }) => demands)],
+    doubts,
+  };
 }
 
 interface Series {

@@ -73,20 +73,26 @@ export function spansOf(task: TaskDescription, now: number): Span[] {
   const end = task.finishedAt === undefined ? now : Date.parse(task.finishedAt);
   const timeOf = (time: string | undefined) => (time === undefined ? end : Math.min(end, Date.parse(time)));
   let last: RunDescription | undefined;
+
+  /** Fills the time from the last run until the task was ready for the next, with any wait that ended there. */
+  function bridge(next: { run: number; attempt: number }, readyAt: number): void {
+    const [from, to] = [timeOf(task.endedParked?.from), timeOf(task.endedParked?.to)];
+    const hasWait = task.endedParked !== undefined && reached < to && to <= readyAt;
+    const until = hasWait ? from : readyAt;
+    const isStillDelayed = task.run === 0 && task.state === "delayed" && !hasWait;
+    extend(isStillDelayed ? "delayed" : phaseBetween(last, next, until - reached), until);
+    if (!hasWait) return;
+    extend("waiting", to);
+    extend("ended", readyAt);
+  }
+
   for (const run of task.runs) {
-    const readyAt = timeOf(run.readyAt);
-    extend(phaseBetween(last, run, readyAt - reached), readyAt);
+    bridge(run, timeOf(run.readyAt));
     extend("waiting", timeOf(run.startedAt));
     extend("running", timeOf(run.endedAt));
     last = run;
   }
-
-  // A task that ended without a run has no record of when it became ready, so all its time counts as waiting.
-  const neverRan = task.run === 0 && task.finishedAt !== undefined;
-  const readyAt = neverRan ? reached : timeOf(task.parkedAt);
-  const next = { run: task.run + 1, attempt: task.attempt };
-  const isStillDelayed = task.run === 0 && task.state === "delayed";
-  extend(isStillDelayed ? "delayed" : phaseBetween(last, next, readyAt - reached), readyAt);
+  bridge({ run: task.run + 1, attempt: task.attempt }, timeOf(task.parkedAt));
   extend("waiting", end);
   return spans;
 }

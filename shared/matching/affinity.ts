@@ -67,6 +67,16 @@ function isShort(
   return head.more && takers.some((taker) => serves(taker.worker, head.address) && countFor(taker) < wanted);
 }
 
+/** A pass reads past this many waiting tasks of a lane at the most. Where there are more, the first ones stop waiting. */
+const MOST_WAITING = 256;
+
+function withWaitsOver(head: LaneHead, count: number): LaneHead {
+  const pointers = head.pointers.map((pointer, at) =>
+    pointer.wish && at < count ? { ...pointer, wish: { ...pointer.wish, until: 0 } } : pointer,
+  );
+  return { ...head, pointers };
+}
+
 /** Reads the warm workers of the heads' keys into `warm`, and reads on past the tasks that wait for those. */
 export async function allowForAffinity(
   ctx: Context,
@@ -86,12 +96,14 @@ export async function allowForAffinity(
     const now = ctx.now();
     const present = takers.map((worker) => capacityOf(worker, now));
     const absent = absentAmong(warm, takers, now);
-    const short = heads.filter((head, at) =>
-      isShort(head, (firstHeads[at]?.pointers.length ?? 0) - 1, present, absent, now),
-    );
-    if (short.length === 0) return heads;
+    const wanted = (at: number) => (firstHeads[at]?.pointers.length ?? 0) - 1;
+    const short = heads.filter((head, at) => isShort(head, wanted(at), present, absent, now));
+    const readable = short.filter(({ pointers }) => pointers.length < MOST_WAITING);
+    if (readable.length === 0)
+      return heads.map((head, at) => (short.includes(head) ? withWaitsOver(head, wanted(at)) : head));
+    const further = ({ pointers: { length } }: LaneHead) => Math.min(2 * length, MOST_WAITING - length);
     heads = await inParallel(heads, async (head) =>
-      short.includes(head) ? readOn(ctx, head, 2 * head.pointers.length) : head,
+      readable.includes(head) ? readOn(ctx, head, further(head)) : head,
     );
   }
 }

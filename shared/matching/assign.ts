@@ -60,6 +60,7 @@ export function slotCheckTime(ctx: Context, task: TaskIn<"running"> | undefined)
 /** When the task became ready to run. One that has just got its group's permit has been ready since it joined the line. */
 function readySince({ found: { task: before }, next }: Change, now: number): number {
   if (isIn(before, "parked")) return before.status.since;
+  if (isIn(before, "delayed")) return Math.min(now, before.status.until);
   return before === undefined ? next.createdAt : now;
 }
 

@@ -63,7 +63,7 @@ export function placeKey({ lane, priority, stamp, arrival }: Place): string {
   return joinKey(lane, priority, stampPart, sortable(arrival.time), arrival.batch, sortable(arrival.index, 3));
 }
 
-function parsePlace(sk: string): Place {
+export function parsePlace(sk: string): Place {
   const [lane, priority, stamp, time, batch = "", index] = splitKey(sk);
   const whole = (digits?: string) => Number.parseInt(digits || "0", 36);
   const arrival = { time: whole(time), batch, index: whole(index) };

@@ -42,7 +42,7 @@ export function firstDraft(ctx: Context, { runAt, ...fields }: NewTask, spread =
   const { defaults, partitions } = queueConfig(ctx.config, fields.namespace, fields.queue);
   return {
     ...fields,
-    ...withDefaults(defaults, fields.options),
+    ...withDefaults(defaults, fields),
     createdAt: fields.createdAt ?? now,
     partition: spread % partitions,
     attempt: 1,

@@ -5,15 +5,18 @@ import { roundAddress } from "../features/requirements/rounding.rules.ts";
 import { inParallel, together } from "../parallel.ts";
 import { groupBy, present } from "../protocol/collections.ts";
 import { randomId } from "../protocol/ids.ts";
+import { sortable } from "../table/keys.ts";
 import type { AddressRef } from "../tasks/address.rules.ts";
 import { addressId, addressOf, queueId, requirementId } from "../tasks/address.rules.ts";
 import { avoidanceEnd, hasOneAttempt } from "../tasks/attempts.rules.ts";
+import type { StatusOf } from "../tasks/task.rules.ts";
 import { avoidedBy, type Draft, isIn, isReturning } from "../tasks/task.rules.ts";
 import { allWritten, type Change, type Written, writeTask } from "../tasks/writes.ts";
 import { newWish } from "../workers/warmth.rules.ts";
 import { isOpenFor } from "./address.rules.ts";
+import type { Place } from "./backlog.rules.ts";
 import { laneOf, priorityOf, SAMPLE_EVERY } from "./backlog.rules.ts";
-import { type Pointer, placeKey, putPointers, removePointersOf } from "./backlog.store.ts";
+import { type Pointer, parsePlace, placeKey, putPointers, removePointersOf } from "./backlog.store.ts";
 import { fairnessStamps } from "./fairness.ts";
 import { holdsPlace } from "./lanes.ts";
 import { pausedFor } from "./queue.rules.ts";
@@ -32,7 +35,7 @@ export function arriving(ctx: Context, changes: readonly Change[]) {
   const since = ctx.now();
   const { memory, random } = ctx;
   memory.lastArrival = Math.max(Math.floor(since), memory.lastArrival + 1);
-  const batch = randomId(random, 8);
+  const batch = randomId(random, BATCH_LENGTH);
   return changes.map((change, index) => {
     const rank = random() * SAMPLE_EVERY < 1 ? random() : undefined;
     const begun = { id: change.next.id, since, from: change.found.stored?.rev, rank };
@@ -57,21 +60,41 @@ function addressesFor(ctx: Context, view: QueueView, changes: readonly Change[])
   });
 }
 
+const BATCH_LENGTH = 8;
+const INDEX_DIGITS = 3;
+
+/**
+ * A task that goes from one backlog to another sorts as it did. Its place must still be new, so that its old pointer is
+ * stale. So its old index joins the name of its old batch, and the new batch ends that name.
+ */
+function arrivalAfter({ pointer }: StatusOf<"parked">, fresh: Place["arrival"]): Place["arrival"] {
+  const { time, batch, index } = parsePlace(pointer.place).arrival;
+  const order = (batch + sortable(index, INDEX_DIGITS)).slice(0, BATCH_LENGTH + INDEX_DIGITS);
+  return { time, batch: order + fresh.batch, index: 0 };
+}
+
 function newParkings(ctx: Context, view: QueueView, changes: Change[]): Parking[] {
   const addresses = addressesFor(ctx, view, changes);
   return arriving(ctx, changes).map(({ change, begun, arrival }, index) => {
     const task = change.next;
     const avoid = avoidedBy(task);
+    const { task: before } = change.found;
+    const earlier = isIn(before, "parked") && !before.status.forGroup ? before.status : undefined;
     // A retry keeps its age, so that it soon shows whether the worker that it failed on is to blame.
     const time = isReturning(task) || avoid ? Math.floor(task.createdAt) : arrival.time;
-    const place = { lane: laneOf(task), priority: priorityOf(task), stamp: 0, arrival: { ...arrival, time } };
+    const place = {
+      lane: laneOf(task),
+      priority: priorityOf(task),
+      stamp: 0,
+      arrival: earlier ? arrivalAfter(earlier, arrival) : { ...arrival, time },
+    };
     const partition = task.partition % view.config.partitions;
     const { since, checkAt } = clocksFor(change, begun.since, 0);
     const avoidUntil = avoid && avoidanceEnd(task, since);
     const wishes = {
       avoid,
       avoidUntil,
-      wish: newWish(task, begun.since, checkAt),
+      wish: newWish(task, begun.since, checkAt, earlier?.warmUntil),
       once: hasOneAttempt(task) || undefined,
     };
     return {

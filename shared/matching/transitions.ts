@@ -54,9 +54,11 @@ async function removeOldPointers(ctx: Context, { saved }: Written): Promise<void
   await ctx.attempt("remove old pointers", () => ctx.table.removeAll(keys));
 }
 
+const isInGroupLine = (task: Task | undefined) => isIn(task, "parked") && task.status.forGroup;
+
 /** A worker may be being kept for a parked task that has just ended or moved. A pass finds out, and lets it go. */
 function freeingEarmark({ change: { found, next } }: Written["saved"][number]): Effect[] {
-  const hasLeft = hasEnded(next) || isReturning(next);
+  const hasLeft = hasEnded(next) || (next.status.state === "ready" && !isInGroupLine(found.task));
   if (!isIn(found.task, "parked") || !found.task.options.needs || !hasLeft) return [];
   return [{ type: "findWorkers", scope: scopeOf(waitingAddressOf(found.task)) }];
 }

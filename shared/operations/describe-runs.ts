@@ -19,7 +19,7 @@ export async function describeRuns(
   ctx: Context,
   task: Task,
   errors: "short" | "whole",
-): Promise<Pick<TaskDescription, "attempts" | "runs" | "runsDropped">> {
+): Promise<Pick<TaskDescription, "attempts" | "runs" | "runsDropped" | "endedParked">> {
   const runs = runsOf(task, errors === "whole" ? await readErrors(ctx, task) : undefined);
   const attempts = (task.history ?? []).map(({ attempt, run, worker, startedAt, endedAt, error }) => ({
     attempt,
@@ -29,5 +29,6 @@ export async function describeRuns(
     endedAt: isoTime(endedAt),
     error,
   }));
-  return { attempts, runs, runsDropped: task.run - runs.length };
+  const endedParked = task.endedParked && { from: isoTime(task.endedParked[0]), to: isoTime(task.endedParked[1]) };
+  return { attempts, runs, endedParked, runsDropped: task.run - runs.length };
 }

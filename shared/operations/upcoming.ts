@@ -18,18 +18,24 @@ import { findTask } from "../tasks/task.store.ts";
 
 type Uncounted = Omit<Upcoming, "count">;
 
-function placed(ctx: Context, task: Parameters<typeof addressOf>[0]) {
+function placed(ctx: Context, task: Parameters<typeof addressOf>[0] & Pick<Task, "cleared">) {
   const { defaults } = queueConfig(ctx.config, task.namespace, task.queue);
-  const { options, defaulted = [] } = withDefaults(defaults, task.options);
+  const { options, defaulted = [] } = withDefaults(defaults, task);
   const { namespace: _, ...placement } = addressOf({ ...task, options });
   return { placement, defaulted };
 }
 
 function ofFork(ctx: Context, parent: Task, asked: Continuation, role: "child" | "join", hasPacked = false): Uncounted {
   const { activity, queue = parent.queue, input, delay: _, ...changes } = asked;
-  const { options } = inherit(heritageOf(parent), changes);
+  const heritage = inherit(heritageOf(parent), changes);
   const payloads = { input: inline(input), readsPacked: hasPacked || undefined };
-  const { placement, defaulted } = placed(ctx, { namespace: parent.namespace, queue, activity, options, ...payloads });
+  const { placement, defaulted } = placed(ctx, {
+    namespace: parent.namespace,
+    queue,
+    activity,
+    ...heritage,
+    ...payloads,
+  });
   const inherits = MOVABLE.filter((name) => asked[name] === undefined && !defaulted.includes(name));
   return { ...placement, role, inherits };
 }

@@ -127,6 +127,8 @@ export const firstFields = z.object({
   headers: storedPayload.optional(),
   /** The tags of its job's first task, where its own differ from those. */
   jobTags: storedTags,
+  /** The defaults of a queue that a move has cleared, for it and for what it starts there. */
+  cleared: z.object({ queue: z.string(), names: z.array(z.string()) }).optional(),
   /** Some of its steps, or of the results that it joins, can be read only by a worker that knows packed payloads. */
   readsPacked: z.literal(true).optional(),
   resumes: resumes.optional(),

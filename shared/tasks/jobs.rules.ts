@@ -16,7 +16,12 @@ function namesIn({ retry = {}, ...others }: Options): string[] {
 }
 
 /** Lays a task's own options over its queue's defaults, and notes which came from the queue. */
-export function withDefaults(defaults: Options, own: Options): Pick<Draft, "options" | "defaulted"> {
+export function withDefaults(
+  ofQueue: Options,
+  { queue, options: own, cleared }: Pick<Draft, "queue" | "options" | "cleared">,
+): Pick<Draft, "options" | "defaulted"> {
+  const isCleared = (name: string) => cleared?.queue === queue && cleared.names.includes(name);
+  const defaults: Options = Object.fromEntries(Object.entries(ofQueue).filter(([name]) => !isCleared(name)));
   const given = namesIn(own);
   const defaulted = namesIn(defaults).filter((name) => !given.includes(name));
   return { options: mergeOptions(defaults, own), defaulted: defaulted.length > 0 ? defaulted : undefined };
@@ -32,17 +37,25 @@ function ownOptions({ options, defaulted = [] }: Draft): Options {
 }
 
 /** What a task hands down to those that it starts. */
-export type Heritage = Pick<Draft, "options" | "jobTags">;
+export type Heritage = Pick<Draft, "options" | "jobTags" | "cleared">;
 
-export const heritageOf = (task: Draft): Heritage => ({ options: ownOptions(task), jobTags: task.jobTags });
+export const heritageOf = (task: Draft): Heritage => ({
+  options: ownOptions(task),
+  jobTags: task.jobTags,
+  cleared: task.cleared,
+});
 
 /** Lays a new task's options over those that it inherits. Whatever tags it gives, it keeps those of its job's first task. */
 export function inherit(from: Heritage, changes: OptionChanges<number>): Heritage {
   const options = mergeOptions(from.options, changes);
-  if (changes.tags === undefined) return { options, jobTags: from.jobTags };
+  if (changes.tags === undefined) return { options, jobTags: from.jobTags, cleared: from.cleared };
   const jobTags = from.jobTags ?? from.options.tags ?? {};
   const tags = { ...jobTags, ...changes.tags };
-  return { options: { ...options, tags: Object.keys(tags).length > 0 ? tags : undefined }, jobTags };
+  return {
+    options: { ...options, tags: Object.keys(tags).length > 0 ? tags : undefined },
+    jobTags,
+    cleared: from.cleared,
+  };
 }
 
 /** The job whose turn a task needs: its own chain, unless it descends from a task of the same ordered group. */

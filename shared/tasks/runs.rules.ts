@@ -33,12 +33,25 @@ function plainRun({ attempt, run, createdAt, status }: Running, outcome: PlainRu
   return node === undefined ? [...row] : [...row, node];
 }
 
-const historyWith = ({ history = [] }: Draft, run: FailedRun) => [...history, run].slice(-LIMITS.failedRunsKept);
+/** A worker quotes only its latest error, so one that has been dropped this long ago has almost surely been replaced. */
+const MOST_DROPPED_ON = 64;
+
+function withFailedRun<One extends Draft>(task: One, run: FailedRun): One {
+  const all = [...(task.history ?? []), run];
+  const dropped = all.slice(0, -LIMITS.failedRunsKept).map(({ worker }) => worker);
+  const droppedOn = [...new Set([...(task.droppedOn ?? []), ...dropped])].slice(-MOST_DROPPED_ON);
+  return {
+    ...task,
+    history: all.slice(-LIMITS.failedRunsKept),
+    droppedOn: droppedOn.length > 0 ? droppedOn : undefined,
+  };
+}
+
 const runsWith = ({ runs = [] }: Draft, run: PlainRun) => [...runs, run].slice(-LIMITS.otherRunsKept);
 
 /** Records the run that has just gone wrong. */
 export function recordFailure(task: Running, error: ErrorData, now: number): Running {
-  return { ...task, history: historyWith(task, failedRun(task, error, now)) };
+  return withFailedRun(task, failedRun(task, error, now));
 }
 
 /** Records the run that has just ended without an error. */
@@ -51,9 +64,14 @@ export function recordEndedRun(task: Draft, { now }: RuleContext, { before }: Ca
   const { status, history, runs } = task;
   if (!isIn(before, "running") || status.state === "running") return task;
   if (history?.at(-1)?.run === before.run || runs?.at(-1)?.[0] === before.run) return task;
-  if (status.state === "failed") return { ...task, history: historyWith(task, failedRun(before, status.error, now)) };
+  if (status.state === "failed") return withFailedRun(task, failedRun(before, status.error, now));
   const outcome = status.state === "cancelled" ? "cancelled" : "handedBack";
   return { ...task, runs: runsWith(task, plainRun(before, outcome, now)) };
+}
+
+/** Records a wait that no run will account for. */
+export function recordEndedWait(task: Draft, { now }: RuleContext, { before }: Cause): Draft {
+  return isIn(before, "parked") ? { ...task, endedParked: [Math.floor(before.status.since), Math.floor(now)] } : task;
 }
 
 /** A run may be ended before the start that a rate limit gave it, or by a function whose clock is behind. */

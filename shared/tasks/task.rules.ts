@@ -118,6 +118,10 @@ export const taskSchema = firstFields.extend({
   /** Its latest runs that went wrong, and the latest of the others. Both are oldest first. */
   history: z.array(failedRun).optional(),
   runs: z.array(plainRun).optional(),
+  /** The workers of the failed runs that `history` has dropped. They may still quote those errors. */
+  droppedOn: z.array(z.string()).optional(),
+  /** From when until when it was parked, the last time that it ended there. */
+  endedParked: z.tuple([z.number(), z.number()]).optional(),
   /** The token of the last outcome, so that a repeat is acknowledged. */
   receipt: z.string().optional(),
   /** Its sequence has counted it as done. */

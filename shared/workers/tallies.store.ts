@@ -92,10 +92,14 @@ export async function openTallies(table: Table, worker: Profile, { increments }:
   await table.requests.update(workerKey(worker.id), { set, when: [EXISTS], returning: "NONE" });
 }
 
+/** Heartbeats that are minutes apart leave empty tallies behind, of a few bytes each. */
+const MOST_EMPTY_TALLIES = 24;
+
 /** Drops the tallies that no renewal has dropped in its turn, because the worker was silent then. */
 export async function dropStaleTallies(table: Table, worker: Profile & { tallies: Tally[] }, now: number) {
   const stale = worker.tallies.filter(({ minute }) => minute < minuteOf(now) - TALLY_MINUTES - 1);
-  if (stale.length === 0) return;
+  const hasCounts = stale.some(({ counters }) => Object.keys(counters).length > 0);
+  if (!hasCounts && stale.length < MOST_EMPTY_TALLIES) return;
   const remove = stale.map(({ minute }) => pathOf(worker, minute));
   await table.requests.update(workerKey(worker.id), { remove, when: [EXISTS], returning: "NONE" });
 }

@@ -18,17 +18,23 @@ const REFRESH_MS = MINUTE;
 export const wishSchema = z.object({ key: z.string(), until: z.number() });
 export type Wish = z.output<typeof wishSchema>;
 
+const NEVER = Number.POSITIVE_INFINITY;
+
 const keyOf = (key: string) => digest(key).slice(0, 12);
 
-/** The wish of a task that parks now. It waits for at most half the time before one of its own clocks could fail it. */
+/**
+ * The wish of a task that parks now. It waits for at most half the time before one of its own clocks could fail it, and
+ * one that is moved waits no longer than it would have.
+ */
 export function newWish(
   { options: { affinity } }: Draft,
   now: number,
-  failsAt = Number.POSITIVE_INFINITY,
+  failsAt = NEVER,
+  latest = NEVER,
 ): Wish | undefined {
-  return (
-    affinity && { key: keyOf(affinity.key), until: Math.floor(now + Math.min(affinity.wait ?? 0, (failsAt - now) / 2)) }
-  );
+  if (!affinity) return undefined;
+  const waitMs = Math.min(affinity.wait ?? 0, (failsAt - now) / 2);
+  return { key: keyOf(affinity.key), until: Math.min(latest, Math.floor(now + waitMs)) };
 }
 
 export function wishOf({ options: { affinity }, status }: Draft): Wish | undefined {

@@ -11,7 +11,7 @@ import { keyItem } from "../table/requests.ts";
 import { after, parseAttribute, type Table, withPrefix } from "../table/table.ts";
 import { discardBanks, readBanks, sealBanks } from "./banks.store.ts";
 import { parseSlot, releaseSlots, SLOTS_PER_WRITE, slotPath, workerKey } from "./slots.store.ts";
-import { type Addition, dropStaleTallies, firstTallies, talliesIn, tallying } from "./tallies.store.ts";
+import { type Addition, firstTallies, talliesIn, tallying } from "./tallies.store.ts";
 import { type Warmth, warmthSchema } from "./warmth.rules.ts";
 import {
   type Profile,
@@ -258,9 +258,7 @@ export async function renewLease(
     when: [EXISTS, expr`phase <> ${"closed"}`, ...tallies.when],
     returning: "ALL_OLD",
   });
-  const before = item && decodeWorker(item, profileIn(item), banks);
-  if (before) await dropStaleTallies(table, before, now);
-  return before;
+  return item && decodeWorker(item, profileIn(item), banks);
 }
 
 /** The slots of a closed worker, once no more can be added. */

@@ -36,6 +36,7 @@ export const forkSchema = z.object({
     queue: true,
     options: true,
     jobTags: true,
+    cleared: true,
     headers: true,
     root: true,
     depth: true,

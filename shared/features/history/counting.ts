@@ -6,7 +6,7 @@ import { declaredQueue } from "../../protocol/config.ts";
 import { isIn, runsUnder, type Task } from "../../tasks/task.rules.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 import { minuteOf, TALLY_MINUTES } from "../../workers/tallies.rules.ts";
-import { incrementsPerWrite, openTallies } from "../../workers/tallies.store.ts";
+import { dropStaleTallies, incrementsPerWrite, openTallies } from "../../workers/tallies.store.ts";
 import type { Profile, Worker } from "../../workers/worker.rules.ts";
 import { type Renewal, renewLease } from "../../workers/worker.store.ts";
 import {
@@ -77,8 +77,7 @@ function takeCounts(ctx: Context, worker: Profile): Count[] {
   return summed(open, ({ queue, minute }) => [queue, minute]).sort((a, b) => a.minute - b.minute);
 }
 
-/** As `renewLease`, and adds the runs that this report has ended to the worker's tallies in the same write. */
-export async function renewAndTally(ctx: Context, worker: Profile, renewal: Renewal): Promise<Worker | undefined> {
+async function renewWithCounts(ctx: Context, worker: Profile, renewal: Renewal): Promise<Worker | undefined> {
   const { table } = ctx;
   const [token] = renewal.free;
   const counts = token === undefined ? [] : takeCounts(ctx, worker);
@@ -92,13 +91,20 @@ export async function renewAndTally(ctx: Context, worker: Profile, renewal: Rene
   let before: Worker | undefined;
   try {
     before = await renewLease(table, worker, tallied);
-    if (!before) await openTallies(table, worker, addition);
+    if (!before) await ctx.attempt("open tallies", () => openTallies(table, worker, addition));
     before ??= await renewLease(table, worker, tallied);
   } finally {
     if (before) unstored.counts.push(...excess);
     else unstored.doubts.push(...counts);
   }
   return before ?? renewLease(table, worker, renewal);
+}
+
+/** As `renewLease`, and adds the runs that this report has ended to the worker's tallies in the same write. */
+export async function renewAndTally(ctx: Context, worker: Profile, renewal: Renewal): Promise<Worker | undefined> {
+  const before = await renewWithCounts(ctx, worker, renewal);
+  if (before) await ctx.attempt("drop old tallies", () => dropStaleTallies(ctx.table, before, ctx.now()));
+  return before;
 }
 
 /** A sweep may have counted the start of a run of an earlier minute by its slot, and a loose sheet would repeat it. */

@@ -46,7 +46,10 @@ export function gapAt({ filed, sampled }: Progress, now: number): Gap {
 }
 
 /** What a sweep does that read the workers between two times. */
-export function planFiling(progress: Progress, beganAt: number, now: number) {
+export function planFiling(stored: Progress, beganAt: number, now: number) {
+  // A sweep whose clock was ahead has filed minutes that were not over, so those are filed again.
+  const present = minuteOf(now);
+  const progress = stored.filed < present ? stored : { ...stored, filed: present - 2, sampled: present - 1 };
   const gap = gapAt(progress, now);
   const filing = { from: progress.filed + 1, to: minuteOf(beganAt - SETTLING_MS) - 1 };
   const sampling = { from: Math.max(progress.sampled, gap.unsampled.to) + 1, to: minuteOf(now) };

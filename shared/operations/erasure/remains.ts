@@ -45,11 +45,17 @@ async function removeClaim(ctx: Context, task: Task): Promise<void> {
   if (stored?.doc.taskId === task.id) await checkClaim(ctx, stored);
 }
 
-/** A worker remembers how its last failure began. */
-async function forgetErrors(ctx: Context, { history = [] }: Task): Promise<void> {
-  const messages = history.map(({ error }) => error.message);
-  const workers = await readWorkers(ctx.table, [...new Set(history.map(({ worker }) => worker))]);
-  await inParallel(workers, (worker) => changeConduct(ctx, worker, (conduct) => withoutErrorsOf(conduct, messages)));
+/** A worker remembers how its last failure began. Where the task no longer has that error, whatever the worker quotes goes. */
+async function forgetErrors(ctx: Context, task: Task): Promise<void> {
+  const { history = [], droppedOn = [], activity } = task;
+  const kept = history.map(({ error }) => error.message);
+  const workers = await readWorkers(ctx.table, [...new Set([...history.map(({ worker }) => worker), ...droppedOn])]);
+  await inParallel(workers, (worker) =>
+    changeConduct(ctx, worker, (conduct) => {
+      const suspect = droppedOn.includes(worker.id) ? conduct.filter((entry) => entry.activity === activity) : [];
+      return withoutErrorsOf(conduct, [...kept, ...suspect.flatMap(({ streak }) => streak?.message ?? [])]);
+    }),
+  );
 }
 
 /** Removes what a task that is marked as erased leads to. It is safe to repeat, and is false where it has to be. */

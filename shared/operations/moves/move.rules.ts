@@ -33,17 +33,20 @@ export function withMove(task: Task, { queue = task.queue, ...changes }: Move, c
   if (queue === task.queue && canonicalJson(options) === canonicalJson(task.options)) return undefined;
   const given = PLACEMENT.filter((name) => changes[name] !== undefined);
   const defaulted = onQueue.defaulted?.filter((name) => !given.some((one) => one === name));
-  return { ...onQueue, options, defaulted: defaulted?.length ? defaulted : undefined };
+  const { defaults } = queueConfig(config, task.namespace, queue);
+  const names = PLACEMENT.filter((name) => defaults[name] !== undefined && options[name] === undefined);
+  const cleared = names.length > 0 ? { queue, names } : undefined;
+  return { ...onQueue, options, cleared, defaulted: defaulted?.length ? defaulted : undefined };
 }
 
 /**
- * A task that waits for a worker parks afresh, by its age. One in a group's line stays where it is, unless its priority
+ * A task that waits for a worker is placed afresh, by its age. One in a group's line stays where it is, unless its priority
  * decides that. A parent tells its fork. `pausedMs` is how long the new queue has been paused in all.
  */
 export function afterMove(before: Task, moved: Task, pausedMs: number, rules: RuleContext): Draft {
   if (!isIn(before, "parked")) return moved.fork ? followForks(moved, rules) : moved;
   const { priority, group } = moved.options;
   const keepsPlace = before.status.forGroup && (group?.ordered || priority === before.options.priority);
-  if (!keepsPlace) return { ...moved, status: { state: "ready", returning: true } };
+  if (!keepsPlace) return { ...moved, status: { state: "ready" } };
   return { ...moved, status: { ...before.status, ...parkedClocks(before, moved.queue, rules.now, pausedMs) } };
 }

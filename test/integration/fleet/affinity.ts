@@ -116,6 +116,29 @@ describe("affinity", () => {
       expect(new Set(await Promise.all(answers.map(({ task }) => task.result()))).size).toBe(3);
     }));
 
+  it("reads past a bounded number of waiting tasks, and hides no task behind more", () =>
+    simulate({}, async (world) => {
+      await pool(world, 2);
+      await occupy(world, 900_000);
+      await world.client().submitMany(upTo(260).map(() => infer("a", "1h")));
+      await run(world, job());
+      const queries = world.calls.filter(({ operation, body }) => operation === "Query" && body.includes('"B#'));
+      expect(Math.max(...queries.map(({ request }) => request.Limit ?? 0))).toBeLessThanOrEqual(256);
+      expect(world.runs[1].worker).toBe(world.workers.find((worker) => worker !== world.runs[0].worker));
+    }));
+
+  it("does not begin its wait again when it is moved", () =>
+    simulate({}, async (world) => {
+      await pool(world, 2);
+      await occupy(world, 900_000);
+      const submittedAt = world.now;
+      const task = await world.client().submit(infer("a", "20s"));
+      await world.sleep("15s");
+      await task.move({ priority: 1 });
+      await task.result();
+      expect(world.runs[1].startedAt - submittedAt).toSatisfy((ms) => ms >= 20_000 && ms < 21_000);
+    }));
+
   it("keeps a worker warm for its last warmKeys keys", () =>
     simulate({}, async (world) => {
       await pool(world, 1, { warmKeys: 2 });

@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { readTasks } from "../../../cli/impact/demands.ts";
 import { upTo } from "../../../shared/protocol/collections.ts";
 import { PACKED_LABEL } from "../../../shared/protocol/offers.ts";
 import { expectTask, job, reaches, serve, started } from "../../support/stage.ts";
@@ -34,6 +35,38 @@ describe("a move", () => {
       await serve(world);
       await started(world, 3);
       expect(order(world)).toEqual(["a", "b", "c"]);
+    }));
+
+  it("keeps the order of one request, however often its tasks are moved", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      await client.submitMany([..."abcdef"].map((id) => job({ id, requires: V1 })));
+      for (const id of "fbdaec") await client.task(id).move({ requires: V2 });
+      for (const id of "ecafdb") await client.task(id).move({ requires: null });
+      await serve(world);
+      await started(world, 6);
+      expect(order(world).join("")).toBe("abcdef");
+    }));
+
+  it("lets no tenant's moved tasks starve another's", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      const ids = ["a1", "a2", "a3", "a4", "b1", "b2"];
+      for (const id of ids) await client.submit(job({ id, requires: V1, fairnessKey: id[0] }));
+      for (const id of ids) await client.task(id).move({ requires: null });
+      await serve(world);
+      await started(world, 6);
+      expect(order(world)).toEqual(["a1", "b1", "a2", "b2", "a3", "a4"]);
+    }));
+
+  it("keeps a default that it has cleared from what the task starts on that queue", () =>
+    simulate({ config: { queues: [{ name: "q", defaults: { node: "old" } }] } }, async (world) => {
+      await serve(world, {
+        split: (_input, ctx) => ctx.fork([{ activity: "echo" }], { join: { activity: "echo", input: 7 } }),
+      });
+      const task = await world.client().submit(job({ activity: "split" }));
+      await task.move({ node: null });
+      expect(await task.result({ timeout: "1m" })).toBe(7);
     }));
 
   it("keeps the permit and the order of a group", () =>
@@ -154,3 +187,30 @@ describe("what is upcoming", () => {
       expect((await task.describe({ upcoming: true })).upcoming).toEqual([]);
     }));
 });
+
+it("impact sees a join that starts while it reads", () =>
+  simulate({}, async (world) => {
+    const join = { activity: "echo", delay: "1h" };
+    const activities = {
+      split: (_input, ctx) => ctx.fork([{ activity: "pause", requires: null }], { join }),
+      pause: (_input, ctx) => (ctx.resumeValue ? null : ctx.suspend()),
+    };
+    await serve(world, activities, { labels: V1 });
+    const client = world.client();
+    await client.submit(job({ activity: "split", requires: V1 }));
+    await started(world, 2);
+    await world.sleep("5s");
+    const describeLate = async (id, options) => {
+      await client
+        .task(world.runs[1].taskId)
+        .resume(true)
+        .catch(() => {});
+      await world.sleep("2s");
+      return client.task(id).describe(options);
+    };
+    const overtaken = { tasks: client.tasks, task: (id) => ({ describe: (options) => describeLate(id, options) }) };
+    const { demands } = await readTasks(overtaken, 1000, () => {});
+    expect(demands).toContainEqual(
+      expect.objectContaining({ state: "delayed", placement: expect.objectContaining({ requires: V1 }) }),
+    );
+  }));
