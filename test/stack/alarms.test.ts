@@ -204,7 +204,7 @@ describe("the paging rule", () => {
 
 test("every command that an alarm names is one that the command line has", () => {
   const descriptions = template.all("CloudWatch::Alarm").map(({ AlarmDescription }) => AlarmDescription);
-  const lines = [...descriptions.join().matchAll(/`taskberth ([^`]+)`/g)].map(([, line]) => line);
+  const lines = [...descriptions.join().matchAll(/`npx taskberth ([^`]+)`/g)].map(([, line]) => line);
   expect(lines).toContain("why");
   for (const line of lines) {
     let command = createProgram({});

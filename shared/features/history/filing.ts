@@ -18,17 +18,27 @@ import { type Sheet, sheetsOfWorkers, type WorkerCount } from "./sheets.rules.ts
 /** A group's rate can put a start off for a little, after its slot has been written. */
 const LATEST_START_MS = 10 * SECOND;
 
-/** The start of the run that had a slot when its worker was read, and so was in no tally then. */
-function startIn(slot: Slot, task: Task | undefined, handedOver: number): Count[] {
+/** A report writes its task, and within about this time its tallies. */
+const REPORT_MS = 200;
+
+/**
+ * The start of the run that had a slot when its worker was read, and so was in no tally then. A fault can leave a slot
+ * behind a run that has been tallied, so one that had completed before `untalliedSince` does not count.
+ */
+function startIn(slot: Slot, task: Task | undefined, handedOver: number, untalliedSince: number): Count[] {
   if (runsUnder(task, slot.token)) return startCounts(task);
-  const hasJustCompleted = isIn(task, "completed") && task.receipt === slot.token;
+  const hasJustCompleted = isIn(task, "completed") && task.receipt === slot.token && task.status.at > untalliedSince;
   // A slot's time is rounded up to a second, which may leave the minute in doubt.
   const isMinuteSure = minuteOf(handedOver - SECOND) === minuteOf(handedOver);
   return hasJustCompleted && isMinuteSure ? [started(task, handedOver)] : [];
 }
 
 /** What workers have done in some minutes: the runs in their tallies, and the starts of those that are still under way. */
-export async function readCounts(ctx: Context, workers: readonly Worker[], minutes: Minutes): Promise<WorkerCount[]> {
+export async function readCounts(
+  ctx: Context,
+  { workers, beganAt }: Pick<Survey, "workers" | "beganAt">,
+  minutes: Minutes,
+): Promise<WorkerCount[]> {
   const runs = workers.flatMap((worker) =>
     worker.slots.map((slot) => ({ worker, slot, at: handedOverAt(slot, ctx.config.workerLease) })),
   );
@@ -40,7 +50,9 @@ export async function readCounts(ctx: Context, workers: readonly Worker[], minut
     id: slot.taskId,
   }));
   const of = ({ id }: Worker, counts: Count[]) => counts.map((count) => ({ ...count, worker: id }));
-  const underWay = read.flatMap(({ worker, slot, found, at }) => of(worker, startIn(slot, found.task, at)));
+  const underWay = read.flatMap(({ worker, slot, found, at }) =>
+    of(worker, startIn(slot, found.task, at, Math.min(worker.seenAt, beganAt - REPORT_MS))),
+  );
   const ended = workers.flatMap((worker) => of(worker, talliedBy(worker)));
   return [...ended, ...underWay].filter(({ minute }) => includes(minutes, minute));
 }
@@ -77,7 +89,7 @@ export interface Survey {
 export async function fileHistory(ctx: Context, survey: Survey, progress = noProgress(ctx.now())): Promise<Progress> {
   const { table } = ctx;
   const { filing, sampling, gap, next } = planFiling(progress, survey.beganAt, ctx.now());
-  const counts = await readCounts(ctx, survey.workers, filing);
+  const counts = await readCounts(ctx, survey, filing);
   await together(
     saveFiled(table, sheetsOfWorkers(counts)),
     saveBacklogs(table, backlogSheets(survey.addresses, sampling)),

@@ -31,9 +31,11 @@ function firstAskedFor({ since = { agoMs: HOUR }, cursor }: HistoryRequest, now:
 /** Reads from the queue and its workers what no sweep has filed yet. */
 async function readUnfiled(ctx: Context, ref: QueueRef, minutes: Minutes) {
   const view = await readQueue(ctx.table, ctx.config, ref, "all");
-  const { workers } = await observe(ctx, view, [], Number.POSITIVE_INFINITY);
+  const { workers, now } = await observe(ctx, view, [], Number.POSITIVE_INFINITY);
   const onQueue = workers.map((worker) => ({ ...worker, slots: slotsOn(worker, ref.queue) }));
-  const counts = (await readCounts(ctx, onQueue, minutes)).filter(({ queue }) => queue === ref.queue);
+  const counts = (await readCounts(ctx, { workers: onQueue, beganAt: now }, minutes)).filter(
+    ({ queue }) => queue === ref.queue,
+  );
   return {
     sheets: groupBy(counts, ({ worker }) => worker).flatMap(sheetsOfWorkers),
     addresses: view.addresses.map(({ doc }) => doc),
