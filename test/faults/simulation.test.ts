@@ -13,7 +13,7 @@ const replayable = (seed) =>
 describe("the simulation", { timeout: 1_200_000 }, () => {
   it("keeps the eight promises under every hazard", async () => {
     const struck = new Set();
-    for (const seed of [...seeds(10), 13, 23, 33, 43]) {
+    for (const seed of [...seeds(10), 13, 23, 33, 43, 53]) {
       const { strikes } = await replayable(seed);
       for (const hazard of Object.keys(strikes)) struck.add(hazard);
     }

@@ -46,11 +46,12 @@ def test_the_wheel_runs_the_examples_of_the_readmes_in_an_empty_environment(endp
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel, env=environment)
 
     assert "taskberth/py.typed" in zipfile.ZipFile(wheel).namelist()
-    for readme in [ROOT / "README.md", PACKAGE / "README.md"]:
+    outputs = {ROOT / "README.md": "640 by 480\n", PACKAGE / "README.md": "{'width': 640, 'height': 480}\n"}
+    for readme, output in outputs.items():
         [example] = re.findall(r"```python\n(.*?)```", readme.read_text(), re.DOTALL)
         (tmp_path / "example.py").write_text(example)
         options = {"cwd": tmp_path, "env": environment | {"TASKBERTH_ENDPOINT": endpoint}}
-        assert run(python, "example.py", **options) == "{'width': 640, 'height': 480}\n"
+        assert run(python, "example.py", **options) == output
 
 
 def test_the_example_worker_serves(endpoint, client, queue):

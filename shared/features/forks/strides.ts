@@ -37,10 +37,11 @@ async function bringBank(ctx: Context, fork: Fork): Promise<Advanced> {
 /** The banks go first, so that no late report can start a child behind those that have been released. */
 async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<Advanced> {
   if (released === 0) {
-    // The children may outlast every task that leads to them.
+    // The children may outlast every task that leads to them, unless they all completed under the job's first task.
     const job = { namespace: fork.namespace, id: fork.inherited.root ?? fork.parent };
     const trail = { fork: fork.id, from: 0, total: fork.total };
-    await leaveTrail(ctx, job, fork.inherited.options, [trail]);
+    const mayOutlast = job.id !== fork.parent || fork.onFailure === "continue" || fork.stage > 0;
+    if (mayOutlast) await leaveTrail(ctx, job, fork.inherited.options, [trail]);
     await removeForkParts(ctx, fork);
   }
   const indexes = upTo(Math.min(RELEASED_AT_ONCE, fork.total - released)).map((offset) => released + offset);

@@ -77,6 +77,9 @@ export const emptyGroup = ({ namespace, key }: GroupRef): Group => ({
   permits: new Map(),
 });
 
+/** In an ordered group's line, the tasks of the job whose turn it is have this priority, and so come first. */
+export const TURN_PRIORITY = 0;
+
 export const isInLine = (task: Draft | undefined): boolean =>
   task?.status.state === "parked" && task.status.forGroup === true;
 

@@ -2,12 +2,13 @@
 
 import type { Context } from "../../context.ts";
 import type { Pointer } from "../../matching/backlog.store.ts";
-import { placeKey } from "../../matching/backlog.store.ts";
+import { parsePlace, placeKey } from "../../matching/backlog.store.ts";
 import type { LaneHead, Parked, Scan } from "../../matching/lanes.ts";
 import { PARKING_MS, readOn, scanHeads, unreadHead } from "../../matching/lanes.ts";
 import { lineOf } from "../../tasks/address.rules.ts";
+import { jobOf } from "../../tasks/jobs.rules.ts";
 import type { Group, GroupRef } from "./group.rules.ts";
-import { limitsOf, obstacleIn, roomIn } from "./group.rules.ts";
+import { limitsOf, obstacleIn, roomIn, TURN_PRIORITY } from "./group.rules.ts";
 import { groupKey } from "./group.store.ts";
 import { grant, PERMITS_PER_WRITE, permitIdFor } from "./permits.rules.ts";
 
@@ -41,12 +42,18 @@ function mustWait(ctx: Context, group: Group, { passedOver }: Scan, { place }: P
   return ahead !== undefined;
 }
 
+/** A task that went to the front for a turn which then passed to another job must not hide that job's tasks. */
+function hasLostItsTurn({ turn }: Group, { task }: Parked): boolean {
+  const isAtFront = parsePlace(task.status.pointer.place).priority === TURN_PRIORITY;
+  return isAtFront && turn !== undefined && turn !== jobOf(task);
+}
+
 /** Grants permits to the head of the line, as far as the group allows, or closes the line if it is empty. */
 export async function grantToHead(ctx: Context, current: Group): Promise<Grants> {
   const count = Math.max(1, Math.min(PERMITS_PER_WRITE, roomIn(current, ctx.now())));
   const firstFew = (heads: readonly LaneHead[]) => heads.flatMap(({ pointers }) => pointers).slice(0, count);
-  const hasNoPermit = (found: Parked) => !current.permits.has(permitIdFor(found));
-  const scan = await scanHeads(ctx, [await readHead(ctx, current, count + 1)], firstFew, hasNoPermit);
+  const mayBeNext = (found: Parked) => !current.permits.has(permitIdFor(found)) && !hasLostItsTurn(current, found);
+  const scan = await scanHeads(ctx, [await readHead(ctx, current, count + 1)], firstFew, mayBeNext);
   const now = Math.floor(ctx.now());
   if (isEmpty(scan)) return { group: { ...current, openedAt: undefined, closedAt: now }, granted: [], scan };
 

@@ -18,7 +18,7 @@ import { DEFAULT_OPTIONS, isIn } from "../../tasks/task.rules.ts";
 import type { Change, Written } from "../../tasks/writes.ts";
 import { allWritten, writeTask } from "../../tasks/writes.ts";
 import type { Group } from "./group.rules.ts";
-import { byGroup, isInLine, limitsOf, obstacleIn } from "./group.rules.ts";
+import { byGroup, isInLine, limitsOf, obstacleIn, TURN_PRIORITY } from "./group.rules.ts";
 import { nextArrival, readGroup } from "./group.store.ts";
 import { advancing } from "./permits.rules.ts";
 
@@ -33,7 +33,12 @@ function placeInLine(
     const time = hasWaitedBefore ? Math.floor(task.createdAt) : arrival.time;
     return { lane: "plain", priority: priorityOf(task), stamp: 0, arrival: { ...arrival, time } };
   }
-  return { lane: "plain", priority: group.turn === jobOf(task) ? 0 : DEFAULT_OPTIONS.priority, stamp: 0, arrival };
+  return {
+    lane: "plain",
+    priority: group.turn === jobOf(task) ? TURN_PRIORITY : DEFAULT_OPTIONS.priority,
+    stamp: 0,
+    arrival,
+  };
 }
 
 /** How long each queue has been paused, for the few tasks whose clocks depend on that. */

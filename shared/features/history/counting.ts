@@ -86,7 +86,9 @@ async function renewWithCounts(ctx: Context, worker: Profile, renewal: Renewal):
   const unstored = unstoredOf(ctx);
   const riding = counts.slice(0, incrementsPerWrite(worker));
   const excess = counts.slice(riding.length);
-  const addition = { token, at: ctx.now(), increments: riding.map((count) => incrementOf(worker, count)) };
+  // The fraction tells apart two reports of the same millisecond.
+  const at = Math.floor(ctx.now()) + Math.floor(ctx.random() * 256) / 256;
+  const addition = { token, at, increments: riding.map((count) => incrementOf(worker, count)) };
   const tallied = { ...renewal, addition };
   let before: Worker | undefined;
   try {

@@ -10,3 +10,4 @@ import "./combinations.ts";
 import "./unique.ts";
 import "./debounce.ts";
 import "./refusals.ts";
+import "./lost-turns.ts";
