@@ -11,10 +11,10 @@ import { findTask } from "../../tasks/task.store.ts";
 import { leaveTrail } from "../../tasks/trails.ts";
 import { releaseChildren, startChildren, stopChildren } from "./children.ts";
 import { type Fork, isStopping, roundOf, withHeritageOf, withNextCheck, withWorkToDo } from "./fork.rules.ts";
-import { FORK, forkKey, removeForkParts, setStage } from "./fork.store.ts";
+import { FORK, forkKey, readWholeFork, removeForkParts, setStage } from "./fork.store.ts";
 import { type ForkRef, joinId, waitsFor } from "./members.rules.ts";
 import { findParent, finishIfDone } from "./parent.ts";
-import { bankCount, occupantsOf } from "./seats.rules.ts";
+import { bankCount, countChildren, occupantsOf } from "./seats.rules.ts";
 
 const RELEASED_AT_ONCE = 256;
 /** One invocation takes strides for forks that have this many children together, and leaves the others to messages. */
@@ -34,13 +34,19 @@ async function bringBank(ctx: Context, fork: Fork): Promise<Advanced> {
   return { fork: { ...next, stopped }, effects };
 }
 
+async function haveAllCompleted(ctx: Context, fork: Fork): Promise<boolean> {
+  if (fork.onFailure === "cancel" && fork.stage === 0) return true;
+  const { banks = [] } = (await readWholeFork(ctx.table, fork)) ?? {};
+  return countChildren(fork.total, banks).completed === fork.total;
+}
+
 /** The banks go first, so that no late report can start a child behind those that have been released. */
 async function releaseSome(ctx: Context, fork: Fork, released: number): Promise<Advanced> {
   if (released === 0) {
     // The children may outlast every task that leads to them, unless they all completed under the job's first task.
     const job = { namespace: fork.namespace, id: fork.inherited.root ?? fork.parent };
     const trail = { fork: fork.id, from: 0, total: fork.total };
-    const mayOutlast = job.id !== fork.parent || fork.onFailure === "continue" || fork.stage > 0;
+    const mayOutlast = job.id !== fork.parent || !(await haveAllCompleted(ctx, fork));
     if (mayOutlast) await leaveTrail(ctx, job, fork.inherited.options, [trail]);
     await removeForkParts(ctx, fork);
   }
