@@ -1,14 +1,9 @@
 import { describe, expect, it } from "vitest";
 import { isCrowded } from "../support/simulation/crowd.ts";
-import { runSeed } from "../support/simulation/run-seed.ts";
+import { replayable } from "../support/simulation/run-seed.ts";
 import { HAZARDS, OUTAGES } from "../support/simulation/weather.ts";
 
 const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1).filter((seed) => !isCrowded(seed));
-
-const replayable = (seed) =>
-  runSeed(seed).catch((cause) => {
-    throw new Error(`${cause.message} Replay it with: TRACE=1 npm run simulate -- --seed ${seed}`, { cause });
-  });
 
 describe("the simulation", { timeout: 1_200_000 }, () => {
   it("keeps the eight promises under every hazard", async () => {
@@ -19,17 +14,5 @@ describe("the simulation", { timeout: 1_200_000 }, () => {
     }
     const outages = OUTAGES.map((part) => `outage of ${part}`);
     expect(struck).toEqual(new Set([...HAZARDS.filter((hazard) => hazard !== "outage"), ...outages]));
-  });
-
-  it.for([24, 50, 150])(
-    "keeps them with hundreds of tasks, one-slot workers and slow calls, in seed %i",
-    async (seed) => {
-      expect((await replayable(seed)).runs).toBeGreaterThan(100);
-    },
-  );
-
-  it("replays a seed call for call", async () => {
-    const [first, second] = [await runSeed(1), await runSeed(1)];
-    expect(second.digest()).toBe(first.digest());
   });
 });

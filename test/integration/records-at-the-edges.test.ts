@@ -90,3 +90,17 @@ describe("a queue's history", () => {
       expect(minutes[2]).toMatchObject({ completed: 1 });
     }));
 });
+
+it("counts the start of a run that was cancelled within its minute, by a function that ended in the next", () =>
+  simulate({ start: "2027-01-04T09:00:50Z" }, async (world) => {
+    await serve(world);
+    const task = await world.client().submit(job({ activity: "hold" }));
+    await started(world);
+    world.intercept(({ role, operation }) =>
+      role === "submit" && operation === "SendMessage" ? { stallMs: 12_000 } : undefined,
+    );
+    await task.cancel();
+    await world.sleep("2m");
+    const [minute] = await world.client().queues.history("q", { since: "2027-01-04T09:00:00Z" });
+    expect(minute).toMatchObject({ started: 1, incomplete: false });
+  }));

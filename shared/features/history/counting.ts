@@ -29,12 +29,14 @@ interface Unstored {
   /** Those of completed runs whose slots are not yet free. A sweep counts such a start, so no loose sheet may. */
   completions: Count[];
   doubts: Place[];
+  /** When it last ended a run. */
+  endedRunAt: number;
 }
 
 const byInvocation = new WeakMap<Context, Unstored>();
 
 function unstoredOf(ctx: Context): Unstored {
-  const unstored = byInvocation.get(ctx) ?? { counts: [], completions: [], doubts: [] };
+  const unstored = byInvocation.get(ctx) ?? { counts: [], completions: [], doubts: [], endedRunAt: 0 };
   byInvocation.set(ctx, unstored);
   return unstored;
 }
@@ -54,7 +56,9 @@ export function countWrite(ctx: Context, before: Task | undefined, task: Task): 
   measure(ctx, before, task);
   // Calls that nobody serves can run out by the thousand, and each would cost a write.
   if (!traitsOf(task).onRecord && !isIn(before, "running")) return;
-  const { counts, completions } = unstoredOf(ctx);
+  const unstored = unstoredOf(ctx);
+  const { counts, completions } = unstored;
+  if (endedRun(before, task)) unstored.endedRunAt = ctx.now();
   const isCompletedRun = isIn(before, "running") && isIn(task, "completed");
   (isCompletedRun ? completions : counts).push(...countsOfWrite(before, task, ctx.now()));
 }
@@ -109,8 +113,9 @@ export async function renewAndTally(ctx: Context, worker: Profile, renewal: Rene
   return before;
 }
 
-/** A sweep may have counted the start of a run of an earlier minute by its slot, and a loose sheet would repeat it. */
-const isTooLate = (ctx: Context, count: Count) => isOfStart(count) && count.minute < minuteOf(ctx.now());
+/** A sweep may have counted the start of a run that outlasted its minute by its slot, and a loose sheet would repeat it. */
+const isTooLate = (ctx: Context, count: Count) =>
+  isOfStart(count) && count.minute < minuteOf(unstoredOf(ctx).endedRunAt);
 
 /** The starts that are too late for a loose sheet, and whose runs have ended before a sweep could find them. */
 async function missedStarts(ctx: Context, late: readonly Count[]): Promise<Count[]> {

@@ -161,3 +161,9 @@ function digest(world: World): string {
   }
   return hash.digest("hex");
 }
+
+/** Runs a seed for a test, whose failure then says how to replay it. */
+export const replayable = (seed) =>
+  runSeed(seed).catch((cause) => {
+    throw new Error(`${cause.message} Replay it with: TRACE=1 npm run simulate -- --seed ${seed}`, { cause });
+  });
