@@ -7,7 +7,7 @@ import type { Delivered } from "./activities/delivered.ts";
 import { pack, packSmall, snapshot } from "./payloads/parcel.ts";
 import { unpack } from "./payloads/unpack.ts";
 import { callHandler } from "./worker/batches/call.ts";
-import type { Gather } from "./worker/batches/gathering.ts";
+import type { Batching } from "./worker/batches/join.ts";
 import { notAJoin } from "./worker/children.ts";
 import type { Context, Outcome } from "./worker/context.ts";
 import { chunkOf } from "./worker/emitter.ts";
@@ -86,9 +86,13 @@ export async function runActivity<Input, Returned>(
   return (outcome.type === "completed" ? outcome.result : outcome) as Given<Awaited<Returned>>;
 }
 
-const asBatchOfOne: Gather = (definition, member) => {
-  void callHandler(definition, [member]);
-  return member.result;
+/** A batch of one is never called again, so its stream never restarts. */
+const asBatchOfOne: Batching = {
+  gather(definition, member) {
+    void callHandler(definition, [member]);
+    return member.result;
+  },
+  restartPoint: () => () => {},
 };
 
 /** A copy of a payload as it would arrive. Throws where it could not be sent. */

@@ -14,6 +14,11 @@ const BATCH_SIZE = { bytes: LIMITS.payloadBytes, of: ({ bytes }: Parcel) => byte
 /** A checked copy of what a handler emits. */
 export const chunkOf = (value: unknown): Parcel => packSmall(value ?? null, "chunk");
 
+type Buffered = Parcel & { restarted: boolean };
+
+/** Notes how far a stream has come. What it gives is to be called if the handler goes back to that point. */
+export type RestartPoint = () => () => void;
+
 /** Stores one run's chunks: in order, each once, and through outages. */
 export class Emitter {
   /** Why a chunk was refused. Nothing is added after that, since the stream would have a gap. */
@@ -21,9 +26,11 @@ export class Emitter {
   readonly #sender: Sender;
   readonly #closing = new AbortController();
   readonly #alarm: Alarm;
-  readonly #buffer: Parcel[] = [];
+  readonly #buffer: Buffered[] = [];
   #bytes = 0;
   #batch = 0;
+  #taken = 0;
+  #hasRestarted = false;
   #nextSendAt = 0;
   #isFinishing = false;
   #sending?: Promise<void>;
@@ -50,7 +57,9 @@ export class Emitter {
       throw new TaskberthError("INVALID_STATE", "ctx.emit was called after its handler had ended.");
     try {
       const chunk = chunkOf(value);
-      this.#buffer.push(chunk);
+      this.#buffer.push({ ...chunk, restarted: this.#hasRestarted });
+      this.#hasRestarted = false;
+      this.#taken++;
       this.#bytes += chunk.bytes;
     } catch (error) {
       this.refusal = asTaskberthError(error);
@@ -62,6 +71,13 @@ export class Emitter {
       this.#throwIfClosed();
     }
   }
+
+  readonly restartPoint: RestartPoint = () => {
+    const takenBefore = this.#taken;
+    return () => {
+      this.#hasRestarted ||= this.#taken > takenBefore;
+    };
+  };
 
   /** Takes nothing further, and says whether all that was taken has been stored. */
   async finish(): Promise<boolean> {
@@ -101,13 +117,17 @@ export class Emitter {
     this.#wakeEmits();
   }
 
-  #nextBatch(): Parcel[] {
-    return batches(this.#buffer.slice(0, LIMITS.batchItems), LIMITS.batchItems, BATCH_SIZE)[0] ?? [];
+  /** Only the first chunk of a request can be marked as restarted. */
+  #nextBatch(): Buffered[] {
+    const [batch = []] = batches(this.#buffer.slice(0, LIMITS.batchItems), LIMITS.batchItems, BATCH_SIZE);
+    const restartAt = batch.findIndex(({ restarted }, index) => restarted && index > 0);
+    return restartAt === -1 ? batch : batch.slice(0, restartAt);
   }
 
-  async #send(batch: Parcel[]): Promise<void> {
+  async #send(batch: Buffered[]): Promise<void> {
     const { host, address } = this.#sender;
-    const args = { ...address, batch: this.#batch, chunks: batch.map(({ wire }) => wire) };
+    const restarted = batch[0]?.restarted || undefined;
+    const args = { ...address, batch: this.#batch, chunks: batch.map(({ wire }) => wire), restarted };
     const request = (options: object) => host.connection.worker("emit", args, options);
     if (!(await untilStored(this.#sender, this.#closing.signal, request))) return;
     this.#batch++;

@@ -9,8 +9,7 @@ import type { Handler } from "../activities/activities.ts";
 import { isInputRefusal } from "../activities/activity.ts";
 import { JOIN_BATCH, type JoiningContext } from "../activities/batch.ts";
 import { type Parcel, pack, snapshot, type Upload, uploadsOf } from "../payloads/parcel.ts";
-import type { Gather } from "./batches/gathering.ts";
-import { joinBatch } from "./batches/join.ts";
+import { type Batching, joinBatch } from "./batches/join.ts";
 import { BatchMistake, foreignOutcome } from "./batches/mistakes.ts";
 import type { Context, Outcome } from "./context.ts";
 import { type StepStore, Steps, Waiting } from "./steps.ts";
@@ -57,10 +56,10 @@ export async function runHandler(
   input: unknown,
   surroundings: Surroundings,
   store: StepStore,
-  gather: Gather,
+  batching: Batching,
 ): Promise<Verdict> {
   const steps = new Steps(store, surroundings.signal);
-  const handled = verdictOf(handler, input, { ...surroundings, step: steps.api }, gather);
+  const handled = verdictOf(handler, input, { ...surroundings, step: steps.api }, batching);
   const verdict = await Promise.race([handled, steps.givenUp]);
   await steps.finish();
   const { ending } = steps;
@@ -72,7 +71,7 @@ async function verdictOf(
   handler: Handler,
   input: unknown,
   surroundings: Omit<Context, keyof Makers>,
-  gather: Gather,
+  batching: Batching,
 ): Promise<Verdict> {
   const made = new Map<unknown, { method: string; outcome: RunOutcome }>();
   const maker =
@@ -116,7 +115,7 @@ async function verdictOf(
     }),
     reject: maker("reject", (message) => ({ type: "rejected", message: describeThrown(message).message })),
     async [JOIN_BATCH](definition, task) {
-      const result = await joinBatch(gather, definition, task, made);
+      const result = await joinBatch(batching, definition, task, made);
       if (isOutcome(result) && !made.has(result)) throw foreignOutcome(task.ctx.activity);
       return result;
     },

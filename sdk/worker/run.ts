@@ -165,13 +165,10 @@ export class Run {
 
     let settled = false;
     const handle = () =>
-      runHandler(
-        handlers.get(activity) ?? unknownActivity,
-        this.#given.input,
-        this.#surroundings(),
-        this.#steps,
+      runHandler(handlers.get(activity) ?? unknownActivity, this.#given.input, this.#surroundings(), this.#steps, {
         gather,
-      );
+        restartPoint: this.#emitter.restartPoint,
+      });
     const handled = answeringFor(handle, (error) => this.#leftUncaught(error)).then((verdict) => {
       settled = true;
       this.#enforceLimits();

@@ -12,6 +12,8 @@ export const emission = fields({
   /** Counts the run's requests from 0. One is sent again, unchanged, until it is answered, and only then the next. */
   batch: integer(0, Number.MAX_SAFE_INTEGER),
   chunks: list(z.unknown(), 1, LIMITS.batchItems),
+  /** The handler has begun again within its run, so the first of these chunks is to be marked. */
+  restarted: z.boolean().optional(),
 });
 
 const CURSOR_RULE = "must be the cursor of a chunk";
@@ -24,7 +26,7 @@ export interface Chunk<Value = unknown> {
   value: Value;
   /** Give it as `after` to go on from the next chunk. */
   cursor: string;
-  /** A run has failed or been lost since the chunk before this one, so what that run emitted may come again. */
+  /** The handler has begun again since the chunk before this one, so what it had emitted may come again. */
   restarted: boolean;
 }
 

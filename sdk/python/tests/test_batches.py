@@ -218,6 +218,22 @@ def test_a_batch_that_raises_is_run_singly_within_the_same_attempt(serve_batch, 
     assert "A batch of 3 tasks of 'echo' raised an exception." in caplog.text
 
 
+def test_a_batch_that_raises_marks_a_restart_in_each_stream_that_it_had_added_to(serve_batch):
+    def speak(items):
+        for item in items:
+            if len(items) == 1 or item.input != "quiet":
+                item.ctx.emit("a")
+                item.ctx.emit("b")
+        if len(items) > 1:
+            raise MemoryError
+        return inputs_of(items)
+
+    served = serve_batch(speak)
+    tasks = [served.submit(input) for input in ["first", "quiet", "last"]]
+    streams = ["".join("|" * chunk.restarted + chunk.value for chunk in task.stream(timeout=WAIT)) for task in tasks]
+    assert streams == ["ab|ab", "ab", "ab|ab"]
+
+
 def test_the_memory_of_a_batch_that_raised_is_free_for_the_single_calls(serve_batch, caplog):
     # A captured record would keep the traceback.
     caplog.set_level("ERROR", "taskberth")

@@ -85,7 +85,7 @@ export class Gatherer {
     logger.warn("A batch threw. Its tasks are being run singly.", fields);
     for (const member of members) {
       await clock.sleep(0);
-      member.forgetOutcomes();
+      member.startOver();
       await this.#call([member]);
     }
   }

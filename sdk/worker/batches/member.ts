@@ -6,15 +6,15 @@ export class Member {
   readonly item: BatchItem;
   /** The task's own result. It rejects if the run is over while no call of the handler holds the item. */
   readonly result: Promise<unknown>;
-  /** Forgets the outcomes that a call made before it threw, which would otherwise count as not returned. */
-  readonly forgetOutcomes: () => void;
+  /** After a call has thrown, marks what it emitted as unfinished, and forgets its outcomes, which would count as not returned. */
+  readonly startOver: () => void;
   #resolve: (value: unknown) => void = () => {};
   #reject: (error: unknown) => void = () => {};
   #isHeld = false;
 
-  constructor(item: BatchItem, forgetOutcomes: () => void) {
+  constructor(item: BatchItem, startOver: () => void) {
     this.item = item;
-    this.forgetOutcomes = forgetOutcomes;
+    this.startOver = startOver;
     const settled = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;

@@ -34,7 +34,8 @@ export async function storeChunks(ctx: Context, namespace: string, args: z.outpu
   const ref = { namespace, id: stream.id };
   const firstId = task.chain?.root ?? task.id;
   if (!task.stream) await openAnnex(ctx, streamPk(ref), firstId, task);
-  await putPage(ctx.table, ref, { number: stream.pages - 1, values: chunks, restarted: task.restarted ?? false }, task);
+  const restarted = task.restarted ?? args.restarted ?? false;
+  await putPage(ctx.table, ref, { number: stream.pages - 1, values: chunks, restarted }, task);
   const written = await changeTask(ctx, found, ({ task: current }) =>
     isHeldBy(current, worker, token) && !hasBatch(current, batch) ? withStream(current, stream, ctx.now()) : undefined,
   );

@@ -243,6 +243,24 @@ describe("a batch that throws", () => {
       expect(calls).toEqual([[1, 2, 3], [1], [3]]);
     }));
 
+  it("marks a restart in the stream of each member that it had emitted for, and in no other", () =>
+    simulate({}, async (world) => {
+      async function speak(items) {
+        const speakers = items.filter(({ input }) => items.length === 1 || input !== "quiet");
+        for (const { ctx } of speakers) await Promise.all([ctx.emit("a"), ctx.emit("b")]);
+        if (items.length > 1) throw new Error("Out of memory.");
+        return inputsOf(items);
+      }
+      const { submitAll } = await serveBatch(world, speak);
+      const streams = [];
+      for (const task of await submitAll(["first", "quiet", "last"])) {
+        let text = "";
+        for await (const { value, restarted } of task.stream()) text += restarted ? `|${value}` : value;
+        streams.push(text);
+      }
+      expect(streams).toEqual(["ab|ab", "ab", "ab|ab"]);
+    }));
+
   it("is not run again if it had one member", () =>
     simulate({}, async (world) => {
       const { calls, submit } = await serveBatch(world, refusingBad);

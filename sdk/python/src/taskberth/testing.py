@@ -97,6 +97,10 @@ class _StandIn:
         self.on_emit(_received(pack_small(value, "chunk")))
         return _answered(None)
 
+    def restart_point(self) -> Callable[[], None]:
+        """A batch of one is never called again."""
+        return lambda: None
+
     def raise_if_over(self) -> None:
         self.signal.raise_if_aborted()
 

@@ -14,6 +14,7 @@ class Member:
         self.due_at = due_at
         """When it has waited long enough for its batch to fill."""
         self._outcomes_of_middleware = len(item.ctx._made)
+        self._restart_stream = item.ctx._requests.restart_point()
         self._has_left = False
         self._on_leaving: Callable[[], None] = lambda: None
         self._results: list[object] = []
@@ -52,6 +53,7 @@ class Member:
         self._on_leaving = lambda: None
         self._released.set()
 
-    def forget_outcomes(self) -> None:
-        """Those that a call made before it raised would otherwise count as not returned."""
+    def start_over(self) -> None:
+        """After a call has raised, marks what it emitted as unfinished, and forgets the outcomes that it made."""
+        self._restart_stream()
         del self.item.ctx._made[self._outcomes_of_middleware :]

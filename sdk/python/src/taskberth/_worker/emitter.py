@@ -4,7 +4,8 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from .._errors import TaskberthError, copy_of
 from .._packing.pack import pack_small
@@ -17,8 +18,14 @@ _BUFFER_CHUNKS = 10_000
 # The control plane measures JSON as JavaScript writes it, where a float can be nearly four times as long.
 _REQUEST_BYTES = PAYLOAD_BYTES // 4
 
-Store = Callable[[int, list[Any]], Awaitable[bool]]
-"""Is given a batch's number and its chunks. It gives False where the run is over, and raises a refusal."""
+Store = Callable[[dict[str, Any]], Awaitable[bool]]
+"""Is given the fields of a request. It gives False where the run is over, and raises a refusal."""
+
+
+class _Buffered(NamedTuple):
+    chunk: Any
+    size: int
+    restarted: bool
 
 
 class Emitter:
@@ -29,9 +36,11 @@ class Emitter:
         """Why a chunk was refused. Nothing is taken after that, since the stream would have a gap."""
         self._store = store
         self._lock = threading.Lock()
-        self._buffer: list[tuple[Any, int]] = []
+        self._buffer: list[_Buffered] = []
         self._bytes = 0
         self._batch = 0
+        self._taken = 0
+        self._has_restarted = False
         self._next_send_at = 0.0
         self._may_send = True
         self._sending: asyncio.Task[None] | None = None
@@ -62,8 +71,20 @@ class Emitter:
         with self._lock:
             if self._finishing.done():
                 raise too_late()
-            self._buffer.append((chunk, size))
+            self._buffer.append(_Buffered(chunk, size, self._has_restarted))
+            self._has_restarted = False
+            self._taken += 1
             self._bytes += size
+
+    def restart_point(self) -> Callable[[], None]:
+        """Notes how far the stream has come. What it gives is to be called if the handler goes back to that point."""
+        taken_before = self._taken
+
+        def restart() -> None:
+            with self._lock:
+                self._has_restarted |= self._taken > taken_before
+
+        return restart
 
     async def make_room(self) -> None:
         """Has the buffer sent, and returns as soon as it is not full."""
@@ -112,16 +133,19 @@ class Emitter:
         if left > 0 and len(self._next_batch()) == len(self._buffer):
             await asyncio.wait([self._finishing], timeout=left)
 
-    def _next_batch(self) -> list[Any]:
-        return next(batches(self._buffer[:BATCH_ITEMS], _REQUEST_BYTES))
+    def _next_batch(self) -> list[_Buffered]:
+        """Only the first chunk of a request can be marked as restarted."""
+        first, *others = next(batches(((each, each.size) for each in self._buffer[:BATCH_ITEMS]), _REQUEST_BYTES))
+        return [first, *takewhile(lambda each: not each.restarted, others)]
 
-    async def _send(self, chunks: list[Any]) -> None:
-        if not await self._store(self._batch, chunks):
+    async def _send(self, batch: list[_Buffered]) -> None:
+        mark = {"restarted": True} if batch[0].restarted else {}
+        if not await self._store({"batch": self._batch, "chunks": [each.chunk for each in batch], **mark}):
             return
         self._batch += 1
         with self._lock:
-            self._bytes -= sum(size for _, size in self._buffer[: len(chunks)])
-            del self._buffer[: len(chunks)]
+            self._bytes -= sum(each.size for each in batch)
+            del self._buffer[: len(batch)]
 
 
 def too_late() -> TaskberthError:

@@ -87,7 +87,7 @@ class Gatherer:
             return
         for member in members:
             await asyncio.sleep(_TURN)
-            member.forget_outcomes()
+            member.start_over()
             await self._answer([member])
 
     async def _answer(self, members: list[Member]) -> bool:

@@ -100,6 +100,9 @@ class RunRequests:
             answer.result()
         return answer
 
+    def restart_point(self) -> Callable[[], None]:
+        return self.emitter.restart_point()
+
     def children(self, start: int) -> Answer[Any]:
         return self._start(partial(self._read_children, start))
 
@@ -204,8 +207,8 @@ class RunRequests:
         with self.holding():
             await self.emitter.make_room()
 
-    async def _store_chunks(self, batch: int, chunks: list[Any]) -> bool:
-        answer = await self._persist("emit", lambda: {"worker": self._worker, "batch": batch, "chunks": chunks})
+    async def _store_chunks(self, fields: dict[str, Any]) -> bool:
+        answer = await self._persist("emit", lambda: {"worker": self._worker, **fields})
         if not answer["stored"]:
             await self._end_stale_run()
         return bool(answer["stored"])
