@@ -149,6 +149,12 @@ export async function fenceTask(table: Table, found: Found): Promise<boolean> {
   return (await table.put(TASK, taskKey(found.ref), doc, found.stored)) !== undefined;
 }
 
+/** Does at once what DynamoDB's TTL would get to within days. */
+export async function removeIfExpired(table: Table, { stored }: Found): Promise<void> {
+  const expiresAt = stored && TASK.expiresAt?.(stored.doc);
+  if (stored && expiresAt !== undefined && expiresAt <= table.now()) await table.remove(stored);
+}
+
 /** The lists that hold a queue's tasks of one state, or of all. */
 export function taskLists(queue: QueueRef, partitions: number, state?: TaskState): string[] {
   const lists = state ? [LIST_OF[state]] : [...new Set(Object.values(LIST_OF))];

@@ -73,7 +73,12 @@ describe("a group", () => {
 
 describe("a debounce key", () => {
   const ref = { namespace: "default", use: "debounce", key: "k" };
-  const submit = (id: string) => ({ id, input: id, debounce: { key: "k", window: 10_000, maxWait: 25_000 } });
+  const submit = (id: string) => ({
+    id,
+    input: id,
+    options: {},
+    debounce: { key: "k", window: 10_000, maxWait: 25_000 },
+  });
 
   function waiting(after?: string) {
     const { runAt, ...task } = firstOfBurst(submit("first"), newClaim(ref, "first", { after }, NOW), NOW);

@@ -113,14 +113,20 @@ export function firstOfBurst(wanted: NewTask, { taskId, after, heard = [] }: Cla
   return { ...wanted, id: taskId, debounce: state, runAt: after === undefined ? dueAt : untilWoken(now) };
 }
 
-/** Gives a waiting task the input, headers and cleanup of a later submit, and puts it off by that submit's window. */
+/** An input must be found by the tags that it came with, if it is ever to be deleted. */
+function withTagsOf({ options: { tags } }: NewTask, task: Task): Task {
+  if (tags === undefined) return task;
+  return { ...task, options: { ...task.options, tags }, defaulted: task.defaulted?.filter((name) => name !== "tags") };
+}
+
+/** Gives a waiting task the input, headers, tags and cleanup of a later submit, and puts it off by that submit's window. */
 export function debounced(task: Task, later: NewTask, now: number): Draft | undefined {
   if (!task.debounce || !later.debounce || !isStillWaiting(task) || hasHeard(task, later)) return undefined;
   const { maxWait = Number.POSITIVE_INFINITY, after, heard = [] } = task.debounce;
   const dueAt = Math.min(now + later.debounce.window, task.createdAt + maxWait);
   const debounce = { ...task.debounce, dueAt, heard: withRequest(heard, later) };
   const { input, headers, cleanup } = later;
-  const next = { ...task, input, headers, cleanup, debounce };
+  const next = { ...withTagsOf(later, task), input, headers, cleanup, debounce };
   const staysParked =
     task.status.state === "parked" && dueAt <= now && mustBePacked(input) === mustBePacked(task.input);
   return after !== undefined || staysParked ? next : { ...next, status: readyAt(dueAt, now) };

@@ -5,23 +5,33 @@ import type { Stored } from "../../table/table.ts";
 import { auditTimeFor } from "../../tasks/endings.rules.ts";
 import type { Draft } from "../../tasks/task.rules.ts";
 import type { Found } from "../../tasks/task.store.ts";
-import { findTask } from "../../tasks/task.store.ts";
+import { findTask, removeIfExpired } from "../../tasks/task.store.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 import type { TagEntry } from "./tags.rules.ts";
 import { TAG_ENTRY, taggedTask, tagKeys } from "./tags.store.ts";
 
-/** Removes a tag's entry if its task has gone or never came, and otherwise sets the time of its next audit. */
+const tagIdsOf = (task: Draft | undefined) => (task ? tagKeys(task).map(keyId) : []);
+
+/**
+ * Removes a tag's entry if its task has gone or never came, and otherwise sets the time of its next audit. A task past its
+ * retention goes first, since its item may hold small payloads, and a delete by tag could no longer find it.
+ */
 export async function auditTagEntry(ctx: Context, entry: Stored<TagEntry>): Promise<Effect[]> {
-  const { task } = await findTask(ctx.table, taggedTask(entry.key));
-  const isInUse = task && tagKeys(task).map(keyId).includes(keyId(entry.key));
-  if (isInUse) await ctx.table.put(TAG_ENTRY, entry.key, { auditAt: auditTimeFor(task, ctx.forRules()) }, entry);
-  else await ctx.table.remove(entry);
+  const found = await findTask(ctx.table, taggedTask(entry.key));
+  const { task } = found;
+  if (task && tagIdsOf(task).includes(keyId(entry.key))) {
+    await ctx.table.put(TAG_ENTRY, entry.key, { auditAt: auditTimeFor(task, ctx.forRules()) }, entry);
+  } else {
+    await removeIfExpired(ctx.table, found);
+    await ctx.table.remove(entry);
+  }
   return [];
 }
 
-/** A task's tags never change, so only its creation writes their entries. */
+/** Writes the entries that a task does not have yet. Only its creation and a debounced submit bring any. */
 export async function storeTagEntries(ctx: Context, found: Found, draft: Draft): Promise<void> {
-  const keys = found.task || !traitsOf(draft).onRecord ? [] : tagKeys(draft);
+  const stored = tagIdsOf(found.task);
+  const keys = traitsOf(draft).onRecord ? tagKeys(draft).filter((key) => !stored.includes(keyId(key))) : [];
   if (keys.length === 0) return;
   const doc = { auditAt: auditTimeFor(draft, ctx.forRules()) };
   await ctx.table.putAll(

@@ -1,5 +1,7 @@
 import { DeleteItemCommand } from "@aws-sdk/client-dynamodb";
 import { describe, expect, it } from "vitest";
+import { upTo } from "../../../shared/protocol/collections.ts";
+import { DAY } from "../../../shared/protocol/limits.ts";
 import { Promises } from "../../support/promises/index.ts";
 import { simulate } from "../../support/world/index.ts";
 import { expectSame, job, large, pass, reaches, serve, whereIs } from "./scene.ts";
@@ -231,6 +233,25 @@ describe("deleting by a filter", () => {
       expect(await client.tasks.delete({ queue: "other" })).toEqual({ deleted: 1, unfinished: 1 });
       expect((await waiting.describe()).state).toBe("parked");
       expect(await client.tasks.delete({ tags })).toEqual({ deleted: 2 });
+      expect(whereIs(world, MARK)).toEqual([]);
+    }));
+
+  it("finds a debounced task by the tags that came with its input", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      const debounce = { key: "document", window: "1m" };
+      await client.submit(job({ debounce, input: "earlier", tags: { customer: "another" } }));
+      await client.submit(job({ debounce, input: MARK, tags }));
+      expect(await client.tasks.delete({ tags: { customer: "another" } })).toEqual({ deleted: 0 });
+      expect(await client.tasks.delete({ tags })).toEqual({ deleted: 1 });
+      expect(whereIs(world, MARK)).toEqual([]);
+    }));
+
+  it("has nothing to find past a tagged task's retention, however late DynamoDB's TTL is", () =>
+    simulate({ conditions: { ttlLag: () => 2 * DAY } }, async (world) => {
+      await serve(world);
+      await (await world.client().submit(job({ input: MARK, tags, retention: "1h" }))).result();
+      for (const _ of upTo(2)) await pass(world, "80m");
       expect(whereIs(world, MARK)).toEqual([]);
     }));
 
