@@ -45,6 +45,8 @@ export class Memory {
   readonly busyWarm = new Cache<{ readAt: number; workers: readonly Worker[] }>();
   /** By worker id. */
   readonly profiles = new Cache<Profile>();
+  /** By queue, the last minute whose history this container has marked for a call that it did not count. */
+  readonly uncountedIn = new Cache<number>();
   /** Keeps two batches parked in one millisecond in order. */
   lastArrival = 0;
   /** The record of trouble, as it was last read. */

@@ -194,6 +194,15 @@ describe("a queue's history", () => {
       expect(talliesOf(world).flatMap(([, { M }]) => Object.keys(M))).toEqual([]);
     }));
 
+  it("marks a minute in which calls failed before they could start, without a write for each", () =>
+    inWorld(async (world) => {
+      const client = world.client();
+      for (const _ of upTo(20)) await expect(client.call(job({ timeout: "1s" }))).rejects.toThrow();
+      await world.sleep("5m");
+      expect((await history(world)).slice(0, 2).map(({ incomplete }) => incomplete)).toEqual([true, false]);
+      expect(sheets(world).length).toBeLessThan(5);
+    }));
+
   it("refuses a start that is no time, and has nothing for one that is to come", () =>
     inWorld(async (world) => {
       await expect(history(world, "yesterday")).rejects.toThrow(/since must be a duration ago such as "2h", or/);

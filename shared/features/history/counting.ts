@@ -3,6 +3,7 @@
 
 import type { Context } from "../../context.ts";
 import { declaredQueue } from "../../protocol/config.ts";
+import { joinKey } from "../../table/keys.ts";
 import { isIn, runsUnder, type Task } from "../../tasks/task.rules.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 import { minuteOf, TALLY_MINUTES } from "../../workers/tallies.rules.ts";
@@ -52,10 +53,20 @@ function measure(ctx: Context, before: Task | undefined, task: Task): void {
   if (hasCompleted) ctx.meter.set("TasksCompleted", 1, task);
 }
 
+/** Calls that nobody serves can run out by the thousand. Counting each would cost a write, so their minute is marked once. */
+function doubtMinuteOf(ctx: Context, { namespace, queue }: Task): void {
+  const id = joinKey(namespace, queue);
+  const minute = minuteOf(ctx.now());
+  if (ctx.memory.uncountedIn.get(id) !== minute) unstoredOf(ctx).doubts.push({ namespace, queue, minute });
+  ctx.memory.uncountedIn.set(id, minute);
+}
+
 export function countWrite(ctx: Context, before: Task | undefined, task: Task): void {
   measure(ctx, before, task);
-  // Calls that nobody serves can run out by the thousand, and each would cost a write.
-  if (!traitsOf(task).onRecord && !isIn(before, "running")) return;
+  if (!traitsOf(task).onRecord && !isIn(before, "running")) {
+    if (outcomeOf(before, task) === "failed") doubtMinuteOf(ctx, task);
+    return;
+  }
   const unstored = unstoredOf(ctx);
   const { counts, completions } = unstored;
   if (endedRun(before, task)) unstored.endedRunAt = ctx.now();
