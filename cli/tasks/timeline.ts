@@ -74,16 +74,18 @@ export function spansOf(task: TaskDescription, now: number): Span[] {
   const timeOf = (time: string | undefined) => (time === undefined ? end : Math.min(end, Date.parse(time)));
   let last: RunDescription | undefined;
 
-  /** Fills the time from the last run until the task was ready for the next, with any wait that ended there. */
+  const endedWaits = (task.endedWaits ?? []).map(({ from, to }) => ({ from: timeOf(from), to: timeOf(to) }));
+
+  /** Fills the time from the last run until the task was ready for the next, with any waits that ended there. */
   function bridge(next: { run: number; attempt: number }, readyAt: number): void {
-    const [from, to] = [timeOf(task.endedParked?.from), timeOf(task.endedParked?.to)];
-    const hasWait = task.endedParked !== undefined && reached < to && to <= readyAt;
-    const until = hasWait ? from : readyAt;
-    const isStillDelayed = task.run === 0 && task.state === "delayed" && !hasWait;
+    const waits = endedWaits.filter(({ to }) => reached < to && to <= readyAt);
+    const until = waits[0]?.from ?? readyAt;
+    const isStillDelayed = task.run === 0 && task.state === "delayed" && waits.length === 0;
     extend(isStillDelayed ? "delayed" : phaseBetween(last, next, until - reached), until);
-    if (!hasWait) return;
-    extend("waiting", to);
-    extend("ended", readyAt);
+    for (const [index, { to }] of waits.entries()) {
+      extend("waiting", to);
+      extend("ended", waits[index + 1]?.from ?? readyAt);
+    }
   }
 
   for (const run of task.runs) {

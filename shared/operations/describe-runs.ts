@@ -19,7 +19,7 @@ export async function describeRuns(
   ctx: Context,
   task: Task,
   errors: "short" | "whole",
-): Promise<Pick<TaskDescription, "attempts" | "runs" | "runsDropped" | "endedParked">> {
+): Promise<Pick<TaskDescription, "attempts" | "runs" | "runsDropped" | "endedWaits">> {
   const runs = runsOf(task, errors === "whole" ? await readErrors(ctx, task) : undefined);
   const attempts = (task.history ?? []).map(({ attempt, run, worker, startedAt, endedAt, error }) => ({
     attempt,
@@ -29,6 +29,6 @@ export async function describeRuns(
     endedAt: isoTime(endedAt),
     error,
   }));
-  const endedParked = task.endedParked && { from: isoTime(task.endedParked[0]), to: isoTime(task.endedParked[1]) };
-  return { attempts, runs, endedParked, runsDropped: task.run - runs.length };
+  const endedWaits = task.endedWaits?.map(([from, to]) => ({ from: isoTime(from), to: isoTime(to) }));
+  return { attempts, runs, endedWaits, runsDropped: task.run - runs.length };
 }

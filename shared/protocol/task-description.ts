@@ -151,7 +151,7 @@ export const taskDescription = schemaOf<TaskDescription>()({
   attempts: z.array(attemptDescription),
   runs: z.array(runDescription),
   runsDropped: z.int(),
-  endedParked: z.object({ from: instant, to: instant }).optional(),
+  endedWaits: z.array(z.object({ from: instant, to: instant })).optional(),
   schedule: z.string().optional(),
   scheduledTime: instant.optional(),
   sequence: z.string().optional(),

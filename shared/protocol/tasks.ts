@@ -327,8 +327,8 @@ export interface TaskDescription {
   runs: RunDescription[];
   /** How many of its runs are not in `runs`. The numbers of the others show where those were. */
   runsDropped: number;
-  /** Its last wait for a worker that a cancel or a timeout ended, and so led to no run. */
-  endedParked?: { from: string; to: string };
+  /** Its last 20 waits for a worker that a cancel or a timeout ended, and which so led to no run. */
+  endedWaits?: { from: string; to: string }[];
   schedule?: string;
   scheduledTime?: string;
   sequence?: string;

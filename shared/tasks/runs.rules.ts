@@ -71,7 +71,9 @@ export function recordEndedRun(task: Draft, { now }: RuleContext, { before }: Ca
 
 /** Records a wait that no run will account for. */
 export function recordEndedWait(task: Draft, { now }: RuleContext, { before }: Cause): Draft {
-  return isIn(before, "parked") ? { ...task, endedParked: [Math.floor(before.status.since), Math.floor(now)] } : task;
+  if (!isIn(before, "parked")) return task;
+  const wait: [number, number] = [Math.floor(before.status.since), Math.floor(now)];
+  return { ...task, endedWaits: [...(task.endedWaits ?? []), wait].slice(-LIMITS.otherRunsKept) };
 }
 
 /** A run may be ended before the start that a rate limit gave it, or by a function whose clock is behind. */

@@ -120,8 +120,8 @@ export const taskSchema = firstFields.extend({
   runs: z.array(plainRun).optional(),
   /** The workers of the failed runs that `history` has dropped. They may still quote those errors. */
   droppedOn: z.array(z.string()).optional(),
-  /** From when until when it was parked, the last time that it ended there. */
-  endedParked: z.tuple([z.number(), z.number()]).optional(),
+  /** From when until when it was parked, each time that it ended there. */
+  endedWaits: z.array(z.tuple([z.number(), z.number()])).optional(),
   /** The token of the last outcome, so that a repeat is acknowledged. */
   receipt: z.string().optional(),
   /** Its sequence has counted it as done. */

@@ -43,6 +43,18 @@ describe("a timeline", () => {
       await task.result();
       expect(await phasesOf(world, task)).toEqual(["waiting 2", "ended 3"]);
     }));
+
+  it("keeps each wait of a task that is cancelled again and again", () =>
+    simulate({}, async (world) => {
+      const task = await world.client().submit(job());
+      await world.sleep("3m");
+      await task.cancel();
+      await world.sleep("2m");
+      await task.retry();
+      await world.sleep("1m");
+      await task.cancel();
+      expect(await phasesOf(world, task)).toEqual(["waiting 3", "ended 2", "waiting 1"]);
+    }));
 });
 
 it("erases what workers quote of runs that their task has dropped", () =>
