@@ -1,7 +1,9 @@
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const QUICK = ["test/{unit,integration}/**/*.test.ts"];
-const LONG = ["test/{programs,stack,cost,faults}/**/*.test.ts"];
+const LONG = ["test/{programs,stack,cost}/**/*.test.ts"];
+const FAULTS = ["test/faults/**/*.test.ts"];
 
 /** These change something that a whole process has in common: its environment, clock, listeners or tracer. */
 const CHANGE_THEIR_PROCESS = [
@@ -10,17 +12,31 @@ const CHANGE_THEIR_PROCESS = [
   "test/integration/sdk/{connection,otel,scaling}.test.ts",
 ];
 
+/** These files are short, and run for long. Vitest would leave them to the end, where the other cores have nothing to do. */
+const SLOWEST = /\/(index|simulation.*|crash-(fleet|objects|moves|matching))\.test\.ts$/;
+
+class SlowestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const sorted = await super.sort(files);
+    const isSlow = ({ moduleId }: TestSpecification) => SLOWEST.test(moduleId);
+    return [...sorted.filter(isSlow), ...sorted.filter((file) => !isSlow(file))];
+  }
+}
+
 export default defineConfig({
   test: {
     // Generous, since tests wait on conditions: a limit is only met when something is stuck.
     testTimeout: 120_000,
     hookTimeout: 120_000,
     maxWorkers: "100%",
+    sequence: { sequencer: SlowestFirst },
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [
       // Quick files share processes, since loading the product takes longer than most of them do.
       { extends: true, test: { name: "shared", include: QUICK, exclude: CHANGE_THEIR_PROCESS, isolate: false } },
       { extends: true, test: { name: "alone", include: [...LONG, ...CHANGE_THEIR_PROCESS] } },
+      // One of these tests is hundreds of runs, and CI gives them only the time that other suites leave.
+      { extends: true, test: { name: "faults", include: FAULTS, testTimeout: 1_800_000 } },
     ],
   },
 });

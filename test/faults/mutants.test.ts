@@ -18,12 +18,12 @@ const MOST_SEEDS = 100;
 const withOnly = (wanted?) => (seed) =>
   [hasTenants, hasJobs, hasMachines].every((hasPart) => hasPart(seed) === (hasPart === wanted));
 
-/** Runs the seeds that `suit` until one of them breaks the promise. */
-async function firstBreach(suits: (seed: number) => boolean, { promise, calm = promise === 5, ...mutation }) {
+/** Runs the seeds that `suit` until one of them breaks the promise. `from` spares the search where that takes long. */
+async function firstBreach(suits: (seed: number) => boolean, { promise, calm = promise === 5, from = 1, ...mutation }) {
   const handlers = await mutant(mutation);
   // Every fifth seed has no hazards, and only those are held to promptness throughout. An outage is slow, and adds nothing here.
   const hasWeather = (seed) => (calm ? seed % 5 === 0 : seed % 5 !== 0 && seed % 10 !== 3);
-  for (let seed = 1, tried = 0; tried < MOST_SEEDS; seed++) {
+  for (let seed = from, tried = 0; tried < MOST_SEEDS; seed++) {
     if (isCrowded(seed) || !hasWeather(seed) || !suits(seed)) continue;
     tried++;
     const error = await runSeed(seed, handlers).catch((thrown) => thrown);
@@ -53,7 +53,7 @@ function turnsRed(suits: (seed: number) => boolean, mutations) {
   }
 }
 
-describe("the simulation turns red", { timeout: 1_200_000 }, () => {
+describe("the simulation turns red", () => {
   turnsRed(withOnly(), [
     {
       without: "the slot condition",
@@ -125,6 +125,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       },
       {
         without: "the mark on a restarted stream",
+        from: 25,
         promise: 3,
         calm: true,
         file: "shared/features.ts",
@@ -133,6 +134,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
       },
       {
         without: "the look for a repeated batch of chunks",
+        from: 69,
         promise: 3,
         file: "shared/features/streams/stream.rules.ts",
         find: "stream.batch >= batch",
@@ -144,6 +146,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
   turnsRed(withOnly(hasTenants), [
     {
       without: "a group's cap",
+      from: 97,
       promise: 7,
       file: "shared/features/groups/group.rules.ts",
       find: "group.permits.size >= capOf(group)",
@@ -159,6 +162,7 @@ describe("the simulation turns red", { timeout: 1_200_000 }, () => {
     },
     {
       without: "an ordered group's turn",
+      from: 41,
       promise: 7,
       file: "shared/features/groups/permits.rules.ts",
       find: "ordered ? jobOf(task) : undefined",

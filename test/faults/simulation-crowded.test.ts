@@ -2,7 +2,7 @@
 import { describe, expect, it } from "vitest";
 import { replayable, runSeed } from "../support/simulation/run-seed.ts";
 
-describe("the simulation", { timeout: 1_200_000 }, () => {
+describe("the simulation", () => {
   it.for([24, 50, 150])(
     "keeps the promises with hundreds of tasks, one-slot workers and slow calls, in seed %i",
     async (seed) => {

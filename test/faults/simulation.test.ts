@@ -5,7 +5,7 @@ import { HAZARDS, OUTAGES } from "../support/simulation/weather.ts";
 
 const seeds = (count) => Array.from({ length: count }, (_, index) => index + 1).filter((seed) => !isCrowded(seed));
 
-describe("the simulation", { timeout: 1_200_000 }, () => {
+describe("the simulation", () => {
   it("keeps the eight promises under every hazard", async () => {
     const struck = new Set();
     for (const seed of [...seeds(10), 13, 23, 33, 43, 53]) {

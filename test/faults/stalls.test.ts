@@ -49,7 +49,7 @@ const LANES = [
   { lane: "both lanes of four partitions", partitions: 4, options: (n) => (n % 2 ? { fairnessKey: `k${n}` } : {}) },
 ];
 
-describe.for(LANES)("a task at the back of $lane", { timeout: 600_000 }, ({ partitions, options }) => {
+describe.for(LANES)("a task at the back of $lane", ({ partitions, options }) => {
   // The low priority puts it behind every other row, whatever their keys.
   const last = job("last", { ...options(1), priority: 5 });
 
@@ -101,7 +101,7 @@ describe.for(LANES)("a task at the back of $lane", { timeout: 600_000 }, ({ part
     }));
 });
 
-describe("a large submit", { timeout: 600_000 }, () => {
+describe("a large submit", () => {
   it("is slow but steady while each DynamoDB call takes 1.5 s", () =>
     simulate(patient(), async (world) => {
       const requests = jobs(size(500, 1000));
@@ -151,7 +151,7 @@ describe("a large submit", { timeout: 600_000 }, () => {
   );
 });
 
-describe("many tasks that are due at one instant", { timeout: 600_000 }, () => {
+describe("many tasks that are due at one instant", () => {
   it("are each armed once, from further ahead than a message can be delayed", () =>
     simulate(patient(), async (world) => {
       const runAt = new Date(world.now + 20 * MINUTE);

@@ -30,9 +30,6 @@ const EXHAUSTIVE = process.env.CRASHES === "all";
 const CHOSEN = Object.keys(CRASHES).slice(0, EXHAUSTIVE ? undefined : 3) as Crash[];
 const READS = ["GetItem", "BatchGetItem", "Query", "ListQueues"];
 
-/** One test is up to a few hundred runs, so this is only met when something is stuck. */
-const TIMEOUT_MS = 600_000;
-
 /** What `act` sets off may go on for a moment after it. */
 const AFTERMATH_MS = 200;
 
@@ -41,7 +38,7 @@ const AFTERMATH_MS = 200;
  * which that call can crash. Each run is held to the eight promises. `CRASH_POINT=N TRACE=1` replays one point.
  */
 export function crashPoints<Given, Acted>(name: string, scenario: Scenario<Given, Acted>): void {
-  it(name, { timeout: TIMEOUT_MS }, async ({ annotate }) => {
+  it(name, async ({ annotate }) => {
     const only = process.env.CRASH_POINT;
     const points = await runOnce(scenario);
     if (points.length === 0) throw new Error("The scenario makes no AWS call.");
