@@ -29,8 +29,8 @@ export abstract class TaskberthGrants extends Construct {
   protected abstract declareNamespace(namespace: string): void;
 
   /**
-   * Lets a producer submit tasks, and read, cancel, resume and retry them. Without a namespace, it may also send to the
-   * intake queue.
+   * Lets a producer submit tasks, and read, cancel, resume, retry, move and delete any by its id. Without a namespace, it
+   * may also send to the intake queue.
    */
   grantSubmit(grantee: IGrantable, options?: GrantOptions): Grant {
     return this.#grant("producer", grantee, options);
