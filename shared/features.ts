@@ -49,7 +49,13 @@ import { DELETION, SEQUENCE } from "./features/sequences/sequence.store.ts";
 import { auditSteps } from "./features/steps/steps.ts";
 import { auditStream } from "./features/streams/audit.ts";
 import { noteUnfinishedRun } from "./features/streams/stream.rules.ts";
-import { auditTagEntry, storeTagEntries } from "./features/tags/entries.ts";
+import {
+  auditTagEntry,
+  DISCARD_TAGS,
+  type DiscardTags,
+  discardingTags,
+  storeTagEntries,
+} from "./features/tags/entries.ts";
 import { TAG_ENTRY } from "./features/tags/tags.store.ts";
 import { followWithEvent } from "./features/task-events/task-events.rules.ts";
 import type { Starter } from "./matching/assign.ts";
@@ -66,7 +72,7 @@ import { leaveTrailOfRetry } from "./tasks/trails.ts";
 import type { Change, Commit, Written } from "./tasks/writes.ts";
 import type { Profile } from "./workers/worker.rules.ts";
 
-export type FeatureEffect = AdvanceLine | TellWaiters;
+export type FeatureEffect = AdvanceLine | DiscardTags | TellWaiters;
 
 export type FeatureOwedEffect = UpdateChain | OwedToFork | KeepPermit | WakeSuccessor | OwedToSequence | OwedToCleanup;
 
@@ -81,6 +87,8 @@ export interface Features {
   beforeWrite(ctx: Context, found: Found, draft: Draft): Promise<void>;
   /** What a write of a task asks for, and can do without. */
   afterWrite(before: Task | undefined, task: Task): Effect[];
+  /** What there is to tidy when a write has lost to another. */
+  afterLoss(found: Found, draft: Draft): Effect[];
   /** Notes what a write of a task adds to its queue's history. It makes no request. */
   countWrite(ctx: Context, before: Task | undefined, task: Task): void;
   /** Stands between the decisions about tasks and `commit`, which offers the ready ones to workers. */
@@ -114,7 +122,7 @@ export const FEATURES: Features = {
     revived: [forgetWaiters, followItem, followChain, followForks],
     released: [followChain, followForks, followDebounce],
   },
-  effects: { advanceLine: ADVANCE_LINE, tellWaiters: TELL_WAITERS },
+  effects: { advanceLine: ADVANCE_LINE, discardTags: DISCARD_TAGS, tellWaiters: TELL_WAITERS },
   owedEffects: {
     updateChain: updateChains,
     advanceFork: advanceForks,
@@ -150,6 +158,7 @@ export const FEATURES: Features = {
     );
   },
   afterWrite: newsOf,
+  afterLoss: discardingTags,
   countWrite,
   async aroundCommit(ctx, proposed, commit) {
     const changes = await inParallel(proposed, (change) => sparingHandlers(ctx, change, findSeated));

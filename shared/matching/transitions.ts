@@ -95,8 +95,9 @@ export interface ChangedTask {
 /** Answers undefined to leave the task alone. It may be shown the result of its own earlier decision. */
 export type DecideTask = (found: Found, index: number) => Decision | undefined;
 
-function discarding({ found, newRefs }: Change): Effect[] {
-  return newRefs.length > 0 ? [{ type: "discardPayloads", task: found.ref, refs: newRefs }] : [];
+function discarding(ctx: Context, { found, next, newRefs }: Change): Effect[] {
+  const ofPayloads: Effect[] = newRefs.length > 0 ? [{ type: "discardPayloads", task: found.ref, refs: newRefs }] : [];
+  return [...ofPayloads, ...ctx.features.afterLoss(found, next)];
 }
 
 /** An operation that fails gives no effects, so the payloads of writes that may not have been made are removed here. */
@@ -142,7 +143,7 @@ export function changeTasks(
       if (found) results[index] = { found, changed: true, before: change.found.task };
     }
     const lost = prepared.filter(({ change }) => !saved.has(change.found));
-    effects.push(...written.effects, ...lost.flatMap(({ change }) => discarding(change)));
+    effects.push(...written.effects, ...lost.flatMap(({ change }) => discarding(ctx, change)));
     undecided = lost.map(({ change, index }) => ({ found: change.found, index }));
     return lost.length === 0 ? { results, effects } : LOST;
   });

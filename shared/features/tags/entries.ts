@@ -1,11 +1,13 @@
 import type { Context } from "../../context.ts";
 import type { Effect } from "../../effects/effect.ts";
+import type { Handler } from "../../effects/handler.ts";
+import { inParallel } from "../../parallel.ts";
 import { keyId } from "../../table/keys.ts";
 import type { Stored } from "../../table/table.ts";
 import { auditTimeFor } from "../../tasks/endings.rules.ts";
 import type { Draft } from "../../tasks/task.rules.ts";
 import type { Found } from "../../tasks/task.store.ts";
-import { findTask, removeIfExpired } from "../../tasks/task.store.ts";
+import { findTask, removeIfExpired, storedTask } from "../../tasks/task.store.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 import type { TagEntry } from "./tags.rules.ts";
 import { TAG_ENTRY, taggedTask, tagKeys } from "./tags.store.ts";
@@ -39,3 +41,28 @@ export async function storeTagEntries(ctx: Context, found: Found, draft: Draft):
     keys.map((key) => ({ key, doc })),
   );
 }
+
+/** Removes the entries that were written for a task which another submit of its id has created first. */
+export interface DiscardTags {
+  type: "discardTags";
+  draft: Draft;
+}
+
+/** Such entries have another time of creation in their keys, so deleting the task would not find them. */
+export function discardingTags(found: Found, draft: Draft): Effect[] {
+  return !found.task && draft.options.tags ? [{ type: "discardTags", draft }] : [];
+}
+
+export const DISCARD_TAGS: Handler<"discardTags"> = {
+  stage: "reviews",
+  does: "remove tags that no task has",
+  calls: 2,
+  async run(ctx, effects) {
+    await inParallel(effects, async ({ draft }) => {
+      const winner = storedTask(await findTask(ctx.table, draft));
+      const inUse = tagIdsOf(winner);
+      if (winner) await ctx.table.removeAll(tagKeys(draft).filter((key) => !inUse.includes(keyId(key))));
+    });
+    return [];
+  },
+};

@@ -247,6 +247,22 @@ describe("deleting by a filter", () => {
       expect(whereIs(world, MARK)).toEqual([]);
     }));
 
+  it("leaves no tag of a submit that lost a race to its own resend", () =>
+    simulate({}, async (world) => {
+      const client = world.client();
+      const submit = () => client.submit(job({ id: "twice", tags }));
+      let writes = 0;
+      const isWrite = ({ operation, subject }) => operation === "PutItem" && subject.startsWith("T#");
+      world.intercept((call) => (isWrite(call) && ++writes === 1 ? { stallMs: 1000 } : undefined));
+      const first = submit();
+      await world.until(() => writes === 1);
+      await world.sleep(10);
+      const tasks = await Promise.all([first, submit()]);
+      expect(tasks.map(({ created }) => created)).toEqual([false, true]);
+      expect(await client.tasks.delete({ tags })).toEqual({ deleted: 1 });
+      expect(whereIs(world, MARK)).toEqual([]);
+    }));
+
   it("has nothing to find past a tagged task's retention, however late DynamoDB's TTL is", () =>
     simulate({ conditions: { ttlLag: () => 2 * DAY } }, async (world) => {
       await serve(world);
