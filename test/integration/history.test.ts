@@ -194,6 +194,20 @@ describe("a queue's history", () => {
       expect(talliesOf(world).flatMap(([, { M }]) => Object.keys(M))).toEqual([]);
     }));
 
+  it("marks a minute in which a worker left before its report could be tallied", () =>
+    inWorld(async (world) => {
+      const worker = await serve(world, { echo: () => world.sleep("2s") });
+      const task = await world.client().submit(job());
+      await started(world);
+      let writes = 0;
+      const isTally = ({ operation, subject }) => operation === "UpdateItem" && subject.startsWith("W#");
+      world.intercept((call) => (isTally(call) && ++writes === 1 ? { stallMs: 1000 } : undefined));
+      await reaches(world, task, "completed");
+      await world.invoke("census", { v: 1, op: "deregister", args: { worker: worker.id } });
+      await world.sleep("5m");
+      expect((await history(world))[0]).toMatchObject({ completed: 0, incomplete: true });
+    }));
+
   it("marks a minute in which calls failed before they could start, without a write for each", () =>
     inWorld(async (world) => {
       const client = world.client();

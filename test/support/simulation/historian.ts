@@ -1,6 +1,6 @@
 import { groupBy, sumOf } from "../../../shared/protocol/collections.ts";
 import { MINUTE } from "../../../shared/protocol/limits.ts";
-import { type Change, Ledger, reportedOutcome, startedBy } from "../promises/ledger.ts";
+import { type Change, invocationOf, Ledger, reportedOutcome, startedBy } from "../promises/ledger.ts";
 import type { World } from "../world/index.ts";
 
 const FIGURES = ["started", "completed", "failed", "retried"] as const;
@@ -10,8 +10,22 @@ interface Happening {
   queue: string;
   activity: string;
   figure: (typeof FIGURES)[number];
+  minute: number;
   /** The docs say that the history may miss it, even where nothing goes wrong. */
   mayBeMissed: boolean;
+}
+
+/** A minute is in doubt only for a start that may have been missed, and always for a call that failed before its start. */
+function checkDoubts(queue: string, minutes, missable: Happening[]): void {
+  const mayMissStart = missable.some(({ figure }) => figure === "started");
+  for (const { at, incomplete } of minutes.slice(0, -1)) {
+    const hasFailedCall = missable.some(
+      ({ figure, minute }) => figure === "failed" && minute === Date.parse(at) / MINUTE,
+    );
+    if (hasFailedCall && !incomplete) throw new Error(`The history of ${queue} hides a failed call at ${at}.`);
+    if (incomplete && !hasFailedCall && !mayMissStart)
+      throw new Error(`The history of ${queue} is incomplete at ${at}.`);
+  }
 }
 
 /** Notes what really happens to tasks, by the table's writes, and holds the queues' histories to that. */
@@ -19,15 +33,21 @@ export class Historian {
   readonly #happenings: Happening[] = [];
   /** By the token of its run. */
   readonly #starts = new Map<string, Happening>();
+  /** By worker, what its reports have stored, with the invocation that is to tally it. */
+  readonly #reported = new Map<string, { happenings: Happening[]; invocation }[]>();
+  readonly #leftAt = new Map<string, number>();
   readonly #beganAt: number;
 
   constructor(private readonly world: World) {
     this.#beganAt = world.now;
-    new Ledger(world).listeners.push((change) => change.kind === "T" && this.#see(change));
+    new Ledger(world).listeners.push((change) => {
+      if (change.kind === "T") this.#see(change);
+      if (change.kind === "W" && change.before && !change.after) this.#leftAt.set(change.before.doc.id, world.now);
+    });
   }
 
   #note({ namespace, queue, activity }, figure: Happening["figure"], mayBeMissed = false): Happening {
-    const happening = { namespace, queue, activity, figure, mayBeMissed };
+    const happening = { namespace, queue, activity, figure, minute: Math.floor(this.world.now / MINUTE), mayBeMissed };
     this.#happenings.push(happening);
     return happening;
   }
@@ -38,6 +58,7 @@ export class Historian {
     const begun = startedBy(change);
     if (begun) this.#starts.set(begun.status.token, this.#note(begun, "started"));
 
+    const noted = this.#happenings.length;
     const wasRunning = before?.status?.state === "running";
     const { state, token } = after.status;
     const isNew = state !== before?.status?.state || after.createdAt !== before.createdAt;
@@ -52,21 +73,35 @@ export class Historian {
     const start = this.#starts.get(before.status.token);
     const isOfEarlierMinute = Math.floor(before.status.since / MINUTE) !== Math.floor(this.world.now / MINUTE);
     if (start && isCutShort && isOfEarlierMinute) start.mayBeMissed = true;
+
+    const { worker } = before.status;
+    const happenings = [...(start ? [start] : []), ...this.#happenings.slice(noted)];
+    const report = outcome ? [{ happenings, invocation: invocationOf(this.world, change.call) }] : [];
+    this.#reported.set(worker, [...(this.#reported.get(worker) ?? []), ...report]);
+  }
+
+  /** A report's counts are stored in its worker's item, so they are missed if that goes while the report is under way. */
+  #excuseLastReports(): void {
+    for (const [worker, leftAt] of this.#leftAt) {
+      const overtaken = (this.#reported.get(worker) ?? []).filter(({ invocation }) => leftAt <= invocation.endedAt);
+      for (const happening of overtaken.flatMap(({ happenings }) => happenings)) happening.mayBeMissed = true;
+    }
   }
 
   /** No count may be too high. With `exactly`, none may be too low, and no minute may be in doubt without cause. */
   async audit({ exactly }: { exactly: boolean }): Promise<void> {
     const { world } = this;
     const known = this.#happenings.slice();
-    await world.until(() => world.functions.running === 0);
+    // The heartbeats of a crowd overlap, so there may never be a moment in which no function runs.
+    const underWay = world.invocations.filter(({ outcome }) => !outcome);
+    await world.until(() => underWay.every(({ outcome }) => outcome));
+    this.#excuseLastReports();
     for (const [{ namespace, queue }] of groupBy(known, (one) => JSON.stringify([one.namespace, one.queue]))) {
       const minutes = await world
         .client({ namespace })
         .queues.history(queue, { since: new Date(this.#beganAt - MINUTE) });
-      const doubtful = minutes.slice(0, -1).find(({ incomplete }) => incomplete);
-      const mayMissStart = known.some((one) => one.queue === queue && one.figure === "started" && one.mayBeMissed);
-      if (exactly && doubtful && !mayMissStart)
-        throw new Error(`The history of ${queue} is incomplete at ${doubtful.at}.`);
+      const missable = known.filter((one) => one.namespace === namespace && one.queue === queue && one.mayBeMissed);
+      if (exactly) checkDoubts(queue, minutes, missable);
 
       const activities = new Set([
         ...known.map(({ activity }) => activity),
