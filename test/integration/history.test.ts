@@ -208,6 +208,17 @@ describe("a queue's history", () => {
       expect((await history(world))[0]).toMatchObject({ completed: 0, incomplete: true });
     }));
 
+  it("marks a minute in which a report was sent again, and counts its run once", () =>
+    inWorld(async (world) => {
+      await serve(world);
+      let reports = 0;
+      const isReport = ({ operation, body }) => operation === "Invoke" && body.includes('"completed"');
+      world.intercept((call) => (isReport(call) && ++reports === 1 ? "loseReply" : undefined));
+      await (await world.client().submit(job())).result();
+      await world.sleep("5m");
+      expect((await history(world))[0]).toMatchObject({ completed: 1, incomplete: true });
+    }));
+
   it("marks a minute in which calls failed before they could start, without a write for each", () =>
     inWorld(async (world) => {
       const client = world.client();

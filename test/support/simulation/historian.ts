@@ -88,6 +88,18 @@ export class Historian {
     }
   }
 
+  /** Slow calls can make a worker send an outcome again, and then nobody knows whether the first report has counted it. */
+  #excuseRepeatedReports(): void {
+    const tokens = this.world.invocations
+      .filter((invocation) => invocation.function === "census")
+      .flatMap(({ event }) => JSON.parse(event).args?.outcomes ?? [])
+      .map(({ token }) => token);
+    for (const [token, repeat] of groupBy(tokens, String)) {
+      const start = repeat && this.#starts.get(token);
+      if (start) start.mayBeMissed = true;
+    }
+  }
+
   /** No count may be too high. With `exactly`, none may be too low, and no minute may be in doubt without cause. */
   async audit({ exactly }: { exactly: boolean }): Promise<void> {
     const { world } = this;
@@ -96,6 +108,7 @@ export class Historian {
     const underWay = world.invocations.filter(({ outcome }) => !outcome);
     await world.until(() => underWay.every(({ outcome }) => outcome));
     this.#excuseLastReports();
+    this.#excuseRepeatedReports();
     for (const [{ namespace, queue }] of groupBy(known, (one) => JSON.stringify([one.namespace, one.queue]))) {
       const minutes = await world
         .client({ namespace })
