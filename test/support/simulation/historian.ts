@@ -42,7 +42,8 @@ export class Historian {
     this.#beganAt = world.now;
     new Ledger(world).listeners.push((change) => {
       if (change.kind === "T") this.#see(change);
-      if (change.kind === "W" && change.before && !change.after) this.#leftAt.set(change.before.doc.id, world.now);
+      const isClosing = change.after?.item.phase?.S === "closed" && change.before?.item.phase?.S !== "closed";
+      if (change.kind === "W" && isClosing) this.#leftAt.set(change.after.doc.id, world.now);
     });
   }
 
@@ -80,7 +81,7 @@ export class Historian {
     this.#reported.set(worker, [...(this.#reported.get(worker) ?? []), ...report]);
   }
 
-  /** A report's counts are stored in its worker's item, so they are missed if that goes while the report is under way. */
+  /** A report's counts are stored in its worker's item, so they are missed if that is closed while the report is under way. */
   #excuseLastReports(): void {
     for (const [worker, leftAt] of this.#leftAt) {
       const overtaken = (this.#reported.get(worker) ?? []).filter(({ invocation }) => leftAt <= invocation.endedAt);
