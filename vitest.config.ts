@@ -2,7 +2,7 @@ import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const QUICK = ["test/{unit,integration}/**/*.test.ts"];
-const LONG = ["test/{programs,stack,cost}/**/*.test.ts"];
+const LONG = ["test/{programs,stack,cost}/**/*.test.ts", "test/integration/{fleet,groups}/*.test.ts"];
 const FAULTS = ["test/faults/**/*.test.ts"];
 
 /** These change something that a whole process has in common: its environment, clock, listeners or tracer. */
@@ -33,8 +33,12 @@ export default defineConfig({
     env: { AWS_EC2_METADATA_DISABLED: "true" },
     projects: [
       // Quick files share processes, since loading the product takes longer than most of them do.
-      { extends: true, test: { name: "shared", include: QUICK, exclude: CHANGE_THEIR_PROCESS, isolate: false } },
-      { extends: true, test: { name: "alone", include: [...LONG, ...CHANGE_THEIR_PROCESS] } },
+      {
+        extends: true,
+        test: { name: "shared", include: QUICK, exclude: [...CHANGE_THEIR_PROCESS, ...LONG], isolate: false },
+      },
+      { extends: true, test: { name: "alone", include: CHANGE_THEIR_PROCESS } },
+      { extends: true, test: { name: "long", include: LONG } },
       // One of these tests is hundreds of runs, and CI gives them only the time that other suites leave.
       { extends: true, test: { name: "faults", include: FAULTS, testTimeout: 1_800_000 } },
     ],
