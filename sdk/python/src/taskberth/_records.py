@@ -178,7 +178,7 @@ class TaskDescription(Record):
     attempts: list[dict[str, Any]]
     runs: list[RunDescription]
     runs_dropped: int
-    ended_parked: dict[str, str] | None
+    ended_waits: list[dict[str, str]] | None
     schedule: str | None
     scheduled_time: str | None
     sequence: str | None
