@@ -3,7 +3,7 @@
 
 import type { Context } from "../../context.ts";
 import { declaredQueue } from "../../protocol/config.ts";
-import { joinKey } from "../../table/keys.ts";
+import { queueId } from "../../tasks/address.rules.ts";
 import { isIn, runsUnder, type Task } from "../../tasks/task.rules.ts";
 import { traitsOf } from "../../tasks/traits.rules.ts";
 import { minuteOf, TALLY_MINUTES } from "../../workers/tallies.rules.ts";
@@ -55,7 +55,7 @@ function measure(ctx: Context, before: Task | undefined, task: Task): void {
 
 /** Calls that nobody serves can run out by the thousand. Counting each would cost a write, so their minute is marked once. */
 function doubtMinuteOf(ctx: Context, { namespace, queue }: Task): void {
-  const id = joinKey(namespace, queue);
+  const id = queueId({ namespace, queue });
   const minute = minuteOf(ctx.now());
   if (ctx.memory.uncountedIn.get(id) !== minute) unstoredOf(ctx).doubts.push({ namespace, queue, minute });
   ctx.memory.uncountedIn.set(id, minute);
